@@ -1,0 +1,44 @@
+"""Writing a file so that a crash leaves either the old content or the new."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from sketchcore.errors import SketchError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a temporary file that takes the place of `path` once it is whole and on disk."""
+    target = Path(path)
+    temporary = target.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise SketchError(f"Cannot write {target}: {error.strerror}. Check the path.") from error
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    """Write `content` to `path` atomically."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+def read_file(path: PathLike, failure: type[SketchError]) -> bytes:
+    """Return a file's bytes, or raise `failure` with the reason."""
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise failure(f"Cannot read {path}: {error.strerror}. Check the path.") from error
