@@ -1,0 +1,109 @@
+"""From whatever a user passes to a table."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sketchcore.errors import DataError
+from sketchcore.tables.cells import Spelling
+from sketchcore.tables.formats import file_source
+from sketchcore.tables.locations import Vet, expand
+from sketchcore.tables.memory import ArraySource, FrameSource
+from sketchcore.tables.names import positional_names
+from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.sources import Source
+from sketchcore.tables.table import Table, name_of_many
+
+
+def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | None = None) -> Table:
+    """Open a path, glob, folder, URL, "-", binary file, DataFrame, Arrow data or 2-D array.
+
+    A list or an iterator of these is read as one table. `vet` is called with every path and URL
+    before it is listed or read, and raises to refuse it; see `expand`.
+    """
+    if isinstance(source, Table):
+        return source
+    options = options or ReadOptions()
+    name, sources = _open(source, options, vet)
+    return Table(name, sources, options)
+
+
+def _open(
+    source: Any, options: ReadOptions, vet: Vet | None
+) -> tuple[str, Sequence[Source] | Iterator[Source]]:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source), [file_source(found, options) for found in expand(source, vet)]
+    if held := _in_memory(source, Spelling(options, options.decimal)):
+        return held.name, [held]
+    if isinstance(source, list | tuple):
+        opened = [_open(item, options, vet) for item in source]
+        sources = (each for _, found in opened for each in found)
+        streamed = any(isinstance(found, Iterator) for _, found in opened)
+        return name_of_many([name for name, _ in opened]), sources if streamed else list(sources)
+    if hasattr(source, "__arrow_c_stream__"):
+        source = pa.RecordBatchReader.from_stream(source)
+    if isinstance(source, Iterable):
+        return "the stream", (each for item in source for each in _open(item, options, vet)[1])
+    raise DataError(
+        f"Cannot read a table from {type(source).__name__}. Give a path, a DataFrame, "
+        "an Arrow table, a 2-D array, or an iterator of these."
+    )
+
+
+def _is(value: object, module: str, kind: str) -> bool:
+    """Test for a class without importing its module."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
+
+
+def _in_memory(data: Any, spelling: Spelling) -> Source | None:
+    if _is(data, "dask.array", "Array") or _is(data, "dask.dataframe", "DataFrame"):
+        raise DataError("Dask collections are read by sketchcore_workers. Use its functions.")
+    if _is(data, "pandas", "Series"):
+        data = data.to_frame()
+    if _is(data, "pandas", "DataFrame"):
+        return FrameSource("the DataFrame", data, spelling)
+    if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "polars", "DataFrame"):
+        return FrameSource("the table", pa.table(data), spelling)
+    if isinstance(data, list | tuple) and data:
+        data = _rows_as_columns(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "OUT":
+        data = dict(zip(positional_names(data.shape[1]), data.T.tolist(), strict=True))
+    if isinstance(data, Mapping):
+        if any(isinstance(held, str) or not hasattr(held, "__len__") for held in data.values()):
+            data = _rows_as_columns([data])
+        return FrameSource.of_columns("the table", data, spelling)
+    if _is(data, "scipy.sparse", "sparray") or _is(data, "scipy.sparse", "spmatrix"):
+        raise DataError("Sparse matrices are not read. Pass an iterator of dense blocks of rows.")
+    if hasattr(data, "shape") and hasattr(data, "dtype"):
+        known = isinstance(data.dtype, np.dtype)
+        return ArraySource.whole("the array", data if known else np.asarray(data), spelling)
+    return None
+
+
+def _is_cell(value: object) -> bool:
+    return value is None or isinstance(value, int | float | np.number | np.bool_)
+
+
+def _rows_as_columns(rows: Sequence[Any]) -> Any:
+    """Turn a list of rows into columns; a list of tables or paths is returned as it is."""
+    first = rows[0]
+    if all(isinstance(row, Mapping) for row in rows):
+        if first and all(isinstance(held, list | np.ndarray) for held in first.values()):
+            return rows
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: [row.get(name) for row in rows] for name in names}
+    if _is_cell(first):
+        return np.asarray(rows)
+    if isinstance(first, list | tuple | np.ndarray) and any(map(_is_cell, first[:100])):
+        if any(not hasattr(row, "__len__") or len(row) != len(first) for row in rows):
+            raise DataError("The rows differ in length. Give each the same number of values.")
+        return dict(zip(positional_names(len(first)), zip(*rows, strict=True), strict=True))
+    return rows

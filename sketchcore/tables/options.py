@@ -1,0 +1,67 @@
+"""How to read a source, for the cases that its content does not settle."""
+
+import codecs
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Format = Literal["csv", "parquet", "json", "arrow", "npy"]
+
+_FORMAT_ALIASES = {"jsonl": "json", "ndjson": "json", "tsv": "csv", "feather": "arrow"}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class ReadOptions(BaseModel):
+    """Options for reading a table. What is left unset is worked out from each file's head."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    format: Format | None = Field(None, description="File format; json is lines or an array.")
+    delimiter: str | None = Field(None, description="CSV field separator: a character, or 'tab'.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="Decimal mark in text; the other mark may group thousands."
+    )
+    encoding: str = Field("utf-8", description="Text encoding, such as cp1252 or utf-16.")
+    na: tuple[str, ...] = Field((), description="A value that means missing, such as ? or -200.")
+    usual_na: bool = Field(True, description="Read NA, N/A, null and the like in text as missing.")
+    header: bool | None = Field(None, description="Whether a CSV file has a row of column names.")
+    skip_rows: int | None = Field(
+        None, ge=0, le=10_000, description="Lines to skip at the top of a CSV file."
+    )
+    comment: str | None = Field(
+        None, min_length=1, description="Ignore CSV lines that start with this, such as # or Total."
+    )
+    quoting: bool = Field(True, description='Whether " encloses CSV fields.')
+    text: tuple[str, ...] = Field((), description="A column that is text, whatever it looks like.")
+    malformed: Literal["error", "missing"] = Field(
+        "error", description="What a cell that is no number, or a row of the wrong width, becomes."
+    )
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _spell_format(cls, value: object) -> object:
+        return _FORMAT_ALIASES.get(value, value) if isinstance(value, str) else value
+
+    @field_validator("na", "text", mode="before")
+    @classmethod
+    def _allow_one(cls, value: object) -> object:
+        return (value,) if isinstance(value, str | int | float) else value
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        value = _DELIMITER_NAMES.get(value, value)
+        if len(value) != 1 or not value.isascii() or value in '"\r\n\0':
+            raise ValueError("give one ASCII character, such as ';', or 'tab'")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, value: str) -> str:
+        try:
+            "a".encode(value)  # Unlike a look-up, this refuses codecs such as zlib.
+        except (LookupError, ValueError):
+            raise ValueError(f"{value!r} is not a known text encoding") from None
+        return codecs.lookup(value).name.removesuffix("-sig")

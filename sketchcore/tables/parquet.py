@@ -1,0 +1,117 @@
+"""Parquet files, read by row group and by column."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.columns import KIND_ROWS, block_rows, is_text, kind_of, to_block
+from sketchcore.tables.locations import Location
+from sketchcore.tables.memory import row_place
+from sketchcore.tables.names import positions
+from sketchcore.tables.sources import Source, reading
+
+# A slice of a row group has to decode the rows before it, so more slices would not pay.
+_MOST_SLICES = 4
+_SLICE_ROWS = 4_000_000
+_BUFFER = 1 << 20
+
+
+@dataclass(frozen=True)
+class ParquetSource(Source):
+    """A Parquet file, or the `rows` of it that weigh `share` of its bytes."""
+
+    location: Location
+    spelling: Spelling
+    rows: range | None = None
+    share: float = 1.0
+    is_file = True
+
+    @property
+    def name(self) -> str:
+        return self.location.name
+
+    @property
+    def size(self) -> int:
+        return round(self.location.size * self.share)
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        location = self.location
+        on_disk = location.content is None and not location.is_remote
+        with reading(self.name), pa.OSFile(location.path) if on_disk else location.open() as file:
+            # A buffer, in place of whole column chunks, bounds memory for any row group.
+            yield pq.ParquetFile(
+                file, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
+            )
+
+    def columns(self) -> dict[str, Kind]:
+        with self._open() as file:
+            schema = file.schema_arrow
+            texts = [field.name for field in schema if is_text(field.type)]
+            head = next(file.iter_batches(KIND_ROWS, columns=texts, use_threads=False), None)
+            values = dict(zip(head.schema.names, head.columns, strict=True)) if head else {}
+            kinds = {
+                field.name: kind_of(values.get(field.name, pa.nulls(0, field.type)), self.spelling)
+                for field in schema
+            }
+        return {
+            name: "other" if name.startswith("__index_level_") else kind
+            for name, kind in kinds.items()
+        }
+
+    def split(self, size: int) -> Iterator[Source]:
+        with self._open() as file:
+            groups = _row_groups(file)
+        total = sum(map(len, groups))
+        wanted = max(1, total * size // max(1, self.location.size))
+        cuts = [0]
+        for group in groups:
+            slices = min(_MOST_SLICES, len(group) // max(wanted, _SLICE_ROWS))
+            cuts += [group.start + len(group) * part // slices for part in range(1, slices)]
+            if group.stop - cuts[-1] >= min(wanted, total - cuts[-1]) > 0 or slices > 1:
+                cuts.append(group.stop)
+        if len(cuts) == 1:
+            yield self
+        for start, stop in pairwise(cuts):
+            yield replace(self, rows=range(start, stop), share=(stop - start) / total)
+
+    def blocks(self, request: Request) -> Iterator[Block]:
+        with self._open() as file:
+            own = file.schema_arrow.names
+            at = positions(request, own, self.name)
+            rows = self.rows or range(file.metadata.num_rows)
+            for index, group in enumerate(_row_groups(file)):
+                if max(group.start, rows.start) >= min(group.stop, rows.stop):
+                    continue
+                first = group.start
+                for batch in file.iter_batches(
+                    block_rows(len(at)),
+                    row_groups=[index],
+                    columns=list({own[position] for position in at.values()}),
+                    use_threads=False,
+                ):
+                    start, stop = max(first, rows.start), min(first + len(batch), rows.stop)
+                    if start < stop:
+                        kept = batch.slice(start - first, stop - start)
+                        columns = {name: kept.column(own[at[name]]) for name in at}
+                        place = row_place(self.name, start)
+                        yield to_block(columns, stop - start, request, self.spelling, place)
+                    first += len(batch)
+                    if first >= rows.stop:
+                        return
+                if first != group.stop:
+                    raise OSError(f"row group {index} ends early")
+
+
+def _row_groups(file: pq.ParquetFile) -> list[range]:
+    metadata = file.metadata
+    counts = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
+    return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
