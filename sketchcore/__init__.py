@@ -1,0 +1,61 @@
+"""One pass turns a table into a small sketch; models, risks and drift come from the sketch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from sketchcore.errors import (
+    DataError,
+    SketchError,
+    SketchFileError,
+    SketchWarning,
+    SpecError,
+    SpecMismatchError,
+    TaskError,
+)
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.accumulator import sketch
+    from sketchcore.sketching.sketches import Sketch, load, merge
+    from sketchcore.sketching.spec import Spec
+    from sketchcore.sketching.summaries import Summary, summarize
+    from sketchcore.tables import ReadOptions
+
+__version__ = "0.1.0"
+
+# Each name is imported when first used, so that `import sketchcore` stays quick.
+_HOMES = {
+    "sketching.accumulator": ["sketch"],
+    "sketching.sketches": ["Sketch", "load", "merge"],
+    "sketching.spec": ["Spec"],
+    "sketching.summaries": ["Summary", "summarize"],
+    "tables": ["ReadOptions"],
+}
+
+__all__ = [
+    "DataError",
+    "ReadOptions",
+    "Sketch",
+    "SketchError",
+    "SketchFileError",
+    "SketchWarning",
+    "Spec",
+    "SpecError",
+    "SpecMismatchError",
+    "Summary",
+    "TaskError",
+    "load",
+    "merge",
+    "sketch",
+    "summarize",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -40,10 +40,13 @@ class Block:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def take(self, rows: Integers) -> Block:
+    def take(self, rows: Integers | slice) -> Block:
         """Return the block of the rows at these positions."""
         return Block(
             self.numbers[rows],
             {name: Labels(held.codes[rows], held.names) for name, held in self.labels.items()},
-            {name: held.take(rows) for name, held in self.raw.items()},
+            {
+                name: held[rows] if isinstance(rows, slice) else held.take(rows)
+                for name, held in self.raw.items()
+            },
         )

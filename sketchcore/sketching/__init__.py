@@ -1,0 +1,1 @@
+"""Specs, the kernel, the sketch and its file."""

@@ -1,0 +1,181 @@
+"""From a table's columns to numeric coordinates, and back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.records import Record
+from sketchcore.tables.blocks import Block, Labels, Request
+
+MAX_COORDINATES = 1024
+OTHER = "(other)"
+MISSING = "(missing)"
+
+MissingPolicy = Literal["skip", "error", "fill"]
+
+
+class Column(Record):
+    """One sketched column: a number, or a category if it has `levels`."""
+
+    name: str = Field(min_length=1)
+    centre: float = 0.0
+    scale: float = Field(default=1.0, ge=1e-300)
+    knee: float | None = Field(default=None, gt=0, description="Model asinh(x / knee), not x.")
+    integer: bool = False
+    bounds: tuple[float, float] | None = Field(default=None, description="In the table's units.")
+    levels: tuple[str, ...] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.bounds and self.bounds[0] > self.bounds[1]:
+            raise ValueError(f'the lower bound of "{self.name}" is above its upper bound')
+        return self
+
+    def transform(self, values: Floats) -> Floats:
+        """Return the quantity that is modelled."""
+        return values if self.knee is None else np.arcsinh(values / np.float64(self.knee))
+
+    def restore(self, values: Floats) -> Floats:
+        """Return modelled values in the table's units."""
+        return values if self.knee is None else np.sinh(values) * self.knee
+
+
+class Encoding:
+    """Columns and a policy for missing values, laid out as coordinates.
+
+    A number takes one coordinate, and under `fill` an indicator after it. A category takes one
+    for each level, one for other values and, under `fill`, one for missing values.
+    """
+
+    def __init__(self, columns: Sequence[Column], missing: MissingPolicy) -> None:
+        self.columns = tuple(columns)
+        self.missing = missing
+        self.numbers = tuple(column for column in columns if column.levels is None)
+        self.categories = tuple(column for column in columns if column.levels is not None)
+        self.spans: dict[str, slice] = {}
+        names: list[str] = []
+        for column in columns:
+            own = [column.name]
+            if column.levels is not None:
+                own = [f"{column.name}={level}" for level in self.levels(column)]
+            elif missing == "fill":
+                own.append(f"{column.name}={MISSING}")
+            self.spans[column.name] = slice(len(names), len(names) + len(own))
+            names += own
+        self.names = tuple(names)
+
+    def check(self) -> None:
+        """Raise ValueError unless the coordinates are few enough and distinct."""
+        if len(self.names) > MAX_COORDINATES:
+            raise ValueError(
+                f"the columns, levels and indicators make {len(self.names):,} coordinates and the "
+                f"limit is {MAX_COORDINATES:,}; choose fewer columns"
+            )
+        for names in ([column.name for column in self.columns], self.names):
+            name, times = Counter(names).most_common(1)[0]
+            if times > 1:
+                raise ValueError(f'"{name}" is named twice; name each column and level once')
+
+    def levels(self, column: Column) -> tuple[str, ...]:
+        """Return what each coordinate of a category stands for."""
+        return (*(column.levels or ()), OTHER, *([MISSING] if self.missing == "fill" else []))
+
+    def request(self, *labels: str) -> Request:
+        """Return what to read from a table, with some further label columns."""
+        wanted = [*(column.name for column in self.categories), *labels]
+        return Request(tuple(column.name for column in self.numbers), tuple(dict.fromkeys(wanted)))
+
+    def positions(self, names: Sequence[str]) -> Integers:
+        """Return the coordinates of these columns."""
+        every = np.arange(len(self.names))
+        return np.concatenate([every[self.spans[name]] for name in names])
+
+    @cached_property
+    def measured(self) -> Integers:
+        """The coordinates that hold numbers, as opposed to indicators."""
+        return np.array([self.spans[column.name].start for column in self.numbers], dtype=np.intp)
+
+    @cached_property
+    def centre(self) -> Floats:
+        centre = np.zeros(len(self.names))
+        centre[self.measured] = [column.centre for column in self.numbers]
+        return centre
+
+    @cached_property
+    def scale(self) -> Floats:
+        scale = np.ones(len(self.names))
+        scale[self.measured] = [column.scale for column in self.numbers]
+        return scale
+
+    def encode(self, block: Block) -> Floats:
+        """Return rows x coordinates. Unless it is filled, a missing value stays non-finite."""
+        fill = self.missing == "fill"
+        if not (fill or self.categories or any(column.knee for column in self.numbers)):
+            return block.numbers
+        points = np.zeros((len(block), len(self.names)), order="F")
+        for column, values, at in zip(self.numbers, block.numbers.T, self.measured, strict=True):
+            points[:, at] = column.transform(values)
+            if fill:
+                absent = ~np.isfinite(values)
+                points[absent, at] = column.centre
+                points[:, at + 1] = absent
+        for column in self.categories:
+            span, labels = self.spans[column.name], block.labels[column.name]
+            codes = recode(labels, column.levels or ())
+            points[
+                np.arange(len(block)), np.where(codes < 0, span.stop - 1, span.start + codes)
+            ] = 1
+            if not fill:
+                points[codes < 0, span.start] = np.nan
+        return points
+
+    def absences(self, block: Block) -> dict[str, Flags]:
+        """Return, for each column read, which rows have no usable value."""
+        absent = ~np.isfinite(block.numbers)
+        found = {column.name: absent[:, at] for at, column in enumerate(self.numbers)}
+        return found | {name: labels.codes < 0 for name, labels in block.labels.items()}
+
+    def transform(self, points: Floats) -> Floats:
+        """Put the log-scaled coordinates of points in the table's units on their scale."""
+        points = np.array(points, dtype=np.float64)
+        for column, at in zip(self.numbers, self.measured, strict=True):
+            points[..., at] = column.transform(points[..., at])
+        return points
+
+    def restore(self, points: Floats) -> Floats:
+        """Undo `transform`."""
+        points = np.array(points, dtype=np.float64)
+        for column, at in zip(self.numbers, self.measured, strict=True):
+            points[..., at] = column.restore(points[..., at])
+        return points
+
+    def decode(self, points: Floats) -> Block:
+        """Return the rows that these points stand for: the inverse of `encode`."""
+        numbers = self.restore(points)[:, self.measured]
+        whole = [column.integer for column in self.numbers]
+        rounded = np.rint(numbers)
+        # The round trip through the spec's scale must not leave 2.9999999999 for 3.
+        numbers = np.where(whole & np.isclose(numbers, rounded, 1e-12, 1e-9), rounded, numbers)
+        if self.missing == "fill":
+            numbers[points[:, self.measured + 1] > 0.5] = np.nan
+        labels = {}
+        for column in self.categories:
+            names = (*(column.levels or ()), OTHER)
+            codes = points[:, self.spans[column.name]].argmax(axis=1)
+            labels[column.name] = Labels(np.where(codes < len(names), codes, -1), names)
+        return Block(numbers, labels)
+
+
+def recode(labels: Labels, levels: Sequence[str]) -> Integers:
+    """Return each row's place in `levels`: one past the end if it is not there, -1 if missing."""
+    places = {level: place for place, level in enumerate(levels)}
+    table = np.array([*(places.get(name, len(levels)) for name in labels.names), -1])
+    codes: Integers = table[labels.codes]
+    return codes

@@ -1,0 +1,205 @@
+"""The sketch: an immutable value that merges."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, Literal
+
+from pydantic import Field
+
+from sketchcore.arrays import Complexes, Floats
+from sketchcore.errors import DataError, SketchFileError, TaskError
+from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.records import Record
+from sketchcore.sketching.spec import MAX_GROUPS, Spec
+from sketchcore.sketching.sums import Sums, add_by_key
+
+UNGROUPED = ""
+FEW_ROWS = 10
+
+
+class SketchSummary(Record):
+    """What a sketch says about its table, in the table's units (log-scaled where the spec is)."""
+
+    count: int
+    skipped: int = Field(description="Rows left out because a value was missing or infinite.")
+    missing: dict[str, int] = Field(description="Missing or infinite values, by column.")
+    columns: list[str]
+    coordinates: list[str] = Field(description="What `mean` and `covariance` are indexed by.")
+    by: str | None
+    groups: dict[str, int]
+    size: int
+    fingerprint: str
+    mean: list[float]
+    covariance: list[list[float]]
+    minimum: list[float] | None
+    maximum: list[float] | None
+    kind: Literal["exact", "noisy"]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sketch:
+    """A spec and sums over rows, one set for each value of the spec's `by`. `a + b` merges."""
+
+    spec: Spec
+    parts: Mapping[str, Sums]
+    skipped: int = 0
+    missing: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, spec: Spec) -> Sketch:
+        """Return the sketch of no rows."""
+        return cls(spec, {})
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts.values())
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """The number of rows for each value of `by`."""
+        return {} if self.spec.by is None else {k: part.count for k, part in self.parts.items()}
+
+    @cached_property
+    def pooled(self) -> Sums:
+        """The sums over all groups."""
+        if not self.parts:
+            raise TaskError("The sketch holds no rows. Add rows to it, or widen the selection.")
+        return reduce(operator.add, self.parts.values())
+
+    @property
+    def mean(self) -> Floats:
+        return self.spec.centre + self.spec.scale * self.pooled.moments.mean
+
+    @property
+    def covariance(self) -> Floats:
+        """The covariance with divisor `count`."""
+        return self.pooled.moments.rescaled(self.spec.scale).covariance
+
+    @property
+    def features(self) -> Complexes:
+        """The mean of exp(−iω·u) for each frequency ω, u being the standardised row."""
+        return self.pooled.mean_features
+
+    @property
+    def smallest_part(self) -> int:
+        """The fewest rows behind one set of sums: a group, a shell, or a group less its shells."""
+        counts = []
+        for part in self.parts.values():
+            outer = [shell.count for shell in part.shells.values()]
+            counts += [part.count, *outer, part.count - sum(outer)]
+        return min((count for count in counts if count > 0), default=0)
+
+    @property
+    def exposure(self) -> str | None:
+        """A warning if the sketch gives away a handful of rows, else None."""
+        if self.parts and not self.pooled.noise and self.smallest_part < FEW_ROWS:
+            return (
+                f"A group or tail shell of this sketch holds only {self.smallest_part} row(s), "
+                "which can be read back from it, and its range holds real values. A spec with "
+                "extremes=False leaves out the shells and the range."
+            )
+        return None
+
+    def __add__(self, other: Sketch) -> Sketch:
+        if not isinstance(other, Sketch):
+            return NotImplemented
+        self.spec.require_same(other.spec)
+        parts = add_by_key(self.parts, other.parts)
+        require_few_groups(self.spec, len(parts))
+        missing = add_by_key(self.missing, other.missing)
+        return Sketch(self.spec, parts, self.skipped + other.skipped, missing)
+
+    def __radd__(self, other: int) -> Sketch:
+        """Let the built-in `sum` start from 0."""
+        return self if other == 0 else NotImplemented
+
+    def select(self, groups: Iterable[object]) -> Sketch:
+        """Return the sketch of some groups. Skipped rows belong to no group, and stay counted."""
+        from sketchcore.tables import label_text
+
+        if self.spec.by is None:
+            raise TaskError("The sketch has no groups. Make its spec with `by` set to a column.")
+        wanted = {label_text(group) for group in ([groups] if isinstance(groups, str) else groups)}
+        if unknown := wanted - set(self.parts):
+            raise TaskError(
+                f'The sketch has no group "{min(map(str, unknown))}" in "{self.spec.by}". '
+                f"Choose from: {', '.join(list(self.parts)[:20])}."
+            )
+        return replace(self, parts={k: part for k, part in self.parts.items() if k in wanted})
+
+    def close_to(self, other: Sketch) -> bool:
+        """Say whether both could be sketches of the same rows, differing only by rounding."""
+        return (
+            self.spec.fingerprint == other.spec.fingerprint
+            and (self.groups, self.count, self.skipped)
+            == (other.groups, other.count, other.skipped)
+            and all(part.close_to(other.parts[label]) for label, part in self.parts.items())
+        )
+
+    def summary(self) -> SketchSummary:
+        held = bool(self.parts)
+        extent = self.pooled.extent if held else None
+        return SketchSummary(
+            count=self.count,
+            skipped=self.skipped,
+            missing=dict(self.missing),
+            columns=self.spec.columns,
+            coordinates=self.spec.coordinates,
+            by=self.spec.by,
+            groups=self.groups,
+            size=self.spec.size,
+            fingerprint=self.spec.fingerprint,
+            mean=self.mean.tolist() if held else [],
+            covariance=self.covariance.tolist() if held else [],
+            minimum=None if extent is None else extent[0].tolist(),
+            maximum=None if extent is None else extent[1].tolist(),
+            kind="noisy" if held and self.pooled.noise else "exact",
+            warnings=[self.exposure] if self.exposure else [],
+        )
+
+    def to_bytes(self) -> bytes:
+        from sketchcore.sketching.archive import pack
+
+        return pack(self)
+
+    @staticmethod
+    def from_bytes(content: bytes, spec: Spec | None = None, name: str = "The sketch") -> Sketch:
+        """Read and check a sketch file. If `spec` is given, the file must have that spec."""
+        from sketchcore.sketching.archive import unpack
+
+        return unpack(content, spec, name)
+
+    def save(self, path: PathLike) -> None:
+        write_file(path, self.to_bytes())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def __repr__(self) -> str:
+        return f"Sketch(count={self.count}, skipped={self.skipped}, spec={self.spec!r})"
+
+
+def require_few_groups(spec: Spec, groups: int) -> None:
+    if groups > MAX_GROUPS:
+        raise DataError(
+            f'The `by` column "{spec.by}" has more than {MAX_GROUPS} different values. Choose a '
+            "column with fewer, or put its values into bins."
+        )
+
+
+def merge(sketches: Iterable[Sketch]) -> Sketch:
+    """Return the sum of sketches that share a spec."""
+    total = sum(sketches)
+    if not isinstance(total, Sketch):
+        raise DataError("There are no sketches to merge. Give at least one.")
+    return total
+
+
+def load(path: PathLike) -> Sketch:
+    """Read a sketch file, and check it whole."""
+    return Sketch.from_bytes(read_file(path, SketchFileError), name=str(path))

@@ -1,0 +1,189 @@
+"""The spec: what every site agrees on before sketching."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, computed_field, model_validator
+from pydantic.functional_validators import ModelWrapValidatorHandler
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import SpecError, SpecMismatchError
+from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.records import Record, parse_json, require_version
+from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
+from sketchcore.sketching.frequencies import Frequencies, Kernel
+from sketchcore.sketching.local import LocalFeatures
+from sketchcore.tables.blocks import Request
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.summaries import Summary
+    from sketchcore.tables import ReadOptions
+
+MAX_GROUPS = 256
+SHELLS = 10
+
+
+class Spec(Record):
+    """Columns, their centre and scale, and the frequencies. Sketches merge only under one spec."""
+
+    version: Literal[1] = 1
+    inputs: tuple[Column, ...] = Field(min_length=1)
+    by: str | None = None
+    groups: tuple[str, ...] | None = Field(
+        default=None, max_length=MAX_GROUPS, description="The declared or public values of `by`."
+    )
+    missing: MissingPolicy = "skip"
+    origin: Literal["data", "public", "declared"] = "data"
+    kernel: Kernel | None = None
+    frequencies: Frequencies
+    shell_frequencies: Frequencies | None = None
+    local: LocalFeatures | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        claimed = None
+        if isinstance(given, dict):
+            require_version(given, 1)
+            given = dict(given)
+            claimed = given.pop("fingerprint", None)
+        spec = build(given)
+        spec.encoding.check()
+        banks = [spec.frequencies, spec.shell_frequencies, spec.local and spec.local.frequencies]
+        if any(bank and bank.width != len(spec.coordinates) for bank in banks):
+            raise ValueError("the frequencies do not match the columns; make the spec again")
+        if spec.by in spec.columns:
+            raise ValueError(f'"{spec.by}" is both `by` and a sketched column; choose one')
+        if claimed not in (None, spec.fingerprint):
+            raise ValueError("it was changed after it was made; make the spec again")
+        return spec
+
+    @classmethod
+    def from_data(
+        cls,
+        data: object,
+        columns: Sequence[str] | None = None,
+        by: str | None = None,
+        size: int = 2048,
+        seed: int = 0,
+        *,
+        read: ReadOptions | None = None,
+        **options: Any,
+    ) -> Spec:
+        """Make a spec from a bounded sample spread over `data`. See `SpecOptions` for the rest."""
+        from sketchcore.sketching import pilot
+
+        chosen = {"columns": columns, "by": by, "size": size, "seed": seed, **options}
+        return pilot.spec_from_data(data, chosen, read)
+
+    @classmethod
+    def from_ranges(
+        cls,
+        ranges: Mapping[str, tuple[float, float]],
+        *,
+        levels: Mapping[str, Sequence[object]] | None = None,
+        **options: Any,
+    ) -> Spec:
+        """Make a spec from declared ranges and category levels, with no row seen."""
+        from sketchcore.sketching import pilot
+
+        return pilot.spec_from_ranges(ranges, levels or {}, options)
+
+    @classmethod
+    def from_summaries(cls, summaries: Iterable[Summary], **options: Any) -> Spec:
+        """Make a spec from the sites' moment summaries, with no row pooled."""
+        from sketchcore.sketching import pilot
+
+        return pilot.spec_from_summaries(list(summaries), options)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, name: str = "The spec") -> Spec:
+        return cls._checked(parse_json(text, SpecError, name), SpecError, f"{name} is not valid")
+
+    @classmethod
+    def load(cls, path: PathLike) -> Spec:
+        return cls.from_json(read_file(path, SpecError), f"The spec {path}")
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1, exclude_none=True)
+
+    def save(self, path: PathLike) -> None:
+        write_file(path, self.to_json().encode())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def fingerprint(self) -> str:
+        # Defaults are left out, so that a later optional field changes no stored fingerprint.
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"fingerprint"})
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding(self.inputs, self.missing)
+
+    @property
+    def columns(self) -> list[str]:
+        """The table's columns that are sketched."""
+        return [column.name for column in self.inputs]
+
+    @property
+    def coordinates(self) -> list[str]:
+        """What means and centres are indexed by: the columns, with levels and indicators."""
+        return list(self.encoding.names)
+
+    @property
+    def centre(self) -> Floats:
+        return self.encoding.centre.copy()
+
+    @property
+    def scale(self) -> Floats:
+        return self.encoding.scale.copy()
+
+    @property
+    def size(self) -> int:
+        return self.frequencies.size
+
+    @property
+    def extremes(self) -> bool:
+        """Whether sketches hold the tail shells and the exact range."""
+        return self.shell_frequencies is not None
+
+    @property
+    def request(self) -> Request:
+        return self.encoding.request(*([] if self.by is None else [self.by]))
+
+    def shell_radius(self, level: int) -> float:
+        """Return the norm, in standardised units, past which a row is in this shell or beyond."""
+        return 3.0 * math.sqrt(len(self.inputs)) * 4.0**level
+
+    def require_same(self, other: Spec, action: str = "merge these sketches") -> None:
+        """Raise, naming the first difference, unless `other` is this spec."""
+        if self is not other and self.fingerprint != other.fingerprint:
+            raise SpecMismatchError(
+                f"Cannot {action}: their specs differ in {self._difference(other)}. "
+                "Sketch both with one spec file."
+            )
+
+    def _difference(self, other: Spec) -> str:
+        for setting in ("columns", "by", "size", "missing", "extremes", "kernel", "origin"):
+            ours, theirs = getattr(self, setting), getattr(other, setting)
+            if ours != theirs:
+                return f"{setting} ({ours} against {theirs})"
+        for column, twin in zip(self.inputs, other.inputs, strict=True):
+            for field in Column.model_fields:
+                if getattr(column, field) != getattr(twin, field):
+                    return f'the {field} of "{column.name}"'
+        if self.groups != other.groups:
+            return "the declared groups"
+        return "local moments" if self.local != other.local else "the frequencies (the seed)"
+
+    def __repr__(self) -> str:
+        return f"Spec(columns={self.columns}, by={self.by!r}, size={self.size})"
+
+    __str__ = __repr__

@@ -1,0 +1,74 @@
+"""A site's means and covariance: enough to agree on a spec without pooling rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from sketchcore.errors import DataError, SpecError
+from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.records import Record, parse_json
+from sketchcore.sketching.encoding import MAX_COORDINATES
+from sketchcore.sketching.moments import Moments
+from sketchcore.tables.blocks import Request
+
+if TYPE_CHECKING:
+    from sketchcore.tables import ReadOptions
+
+
+class Summary(Record):
+    """The count, mean and covariance of the complete rows of a table."""
+
+    version: Literal[1] = 1
+    columns: list[str] = Field(min_length=1, max_length=MAX_COORDINATES)
+    count: int = Field(ge=1, le=2**53)
+    skipped: int = Field(default=0, ge=0)
+    mean: list[float]
+    covariance: list[list[float]]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if {len(self.mean), len(self.covariance), *map(len, self.covariance)} != {
+            len(self.columns)
+        }:
+            raise ValueError("the mean and covariance do not match the columns")
+        return self
+
+    def moments(self, names: Sequence[str]) -> Moments:
+        if absent := set(names) - set(self.columns):
+            raise SpecError(f'A summary lacks "{min(absent)}". Name columns that every site has.')
+        at = [self.columns.index(name) for name in names]
+        scatter = np.array(self.covariance)[np.ix_(at, at)] * self.count
+        return Moments(self.count, np.array(self.mean)[at], scatter)
+
+    def save(self, path: PathLike) -> None:
+        write_file(path, self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Summary:
+        content = parse_json(read_file(path, SpecError), SpecError, str(path))
+        return cls._checked(content, SpecError, f"{path} is not a summary")
+
+
+def summarize(
+    data: object, columns: Sequence[str] | None = None, *, read: ReadOptions | None = None
+) -> Summary:
+    """Summarise a table's numeric columns in one pass, for `Spec.from_summaries`."""
+    from sketchcore.tables import open_table
+
+    table = open_table(data, read)
+    names = list(columns or [name for name, kind in table.columns.items() if kind == "number"])
+    total, seen = None, 0
+    for block in table.blocks(Request(tuple(names))) if names else ():
+        seen += len(block)
+        rows = block.numbers[np.isfinite(block.numbers).all(axis=1)].astype(np.float64)
+        if len(rows):
+            total = total + Moments.of(rows) if total else Moments.of(rows)
+    if total is None:
+        raise DataError(f"{table.name} has no complete row of numbers. Name the columns to use.")
+    fields = {"columns": names, "count": total.count, "skipped": seen - total.count}
+    moments = {"mean": total.mean.tolist(), "covariance": total.covariance.tolist()}
+    return Summary._checked(fields | moments, DataError, f"{table.name} cannot be summarised")

@@ -1,0 +1,170 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sketchcore as sc
+from tests.samples import blobs, messy
+
+NUMBERS = ["weight", "price", "items"]
+pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+
+
+def reference_features(rows, spec):
+    points = (rows - spec.centre) / spec.scale
+    return np.exp(-1j * points @ spec.frequencies.matrix.T).mean(axis=0)
+
+
+@pytest.mark.parametrize("kernel", ["paired", "gaussian", "matern"])
+@pytest.mark.parametrize(
+    ("rows", "width", "size"), [(700, 1, 128), (1025, 10, 2048), (300, 70, 300)]
+)
+def test_features_are_mean_complex_exponentials(kernel, rows, width, size):
+    data = np.random.default_rng(0).normal(3, 2, (rows, width))
+    spec = sc.Spec.from_data(data, size=size, kernel=kernel)
+    assert size <= spec.size < 1.2 * size
+    assert np.abs(sc.sketch(data, spec).features - reference_features(data, spec)).max() < 2e-6
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, np.float32])
+def test_moments_and_range_are_exact(layout):
+    data = layout(blobs(70_000)[0].to_numpy())
+    result = sc.sketch(data, sc.Spec.from_data(data, size=64))
+    exact = data.astype(float)
+    assert result.count == len(data)
+    np.testing.assert_allclose(result.mean, exact.mean(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(result.covariance, np.cov(exact.T, ddof=0), rtol=1e-10)
+    assert result.summary().minimum == exact.min(axis=0).tolist()
+    assert result.summary().maximum == exact.max(axis=0).tolist()
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 4999), max_size=6, unique=True), st.randoms(use_true_random=False))
+def test_merging_any_split_in_any_order_equals_one_pass(cuts, random):
+    frame = messy()
+    spec = sc.Spec.from_data(frame, NUMBERS, by="site", size=256)
+    edges = [0, *sorted(cuts), len(frame)]
+    pieces = [frame.iloc[start:stop] for start, stop in pairwise(edges)]
+    random.shuffle(pieces)
+    whole, merged = sc.sketch(frame, spec), sc.merge(sc.sketch(piece, spec) for piece in pieces)
+    assert (merged.groups, merged.skipped, merged.missing) == (whole.groups, 50, {"weight": 50})
+    np.testing.assert_allclose(merged.mean, whole.mean, rtol=1e-9)
+    np.testing.assert_allclose(merged.covariance, whole.covariance, rtol=1e-9)
+    assert np.abs(merged.features - whole.features).max() < 1e-6
+    assert merged.close_to(whole)
+    assert merged.smallest_part == whole.smallest_part
+
+
+def test_other_rows_are_not_close():
+    frame = blobs()[0]
+    spec = sc.Spec.from_data(frame, size=64)
+    changed = frame.copy()
+    changed.iloc[0, 0] += 1
+    assert not sc.sketch(frame, spec).close_to(sc.sketch(changed, spec))
+
+
+def test_threads_give_the_same_bytes():
+    frame = blobs()[0]
+    spec = sc.Spec.from_data(frame)
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(lambda _: sc.sketch(frame, spec).to_bytes(), range(6)))) == 1
+
+
+def test_a_group_equals_the_sketch_of_its_rows():
+    frame = messy()
+    spec = sc.Spec.from_data(frame[frame.site != "east"], NUMBERS, by="site", size=128)
+    east = sc.sketch(frame, spec).select(["east"])
+    rows = frame[frame.site == "east"][NUMBERS].dropna()
+    assert east.groups == {"east": len(rows)}
+    np.testing.assert_allclose(east.mean, rows.mean())
+    with pytest.raises(sc.TaskError, match='no group "west"'):
+        east.select(["west"])
+
+
+def test_one_spelled_three_ways_is_one_group_and_a_missing_label_is_skipped():
+    spec = sc.Spec.from_data(pd.DataFrame({"x": [1.0, 2.0], "g": [1, 2]}), by="g", size=8)
+    labels = ([1, 1], [1.0, np.nan], ["1", None])
+    total = sum(sc.sketch(pd.DataFrame({"x": [1.0, 2.0], "g": g}), spec) for g in labels)
+    assert (total.groups, total.skipped, total.missing) == ({"1": 4}, 2, {"g": 2})
+
+
+def test_too_many_groups_are_refused():
+    frame = pd.DataFrame({"x": np.arange(300.0), "g": np.arange(300)})
+    with pytest.raises(sc.DataError, match="more than 256"):
+        sc.Spec.from_data(frame, ["x"], by="g")
+    with pytest.raises(sc.DataError, match="more than 256"):
+        sc.sketch(frame, sc.Spec.from_data(frame[:5], ["x"], by="g", size=8))
+
+
+@pytest.mark.parametrize(("low", "high"), [(1e9, 1e9 + 1), (-1e-9, 1e-9), (7.0, 7.0)])
+def test_extreme_scales_keep_their_variance(low, high):
+    data = np.repeat([[low], [high]], 40_000, axis=0)
+    result = sc.sketch(data, sc.Spec.from_data(data, size=8))
+    assert result.covariance[0, 0] == pytest.approx(((high - low) / 2) ** 2, rel=1e-9, abs=0)
+
+
+def test_shells_hold_exactly_the_far_rows():
+    data = np.random.default_rng(0).normal(size=(5000, 2))
+    spec = sc.Spec.from_data(data, size=64)
+    far = np.array([[30.0, 0], [31, 2], [0, 999_999]])
+    shells = sc.sketch(np.vstack([data.clip(-2, 2), far]), spec).pooled.shells
+    assert [shell.count for shell in shells.values()] == [2, 1]
+    np.testing.assert_allclose(shells[1].moments.mean * spec.scale + spec.centre, [30.5, 1])
+
+
+def test_a_sketch_that_exposes_rows_says_so_and_extremes_false_does_not():
+    data = np.vstack([np.random.default_rng(0).uniform(size=(5000, 2)), [[90, 90]]])
+    assert "only 1 row" in sc.sketch(data, sc.Spec.from_data(data, size=8)).summary().warnings[0]
+    summary = sc.sketch(data, sc.Spec.from_data(data, size=8, extremes=False)).summary()
+    assert (summary.warnings, summary.maximum) == ([], None)
+
+
+def test_missing_policies():
+    frame = pd.DataFrame({"a": [1, np.nan, 3, np.inf, 8], "b": [1.0, 2, 3, 4, 5]})
+    with pytest.warns(sc.SketchWarning, match=r'skipped 2 rows.*2 in "a".*MORE THAN 5%'):
+        assert sc.sketch(frame, sc.Spec.from_data(frame, size=8)).count == 3
+    with pytest.raises(sc.DataError, match='"a" has a missing'):
+        sc.sketch(frame, sc.Spec.from_data(frame, size=8, missing="error"))
+    filled = sc.sketch(frame, sc.Spec.from_data(frame, size=8, missing="fill"))
+    assert (filled.count, filled.skipped, filled.missing) == (5, 0, {"a": 2})
+    assert dict(zip(filled.spec.coordinates, filled.mean, strict=True)) == pytest.approx(
+        {"a": 4, "a=(missing)": 0.4, "b": 3, "b=(missing)": 0}
+    )
+
+
+def test_categories_are_one_hot_with_unseen_values_as_other():
+    frame = messy()
+    pilot = frame[frame["size"] != "large"]
+    spec = sc.Spec.from_data(pilot, ["price"], categories=["size"], log=["price"], size=8)
+    with pytest.warns(sc.SketchWarning, match="not levels in the spec"):
+        result = sc.sketch(frame, spec)
+    assert spec.coordinates == ["price", "size=medium", "size=small", "size=(other)"]
+    shares = frame["size"].value_counts(normalize=True)[["medium", "small", "large"]]
+    np.testing.assert_allclose(result.mean[1:], shares)
+    assert result.mean[0] == pytest.approx(np.arcsinh(frame.price / spec.inputs[0].knee).mean())
+
+
+def test_tables_with_nothing_usable_name_the_cause():
+    frame = blobs(100)[0]
+    spec = sc.Spec.from_data(frame, size=8)
+    with pytest.raises(sc.DataError, match="no rows"):
+        sc.sketch(frame[:0], spec)
+    with pytest.raises(sc.DataError, match='100 in "c1"'):
+        sc.sketch(frame.assign(c1=np.nan), spec)
+    with pytest.raises(sc.DataError, match='"c2" holds a value too large'):
+        sc.sketch(frame.assign(c2=1e200), spec)
+    assert sc.sketch(iter([frame[:0], frame]), spec).count == 100
+
+
+def test_a_pickle_carries_sums_and_no_caches():
+    frame = blobs()[0]
+    result = sc.sketch(frame, sc.Spec.from_data(frame))
+    assert result.spec.frequencies.matrix.nbytes > 60_000
+    sent = pickle.dumps(result)
+    assert len(sent) < 45_000
+    assert pickle.loads(sent).to_bytes() == result.to_bytes()
