@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def kind_of(column: pa.Array | pa.ChunkedArray, spelling: Spelling) -> Kind:
     if is_numeric(column.type):
         return "number"
     if is_text(column.type):
-        return spelling.kind(filter(None, column.slice(0, 50 * KIND_ROWS).to_pylist()[:KIND_ROWS]))
+        return spelling.kind(filter(None, column.slice(0, KIND_ROWS).to_pylist()))
     if pa.types.is_dictionary(column.type):
         return "text"
     return "time" if pa.types.is_temporal(column.type) else "other"
@@ -55,6 +56,13 @@ def array_of(values: Sequence[Any]) -> pa.Array:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column in one piece, copying only if it is in several."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def to_block(
@@ -113,11 +121,11 @@ def _values(column: pa.Array, missing: float) -> Any:
 
 def _parse(column: pa.Array, name: str, spelling: Spelling, place: Place) -> Floats:
     column = column.cast(pa.large_string())
-    if spelling.decimal != ",":
-        try:
-            return np.asarray(_values(column.cast(pa.float64()), np.nan))
-        except pa.ArrowInvalid:
-            pass  # Some cell needs a closer look.
+    plain = column
+    if spelling.decimal == ",":  # A point there groups thousands, and must not parse.
+        plain = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(_values(plain.cast(pa.float64()), np.nan))
     encoded = pc.dictionary_encode(column)
     cells = encoded.dictionary.to_pylist()
     codes = _values(encoded.indices, -1)

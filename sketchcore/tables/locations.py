@@ -38,7 +38,10 @@ _WILDCARD = re.compile(r"[*?[]")
 
 @dataclass(frozen=True)
 class Location:
-    """One file, or one Zarr array. `root` is the folder that it was found under, if any."""
+    """One file, or one Zarr array. `root` is the part of its path that the user spelled out.
+
+    Its `size` is -1 if it can be read only from start to end, as a named pipe can.
+    """
 
     path: str
     size: int
@@ -135,7 +138,9 @@ def _at_path(path: str, root: str, vet: Vet | None) -> list[Location]:
         vet(path)
     if Path(path).is_dir():
         return _data_files(list(_walk(Path(path), root, vet, frozenset())), path)
-    return [Location(str(Path(path)), Path(path).stat().st_size, root)]
+    return [
+        Location(str(Path(path)), Path(path).stat().st_size if Path(path).is_file() else -1, root)
+    ]
 
 
 def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> Iterator[Location]:
@@ -153,7 +158,7 @@ def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> I
             continue
         if entry.is_dir():
             yield from _walk(entry, root, vet, above | {folder.resolve()})
-        else:
+        elif entry.is_file() or not entry.exists():  # A broken link is an error; a pipe would hang.
             yield Location(str(entry), entry.stat().st_size, root)
 
 

@@ -18,6 +18,7 @@ from sketchcore.tables.columns import (
     array_of,
     block_rows,
     kind_of,
+    one_array,
     to_block,
     without_sentinels,
 )
@@ -82,6 +83,13 @@ class ArraySource(Source):
             else:
                 yield replace(self, start=start, stop=stop)
 
+    def loaded(self) -> Iterator[Source]:
+        """Yield its rows in pieces that no longer need the stored array."""
+        step = block_rows(self.array.shape[1])
+        for start in range(self.start, self.stop, step):
+            piece = self._read(start, min(start + step, self.stop))
+            yield replace(self, array=piece, start=0, stop=len(piece), first=start)
+
     def _positions(self, request: Request) -> dict[str, int]:
         own = positional_names(self.array.shape[1])
         names = requested(request)
@@ -114,7 +122,7 @@ class ArraySource(Source):
         except RuntimeError as error:  # How Zarr's codecs report a damaged chunk.
             raise OSError(str(error)) from error
         if np.ma.isMaskedArray(rows):
-            rows = rows.astype(np.float64).filled(np.nan)
+            rows = np.ma.filled(rows.astype(np.float64), np.nan)
         return np.asarray(rows, rows.dtype.newbyteorder("="))
 
 
@@ -198,10 +206,3 @@ def _column(frame: Any, index: int) -> pa.Array:
         return one_array(pa.array(series, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):
         return array_of(series.astype(object).where(series.notna(), None).tolist())
-
-
-def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Return a column in one piece, copying only if it is in several."""
-    if isinstance(column, pa.Array):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

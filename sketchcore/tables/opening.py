@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,14 +13,17 @@ import numpy as np
 import pyarrow as pa
 
 from sketchcore.errors import DataError
+from sketchcore.tables import remote
 from sketchcore.tables.cells import Spelling
-from sketchcore.tables.formats import file_source
-from sketchcore.tables.locations import Vet, expand
+from sketchcore.tables.formats import file_source, once_sources, stream_sources
+from sketchcore.tables.locations import Location, Vet, expand
 from sketchcore.tables.memory import ArraySource, FrameSource
 from sketchcore.tables.names import positional_names
 from sketchcore.tables.options import ReadOptions
-from sketchcore.tables.sources import Source
+from sketchcore.tables.sources import Source, reading
 from sketchcore.tables.table import Table, name_of_many
+
+_HELD_BYTES = 16 << 20
 
 
 def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | None = None) -> Table:
@@ -37,8 +42,17 @@ def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | No
 def _open(
     source: Any, options: ReadOptions, vet: Vet | None
 ) -> tuple[str, Sequence[Source] | Iterator[Source]]:
+    if isinstance(source, str) and source == "-":
+        if vet:
+            raise DataError("Standard input cannot be read here. Name a file.")
+        return _open_file(sys.stdin, "standard input", options)
     if isinstance(source, str | os.PathLike):
-        return os.fspath(source), [file_source(found, options) for found in expand(source, vet)]
+        return remote.shown(os.fspath(source)), _open_locations(expand(source, vet), options)
+    if isinstance(source, bytes):
+        source = io.BytesIO(source)
+    if hasattr(source, "read") and not _is(source, "pandas", "DataFrame"):
+        name = getattr(source, "name", None)
+        return _open_file(source, name if isinstance(name, str) else "the data", options)
     if held := _in_memory(source, Spelling(options, options.decimal)):
         return held.name, [held]
     if isinstance(source, list | tuple):
@@ -54,6 +68,39 @@ def _open(
         f"Cannot read a table from {type(source).__name__}. Give a path, a DataFrame, "
         "an Arrow table, a 2-D array, or an iterator of these."
     )
+
+
+def _open_locations(
+    locations: list[Location], options: ReadOptions
+) -> Sequence[Source] | Iterator[Source]:
+    sources = (
+        source
+        for each in locations
+        for source in (
+            once_sources(each, options) if each.size < 0 else [file_source(each, options)]
+        )
+    )
+    return sources if any(each.size < 0 for each in locations) else list(sources)
+
+
+def _open_file(
+    file: Any, name: str, options: ReadOptions
+) -> tuple[str, Sequence[Source] | Iterator[Source]]:
+    """Hold a small file object in memory, to be sampled all over; stream any other."""
+    if isinstance(file, io.StringIO):
+        file = io.BytesIO(file.read().encode())
+    file = getattr(file, "buffer", file)
+    with reading(name):
+        compressed = isinstance(file, gzip.GzipFile)  # It can seek, but only by reading.
+        if getattr(file, "seekable", bool)() and not compressed:
+            start = file.tell()
+            size = file.seek(0, os.SEEK_END) - start
+            file.seek(start)
+            if size <= _HELD_BYTES:
+                content = file.read()
+                held = Location("", len(content), content=content, title=name)
+                return name, [file_source(held, options)]
+    return name, stream_sources(name, file, options)
 
 
 def _is(value: object, module: str, kind: str) -> bool:

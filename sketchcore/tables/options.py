@@ -16,25 +16,40 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
-    format: Format | None = Field(None, description="File format; json is lines or an array.")
-    delimiter: str | None = Field(None, description="CSV field separator: a character, or 'tab'.")
-    decimal: Literal[".", ","] | None = Field(
-        None, description="Decimal mark in text; the other mark may group thousands."
+    format: Format | None = Field(
+        default=None, description="File format; json is lines or an array."
     )
-    encoding: str = Field("utf-8", description="Text encoding, such as cp1252 or utf-16.")
-    na: tuple[str, ...] = Field((), description="A value that means missing, such as ? or -200.")
-    usual_na: bool = Field(True, description="Read NA, N/A, null and the like in text as missing.")
-    header: bool | None = Field(None, description="Whether a CSV file has a row of column names.")
+    delimiter: str | None = Field(
+        default=None, description="CSV field separator: a character, or 'tab'."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="Decimal mark in text; the other mark may group thousands."
+    )
+    encoding: str = Field(default="utf-8", description="Text encoding, such as cp1252 or utf-16.")
+    na: tuple[str, ...] = Field(
+        default=(), description="A value that means missing, such as ? or -200."
+    )
+    usual_na: bool = Field(
+        default=True, description="Read NA, N/A, null and the like in text as missing."
+    )
+    header: bool | None = Field(
+        default=None, description="Whether a CSV file has a row of column names."
+    )
     skip_rows: int | None = Field(
-        None, ge=0, le=10_000, description="Lines to skip at the top of a CSV file."
+        default=None, ge=0, le=10_000, description="Lines to skip at the top of a CSV file."
     )
     comment: str | None = Field(
-        None, min_length=1, description="Ignore CSV lines that start with this, such as # or Total."
+        default=None,
+        min_length=1,
+        description="Ignore CSV lines that start with this, such as # or Total.",
     )
-    quoting: bool = Field(True, description='Whether " encloses CSV fields.')
-    text: tuple[str, ...] = Field((), description="A column that is text, whatever it looks like.")
+    quoting: bool = Field(default=True, description='Whether " encloses CSV fields.')
+    text: tuple[str, ...] = Field(
+        default=(), description="A column that is text, whatever it looks like."
+    )
     malformed: Literal["error", "missing"] = Field(
-        "error", description="What a cell that is no number, or a row of the wrong width, becomes."
+        default="error",
+        description="What a cell that is no number, or a row of the wrong width, becomes.",
     )
 
     @field_validator("format", mode="before")

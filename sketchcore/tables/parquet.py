@@ -83,6 +83,11 @@ class ParquetSource(Source):
         for start, stop in pairwise(cuts):
             yield replace(self, rows=range(start, stop), share=(stop - start) / total)
 
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Yield the whole file, with all of its columns."""
+        with self._open() as file:
+            yield from file.iter_batches(block_rows(len(file.schema_arrow)), use_threads=False)
+
     def blocks(self, request: Request) -> Iterator[Block]:
         with self._open() as file:
             own = file.schema_arrow.names

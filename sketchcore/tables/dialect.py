@@ -1,0 +1,218 @@
+"""What the head of a CSV file shows: its delimiter, its header and its decimal mark."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from sketchcore.errors import DataError
+from sketchcore.tables.cells import (
+    Spelling,
+    either_mark,
+    evident_decimal,
+    looks_like_time,
+    looks_numeric,
+)
+from sketchcore.tables.options import ReadOptions
+
+# On a tie the earlier wins: a comma may be a decimal mark, but a semicolon never is.
+_DELIMITERS = "\t;|,"
+_SNIFFED_ROWS = 60
+_BODY_ROWS = 16
+_INTEGER = re.compile(r"\d+")
+
+
+class Record(NamedTuple):
+    """One row's cells, and the lines that it is on, counted from 1."""
+
+    cells: list[str]
+    line: int
+    last_line: int
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[Record]:
+    """Yield the records of all but the empty lines."""
+    quoting = csv.QUOTE_MINIMAL if options.quoting else csv.QUOTE_NONE
+    reader = csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=delimiter,
+        quoting=quoting,  # type: ignore[arg-type, unused-ignore]
+        skipinitialspace=delimiter == " ",
+    )
+    line = 0
+    for cells in reader:
+        if cells:
+            yield Record(cells, line + 1, reader.line_num)
+        line = reader.line_num
+
+
+def head_records(text: str, delimiter: str, options: ReadOptions, count: int) -> list[Record]:
+    """Return the first records that hold something, up to any that is too long to look at."""
+    found: list[Record] = []
+    with suppress(csv.Error):
+        found.extend(
+            islice((row for row in records(text, delimiter, options) if row.filled), count)
+        )
+    return found
+
+
+def usual_width(rows: Sequence[Record]) -> int:
+    """Return the commonest number of cells. Titles and notes have one, and count for little."""
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width] / (4 if width == 1 else 1), width))
+
+
+def find_delimiter(text: str, options: ReadOptions) -> str:
+    """Return the delimiter that gives the most rows the same number of cells.
+
+    `csv.Sniffer` is misled by titles, decimal commas and apostrophes.
+    """
+
+    def agreement(delimiter: str) -> float:
+        rows = head_records(text, delimiter, options, _SNIFFED_ROWS) if delimiter in text else []
+        if not rows or (width := usual_width(rows)) == 1:
+            return 0.0
+        agreeing = [row for row in rows if len(row.cells) == width]
+        if delimiter == " " and not all(map(looks_numeric, filter(None, agreeing[-1].cells))):
+            return 0.0
+        return len(agreeing) / len(rows)
+
+    scores = {delimiter: agreement(delimiter) for delimiter in _DELIMITERS}
+    best = max(scores, key=scores.__getitem__)
+    if best == "," and scores[";"] >= max(0.5, 0.6 * scores[best]):
+        # Commas that agree only in a title and in decimals: semicolons then give more numbers.
+        last = {mark: head_records(text, mark, options, _SNIFFED_ROWS)[-1] for mark in ",;"}
+        if any(";" in cell for cell in last[","].cells) and all(map(_is_value, last[";"].cells)):
+            return ";"
+    return best if scores[best] else " " if agreement(" ") > 0.5 else ","
+
+
+def _is_value(cell: str) -> bool:
+    return looks_numeric(cell) or looks_like_time(cell)
+
+
+def find_top(rows: Sequence[Record], spelling: Spelling, name: str) -> tuple[int, bool]:
+    """Return the position of the table's first row, below any title, and whether it is a header."""
+    options = spelling.options
+    width = usual_width(rows)
+    body = [row.cells for row in rows[1:] if len(row.cells) == width][-_BODY_ROWS:]
+    columns = list(zip(*(body or [rows[0].cells]), strict=True))
+    used = sum(any(cell.strip() for cell in column) for column in columns)
+    valued = [index for index, column in enumerate(columns) if _holds_values(column, spelling)]
+
+    def is_full(row: Record) -> bool:
+        return 2 * row.filled > used or (used == 2 and row.cells[0] == "" and row.filled == 1)
+
+    def words(row: Record) -> int:
+        cells = (row.cells[index] for index in valued if index < len(row.cells))
+        return sum(not spelling.is_blank(cell) and not _is_value(cell) for cell in cells)
+
+    above: list[int] = []
+    for index, row in enumerate(rows):
+        if is_full(row) and len(row.cells) >= used and not words(row):
+            break
+        above.append(index)
+    if options.skip_rows is not None:
+        above = above[:1]
+    named = [index for index in above if is_full(rows[index]) and words(rows[index])]
+    if named:
+        # The row with the most names; of equals, one with no empty line below it.
+        top = max(named, key=lambda i: (words(rows[i]), not _gap_below(rows, i), -i))
+        if options.header is False:
+            return (top + 1 if options.skip_rows is None and top + 1 < len(rows) else top), False
+        if options.header is None and sum(map(_is_fraction, rows[top].cells)) >= words(rows[top]):
+            raise _unsure(name, rows[top])
+        return top, True
+
+    top = 0
+    if options.skip_rows is None:
+        while top < min(len(above), len(rows) - 1) and _is_title(rows[top], valued):
+            top += 1
+    if options.header is not None:
+        return top, options.header
+    if not valued:
+        return top, True
+    if _counts_columns(rows[top].cells):
+        return top, True
+    if top and width == 2 and spelling.decimal != "." and _all_whole(body):
+        raise DataError(
+            f"{name} may be one column with decimal commas, or two with no header. Pass "
+            "--delimiter ';' for the first, or --no-header for the second."
+        )
+    if _may_be_header(rows[top].cells, [row.cells for row in rows[top + 1 :]], valued):
+        raise _unsure(name, rows[top])
+    return top, False
+
+
+def _holds_values(column: Sequence[str], spelling: Spelling) -> bool:
+    filled = [cell for cell in column if not spelling.is_blank(cell)]
+    return bool(filled) and 2 * sum(map(_is_value, filled)) >= len(filled)
+
+
+def _gap_below(rows: Sequence[Record], index: int) -> bool:
+    return index + 1 < len(rows) and rows[index + 1].line > rows[index].last_line + 1
+
+
+def _is_fraction(cell: str) -> bool:
+    return looks_numeric(cell) and bool(re.search(r"[.,]\d", cell))
+
+
+def _is_title(row: Record, valued: Sequence[int]) -> bool:
+    """A sparse first row of a file with no header is not a title."""
+    return not any(_is_value(row.cells[index]) for index in valued if index < len(row.cells))
+
+
+def _all_whole(body: Sequence[Sequence[str]]) -> bool:
+    return all(_INTEGER.fullmatch(cell.lstrip("-")) for cells in body for cell in cells)
+
+
+def _counts_columns(cells: Sequence[str]) -> bool:
+    """pandas names the columns of an array 0, 1, 2, ..."""
+    names = list(cells[1:] if cells[0] == "" else cells)
+    return len(names) > 2 and names == [str(index) for index in range(len(names))]
+
+
+def _may_be_header(first: Sequence[str], below: list[list[str]], valued: Sequence[int]) -> bool:
+    """Return whether a row with numbers above numbers is unlike the rest, as years would be."""
+    numbers = [first[index].strip() for index in valued if index < len(first)]
+    numbers = [cell for cell in numbers if cell]
+    if not below or not numbers or not all(map(_INTEGER.fullmatch, numbers)):
+        return False
+    rising = sorted(set(map(int, numbers))) == list(map(int, numbers))
+    years = all(1900 <= int(cell) <= 2100 for cell in numbers)
+    below = [cells for cells in below if len(cells) == len(first)]
+    fractions = all(any(_is_fraction(cells[index]) for cells in below) for index in valued)
+    return rising and (fractions or (years and len(numbers) > 1))
+
+
+def _unsure(name: str, row: Record) -> DataError:
+    return DataError(
+        f"{name}, line {row.line:,}: this row could be the column names or data. "
+        "Pass --header or --no-header, and --skip-rows N for any lines above it."
+    )
+
+
+def find_decimal(body: Sequence[Record], delimiter: str, name: str) -> str | None:
+    """Return the decimal mark that the rows show, or None if they show none."""
+    cells = [cell for row in body for cell in row.cells]
+    if delimiter == "," and not any("," in cell for cell in cells):
+        return None
+    decimal = evident_decimal(cells)
+    if decimal is None and delimiter == ";":
+        for row in body:
+            if doubtful := next((c for c in row.cells if "." in c and either_mark(c)), None):
+                raise DataError(
+                    f'{name}, line {row.line:,}: "{doubtful}" can be read in two ways. '
+                    "Pass --decimal . or --decimal ,"
+                )
+    return decimal

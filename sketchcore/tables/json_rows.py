@@ -1,0 +1,190 @@
+"""Rows in JSON: one a line, or in an array. A row is an object, or a list of values."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from sketchcore.errors import DataError
+from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.columns import KIND_ROWS, array_of, one_array, to_block
+from sketchcore.tables.memory import FrameSource
+from sketchcore.tables.names import positional_names, positions
+from sketchcore.tables.sources import Source
+from sketchcore.tables.streams import RECORD_BYTES, Stream
+from sketchcore.tables.text import Layout, LinePlace
+
+_ARRAY = re.compile(r'\s*(\{\s*"(?:rows|data|records)"\s*:\s*)?\[(?=\s*[\[\]{])')
+_SPACE = re.compile(r"\s*")
+_BATCH_ROWS = 1 << 14
+_TEXT_BYTES = 1 << 20
+
+
+def _as_object(value: object) -> dict[str, Any] | None:
+    if isinstance(value, list):
+        return dict(zip(positional_names(len(value)), value, strict=True))
+    return value if isinstance(value, dict) else None
+
+
+def _parse_line(line: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        return _as_object(json.loads(line))
+    return None
+
+
+def _frame(
+    name: str, rows: Sequence[Any], names: dict[str, None], spelling: Spelling, first: int
+) -> FrameSource:
+    """Return rows as columns, adding to `names`: a key that a row lacks is a missing value."""
+    names.update((key, None) for row in rows for key in row)
+    columns = {key: [row.get(key) for row in rows] for key in names}
+    return FrameSource.of_columns(name, columns, spelling, first)
+
+
+@dataclass(frozen=True)
+class JsonLayout(Layout):
+    """JSON Lines, whose columns are the keys of its first rows, `head`."""
+
+    head: FrameSource
+
+    def columns(self) -> dict[str, Kind]:
+        return self.head.columns()
+
+    def block(self, data: bytes, request: Request, place: LinePlace) -> Block:
+        schema = self.head.frame.schema
+        at = positions(request, schema.names, self.name)
+        fields = {name: schema.field(index) for name, index in at.items()}
+        for name in set(request.numbers) - {*request.labels, *request.raw}:
+            if pa.types.is_integer(fields[name].type):
+                fields[name] = fields[name].with_type(pa.float64())
+
+        def numbered() -> Iterator[tuple[int, bytes]]:
+            return ((n, line) for n, line in enumerate(data.splitlines(), 1) if line.strip())
+
+        def row_place(row: int) -> str:
+            return place(next(islice(numbered(), row, None), (1,))[0])
+
+        if (table := _parse(data, pa.schema(dict.fromkeys(fields.values())))) is not None:
+            columns = {name: one_array(table.column(field.name)) for name, field in fields.items()}
+            return to_block(columns, len(table), request, self.head.spelling, row_place)
+        rows = [self._row(line, place, number) for number, line in numbered()]
+        columns = {name: array_of([row.get(fields[name].name) for row in rows]) for name in fields}
+        return to_block(columns, len(rows), request, self.head.spelling, row_place)
+
+    def _row(self, line: bytes, place: LinePlace, number: int) -> dict[str, Any]:
+        row = _parse_line(line)
+        if row is None and self.head.spelling.options.malformed == "error":
+            line.decode()
+            raise DataError(
+                f"{place(number)} is not a JSON object or list. "
+                "Fix it, or pass --malformed missing to count such rows as missing."
+            )
+        return row or {}
+
+
+def _parse(data: bytes, schema: pa.Schema) -> pa.Table | None:
+    if not len(schema) or not data.lstrip().startswith(b"{"):
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowException:
+        return None
+    return table
+
+
+def lines_layout(name: str, head: bytes, spelling: Spelling) -> JsonLayout | None:
+    """Return the layout of JSON Lines from its first whole lines, or None for other JSON."""
+    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    if _ARRAY.match(head[start : start + 1024].decode(errors="replace")):
+        return None
+    lines = (line for line in head[start:].splitlines() if line.strip())
+    rows = [_parse_line(line) for line in islice(lines, 10 * KIND_ROWS)]
+    if not rows or rows[0] is None:
+        return None
+    first = _frame(name, list(filter(None, rows)), {}, spelling, 0)
+    return JsonLayout(name, start, 0, b"\n" if b"\n" in head else b"\r", first)
+
+
+def document_sources(name: str, stream: Stream, spelling: Spelling) -> Iterator[Source]:
+    """Yield the rows of a JSON array, or of objects that each span lines, a batch at a time."""
+    rows = _Document(name, stream).rows()
+    names: dict[str, None] = {}
+    first = 0
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        yield _frame(name, batch, names, spelling, first)
+        first += len(batch)
+
+
+class _Document:
+    """A window onto JSON text, from which `json` decodes one row at a time."""
+
+    def __init__(self, name: str, stream: Stream) -> None:
+        self._name = name
+        self._stream = stream
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")()
+        self._json = json.JSONDecoder()
+        self._text = ""
+        self._at = 0
+        self._count = 0
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        self._more()
+        array = _ARRAY.match(self._text)
+        self._at = array.end() if array else 0
+        while (mark := self._next_mark()) != ("]" if array else ""):
+            if array and self._count:
+                if mark != ",":
+                    raise self._fault("it should be followed by a comma or ]", self._count)
+                self._at += 1
+            yield self._row()
+        self._at += 1
+        if array and not array[1] and self._next_mark():
+            raise self._fault("there is more after the array's end", self._count)
+
+    def _row(self) -> dict[str, Any]:
+        self._count += 1
+        while True:
+            self._next_mark()
+            try:
+                value, self._at = self._json.raw_decode(self._text, self._at)
+            except (ValueError, RecursionError) as error:
+                if len(self._text) - self._at > RECORD_BYTES or not self._more():
+                    raise self._fault(getattr(error, "msg", str(error)), self._count) from error
+                continue
+            if (row := _as_object(value)) is None:
+                raise self._fault("it is neither an object nor a list", self._count)
+            return row
+
+    def _next_mark(self) -> str:
+        """Move to the next character that is not white space, and return it."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def _more(self) -> bool:
+        data = self._stream.read(_TEXT_BYTES)
+        self._text = self._text[self._at :] + self._decoder.decode(data, final=not data)
+        self._at = 0
+        return bool(data)
+
+    def _fault(self, cause: str, row: int) -> DataError:
+        return DataError(
+            f"{self._name}, row {row:,} is not valid JSON: {cause}. "
+            "Give an array of rows, or one row a line."
+        )
