@@ -1,0 +1,310 @@
+"""A named spec and its ledger of contributions."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TypeVar
+
+from sketchcore.errors import TaskError
+from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.spec import Spec
+from sketchcore.storage.admission import Part, Submission, require_enough_rows
+from sketchcore.storage.backends import Backend, age_of
+from sketchcore.storage.cache import SketchCache
+from sketchcore.storage.catalogue import Listing
+from sketchcore.storage.entries import (
+    Change,
+    Contribution,
+    Policy,
+    Receipt,
+    Selection,
+    Stored,
+    check_name,
+)
+from sketchcore.storage.errors import (
+    ConflictError,
+    DamageError,
+    NotFoundError,
+    PolicyError,
+    StoreError,
+)
+from sketchcore.storage.holdings import Holdings
+from sketchcore.storage.jobs import Jobs
+from sketchcore.storage.ledger import Ledger
+from sketchcore.storage.seals import seal, unseal
+from sketchcore.storage.shelf import ORPHAN_SECONDS, Shelf
+from sketchcore.storage.summaries import CollectionSummary, summarize
+from sketchcore.storage.timeline import name_of
+
+Result = TypeVar("Result")
+Periods = Mapping[tuple[datetime, datetime], Sketch]
+EVERYTHING = Selection()
+ROLL_UP_EVERY = 64
+
+
+def folder_of(listing: Listing) -> str:
+    return f"collections/{listing.uid}"
+
+
+def lay_out(backend: Backend, listing: Listing, spec: Spec, policy: Policy) -> None:
+    """Write what a collection needs before the catalogue names it."""
+    key = f"{folder_of(listing)}/spec"
+    backend.create(key, seal(key, spec.to_json().encode()))
+    ledger_of(backend, listing).begin(Change(policy=policy))
+
+
+def ledger_of(backend: Backend, listing: Listing) -> Ledger[Holdings, Change]:
+    def absent() -> Exception:
+        return NotFoundError(f'The collection "{listing.name}" has been deleted.')
+
+    return Ledger(backend, folder_of(listing), Holdings, Change, absent)
+
+
+class Collection:
+    """Safe to use from many threads, and beside other processes on the same store."""
+
+    def __init__(self, backend: Backend, listing: Listing, cache: SketchCache) -> None:
+        self.listing = listing
+        self._folder, self._cache = folder_of(listing), cache
+        key = f"{self._folder}/spec"
+        if (sealed := backend.get(key)) is None:
+            raise DamageError(key, "is missing")
+        self.spec = Spec.from_json(unseal(key, sealed), f'The spec of "{listing.name}"')
+        self._ledger = ledger_of(backend, listing)
+        self._shelf = Shelf(backend, self._folder, self.spec, cache)
+        self.jobs = Jobs(backend, self._folder, listing, self._ledger)
+        self._last_removal = ""
+        self._rolled_up_at = 0
+
+    @property
+    def policy(self) -> Policy:
+        with self._ledger.current() as holdings:
+            return holdings.policy
+
+    def set_policy(self, policy: Policy) -> None:
+        """Change the policy. A shorter retention erases contributions at once."""
+        self._ledger.commit(lambda _: (Change(policy=policy), None))
+        self._expire()
+
+    def add(
+        self,
+        site: str,
+        content: Sketch | Periods,
+        *,
+        id: str | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        replace: bool = False,
+        job: str | None = None,
+    ) -> Receipt:
+        """Count a sketch once, or the sketches of several periods in one commit.
+
+        Without an `id`, one is derived from the content. With a `job`, the same commit marks it
+        done, and nothing is added if it is no longer running.
+        """
+        if isinstance(content, Sketch):
+            parts = [Part(content, start, end)]
+        else:
+            parts = [Part(sketch, *span) for span, sketch in sorted(content.items())]
+        for part in parts:
+            self.spec.require_same(part.sketch.spec, f'add this to "{self.listing.name}"')
+        submission = Submission(
+            check_name(site, "site"),
+            None if id is None else check_name(id, "contribution"),
+            parts,
+            split=not isinstance(content, Sketch),
+            replace=replace,
+            read=self._shelf.read,
+        )
+        return self._retrying(lambda: self._submit(submission, job))
+
+    def retract(self, site: str, id: str | None = None) -> list[Contribution]:
+        """Take back one contribution, a batch or a whole site, and erase its sums."""
+
+        def decide(holdings: Holdings) -> tuple[Change | None, list[Stored]]:
+            if id is None:
+                ids = sorted({of for at, of in (*holdings.live, *holdings.former) if at == site})
+            else:
+                ids = holdings.ids_under(site, id)
+            if not ids:
+                what = "no contributions" if id is None else f'no contribution "{id}"'
+                raise NotFoundError(f'Site "{site}" has {what} here. Check the spelling.')
+            held = [holdings.live[site, one] for one in ids if (site, one) in holdings.live]
+            return Change(retracted=tuple(held)) if held else None, held
+
+        retracted = self._ledger.commit(decide)
+        # Sweeping, even if nothing changed, finishes a retraction that a crash cut short.
+        self._sweep()
+        return list(retracted)
+
+    def contributions(self, selection: Selection = EVERYTHING) -> Sequence[Contribution]:
+        """Return the contributions of the selected sites and times, earliest first."""
+        with self._ledger.current() as holdings:
+            return holdings.selected(selection)
+
+    def summary(self) -> CollectionSummary:
+        with self._ledger.current() as holdings:
+            sites = {site: line.between() for site, line in sorted(holdings.sites.items())}
+            policy, position = holdings.policy, self._ledger.position
+        return summarize(self.listing, self.spec, policy, position, sites)
+
+    def sketch(self, selection: Selection = EVERYTHING) -> Sketch:
+        """Return the sum of a selection.
+
+        While its contributions stay the same, so does the object returned, and with it its coreset.
+        """
+        return self._retrying(lambda: self._select(selection))
+
+    def tidy(self, *, thorough: bool = False) -> None:
+        """Update roll-ups and the checkpoint. A `thorough` pass also expires and erases."""
+        if thorough:
+            self._expire()
+            self._sweep()
+        self._retrying(lambda: self._roll_up(thorough))
+        self._ledger.checkpoint(trim=self.policy.retention_days is not None)
+
+    def damage(self) -> Iterator[DamageError]:
+        """Read every contribution and roll-up afresh, and yield what is wrong with them."""
+        with self._ledger.current() as holdings:
+            live = holdings.pool.between()
+        for held in live:
+            if error := self._shelf.blob_damage(held):
+                with self._ledger.current() as holdings:
+                    still_held = holdings.live.get((held.site, held.id)) == held
+                if still_held:
+                    yield error
+        yield from self._shelf.rollup_damage()
+
+    def _submit(self, submission: Submission, job: str | None) -> Receipt:
+        drafts = {draft.blob: draft for draft in submission.drafts}
+        written: set[str] = set()
+
+        def write(added: list[Stored]) -> None:
+            for held in added:
+                if age_of(held.blob) > ORPHAN_SECONDS / 2:
+                    raise StoreError("The store took too long to write to. Try again.")
+                if held.blob not in written:
+                    written.add(held.blob)
+                    self._shelf.write(held, drafts[held.blob].content)
+
+        def decide(holdings: Holdings) -> tuple[Change | None, tuple[Receipt, set[str]]]:
+            decision = submission.decide(holdings)
+            jobs = (self.jobs.finished(holdings, job, decision.receipt),) if job else ()
+            write(decision.added)
+            added, retracted = tuple(decision.added), tuple(decision.retracted)
+            change = Change(added=added, retracted=retracted, jobs=jobs)
+            result = decision.receipt, {held.blob for held in added}
+            return change if added or retracted or jobs else None, result
+
+        with self._ledger.current() as holdings:
+            expected = submission.decide(holdings)
+        # Files go first, and outside the lock, so that commits queue only for their entry.
+        try:
+            write(expected.added)
+        except StoreError:
+            self._shelf.erase(written)
+            raise
+        try:
+            receipt, used = self._ledger.commit(decide)
+        except (ConflictError, PolicyError):
+            self._shelf.erase(written - self._live_blobs())
+            raise
+        if written - used:
+            self._shelf.erase(written - self._live_blobs())
+        if receipt.outcome == "replaced":
+            self._sweep()
+        return receipt
+
+    def _select(self, selection: Selection) -> Sketch:
+        with self._ledger.current() as holdings:
+            runs, policy, seen = holdings.cover(selection), holdings.policy, self._note(holdings)
+        if not runs:
+            raise TaskError(
+                f'No contribution to "{self.listing.name}" is in this selection. '
+                "Add one, or widen the selection."
+            )
+        members = name_of([member for run in runs for member in run])
+        key = json.dumps([members, sorted(selection.groups or ())])
+        total = self._cache.get(self._folder, key)
+        if total is None:
+            with self._building(seen) as built:
+                total = self._shelf.total(runs, built)
+            total = total.select(selection.groups) if selection.groups else total
+            total = self._cache.keep(self._folder, key, total, decoded=True)
+        require_enough_rows(total.smallest_part, policy, "This selection")
+        return total
+
+    def _roll_up(self, always: bool) -> None:
+        with self._ledger.current() as holdings:
+            seen = self._note(holdings)
+            if not always and holdings.additions - self._rolled_up_at < ROLL_UP_EVERY:
+                return
+            runs, additions = holdings.covers(), holdings.additions
+        with self._building(seen) as built:
+            self._shelf.build(runs, built)
+        self._prune(set(self._shelf.stored_rollups()) - set(built))
+        self._rolled_up_at = additions
+
+    @contextmanager
+    def _building(self, seen: str) -> Iterator[list[str]]:
+        """Take back new roll-ups if a retraction, and its sweep, overtook their making."""
+        built: list[str] = []
+        try:
+            yield built
+        finally:
+            if built and self._latest_removal() != seen:
+                self._prune(built)
+
+    def _prune(self, names: Iterable[str]) -> None:
+        with self._ledger.current() as holdings:
+            runs = holdings.covers()
+        self._shelf.prune(names, runs)
+
+    def _sweep(self) -> None:
+        # Listing comes first: whatever it finds is then judged by a state at least as new.
+        found = self._shelf.stored_blobs()
+        with self._ledger.current() as holdings:
+            self._note(holdings)
+            live, retracted = self._live_blobs(), {held.blob for held in holdings.retracted()}
+        self._shelf.sweep(found, live, retracted)
+        self._prune(self._shelf.stored_rollups())
+
+    def _expire(self) -> None:
+        def decide(holdings: Holdings) -> tuple[Change | None, list[Stored]]:
+            if (horizon := holdings.horizon()) is None:
+                return None, []
+            known = (*holdings.live.values(), *holdings.retracted())
+            old = [held for held in known if held.end < horizon]
+            return Change(expired_before=horizon) if old else None, old
+
+        if expired := self._ledger.commit(decide):
+            self._shelf.erase(held.blob for held in expired)
+            self._sweep()
+
+    def _live_blobs(self) -> set[str]:
+        with self._ledger.current() as holdings:
+            return {held.blob for held in holdings.live.values()}
+
+    def _note(self, holdings: Holdings) -> str:
+        """Drop sums from memory too, once any process has removed a contribution."""
+        if holdings.last_removal != self._last_removal:
+            self._last_removal = holdings.last_removal
+            self._cache.forget(self._folder)
+        return self._last_removal
+
+    def _latest_removal(self) -> str:
+        with self._ledger.current() as holdings:
+            return self._note(holdings)
+
+    def _retrying(self, action: Callable[[], Result]) -> Result:
+        """Run `action` again if a file that it missed may just have been retracted."""
+        while True:
+            before = self._last_removal
+            try:
+                return action()
+            except DamageError:
+                if self._latest_removal() == before:
+                    raise

@@ -1,0 +1,140 @@
+"""What a collection's ledger records, and the questions that can be put to it."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from sketchcore.errors import SketchError
+from sketchcore.records import Record
+from sketchcore.storage.ledger import Entry
+
+NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
+NAME_LENGTH = 200
+Name = Annotated[str, StringConstraints(max_length=NAME_LENGTH, pattern=NAME_PATTERN)]
+_NAMES: TypeAdapter[str] = TypeAdapter(Name)
+
+
+def check_name(name: str, what: str) -> str:
+    """Return `name` if it fits in one segment of a URL. Names never become keys or paths."""
+    try:
+        return _NAMES.validate_python(name)
+    except ValidationError:
+        raise SketchError(
+            f"{name[:NAME_LENGTH]!r} cannot name a {what}. Use 1 to {NAME_LENGTH} characters, "
+            'not only dots, with no "/" and no control character.'
+        ) from None
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("the time is outside the years 1 to 9999") from None
+
+
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+
+
+class Policy(Record):
+    """What a collection accepts, shows and keeps."""
+
+    min_rows: int = Field(
+        default=1, ge=1, le=10**15, description="The fewest rows in any group, shell or selection."
+    )
+    retention_days: int | None = Field(
+        default=None,
+        ge=1,
+        le=100_000,
+        description="Erase each contribution this many days after its end.",
+    )
+
+
+class Selection(Record):
+    """A part of a collection. Whatever is left out selects everything."""
+
+    sites: Annotated[tuple[Name, ...], Field(min_length=1, max_length=10_000)] | None = None
+    groups: Annotated[tuple[str, ...], Field(min_length=1, max_length=10_000)] | None = None
+    start: Time | None = Field(default=None, description="Contributions starting at or after this.")
+    end: Time | None = Field(default=None, description="Contributions starting before this.")
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.start and self.end and self.end <= self.start:
+            raise ValueError("end must come after start")
+        return self
+
+
+class Contribution(Record):
+    """One sketch in a collection. Without a time span, `end` equals `start`."""
+
+    site: str
+    id: str
+    batch: str = Field(description="The id it was sent under; a table split by time shares one.")
+    start: AwareDatetime
+    end: AwareDatetime
+    count: int
+    skipped: int
+    smallest_part: int = Field(description="The fewest rows in any of its groups or shells.")
+
+
+class Stored(Contribution):
+    """A contribution and where its sums are. The ledger itself holds no sums."""
+
+    blob: str
+    sha256: str
+    tag: str
+    groups: tuple[str, ...] = Field(default=(), description="A short hash of each group's label.")
+
+
+JobState = Literal["running", "done", "failed", "cancelled"]
+
+
+class Job(Record):
+    """Sketching of a source that the service reads itself."""
+
+    id: str
+    collection: str
+    site: str
+    source: str
+    state: JobState = "running"
+    submitted: AwareDatetime
+    finished: AwareDatetime | None = None
+    done: int = Field(default=0, description="Partitions sketched so far.")
+    total: int | None = Field(default=None, description="Partitions in all, once known.")
+    count: int | None = Field(default=None, description="Rows in the result.")
+    skipped: int | None = None
+    outcome: Literal["added", "replaced", "replayed"] | None = None
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+
+
+class Receipt(Record):
+    """The acknowledgement of a contribution: it is durable, and counts once."""
+
+    outcome: Literal["added", "replaced", "replayed"]
+    site: str
+    ids: tuple[str, ...]
+    count: int
+    skipped: int
+    warnings: tuple[str, ...] = ()
+
+
+class Change(Entry):
+    """One commit to a collection, applied in the order of these fields."""
+
+    policy: Policy | None = None
+    expired_before: AwareDatetime | None = None
+    retracted: tuple[Stored, ...] = ()
+    added: tuple[Stored, ...] = ()
+    jobs: tuple[Job, ...] = ()

@@ -1,0 +1,161 @@
+"""A store: collections and tokens, in a folder or under an S3 prefix."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+
+from sketchcore.files import PathLike
+from sketchcore.sketching.spec import Spec
+from sketchcore.storage.backends import SCRATCH, age_of, open_backend, unique_name
+from sketchcore.storage.cache import SketchCache
+from sketchcore.storage.catalogue import Catalogue, CatalogueChange, Listing
+from sketchcore.storage.collection import Collection, folder_of, lay_out, ledger_of
+from sketchcore.storage.entries import Policy, check_name
+from sketchcore.storage.errors import ConflictError, DamageError, NotFoundError, StoreError
+from sketchcore.storage.jobs import no_such_job
+from sketchcore.storage.ledger import Ledger, now
+from sketchcore.storage.shelf import ORPHAN_SECONDS
+from sketchcore.storage.tokens import Tokens
+
+FORMAT = {"format": "sketchcore.store", "version": 1}
+_FORMAT_KEY = "format.json"
+
+
+class Store:
+    """Any number of threads and processes may use one store at once."""
+
+    def __init__(self, location: PathLike, *, create: bool = True, cache_mb: int = 512) -> None:
+        self._backend = open_backend(location)
+        self._cache = SketchCache(cache_mb << 20)
+        self._lock = threading.Lock()
+        self._open: dict[str, Collection] = {}
+        self._catalogue = Ledger(
+            self._backend,
+            "catalogue",
+            Catalogue,
+            CatalogueChange,
+            lambda: DamageError("catalogue/log", "is missing"),
+        )
+        self.tokens = Tokens(self._catalogue)
+        self._check_format(os.fspath(location), create)
+
+    def create(self, name: str, spec: Spec, policy: Policy | None = None) -> bool:
+        """Make a collection, and return False if it was already there with this spec."""
+        listing = Listing(name=check_name(name, "collection"), uid=unique_name(), created=now())
+
+        def decide(catalogue: Catalogue) -> tuple[CatalogueChange | None, bool]:
+            if name in catalogue.collections:
+                return None, False
+            return CatalogueChange(created=(listing,)), True
+
+        if name not in self.names():
+            lay_out(self._backend, listing, spec, policy or Policy())
+            if self._catalogue.commit(decide):
+                return True
+            self._backend.clear(folder_of(listing))
+        existing = self.collection(name)
+        if existing.spec.fingerprint != spec.fingerprint:
+            raise ConflictError(
+                f'The collection "{name}" exists with another spec. Use its spec, or another name.'
+            )
+        if policy not in (None, existing.policy):
+            raise ConflictError(f'"{name}" exists with another policy. Change that explicitly.')
+        return False
+
+    def collection(self, name: str) -> Collection:
+        with self._catalogue.current() as catalogue:
+            listing = catalogue.listing(name)
+        return self._opened(listing)
+
+    def collection_of_job(self, id: str) -> Collection:
+        with self._catalogue.current() as catalogue:
+            found = [one for one in catalogue.collections.values() if id.startswith(one.uid)]
+        if not found:
+            raise no_such_job(id)
+        return self._opened(found[0])
+
+    def names(self) -> list[str]:
+        with self._catalogue.current() as catalogue:
+            return sorted(catalogue.collections)
+
+    def delete(self, name: str) -> None:
+        """Remove a collection and erase all that it held. Its site tokens stop working."""
+
+        def decide(catalogue: Catalogue) -> tuple[CatalogueChange, Listing]:
+            listing = catalogue.listing(name)
+            return CatalogueChange(deleted=(listing,)), listing
+
+        self._erase(self._catalogue.commit(decide))
+
+    def tidy(self, *, thorough: bool = False) -> None:
+        """Keep the catalogue quick to read. A `thorough` pass erases what crashes left behind."""
+        self._catalogue.checkpoint()
+        with self._catalogue.current() as catalogue:
+            deleted = [one for one in catalogue.deleted if thorough or one.uid in self._open]
+        for listing in deleted:
+            self._erase(listing)
+        for name in self._backend.names(SCRATCH) if thorough else ():
+            if age_of(name) > ORPHAN_SECONDS:
+                self._backend.delete(f"{SCRATCH}/{name}")
+
+    def verify(self) -> list[str]:
+        """Read everything, change nothing, and return a line for each thing missing or altered."""
+        findings = [error.finding for error in self._catalogue.damage()]
+        if findings:
+            return findings
+        with self._catalogue.current() as catalogue:
+            listings = list(catalogue.collections.values())
+        for listing in listings:
+            found = dict.fromkeys(self._verify(listing))
+            findings += [f'collection "{listing.name}": {finding}' for finding in found]
+        return findings
+
+    def require_atomic_create(self) -> None:
+        """Refuse a backend that lets two writers take one key, as some S3 servers do."""
+        key = f"{SCRATCH}/{unique_name()}"
+        accepted = [self._backend.create(key, content) for content in (b"first", b"second")]
+        self._backend.delete(key)
+        if accepted != [True, False]:
+            raise StoreError(
+                "This store overwrites a key that it was asked only to create, which would lose "
+                "commits. Use an S3 server that honours If-None-Match, or a local disk."
+            )
+
+    def _verify(self, listing: Listing) -> Iterator[str]:
+        try:
+            yield from (error.finding for error in ledger_of(self._backend, listing).damage())
+            fresh = Collection(self._backend, listing, self._cache)
+            yield from (error.finding for error in fresh.damage())
+        except DamageError as error:
+            yield error.finding
+        except NotFoundError:
+            return
+
+    def _opened(self, listing: Listing) -> Collection:
+        with self._lock:
+            if listing.uid not in self._open:
+                self._open[listing.uid] = Collection(self._backend, listing, self._cache)
+            return self._open[listing.uid]
+
+    def _erase(self, listing: Listing) -> None:
+        with self._lock:
+            self._open.pop(listing.uid, None)
+        self._cache.forget(folder_of(listing))
+        self._backend.clear(folder_of(listing))
+
+    def _check_format(self, location: str, create: bool) -> None:
+        marker = self._backend.get(_FORMAT_KEY)
+        if marker is None:
+            if not create:
+                raise StoreError(f"There is no store at {location}. Check the path.")
+            self.require_atomic_create()
+            self._catalogue.begin(CatalogueChange())
+            self._backend.create(_FORMAT_KEY, json.dumps(FORMAT).encode())
+        elif marker.strip() != json.dumps(FORMAT).encode():
+            raise StoreError(
+                f"{location} is not a store of format version {FORMAT['version']}. If a later "
+                f"release wrote it, upgrade sketchcore; otherwise restore its {_FORMAT_KEY}."
+            )
