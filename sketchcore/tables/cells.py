@@ -67,6 +67,8 @@ def _bare(text: str) -> str:
     text = text.strip().replace("\u2212", "-")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-") and text[0].isdigit():
+        text = "-" + text[:-1]
     return _CURRENCY.sub(r"\1", text, count=1)
 
 

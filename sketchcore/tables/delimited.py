@@ -208,7 +208,7 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     lines = head[mark:].splitlines(keepends=True)
     skipped = min(options.skip_rows or 0, len(lines))
-    if b"\0" in head[:4096]:
+    if 4 * head[:4096].count(0) > len(head[:4096]):  # As in UTF-16.
         raise UnicodeError
     # Bad bytes matter only in the header and in the columns that are read.
     shown = without_comments(b"".join(lines[skipped:]), options).decode(errors="surrogateescape")

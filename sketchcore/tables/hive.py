@@ -9,7 +9,6 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from sketchcore.tables import remote
 from sketchcore.tables.blocks import Block, Request
 from sketchcore.tables.cells import Kind, Spelling
 from sketchcore.tables.columns import to_block
@@ -27,7 +26,7 @@ def _folder_values(path: str) -> dict[str, str]:
 
 def with_folder_columns(source: Source, location: Location, spelling: Spelling) -> Source:
     """Add the columns that the file's path names, if there are any."""
-    values = _folder_values(remote.shown(location.path))
+    values = _folder_values(location.name) if location.content is None else {}
     if not values:
         return source
     return HiveSource(source, values, frozenset(_folder_values(f"{location.root}/")), spelling)

@@ -138,9 +138,12 @@ def _at_path(path: str, root: str, vet: Vet | None) -> list[Location]:
         vet(path)
     if Path(path).is_dir():
         return _data_files(list(_walk(Path(path), root, vet, frozenset())), path)
-    return [
-        Location(str(Path(path)), Path(path).stat().st_size if Path(path).is_file() else -1, root)
-    ]
+    return [_local(Path(path), Path(path).stat().st_size if Path(path).is_file() else -1, root)]
+
+
+def _local(path: Path, size: int, root: str, is_zarr: bool = False) -> Location:
+    """The path is made absolute because workers start in other folders."""
+    return Location(str(path.absolute()), size, root, is_zarr, title=str(path))
 
 
 def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> Iterator[Location]:
@@ -151,7 +154,7 @@ def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> I
     if any((folder / mark).exists() for mark in _ZARR_MARKS):
         if vet:
             _vet_tree(folder, vet)
-        yield Location(str(folder), 0, root, is_zarr=True)
+        yield _local(folder, 0, root, is_zarr=True)
         return
     for entry in sorted(folder.iterdir()):
         if _is_marker(entry.name):
@@ -159,7 +162,7 @@ def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> I
         if entry.is_dir():
             yield from _walk(entry, root, vet, above | {folder.resolve()})
         elif entry.is_file() or not entry.exists():  # A broken link is an error; a pipe would hang.
-            yield Location(str(entry), entry.stat().st_size, root)
+            yield _local(entry, entry.stat().st_size, root)
 
 
 def _vet_tree(folder: Path, vet: Vet) -> None:

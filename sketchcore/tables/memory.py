@@ -63,6 +63,10 @@ class ArraySource(Source):
         return (self.stop - self.start) * self._row_bytes
 
     @property
+    def is_file(self) -> bool:
+        return not isinstance(self.array, np.ndarray)
+
+    @property
     def _row_bytes(self) -> int:
         return int(max(1, self.array.shape[1] * self.array.dtype.itemsize))
 

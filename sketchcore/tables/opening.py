@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ import pyarrow as pa
 
 from sketchcore.errors import DataError
 from sketchcore.tables import remote
-from sketchcore.tables.cells import Spelling
+from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.cells import Kind, Spelling
 from sketchcore.tables.formats import file_source, once_sources, stream_sources
 from sketchcore.tables.locations import Location, Vet, expand
 from sketchcore.tables.memory import ArraySource, FrameSource
@@ -53,6 +55,8 @@ def _open(
     if hasattr(source, "read") and not _is(source, "pandas", "DataFrame"):
         name = getattr(source, "name", None)
         return _open_file(source, name if isinstance(name, str) else "the data", options)
+    if is_dask(source):
+        return "the Dask collection", [DelayedSource(part, options) for part in dask_parts(source)]
     if held := _in_memory(source, Spelling(options, options.decimal)):
         return held.name, [held]
     if isinstance(source, list | tuple):
@@ -103,14 +107,41 @@ def _open_file(
     return name, stream_sources(name, file, options)
 
 
+def is_dask(source: object) -> bool:
+    """Return whether this is a Dask array or DataFrame."""
+    return hasattr(type(source), "to_delayed")
+
+
+def dask_parts(collection: Any) -> list[Any]:
+    """Return a Dask collection's runs of whole rows, not yet computed."""
+    if not _is(collection, "dask.array", "Array"):
+        return list(collection.to_delayed())
+    ArraySource.whole("the Dask array", collection, Spelling(ReadOptions(), None))
+    return list(collection.rechunk({1: -1}).to_delayed().ravel())
+
+
+@dataclass(frozen=True)
+class DelayedSource(Source):
+    """One part of a Dask collection, computed when it is read. Its size is a guess."""
+
+    part: Any
+    options: ReadOptions
+    name = "the Dask collection"
+    size = 8 << 20
+
+    def columns(self) -> dict[str, Kind]:
+        return open_table(self.part.compute(), self.options).columns
+
+    def blocks(self, request: Request) -> Iterator[Block]:
+        return open_table(self.part.compute(), self.options).blocks(request)
+
+
 def _is(value: object, module: str, kind: str) -> bool:
     """Test for a class without importing its module."""
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
 def _in_memory(data: Any, spelling: Spelling) -> Source | None:
-    if _is(data, "dask.array", "Array") or _is(data, "dask.dataframe", "DataFrame"):
-        raise DataError("Dask collections are read by sketchcore_workers. Use its functions.")
     if _is(data, "pandas", "Series"):
         data = data.to_frame()
     if _is(data, "pandas", "DataFrame"):

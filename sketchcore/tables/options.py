@@ -3,7 +3,9 @@
 import codecs
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator
+
+from sketchcore.records import Record
 
 Format = Literal["csv", "parquet", "json", "arrow", "npy"]
 
@@ -11,10 +13,10 @@ _FORMAT_ALIASES = {"jsonl": "json", "ndjson": "json", "tsv": "csv", "feather": "
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(Record):
     """Options for reading a table. What is left unset is worked out from each file's head."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     format: Format | None = Field(
         default=None, description="File format; json is lines or an array."
@@ -46,6 +48,11 @@ class ReadOptions(BaseModel):
     quoting: bool = Field(default=True, description='Whether " encloses CSV fields.')
     text: tuple[str, ...] = Field(
         default=(), description="A column that is text, whatever it looks like."
+    )
+    time_format: str | None = Field(
+        default=None,
+        description="How a time column is written: day-first, month-first, a pattern such as "
+        "%d/%m/%Y, a unit since 1970 (s, ms, us, ns), or excel.",
     )
     malformed: Literal["error", "missing"] = Field(
         default="error",

@@ -18,7 +18,10 @@ from sketchcore.tables.cells import Kind
 class Source(ABC):
     """A file, an in-memory table, or a piece of either."""
 
-    is_file = False
+    @property
+    def is_file(self) -> bool:
+        """Whether it is the address of rows, rather than rows held in memory."""
+        return False
 
     @property
     @abstractmethod

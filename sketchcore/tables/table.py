@@ -14,6 +14,7 @@ import numpy as np
 from sketchcore.errors import DataError
 from sketchcore.tables.blocks import Block, Request
 from sketchcore.tables.cells import Kind
+from sketchcore.tables.columns import join_blocks
 from sketchcore.tables.names import resolve
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.sampling import sample_sources, thin
@@ -50,7 +51,7 @@ class Table:
         self, name: str, sources: Sequence[Source] | Iterator[Source], options: ReadOptions
     ) -> None:
         self.name = name
-        self._options = options
+        self.options = options
         self._stream = sources if isinstance(sources, Iterator) else None
         self._held = [] if isinstance(sources, Iterator) else list(sources)
         self._spent = False
@@ -59,6 +60,11 @@ class Table:
     def size(self) -> int | None:
         """Roughly its bytes, or None for a stream."""
         return sum(source.size for source in self._held) if self._stream is None else None
+
+    @property
+    def in_files(self) -> bool:
+        """Whether its partitions are addresses, from which workers can read for themselves."""
+        return self._stream is None and all(source.is_file for source in self._held)
 
     @cached_property
     def columns(self) -> dict[str, Kind]:
@@ -78,7 +84,7 @@ class Table:
                 break
         if not kinds:
             raise DataError(f"{self.name} is empty: it has no rows. Check the source.")
-        texts = {resolve(name, kinds, self.name) for name in self._options.text}
+        texts = {resolve(name, kinds, self.name) for name in self.options.text}
         return {name: "text" if name in texts else kind for name, kind in kinds.items()}
 
     def resolve(self, name: str) -> str:
@@ -88,8 +94,7 @@ class Table:
     def blocks(self, request: Request) -> Iterator[Block]:
         """Yield all rows, in order, in bounded memory. Large files are read ahead on a thread."""
         blocks = _blocks(self._consume(), request)
-        from_files = any(source.is_file for source in self._held)
-        ahead = from_files and (self.size or 0) > _READ_AHEAD_BYTES
+        ahead = self.in_files and (self.size or 0) > _READ_AHEAD_BYTES
         return _read_ahead(blocks) if ahead else blocks
 
     def partitions(self, size: int = PARTITION_BYTES) -> Iterator[Partition]:
@@ -105,6 +110,10 @@ class Table:
                     bundle, held = [], 0
         if bundle:
             yield Partition(tuple(bundle))
+
+    def first_block(self, request: Request) -> Block:
+        """Return the first rows, if any, and leave a stream to be read from its start."""
+        return next(_blocks(self._peek(), request), None) or join_blocks([], request)
 
     def sample(self, request: Request, rows: int, seed: int = 0) -> Block:
         """Return at most `rows` rows from all over the table, or the first rows of a stream."""

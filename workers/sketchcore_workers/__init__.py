@@ -1,0 +1,7 @@
+"""Passes over a table on Dask: a task per partition, and only sums come back."""
+
+from sketchcore_workers.cluster import connect
+from sketchcore_workers.errors import CancelledError, ClusterError
+from sketchcore_workers.passes import sketch, sketch_by_time
+
+__all__ = ["CancelledError", "ClusterError", "connect", "sketch", "sketch_by_time"]

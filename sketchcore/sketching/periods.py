@@ -1,0 +1,135 @@
+"""One pass that gives a sketch for each hour, day or month."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from sketchcore.arrays import Floats, Integers
+from sketchcore.errors import DataError, SketchWarning
+from sketchcore.sketching.accumulator import Accumulator, finished
+from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.spec import Spec
+from sketchcore.sketching.sums import add_by_key
+from sketchcore.tables.blocks import Block, Request
+
+if TYPE_CHECKING:
+    from sketchcore.tables import Table
+    from sketchcore.tables.times import Clock
+
+Period = Literal["hour", "day", "month"]
+Span = tuple[datetime, datetime]
+
+MAX_PERIODS = 20_000
+
+
+class Periods(dict[Span, Sketch]):
+    """Sketches by half-open (start, end) in UTC, in order. `undated` rows are in none of them."""
+
+    undated = 0
+
+    def __add__(self, other: Periods) -> Periods:
+        total = Periods(sorted(add_by_key(self, other).items()))
+        total.undated = self.undated + other.undated
+        _require_few(len(total))
+        return total
+
+
+@dataclass(frozen=True)
+class TimeSplit:
+    """How to split one table's rows by time and sketch each period. It can be sent to workers."""
+
+    spec: Spec
+    clock: Clock
+    period: Period
+
+    @classmethod
+    def of(cls, table: Table, spec: Spec, column: str, period: Period, zone: str) -> TimeSplit:
+        """Check the choices, and work out how the table writes its times."""
+        from sketchcore.tables.times import Clock
+
+        if period not in get_args(Period):
+            raise DataError(f"{period!r} is not a period. Choose hour, day or month.")
+        try:
+            rules = ZoneInfo(zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise DataError(
+                f"{zone!r} is not a time zone. Give a name such as UTC or America/New_York."
+            ) from None
+        return cls(spec, Clock.of(table, column, rules), period)
+
+    @property
+    def request(self) -> Request:
+        return replace(self.spec.request, raw=(self.clock.column,))
+
+    def sketch(self, blocks: Iterable[Block]) -> Periods:
+        """Sketch blocks that were read with `request`."""
+        found = Periods()
+        for block in blocks:
+            seconds = self.clock.seconds(block.raw[self.clock.column])
+            found.undated += int(np.isnan(seconds).sum())
+            for span, rows in self._spans(seconds):
+                accumulator = Accumulator(self.spec)
+                accumulator.add(replace(block, raw={}).take(rows))
+                part = accumulator.finish()
+                found[span] = found[span] + part if span in found else part
+                _require_few(len(found))
+        return found
+
+    def finished(self, found: Periods, name: str) -> Periods:
+        """Refuse a whole table's result if it is empty, and warn of the rows left out."""
+        undated = f'{name}: {found.undated:,} rows have no time in "{self.clock.column}"'
+        if found.undated and not found:
+            raise DataError(f"{undated}, and no row has one. Choose another column.")
+        finished(sum(found.values(), Sketch.empty(self.spec)), name)
+        if found.undated:
+            warnings.warn(f"{undated}, and are left out.", SketchWarning, stacklevel=3)
+        return found + Periods()
+
+    def _spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:
+        """Yield each period that has rows, with their positions."""
+        order = np.argsort(seconds, kind="stable")[: np.count_nonzero(~np.isnan(seconds))]
+        ordered = seconds[order]
+        first = 0
+        while first < len(order):
+            span = span_of(
+                datetime.fromtimestamp(ordered[first], UTC), self.period, self.clock.zone
+            )
+            stop = max(first + 1, int(np.searchsorted(ordered, span[1].timestamp())))
+            yield span, order[first:stop]
+            first = stop
+
+
+def span_of(moment: datetime, period: Period, zone: ZoneInfo) -> Span:
+    """Return the local hour, day or month around a moment. A day may have 23 or 25 hours.
+
+    The ends are in UTC: in their own zone, the two 01:00 of an autumn night would compare equal.
+    """
+    local = moment.astimezone(zone).replace(minute=0, second=0, microsecond=0)
+    if period == "hour":
+        return local.astimezone(UTC), local.astimezone(UTC) + timedelta(hours=1)
+    start = local.replace(hour=0, fold=0, day=local.day if period == "day" else 1)
+    end = start + timedelta(1) if period == "day" else (start + timedelta(31)).replace(day=1)
+    return start.astimezone(UTC), end.astimezone(UTC)
+
+
+def _require_few(periods: int) -> None:
+    if periods > MAX_PERIODS:
+        raise DataError(
+            f"The rows fall into more than {MAX_PERIODS:,} periods. "
+            "Choose a longer period, or send the table in parts."
+        )
+
+
+def sketch_periods(
+    table: Table, spec: Spec, *, column: str, period: Period, zone: str = "UTC"
+) -> Periods:
+    """Sketch each period of a table in one pass, on this thread."""
+    split = TimeSplit.of(table, spec, column, period, zone)
+    return split.finished(split.sketch(table.blocks(split.request)), table.name)

@@ -1,0 +1,187 @@
+"""A column of times, however it is written, as seconds since 1970."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import DataError
+from sketchcore.tables.blocks import Request
+from sketchcore.tables.cells import Spelling
+from sketchcore.tables.columns import is_numeric, is_text, to_numbers
+from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.table import Table
+
+_ISO = "ISO8601"
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_EXCEL_1970 = 25_569
+# Years 1678 to 2261, which every pandas release can hold.
+_LARGEST_SECONDS = 9.2e9
+_SAMPLE_ROWS = 20_000
+_YEARS = ("%Y", "%y")
+_ORDERS = {
+    "day-first": [f"%d{mark}%m{mark}{year}" for year in _YEARS for mark in "/-."],
+    "month-first": [f"%m{mark}%d{mark}{year}" for year in _YEARS for mark in "/-"],
+}
+_SPELLED = ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S"]
+_OFFSET = r"(?i):\d\d(?:\.\d+)?\s?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Reads one time column. `style` is a unit, "excel", or a date pattern that a time may follow.
+
+    A time with no offset is a wall-clock time in `zone`. One that occurs twice is taken as the
+    first, and one that the clocks skip as the moment after the change.
+    """
+
+    table: str
+    column: str
+    zone: ZoneInfo
+    style: str
+    options: ReadOptions
+
+    @classmethod
+    def of(cls, table: Table, column: str, zone: ZoneInfo) -> Clock:
+        """Work out how a table writes its times, from all over it if its head leaves doubt."""
+        request = Request(raw=(column,))
+        given = table.options.time_format
+        place = f'{table.name}: column "{column}"'
+        if given and given not in _ORDERS:
+            if "%" not in given and given not in (*_PER_SECOND, "excel"):
+                raise DataError(
+                    f"{given!r} is not a time format. Give day-first, month-first, a pattern such "
+                    "as %d/%m/%Y, s, ms, us, ns or excel."
+                )
+            return cls(table.name, column, zone, given, table.options)
+        values = table.first_block(request).raw[column].drop_null()
+        styles = _styles(values, table.options)
+        if len(styles) != 1:
+            values = table.sample(request, _SAMPLE_ROWS).raw[column].drop_null()
+            styles = _styles(values, table.options)
+        if len(values) and len(styles) != 1:
+            shown = str(values[0])[:40]
+            raise DataError(
+                f'{place} holds "{shown}", which can be read in two ways. '
+                "Pass --time-format day-first or --time-format month-first."
+                if styles
+                else _not_a_time(place, shown)
+            )
+        return cls(table.name, column, zone, styles[0] if styles else _ISO, table.options)
+
+    def seconds(self, values: pa.Array) -> Floats:
+        """Return each row's time, in whole seconds since 1970 UTC; NaN where it has none."""
+        if values.null_count == len(values):
+            return np.full(len(values), np.nan)
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        place = f'{self.table}: column "{self.column}"'
+        spelling = Spelling(self.options, self.options.decimal, typed=False)
+        if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+            moments = values if pa.types.is_timestamp(values.type) else values.cast("timestamp[s]")
+            ticks = moments.cast(pa.int64()).fill_null(0).to_numpy()
+            seconds = (ticks // int(_PER_SECOND[moments.type.unit])).astype(np.float64)
+            seconds[moments.is_null().to_numpy(zero_copy_only=False)] = np.nan
+            is_wall = np.full(len(values), moments.type.tz is None)
+        elif self.style in (*_PER_SECOND, "excel"):
+            numbers = to_numbers(values, self.column, spelling, lambda _: self.table)
+            is_wall = np.full(len(values), self.style == "excel")
+            if self.style == "excel":
+                seconds = np.rint((numbers.astype(np.float64) - _EXCEL_1970) * 86_400)
+            else:
+                seconds = np.floor(numbers.astype(np.float64) / _PER_SECOND[self.style])
+        else:
+            codes, texts = _distinct_texts(values, spelling)
+            seconds, is_wall = _parse(texts, self.style)
+            if np.isnan(seconds).any() and self.options.malformed == "error":
+                raise DataError(_not_a_time(place, texts[int(np.isnan(seconds).argmax())][:40]))
+            seconds, is_wall = np.append(seconds, np.nan)[codes], np.append(is_wall, False)[codes]
+        far = np.abs(seconds) > _LARGEST_SECONDS
+        if far.any() and self.options.malformed == "error":
+            raise DataError(
+                f"{place} holds a time outside the years 1678 to 2261. Check --time-format, or "
+                "pass --malformed missing to count such rows as having no time."
+            )
+        seconds[far] = np.nan
+        seconds[is_wall] = _localised(seconds[is_wall], self.zone)
+        return np.asarray(seconds)
+
+
+def _not_a_time(place: str, shown: str) -> str:
+    return (
+        f'{place} holds "{shown}", which is not a time in the form expected. Pass --time-format '
+        "(a pattern such as %d/%m/%Y, a unit such as s, or excel), or --na if it marks no time."
+    )
+
+
+def _distinct_texts(values: pa.Array, spelling: Spelling) -> tuple[Any, list[str]]:
+    """Return each row's position among the distinct texts, or -1, and those texts."""
+    if not (is_text(values.type) or is_numeric(values.type)):
+        values = pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.string())
+    texts = pd.Series(values.cast(pa.string()).to_pylist(), dtype=object).str.strip()
+    codes, distinct = pd.factorize(texts.mask(texts.isin(spelling.missing_numbers)))
+    return codes, list(distinct)
+
+
+def _as_seconds(moments: Any) -> Floats:
+    whole = moments.tz_localize(None).to_numpy().astype("datetime64[s]")
+    return np.where(np.isnat(whole), np.nan, whole.astype(np.int64))
+
+
+def _parse(texts: Sequence[str], style: str) -> tuple[Any, Any]:
+    """Return the texts' seconds, NaN where one does not fit, and which are wall-clock times."""
+    index = pd.Index(texts, dtype=object).str.replace(r"\s?(UTC|GMT)$", "Z", regex=True)
+    seconds = np.full(len(index), np.nan)
+    is_wall = ~np.asarray(index.str.contains(_OFFSET), bool) & ("%z" not in style)
+    patterns = [style]
+    if style != _ISO and "%H" not in style and "%I" not in style:
+        patterns = [style + clock for clock in _CLOCKS] + [f"{style} %H:%M:%S%z"]
+    for pattern in patterns:
+        # Apart, because pandas may carry one text's offset over to the next that has none.
+        for chosen in (is_wall & np.isnan(seconds), ~is_wall & np.isnan(seconds)):
+            try:
+                found = pd.to_datetime(index[chosen], format=pattern, utc=True, errors="coerce")
+            except Exception as error:  # A bad pattern fails in `re` as well as in pandas.
+                raise DataError(f"{style!r} is not a valid time format: {error}.") from error
+            seconds[chosen] = _as_seconds(found)
+    return seconds, is_wall
+
+
+def _localised(wall: Floats, zone: ZoneInfo) -> Floats:
+    moments = pd.to_datetime(wall, unit="s")
+    first = np.ones(len(wall), bool)
+    local = moments.tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
+    return _as_seconds(local.tz_convert("UTC"))
+
+
+def _styles(values: pa.Array, options: ReadOptions) -> list[str]:
+    """Return the styles that fit the most values: two if day and month could be either way."""
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        return [_ISO]
+    _, texts = _distinct_texts(values, Spelling(options, None, typed=False))
+    texts = texts[:: 1 + len(texts) // 500]
+    numbers = pd.to_numeric(pd.Index(texts, dtype=object), errors="coerce").dropna()
+    if 2 * len(numbers) > len(texts):
+        middle = float(np.median(numbers))
+        if 19_000_101 <= middle <= 21_001_231:
+            return [_ISO]
+        # From 1990 to 2100, each unit has a range of its own.
+        return [unit for unit, per in _PER_SECOND.items() if 6.3e8 <= middle / per <= 4.1e9]
+
+    def fit(style: str) -> int:
+        return int(np.count_nonzero(np.abs(_parse(texts, style)[0]) < _LARGEST_SECONDS))
+
+    if not texts or 2 * fit(_ISO) > len(texts):
+        return [_ISO] if texts else []
+    ordered = _ORDERS.get(options.time_format or "") or [s for o in _ORDERS.values() for s in o]
+    fits = {style: fit(style) for style in (*ordered, *_SPELLED)}
+    best = [style for style, count in fits.items() if count == max(fits.values()) > 0]
+    return best[:1] if set(best) <= set(_SPELLED) else best  # May is both short and long.

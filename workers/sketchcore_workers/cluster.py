@@ -1,0 +1,51 @@
+"""Reaching a Dask cluster, or starting one in this process."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from sketchcore_workers.errors import ClusterError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connect(scheduler: str | None = None) -> Iterator[Client]:
+    """Give a client of the scheduler at this address or, with none, of threads on loopback.
+
+    A tls:// address takes its certificates from Dask's own configuration.
+    """
+    from dask.system import CPU_COUNT
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as held:
+        if scheduler is None:
+            # A scheduler runs whatever it is sent, so every port is bound to loopback.
+            cluster = LocalCluster(
+                n_workers=1,
+                threads_per_worker=CPU_COUNT,
+                processes=False,
+                host="127.0.0.1",
+                protocol="tcp://",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            client = Client(held.enter_context(cluster), set_as_default=False)
+        else:
+            try:
+                client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError, TypeError, RuntimeError) as error:
+                cause = str(error).split("\n")[0].rstrip(".")
+                raise ClusterError(
+                    f"Cannot reach a Dask scheduler at {scheduler}: {cause}. Check the address, "
+                    "such as tcp://host:8786, and for tls:// the certificates."
+                ) from error
+        yield held.enter_context(client)

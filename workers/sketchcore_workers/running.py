@@ -1,0 +1,228 @@
+"""The coordinator: it keeps a window of tasks in flight, and takes their results in order."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError as FutureLost
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from itertools import islice
+from threading import Event
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sketchcore.tables import Partition, ReadOptions, Table, open_table
+from sketchcore.tables.opening import dask_parts, is_dask
+from sketchcore_workers.cluster import connect
+from sketchcore_workers.errors import ClusterError
+from sketchcore_workers.tasks import Work, entry_point, pack, stop_if, unwrapped
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+Progress = Callable[[int, int], object]
+"""Called with the partitions done and their total. A stream's total grows as it is read."""
+
+# The partitions depend on the table alone, so that every cluster gives the same bits.
+_PARTITIONS = 64
+_PARTITION_BYTES = (16 << 20, 64 << 20)
+_SHIPPED_BYTES = 6 << 20
+# Below this, starting Dask takes longer than the work.
+_WORTH_A_CLUSTER = 4
+_TASKS_PER_THREAD = 4
+_MOST_SHIPPED = 32
+_POLL_SECONDS = 0.1
+_FETCH_SECONDS = 60
+_WORKER_WAIT = "20s"
+
+
+def fold(results: Iterable[Any]) -> Any:
+    """Add results along a binary tree fixed by their order, holding one sum for each level."""
+    levels: list[tuple[int, Any]] = []
+    for total in results:
+        height = 0
+        while levels and levels[-1][0] == height:
+            total, height = levels.pop()[1] + total, height + 1
+        levels.append((height, total))
+    total = levels.pop()[1] if levels else None
+    while levels:
+        total = levels.pop()[1] + total
+    return total
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over a source."""
+
+    source: object
+    table: Table
+    client: Client | None
+    progress: Progress
+    cancelled: Callable[[], bool]
+
+    @classmethod
+    def over(
+        cls,
+        source: object,
+        read: ReadOptions | None,
+        client: Client | None,
+        progress: Progress | None,
+        cancel: Event | None,
+    ) -> Pass:
+        """Open the source."""
+        report = progress or (lambda done, total: None)
+        return cls(source, open_table(source, read), client, report, (cancel or Event()).is_set)
+
+    def results(self, work: Work[T]) -> Iterator[T]:
+        """Yield the work's result for each partition, in order."""
+        stop_if(self.cancelled())
+        if is_dask(self.source):
+            yield from self._of_collection(work)
+            return
+        low, high = _PARTITION_BYTES
+        size = min(high, max(low, (self.table.size or 0) // _PARTITIONS))
+        partitions = self.table.partitions(size if self.table.in_files else _SHIPPED_BYTES)
+        known = deque(islice(partitions, None if self.table.in_files else _WORTH_A_CLUSTER))
+        total = len(known)
+        self.progress(0, total)
+        if self.client is None and total < _WORTH_A_CLUSTER:
+            for number, partition in enumerate(known):
+                yield work.run(partition, number, self.cancelled)
+                self.progress(number + 1, total)
+            return
+        with nullcontext(self.client) if self.client else connect() as client:
+            tasks = _submitted(client, work, _drained(known, partitions))
+            yield from self._collect(client, tasks, total, ships_rows=not self.table.in_files)
+
+    def _of_collection(self, work: Work[T]) -> Iterator[T]:
+        """A collection's parts may share earlier steps, so its graph is submitted whole."""
+        from dask.delayed import delayed
+
+        task = delayed(entry_point(), pure=False)
+        parts = [
+            task(pack(work, self.table.options, number), part)
+            for number, part in enumerate(dask_parts(self.source))
+        ]
+        self.progress(0, len(parts))
+        with nullcontext(self.client) if self.client else _default_or_embedded() as client:
+            futures = deque(client.compute(parts))
+            tasks = ((self.table.name, future) for future in _drained(futures, ()))
+            try:
+                yield from self._collect(client, tasks, len(parts), ships_rows=False)
+            finally:
+                _withdraw(client, list(futures))
+
+    def _collect(
+        self, client: Client, tasks: Iterator[tuple[str, Future[Any]]], total: int, ships_rows: bool
+    ) -> Iterator[Any]:
+        flying: deque[tuple[str, Future[Any]]] = deque()
+        watch = _Watch(client)
+        done = 0
+        try:
+            while True:
+                window = _TASKS_PER_THREAD * max(2, watch.threads())
+                window = min(window, _MOST_SHIPPED) if ships_rows else window
+                flying.extend(islice(tasks, max(0, window - len(flying))))
+                if not flying:
+                    return
+                total = max(total, done + len(flying))
+                yield self._result(*flying[0], watch)
+                flying.popleft()
+                done += 1
+                self.progress(done, total)
+        finally:
+            _withdraw(client, [future for _, future in flying])
+
+    def _result(self, name: str, future: Future[Any], watch: _Watch) -> Any:
+        from distributed import KilledWorker
+
+        while True:
+            stop_if(self.cancelled())
+            watch.threads()
+            try:
+                # Fetching is not hurried: a large result would be cut off and sent again.
+                return unwrapped(future.result(_FETCH_SECONDS if future.done() else _POLL_SECONDS))
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+            except KilledWorker as error:
+                raise ClusterError(
+                    f"Workers died again and again while reading {name}. "
+                    "Check their memory limit and their logs."
+                ) from error
+            except FutureLost as error:
+                raise ClusterError(_LOST) from error
+
+
+_LOST = "The Dask scheduler went away or dropped the work. Check it, and run the pass again."
+
+
+class _Watch:
+    """Asks the scheduler, about once a second, how many threads there are to work with."""
+
+    def __init__(self, client: Client) -> None:
+        from dask import config
+        from dask.utils import parse_timedelta
+
+        self._client = client
+        self._patience = parse_timedelta(config.get("sketchcore.worker-wait", _WORKER_WAIT))
+        self._staffed = time.monotonic()
+        self._asked = self._staffed - 1
+        self._threads = 0
+
+    def threads(self) -> int:
+        if (now := time.monotonic()) - self._asked < 1:
+            return self._threads
+        self._asked = now
+        if self._client.status != "running":
+            raise ClusterError(_LOST)
+        try:
+            had, self._threads = self._threads, sum(self._client.nthreads().values())
+        except (OSError, RuntimeError, AttributeError, FutureLost) as error:
+            raise ClusterError(_LOST) from error
+        if had or self._threads:
+            self._staffed = now
+        elif now - self._staffed > self._patience:
+            raise ClusterError(
+                f"The Dask cluster has had no workers for {self._patience:g} s. Start some with "
+                "`dask worker ADDRESS`, or wait longer with DASK_SKETCHCORE__WORKER_WAIT=5m."
+            )
+        return self._threads
+
+
+def _default_or_embedded() -> Any:
+    """A persisted collection lives on the user's own cluster, and can be computed only there."""
+    from distributed import default_client
+
+    try:
+        return nullcontext(default_client())
+    except ValueError:
+        return connect()
+
+
+def _drained(held: deque[T], rest: Iterable[T]) -> Iterator[T]:
+    while held:
+        yield held.popleft()
+    yield from rest
+
+
+def _submitted(
+    client: Client, work: Work[Any], partitions: Iterable[Partition]
+) -> Iterator[tuple[str, Future[Any]]]:
+    # A key of its own keeps Dask from answering with an earlier pass's result.
+    task, run = entry_point(), uuid.uuid4().hex
+    for number, partition in enumerate(partitions):
+        packed = pack(work, partition, number)
+        if client.status != "running":
+            raise ClusterError(_LOST)
+        key = (f"sketchcore-{run}", number)
+        yield partition.name, client.submit(task, packed, key=key, priority=-number)
+
+
+def _withdraw(client: Client, futures: list[Future[Any]]) -> None:
+    if futures and client.status == "running":
+        with suppress(OSError):
+            client.cancel(futures)
