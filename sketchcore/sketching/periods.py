@@ -35,7 +35,7 @@ class Periods(dict[Span, Sketch]):
     undated = 0
 
     def __add__(self, other: Periods) -> Periods:
-        total = Periods(sorted(add_by_key(self, other).items()))
+        total = Periods(sorted(add_by_key(self, other).items()))  # type: ignore[type-var, unused-ignore]
         total.undated = self.undated + other.undated
         _require_few(len(total))
         return total
