@@ -143,6 +143,8 @@ def find_top(rows: Sequence[Record], spelling: Spelling, name: str) -> tuple[int
     if not valued:
         return top, True
     if _counts_columns(rows[top].cells):
+        if _all_whole(body):
+            raise _unsure(name, rows[top])
         return top, True
     if top and width == 2 and spelling.decimal != "." and _all_whole(body):
         raise DataError(

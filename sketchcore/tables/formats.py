@@ -42,7 +42,7 @@ _MAGIC: dict[bytes, Format] = {
     rb"ARROW1\0|\xff{4}": "arrow",
     rb"\x93NUMPY": "npy",
 }
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*([\[\]{]|-?\d[\d.e+-]*\s*[,\]]|$))')
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*(["\[\]{]|-?\d[\d.e+-]*\s*[,\]]|$))')
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive, a workbook or a sketch file",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",

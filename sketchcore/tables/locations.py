@@ -94,13 +94,13 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
             text = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
         check(text)
         found = _expand_url(text) if remote.is_url(text) else _expand_path(text, vet)
+        for location in found:
+            check(location.path)
     if not found:
         raise DataError(
             f"Found no data files at {remote.shown(text)}. Check the path; "
             "a folder is searched for Parquet, CSV, JSON Lines, Arrow, .npy and Zarr."
         )
-    for location in found:
-        check(location.path)
     return found
 
 

@@ -36,7 +36,7 @@ class Quotes:
         quotes (Ge et al., "Speculative distributed CSV data parsing for big data analytics", 2019).
         """
         outside = self._outside.search(window, max(1, window.find(b'"')))
-        if outside is None:
-            return window.find(self._newline) + 1
+        if outside is None:  # The likeliest guess, and certain at the end of the file.
+            return window.find(self._newline, window.rfind(b'"') + 1) + 1
         found = self._record.match(window, outside.end())
         return found.end() if found else 0

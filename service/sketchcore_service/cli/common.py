@@ -42,7 +42,7 @@ __all__ = [
 
 Data = Annotated[
     list[str],
-    typer.Argument(metavar="DATA...", help="Files, folders, globs, URLs, or - for standard input."),
+    typer.Argument(metavar="DATA", help="Files, folders, globs, URLs, or - for standard input."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Scheduler = Annotated[

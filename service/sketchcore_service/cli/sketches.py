@@ -80,7 +80,7 @@ def _load_spec(path: Path) -> sc.Spec:
 
 
 def merge(
-    sketches: Annotated[list[Path], typer.Argument(metavar="SKETCH...", help="Sketch files.")],
+    sketches: Annotated[list[Path], typer.Argument(metavar="SKETCH", help="Sketch files.")],
     output: Output,
     as_json: AsJson = False,
 ) -> None:

@@ -32,7 +32,7 @@ def register(app: typer.Typer) -> None:
 def spec(
     *,
     data: Annotated[
-        list[str] | None, typer.Argument(metavar="[DATA]...", help="A pilot table to sample.")
+        list[str] | None, typer.Argument(metavar="DATA", help="A pilot table to sample.")
     ] = None,
     output: Annotated[Path, typer.Option("-o", "--output", help="The spec file to write.")],
     ranges: Annotated[

@@ -1,0 +1,33 @@
+"""Reading a whole table into plain values, to compare with pandas."""
+
+import pickle
+
+import numpy as np
+
+from sketchcore.tables import ReadOptions, Request, open_table
+from sketchcore.tables.columns import join_blocks
+
+
+def numeric(table):
+    return tuple(name for name, kind in table.columns.items() if kind == "number")
+
+
+def read(source, columns=None, **options):
+    table = open_table(source, ReadOptions(**options))
+    request = Request(tuple(columns or numeric(table)))
+    return join_blocks(list(table.blocks(request)), request).numbers
+
+
+def read_labels(source, column, **options):
+    request = Request(labels=(column,))
+    blocks = open_table(source, ReadOptions(**options)).blocks(request)
+    held = join_blocks(list(blocks), request).labels[column]
+    return [held.names[code] if code >= 0 else None for code in held.codes]
+
+
+def read_in_partitions(source, columns, size, **options):
+    """Return the numbers, read as workers would, and the count of partitions."""
+    table = open_table(source, ReadOptions(**options))
+    parts = [pickle.loads(pickle.dumps(part)) for part in table.partitions(size)]
+    request = Request(tuple(columns))
+    return np.concatenate([b.numbers for part in parts for b in part.blocks(request)]), len(parts)

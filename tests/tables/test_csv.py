@@ -1,0 +1,213 @@
+import bz2
+import csv
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from sketchcore import DataError
+from sketchcore.tables import ReadOptions, Request, open_table, streams
+from tests.tables.reading import read, read_in_partitions, read_labels
+
+NAMES = ["unit price", "items", "share"]
+
+
+def text(frame, **how):
+    return frame.to_csv(index=False, **how)
+
+
+def grouped(frame, marks):
+    swap = str.maketrans(",.", marks)
+    return frame.assign(**{n: frame[n].map(lambda x: f"{x:,}".translate(swap)) for n in NAMES})
+
+
+SAVED = {
+    "plain": text,
+    "semicolons": lambda f: text(f, sep=";"),
+    "tabs": lambda f: text(f, sep="\t"),
+    "bars": lambda f: text(f, sep="|"),
+    "decimal commas": lambda f: text(f, sep=";", decimal=","),
+    "quoted decimal commas": lambda f: text(f, decimal=","),
+    "thousands": lambda f: text(grouped(f, ",.")),
+    "German thousands": lambda f: text(grouped(f, ".,"), sep=";"),
+    "French thousands": lambda f: text(grouped(f, "\u202f,"), sep=";"),
+    "dollars": lambda f: text(f.assign(share="$" + f.share.astype(str))),
+    "byte-order mark": lambda f: "\ufeff" + text(f),
+    "CRLF": lambda f: text(f, lineterminator="\r\n"),
+    "CR": lambda f: text(f, lineterminator="\r"),
+    "no last line break": lambda f: text(f).rstrip(),
+    "blank lines": lambda f: "\n\n" + text(f).replace("\n", "\n\n", 40) + "  \n\n",
+    "title": lambda f: "Sales, by city\nExported 2024-01-01\n\n" + text(f),
+    "padded title": lambda f: "Sales,,,\nRows:,300,,\n,,,\n" + text(f),
+    "Excel's sep line": lambda f: "sep=;\n" + text(f, sep=";"),
+    "all quoted": lambda f: text(f, quoting=csv.QUOTE_ALL),
+    "spaces after commas": lambda f: text(f).replace(",", ", "),
+    "other letter case": lambda f: text(f.rename(columns=lambda n: f" {n.title()} ")),
+    "underscores": lambda f: text(f.rename(columns={"unit price": "UNIT_PRICE"})),
+    "row index": lambda f: f.to_csv(),
+    "trailing delimiters": lambda f: text(f, lineterminator=",\n"),
+    "trailing delimiters in rows only": lambda f: text(f, lineterminator=",\n").replace(
+        ",\n", "\n", 1
+    ),
+    "quoted line breaks": lambda f: text(f.assign(city=f.city + '\n1,2,"3"\n')),
+    "inch marks": lambda f: text(f.assign(city='5" pipe'), quoting=csv.QUOTE_NONE, quotechar="~"),
+    "two files joined": lambda f: text(f[:100]) + text(f[100:]),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_table_reads_the_same_however_it_was_saved(tmp_path, frame, numbers, way):
+    path = tmp_path / "table.csv"
+    path.write_bytes(SAVED[way](frame).encode())
+    assert_array_equal(read(path), numbers)
+    in_ranges, partitions = read_in_partitions(path, NAMES, 700)
+    assert partitions > 5
+    assert_array_equal(in_ranges, numbers)
+
+
+@pytest.mark.parametrize("squeeze", [gzip.compress, bz2.compress])
+def test_compression_is_known_by_content(tmp_path, frame, numbers, squeeze):
+    (tmp_path / "table").write_bytes(squeeze(text(frame).encode()))
+    assert_array_equal(read(tmp_path / "table"), numbers)
+
+
+def test_truncated_gzip_fails_by_name(tmp_path, frame):
+    (tmp_path / "cut.csv.gz").write_bytes(gzip.compress(text(frame).encode())[:-200])
+    with pytest.raises(DataError, match=r"cut\.csv\.gz"):
+        read(tmp_path / "cut.csv.gz")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encoding_needs_its_option(frame, encoding):
+    content = text(frame).encode(encoding)
+    with pytest.raises(DataError, match="--encoding"):
+        read_labels(content, "city")
+    assert read_labels(content, "city", encoding=encoding) == list(frame.city)
+
+
+@pytest.mark.parametrize("how", [{}, {"sep": " "}, {"sep": ";", "decimal": ","}])
+def test_first_row_of_numbers_is_not_lost_as_a_header(frame, numbers, how):
+    content = text(frame[NAMES], header=False, **how).encode()
+    assert list(open_table(content).columns) == ["x0", "x1", "x2"]
+    assert_array_equal(read(content), numbers)
+
+
+def test_first_row_with_a_label_or_a_gap_is_not_lost_as_a_header():
+    assert_array_equal(read(b"5.1,3,setosa\n4.9,3,setosa\n"), [[5.1, 3], [4.9, 3]])
+    assert_array_equal(read(b"1.5,,\n1,2,3\n4,5,6\n")[:, 0], [1.5, 1, 4])
+    assert len(read(b",,,1.5\nNA,NA,NA,NA\n1,2,3,4\n4,5,6,7\n")) == 4
+
+
+def test_numbered_header_from_pandas_is_a_header(numbers):
+    assert_array_equal(read(text(pd.DataFrame(numbers)).encode()), numbers)
+    with pytest.raises(DataError, match="--no-header"):
+        read(b"0,1,2\n3,4,5\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "settled", "expected"),
+    [
+        ("2019,2020\n1.5,2.5\n", "--header", {"header": True}, [[1.5, 2.5]]),
+        (
+            "1.5,oops\n2.5,3\n",
+            "--no-header",
+            {"header": False, "na": "oops"},
+            [[1.5, np.nan], [2.5, 3]],
+        ),
+        ("a;b\n1.234;2\n", "--decimal", {"decimal": ","}, [[1234, 2]]),
+        ('a,b\n"1,234",2\n', "--decimal", {"decimal": "."}, [[1234, 2]]),
+        ("a\n1,5\n2,25\n", "--delimiter", {"delimiter": ";"}, [[1.5], [2.25]]),
+        ("a,b\n1,2\n3,?\n", r"line 3: column \"b\".*--na '\?'", {"na": "?"}, [[1, 2], [3, np.nan]]),
+        ("a,b\n1,2\n3,4\n2 rows\n", "line 4.*--comment", {"comment": "2 r"}, [[1, 2], [3, 4]]),
+        (
+            "a,b\n1,2\n3\n5,6\n",
+            "line 3.*--malformed",
+            {"malformed": "missing"},
+            [[1, 2], [np.nan] * 2, [5, 6]],
+        ),
+        ("n,a\nx,1\ny,2\nTotal,3\n", "line 4.*--comment 'Total'", {"comment": "Total"}, [[1], [2]]),
+        ('n,a\nx,1\n"y,2\nz,3\n', "line 3.*--no-quoting", {"quoting": False}, [[1], [2], [3]]),
+    ],
+)
+def test_doubtful_file_names_the_option_that_settles_it(content, option, settled, expected):
+    with pytest.raises(DataError, match=option):
+        read(content.encode())
+    assert_array_equal(read(content.encode(), **settled), expected)
+
+
+def test_rows_wider_than_the_header_are_not_shifted():
+    with pytest.raises(DataError, match="line 2 has 3 field"):
+        read(b"a,b\n1,2,3\n4,5,6\n", ["a"])
+
+
+def test_missing_values_have_many_spellings():
+    cells = ["", "NA", "n/a", "NULL", "nan", "#N/A", "None", " NA ", "-200", "-200.0"]
+    content = "a,b\n" + "".join(f"1,{cell}\n" for cell in ["7", *cells])
+    assert_array_equal(read(content.encode(), na=["-200"])[:, 1], [7] + [np.nan] * len(cells))
+
+
+def test_empty_spreadsheet_rows_are_kept_as_missing():
+    assert_array_equal(read(b"a;b;;\n1,5;2;;\n;;;\n"), [[1.5, 2], [np.nan, np.nan]])
+
+
+def test_stray_word_does_not_make_a_column_text():
+    content = b"a,b,zip\n1,2,01234\n3,oops,90210\n5,6,10001\n"
+    assert open_table(content).columns == {"a": "number", "b": "number", "zip": "text"}
+    assert open_table(content, ReadOptions(text=["B"])).columns["b"] == "text"
+
+
+def test_late_fraction_is_kept_and_late_word_is_found_on_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 5000)
+    path = tmp_path / "late.csv"
+    path.write_text("Title\n\nnote,a\n" + '"two\nlines",1\n\n' * 30_000 + "x,1.5\n")
+    assert read(path).sum() == 30_001.5
+    path.write_text(path.read_text() + "x,oops\n")
+    for reader in (read, lambda source: read_in_partitions(source, ["a"], 100_000)):
+        with pytest.raises(DataError, match='late.csv, line 90,005: column "a" holds "oops"'):
+            reader(path)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.text(',"\nab ', max_size=12), min_size=1, max_size=40), st.integers(8, 200))
+def test_byte_ranges_never_misread_quoted_text(tmp_path_factory, notes, size):
+    out = io.StringIO()
+    rows = [["id", "note"], *([at, f"a{note}"] for at, note in enumerate(notes))]
+    csv.writer(out, lineterminator="\n").writerows(rows)
+    path = tmp_path_factory.getbasetemp() / "quoted.csv"
+    path.write_text(out.getvalue())
+    found, _ = read_in_partitions(path, ["id"], size, delimiter=",")
+    assert found.ravel().tolist() == list(range(len(notes)))
+
+
+def test_labels_are_the_same_as_in_a_typed_table():
+    content = b"g,a\n1,0\n1.0,0\n007,0\n True ,0\nNA,0\nNone,0\n"
+    assert read_labels(content, "g") == ["1", "1", "007", "true", None, "None"]
+    assert read_labels(content, "g", usual_na=False)[4] == "NA"
+
+
+def test_kept_columns_are_typed_where_nothing_is_lost():
+    table = open_table(b"id,code,x\n9007199254740993,007,0.5\n2,8,\n")
+    raw = table.first_block(Request(raw=("id", "code", "x"))).raw
+    assert {name: held.to_pylist() for name, held in raw.items()} == {
+        "id": [9007199254740993, 2],
+        "code": ["007", "8"],
+        "x": [0.5, None],
+    }
+
+
+def test_header_alone_has_columns_and_no_rows():
+    assert list(open_table(b"a,b\n").columns) == ["a", "b"]
+    assert read(b"a,b", ["a"]).shape == (0, 1)
+    with pytest.raises(DataError, match="empty"):
+        read(b"\n\n")
+
+
+def test_repeated_name_is_refused_only_when_asked_for():
+    assert_array_equal(read(b"a,a,b\n1,2,3\n", ["b"]), [[3]])
+    with pytest.raises(DataError, match='2 columns named like "a"'):
+        read(b"a,a,b\n1,2,3\n", ["a"])

@@ -1,0 +1,212 @@
+import gzip
+import io
+import json
+import os
+import threading
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+
+from sketchcore import DataError
+from sketchcore.tables import Request, label_text, open_table, parquet
+from tests.tables.reading import read, read_in_partitions, read_labels
+
+NAMES = ["unit price", "items", "share"]
+
+
+def arrow_stream(frame):
+    table, sink = pa.table(frame), io.BytesIO()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table, 70)
+    return sink.getvalue()
+
+
+def written(write):
+    def content(frame):
+        write(frame, sink := io.BytesIO())
+        return sink.getvalue()
+
+    return content
+
+
+ENCODED = {
+    "csv": lambda f: f.to_csv(index=False).encode(),
+    "parquet": lambda f: f.to_parquet(row_group_size=70),
+    "gzipped parquet": lambda f: gzip.compress(f.to_parquet()),
+    "json lines": lambda f: f.to_json(orient="records", lines=True).encode(),
+    "json array": lambda f: f.to_json(orient="records", indent=2).encode(),
+    "json under a key": lambda f: json.dumps({"rows": f.to_dict("records")}).encode(),
+    "json lists": lambda f: f.to_json(orient="values").encode(),
+    "json lines of lists": lambda f: "\n".join(map(json.dumps, f.to_numpy().tolist())).encode(),
+    "arrow stream": arrow_stream,
+    "arrow file": written(pyarrow.feather.write_feather),
+    "npy": written(lambda f, sink: np.save(sink, np.ascontiguousarray(f[NAMES]))),
+    "npy by column": written(lambda f, sink: np.save(sink, np.asfortranarray(f[NAMES], ">f8"))),
+}
+
+
+def piped(content):
+    reader, writer = os.pipe()
+
+    def feed():
+        with os.fdopen(writer, "wb") as file:
+            file.write(content)
+
+    threading.Thread(target=feed, daemon=True).start()
+    return os.fdopen(reader, "rb")
+
+
+@pytest.mark.parametrize("name", ENCODED)
+def test_format_is_known_by_content_in_a_file_a_body_or_a_pipe(tmp_path, frame, numbers, name):
+    content = ENCODED[name](frame)
+    (tmp_path / "table").write_bytes(content)
+    with piped(content) as pipe:
+        for source in (tmp_path / "table", io.BytesIO(content), pipe):
+            assert_array_equal(read(source), numbers)
+
+
+@pytest.mark.parametrize("name", ENCODED)
+def test_damaged_file_reads_or_fails_with_a_data_error(frame, name):
+    content = ENCODED[name](frame)
+    rng = np.random.default_rng(0)
+    refused = 0
+    for at in rng.integers(1, len(content), 20):
+        for damaged in (content[:at], content[:at] + rng.bytes(8) + content[at + 8 :]):
+            try:
+                read(damaged)
+            except DataError as error:
+                assert "the data" in str(error)
+                refused += 1
+    assert refused >= 10
+
+
+IN_MEMORY = {
+    "DataFrame": lambda f: f,
+    "nullable DataFrame": lambda f: f.convert_dtypes(),
+    "DataFrame of text": lambda f: f.astype(str),
+    "Arrow table": lambda f: pa.Table.from_batches(pa.table(f).to_batches(70)),
+    "Arrow reader": lambda f: pa.table(f).to_reader(70),
+    "array": lambda f: f[NAMES].to_numpy(),
+    "record array": lambda f: f.to_records(index=False),
+    "list of rows": lambda f: f.to_numpy().tolist(),
+    "list of dicts": lambda f: f.to_dict("records"),
+    "dict of columns": lambda f: f.to_dict("list"),
+    "list of tables": lambda f: [f[:100], f[:0], pa.table(f[100:][f.columns[::-1]])],
+    "iterator": lambda f: (f[at : at + 70] for at in range(0, 300, 70)),
+}
+
+
+@pytest.mark.parametrize("name", IN_MEMORY)
+def test_rows_in_memory_read_whole_and_in_partitions(frame, numbers, name):
+    assert_array_equal(read(IN_MEMORY[name](frame)), numbers)
+    names = [
+        n for n, kind in open_table(IN_MEMORY[name](frame)).columns.items() if kind == "number"
+    ]
+    assert_array_equal(read_in_partitions(IN_MEMORY[name](frame), names, 1000)[0], numbers)
+
+
+def test_array_is_not_copied_and_is_taken_by_position_only_without_names():
+    rows = np.arange(12, dtype=np.float32).reshape(4, 3)
+    block = open_table(rows).first_block(Request(("a", "b", "c")))
+    assert np.shares_memory(block.numbers, rows)
+    assert_array_equal(read(rows, ["x2", "x0"]), rows[:, [2, 0]])
+    with pytest.raises(DataError, match='no column "a"'):
+        read(rows, ["a", "b"])
+
+
+def test_masked_values_are_missing():
+    assert_array_equal(read(np.ma.masked_equal([[1, 2], [3, 9]], 9)), [[1, 2], [3, np.nan]])
+
+
+@pytest.mark.parametrize("source", [np.zeros(3), np.zeros((2, 2), complex), 5, None, [[1], [1, 2]]])
+def test_what_is_no_table_is_refused(source):
+    with pytest.raises(DataError):
+        read(source)
+
+
+def test_word_in_a_dataframe_is_found_on_its_row():
+    with pytest.raises(DataError, match='row 3: column "a" holds "oops"'):
+        read(pd.DataFrame({"a": [1.5, None, "oops", 2], "b": 1}))
+
+
+def test_decimal_boolean_and_null_parquet_values_are_numbers(tmp_path):
+    columns = {"d": [Decimal("0.1"), None], "b": [None, True], "i": pa.array([3, None], pa.int8())}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    assert_array_equal(read(tmp_path / "t.parquet"), [[0.1, np.nan, 3], [np.nan, 1, np.nan]])
+
+
+def test_one_value_is_one_label_in_any_type():
+    ones = [1, 1.0, "1", "1.0", np.float32(1), np.int8(1), Decimal("1.00")]
+    assert {label_text(one) for one in ones} == {"1"}
+    assert {label_text(none) for none in (None, np.nan, " ")} == {None}
+    frame = pd.DataFrame({"f": np.float32([0.1, np.nan]), "c": pd.Categorical([None, "NA"])})
+    assert (read_labels(frame, "f"), read_labels(frame, "c")) == (["0.1", None], [None, "NA"])
+
+
+def test_json_values_may_change_type_or_be_absent():
+    lines = b'{"a": 1, "b": 2}\n\n{"b": "2.5"}\n{"a": true, "b": NaN}\n'
+    assert_array_equal(read(lines, ["a", "b"]), [[1, 2], [np.nan, 2.5], [1, np.nan]])
+    with pytest.raises(DataError, match="line 5 is not a JSON object"):
+        read(lines + b"{oops\n")
+
+
+@pytest.mark.parametrize("group_rows", [700, 50_000])
+def test_parquet_partitions_cover_each_row_once(tmp_path, monkeypatch, group_rows):
+    monkeypatch.setattr(parquet, "_SLICE_ROWS", 1000)
+    values = np.arange(50_000.0)
+    pq.write_table(pa.table({"a": values}), tmp_path / "t.parquet", row_group_size=group_rows)
+    found, partitions = read_in_partitions(tmp_path / "t.parquet", ["a"], 20_000)
+    assert partitions >= 4
+    assert_array_equal(found.ravel(), values)
+
+
+def test_memory_does_not_grow_with_one_huge_row_group(tmp_path):
+    rows = 4_000_000
+    values = pa.table({"a": np.random.default_rng(0).random(rows)})
+    pq.write_table(values, tmp_path / "t.parquet", row_group_size=rows, compression="none")
+    before, peak = pa.total_allocated_bytes(), 0
+    tracemalloc.start()
+    for _ in open_table(tmp_path / "t.parquet").blocks(Request(("a",))):
+        peak = max(peak, pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert peak < values.nbytes / 2
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_is_read_by_whole_chunks(tmp_path, numbers, version):
+    group = zarr.open_group(tmp_path / "t.zarr", zarr_format=version)
+    array = group.create_array("rows", data=numbers, chunks=(50, 2))
+    for source in (tmp_path / "t.zarr", tmp_path / "t.zarr" / "rows", array):
+        found, partitions = read_in_partitions(source, ["x0", "x1", "x2"], 1000)
+        assert partitions == 6
+        assert_array_equal(found, numbers)
+
+
+def test_pickles_are_never_loaded(tmp_path, numbers):
+    np.save(tmp_path / "t.npy", numbers.astype(object), allow_pickle=True)
+    zarr.create_array(tmp_path / "t.zarr", data=numbers, zarr_format=2)
+    metadata = tmp_path / "t.zarr" / ".zarray"
+    metadata.write_text(
+        json.dumps(json.loads(metadata.read_text()) | {"filters": [{"id": "pickle"}]})
+    )
+    for name, cause in (("t.npy", "object values"), ("t.zarr", "pickle")):
+        with pytest.raises(DataError, match=cause):
+            read(tmp_path / name)
+
+
+def test_slow_pipe_gives_its_rows_before_it_ends():
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb") as pipe, os.fdopen(writer, "wb", buffering=0) as feed:
+        blocks = open_table(pipe).blocks(Request(("a", "b")))
+        feed.write(b"a,b\n1,2\n3,")
+        assert_array_equal(next(blocks).numbers, [[1, 2]])
+        feed.write(b"4\n")
+        assert_array_equal(next(blocks).numbers, [[3, 4]])

@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from sketchcore import DataError
+from sketchcore.tables import Request, open_table, sampling
+
+ROWS = 100_000
+REQUEST = Request(("at",), ("tenth",))
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sorted")
+    frame = pd.DataFrame({"at": np.arange(ROWS), "tenth": np.arange(ROWS) * 10 // ROWS})
+    frame.to_csv(root / "t.csv", index=False)
+    frame.to_csv(root / "t.csv.gz", index=False)
+    frame.to_parquet(root / "groups.parquet", row_group_size=1000)
+    frame.to_parquet(root / "one.parquet")
+    (root / "many").mkdir()
+    for start in range(0, ROWS, 250):
+        frame[start : start + 250].to_csv(root / "many" / f"{start:06}.csv", index=False)
+    return {"frame": frame} | {path.name: path for path in root.iterdir()}
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize(
+    "name", ["frame", "t.csv", "t.csv.gz", "groups.parquet", "one.parquet", "many"]
+)
+def test_sample_of_a_sorted_table_covers_all_of_it(sources, monkeypatch, name, large):
+    if large:
+        monkeypatch.setattr(sampling, "_SCAN_BYTES", 1000)
+        monkeypatch.setattr(sampling, "_PIECE_BYTES", 1000)
+    sample = open_table(sources[name]).sample(REQUEST, 2000, 1)
+    assert len(np.unique(sample.numbers)) == 2000
+    assert len(sample.labels["tenth"].names) == 10
+    assert (
+        np.abs(np.quantile(sample.numbers / ROWS, [0.1, 0.5, 0.9]) - [0.1, 0.5, 0.9]).max() < 0.06
+    )
+
+
+def test_sample_depends_on_the_rows_and_seed_but_not_the_format(sources):
+    first, second, reseeded = (
+        open_table(sources[name]).sample(REQUEST, 500, seed).numbers
+        for name, seed in (("t.csv", 1), ("groups.parquet", 1), ("t.csv", 2))
+    )
+    assert_array_equal(first, second)
+    assert (first != reseeded).any()
+
+
+def test_stream_is_sampled_at_its_head_and_then_read_once_in_full(sources):
+    table = open_table(sources["frame"][at : at + 700] for at in range(0, ROWS, 700))
+    assert_array_equal(table.sample(REQUEST, 1000).numbers.ravel(), np.arange(1000))
+    assert sum(block.numbers.sum() for block in table.blocks(REQUEST)) == ROWS * (ROWS - 1) / 2
+    with pytest.raises(DataError, match="only once"):
+        list(table.blocks(REQUEST))

@@ -1,0 +1,80 @@
+import os
+import shutil
+import signal
+
+import pytest
+from dask import config
+from distributed import Client, LocalCluster
+
+import sketchcore as sc
+import sketchcore_workers as workers
+from tests.s3 import free_ports
+from tests.workers.conftest import LOOPBACK
+
+
+def test_corrupt_file_fails_the_pass_by_name(client, tmp_path, path, spec):
+    shutil.copy(path, tmp_path / "good.parquet")
+    (tmp_path / "torn.parquet").write_bytes(path.read_bytes()[:20_000])
+    with pytest.raises(sc.DataError, match=r"torn\.parquet"):
+        workers.sketch(tmp_path, spec, client=client)
+
+
+def test_worker_with_another_version_is_named(client, path, spec):
+    def claim(version):
+        import sketchcore
+
+        sketchcore.__version__ = version
+
+    client.run(claim, "0.0.1")
+    try:
+        with pytest.raises(workers.ClusterError, match=r"worker has sketchcore 0\.0\.1"):
+            workers.sketch(path, spec, client=client)
+    finally:
+        client.run(claim, sc.__version__)
+
+
+def test_cluster_with_no_workers_says_so(path, spec):
+    with (
+        LocalCluster(n_workers=0, processes=False, **LOOPBACK) as cluster,
+        workers.connect(cluster.scheduler_address) as client,
+        config.set({"sketchcore.worker-wait": "0.5s"}),
+        pytest.raises(workers.ClusterError, match="no workers"),
+    ):
+        workers.sketch(path, spec, client=client)
+
+
+def test_scheduler_that_goes_away_ends_the_pass(path, spec):
+    with (
+        LocalCluster(n_workers=1, processes=False, **LOOPBACK) as cluster,
+        Client(cluster.scheduler_address, timeout=1, set_as_default=False) as client,
+        pytest.raises(workers.ClusterError, match="went away"),
+    ):
+        workers.sketch(path, spec, client=client, progress=lambda n, _: n == 2 and cluster.close())
+
+
+def test_absent_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr("sketchcore_workers.cluster._CONNECT_SECONDS", 0.5)
+    address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+    with pytest.raises(workers.ClusterError, match=address), workers.connect(address):
+        pass
+
+
+def test_embedded_cluster_listens_only_on_loopback():
+    import psutil
+
+    with workers.connect():
+        listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
+    assert set(listening) == {"127.0.0.1"}
+
+
+def test_killed_worker_changes_no_bit(client, path, spec):
+    expected = workers.sketch(path, spec, client=client).to_bytes()
+    victim = min(client.run(os.getpid).values())
+
+    def kill(done, total):
+        if done == 2:
+            os.kill(victim, signal.SIGKILL)
+
+    assert workers.sketch(path, spec, client=client, progress=kill).to_bytes() == expected
+    client.wait_for_workers(2, timeout=120)
+    assert victim not in client.run(os.getpid).values()
