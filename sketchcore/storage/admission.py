@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from sketchcore.errors import DataError, SketchError, SketchFileError
+from sketchcore.sketching.periods import MAX_PERIODS
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import MAX_GROUPS
 from sketchcore.storage.backends import unique_name
@@ -19,7 +20,6 @@ from sketchcore.storage.holdings import Holdings
 from sketchcore.storage.identity import content_tags, short_hash
 from sketchcore.storage.ledger import now
 
-MAX_PARTS = 10_000
 MAX_ROWS = 2**53
 
 
@@ -43,8 +43,6 @@ class Draft:
 
     def __init__(self, part: Part) -> None:
         sketch = part.sketch
-        if not sketch.count:
-            raise DataError("The sketch holds no rows, so there is nothing to add.")
         if set(sketch.missing) - {*sketch.spec.columns, sketch.spec.by} or any(
             count > sketch.count + sketch.skipped for count in sketch.missing.values()
         ):
@@ -99,13 +97,13 @@ class Submission:
         *,
         split: bool,
         replace: bool,
+        warnings: Sequence[str],
         read: Callable[[Stored], Sketch],
     ) -> None:
-        if not 0 < len(parts) <= MAX_PARTS:
-            raise DataError(
-                f"One commit holds 1 to {MAX_PARTS:,} contributions, not {len(parts):,}. "
-                "Check that the table has rows, or choose a longer period."
-            )
+        if not any(part.sketch.count for part in parts):
+            raise DataError("The sketch holds no rows, so there is nothing to add.")
+        if len(parts) > MAX_PERIODS:
+            raise DataError(f"One commit holds at most {MAX_PERIODS:,} periods. Send fewer.")
         if split and len({part.start for part in parts} - {None}) < len(parts):
             raise SketchError("Each part of a split table needs a start of its own.")
         if replace and id is None:
@@ -113,7 +111,7 @@ class Submission:
         if split and id and len(id) > NAME_LENGTH - 30:
             raise SketchError(f"The id of a split table has at most {NAME_LENGTH - 30} characters.")
         self._site, self._id, self._split, self._replace = site, id, split, replace
-        self._read = read
+        self._warnings, self._read = warnings, read
         self.drafts = [Draft(part) for part in parts]
 
     def decide(self, holdings: Holdings) -> Decision:
@@ -182,13 +180,9 @@ class Submission:
     ) -> Receipt:
         sketches = [draft.part.sketch for draft in wanted.values()]
         count, skipped = sum(s.count for s in sketches), sum(s.skipped for s in sketches)
-        warnings = []
-        if exposure := min(sketches, key=lambda sketch: sketch.smallest_part).exposure:
-            warnings.append(exposure)
-        if skipped:
-            warnings.append(
-                f"{skipped:,} of {count + skipped:,} rows were skipped for a missing value."
-            )
+        warnings = list(self._warnings)
+        if exposed := [sketch for sketch in sketches if sketch.exposure]:
+            warnings.append(min(exposed, key=lambda sketch: sketch.smallest_part).exposure or "")
         if old := sum(draft.part.sketch.count for draft in self.drafts) - count:
             warnings.append(f"{old:,} rows were left out: they are older than the retention.")
         return Receipt(
@@ -218,7 +212,7 @@ def _admit(added: list[Stored], retracted: list[Stored], holdings: Holdings) -> 
 
 
 def require_enough_rows(smallest_part: int, policy: Policy, what: str) -> None:
-    if smallest_part < policy.min_rows:
+    if 0 < smallest_part < policy.min_rows:
         raise PolicyError(
             f"{what} has a group or tail shell of fewer than the {policy.min_rows:,} rows that the "
             "collection requires. Take more rows at a time, or use a spec with extremes=False, "

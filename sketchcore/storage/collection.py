@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from sketchcore.errors import TaskError
+from sketchcore.sketching.periods import Span
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
 from sketchcore.storage.admission import Part, Submission, require_enough_rows
@@ -40,7 +41,7 @@ from sketchcore.storage.summaries import CollectionSummary, summarize
 from sketchcore.storage.timeline import name_of
 
 Result = TypeVar("Result")
-Periods = Mapping[tuple[datetime, datetime], Sketch]
+ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
 ROLL_UP_EVERY = 64
 
@@ -84,26 +85,32 @@ class Collection:
         with self._ledger.current() as holdings:
             return holdings.policy
 
-    def set_policy(self, policy: Policy) -> None:
-        """Change the policy. A shorter retention erases contributions at once."""
-        self._ledger.commit(lambda _: (Change(policy=policy), None))
+    def set_policy(self, **changes: object) -> None:
+        """Change fields of the policy. A shorter retention erases contributions at once."""
+
+        def decide(holdings: Holdings) -> tuple[Change, None]:
+            fields = holdings.policy.model_dump() | changes
+            return Change(policy=Policy._checked(fields, PolicyError, "Not a policy")), None
+
+        self._ledger.commit(decide)
         self._expire()
 
     def add(
         self,
         site: str,
-        content: Sketch | Periods,
+        content: Sketch | ByPeriod,
         *,
         id: str | None = None,
         start: datetime | None = None,
         end: datetime | None = None,
         replace: bool = False,
         job: str | None = None,
+        warnings: Sequence[str] = (),
     ) -> Receipt:
         """Count a sketch once, or the sketches of several periods in one commit.
 
         Without an `id`, one is derived from the content. With a `job`, the same commit marks it
-        done, and nothing is added if it is no longer running.
+        done, and nothing is added if it is no longer running. The receipt repeats any `warnings`.
         """
         if isinstance(content, Sketch):
             parts = [Part(content, start, end)]
@@ -117,6 +124,7 @@ class Collection:
             parts,
             split=not isinstance(content, Sketch),
             replace=replace,
+            warnings=warnings,
             read=self._shelf.read,
         )
         return self._retrying(lambda: self._submit(submission, job))
@@ -221,13 +229,13 @@ class Collection:
     def _select(self, selection: Selection) -> Sketch:
         with self._ledger.current() as holdings:
             runs, policy, seen = holdings.cover(selection), holdings.policy, self._note(holdings)
-        if not runs:
+        members = [member for run in runs for member in run]
+        if not any(held.count for _, held in members):
             raise TaskError(
                 f'No contribution to "{self.listing.name}" is in this selection. '
                 "Add one, or widen the selection."
             )
-        members = name_of([member for run in runs for member in run])
-        key = json.dumps([members, sorted(selection.groups or ())])
+        key = json.dumps([name_of(members), sorted(selection.groups or ())])
         total = self._cache.get(self._folder, key)
         if total is None:
             with self._building(seen) as built:

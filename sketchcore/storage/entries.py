@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     AfterValidator,
     AwareDatetime,
+    ConfigDict,
     Field,
     StringConstraints,
     TypeAdapter,
@@ -46,7 +47,13 @@ def _in_utc(moment: datetime) -> datetime:
 Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 
 
-class Policy(Record):
+class Message(Record):
+    """A record that a request can carry. FastAPI needs its validator built in advance."""
+
+    model_config = ConfigDict(defer_build=False)
+
+
+class Policy(Message):
     """What a collection accepts, shows and keeps."""
 
     min_rows: int = Field(
@@ -60,7 +67,7 @@ class Policy(Record):
     )
 
 
-class Selection(Record):
+class Selection(Message):
     """A part of a collection. Whatever is left out selects everything."""
 
     sites: Annotated[tuple[Name, ...], Field(min_length=1, max_length=10_000)] | None = None

@@ -52,7 +52,7 @@ def summarize(
             contributions=len(own),
             start=own[0].start,
             end=max(one.end for one in own),
-            exposed=sum(one.smallest_part < FEW_ROWS for one in own),
+            exposed=sum(0 < one.smallest_part < FEW_ROWS for one in own),
         )
         for site, own in held.items()
     }

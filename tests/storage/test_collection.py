@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import ConflictError, NotFoundError, Policy, PolicyError, Selection, Store
+from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store
 from sketchcore.storage.shelf import Shelf
 from tests.storage.batches import batch, day, files, pooled, rounded_otherwise, rows, spec
 
@@ -173,7 +173,7 @@ def test_a_misspelt_site_is_an_error(collection):
 
 def test_a_minimum_row_count_holds_for_shells_and_selections(collection):
     collection.add("a", batch(0, 5))
-    collection.set_policy(Policy(min_rows=10))
+    collection.set_policy(min_rows=10)
     with_outlier = pd.concat([rows(1), rows(2, 1) + 100])
     with pytest.raises(PolicyError, match="extremes=False"):
         collection.add("b", sc.sketch(with_outlier, spec()))
@@ -197,7 +197,7 @@ def test_retention_erases_old_contributions_and_refuses_older(collection, tmp_pa
     today = datetime.now(UTC)
     for age in (1, 20, 40):
         collection.add("a", batch(age), id=str(age), start=today - timedelta(days=age))
-    collection.set_policy(Policy(retention_days=10))
+    collection.set_policy(retention_days=10)
     assert collection.sketch().close_to(batch(1))
     assert len(files(tmp_path, "blobs")) == 1
     with pytest.raises(PolicyError, match="older"):

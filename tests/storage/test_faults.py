@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sketchcore.storage import DamageError, Policy, Store, StoreError, ledger
+from sketchcore.storage import DamageError, Store, StoreError, ledger
 from sketchcore.storage.backends import LocalBackend
 from tests.storage.batches import batch, day, files, pooled, spec
 
@@ -92,7 +92,7 @@ def test_what_a_crash_leaves_is_erased_once_it_is_old(collection, tmp_path):
 
 def test_a_slow_writer_loses_nothing_to_a_trimmed_log(collection, tmp_path, monkeypatch):
     monkeypatch.setattr(ledger, "CHECKPOINT_EVERY", 2)
-    collection.set_policy(Policy(retention_days=100_000))
+    collection.set_policy(retention_days=100_000)
     other, create, overtaken = Store(tmp_path).collection("pool"), LocalBackend.create, []
 
     def overtake(backend, key, content):

@@ -1,0 +1,60 @@
+"""A request's body as a file that a worker thread reads while it arrives."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+from fastapi import Request
+
+
+class _Body(io.RawIOBase):
+    name = "the upload"
+
+    def __init__(self, request: Request) -> None:
+        self._chunks = request.stream()
+        self._held = memoryview(b"")
+        self._loop = anyio.lowlevel.current_token()
+        self.failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._held:
+            try:
+                self._held = memoryview(anyio.from_thread.run(self._next, token=self._loop))
+            except Exception as error:
+                self.failure = self.failure or error
+                raise
+        size = min(len(buffer), len(self._held))
+        buffer[:size], self._held = self._held[:size], self._held[size:]
+        return size
+
+    async def _next(self) -> bytes:
+        return await anext(self._chunks, b"")
+
+
+class Upload:
+    """Made on the event loop, and opened on a worker thread."""
+
+    def __init__(self, request: Request) -> None:
+        self._body = _Body(request)
+
+    @contextmanager
+    def open(self) -> Iterator[io.RawIOBase]:
+        """Give the body. If it broke off, that is the error, whatever its reader made of it."""
+        try:
+            yield self._body
+        finally:
+            if self._body.failure:
+                raise self._body.failure
+
+
+def binary_body(description: str, *media_types: str) -> dict[str, Any]:
+    """Describe to OpenAPI a body that the route reads by itself."""
+    content = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in media_types}
+    return {"requestBody": {"required": True, "description": description, "content": content}}

@@ -1,0 +1,103 @@
+"""An operator's commands: running the service, its tokens and its store."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from sketchcore.errors import SketchError
+from sketchcore_service.cli.common import AsJson, new_app, note, show_json, show_table, with_flags
+from sketchcore_service.settings import Settings
+
+StoreFlag = Annotated[
+    str,
+    typer.Option("--store", envvar="SKETCHCORE_STORE", help="The store: a folder or s3:// URL."),
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(serve)
+    tokens = new_app(help="Make, list and revoke tokens. A running service sees changes at once.")
+    tokens.command("create")(create_token)
+    tokens.command("list")(list_tokens)
+    tokens.command("revoke")(revoke_token)
+    app.add_typer(tokens, name="token")
+    stores = new_app(help="Check a service's store.")
+    stores.command()(verify)
+    app.add_typer(stores, name="store")
+
+
+@with_flags("settings", Settings, environment="SKETCHCORE_")
+def serve(*, settings: Settings) -> None:
+    """Run the HTTP service. It needs no other process."""
+    from sketchcore_service import server
+    from sketchcore_service.monitoring import log_as_json
+
+    log_as_json(settings.log_level)
+    server.serve(settings, lambda url: print(f"Serving on {url} (routes: {url}/docs)", flush=True))
+
+
+def create_token(
+    store: StoreFlag,
+    role: Annotated[Literal["admin", "reader", "site"], typer.Option(help="What it allows.")],
+    collection: Annotated[str | None, typer.Option(help="For a site token.")] = None,
+    site: Annotated[str | None, typer.Option(help="For a site token.")] = None,
+    label: Annotated[str, typer.Option(help="A reminder of who holds it.")] = "",
+) -> None:
+    """Print a new token. From the first one on, every request needs a token."""
+    from sketchcore.storage import Store
+
+    # Only an admin's token can come before the store, so a mistyped path is caught.
+    tokens = Store(store, create=role == "admin").tokens
+    secret, token = tokens.create(role, collection=collection, site=site, label=label)
+    print(secret)
+    note(f"Made {role} token {token.id}. Keep it now: the store holds only its hash.")
+    if not any(one.role == "admin" and not one.revoked for one in tokens.all()):
+        note("Every request now needs a token, and no admin has one. Make one with --role admin.")
+
+
+def list_tokens(store: StoreFlag, as_json: AsJson = False) -> None:
+    """List the tokens, without their secrets."""
+    from sketchcore.storage import Store
+
+    header = ("id", "role", "collection", "site", "label", "created", "revoked")
+    rows = [
+        (
+            *(token.id, token.role, token.collection and token.collection.name),
+            *(token.site, token.label, token.created.isoformat(timespec="seconds")),
+            token.revoked is not None,
+        )
+        for token in Store(store, create=False).tokens.all()
+    ]
+    if as_json:
+        show_json([dict(zip(header, row, strict=True)) for row in rows])
+    else:
+        show_table(header, rows)
+
+
+def revoke_token(
+    id: Annotated[str, typer.Argument(help="The id from `token list`.")], store: StoreFlag
+) -> None:
+    """Revoke a token."""
+    from sketchcore.storage import Store
+
+    token = Store(store, create=False).tokens.revoke(id)
+    note(f"Revoked {token.role} token {token.id}.")
+
+
+def verify(store: StoreFlag, as_json: AsJson = False) -> None:
+    """Read a whole store, and name whatever is missing or altered. Nothing is changed."""
+    from sketchcore.storage import Store
+
+    opened = Store(store, create=False)
+    findings = opened.verify()
+    if as_json:
+        show_json({"damage": findings})
+    elif findings:
+        show_table(["damage"], ([finding] for finding in findings))
+    else:
+        print(f"The store is sound: {len(opened.names())} collection(s) checked.")
+    if findings:
+        raise SketchError(
+            f"Found {len(findings)} damaged item(s). Restore them from a backup. A damaged "
+            "contribution can be retracted instead, and a damaged roll-up deleted."
+        )

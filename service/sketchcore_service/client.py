@@ -1,0 +1,198 @@
+"""The typed Python client."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import time
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote
+
+import httpx
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from sketchcore.sketching.accumulator import sketch
+from sketchcore.sketching.sketches import Sketch, SketchSummary
+from sketchcore.sketching.spec import Spec
+from sketchcore.storage import CollectionSummary, Contribution, Job, Receipt, Selection
+from sketchcore.storage.collection import EVERYTHING, ByPeriod
+from sketchcore_service.connection import Connection, ServiceError, segment
+from sketchcore_service.schemas import Contributions, Retraction
+
+Result = TypeVar("Result")
+_COLLECTION_URL = re.compile(r"(https?://.+?)/(?:v1/)?collections/([^/?#]+)/?")
+
+
+def _parsed(response: httpx.Response, kind: type[Result]) -> Result:
+    # A later service may send fields that this client does not know.
+    return TypeAdapter(kind).validate_json(response.content, extra="ignore")
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    """Return the fields that have a value, as JSON values."""
+    held = {name: value for name, value in fields.items() if value is not None}
+    return dict(to_jsonable_python(held, exclude_none=True, fallback=lambda array: array.tolist()))
+
+
+class Client:
+    """A service at `url`. While it is away or busy, each call retries for `patience` seconds."""
+
+    def __init__(self, url: str, token: str | None = None, *, patience: float = 60) -> None:
+        self._connection = Connection(url, token, patience)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def collections(self) -> list[CollectionSummary]:
+        return _parsed(self._connection.send("GET", "collections"), list[CollectionSummary])
+
+    def collection(self, name: str) -> RemoteCollection:
+        return RemoteCollection(self._connection, name)
+
+    def create(
+        self,
+        name: str,
+        spec: Spec,
+        *,
+        min_rows: int | None = None,
+        retention_days: int | None = None,
+    ) -> RemoteCollection:
+        """Create a collection, or return the one that has this name and spec."""
+        self._connection.send(
+            "PUT",
+            f"collections/{segment(name, 'collection')}",
+            params=_given(min_rows=min_rows, retention_days=retention_days),
+            content=spec.to_json(),
+        )
+        return self.collection(name)
+
+    def jobs(self) -> list[Job]:
+        return _parsed(self._connection.send("GET", "jobs"), list[Job])
+
+    def job(self, id: str) -> Job:
+        return _parsed(self._connection.send("GET", f"jobs/{segment(id, 'job')}"), Job)
+
+    def cancel(self, id: str) -> Job:
+        return _parsed(self._connection.send("DELETE", f"jobs/{segment(id, 'job')}"), Job)
+
+    def wait(self, id: str, *, timeout: float = float("inf")) -> Job:
+        """Return a job once it is done, and raise if it ends any other way."""
+        deadline = time.monotonic() + timeout
+        while (job := self.job(id)).state == "running":
+            if time.monotonic() > deadline:
+                raise ServiceError(f"Job {id} is still running after {timeout:g} s. Wait longer.")
+            time.sleep(0.2)
+        if job.state != "done":
+            raise ServiceError(job.error or f"Job {id} was {job.state}.")
+        return job
+
+
+def split_collection_url(url: str) -> tuple[str, str]:
+    """Return the service's URL and the collection's name."""
+    if not (parts := _COLLECTION_URL.fullmatch(url)):
+        raise ServiceError(
+            f"{url} is not a collection's URL. Give one like "
+            "http://localhost:8000/v1/collections/NAME."
+        )
+    return parts[1], unquote(parts[2])
+
+
+class RemoteCollection:
+    """One collection of a service. Made by `Client.collection` or `Client.create`."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.name = name
+        self._connection, self._path = connection, f"collections/{segment(name, 'collection')}"
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.from_json(self._send("GET", "/spec").content)
+
+    def summary(self) -> CollectionSummary:
+        return _parsed(self._send("GET", ""), CollectionSummary)
+
+    def set_policy(self, **changes: int | None) -> CollectionSummary:
+        """Change `min_rows` or `retention_days`."""
+        return _parsed(self._send("PATCH", "", json=changes), CollectionSummary)
+
+    def delete(self) -> None:
+        self._send("DELETE", "")
+
+    def push(
+        self,
+        data: object,
+        *,
+        site: str,
+        id: str | None = None,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+        replace: bool = False,
+    ) -> Receipt:
+        """Add a sketch. Given rows, sketch them here and send only the sketch."""
+        content = data if isinstance(data, Sketch) else sketch(data, self.spec)
+        path = f"/sites/{segment(site, 'site')}/contributions"
+        response = self._send(
+            "POST" if id is None else "PUT",
+            path if id is None else f"{path}/{segment(id, 'contribution')}",
+            params=_given(start=start, end=end, replace=replace),
+            content=content.to_bytes(),
+        )
+        return _parsed(response, Receipt)
+
+    def push_periods(
+        self, periods: ByPeriod, *, site: str, id: str | None = None, replace: bool = False
+    ) -> Receipt:
+        """Add, in one commit, the sketches that `sketchcore_workers.sketch_by_time` returns."""
+        lines = (
+            _given(start=start, end=end, sketch=base64.b64encode(part.to_bytes()).decode())
+            for (start, end), part in periods.items()
+        )
+        response = self._send(
+            "POST",
+            f"/sites/{segment(site, 'site')}/batches",
+            params=_given(id=id, replace=replace),
+            content="\n".join(map(json.dumps, lines)),
+        )
+        return _parsed(response, Receipt)
+
+    def submit(self, source: str, **options: Any) -> Job:
+        """Have the service sketch a source under its data root. See `JobRequest` for options."""
+        return _parsed(self._send("POST", "/jobs", json=_given(source=source, **options)), Job)
+
+    def retract(self, site: str, id: str) -> Retraction:
+        """Take back a contribution, or all those of a batch."""
+        path = f"/sites/{segment(site, 'site')}/contributions/{segment(id, 'contribution')}"
+        return _parsed(self._send("DELETE", path), Retraction)
+
+    def retract_site(self, site: str) -> Retraction:
+        return _parsed(self._send("DELETE", f"/sites/{segment(site, 'site')}"), Retraction)
+
+    def contributions(self, select: Selection = EVERYTHING) -> list[Contribution]:
+        found: list[Contribution] = []
+        while True:
+            page = _parsed(self._get("/contributions", select, offset=len(found)), Contributions)
+            found += page.contributions
+            if len(found) >= page.total:
+                return found
+
+    def sketch(self, select: Selection = EVERYTHING) -> Sketch:
+        return Sketch.from_bytes(self._get("/sketch", select).content)
+
+    def info(self, select: Selection = EVERYTHING) -> SketchSummary:
+        return _parsed(self._get("/info", select), SketchSummary)
+
+    def _get(self, path: str, select: Selection, **more: object) -> httpx.Response:
+        return self._send("GET", path, params=_given(**select.model_dump(), **more))
+
+    def _send(self, method: str, path: str, **request: Any) -> httpx.Response:
+        return self._connection.send(method, self._path + path, **request)

@@ -1,0 +1,69 @@
+"""Metrics and JSON logs. Neither holds a row's value, a body, a query string or a token."""
+
+from __future__ import annotations
+
+import json
+import logging
+import traceback
+from datetime import UTC, datetime
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+logger = logging.getLogger("sketchcore.service")
+
+
+class Metrics:
+    """Labels never hold a name that a user chose, so /metrics needs no token."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.requests = self._counter("requests", "Requests answered.", "method", "route", "status")
+        self.contributions = self._counter("submissions", "Acknowledged submissions.", "outcome")
+        self.rows = self._counter("rows", "Rows in new or replaced contributions.")
+        self.jobs = self._counter("jobs", "Jobs that this process ran to an end.", "state")
+        self.upkeep_failures = self._counter("upkeep_failures", "Failed background passes.")
+        self.seconds = Histogram(
+            "sketchcore_request_seconds",
+            "Time to answer.",
+            ["method", "route"],
+            registry=self.registry,
+        )
+        self.admitted = Gauge(
+            "sketchcore_pool_requests", "Running or waiting.", ["pool"], registry=self.registry
+        )
+
+    def acknowledged(self, outcome: str, rows: int) -> None:
+        self.contributions.labels(outcome).inc()
+        self.rows.inc(0 if outcome == "replayed" else rows)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"sketchcore_{name}", meaning, labels, registry=self.registry)
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "event": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            # An exception's message may quote a row, so only its kind and place are logged.
+            frames = traceback.extract_tb(error.__traceback__)
+            line["exception"] = type(error).__name__
+            line["trace"] = [f"{Path(f.filename).name}:{f.lineno} {f.name}" for f in frames]
+        return json.dumps(line)
+
+
+def log_as_json(level: str) -> None:
+    """Send the process's logs to standard error, one JSON object a line."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    # Dask's messages quote the arguments and exceptions of failed tasks.
+    handler.addFilter(lambda record: not record.name.startswith("distributed"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("sketchcore").setLevel(level.upper())
+    logging.captureWarnings(True)

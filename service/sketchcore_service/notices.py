@@ -1,0 +1,39 @@
+"""Catching the warnings of one thread's work, to send them to the user and not to the log."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from sketchcore.errors import SketchWarning
+
+_caught: ContextVar[list[str] | None] = ContextVar("caught", default=None)
+
+
+class _Router:
+    def __init__(self, fallback: Any) -> None:
+        self._fallback = fallback
+
+    def __call__(self, message: Warning | str, category: type[Warning], *place: Any) -> None:
+        caught = _caught.get()
+        if caught is not None and issubclass(category, SketchWarning):
+            caught.append(str(message))
+        else:
+            self._fallback(message, category, *place)
+
+
+@contextmanager
+def noticing() -> Iterator[list[str]]:
+    """Like `warnings.catch_warnings(record=True)`, which is not safe among threads."""
+    if not isinstance(warnings.showwarning, _Router):
+        warnings.showwarning = _Router(warnings.showwarning)  # type: ignore[assignment]
+    warnings.simplefilter("always", SketchWarning)
+    caught: list[str] = []
+    mark = _caught.set(caught)
+    try:
+        yield caught
+    finally:
+        _caught.reset(mark)

@@ -1,0 +1,88 @@
+"""Making a spec."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from contextlib import suppress
+from tempfile import NamedTemporaryFile
+from typing import IO, Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from sketchcore.errors import SpecError
+from sketchcore.sketching.options import SpecOptions
+from sketchcore.sketching.spec import Spec
+from sketchcore.tables import Location, Table
+from sketchcore.tables.formats import file_source
+from sketchcore_service.access import Admin
+from sketchcore_service.bodies import Upload, binary_body
+from sketchcore_service.notices import noticing
+from sketchcore_service.routes.contributions import ROW_TYPES, read_options
+from sketchcore_service.runtime import Runtime, Service
+from sketchcore_service.schemas import SampleOptions, SpecRequest
+
+router = APIRouter(tags=["specs"])
+
+_BODY = binary_body("A request in JSON, or a sample of rows.", *ROW_TYPES)
+_BODY["requestBody"]["content"]["application/json"] = {
+    "schema": {"$ref": "#/components/schemas/SpecRequest"}
+}
+
+
+@router.post("/specs", openapi_extra=_BODY, response_model=Spec)
+async def make_spec(
+    service: Service, _: Admin, request: Request, options: Annotated[SampleOptions, Query()]
+) -> Response:
+    """Make a spec from a source, declared ranges, the sites' summaries, or an uploaded sample.
+
+    A sample's options go in the query string. Warnings come in `Sketch-Warnings`, a JSON list.
+    """
+    upload = Upload(request)
+
+    def work() -> Response:
+        # A sample is spread over the whole upload, which needs a file to seek in.
+        with noticing() as notices, NamedTemporaryFile(prefix="sketchcore-") as file:
+            with upload.open() as body:
+                shutil.copyfileobj(body, file)
+            location = Location(file.name, file.tell(), title="the sample")
+            file.flush()
+            file.seek(0)
+            if (fields := _request_in(file, service.settings.max_body_mb << 20)) is None:
+                read = read_options(options)
+                table = Table(location.name, [file_source(location, read)], read)
+                spec = Spec.from_data(table, **_spec_options(options))
+            elif request.query_params:
+                raise SpecError("With a request in JSON, put the options in it, not in the URL.")
+            else:
+                spec = _from_request(service, fields)
+        warnings = json.dumps([service.root.shorten(notice)[:300] for notice in notices[:10]])
+        return Response(spec.to_json(), 200, {"Sketch-Warnings": warnings}, "application/json")
+
+    return await service.rows.run(work)
+
+
+def _request_in(file: IO[bytes], limit: int) -> dict[str, Any] | None:
+    """Return the body's fields if it is a single JSON object, and not a table in one."""
+    head = file.read(64)
+    if head.lstrip().startswith(b"{"):
+        with suppress(ValueError, RecursionError):
+            fields: dict[str, Any] = json.loads(head + file.read(limit))
+            return None if fields.keys() & {"rows", "data", "records"} else fields
+    return None
+
+
+def _from_request(service: Runtime, fields: dict[str, Any]) -> Spec:
+    asked = SpecRequest._checked(fields, SpecError, "The request is not valid")
+    options = _spec_options(asked)
+    if asked.source is not None:
+        table = service.root.open(asked.source, asked.read)
+        with service.root.relative_errors():
+            return Spec.from_data(table, **options)
+    if asked.summaries is not None:
+        return Spec.from_summaries(asked.summaries, **options)
+    return Spec.from_ranges(asked.ranges or {}, levels=asked.levels, **options)
+
+
+def _spec_options(given: SpecOptions) -> dict[str, Any]:
+    return given.model_dump(include=set(SpecOptions.model_fields), exclude_defaults=True)

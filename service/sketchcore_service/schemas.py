@@ -1,0 +1,128 @@
+"""What travels over HTTP besides specs, sketches and models. The routes and the client share it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_validator
+
+from sketchcore.records import Record
+from sketchcore.sketching.options import SpecOptions
+from sketchcore.sketching.periods import Period
+from sketchcore.sketching.spec import Spec
+from sketchcore.sketching.summaries import Summary
+from sketchcore.storage import Contribution, Selection
+from sketchcore.storage.entries import Message, Name, Time
+from sketchcore.tables import ReadOptions
+
+SKETCH_MEDIA_TYPE = "application/vnd.sketchcore.sketch"
+Source = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document. `detail` names the cause and the fix."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+class SpecFile(Spec, Message):
+    """The content of a spec file."""
+
+
+class Placement(Message):
+    """The time that a contribution covers, and whether it may take the place of another."""
+
+    start: Time | None = Field(default=None, description="By default, when it arrives.")
+    end: Time | None = None
+    replace: bool = Field(default=False, description="Take the place of what this id holds.")
+
+
+class Splitting(Placement):
+    """Rows can carry their own times."""
+
+    time_column: str | None = Field(
+        default=None, description="Make one contribution for each period of this column."
+    )
+    period: Period = "day"
+    zone: str = Field(default="UTC", description="The IANA time zone in which periods begin.")
+
+    @model_validator(mode="after")
+    def _one_source_of_time(self) -> Self:
+        if self.time_column is not None and (self.start or self.end):
+            raise ValueError("give time_column, or start and end, but not both")
+        if self.time_column is None and (self.period, self.zone) != ("day", "UTC"):
+            raise ValueError("period and zone need time_column")
+        return self
+
+
+class JobRequest(Splitting):
+    source: Source = Field(description="A file, folder or glob under the data root.")
+    site: Name = "default"
+    id: Name | None = Field(default=None, description="By default derived from the content.")
+    read: ReadOptions = ReadOptions()
+
+
+class RowsOptions(Splitting, ReadOptions, Message):
+    id: Name | None = None
+
+
+class BatchLine(Record):
+    """One line of a batch: a period, and its sketch file in base64."""
+
+    start: Time
+    end: Time
+    sketch: Base64Bytes
+
+
+class SpecRequest(SpecOptions):
+    """Give one of `source`, `ranges` (with `levels`) and `summaries`."""
+
+    source: Source | None = Field(default=None, description="A table under the data root.")
+    read: ReadOptions = ReadOptions()
+    ranges: dict[str, tuple[float, float]] | None = None
+    levels: dict[str, list[str]] | None = None
+    summaries: list[Summary] | None = Field(default=None, min_length=1, max_length=10_000)
+
+    @model_validator(mode="after")
+    def _one_basis(self) -> Self:
+        declared = self.ranges is not None or self.levels is not None
+        if (self.source is not None) + declared + (self.summaries is not None) != 1:
+            raise ValueError("give exactly one of source, ranges and summaries")
+        return self
+
+
+class SampleOptions(SpecOptions, ReadOptions, Message):
+    """The query string that goes with an uploaded sample."""
+
+    @field_validator("columns", "categories", "log", mode="before")
+    @classmethod
+    def _allow_commas(cls, names: object) -> object:
+        one_text = isinstance(names, list) and len(names) == 1 and isinstance(names[0], str)
+        return names[0].split(",") if one_text else names  # type: ignore[index]
+
+
+class Page(Selection):
+    offset: int = Field(default=0, ge=0, le=10**9)
+    limit: int = Field(default=1000, ge=1, le=10_000)
+
+
+class Contributions(Record):
+    total: int = Field(description="How many are selected, on all pages.")
+    contributions: list[Contribution]
+
+
+class Retraction(Record):
+    """What was taken back. A repeated retraction takes back nothing."""
+
+    ids: list[str]
+    count: int
+
+
+class Identity(Record):
+    role: Literal["admin", "reader", "site"]
+    site: str | None
+    collection: str | None
+    tokens_required: bool

@@ -1,0 +1,78 @@
+"""Real services for tests: on a thread, or as a process that can be killed."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx
+
+from sketchcore_service import Client, Settings
+from sketchcore_service.server import serving
+
+COMMAND = [sys.executable, "-m", "sketchcore_service.cli"]
+
+
+@dataclass
+class Served:
+    url: str
+    http: httpx.Client
+    client: Client
+    settings: Settings
+
+
+@contextmanager
+def served(store, **options):
+    """Serve on a thread. `http` makes plain requests under /v1."""
+    settings = Settings(store=str(store), port=0, **options)
+    with (
+        serving(settings) as url,
+        httpx.Client(base_url=f"{url}/v1", trust_env=False, timeout=120) as http,
+        Client(url, patience=0) as client,
+    ):
+        yield Served(url, http, client, settings)
+
+
+class ServiceProcess:
+    """`sketchcore serve`, which keeps its port when it is started again."""
+
+    def __init__(self, store, *flags, log=subprocess.DEVNULL, port=0):
+        self._arguments, self._log, self.port = ["--store", str(store), *flags], log, port
+        self.process = None
+
+    def start(self):
+        command = [*COMMAND, "serve", *self._arguments, "--port", str(self.port)]
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=self._log, text=True
+        )
+        with self.process.stdout as output:
+            self.url = output.readline().split()[2]
+        self.port = int(self.url.rpartition(":")[2])
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+def eventually(condition, seconds=60):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def refusal(response):
+    """Return the status and detail of a problem document."""
+    assert response.headers["content-type"] == "application/problem+json", response.text
+    assert response.json()["status"] == response.status_code
+    return response.status_code, response.json()["detail"]

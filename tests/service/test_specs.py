@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+import sketchcore as sc
+from tests.samples import messy
+from tests.service.servers import refusal
+from tests.storage.batches import rows
+
+
+def made(response):
+    assert response.status_code == 200, response.text
+    return sc.Spec.from_json(response.content)
+
+
+def test_a_sample_and_a_source_give_the_spec_that_python_does(service, data_root):
+    messy(500).to_parquet(path := data_root / "pilot.parquet")
+    options = {"columns": ["weight", "price"], "by": "site", "size": 128}
+    expected = sc.Spec.from_data(path, **options)
+    assert made(service.http.post("/specs", json={"source": path.name, **options})) == expected
+    query = "/specs?columns=weight,price&by=site&size=128"
+    assert made(service.http.post(query, content=path.read_bytes())) == expected
+
+
+def test_sites_agree_on_a_spec_without_pooling_rows(service):
+    declared = {"ranges": {"x": [0, 1]}, "levels": {"c": ["p", "q"]}, "size": 64}
+    assert made(service.http.post("/specs", json=declared)) == sc.Spec.from_ranges(**declared)
+    summaries = [sc.summarize(rows(seed)) for seed in range(2)]
+    body = {"summaries": [summary.model_dump() for summary in summaries]}
+    assert made(service.http.post("/specs", json=body)) == sc.Spec.from_summaries(summaries)
+
+
+def test_a_warning_about_the_sample_reaches_the_caller(service):
+    sample = rows(0, 200).assign(user_id=range(200)).to_json(orient="records")
+    response = service.http.post("/specs", content=sample)
+    assert "user_id" in json.loads(response.headers["sketch-warnings"])[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("{}", "exactly one"),
+        ('{"ranges": {"x": [0, 1]}, "sise": 8}', "sise"),
+        ('{"source": "absent.csv"}', "folder absent.csv"),
+        ("a,b\nleft,right\n", "no numeric column"),
+        ("", "empty"),
+    ],
+)
+def test_a_spec_that_cannot_be_made_is_refused_by_cause(service, body, cause):
+    status, detail = refusal(service.http.post("/specs", content=body))
+    assert status == 422
+    assert cause in detail
