@@ -1,0 +1,16 @@
+# One image for the service, the scheduler and the workers, so that their versions agree.
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY sketchcore sketchcore
+COPY workers workers
+COPY service service
+RUN python -m venv /opt/sketchcore && /opt/sketchcore/bin/pip install --no-cache-dir .
+
+FROM python:3.11-slim
+COPY --from=build /opt/sketchcore /opt/sketchcore
+RUN useradd --uid 10001 --create-home sketchcore
+USER 10001
+WORKDIR /home/sketchcore
+ENV PATH=/opt/sketchcore/bin:$PATH NUMBA_CACHE_DIR=/home/sketchcore/.numba PYTHONUNBUFFERED=1
+CMD ["sketchcore", "--help"]
