@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -17,6 +18,7 @@ _PROBES = 48
 _PIECES_PER_SOURCE = 1024
 _PIECE_BYTES = 1 << 19
 _WHOLE_EVERY = 8
+_THREADS = 4
 
 Weighted = tuple[Source, float]
 
@@ -35,13 +37,17 @@ def sample_sources(sources: Sequence[Source], request: Request, rows: int, seed:
     ]
     small = sum(piece.size for piece, _ in pieces) <= _SCAN_BYTES
     probes = _spread(pieces, len(pieces) if small else _PROBES, generator)
-    drawn = []
-    for index, (piece, weight) in enumerate(probes):
+
+    def draw(index: int, own: np.random.Generator) -> Block:
         # Where there are many, most give only their head. The rest are read through, in case
         # each piece is sorted too.
+        piece, weight = probes[index]
         whole = small or len(probes) <= 2 * _WHOLE_EVERY or index % _WHOLE_EVERY == 0
         found = islice(piece.blocks(request), None if whole else 1)
-        drawn.append(thin(found, request, int(np.ceil(rows * weight)), generator))
+        return thin(found, request, int(np.ceil(rows * weight)), own)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        drawn = list(pool.map(draw, range(len(probes)), generator.spawn(len(probes))))
     return thin(drawn, request, rows, generator)
 
 

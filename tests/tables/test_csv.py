@@ -168,7 +168,7 @@ def test_late_fraction_is_kept_and_late_word_is_found_on_its_line(tmp_path, monk
     assert read(path).sum() == 30_001.5
     path.write_text(path.read_text() + "x,oops\n")
     for reader in (read, lambda source: read_in_partitions(source, ["a"], 100_000)):
-        with pytest.raises(DataError, match='late.csv, line 90,005: column "a" holds "oops"'):
+        with pytest.raises(DataError, match=r'late\.csv, line 90,005: column "a" holds "oops"'):
             reader(path)
 
 
