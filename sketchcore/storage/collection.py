@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TypeVar
 
-from sketchcore.errors import TaskError
 from sketchcore.sketching.periods import Span
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
-from sketchcore.storage.admission import Part, Submission, require_enough_rows
+from sketchcore.storage.admission import Part, Submission
 from sketchcore.storage.backends import Backend, age_of
 from sketchcore.storage.cache import SketchCache
 from sketchcore.storage.catalogue import Listing
@@ -38,12 +34,10 @@ from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.seals import seal, unseal
 from sketchcore.storage.shelf import ORPHAN_SECONDS, Shelf
 from sketchcore.storage.summaries import CollectionSummary, summarize
-from sketchcore.storage.timeline import name_of
+from sketchcore.storage.totals import Totals
 
-Result = TypeVar("Result")
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
-ROLL_UP_EVERY = 64
 
 
 def folder_of(listing: Listing) -> str:
@@ -69,16 +63,15 @@ class Collection:
 
     def __init__(self, backend: Backend, listing: Listing, cache: SketchCache) -> None:
         self.listing = listing
-        self._folder, self._cache = folder_of(listing), cache
-        key = f"{self._folder}/spec"
+        folder = folder_of(listing)
+        key = f"{folder}/spec"
         if (sealed := backend.get(key)) is None:
             raise DamageError(key, "is missing")
         self.spec = Spec.from_json(unseal(key, sealed), f'The spec of "{listing.name}"')
         self._ledger = ledger_of(backend, listing)
-        self._shelf = Shelf(backend, self._folder, self.spec, cache)
-        self.jobs = Jobs(backend, self._folder, listing, self._ledger)
-        self._last_removal = ""
-        self._rolled_up_at = 0
+        self._shelf = Shelf(backend, folder, self.spec, cache)
+        self.jobs = Jobs(backend, folder, listing, self._ledger)
+        self._totals = Totals(folder, self._ledger, self._shelf, cache)
 
     @property
     def policy(self) -> Policy:
@@ -127,7 +120,7 @@ class Collection:
             warnings=warnings,
             read=self._shelf.read,
         )
-        return self._retrying(lambda: self._submit(submission, job))
+        return self._totals.retrying(lambda: self._submit(submission, job))
 
     def retract(self, site: str, id: str | None = None) -> list[Contribution]:
         """Take back one contribution, a batch or a whole site, and erase its sums."""
@@ -145,7 +138,7 @@ class Collection:
 
         retracted = self._ledger.commit(decide)
         # Sweeping, even if nothing changed, finishes a retraction that a crash cut short.
-        self._sweep()
+        self._totals.sweep()
         return list(retracted)
 
     def contributions(self, selection: Selection = EVERYTHING) -> Sequence[Contribution]:
@@ -164,15 +157,16 @@ class Collection:
 
         While its contributions stay the same, so does the object returned, and with it its coreset.
         """
-        return self._retrying(lambda: self._select(selection))
+        return self._totals.retrying(lambda: self._totals.select(selection))
 
     def tidy(self, *, thorough: bool = False) -> None:
         """Update roll-ups and the checkpoint. A `thorough` pass also expires and erases."""
         if thorough:
             self._expire()
-            self._sweep()
-        self._retrying(lambda: self._roll_up(thorough))
-        self._ledger.checkpoint(trim=self.policy.retention_days is not None)
+            self._totals.sweep()
+            self.jobs.sweep()
+        self._totals.retrying(lambda: self._totals.roll_up(thorough))
+        self._ledger.checkpoint(trim=lambda holdings: holdings.policy.retention_days is not None)
 
     def damage(self) -> Iterator[DamageError]:
         """Read every contribution and roll-up afresh, and yield what is wrong with them."""
@@ -218,67 +212,13 @@ class Collection:
         try:
             receipt, used = self._ledger.commit(decide)
         except (ConflictError, PolicyError):
-            self._shelf.erase(written - self._live_blobs())
+            self._shelf.erase(written - self._totals.live_blobs())
             raise
         if written - used:
-            self._shelf.erase(written - self._live_blobs())
+            self._shelf.erase(written - self._totals.live_blobs())
         if receipt.outcome == "replaced":
-            self._sweep()
+            self._totals.sweep()
         return receipt
-
-    def _select(self, selection: Selection) -> Sketch:
-        with self._ledger.current() as holdings:
-            runs, policy, seen = holdings.cover(selection), holdings.policy, self._note(holdings)
-        members = [member for run in runs for member in run]
-        if not any(held.count for _, held in members):
-            raise TaskError(
-                f'No contribution to "{self.listing.name}" is in this selection. '
-                "Add one, or widen the selection."
-            )
-        key = json.dumps([name_of(members), sorted(selection.groups or ())])
-        total = self._cache.get(self._folder, key)
-        if total is None:
-            with self._building(seen) as built:
-                total = self._shelf.total(runs, built)
-            total = total.select(selection.groups) if selection.groups else total
-            total = self._cache.keep(self._folder, key, total, decoded=True)
-        require_enough_rows(total.smallest_part, policy, "This selection")
-        return total
-
-    def _roll_up(self, always: bool) -> None:
-        with self._ledger.current() as holdings:
-            seen = self._note(holdings)
-            if not always and holdings.additions - self._rolled_up_at < ROLL_UP_EVERY:
-                return
-            runs, additions = holdings.covers(), holdings.additions
-        with self._building(seen) as built:
-            self._shelf.build(runs, built)
-        self._prune(set(self._shelf.stored_rollups()) - set(built))
-        self._rolled_up_at = additions
-
-    @contextmanager
-    def _building(self, seen: str) -> Iterator[list[str]]:
-        """Take back new roll-ups if a retraction, and its sweep, overtook their making."""
-        built: list[str] = []
-        try:
-            yield built
-        finally:
-            if built and self._latest_removal() != seen:
-                self._prune(built)
-
-    def _prune(self, names: Iterable[str]) -> None:
-        with self._ledger.current() as holdings:
-            runs = holdings.covers()
-        self._shelf.prune(names, runs)
-
-    def _sweep(self) -> None:
-        # Listing comes first: whatever it finds is then judged by a state at least as new.
-        found = self._shelf.stored_blobs()
-        with self._ledger.current() as holdings:
-            self._note(holdings)
-            live, retracted = self._live_blobs(), {held.blob for held in holdings.retracted()}
-        self._shelf.sweep(found, live, retracted)
-        self._prune(self._shelf.stored_rollups())
 
     def _expire(self) -> None:
         def decide(holdings: Holdings) -> tuple[Change | None, list[Stored]]:
@@ -290,29 +230,4 @@ class Collection:
 
         if expired := self._ledger.commit(decide):
             self._shelf.erase(held.blob for held in expired)
-            self._sweep()
-
-    def _live_blobs(self) -> set[str]:
-        with self._ledger.current() as holdings:
-            return {held.blob for held in holdings.live.values()}
-
-    def _note(self, holdings: Holdings) -> str:
-        """Drop sums from memory too, once any process has removed a contribution."""
-        if holdings.last_removal != self._last_removal:
-            self._last_removal = holdings.last_removal
-            self._cache.forget(self._folder)
-        return self._last_removal
-
-    def _latest_removal(self) -> str:
-        with self._ledger.current() as holdings:
-            return self._note(holdings)
-
-    def _retrying(self, action: Callable[[], Result]) -> Result:
-        """Run `action` again if a file that it missed may just have been retracted."""
-        while True:
-            before = self._last_removal
-            try:
-                return action()
-            except DamageError:
-                if self._latest_removal() == before:
-                    raise
+            self._totals.sweep()

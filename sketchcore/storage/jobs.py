@@ -89,14 +89,19 @@ class Jobs:
 
     def reap(self, lease: float) -> None:
         """Fail the jobs whose runner has been silent for `lease` seconds."""
-        beating = self._backend.names(self._heartbeats)
-        with self._ledger.current() as holdings:
-            running = {id: job for id, job in holdings.jobs.items() if job.state == "running"}
-        for id, job in running.items():
+        for id, job in self._running().items():
             if (now() - self._heartbeat(job).time).total_seconds() > lease:
                 self.stop(id, "failed", INTERRUPTED)
-        for id in set(beating) - set(running):
+
+    def sweep(self) -> None:
+        """Delete the heartbeats of jobs that have ended."""
+        beating = self._backend.names(self._heartbeats)
+        for id in set(beating) - self._running().keys():
             self._backend.delete(f"{self._heartbeats}/{id}")
+
+    def _running(self) -> dict[str, Job]:
+        with self._ledger.current() as holdings:
+            return {id: job for id, job in holdings.jobs.items() if job.state == "running"}
 
     def _with_progress(self, job: Job) -> Job:
         if job.state != "running":

@@ -64,7 +64,7 @@ class Ledger(Generic[S, E]):
         self._empty, self._entries, self._absent = empty, entries, absent
         self._lock = threading.RLock()
         self._state = empty()
-        self._position = -1
+        self._position, self._saved = -1, 0
         self._last: bytes | None = None
 
     @property
@@ -98,28 +98,27 @@ class Ledger(Generic[S, E]):
                     self._advance(entry, sealed)
                     return result
 
-    def checkpoint(self, *, trim: bool = False) -> None:
+    def checkpoint(self, trim: Callable[[S], bool] = lambda _: False) -> None:
         """Save the state if enough has happened, so that start-up need not read the whole log.
 
-        With `trim`, also delete the entries that the checkpoint stands for.
+        If `trim` says so, also delete the entries that the checkpoint stands for.
         """
+        if not self._checkpoint_is_due():
+            return
         older = self._numbers(self._checkpoints)
-        saved = max(older, default=0)
+        self._saved = max(older, default=0)
         with self.current() as state:
-            position = self._position
-            # A larger state costs more to save, so it is saved less often.
-            due = position - saved >= CHECKPOINT_EVERY * min(1 + position // 4096, 4)
-            entry = state.as_entry() if due else None
-        if entry is not None:
-            key = _numbered(self._checkpoints, position)
-            self._backend.create(key, _encode(key, entry))
-            for number in older:
-                self._backend.delete(_numbered(self._checkpoints, number))
-            if trim:
-                # Oldest first: `_anchored` relies on it.
-                for number in self._numbers(self._log):
-                    if number < position:
-                        self._backend.delete(self._key(number))
+            if not self._checkpoint_is_due():
+                return
+            position, entry, trims = self._position, state.as_entry(), trim(state)
+        key = _numbered(self._checkpoints, position)
+        self._backend.create(key, _encode(key, entry))
+        for number in older:
+            self._backend.delete(_numbered(self._checkpoints, number))
+        # Oldest first: `_anchored` relies on it.
+        for number in self._numbers(self._log) if trims else ():
+            if number < position:
+                self._backend.delete(self._key(number))
 
     def damage(self) -> Iterator[DamageError]:
         """Read every entry and checkpoint afresh, and yield what is wrong with them."""
@@ -136,6 +135,10 @@ class Ledger(Generic[S, E]):
         for number in sorted(set(range(first, max([0, *present, *saved]) + 1)) - set(present)):
             if self._backend.get(self._key(number)) is None:
                 yield DamageError(self._key(number), "is missing")
+
+    def _checkpoint_is_due(self) -> bool:
+        # A larger state costs more to save, so it is saved less often.
+        return self._position - self._saved >= CHECKPOINT_EVERY * min(1 + self._position // 4096, 4)
 
     def _catch_up(self) -> None:
         fresh = list(self._read_after(self._position)) if self._last is not None else []

@@ -97,13 +97,14 @@ class Shelf:
         return self._rebuild(run, built)
 
     def _rebuild(self, run: Run, built: list[str]) -> Sketch:
-        name, total = name_of(run), self.total(children(run), built)
+        name, content = name_of(run), self.total(children(run), built).to_bytes()
         key = f"{self._rollups}/{name}"
         built.append(name)
         # Queries go on when the disk is full, or the store is read-only.
         with suppress(StoreError):
-            self._backend.put(key, seal(key, total.to_bytes()))
-        return self._cache.keep(self._folder, name, total)
+            self._backend.put(key, seal(key, content))
+        # Reading it back makes every process use the very same sums, and so give the same model.
+        return self._cache.keep(self._folder, name, self._parse(key, content))
 
     def _read_rollup(self, name: str) -> Sketch | None:
         key = f"{self._rollups}/{name}"
