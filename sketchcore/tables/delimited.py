@@ -40,7 +40,6 @@ class CsvLayout(Layout):
     @cached_property
     def names(self) -> tuple[str, ...]:
         cleaned = [" ".join(cell.strip().strip('"').split()) for cell in self.header]
-        cleaned[0] = cleaned[0].removeprefix("# ")  # As numpy.savetxt writes a header.
         stand_ins = positional_names(len(cleaned))
         if not any(cleaned):
             return stand_ins
@@ -224,7 +223,11 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
     body = rows[top + has_header :]
     width = dialect.usual_width(body or rows[top:])
     header = _trimmed(rows[top].cells) if has_header else []
-    "".join(header).encode()
+    "".join(header).encode()  # Fails on bytes that are not UTF-8.
+    if header and header[0].startswith("# "):  # As numpy.savetxt writes a header.
+        header[0] = header[0][2:]
+    elif header[:1] == ["#"] and len(header) == width + 1:
+        del header[0]
     # Rows may be padded with empty cells. Any other difference in width is a fault in the rows.
     padded = all(len(_trimmed(row.cells)) <= len(header) for row in body if len(row.cells) == width)
     if has_header and (width < len(header) or not padded):

@@ -25,7 +25,7 @@ from sketchcore.tables.options import ReadOptions
 _DELIMITERS = "\t;|,"
 _SNIFFED_ROWS = 60
 _BODY_ROWS = 16
-_INTEGER = re.compile(r"\d+")
+_INTEGER = re.compile(r"\d{1,18}")
 
 
 class Record(NamedTuple):
@@ -193,8 +193,10 @@ def _may_be_header(first: Sequence[str], below: list[list[str]], valued: Sequenc
     rising = sorted(set(map(int, numbers))) == list(map(int, numbers))
     years = all(1900 <= int(cell) <= 2100 for cell in numbers)
     below = [cells for cells in below if len(cells) == len(first)]
-    fractions = all(any(_is_fraction(cells[index]) for cells in below) for index in valued)
-    return rising and (fractions or (years and len(numbers) > 1))
+    fractions = [any(_is_fraction(cells[index]) for cells in below) for index in valued]
+    counting = len(numbers) > 2 and int(numbers[-1]) - int(numbers[0]) == len(numbers) - 1
+    unlike = all(fractions) or (counting and any(fractions)) or (years and len(numbers) > 1)
+    return rising and unlike
 
 
 def _unsure(name: str, row: Record) -> DataError:

@@ -50,7 +50,10 @@ class ParquetSource(Source):
         with reading(self.name), pa.OSFile(location.path) if on_disk else location.open() as file:
             # A buffer, in place of whole column chunks, bounds memory for any row group.
             yield pq.ParquetFile(
-                file, buffer_size=_REMOTE_BUFFER if location.is_remote else _BUFFER, pre_buffer=False, page_checksum_verification=True
+                file,
+                buffer_size=_REMOTE_BUFFER if location.is_remote else _BUFFER,
+                pre_buffer=False,
+                page_checksum_verification=True,
             )
 
     def columns(self) -> dict[str, Kind]:

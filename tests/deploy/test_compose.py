@@ -126,7 +126,7 @@ def test_the_same_commands_take_a_file_through_workers_to_s3(services, tmp_path)
         api.put("/collections/rows", json=json.loads(spec.to_json())).raise_for_status()
         job = api.post("/collections/rows/jobs", json={"source": "rows.parquet"}).json()
         deadline = time.monotonic() + 120
-        while job["state"] in ("queued", "running") and time.monotonic() < deadline:
+        while job["state"] == "running" and time.monotonic() < deadline:
             time.sleep(0.2)
             job = api.get(f"/jobs/{job['id']}").json()
         stored = api.get("/collections/rows/sketch")

@@ -103,6 +103,12 @@ def test_first_row_with_a_label_or_a_gap_is_not_lost_as_a_header():
     assert len(read(b",,,1.5\nNA,NA,NA,NA\n1,2,3,4\n4,5,6,7\n")) == 4
 
 
+@pytest.mark.parametrize("delimiter", " ,")
+def test_numpy_text_file_keeps_its_names(numbers, delimiter):
+    np.savetxt(out := io.BytesIO(), numbers, delimiter=delimiter, header=delimiter.join("abc"))
+    assert_array_equal(read(out.getvalue(), "abc"), numbers)
+
+
 def test_numbered_header_from_pandas_is_a_header(numbers):
     assert_array_equal(read(text(pd.DataFrame(numbers)).encode()), numbers)
     with pytest.raises(DataError, match="--no-header"):

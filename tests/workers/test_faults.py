@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 from dask import config
@@ -78,3 +79,25 @@ def test_killed_worker_changes_no_bit(client, path, spec):
     assert workers.sketch(path, spec, client=client, progress=kill).to_bytes() == expected
     client.wait_for_workers(2, timeout=120)
     assert victim not in client.run(os.getpid).values()
+
+
+def test_tls_certificates_come_from_dask_configuration(tmp_path, path, frame, spec):
+    if shutil.which("openssl") is None:
+        pytest.skip("`openssl` is not on PATH")
+    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test"
+    subprocess.run(
+        [*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
+    )
+    pair = {"cert": cert, "key": key}
+    settings = {
+        f"{role}.{n}": v for role in ("client", "scheduler", "worker") for n, v in pair.items()
+    }
+    settings = {f"distributed.comm.tls.{n}": v for n, v in (settings | {"ca-file": cert}).items()}
+    with (
+        config.set(settings),
+        LocalCluster(n_workers=1, processes=False, **LOOPBACK | {"protocol": "tls://"}) as cluster,
+        workers.connect(cluster.scheduler_address) as client,
+    ):
+        assert cluster.scheduler_address.startswith("tls://")
+        assert workers.sketch(path, spec, client=client).count == len(frame)

@@ -27,8 +27,8 @@ Progress = Callable[[int, int], object]
 """Called with the partitions done and their total. A stream's total grows as it is read."""
 
 # The partitions depend on the table alone, so that every cluster gives the same bits.
-_PARTITIONS = 64
-_PARTITION_BYTES = (16 << 20, 64 << 20)
+_PARTITIONS = 128
+_PARTITION_BYTES = (16 << 20, 512 << 20)
 _SHIPPED_BYTES = 6 << 20
 # Below this, starting Dask takes longer than the work.
 _WORTH_A_CLUSTER = 4

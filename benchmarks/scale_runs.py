@@ -1,0 +1,125 @@
+"""The contenders of `benchmarks.scale`. Each runs in a new process, so that its memory is its own.
+
+A time covers reading and fitting. Imports are left out, except those that a library makes late.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+import sys
+import time
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+
+K = 10
+
+
+class Run(NamedTuple):
+    seconds: float
+    gigabytes: float
+    centres: list[list[float]]
+
+
+def read(path: str) -> np.ndarray:
+    file = pq.ParquetFile(path)
+    rows = np.empty((file.metadata.num_rows, file.metadata.num_columns), np.float32)
+    start = 0
+    for batch in file.iter_batches():
+        rows[start : start + len(batch)] = batch.to_tensor().to_numpy()
+        start += len(batch)
+    return rows
+
+
+def with_sketchcore(workers: Any, path: str) -> Any:
+    import sketchcore as sc
+
+    return sc.decode(workers.sketch(path, sc.Spec.from_data(path)), "kmeans", k=K).centers
+
+
+def with_kmeans(cluster: Any, path: str) -> Any:
+    return (
+        cluster.KMeans(K, n_init=1, random_state=0, copy_x=False).fit(read(path)).cluster_centers_
+    )
+
+
+def with_minibatch(cluster: Any, path: str) -> Any:
+    fitted = cluster.MiniBatchKMeans(K, random_state=0, compute_labels=False).fit(read(path))
+    return fitted.cluster_centers_
+
+
+def with_faiss(faiss: Any, path: str) -> Any:
+    """At its defaults faiss trains on a sample of 256 rows a centre."""
+    rows = read(path)
+    model = faiss.Kmeans(rows.shape[1], K, seed=0)
+    model.train(rows)
+    return model.centroids
+
+
+def with_dask_ml(cluster: Any, path: str) -> Any:
+    """Capped at 20 rounds: at its default of 300 it would take most of the benchmark's time."""
+    import dask.array as da
+
+    rows = da.from_array(read(path), chunks=(1_000_000, -1), name=False)
+    return cluster.KMeans(K, random_state=0, max_iter=20).fit(rows).cluster_centers_
+
+
+METHODS = {
+    "sketchcore": ("sketchcore_workers", with_sketchcore),
+    "KMeans": ("sklearn.cluster", with_kmeans),
+    "MiniBatchKMeans": ("sklearn.cluster", with_minibatch),
+    "faiss": ("faiss", with_faiss),
+    "dask-ml, 20 rounds": ("dask_ml.cluster", with_dask_ml),
+}
+
+
+def available() -> list[str]:
+    return [name for name, (module, _) in METHODS.items() if find_spec(module.split(".")[0])]
+
+
+def measure(name: str, path: Path) -> Run:
+    command = [sys.executable, "-m", "benchmarks.scale_runs", name, path]
+    return Run(*json.loads(subprocess.check_output(command).splitlines()[-1]))
+
+
+def mean_errors(path: Path, centres: dict[str, Any]) -> dict[str, float]:
+    """Return each method's mean squared distance to its nearest centre, over all rows."""
+    file = pq.ParquetFile(path)
+    totals = dict.fromkeys(centres, 0.0)
+    for batch in file.iter_batches():
+        rows = batch.to_tensor(row_major=False).to_numpy().T.astype(np.float64)
+        norms = np.square(rows).sum()
+        for name, found in centres.items():
+            points = np.array(found)
+            rest = np.square(points).sum(axis=1, keepdims=True) - 2 * points @ rows
+            totals[name] += float(norms + rest.min(axis=0).sum())
+    return {name: total / file.metadata.num_rows for name, total in totals.items()}
+
+
+def warm_up() -> None:
+    """Compile the kernel, or load it, for rows in either memory order."""
+    import sketchcore as sc
+
+    rows = np.random.default_rng(0).random((1000, 10), np.float32)
+    for ordered in (rows, np.asfortranarray(rows)):
+        sc.sketch(ordered, sc.Spec.from_data(rows))
+
+
+def peak_gigabytes() -> float:
+    """Read Linux's high-water mark. `getrusage` would include the parent's, from before exec."""
+    peak = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(peak[0]) * 1024 / 1e9
+
+
+if __name__ == "__main__":
+    module, fit = METHODS[sys.argv[1]]
+    library = import_module(module)
+    began = time.perf_counter()
+    fitted = np.asarray(fit(library, sys.argv[2])).tolist()
+    print(json.dumps(Run(time.perf_counter() - began, peak_gigabytes(), fitted)))
