@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from sketchcore.sketching.spec import Spec
     from sketchcore.sketching.summaries import Summary, summarize
     from sketchcore.tables import ReadOptions
+    from sketchcore.tasks.coresets import Coreset, coreset
+    from sketchcore.tasks.fitting import decode, sweep
+    from sketchcore.tasks.model import Model
+    from sketchcore.tasks.risks import Risk
+    from sketchcore.tasks.scoring import risk
 
 __version__ = "0.1.0"
 
@@ -29,11 +34,19 @@ _HOMES = {
     "sketching.spec": ["Spec"],
     "sketching.summaries": ["Summary", "summarize"],
     "tables": ["ReadOptions"],
+    "tasks.coresets": ["Coreset", "coreset"],
+    "tasks.fitting": ["decode", "sweep"],
+    "tasks.model": ["Model"],
+    "tasks.risks": ["Risk"],
+    "tasks.scoring": ["risk"],
 }
 
 __all__ = [
+    "Coreset",
     "DataError",
+    "Model",
     "ReadOptions",
+    "Risk",
     "Sketch",
     "SketchError",
     "SketchFileError",
@@ -43,10 +56,14 @@ __all__ = [
     "SpecMismatchError",
     "Summary",
     "TaskError",
+    "coreset",
+    "decode",
     "load",
     "merge",
+    "risk",
     "sketch",
     "summarize",
+    "sweep",
 ]
 
 if not TYPE_CHECKING:

@@ -33,7 +33,7 @@ class Record(BaseModel):
 
     # Cached arrays live beside the fields, and must be neither compared nor pickled.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self._fields() == other._fields()
+        return isinstance(other, type(self)) and self.model_dump() == other.model_dump()
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())

@@ -11,7 +11,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError, SketchWarning, SpecError
-from sketchcore.sketching.encoding import OTHER
+from sketchcore.sketching.encoding import OTHER, missing_value_error
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.sketches import UNGROUPED, Sketch, require_few_groups
 from sketchcore.sketching.spec import SHELLS, Spec
@@ -144,13 +144,6 @@ def _sum_shells(spec: Spec, points: Floats, squared_norms: Floats) -> dict[int, 
         features = spec.shell_frequencies.sum_features(members / spec.shell_radius(level))
         shells[level] = Sums(Moments.of(members.T), features)
     return shells
-
-
-def missing_value_error(column: str) -> DataError:
-    return DataError(
-        f'Column "{column}" has a missing or infinite value, and the spec says missing="error". '
-        'Repair the data, or make the spec with missing="skip" or "fill".'
-    )
 
 
 def finished(result: Sketch, name: str) -> Sketch:

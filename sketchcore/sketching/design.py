@@ -40,8 +40,8 @@ def design_spec(
     width = len(encoding.names)
     rng = np.random.default_rng(options.seed)
     if options.kernel == "paired":
-        shape = np.eye(width) if covariance is None else _shape(covariance)
-        fields["frequencies"] = draw_paired(options.size, _radii(shape.shape[1]), shape, rng)
+        shape, rank = (np.eye(width), width) if covariance is None else _shape(covariance)
+        fields["frequencies"] = draw_paired(options.size, _radii(rank), shape, rng)
     else:
         fields["kernel"] = kernel = Kernel(
             name=options.kernel,
@@ -59,11 +59,24 @@ def design_spec(
 
 
 def _radii(rank: int) -> tuple[float, float]:
-    return (0.5, 25.0) if rank <= 3 else (0.5, 8.0)
+    """Return the lowest and highest band, in radians per standard deviation.
+
+    Below the first, features only repeat the moments. The more directions there are, the more a
+    projection blurs fine structure, and the sooner high frequencies see nothing.
+    """
+    return min(1.2, 0.6 * rank**0.25), float(np.clip(32 / rank**0.7, 4.5, 24))
 
 
-def _shape(covariance: Floats) -> Floats:
-    """Return the axes to draw frequencies along: for a wide table, its leading ones."""
-    if len(covariance) <= MAX_RANK:
-        return np.eye(len(covariance))
-    return np.linalg.eigh(covariance)[1][:, -MAX_RANK:]
+def _shape(covariance: Floats) -> tuple[Floats, int]:
+    """Return the axes to draw frequencies along, and how many directions really vary.
+
+    For a wide table those are its leading axes. They are scaled to a mean variance of 1.
+    """
+    variances, axes = np.diag(covariance), np.eye(len(covariance))
+    if len(covariance) > MAX_RANK:
+        variances, axes = np.linalg.eigh(covariance)
+        variances, axes = variances[-MAX_RANK:], axes[:, -MAX_RANK:]
+    if variances.sum() < 1e-6:
+        return axes, len(variances)
+    rank = np.searchsorted(np.cumsum(np.sort(variances)[::-1]), 0.97 * variances.sum()) + 1
+    return axes / np.sqrt(variances.mean()), int(rank)

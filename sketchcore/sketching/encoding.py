@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.errors import DataError
 from sketchcore.records import Record
 from sketchcore.tables.blocks import Block, Labels, Request
 
@@ -114,6 +115,14 @@ class Encoding:
         scale[self.measured] = [column.scale for column in self.numbers]
         return scale
 
+    @cached_property
+    def bounds(self) -> Floats:
+        """The declared ends of each coordinate, 2 x coordinates; infinite where there are none."""
+        bounds = np.tile([[0.0], [1.0]], len(self.names))
+        for column, at in zip(self.numbers, self.measured, strict=True):
+            bounds[:, at] = column.transform(np.array(column.bounds or (-np.inf, np.inf)))
+        return bounds
+
     def encode(self, block: Block) -> Floats:
         """Return rows x coordinates. Unless it is filled, a missing value stays non-finite."""
         fill = self.missing == "fill"
@@ -179,3 +188,10 @@ def recode(labels: Labels, levels: Sequence[str]) -> Integers:
     table = np.array([*(places.get(name, len(levels)) for name in labels.names), -1])
     codes: Integers = table[labels.codes]
     return codes
+
+
+def missing_value_error(column: str) -> DataError:
+    return DataError(
+        f'Column "{column}" has a missing or infinite value, and the spec says missing="error". '
+        'Repair the data, or make the spec with missing="skip" or "fill".'
+    )

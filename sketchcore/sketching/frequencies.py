@@ -92,9 +92,8 @@ class Frequencies(Record):
         left, right = sides[:, 0, :, None], sides[:, 1, None]
         return np.stack([left + right, left - right], axis=1).reshape(-1, self.width)
 
-    def projected(self, basis: Floats) -> Frequencies:
-        """Return the frequencies that give the same phases on y, where u = basis @ y."""
-        return Frequencies.of(self.base.astype(np.float64) @ basis * math.tau, self.bands)
+    def scaled(self, factor: float) -> Frequencies:
+        return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)
 
     def sum_features(self, points: Floats) -> Complexes:
         """Sum the features over C-ordered float64 points, coordinates x rows."""

@@ -27,7 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def compiled(*fastmath: str) -> Callable[[Function], Function]:
     def compile_lazily(function: Function) -> Function:
-        options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy"}
+        options: dict[str, Any] = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy"}
         try:
             return cast(Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:  # A read-only installation has nowhere to cache.

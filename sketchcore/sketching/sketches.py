@@ -192,6 +192,13 @@ def require_few_groups(spec: Spec, groups: int) -> None:
         )
 
 
+def require_sketch(given: object) -> None:
+    if not isinstance(given, Sketch):
+        raise TaskError(
+            f"Expected a Sketch, not a {type(given).__name__}. Get one from sc.sketch or sc.load."
+        )
+
+
 def merge(sketches: Iterable[Sketch]) -> Sketch:
     """Return the sum of sketches that share a spec."""
     total = sum(sketches)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -65,6 +66,18 @@ class Sums:
     @property
     def mean_features(self) -> Complexes:
         return self.features / self.count
+
+    @cached_property
+    def usable_moments(self) -> Moments:
+        """The moments, with a noisy covariance repaired so that it could be a real one.
+
+        Noise hides any variance below its own size, so no direction is given less than that.
+        """
+        if not self.noise:
+            return self.moments
+        values, vectors = np.linalg.eigh(self.moments.scatter)
+        values = np.maximum(values, np.sqrt(self.noise.second))
+        return Moments(self.count, self.moments.mean, (vectors * values) @ vectors.T)
 
     def __add__(self, other: Sums) -> Sums:
         extent: Any = None

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from sketchcore.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ class Labels:
     codes: Integers
     names: tuple[str, ...]
 
+    def as_text(self) -> np.ndarray:
+        """Return each row's label, or None."""
+        return np.array([*self.names, None], dtype=object)[self.codes]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -39,6 +45,26 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @classmethod
+    def empty(cls, request: Request) -> Block:
+        labels = dict.fromkeys(request.labels, Labels(np.empty(0, np.int32), ()))
+        return cls(np.empty((0, len(request.numbers))), labels)
+
+    def select(self, held: Request, wanted: Request) -> Block:
+        """Narrow a block that answers `held` to one that answers `wanted`."""
+        numbers = self.numbers[:, [held.numbers.index(name) for name in wanted.numbers]]
+        return Block(numbers, {name: self.labels[name] for name in wanted.labels})
+
+    def as_arrow(self, held: Request) -> pa.Table:
+        """Return the numbers and labels under their names, with nulls where they are missing."""
+        import pyarrow as pa
+
+        numbers = zip(held.numbers, self.numbers.T, strict=True)
+        return pa.table(
+            {name: pa.array(values, from_pandas=True) for name, values in numbers}
+            | {name: pa.array(self.labels[name].as_text(), pa.string()) for name in held.labels}
+        )
 
     def take(self, rows: Integers | slice) -> Block:
         """Return the block of the rows at these positions."""

@@ -1,0 +1,1 @@
+"""Tasks: each file holds one task's options, fit, loss and Wasserstein constant."""

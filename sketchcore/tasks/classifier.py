@@ -1,0 +1,217 @@
+"""Linear classifiers, the label being the spec's `by` column."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from sketchcore.arrays import Floats, Integers
+from sketchcore.errors import TaskError
+from sketchcore.sketching.encoding import recode
+from sketchcore.tables.blocks import Block, Request
+from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.tasks.model import Model
+from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.risks import Confusion, Constant, tally
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sketchcore.tables import ReadOptions
+
+Loss = Literal["logistic", "hinge", "squared_hinge"]
+
+
+class ClassifierOptions(TaskOptions):
+    loss: Loss = Field(default="logistic", description="Only logistic gives probabilities.")
+    alpha: float = Field(
+        default=1.0, gt=0, le=1e12, description="The ridge penalty: 1 / C in scikit-learn."
+    )
+    class_weight: Literal["balanced"] | dict[str, Annotated[float, Field(gt=0, le=1e12)]] | None = (
+        Field(default=None, description="`balanced`, or a weight for each class.")
+    )
+
+
+class ClassifierModel(Model):
+    """A linear classifier. Two classes share one score, which is positive for the second."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    Options = ClassifierOptions
+    task: Literal["classifier"] = "classifier"
+    loss: Loss = "logistic"
+    label: str
+    classes: list[str] = Field(min_length=2)
+    class_weights: Vector | None = None
+    coef: Matrix
+    intercept: Vector
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: ClassifierOptions) -> Self:
+        label, groups = problem.sketch.spec.by, problem.sketch.groups
+        if label is None:
+            raise TaskError(
+                "Classification needs labels. Make the spec with `by` set to the label."
+            )
+        if len(groups) < 2:
+            raise TaskError(
+                f'"{label}" has only the class "{min(groups)}". Two or more are needed.'
+            )
+        class_weights = _class_weights(groups, options)
+        cloud = problem.cloud(grouped=True).scaled(problem.mean, problem.deviation)
+        weights = cloud.weights * class_weights[cloud.codes]
+        solution = _solve(cloud.points, cloud.codes, weights, len(groups), options)
+        coef = solution[:-1].T / problem.deviation
+        return cls(
+            **problem.fields(problem.deviation),
+            loss=options.loss,
+            label=label,
+            classes=list(groups),
+            class_weights=class_weights,
+            coef=coef,
+            intercept=solution[-1] - coef @ problem.mean,
+        )
+
+    def _check_shapes(self) -> None:
+        scores = len(self.classes) if len(self.classes) > 2 else 1
+        require_shape("coef", self.coef, scores, len(self.unit))
+        require_shape("intercept", self.intercept, scores)
+        require_shape("class_weights", self._weights, len(self.classes))
+        if self._weights.min() <= 0 or len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes must be distinct, and their weights positive")
+
+    @property
+    def _weights(self) -> Floats:
+        return np.ones(len(self.classes)) if self.class_weights is None else self.class_weights
+
+    @property
+    def loss_name(self) -> str:
+        return self.loss
+
+    @property
+    def scoring_request(self) -> Request:
+        return self.encoding.request(self.label)
+
+    def _scores(self, points: Floats) -> Floats:
+        return points @ self.coef.T + self.intercept
+
+    def losses(self, block: Block) -> Floats:
+        points, usable = self._usable(self.encoding, block)
+        codes = recode(block.labels[self.label], self.classes)[usable]
+        known = (codes >= 0) & (codes < len(self.classes))
+        own = _loss_and_slope(self._scores(points[known]), codes[known], self.loss, 0)[0]
+        losses = np.full(len(block), np.nan)
+        losses[np.flatnonzero(usable)[known]] = own * self._weights[codes[known]]
+        return losses
+
+    def confusion(self, block: Block, weights: Floats) -> Confusion:
+        points, usable = self._usable(self.encoding, block)
+        truth = block.labels[self.label].as_text()[usable]
+        return tally(truth, self._outputs(points)["prediction"], weights[usable])
+
+    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
+        scores = _per_class(self._scores(points))
+        outputs = {"prediction": np.array(self.classes)[scores.argmax(axis=1)]}
+        if self.loss == "logistic":
+            chances = zip(self.classes, np.exp(_log_chances(scores)).T, strict=True)
+            outputs |= {f"probability_{name}": chance for name, chance in chances}
+        return outputs
+
+    def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
+        return np.asarray(outputs["prediction"].to_numpy())
+
+    def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
+        """Return rows x classes."""
+        if self.loss != "logistic":
+            raise TaskError(f'The {self.loss} loss gives no probabilities. Use loss="logistic".')
+        return super()._as_prediction(self._over_rows(rows, read).drop_columns("prediction"))
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        slopes, heaviest = self.coef * unit, self._weights.max()
+        if self.loss == "squared_hinge":
+            bound = np.sqrt(heaviest) * np.linalg.norm(slopes, 2)
+            return Constant(order=2, constant=bound, within_classes=True)
+        if self.loss == "logistic" and len(slopes) > 1:
+            bound = max(np.linalg.norm(slopes - own, axis=1).max() for own in slopes)
+        else:
+            bound = np.linalg.norm(slopes, axis=1).sum()
+        return Constant(order=1, constant=heaviest * bound, within_classes=True)
+
+    def _sklearn_steps(self) -> list[Any]:
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.svm import LinearSVC
+
+        from sketchcore.tasks.pipelines import fitted
+
+        estimator = LogisticRegression() if self.loss == "logistic" else LinearSVC(loss=self.loss)
+        values = {
+            "coef_": self.coef,
+            "intercept_": self.intercept,
+            "classes_": np.array(self.classes),
+        }
+        return [fitted(estimator, len(self.unit), **values)]
+
+
+def _class_weights(groups: dict[str, int], options: ClassifierOptions) -> Floats:
+    from sketchcore.tables import label_text
+
+    counts = np.array(list(groups.values()))
+    if options.class_weight == "balanced":
+        return np.asarray(counts.mean() / counts)
+    given = {label_text(name): weight for name, weight in (options.class_weight or {}).items()}
+    if unknown := set(given) - set(groups):
+        raise TaskError(f'class_weight names "{unknown.pop()}", which is not among {list(groups)}.')
+    return np.array([given.get(name, 1.0) for name in groups])
+
+
+def _per_class(scores: Floats) -> Floats:
+    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
+
+
+def _log_chances(scores: Floats) -> Floats:
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def _loss_and_slope(
+    scores: Floats, codes: Integers, loss: Loss, ease: float
+) -> tuple[Floats, Floats]:
+    """Return each row's loss and its gradient in the scores. `ease` rounds the hinge's corner."""
+    count = scores.shape[1]
+    truth = np.eye(max(2, count))[codes]
+    if loss == "logistic":
+        logs = _log_chances(_per_class(scores))
+        return -(logs * truth).sum(axis=1), (np.exp(logs) - truth)[:, -count:]
+    signs = 2 * truth[:, -count:] - 1  # Each class against the rest.
+    short = (1 - signs * scores).clip(0)
+    if loss == "squared_hinge":
+        return (short**2).sum(axis=1), -2 * signs * short
+    slope = np.minimum(short, ease) / (ease or 1)
+    return (short - slope * (1 - slope / 2) * ease).sum(axis=1), -signs * slope
+
+
+def _solve(
+    points: Floats, codes: Integers, weights: Floats, classes: int, options: ClassifierOptions
+) -> Floats:
+    """Minimise Σ weight·loss + alpha·‖coef‖²/2. Unlike liblinear's, its time ignores the count."""
+    from sketchcore.decoding.descent import minimise
+
+    design = np.hstack([points, np.ones((len(points), 1))])
+    shares, count = weights / weights.sum(), classes if classes > 2 else 1
+    ridge = np.append(np.full(points.shape[1], options.alpha / weights.sum()), 0)[:, None]
+    # Whitening makes collinear columns as quick to fit as any.
+    curvature = (design.T * shares) @ design + np.diag(ridge[:, 0] + 1e-9)
+    whitener = np.linalg.inv(np.linalg.cholesky(curvature)).T
+    design = design @ whitener
+
+    def objective(flat: Floats) -> tuple[float, Floats]:
+        whitened = flat.reshape(-1, count)
+        losses, slopes = _loss_and_slope(design @ whitened, codes, options.loss, 0.05)
+        solution = whitener @ whitened
+        gradient = design.T @ (slopes * shares[:, None]) + whitener.T @ (ridge * solution)
+        return float(shares @ losses + (ridge * solution**2).sum() / 2), gradient.ravel()
+
+    start = np.zeros(design.shape[1] * count)
+    return np.asarray(whitener @ minimise(objective, start, 250, 1.0).reshape(-1, count))

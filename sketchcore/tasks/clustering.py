@@ -1,0 +1,151 @@
+"""What k-means and k-medians share: centres, and a search that escapes poor local optima."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats, Integers
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.tasks.model import Model
+from sketchcore.tasks.problem import MAX_K, Problem, ScaledOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sketchcore.decoding.cloud import Cloud
+
+SEARCH_POINTS = 6000
+SEARCH_WIDTH = 32
+
+
+class ClusterOptions(ScaledOptions):
+    k: int = Field(ge=1, le=MAX_K, description="The number of clusters.")
+
+
+class CentreModel(Model):
+    """Rows belong to their nearest centre."""
+
+    centers: Matrix
+    weights: Vector | None = Field(default=None, description="Each cluster's share of the rows.")
+
+    @classmethod
+    def _of(cls, problem: Problem, centres: Floats, scale: Floats, k: int) -> Self:
+        """Build the model from centres in the modelled units, the largest cluster first."""
+        cloud = problem.cloud()
+        labels = nearest(cloud.points / scale, centres / scale)[0]
+        weights = np.bincount(labels, cloud.shares, len(centres))
+        order = np.argsort(-weights, kind="stable")
+        return cls(
+            **problem.fields(scale),
+            centers=problem.encoding.restore(centres[order]),
+            weights=weights[order],
+            verdict=judge_clusters(problem, cloud, len(centres), k),
+        )
+
+    def _check_shapes(self) -> None:
+        require_shape("centers", self.centers, None, len(self.unit))
+
+    def _nearest(self, points: Floats) -> tuple[Integers, Floats]:
+        centres = self.encoding.transform(self.centers)
+        return nearest((points - centres[0]) / self.unit, (centres - centres[0]) / self.unit)
+
+    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
+        return {"cluster": self._nearest(points)[0]}
+
+    def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
+        return np.asarray(outputs["cluster"].fill_null(-1).to_numpy())
+
+
+def judge_clusters(problem: Problem, cloud: Cloud, found: int, k: int) -> Verdict:
+    if found < k:
+        return Verdict(
+            warnings=[
+                f"Found only {found} distinct points, so there are {found} clusters, not {k}."
+            ]
+        )
+    # Recovery needs several times as many real numbers as the centres have (Keriven et al., 2018).
+    needed = k * min(problem.width, 24)
+    if not cloud.exact and k > 1 and (cloud.verdict.useful_features or 0) < needed:
+        size = 2 ** int(np.ceil(np.log2(max(4 * needed, 2 * problem.sketch.spec.size))))
+        message = f"The sketch is too small to pin down {k} clusters. Lower k, or use size {size}."
+        return Verdict(warnings=[message])
+    return Verdict()
+
+
+def nearest(points: Floats, centres: Floats) -> tuple[Integers, Floats]:
+    """Return each point's nearest centre, and the squared distance to it."""
+    # The product form cancels badly far from the origin; the median keeps the bulk near it.
+    origin = np.median(centres, axis=0)
+    shifted = centres - origin
+    halves = (shifted**2).sum(axis=1) / 2
+    pieces = np.split(points - origin, range(8192, len(points), 8192))
+    labels = np.concatenate([(halves - piece @ shifted.T).argmin(axis=1) for piece in pieces])
+    return labels, ((points - centres[labels]) ** 2).sum(axis=1)
+
+
+def lloyd(points: Floats, weights: Floats, start: Floats, tolerance: float = 1e-4) -> Any:
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    # scikit-learn scales its tolerance by the unweighted variance, which far points inflate.
+    tolerance *= np.average(points**2, axis=0, weights=weights).mean() / (
+        points.var(axis=0).mean() or 1
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        search = KMeans(len(start), init=start, n_init=1, tol=tolerance)
+        return search.fit(points, sample_weight=weights)
+
+
+def search_centres(cloud: Cloud, k: int, rng: np.random.Generator, starts: int = 3) -> Floats:
+    """Return at most k centres with a low mean squared distance to a centred cloud."""
+    from sklearn.cluster import kmeans_plusplus
+
+    if len(distinct := np.unique(cloud.points[: 4 * SEARCH_POINTS], axis=0)) <= k:
+        return distinct
+    few = cloud.thinned(max(SEARCH_POINTS, 60 * k), rng)
+    # Clusters of a wide table differ along its leading axes, so the search needs no others.
+    axes = np.linalg.eigh((few.points.T * few.shares) @ few.points)[1][:, -max(SEARCH_WIDTH, k) :]
+    points, found = few.points @ axes, []
+    for _ in range(starts):
+        seed = int(rng.integers(2**31))
+        start = kmeans_plusplus(points, k, sample_weight=few.weights, random_state=seed)[0]
+        best = _breathe(points, few.weights, lloyd(points, few.weights, start), rng)
+        found.append(lloyd(cloud.points, cloud.weights, best.cluster_centers_ @ axes.T, 1e-5))
+    return np.asarray(min(found, key=lambda result: result.inertia_).cluster_centers_)
+
+
+def _breathe(points: Floats, weights: Floats, best: Any, rng: np.random.Generator) -> Any:
+    """Add centres where the error is largest, then drop the least useful (Fritzke, 2020)."""
+    k = len(best.cluster_centers_)
+    depth = min(5, k - 1, len(points) - k)
+    while depth:
+        labels, errors = nearest(points, best.cluster_centers_)
+        worst = np.argsort(-np.bincount(labels, weights * errors, k))[:depth]
+        nudges = rng.standard_normal((depth, points.shape[1])) * np.sqrt(np.median(errors)) / 100
+        start = np.concatenate([best.cluster_centers_, best.cluster_centers_[worst] + nudges])
+        fuller = lloyd(points, weights, start, 1e-3).cluster_centers_
+        trial = lloyd(points, weights, _without_least_useful(points, weights, fuller, depth))
+        if trial.inertia_ >= best.inertia_ * (1 - 3e-4):
+            depth -= 1
+        best = min(best, trial, key=lambda result: result.inertia_)
+    return best
+
+
+def _without_least_useful(points: Floats, weights: Floats, centres: Floats, count: int) -> Floats:
+    distances = (centres**2).sum(axis=1) - 2 * points @ centres.T
+    rows = np.arange(len(points))
+    kept = np.ones(len(centres), bool)
+    for _ in range(count):
+        labels = distances.argmin(axis=1)
+        closest = distances[rows, labels]
+        distances[rows, labels] = np.inf
+        use = np.bincount(labels, weights * (distances.min(axis=1) - closest), len(centres))
+        distances[rows, labels] = closest
+        dropped = np.where(kept, use, np.inf).argmin()
+        kept[dropped], distances[:, dropped] = False, np.inf
+    return centres[kept]

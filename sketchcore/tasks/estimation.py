@@ -1,0 +1,124 @@
+"""A model's risk from a sketch: exact from the moments, or estimated on an independent coreset."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sketchcore.decoding.cloud import Cloud, decode_cloud
+from sketchcore.decoding.judging import noise_warnings
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.errors import TaskError
+from sketchcore.sketching.sketches import Sketch
+from sketchcore.tables.blocks import Block
+from sketchcore.tasks.gmm import MixtureModel
+from sketchcore.tasks.model import Model
+from sketchcore.tasks.problem import Problem, TaskOptions, sketched_columns
+from sketchcore.tasks.risks import Risk, Scorer, mean_loss
+from sketchcore.tasks.transport_risk import transport_risk
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.spec import Spec
+
+NORMAL_90 = 1.645
+# What two decodes of one sketch get wrong alike, in standard deviations of a row's loss.
+SHARED_ERROR = 0.008
+# Past this half-width, relative to the risk, the decodes disagree too much to be trusted.
+VAGUE = 0.15
+VAGUE_NATS = 1.0
+
+
+def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict]:
+    """Return the risk, and the verdict on whatever had to be decoded to get it."""
+    grouped = _require_columns(sketch.spec, scorer)
+    if isinstance(scorer, Model) and (exact := _from_moments(sketch, scorer)):
+        verdict = Verdict().warning(*noise_warnings(sketch))
+        return exact._with(warnings=verdict.warnings), verdict
+    fitting = decode_cloud(sketch, grouped=grouped, seed=seed)
+    # Recovered rows are no guess, so there is nothing to check them against.
+    checking = (
+        fitting
+        if fitting.exact
+        else decode_cloud(sketch, grouped=grouped, seed=seed, checking=True)
+    )
+    verdict = fitting.verdict
+    if isinstance(scorer, MixtureModel) and scorer.loss == "wasserstein":
+        block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
+        risk = transport_risk(scorer, block, checking.weights)
+        return risk._with(warnings=verdict.warnings), verdict
+
+    hopeful, _ = _score(sketch.spec, scorer, fitting)
+    risk, deviation = _score(sketch.spec, scorer, checking)
+    half = _half_width(sketch, verdict, abs(risk.estimate - hopeful.estimate), deviation)
+    if fitting.exact:
+        half = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
+    signed = "likelihood" in risk.loss or risk.estimate < 0
+    if not fitting.exact and half > (VAGUE_NATS if signed else VAGUE * risk.estimate):
+        verdict = verdict.warning(
+            "The sketch leaves this model's risk uncertain, and the model may be off too. "
+            "Sketch with a larger size, or check it against rows."
+        )
+    low = risk.estimate - half if signed else max(0.0, risk.estimate - half)
+    interval = {"low": float(low), "high": float(risk.estimate + half)}
+    return risk._with(kind="estimate", **interval, warnings=verdict.warnings), verdict
+
+
+def _half_width(sketch: Sketch, verdict: Verdict, gap: float, deviation: float) -> float:
+    """Join the two decodes' disagreement with an allowance for the error that they share."""
+    shared = SHARED_ERROR
+    return float(NORMAL_90 * np.hypot(gap, shared * deviation))
+
+
+def _require_columns(spec: Spec, scorer: Scorer) -> bool:
+    """Raise unless the sketch holds what the scorer reads. Say whether that includes the groups."""
+    request = scorer.scoring_request
+    labels = [name for name in request.labels if name != spec.by]
+    for names, as_labels in ((list(request.numbers), False), (labels, True)):
+        for column in sketched_columns(spec, names):
+            if (column.levels is not None) != as_labels:
+                held, wanted = ("number", "label") if as_labels else ("category", "number")
+                raise TaskError(
+                    f'The model reads "{column.name}" as a {wanted}, and the sketch holds it as a '
+                    f"{held}. Score the model on rows, or sketch the table again."
+                )
+    return spec.by in request.labels
+
+
+def _score(spec: Spec, scorer: Scorer, cloud: Cloud) -> tuple[Risk, float]:
+    """Return the risk on a cloud, and the standard deviation of a row's loss."""
+    block = cloud.as_block(spec).select(spec.request, scorer.scoring_request)
+    losses = scorer.losses(block)
+    risk = mean_loss(scorer, block, losses, cloud.weights)
+    if np.isnan(losses).all():
+        raise TaskError("The model can score none of the sketch's rows. Check its classes.")
+    return risk, float(np.sqrt(cloud.shares @ np.nan_to_num(losses - risk.estimate) ** 2))
+
+
+def _from_moments(sketch: Sketch, model: Model) -> Risk | None:
+    """Return the risk of a quadratic loss, if the sketch encodes rows as the model does."""
+    names = [column.name for column in model.encoding.columns]
+    if not model._is_quadratic or sketch.spec.by in names:
+        return None
+    problem = Problem(sketch, TaskOptions(columns=names))
+    filled = model.missing == "fill"
+    for ours, theirs in zip(model.encoding.columns, problem.encoding.columns, strict=True):
+        if (ours.knee, ours.levels) != (theirs.knee, theirs.levels) or (filled and ours != theirs):
+            return None
+    if model.encoding.names != problem.encoding.names or any(
+        filled and problem.mean[model.encoding.spans[name].stop - 1] for name in model._targets
+    ):
+        return None
+    losses = model._losses(problem.mean + problem.moment_points())
+    weights = np.full(len(losses), problem.count / len(losses))
+    risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
+    return _with_noise(risk, problem, model) if sketch.pooled.noise else risk
+
+
+def _with_noise(risk: Risk, problem: Problem, model: Model) -> Risk:
+    """Turn a quadratic risk into an estimate, whose error is that of the noisy moments."""
+    from sketchcore.tasks.noisy_risk import quadratic_deviation
+
+    half = NORMAL_90 * quadratic_deviation(problem, model)
+    low = risk.estimate - half if "likelihood" in risk.loss else max(0.0, risk.estimate - half)
+    return risk._with(kind="estimate", low=low, high=risk.estimate + half)

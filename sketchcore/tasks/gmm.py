@@ -1,0 +1,231 @@
+"""A Gaussian mixture, scored by likelihood or by Wasserstein distance."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.tasks.clustering import judge_clusters, lloyd, nearest, search_centres
+from sketchcore.tasks.fields import Matrices, Matrix, Vector, require_shape
+from sketchcore.tasks.model import Model, stretch
+from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.risks import Constant
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sketchcore.decoding.cloud import Cloud
+    from sketchcore.tables import ReadOptions
+
+Loss = Literal["log_likelihood", "wasserstein"]
+# Weights, means, and full covariances or their diagonals.
+Parameters = tuple[Floats, Floats, Floats]
+
+
+class MixtureOptions(TaskOptions):
+    k: int = Field(ge=1, le=256, description="The number of components.")
+    covariance: Literal["full", "diagonal"] = Field(
+        default="full", description="Of each component."
+    )
+    regularization: float = Field(
+        default=1e-4, ge=1e-10, le=1e6, description="Added to each standardised variance."
+    )
+    loss: Loss = Field(default="log_likelihood", description="How the risk is measured.")
+    decoder: Literal["coreset", "matching"] = Field(
+        default="coreset", description="`matching` fits k Gaussians straight to the sketch."
+    )
+
+
+class MixtureModel(Model):
+    """A Gaussian mixture. Covariances and the density are on a column's log scale, if it has one."""
+
+    Options = MixtureOptions
+    task: Literal["gmm"] = "gmm"
+    loss: Loss = "log_likelihood"
+    weights: Vector
+    means: Matrix
+    covariances: Matrices = Field(description="A matrix for each component, or its diagonal.")
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: MixtureOptions) -> Self:
+        problem.require_rows(options.k)
+        scale, full = problem.deviation, options.covariance == "full"
+        cloud = problem.cloud().scaled(problem.mean, scale)
+        decode = _match if options.decoder == "matching" and not cloud.exact else _search
+        weights, means, covariances = decode(problem, cloud, options)
+        order = np.argsort(-weights, kind="stable")
+        return cls(
+            **problem.fields(scale),
+            loss=options.loss,
+            weights=weights[order],
+            means=problem.encoding.restore(means[order] * scale + problem.mean),
+            covariances=covariances[order] * (np.outer(scale, scale) if full else scale**2),
+            verdict=judge_clusters(problem, cloud, len(weights), options.k),
+        )
+
+    def _check_shapes(self) -> None:
+        count, width = len(self.weights), len(self.unit)
+        require_shape("means", self.means, count, width)
+        require_shape(
+            "covariances", self.covariances, count, *[width] * (self.covariances.ndim - 1)
+        )
+        if self.weights.min() <= 0 or abs(self.weights.sum() - 1) > 1e-4:
+            raise ValueError("weights must be positive and sum to 1")
+        try:
+            np.linalg.cholesky(self._full_covariances)
+        except np.linalg.LinAlgError:
+            raise ValueError("covariances must be positive definite") from None
+
+    @property
+    def centers(self) -> Floats:
+        return self.means
+
+    @cached_property
+    def _full_covariances(self) -> Floats:
+        held = self.covariances
+        return held if held.ndim == 3 else held[:, :, None] * np.eye(held.shape[1])
+
+    def _joint(self, points: Floats) -> Floats:
+        return _log_joint(
+            points, (self.weights, self.encoding.transform(self.means), self.covariances)
+        )
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Floats:
+        factors, means = (
+            np.linalg.cholesky(self._full_covariances),
+            self.encoding.transform(self.means),
+        )
+        sizes = rng.multinomial(count, self.weights / self.weights.sum())
+        pieces = [
+            mean + rng.standard_normal((size, len(mean))) @ factor.T
+            for mean, factor, size in zip(means, factors, sizes, strict=True)
+        ]
+        return rng.permutation(np.concatenate(pieces))
+
+    def sample(self, count: int, seed: int = 0) -> Floats:
+        """Draw points, count x coordinates, in the table's units."""
+        return self.encoding.restore(self._draw(count, np.random.default_rng(seed)))
+
+    def log_density(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
+        return np.asarray(self._over_rows(rows, read)["log_density"].to_numpy())
+
+    @property
+    def loss_name(self) -> str:
+        return "negative_log_likelihood" if self.loss == "log_likelihood" else "wasserstein_1"
+
+    @property
+    def _is_quadratic(self) -> bool:
+        return len(self.weights) == 1 and self.loss == "log_likelihood"
+
+    def _losses(self, points: Floats) -> Floats:
+        return -_normalise(self._joint(points))[0]
+
+    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
+        joint = self._joint(points)
+        return {"cluster": joint.argmax(axis=0), "log_density": _normalise(joint)[0]}
+
+    def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
+        return np.asarray(outputs["cluster"].fill_null(-1).to_numpy())
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        if self.loss == "wasserstein":
+            return Constant(order=1, constant=stretch(unit, self.unit))
+        return Constant(reason='No power of a log-likelihood is Lipschitz. Use loss="wasserstein".')
+
+    def _sklearn_steps(self) -> list[Any]:
+        from sklearn.mixture import GaussianMixture
+
+        from sketchcore.tasks.pipelines import fitted
+
+        full = self.covariances.ndim == 3
+        inverse_roots = np.linalg.inv(np.linalg.cholesky(self._full_covariances)).transpose(0, 2, 1)
+        estimator = fitted(
+            GaussianMixture(len(self.weights), covariance_type="full" if full else "diag"),
+            len(self.unit),
+            weights_=self.weights,
+            means_=self.encoding.transform(self.means),
+            covariances_=self.covariances,
+            precisions_cholesky_=inverse_roots if full else self.covariances**-0.5,
+            precisions_=np.linalg.inv(self.covariances) if full else 1 / self.covariances,
+        )
+        return [estimator]
+
+
+def _log_joint(points: Floats, parameters: Parameters) -> Floats:
+    """Return log(weight x density), components x points."""
+    rows = []
+    for weight, mean, covariance in zip(*parameters, strict=True):
+        if covariance.ndim == 2:
+            factor = np.linalg.cholesky(covariance)
+            whitened, roots = (points - mean) @ np.linalg.inv(factor).T, np.diag(factor)
+        else:
+            roots = np.sqrt(covariance)
+            whitened = (points - mean) / roots
+        constant = np.log(weight) - np.log(roots * np.sqrt(2 * np.pi)).sum()
+        rows.append(constant - np.einsum("ij,ij->i", whitened, whitened) / 2)
+    return np.array(rows)
+
+
+def _normalise(joint: Floats) -> tuple[Floats, Floats]:
+    """Return each point's log density, and each component's responsibility for it."""
+    top = joint.max(axis=0)
+    shares = np.exp(np.maximum(joint - top, -60))
+    return top + np.log(shares.sum(axis=0)), shares / shares.sum(axis=0)
+
+
+def _maximise(cloud: Cloud, responsibility: Floats, options: MixtureOptions) -> Parameters:
+    masses = responsibility * cloud.shares + 1e-30
+    weights = masses.sum(axis=1)
+    masses /= weights[:, None]
+    means, covariances = masses @ cloud.points, []
+    for mass, mean in zip(masses, means, strict=True):
+        gaps = cloud.points - mean
+        covariances.append(
+            (gaps.T * mass) @ gaps if options.covariance == "full" else mass @ gaps**2
+        )
+    return weights, means, _regularised(np.array(covariances), options)
+
+
+def _regularised(covariances: Floats, options: MixtureOptions) -> Floats:
+    ridge = np.eye(covariances.shape[1]) if covariances.ndim == 3 else 1.0
+    return np.asarray(covariances + options.regularization * ridge)
+
+
+def _expect_and_maximise(
+    cloud: Cloud, parameters: Parameters, options: MixtureOptions, steps: int
+) -> tuple[float, Parameters]:
+    """Run weighted EM, which scikit-learn lacks. Return the mean log-likelihood too."""
+    score = -np.inf
+    for _ in range(steps):
+        densities, responsibility = _normalise(_log_joint(cloud.points, parameters))
+        before, score = score, float(cloud.shares @ densities)
+        if score - before < 3e-4:
+            break
+        parameters = _maximise(cloud, responsibility, options)
+    return score, parameters
+
+
+def _search(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Parameters:
+    few, found = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
+    centres = search_centres(few, options.k, problem.rng, starts=1)
+    for _ in range(4 if len(centres) == options.k > 1 else 1):
+        start = np.eye(len(centres))[:, nearest(few.points, centres)[0]]
+        found.append(_expect_and_maximise(few, _maximise(few, start, options), options, 60))
+        chosen = problem.rng.choice(len(few.points), len(centres), replace=False, p=few.shares)
+        centres = lloyd(few.points, few.weights, few.points[chosen], 1e-2).cluster_centers_
+    return _expect_and_maximise(cloud, max(found, key=lambda each: each[0])[1], options, 30)[1]
+
+
+def _match(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Parameters:
+    from sketchcore.decoding.matching import pursue
+
+    mixture = pursue(problem.sketch, options.k, options.covariance, problem.rng)
+    factors = mixture.factors[:, problem.at] / problem.deviation[:, None]
+    full = options.covariance == "full"
+    covariances = factors @ factors.transpose(0, 2, 1) if full else (factors**2).sum(axis=2)
+    means = (mixture.means[:, problem.at] - problem.mean) / problem.deviation
+    return mixture.weights + 1e-300, means, _regularised(covariances, options)

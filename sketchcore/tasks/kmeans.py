@@ -1,0 +1,75 @@
+"""k-means: the mean squared distance to the nearest centre."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
+from sketchcore.tasks.model import stretch
+from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.risks import Constant
+
+# The best scale for Diracs depends on the clusters, so the matching decoder tries these.
+MATCHING_REACHES = (1.0, 3.0, 9.0)
+
+
+class KMeansOptions(ClusterOptions):
+    decoder: Literal["coreset", "matching"] = Field(
+        default="coreset", description="`matching` fits k Diracs straight to the sketch."
+    )
+
+
+class KMeansModel(CentreModel):
+    """k-means clustering."""
+
+    Options = KMeansOptions
+    task: Literal["kmeans"] = "kmeans"
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: KMeansOptions) -> Self:
+        from sketchcore.decoding.matching import pursue
+
+        problem.require_rows(options.k)
+        scale = problem.scale(options.standardize)
+        cloud = problem.cloud().scaled(problem.mean, scale)
+        if options.decoder == "matching" and not cloud.exact:
+            tried = [
+                pursue(problem.sketch, options.k, "dirac", problem.rng, reach).means[:, problem.at]
+                for reach in MATCHING_REACHES
+            ]
+            centres = min(
+                ((each - problem.mean) / scale for each in tried),
+                key=lambda each: float(cloud.shares @ nearest(cloud.points, each)[1]),
+            )
+        else:
+            centres = search_centres(cloud, options.k, problem.rng)
+        return cls._of(problem, centres * scale + problem.mean, scale, options.k)
+
+    @property
+    def loss_name(self) -> str:
+        return "squared_distance"
+
+    @property
+    def _is_quadratic(self) -> bool:
+        return len(self.centers) == 1
+
+    def _losses(self, points: Floats) -> Floats:
+        return self._nearest(points)[1]
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        return Constant(order=2, constant=stretch(unit, self.unit))
+
+    def _sklearn_steps(self) -> list[Any]:
+        from sklearn.cluster import KMeans
+
+        from sketchcore.tasks.pipelines import fitted, scaler
+
+        centres = self.encoding.transform(self.centers)
+        origin = np.average(centres, axis=0, weights=self.weights)
+        centres = (centres - origin) / self.unit
+        estimator = KMeans(len(centres), init=centres, n_init=1, max_iter=1).fit(centres)
+        return [scaler(origin, self.unit), fitted(estimator, len(origin), cluster_centers_=centres)]

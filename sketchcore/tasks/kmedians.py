@@ -1,0 +1,69 @@
+"""k-medians: the mean Euclidean distance to the nearest centre."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+
+from sketchcore.arrays import Floats
+from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
+from sketchcore.tasks.model import stretch
+from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.risks import Constant
+
+if TYPE_CHECKING:
+    from sketchcore.decoding.cloud import Cloud
+
+
+class KMediansModel(CentreModel):
+    """k-medians clustering, which far rows sway less than k-means."""
+
+    Options = ClusterOptions
+    task: Literal["kmedians"] = "kmedians"
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: ClusterOptions) -> Self:
+        problem.require_rows(options.k)
+        scale = problem.scale(options.standardize)
+        cloud = problem.cloud().scaled(problem.mean, scale)
+        reweighted, found = cloud, []
+        for _ in range(4):
+            start = search_centres(reweighted, options.k, problem.rng, starts=1)
+            found.append(weiszfeld(cloud, start))
+            # Weights of one over the distance make the next k-means search look like k-medians.
+            distances = np.sqrt(nearest(cloud.points, found[-1][1])[1])
+            reweighted = cloud.weighted(cloud.weights / (distances + found[-1][0] / 2 + 1e-300))
+            if not found[-1][0]:
+                break
+        centres = min(found, key=lambda result: result[0])[1]
+        return cls._of(problem, centres * scale + problem.mean, scale, options.k)
+
+    @property
+    def loss_name(self) -> str:
+        return "distance"
+
+    def _losses(self, points: Floats) -> Floats:
+        return np.sqrt(self._nearest(points)[1])
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        return Constant(order=1, constant=stretch(unit, self.unit))
+
+
+def weiszfeld(cloud: Cloud, centres: Floats) -> tuple[float, Floats]:
+    """Move each centre to the geometric median of its points. Return the risk, and the centres."""
+    from scipy.sparse import csr_array
+
+    risk, shares, rows = np.inf, cloud.shares, np.arange(len(cloud.points))
+    for _ in range(100):
+        labels, squares = nearest(cloud.points, centres)
+        distances = np.sqrt(squares)
+        before, risk = risk, float(shares @ distances)
+        if risk >= before * (1 - 1e-5) or not risk:
+            break
+        pulls = csr_array(
+            (shares / (distances + 1e-4 * risk), (labels, rows)), (len(centres), len(rows))
+        )
+        totals = pulls.sum(axis=1)[:, None]
+        centres = np.where(totals > 0, pulls @ cloud.points / (totals + 1e-300), centres)
+    return risk, centres

@@ -1,0 +1,119 @@
+"""Regression by a small ReLU network."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.records import Record
+from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.regression import (
+    RegressionModel,
+    RegressionOptions,
+    target_positions,
+    with_known_targets,
+)
+from sketchcore.tasks.risks import Constant
+
+
+class MlpOptions(RegressionOptions):
+    hidden: list[Annotated[int, Field(ge=1, le=256)]] = Field(
+        default=[32, 32], min_length=1, max_length=4, description="The width of each hidden layer."
+    )
+    alpha: float = Field(default=1e-4, ge=0, le=1e6, description="The ridge penalty on weights.")
+    epochs: int = Field(default=40, ge=2, le=500, description="Passes over the coreset.")
+
+
+class Layer(Record):
+    weights: Matrix = Field(description="Inputs x outputs.")
+    bias: Vector
+
+
+class MlpModel(RegressionModel):
+    """A network on (x − mean) / scale, with ReLU between its layers."""
+
+    Options = MlpOptions
+    task: Literal["mlp"] = "mlp"
+    mean: Vector = Field(description="On a column's log scale, if it has one.")
+    layers: list[Layer] = Field(min_length=1)
+    lipschitz: float | None = Field(
+        default=None, description="A bound on the change in prediction per unit of scale."
+    )
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: MlpOptions) -> Self:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.neural_network import MLPRegressor
+
+        at, width = target_positions(problem.encoding, options.targets), problem.width
+        cloud = problem.cloud()
+        cloud = cloud.take(with_known_targets(problem, cloud.points, at))
+        cloud = cloud.scaled(problem.mean, problem.deviation)
+        inputs, targets = cloud.points[:, :width], cloud.points[:, at if len(at) > 1 else at[0]]
+        network = MLPRegressor(options.hidden, alpha=options.alpha, random_state=options.seed)
+        network.set_params(warm_start=True, tol=0, n_iter_no_change=options.epochs)
+        # Long steps find the shape, and short ones settle it.
+        for rate, share in ((5e-3, 0.7), (5e-4, 0.3)):
+            network.set_params(learning_rate_init=rate, max_iter=round(share * options.epochs))
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                network.fit(inputs, targets, sample_weight=cloud.shares * len(inputs))
+        weights, biases = network.coefs_, network.intercepts_
+        weights[-1] = weights[-1] * problem.deviation[at]
+        biases[-1] = biases[-1] * problem.deviation[at] + problem.mean[at]
+        model = cls(
+            **problem.fields(problem.deviation),
+            target=options.target,
+            mean=problem.mean[:width],
+            layers=[Layer(weights=w, bias=b) for w, b in zip(weights, biases, strict=True)],
+        )
+        return model._with(lipschitz=model._network_bound(model.unit))
+
+    def _check_shapes(self) -> None:
+        require_shape("mean", self.mean, self._width)
+        width = self._width
+        for layer in self.layers:
+            require_shape("a layer", layer.weights, width, len(layer.bias))
+            width = len(layer.bias)
+        require_shape("the last bias", self.layers[-1].bias, len(self._at))
+
+    @property
+    def loss_name(self) -> str:
+        return "squared_error"
+
+    def _regress(self, inputs: Floats) -> Floats:
+        values = (inputs - self.mean) / self.unit[: self._width]
+        for layer in self.layers[:-1]:
+            values = (values @ layer.weights + layer.bias).clip(0)
+        return values @ self.layers[-1].weights + self.layers[-1].bias
+
+    def _losses(self, points: Floats) -> Floats:
+        return np.asarray((self._residuals(points) ** 2).sum(axis=1))
+
+    def _network_bound(self, unit: Floats) -> float:
+        first = self.layers[0].weights * (unit / self.unit)[: self._width, None]
+        matrices = [first, *(layer.weights for layer in self.layers[1:])]
+        return float(np.prod([np.linalg.norm(matrix, 2) for matrix in matrices]))
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        return Constant(order=2, constant=np.hypot(self._network_bound(unit), unit[self._at].max()))
+
+    def _sklearn_steps(self) -> list[Any]:
+        from sklearn.neural_network import MLPRegressor
+
+        from sketchcore.tasks.pipelines import fitted, scaler
+
+        network = fitted(
+            MLPRegressor([len(layer.bias) for layer in self.layers[:-1]]),
+            self._width,
+            coefs_=[layer.weights.copy() for layer in self.layers],
+            intercepts_=[layer.bias.copy() for layer in self.layers],
+            n_layers_=len(self.layers) + 1,
+            n_outputs_=len(self._at),
+            out_activation_="identity",
+        )
+        return [scaler(self.mean, self.unit[: self._width]), self._in_table_units(network)]

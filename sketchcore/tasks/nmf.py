@@ -1,0 +1,92 @@
+"""Non-negative matrix factorisation."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import TaskError
+from sketchcore.tasks.fields import Matrix, require_shape
+from sketchcore.tasks.model import Model, numbered, stretch
+from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.risks import Constant
+
+
+class NmfOptions(TaskOptions):
+    k: int = Field(ge=1, le=256, description="The number of components.")
+    standardize: bool = Field(default=False, description="Divide columns by their deviations.")
+
+
+class NmfModel(Model):
+    """Rows as non-negative sums of non-negative components."""
+
+    Options = NmfOptions
+    task: Literal["nmf"] = "nmf"
+    components: Matrix = Field(description="Rows that act on x / scale.")
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: NmfOptions) -> Self:
+        from sklearn.decomposition import NMF
+        from sklearn.exceptions import ConvergenceWarning
+
+        problem.require_rows(options.k)
+        _require_non_negative(problem)
+        scale, cloud = problem.scale(options.standardize), problem.cloud()
+        # The loss is homogeneous of degree 2, so a weight can be folded into its point.
+        points = cloud.points.clip(0) / scale * np.sqrt(cloud.shares)[:, None]
+        start = "nndsvda" if options.k <= min(points.shape) else "random"
+        search = NMF(options.k, init=start, tol=1e-5, max_iter=600, random_state=options.seed)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            components = search.fit(points / (points.mean() or 1)).components_
+        lengths = np.linalg.norm(components, axis=1, keepdims=True)
+        return cls(**problem.fields(scale), components=components / (lengths + 1e-300))
+
+    def _check_shapes(self) -> None:
+        require_shape("components", self.components, None, len(self.unit))
+
+    @property
+    def loss_name(self) -> str:
+        return "squared_reconstruction_error"
+
+    def _codes(self, points: Floats) -> Floats:
+        from sketchcore.tasks.codes import best_codes
+
+        return best_codes(points / self.unit, self.components, positive=True)
+
+    def _losses(self, points: Floats) -> Floats:
+        errors = points / self.unit - self._codes(points) @ self.components
+        return np.asarray((errors**2).sum(axis=1))
+
+    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
+        return numbered("component", self._codes(points))
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        return Constant(order=2, constant=stretch(unit, self.unit))
+
+    def _sklearn_steps(self) -> list[Any]:
+        from sklearn.decomposition import NMF
+
+        from sketchcore.tasks.pipelines import fitted, scaler
+
+        k, width = self.components.shape
+        estimator = NMF(k, tol=1e-8, max_iter=5000)
+        estimator = fitted(estimator, width, n_components_=k, components_=self.components)
+        return [scaler(np.zeros(width), self.unit), estimator]
+
+
+def _require_non_negative(problem: Problem) -> None:
+    extent = problem.sketch.pooled.extent
+    if extent is not None:
+        negative = extent[0, problem.at] < 0
+    else:  # With no range, decoded points spill a little past zero even when no row does.
+        cloud = problem.cloud()
+        negative = cloud.shares @ (cloud.points < -0.25 * problem.deviation) > 0.02
+    if negative.any():
+        name = problem.encoding.names[negative.argmax()]
+        raise TaskError(
+            f'NMF needs values of 0 or more, and "{name}" has negative ones. Leave it out.'
+        )

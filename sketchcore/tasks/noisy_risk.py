@@ -1,0 +1,33 @@
+"""How privacy noise in the moments carries into a quadratic risk."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sketchcore.tasks.model import Model
+from sketchcore.tasks.problem import Problem
+
+PROBES = 64
+
+
+def quadratic_deviation(problem: Problem, model: Model) -> float:
+    """Return the standard deviation of the risk of a fixed model over the noise.
+
+    With loss = c + b·u + uᵀHu, the risk is c + (b·Σu + tr(H Σuuᵀ)) / count. The norms of b and
+    H are read off the loss along random directions.
+    """
+    spec, noise = problem.sketch.spec, problem.sketch.pooled.noise
+    centre, scale = spec.centre[problem.at], spec.scale[problem.at]
+    rng = np.random.default_rng(0)
+    # Short steps keep indicators on their side of any threshold.
+    first, second = 0.01 * scale * rng.standard_normal((2, PROBES, len(scale)))
+    ahead, behind, aside, both = (
+        model._losses(centre + step) for step in (first, -first, second, first + second)
+    )
+    level = model._losses(centre[None])[0]
+    slope = np.mean(((ahead - behind) / 0.02) ** 2)
+    curvature = np.mean(((both - ahead - aside + level) / 2e-4) ** 2)
+    offset = (model._losses(problem.mean + problem.moment_points()).mean() - level) ** 2
+    variance = noise.count * offset + noise.first * slope + noise.second * curvature
+    # Repairing the covariance can add as much again.
+    return float(np.sqrt(2 * variance) / problem.count)

@@ -1,0 +1,97 @@
+"""Principal components, exact from the moments."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import TaskError
+from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.tasks.model import Model, numbered, stretch
+from sketchcore.tasks.problem import Problem, ScaledOptions
+from sketchcore.tasks.risks import Constant
+
+
+class PcaOptions(ScaledOptions):
+    k: int | None = Field(
+        default=None, ge=1, description="The number of components; by default all."
+    )
+
+
+class PcaModel(Model):
+    """Principal component analysis."""
+
+    Options = PcaOptions
+    task: Literal["pca"] = "pca"
+    mean: Vector
+    components: Matrix = Field(description="Orthonormal rows, acting on (x − mean) / scale.")
+    explained_variance: Vector | None = Field(default=None, description="With divisor count − 1.")
+    explained_variance_ratio: Vector | None = None
+
+    @classmethod
+    def _fit(cls, problem: Problem, options: PcaOptions) -> Self:
+        k = options.k or min(problem.width, problem.count)
+        problem.require_rows(k)
+        if k > problem.width:
+            raise TaskError(f"k is {k}, but there are only {problem.width} coordinates. Lower k.")
+        scale = problem.scale(options.standardize)
+        values, vectors = np.linalg.eigh(problem.covariance / np.outer(scale, scale))
+        values, components = values[::-1].clip(0), vectors.T[::-1][:k]
+        # As in scikit-learn, the largest entry of each component is positive.
+        signs = np.sign(components[np.arange(k), np.abs(components).argmax(axis=1)])
+        return cls(
+            **problem.fields(scale),
+            mean=problem.encoding.restore(problem.mean),
+            components=components * signs[:, None],
+            explained_variance=values[:k] * problem.count / max(1, problem.count - 1),
+            explained_variance_ratio=values[:k] / (values.sum() or 1),
+        )
+
+    def _check_shapes(self) -> None:
+        require_shape("mean", self.mean, len(self.unit))
+        require_shape("components", self.components, None, len(self.unit))
+        if np.abs(self.components @ self.components.T - np.eye(len(self.components))).max() > 1e-4:
+            raise ValueError("components must be orthonormal")
+
+    @property
+    def loss_name(self) -> str:
+        return "squared_reconstruction_error"
+
+    @property
+    def _is_quadratic(self) -> bool:
+        return True
+
+    def _scaled(self, points: Floats) -> Floats:
+        return (points - self.encoding.transform(self.mean)) / self.unit
+
+    def _losses(self, points: Floats) -> Floats:
+        scaled = self._scaled(points)
+        return np.asarray(
+            ((scaled - scaled @ self.components.T @ self.components) ** 2).sum(axis=1)
+        )
+
+    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
+        return numbered("component", self._scaled(points) @ self.components.T)
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        return Constant(order=2, constant=stretch(unit, self.unit))
+
+    def _sklearn_steps(self) -> list[Any]:
+        from sklearn.decomposition import PCA
+
+        from sketchcore.tasks.pipelines import fitted, scaler
+
+        k, width = self.components.shape
+        estimator = fitted(
+            PCA(k),
+            width,
+            n_components_=k,
+            components_=self.components,
+            mean_=np.zeros(width),
+            explained_variance_=self.explained_variance,
+            explained_variance_ratio_=self.explained_variance_ratio,
+        )
+        return [scaler(self.encoding.transform(self.mean), self.unit), estimator]
