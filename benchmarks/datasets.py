@@ -1,0 +1,38 @@
+"""The public tables that the benchmarks run on, read from a folder of Parquet files.
+
+flights: nycflights13 (Wickham). diamonds: ggplot2. california_housing: Pace & Barry, 1997.
+magic_gamma, pendigits, skin: the UCI repository. s1, birch1: Fränti & Sieranoja, 2018.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+# The columns that are sketched. None stands for every numeric column but the label.
+COLUMNS = {
+    "flights": ["dep_time", "dep_delay", "arr_delay", "air_time", "distance"],
+    "diamonds": None,
+    "california_housing": None,
+    "magic_gamma": None,
+    "pendigits": None,
+    "skin": ["B", "G", "R"],
+}
+LABELS = {"magic_gamma": "class", "pendigits": "digit", "skin": "label"}
+SKETCH_BYTES = 32 * 1024
+
+
+def load(folder: Path, name: str, *extra: str) -> pd.DataFrame:
+    """Return a table's sketched columns and then any `extra` ones, without incomplete rows."""
+    table = pd.read_parquet(Path(folder) / f"{name}.parquet")
+    numeric = table.drop(columns=LABELS.get(name, "label"), errors="ignore").select_dtypes("number")
+    columns = COLUMNS.get(name) or list(numeric)
+    return table[[*columns, *extra]].dropna().reset_index(drop=True)
+
+
+def same_bytes_sample(table: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Return as many uniformly drawn rows as fit, in float32, in a default sketch's features."""
+    rows = min(len(table), SKETCH_BYTES // (4 * table.shape[1]))
+    return table.iloc[np.random.default_rng(seed).choice(len(table), rows, replace=False)]
