@@ -55,7 +55,9 @@ class MlpModel(RegressionModel):
         cloud = cloud.take(with_known_targets(problem, cloud.points, at))
         cloud = cloud.scaled(problem.mean, problem.deviation)
         inputs, targets = cloud.points[:, :width], cloud.points[:, at if len(at) > 1 else at[0]]
-        network = MLPRegressor(options.hidden, alpha=options.alpha, random_state=options.seed)
+        network = MLPRegressor(
+            hidden_layer_sizes=options.hidden, alpha=options.alpha, random_state=options.seed
+        )
         network.set_params(warm_start=True, tol=0, n_iter_no_change=options.epochs)
         # Long steps find the shape, and short ones settle it.
         for rate, share in ((5e-3, 0.7), (5e-4, 0.3)):
@@ -108,7 +110,7 @@ class MlpModel(RegressionModel):
         from sketchcore.tasks.pipelines import fitted, scaler
 
         network = fitted(
-            MLPRegressor([len(layer.bias) for layer in self.layers[:-1]]),
+            MLPRegressor(hidden_layer_sizes=[len(layer.bias) for layer in self.layers[:-1]]),
             self._width,
             coefs_=[layer.weights.copy() for layer in self.layers],
             intercepts_=[layer.bias.copy() for layer in self.layers],
