@@ -6,15 +6,18 @@ import base64
 import json
 import re
 import time
+import warnings
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import unquote
 
 import httpx
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from sketchcore.errors import SketchWarning
 from sketchcore.sketching.accumulator import sketch
 from sketchcore.sketching.sketches import Sketch, SketchSummary
 from sketchcore.sketching.spec import Spec
@@ -22,6 +25,12 @@ from sketchcore.storage import CollectionSummary, Contribution, Job, Receipt, Se
 from sketchcore.storage.collection import EVERYTHING, ByPeriod
 from sketchcore_service.connection import Connection, ServiceError, segment
 from sketchcore_service.schemas import Contributions, Retraction
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sketchcore.tasks.model import Model
+    from sketchcore.tasks.risks import Risk
 
 Result = TypeVar("Result")
 _COLLECTION_URL = re.compile(r"(https?://.+?)/(?:v1/)?collections/([^/?#]+)/?")
@@ -36,6 +45,11 @@ def _given(**fields: Any) -> dict[str, Any]:
     """Return the fields that have a value, as JSON values."""
     held = {name: value for name, value in fields.items() if value is not None}
     return dict(to_jsonable_python(held, exclude_none=True, fallback=lambda array: array.tolist()))
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, SketchWarning, stacklevel=3)
 
 
 class Client:
@@ -190,6 +204,46 @@ class RemoteCollection:
 
     def info(self, select: Selection = EVERYTHING) -> SketchSummary:
         return _parsed(self._get("/info", select), SketchSummary)
+
+    def decode(self, task: str, *, select: Selection = EVERYTHING, **options: Any) -> Model:
+        """Fit a task on the service. The options are those of `sketchcore.decode`."""
+        from sketchcore.tasks.model import Model
+
+        model = Model.from_dict(self._ask("/decode", select=select, task=task, **options).json())
+        _warn(model.warnings)
+        return model
+
+    def sweep(
+        self, task: str, k: Iterable[int], *, select: Selection = EVERYTHING, **options: Any
+    ) -> list[Model]:
+        """Fit a task for each k, from one coreset."""
+        from sketchcore.tasks.model import Model
+
+        answer = self._ask("/sweep", select=select, task=task, k=list(k), **options)
+        models = [Model.from_dict(content) for content in answer.json()["models"]]
+        _warn(message for model in models for message in model.warnings)
+        return models
+
+    def risk(self, model: Model | dict[str, Any], select: Selection = EVERYTHING) -> Risk:
+        """Return the mean loss of a model, or of its JSON as a dict."""
+        from sketchcore.tasks.risks import Risk
+
+        content = model if isinstance(model, dict) else model.model_dump(mode="json")
+        risk = _parsed(self._ask("/risk", select=select, model=content), Risk)
+        _warn(risk.warnings)
+        return risk
+
+    def coreset(self, select: Selection = EVERYTHING, *, seed: int = 0) -> pa.Table:
+        """Return weighted synthetic rows. The last column is the weight."""
+        import pyarrow as pa
+        import pyarrow.parquet
+
+        answer = self._ask("/coreset", select=select, seed=seed, format="parquet")
+        _warn(json.loads(answer.headers["sketch-warnings"]))
+        return pyarrow.parquet.read_table(pa.BufferReader(answer.content))
+
+    def _ask(self, path: str, **question: Any) -> httpx.Response:
+        return self._send("POST", path, json=_given(**question))
 
     def _get(self, path: str, select: Selection, **more: object) -> httpx.Response:
         return self._send("GET", path, params=_given(**select.model_dump(), **more))

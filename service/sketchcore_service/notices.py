@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -37,3 +38,8 @@ def noticing() -> Iterator[list[str]]:
         yield caught
     finally:
         _caught.reset(mark)
+
+
+def as_header(notices: Sequence[str]) -> dict[str, str]:
+    """Return the header that carries warnings beside a file: a JSON list, short and in ASCII."""
+    return {"Sketch-Warnings": json.dumps([notice[:300] for notice in notices[:10]])}

@@ -9,7 +9,8 @@ from cachetools import LRUCache
 
 from sketchcore.sketching.sketches import Sketch
 
-_CORESET_POINTS = 25_000
+# The most that the decoder keeps with one sketch: coresets, and points or values in each.
+_CORESETS_KEPT, _POINTS, _VALUES = 6, 25_000, 5_000_000
 
 
 class SketchCache:
@@ -22,20 +23,28 @@ class SketchCache:
             found = self._held.get((owner, key))
         return found[0] if found else None
 
-    def keep(self, owner: str, key: str, sketch: Sketch, *, decoded: bool = False) -> Sketch:
-        """Return the one sketch held under this key. A `decoded` one is charged for its coreset."""
-        width = len(sketch.spec.coordinates)
-        size = 4096
-        for part in sketch.parts.values():
-            for sums in (part, *part.shells.values()):
-                size += 2048 + sums.features.nbytes + 8 * width**2
-            size += 0 if part.local is None else part.local.nbytes
-            size += 8 * _CORESET_POINTS * (width + 2) * decoded
+    def keep(self, owner: str, key: str, sketch: Sketch, *, decoding: bool = False) -> Sketch:
+        """Return the one sketch held under this key. Coresets live as long as their sketch."""
+        size = min(_size_of(sketch) + decoding * _room_for_coresets(sketch), self._held.maxsize)
         with self._lock:
-            entry = sketch, min(size, int(self._held.maxsize))
-            return self._held.setdefault((owner, key), entry)[0]
+            sketch, charged = self._held.get((owner, key), (sketch, 0))
+            self._held[owner, key] = sketch, max(int(size), charged)
+        return sketch
 
     def forget(self, owner: str) -> None:
         with self._lock:
             for key in [key for key in self._held if key[0] == owner]:
                 del self._held[key]
+
+
+def _size_of(sketch: Sketch) -> int:
+    size = 4096
+    for part in sketch.parts.values():
+        for sums in (part, *part.shells.values()):
+            size += 2048 + sums.features.nbytes + sums.moments.scatter.nbytes
+        size += 0 if part.local is None else part.local.nbytes
+    return size
+
+
+def _room_for_coresets(sketch: Sketch) -> int:
+    return 8 * _CORESETS_KEPT * min(_POINTS * (len(sketch.spec.coordinates) + 2), _VALUES)

@@ -152,12 +152,13 @@ class Collection:
             policy, position = holdings.policy, self._ledger.position
         return summarize(self.listing, self.spec, policy, position, sites)
 
-    def sketch(self, selection: Selection = EVERYTHING) -> Sketch:
+    def sketch(self, selection: Selection = EVERYTHING, *, decoding: bool = False) -> Sketch:
         """Return the sum of a selection.
 
         While its contributions stay the same, so does the object returned, and with it its coreset.
+        `decoding` sets cache memory aside for that.
         """
-        return self._totals.retrying(lambda: self._totals.select(selection))
+        return self._totals.retrying(lambda: self._totals.select(selection, decoding))
 
     def tidy(self, *, thorough: bool = False) -> None:
         """Update roll-ups and the checkpoint. A `thorough` pass also expires and erases."""

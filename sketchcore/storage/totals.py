@@ -11,13 +11,8 @@ from sketchcore.errors import TaskError
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.storage.admission import require_enough_rows
 from sketchcore.storage.cache import SketchCache
-from sketchcore.storage.entries import (
-    Change,
-    Selection,
-)
-from sketchcore.storage.errors import (
-    DamageError,
-)
+from sketchcore.storage.entries import Change, Selection
+from sketchcore.storage.errors import DamageError
 from sketchcore.storage.holdings import Holdings
 from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.shelf import Shelf
@@ -35,7 +30,7 @@ class Totals:
         self._last_removal = ""
         self._rolled_up_at = 0
 
-    def select(self, selection: Selection) -> Sketch:
+    def select(self, selection: Selection, decoding: bool) -> Sketch:
         with self._ledger.current() as holdings:
             runs, policy, seen = holdings.cover(selection), holdings.policy, self._note(holdings)
         members = [member for run in runs for member in run]
@@ -49,9 +44,8 @@ class Totals:
             with self._building(seen) as built:
                 total = self._shelf.total(runs, built)
             total = total.select(selection.groups) if selection.groups else total
-            total = self._cache.keep(self._folder, key, total, decoded=True)
         require_enough_rows(total.smallest_part, policy, "This selection")
-        return total
+        return self._cache.keep(self._folder, key, total, decoding=decoding)
 
     def roll_up(self, always: bool) -> None:
         """Store the roll-ups that are due, and delete those that they supersede."""

@@ -7,24 +7,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from sketchcore.sketching.sketches import Sketch, SketchSummary
+from sketchcore.sketching.sketches import SketchSummary
 from sketchcore.sketching.spec import Spec
 from sketchcore.storage import CollectionSummary, NotFoundError, Policy, Selection
 from sketchcore.storage.entries import Name
-from sketchcore_service.access import Admin, Anyone, Caller
-from sketchcore_service.runtime import Runtime, Service
+from sketchcore_service.access import Admin, Anyone
+from sketchcore_service.runtime import Service
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, Identity, SpecFile
+from sketchcore_service.views import Viewer
 
 router = APIRouter(tags=["collections"])
-
-
-def selected(
-    service: Runtime, caller: Caller, name: str, selection: Selection, *, or_pool: bool = False
-) -> Sketch:
-    """Return the sum of a selection, if the caller may see it."""
-    collection = caller.open(service.store, name)
-    caller.require_view(selection, or_pool=or_pool)
-    return collection.sketch(selection)
 
 
 @router.get("/identity")
@@ -99,19 +91,13 @@ def get_spec(service: Service, caller: Anyone, name: Name) -> Response:
     response_class=Response,
     responses={200: {"content": {SKETCH_MEDIA_TYPE: {}}}},
 )
-async def get_sketch(
-    service: Service, caller: Anyone, name: Name, selection: Annotated[Selection, Query()]
-) -> Response:
+async def get_sketch(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
     """Download the sum of a selection as a sketch file."""
-    content = await service.sketches.run(
-        lambda: selected(service, caller, name, selection).to_bytes()
-    )
+    content = await view.service.sketches.run(lambda: view.sketch(selection).to_bytes())
     return Response(content, media_type=SKETCH_MEDIA_TYPE)
 
 
 @router.get("/collections/{name}/info")
-async def get_info(
-    service: Service, caller: Anyone, name: Name, selection: Annotated[Selection, Query()]
-) -> SketchSummary:
+async def get_info(view: Viewer, selection: Annotated[Selection, Query()]) -> SketchSummary:
     """Give a selection's counts, groups, mean, covariance and range."""
-    return await service.sketches.run(lambda: selected(service, caller, name, selection).summary())
+    return await view.service.sketches.run(lambda: view.sketch(selection).summary())

@@ -17,7 +17,7 @@ from sketchcore.tables import Location, Table
 from sketchcore.tables.formats import file_source
 from sketchcore_service.access import Admin
 from sketchcore_service.bodies import Upload, binary_body
-from sketchcore_service.notices import noticing
+from sketchcore_service.notices import as_header, noticing
 from sketchcore_service.routes.contributions import ROW_TYPES, read_options
 from sketchcore_service.runtime import Runtime, Service
 from sketchcore_service.schemas import SampleOptions, SpecRequest
@@ -56,8 +56,8 @@ async def make_spec(
                 raise SpecError("With a request in JSON, put the options in it, not in the URL.")
             else:
                 spec = _from_request(service, fields)
-        warnings = json.dumps([service.root.shorten(notice)[:300] for notice in notices[:10]])
-        return Response(spec.to_json(), 200, {"Sketch-Warnings": warnings}, "application/json")
+        headers = as_header([service.root.shorten(notice) for notice in notices])
+        return Response(spec.to_json(), 200, headers, "application/json")
 
     return await service.rows.run(work)
 
