@@ -2,28 +2,83 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from sketchcore.errors import SketchError
+from sketchcore.files import replacing
+from sketchcore.tables import remote
+from sketchcore.tables.columns import is_text
 
 # Spreadsheets run text that starts with one of these; a leading apostrophe keeps it text.
 _FORMULA = r"^([=@\t\r]|[+-](?:[^0-9.]|[0-9.]+[^0-9.]))"
 
 
-def write_table(table: pa.Table, file: BinaryIO, kind: str) -> None:
-    """Write "parquet" or "csv"."""
-    if kind == "parquet":
-        import pyarrow.parquet
+def names_a_table(path: str) -> bool:
+    """Return whether a name ends as those that `write_tables` takes."""
+    return path.lower().endswith((".parquet", ".csv"))
 
-        pyarrow.parquet.write_table(table, file)
+
+def require_table_name(path: str) -> None:
+    """Refuse a name that does not say which format to write."""
+    if not names_a_table(path):
+        raise SketchError(f"Cannot tell the format of {path}. End its name in .parquet or .csv.")
+
+
+def write_tables(path: str, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
+    """Write Parquet or CSV, as the name ends, to a file or object that appears only when whole."""
+    require_table_name(path)
+    writer = pyarrow.parquet.ParquetWriter
+    if path.lower().endswith(".csv"):
+        writer = pyarrow.csv.CSVWriter
+        tables, schema = map(_inert, tables), _inert(schema.empty_table()).schema
+    with writing(path), _whole_or_absent(path) as file, writer(file, schema) as opened:
+        for table in tables:
+            opened.write_table(table)
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Turn a library's complaint about an output into an error that names it."""
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        cause = str(getattr(error, "strerror", None) or error).split("\n")[0]
+        raise SketchError(
+            f"Cannot write {path}: {cause}. Check the path, its format and its permissions."
+        ) from error
+
+
+@contextmanager
+def _whole_or_absent(path: str) -> Iterator[BinaryIO]:
+    if not remote.is_url(path):
+        with replacing(path) as file:
+            yield file
         return
-    import pyarrow.csv
+    with TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        store, key = remote.store_and_key(path)
+        with remote.requesting():
+            store.put(key, spool)
 
-    names = _inert(pa.array(table.column_names)).to_pylist()
-    columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
-    pyarrow.csv.write_csv(pa.table(columns, names=names), file)
+
+def _inert(table: pa.Table) -> pa.Table:
+    names = _inert_column(pa.array(table.column_names)).to_pylist()
+    return pa.table([_inert_column(column) for column in table.columns], names=names)
 
 
-def _inert(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(text, _FORMULA, r"'\1")
+def _inert_column(column: pa.Array) -> pa.Array:
+    held = column.type
+    if pa.types.is_dictionary(held):
+        return _inert_column(column.cast(held.value_type))
+    if is_text(held) or pa.types.is_binary(held) or pa.types.is_large_binary(held):
+        return pc.replace_substring_regex(column.cast(pa.large_string()), _FORMULA, r"'\1")
+    return column

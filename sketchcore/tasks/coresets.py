@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sketchcore.errors import SketchError, SketchWarning, TaskError
-from sketchcore.files import PathLike, replacing
+from sketchcore.errors import SketchWarning, TaskError
+from sketchcore.files import PathLike
 from sketchcore.sketching.encoding import Encoding
 from sketchcore.sketching.sketches import Sketch, require_sketch
 from sketchcore.tasks.problem import sketched_columns
@@ -68,15 +67,10 @@ class Coreset:
 
     def save(self, path: PathLike) -> None:
         """Write Parquet or CSV, as the name ends."""
-        from sketchcore.tables.writing import write_table
+        from sketchcore.tables.writing import write_tables
 
-        kind = Path(path).suffix.lower().removeprefix(".")
-        if kind not in ("parquet", "csv"):
-            raise SketchError(
-                f"Cannot tell the format of {path}. End its name in .parquet or .csv."
-            )
-        with replacing(path) as file:
-            write_table(self.to_arrow(), file, kind)
+        table = self.to_arrow()
+        write_tables(str(path), [table], table.schema)
 
     def fit(
         self, estimator: Any, target: str | None = None, columns: Sequence[str] | None = None

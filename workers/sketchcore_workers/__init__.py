@@ -3,5 +3,15 @@
 from sketchcore_workers.cluster import connect
 from sketchcore_workers.errors import CancelledError, ClusterError
 from sketchcore_workers.passes import sketch, sketch_by_time
+from sketchcore_workers.scoring import Predictions, predict, risk
 
-__all__ = ["CancelledError", "ClusterError", "connect", "sketch", "sketch_by_time"]
+__all__ = [
+    "CancelledError",
+    "ClusterError",
+    "Predictions",
+    "connect",
+    "predict",
+    "risk",
+    "sketch",
+    "sketch_by_time",
+]

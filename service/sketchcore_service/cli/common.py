@@ -31,6 +31,7 @@ __all__ = [
     "new_app",
     "note",
     "progress_bar",
+    "require_not_an_input",
     "require_writable",
     "run",
     "show_facts",
@@ -179,6 +180,11 @@ def require_writable(output: Path | None, inputs: Iterable[str | Path] = ()) -> 
         return
     if output.is_dir() or not os.access(output.parent, os.W_OK):
         raise SketchError(f"Cannot write {output}. Name a file in a folder that exists.")
+    require_not_an_input(output, inputs)
+
+
+def require_not_an_input(output: Path, inputs: Iterable[str | Path]) -> None:
+    """Refuse an output that would take an input's place."""
     if output.exists() and any(Path(given).exists() and output.samefile(given) for given in inputs):
         raise SketchError(f"{output} is an input, and would be lost. Choose another -o.")
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import wraps
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import reduce, wraps
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -69,6 +70,27 @@ def with_flags(
     return decorate
 
 
+def union_of(models: Mapping[str, type[BaseModel]]) -> type[BaseModel]:
+    """Return a model with every field of these, each described for the ones that have it."""
+    from pydantic import Field, create_model
+
+    fields: dict[str, Any] = {}
+    for name in dict.fromkeys(name for model in models.values() for name in model.model_fields):
+        own = {key: m.model_fields[name] for key, m in models.items() if name in m.model_fields}
+        users: dict[str, list[str]] = {}
+        for key, field in own.items():
+            users.setdefault(_described(field), []).append(key)
+        described = " ".join(
+            text if len(keys) == len(models) else f"({', '.join(keys)}) {text}"
+            for text, keys in users.items()
+        )
+        kinds: list[Any] = [
+            kind for field in own.values() for kind in _alternatives(field.annotation)
+        ]
+        fields[name] = (reduce(operator.or_, kinds), Field(None, description=described))
+    return create_model("Options", **fields)
+
+
 def _checked(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:
     from pydantic import ValidationError
 
@@ -105,19 +127,16 @@ def _flag(prefix: str, name: str, field: FieldInfo, environment: str | None) -> 
     flag = f"--{name.replace('_', '-')}"
     names = [f"-{name}", flag] if len(name) == 1 else [flag]
     default = None if field.is_required() else field.default
-    described = field.description or ""
     taken: Any = str
     shapes = [_shape(kind, name) for kind in kinds]
     if kinds == [bool]:
         taken, names = bool, [flag if default is False else f"{flag}/--no-{flag[2:]}"]
     elif any(get_origin(kind) in (list, tuple, dict) for kind in kinds):
         taken = list[str]
-    if isinstance(default, str | int | float) and default is not False:
-        described += f" [default: {'on' if default is True else default}]"
     option = typer.Option(
         *names,
-        help=described.strip(),
-        metavar=None if taken is bool else "|".join(dict.fromkeys(shapes)),
+        help=_described(field),
+        metavar=None if taken is bool else "|".join(dict.fromkeys("|".join(shapes).split("|"))),
         envvar=environment and environment + name.upper(),
         show_default=False,
     )
@@ -127,6 +146,15 @@ def _flag(prefix: str, name: str, field: FieldInfo, environment: str | None) -> 
         default=None,
         annotation=Annotated[taken | None, option],
     )
+
+
+def _described(field: FieldInfo) -> str:
+    default = None if field.is_required() else field.default
+    if isinstance(default, list) and default:
+        default = ",".join(map(str, default))
+    shown = isinstance(default, str | int | float) and default is not False
+    ending = f" [default: {'on' if default is True else default}]" if shown else ""
+    return f"{field.description or ''}{ending}".strip()
 
 
 def _shape(kind: Any, name: str) -> str:

@@ -1,0 +1,213 @@
+"""Commands that fit models to a sketch, and apply them."""
+
+import operator
+import re
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import sketchcore as sc
+from sketchcore.files import read_file, write_file
+from sketchcore.records import parse_json
+from sketchcore.tables import ReadOptions
+from sketchcore.tasks.fitting import MAX_SWEEP
+from sketchcore.tasks.registry import TASKS, task_named
+from sketchcore_service.cli.common import (
+    AsJson,
+    Data,
+    Scheduler,
+    client_of,
+    comma_list,
+    is_sketch_file,
+    note,
+    progress_bar,
+    require_not_an_input,
+    require_writable,
+    show_json,
+    warn,
+    with_flags,
+)
+from sketchcore_service.cli.flags import union_of
+from sketchcore_service.cli.reports import show_model, show_risk, show_sweep
+from sketchcore_service.cli.sketches import Groups, SketchFile, load_groups
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `decode`.")]
+_ANY_TASK = union_of({name: kind.Options for name, kind in TASKS.items()})
+_SPAN = re.compile(r"(\d{1,9})(?:-|:|\.\.)(\d{1,9})")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (decode, risk, predict, coreset):
+        app.command()(command)
+
+
+@with_flags("options", _ANY_TASK, leave_out={"k"}, unchecked=True)
+def decode(
+    *,
+    path: SketchFile,
+    task: Annotated[str, typer.Argument(metavar="TASK", help=f"One of: {', '.join(TASKS)}.")],
+    k: Annotated[
+        list[str] | None,
+        typer.Option(
+            "-k",
+            "--k",
+            metavar="N|A,B|A-B",
+            help="How many clusters, components or atoms. Several, such as 2-12, make a sweep.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="The model file; a sweep adds -k2, -k3, ... to it."),
+    ] = None,
+    as_json: AsJson = False,
+    options: dict[str, Any],
+) -> None:
+    """Fit a model to a sketch, and give its risk and a verdict on it."""
+    task_named(task)
+    counts = _counts(comma_list(k))
+    require_writable(output, [path])
+    sketch = sc.load(path)
+    if len(counts) > 1:
+        models = sc.sweep(sketch, task, counts, **options)
+        _report_sweep(dict(zip(counts, models, strict=True)), output, as_json)
+        return
+    model = sc.decode(sketch, task, **options, **({"k": counts[0]} if counts else {}))
+    if output:
+        model.save(output)
+    (show_json if as_json else show_model)(model)
+    if output:
+        note(f"Wrote {output}.")
+
+
+def _counts(items: list[str]) -> list[int]:
+    counts: list[int] = []
+    for item in items:
+        if (span := _SPAN.fullmatch(item)) and 0 <= int(span[2]) - int(span[1]) < MAX_SWEEP:
+            counts += range(int(span[1]), int(span[2]) + 1)
+        elif re.fullmatch(r"-?\d{1,9}", item):
+            counts.append(int(item))
+        else:
+            raise typer.BadParameter(
+                f"-k takes a whole number, a list such as 5,10,20, or a rising range of at most "
+                f'{MAX_SWEEP} values such as 2-12, not "{item}".'
+            )
+    return list(dict.fromkeys(counts))
+
+
+def _report_sweep(models: dict[int, sc.Model], output: Path | None, as_json: bool) -> None:
+    files = [output.with_stem(f"{output.stem}-k{k}") for k in models] if output else []
+    for file, model in zip(files, models.values(), strict=False):
+        model.save(file)
+    if as_json:
+        show_json(list(models.values()))
+    else:
+        show_sweep(models)
+    if files:
+        note(f"Wrote {files[0]} to {files[-1]}.")
+
+
+@with_flags("read", ReadOptions)
+def risk(
+    *,
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="SKETCH|DATA... MODEL", help="A sketch or rows, then a model file."),
+    ],
+    groups: Groups = None,
+    add: Annotated[
+        bool, typer.Option("--add", help="Add up files of exact risks, such as several sites'.")
+    ] = False,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Also write the risk as JSON.")
+    ] = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+    read: ReadOptions,
+) -> None:
+    """Estimate a model's mean loss from a sketch, or compute it exactly from rows."""
+    require_writable(output, paths)
+    *data, last = paths
+    if add:
+        result = reduce(operator.add, map(_load_risk, paths))
+    elif not data or is_sketch_file(last):
+        raise typer.BadParameter("give a sketch or rows, and then the model file.")
+    elif any(map(is_sketch_file, data)):
+        if len(data) > 1:
+            raise typer.BadParameter("give one sketch. To add several up, use `sketchcore merge`.")
+        result = sc.risk(load_groups(Path(data[0]), groups), sc.Model.load(last))
+    elif groups:
+        raise typer.BadParameter("--groups selects from a sketch, not from rows.")
+    else:
+        import sketchcore_workers
+
+        model = sc.Model.load(last)
+        with client_of(scheduler) as client, progress_bar("Scoring") as progress:
+            result = sketchcore_workers.risk(
+                data, model, client=client, read=read, progress=progress
+            )
+    if output:
+        write_file(output, result.model_dump_json(indent=1).encode())
+    (show_json if as_json else show_risk)(result)
+
+
+def _load_risk(path: str) -> sc.Risk:
+    content = parse_json(read_file(path, sc.TaskError), sc.TaskError, path)
+    loaded = sc.Risk._checked(content, sc.TaskError, f"{path} is not a file from `risk -o`")
+    for message in loaded.warnings:
+        warn(message)
+    return loaded._with(warnings=[])
+
+
+@with_flags("read", ReadOptions)
+def predict(
+    *,
+    data: Data,
+    model: ModelFile,
+    output: Annotated[
+        str,
+        typer.Option(
+            "-o", "--output", help="A folder or s3:// prefix, or one .parquet or .csv file."
+        ),
+    ],
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Columns to copy to the output.")
+    ] = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+    read: ReadOptions,
+) -> None:
+    """Write one row for each input row, in order, with nulls where a value is missing."""
+    import sketchcore_workers
+
+    require_not_an_input(Path(output), [*data, model])
+    loaded = sc.Model.load(model)
+    with client_of(scheduler) as client, progress_bar("Predicting") as progress:
+        written = sketchcore_workers.predict(
+            data, loaded, output, keep=comma_list(keep), client=client, read=read, progress=progress
+        )
+    if as_json:
+        show_json(vars(written))
+    note(f"Wrote {output}: {written.rows:,} rows, {written.unscored:,} not scored.")
+
+
+def coreset(
+    path: SketchFile,
+    output: Annotated[Path, typer.Option("-o", "--output", help="A .parquet or .csv file.")],
+    groups: Groups = None,
+    seed: Annotated[int, typer.Option(help="Seeds the decoder.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Export weighted synthetic rows that stand in for the table. The last column is the weight."""
+    from sketchcore.tables.writing import require_table_name
+
+    require_table_name(str(output))
+    require_writable(output, [path])
+    sketch = load_groups(path, groups)
+    points = sc.coreset(sketch, seed=seed)
+    points.save(output)
+    if as_json:
+        shown = {"points": len(points), "count": sketch.count, "columns": points.columns}
+        show_json({**shown, "verdict": points.verdict})
+    note(f"Wrote {output}: {len(points):,} weighted points for {sketch.count:,} rows.")

@@ -1,0 +1,175 @@
+"""The passes that apply a model to every row: its exact risk, and its predictions."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+import sketchcore
+from sketchcore.errors import DataError, SketchWarning, TaskError
+from sketchcore.files import PathLike
+from sketchcore.tables import Block, ReadOptions, Request, Table
+from sketchcore.tables.writing import names_a_table, write_tables
+from sketchcore.tasks.model import Model
+from sketchcore.tasks.risks import Risk
+from sketchcore.tasks.scoring import adds_over_rows, finished_risk
+from sketchcore.threads import single_threaded_blas
+from sketchcore_workers.outputs import Folder, filling
+from sketchcore_workers.running import Pass, Progress, fold
+from sketchcore_workers.tasks import Work
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def risk(
+    source: object,
+    model: Model,
+    *,
+    client: Client | None = None,
+    read: ReadOptions | None = None,
+    progress: Progress | None = None,
+    cancel: Event | None = None,
+) -> Risk:
+    """Return a model's exact risk on rows. The results of several sites add with `+`."""
+    _require_model(model)
+    run = Pass.over(source, read, client, progress, cancel)
+    if not adds_over_rows(model):
+        return sketchcore.risk(run.table, model)
+    total = fold(run.results(Work(model.scoring_request, partial(_score, model))))
+    result = finished_risk(total or _score(model, (), 0), run.table.name)
+    for message in result.warnings:
+        warnings.warn(message, SketchWarning, stacklevel=2)
+    return result
+
+
+def _score(model: Model, blocks: Iterable[Block], number: int) -> Risk:
+    with single_threaded_blas():
+        nothing = model.score_block(Block.empty(model.scoring_request))
+        return sum(map(model.score_block, blocks), nothing)
+
+
+def _require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise TaskError("The second argument must be a Model. Use sketchcore.decode or Model.load.")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What was written: a row for each input row, of which `unscored` hold nulls."""
+
+    rows: int
+    unscored: int
+    columns: list[str]
+
+
+def predict(
+    source: object,
+    model: Model,
+    output: PathLike,
+    *,
+    keep: Sequence[str] = (),
+    client: Client | None = None,
+    read: ReadOptions | None = None,
+    progress: Progress | None = None,
+    cancel: Event | None = None,
+) -> Predictions:
+    """Write each row's `keep` columns and prediction, in order, null where it cannot be scored.
+
+    Workers write Parquet files straight to `output`, a folder or S3 prefix. If it names one
+    .parquet or .csv file, the predictions come back to this process, which writes it.
+    """
+    _require_model(model)
+    run, path = Pass.over(source, read, client, progress, cancel), os.fspath(output)
+    predictor = _Predictor.of(run.table, model, [keep] if isinstance(keep, str) else keep)
+    counts: Counter[str] = Counter()
+    if names_a_table(path) and not Path(path).is_dir():
+        parts = run.results(Work(predictor.request, predictor.gather))
+        write_tables(path, predictor.counted(parts, counts), predictor.schema)
+    else:
+        with filling(path) as folder:
+            for part in run.results(Work(predictor.request, partial(predictor.write, folder))):
+                counts.update(part)
+            folder.publish(counts["files"])
+    if counts["unscored"]:
+        message = f"{counts['unscored']:,} rows lack a value, so their predictions are null."
+        warnings.warn(f"{run.table.name}: {message}", SketchWarning, stacklevel=2)
+    return Predictions(counts["rows"], counts["unscored"], predictor.schema.names)
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """A model, and the one schema that every partition's output is given."""
+
+    model: Model
+    request: Request
+    schema: pa.Schema
+    source_name: str
+
+    @classmethod
+    def of(cls, table: Table, model: Model, keep: Sequence[str]) -> _Predictor:
+        outputs = model.predict_block(Block.empty(model.request)).schema
+        request = replace(model.request, raw=tuple(dict.fromkeys(map(table.resolve, keep))))
+        first = table.first_block(request)
+        if not len(first):
+            raise DataError(f"{table.name} has no rows. Check that it is the right table.")
+        kept = [(name, _lasting(first.raw[name].type)) for name in request.raw]
+        added = [field.with_name(_unused(field.name, request.raw)) for field in outputs]
+        return cls(model, request, pa.schema([*kept, *added]), table.name)
+
+    def gather(self, blocks: Iterable[Block], number: int) -> pa.Table:
+        return pa.concat_tables([self.schema.empty_table(), *map(self._rows, blocks)])
+
+    def write(self, folder: Folder, blocks: Iterable[Block], number: int) -> Counter[str]:
+        counts = Counter(files=1)
+        tables = self.counted(map(self._rows, blocks), counts)
+        write_tables(folder.part(number), tables, self.schema)
+        return counts
+
+    def counted(self, tables: Iterable[pa.Table], counts: Counter[str]) -> Iterator[pa.Table]:
+        for table in tables:
+            counts.update(rows=len(table), unscored=table.columns[-1].null_count)
+            yield table
+
+    def _rows(self, block: Block) -> pa.Table:
+        with single_threaded_blas():
+            outputs = self.model.predict_block(block)
+        kept = [self._as_first_seen(name, block.raw[name]) for name in self.request.raw]
+        return pa.Table.from_arrays([*kept, *outputs.columns], schema=self.schema)
+
+    def _as_first_seen(self, name: str, column: pa.Array) -> pa.Array:
+        wanted = self.schema.field(name).type
+        if column.null_count == len(column):
+            return pa.nulls(len(column), wanted)
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        with suppress(pa.ArrowException):
+            cast = column.cast(wanted)
+            # A cast may succeed and still lose something, as from 007 to 7.
+            if column.type == wanted or cast.cast(column.type).equals(column):
+                return cast
+        raise DataError(
+            f'{self.source_name}: column "{name}" holds {wanted} at first, and later '
+            f"{column.type}. Give it one type, or pass --text {name!r} to keep it as text."
+        )
+
+
+def _lasting(held: pa.DataType) -> pa.DataType:
+    """Return a type that suits the whole column, given that of its first rows."""
+    if pa.types.is_dictionary(held):
+        return held.value_type
+    return pa.string() if pa.types.is_null(held) else held
+
+
+def _unused(name: str, taken: Sequence[str]) -> str:
+    return _unused(f"{name}_predicted", taken) if name in taken else name
