@@ -162,6 +162,8 @@ def test_the_cache_stays_within_its_budget(collection, tmp_path):
     small = Store(tmp_path, cache_mb=1).collection("pool")
     held = small.sketch(Selection(start=day(1)))
     small.sketch(Selection(start=day(2)))
+    assert small.sketch(Selection(start=day(1)), decoding=True) is held
+    small.sketch(Selection(start=day(2)), decoding=True)
     assert small.sketch(Selection(start=day(1))) is not held
 
 

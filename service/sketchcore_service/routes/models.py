@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import io
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 import sketchcore as sc
-from sketchcore.tables.writing import write_table
 from sketchcore.tasks.registry import AnyModel
 from sketchcore.tasks.risks import Risk
 from sketchcore_service.notices import as_header
@@ -67,10 +67,7 @@ async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Resp
     def work() -> CoresetPoints | Response:
         found = sc.coreset(view.sketch(asked.select, decoding=True), seed=asked.seed)
         if asked.format != "json":
-            write_table(found.to_arrow(), file := io.BytesIO(), asked.format)
-            headers = as_header(found.verdict.warnings)
-            headers["Content-Disposition"] = f'attachment; filename="coreset.{asked.format}"'
-            return Response(file.getvalue(), 200, headers, _FILE_TYPES[asked.format])
+            return _as_file(found, asked.format)
         return CoresetPoints(
             columns=found.columns,
             coordinates=found.coordinates,
@@ -81,3 +78,11 @@ async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Resp
         )
 
     return await view.heavy(work)
+
+
+def _as_file(found: sc.Coreset, kind: str) -> Response:
+    with TemporaryDirectory(prefix="sketchcore-") as folder:
+        found.save(path := Path(folder, f"coreset.{kind}"))
+        headers = as_header(found.verdict.warnings)
+        headers["Content-Disposition"] = f'attachment; filename="{path.name}"'
+        return Response(path.read_bytes(), 200, headers, _FILE_TYPES[kind])
