@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from sketchcore.errors import (
     DataError,
+    PrivacyError,
     SketchError,
     SketchFileError,
     SketchWarning,
@@ -14,6 +15,7 @@ from sketchcore.errors import (
 )
 
 if TYPE_CHECKING:
+    from sketchcore.privacy.releases import release
     from sketchcore.sketching.accumulator import sketch
     from sketchcore.sketching.sketches import Sketch, load, merge
     from sketchcore.sketching.spec import Spec
@@ -29,6 +31,7 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that `import sketchcore` stays quick.
 _HOMES = {
+    "privacy.releases": ["release"],
     "sketching.accumulator": ["sketch"],
     "sketching.sketches": ["Sketch", "load", "merge"],
     "sketching.spec": ["Spec"],
@@ -45,6 +48,7 @@ __all__ = [
     "Coreset",
     "DataError",
     "Model",
+    "PrivacyError",
     "ReadOptions",
     "Risk",
     "Sketch",
@@ -60,6 +64,7 @@ __all__ = [
     "decode",
     "load",
     "merge",
+    "release",
     "risk",
     "sketch",
     "summarize",

@@ -32,6 +32,10 @@ class TaskError(SketchError):
     """A task, model or comparison cannot work on this sketch with these options."""
 
 
+class PrivacyError(SketchError):
+    """A private release cannot be made as asked."""
+
+
 class SketchWarning(UserWarning):
     """The result stands, but the user should know something about it."""
 

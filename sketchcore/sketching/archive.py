@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, ValidationError
+from pydantic import Field, ValidationError
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
 from sketchcore.sketching.moments import Moments
+from sketchcore.sketching.noise import Guarantee, Noise, standard_box
 from sketchcore.sketching.sketches import UNGROUPED, Sketch
 from sketchcore.sketching.spec import MAX_GROUPS, SHELLS, Spec
-from sketchcore.sketching.sums import Noise, Sums
+from sketchcore.sketching.sums import NO_NOISE, Sums
 from sketchcore.sketching.zipped_zarr import GroupReader, write_group
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
 PositiveCount = Annotated[int, Field(ge=1, le=2**53)]
+Variance = Annotated[float, Field(ge=0, le=1e200)]
+
+
+class _Noise(Record):
+    count: Variance
+    first: Variance
+    second: Variance
+    features: Variance
+    padding: Count
+
+    @classmethod
+    def of(cls, noise: Noise) -> _Noise:
+        return cls(**{name: getattr(noise, name) for name in cls.model_fields})
 
 
 class _Group(Record):
@@ -27,9 +40,7 @@ class _Group(Record):
     shells: dict[Annotated[int, Field(ge=0, lt=SHELLS)], PositiveCount] = Field(
         default_factory=dict
     )
-    noise: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None = (
-        None
-    )
+    noise: _Noise | None = None
 
 
 class _Header(Record):
@@ -40,6 +51,7 @@ class _Header(Record):
     missing: dict[str, Count]
     groups: list[_Group] = Field(max_length=MAX_GROUPS)
     has_range: bool
+    privacy: Guarantee | None = None
 
 
 def pack(sketch: Sketch) -> bytes:
@@ -58,11 +70,12 @@ def pack(sketch: Sketch) -> bytes:
                 label=label,
                 count=part.count,
                 shells={level: shell.count for level, shell in part.shells.items()},
-                noise=astuple(part.noise) if part.noise else None,
+                noise=_Noise.of(part.noise) if part.noise else None,
             )
             for label, part in sketch.parts.items()
         ],
         has_range=has_range,
+        privacy=sketch.privacy,
     )
     upper = np.triu_indices(len(sketch.spec.coordinates))
     arrays = {
@@ -126,11 +139,13 @@ def _read(reader: GroupReader, expected: Spec | None, name: str) -> Sketch:
             extents[at] if header.has_range else None,
             dict(sorted(own_shells.items())),
             local[at] if spec.local else None,
-            Noise(*group.noise or ()),
+            Noise(**dict(group.noise), box=standard_box(spec.encoding))
+            if group.noise
+            else NO_NOISE,
         )
         for sums in (parts[group.label], *own_shells.values()):
             _check_plausible(sums, spec)
-    return Sketch(spec, dict(sorted(parts.items())), header.skipped, header.missing)
+    return Sketch(spec, dict(sorted(parts.items())), header.skipped, header.missing, header.privacy)
 
 
 def _symmetric(upper: Floats, width: int) -> Floats:
@@ -148,6 +163,10 @@ def _check_header(header: _Header, spec: Spec) -> None:
         raise ValueError("it has shells or a range, which its spec leaves out")
     if any(sum(group.shells.values()) > group.count for group in header.groups):
         raise ValueError("its shells hold more rows than their group")
+    if header.privacy and not header.privacy.partial:
+        exact = (group.shells or not group.noise for group in header.groups)
+        if any(exact) or (header.groups and header.has_range) or spec.local:
+            raise ValueError("it claims to be private, but holds sums without noise")
 
 
 def _check_plausible(sums: Sums, spec: Spec) -> None:

@@ -14,6 +14,7 @@ from sketchcore.arrays import Complexes, Floats
 from sketchcore.errors import DataError, SketchFileError, TaskError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.records import Record
+from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.spec import MAX_GROUPS, Spec
 from sketchcore.sketching.sums import Sums, add_by_key
 
@@ -38,6 +39,12 @@ class SketchSummary(Record):
     minimum: list[float] | None
     maximum: list[float] | None
     kind: Literal["exact", "noisy"]
+    privacy: Guarantee | None = None
+    noise: dict[str, float] | None = Field(
+        default=None,
+        description="Its standard deviation on the count, and at most on a standardised mean, "
+        "a standardised second moment, and either part of a mean feature.",
+    )
     warnings: list[str]
 
 
@@ -49,6 +56,7 @@ class Sketch:
     parts: Mapping[str, Sums]
     skipped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
+    privacy: Guarantee | None = None
 
     @classmethod
     def empty(cls, spec: Spec) -> Sketch:
@@ -73,12 +81,12 @@ class Sketch:
 
     @property
     def mean(self) -> Floats:
-        return self.spec.centre + self.spec.scale * self.pooled.moments.mean
+        return self.spec.centre + self.spec.scale * self.pooled.usable_moments.mean
 
     @property
     def covariance(self) -> Floats:
-        """The covariance with divisor `count`."""
-        return self.pooled.moments.rescaled(self.spec.scale).covariance
+        """The covariance with divisor `count`. A noisy one is repaired."""
+        return self.pooled.usable_moments.rescaled(self.spec.scale).covariance
 
     @property
     def features(self) -> Complexes:
@@ -87,17 +95,17 @@ class Sketch:
 
     @property
     def smallest_part(self) -> int:
-        """The fewest rows behind one set of sums: a group, a shell, or a group less its shells."""
+        """The fewest rows behind exact sums: a group, a shell, or a group less its shells."""
         counts = []
         for part in self.parts.values():
             outer = [shell.count for shell in part.shells.values()]
-            counts += [part.count, *outer, part.count - sum(outer)]
+            counts += outer if part.noise else [part.count, *outer, part.count - sum(outer)]
         return min((count for count in counts if count > 0), default=0)
 
     @property
     def exposure(self) -> str | None:
         """A warning if the sketch gives away a handful of rows, else None."""
-        if self.parts and not self.pooled.noise and self.smallest_part < FEW_ROWS:
+        if 0 < self.smallest_part < FEW_ROWS:
             return (
                 f"A group or tail shell of this sketch holds only {self.smallest_part} row(s), "
                 "which can be read back from it, and its range holds real values. A spec with "
@@ -112,7 +120,18 @@ class Sketch:
         parts = add_by_key(self.parts, other.parts)
         require_few_groups(self.spec, len(parts))
         missing = add_by_key(self.missing, other.missing)
-        return Sketch(self.spec, parts, self.skipped + other.skipped, missing)
+        privacy = self._privacy_with(other)
+        if privacy:
+            parts = {label: part.unpadded() for label, part in parts.items()}
+        return Sketch(self.spec, parts, self.skipped + other.skipped, missing, privacy)
+
+    def _privacy_with(self, other: Sketch) -> Guarantee | None:
+        if self.privacy and other.privacy:
+            return self.privacy + other.privacy
+        privacy, plain = (self.privacy, other) if self.privacy else (other.privacy, self)
+        if privacy and (plain.parts or plain.skipped):
+            return privacy._with(partial=True)
+        return privacy
 
     def __radd__(self, other: int) -> Sketch:
         """Let the built-in `sum` start from 0."""
@@ -136,14 +155,15 @@ class Sketch:
         """Say whether both could be sketches of the same rows, differing only by rounding."""
         return (
             self.spec.fingerprint == other.spec.fingerprint
-            and (self.groups, self.count, self.skipped)
-            == (other.groups, other.count, other.skipped)
+            and (self.groups, self.count, self.skipped, bool(self.privacy))
+            == (other.groups, other.count, other.skipped, bool(other.privacy))
             and all(part.close_to(other.parts[label]) for label, part in self.parts.items())
         )
 
     def summary(self) -> SketchSummary:
         held = bool(self.parts)
         extent = self.pooled.extent if held else None
+        noise = self.pooled.noise.deviations(self.count) if held and self.pooled.noise else None
         return SketchSummary(
             count=self.count,
             skipped=self.skipped,
@@ -158,7 +178,9 @@ class Sketch:
             covariance=self.covariance.tolist() if held else [],
             minimum=None if extent is None else extent[0].tolist(),
             maximum=None if extent is None else extent[1].tolist(),
-            kind="noisy" if held and self.pooled.noise else "exact",
+            kind="noisy" if noise or self.privacy else "exact",
+            privacy=self.privacy,
+            noise=noise,
             warnings=[self.exposure] if self.exposure else [],
         )
 
@@ -181,7 +203,8 @@ class Sketch:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __repr__(self) -> str:
-        return f"Sketch(count={self.count}, skipped={self.skipped}, spec={self.spec!r})"
+        privacy = f", privacy=<{self.privacy}>" if self.privacy else ""
+        return f"Sketch(count={self.count}, skipped={self.skipped}, spec={self.spec!r}{privacy})"
 
 
 def require_few_groups(spec: Spec, groups: int) -> None:

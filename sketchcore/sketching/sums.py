@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
@@ -11,6 +11,9 @@ import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.sketching.moments import Moments
+from sketchcore.sketching.noise import Noise
+
+NO_NOISE = Noise()
 
 
 class _Addable(Protocol):
@@ -29,25 +32,6 @@ def add_by_key(first: Mapping[Key, Value], second: Mapping[Key, Value]) -> dict[
     return {key: total[key] for key in sorted(total)}
 
 
-@dataclass(frozen=True)
-class Noise:
-    """The variance of the noise on each sum: the count, Σu, Σuuᵀ, and each real feature.
-
-    `second` is for a diagonal entry; one off the diagonal has half of it.
-    """
-
-    count: float = 0.0
-    first: float = 0.0
-    second: float = 0.0
-    features: float = 0.0
-
-    def __add__(self, other: Noise) -> Noise:
-        return Noise(*(value + getattr(other, name) for name, value in vars(self).items()))
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
-
-
 @dataclass(frozen=True, eq=False)
 class Sums:
     """Moments and summed features of some rows. A tail shell is a `Sums` with nothing else."""
@@ -57,7 +41,7 @@ class Sums:
     extent: Floats | None = None  # Lowest and highest values, 2 x coordinates, not standardised.
     shells: Mapping[int, Sums] = field(default_factory=dict)
     local: Complexes | None = None
-    noise: Noise = Noise()
+    noise: Noise = NO_NOISE
 
     @property
     def count(self) -> int:
@@ -69,15 +53,20 @@ class Sums:
 
     @cached_property
     def usable_moments(self) -> Moments:
-        """The moments, with a noisy covariance repaired so that it could be a real one.
+        """The moments, repaired if they are noisy so that they could be real ones."""
+        return self.noise.repair(self.moments) if self.noise else self.moments
 
-        Noise hides any variance below its own size, so no direction is given less than that.
-        """
-        if not self.noise:
-            return self.moments
-        values, vectors = np.linalg.eigh(self.moments.scatter)
-        values = np.maximum(values, np.sqrt(self.noise.second))
-        return Moments(self.count, self.moments.mean, (vectors * values) @ vectors.T)
+    def unpadded(self) -> Sums:
+        """Take back as much padding as leaves a count of 1, so that it does not pile up."""
+        spare = min(self.noise.padding, self.count - 1 - sum(s.count for s in self.shells.values()))
+        if spare <= 0:
+            return self
+        nothing = np.zeros_like(self.moments.scatter)
+        return replace(
+            self,
+            moments=self.moments - Moments(spare, nothing[0], nothing),
+            noise=replace(self.noise, padding=self.noise.padding - spare),
+        )
 
     def __add__(self, other: Sums) -> Sums:
         extent: Any = None

@@ -1,0 +1,1 @@
+"""Differentially private releases: exact integer sums, and noise from OpenDP."""

@@ -1,0 +1,147 @@
+"""What a private sketch records: its guarantee, and the noise on its sums."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from sketchcore.arrays import Floats
+from sketchcore.records import Record
+from sketchcore.sketching.encoding import Encoding
+from sketchcore.sketching.moments import Moments
+
+
+class Guarantee(Record):
+    """Differential privacy for adding or removing one row, of a row that is in one release."""
+
+    epsilon: float = Field(gt=0)
+    delta: float = Field(gt=0, lt=1)
+    rho: float = Field(gt=0, description="The same guarantee in zCDP.")
+    releases: int = Field(default=1, ge=1, le=2**53, description="How many were merged.")
+    total_rho: float = Field(gt=0, description="What a row would lose if it were in all of them.")
+    partial: bool = Field(default=False, description="Rows with no guarantee were merged in.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.total_rho < self.rho:
+            raise ValueError("total_rho is below rho")
+        return self
+
+    def __add__(self, other: Guarantee) -> Guarantee:
+        return Guarantee(
+            epsilon=max(self.epsilon, other.epsilon),
+            delta=max(self.delta, other.delta),
+            rho=max(self.rho, other.rho),
+            releases=self.releases + other.releases,
+            total_rho=self.total_rho + other.total_rho,
+            partial=self.partial or other.partial,
+        )
+
+    def __str__(self) -> str:
+        text = f"epsilon {self.epsilon:g}, delta {self.delta:g} (rho {self.rho:.4g})"
+        if self.releases > 1:
+            text += f" for a row in one of its {self.releases:,} releases"
+        return text + ("; it also holds rows with no guarantee" if self.partial else "")
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The variance of the noise on each sum: the count, Σu, Σuuᵀ, and each real feature.
+
+    All are independent. `first` and `second` are for the noisiest coordinate; `on_first` and
+    `on_second` give every entry. A count that noise took below 1 is raised to 1 by `padding`
+    rows, which add to no other sum.
+    """
+
+    count: float = 0.0
+    first: float = 0.0
+    second: float = 0.0
+    features: float = 0.0
+    padding: int = 0
+    box: Floats | None = field(default=None, compare=False, repr=False)  # See `standard_box`.
+
+    @property
+    def variances(self) -> tuple[float, float, float, float]:
+        return self.count, self.first, self.second, self.features
+
+    def __add__(self, other: Noise) -> Noise:
+        return Noise(
+            self.count + other.count,
+            self.first + other.first,
+            self.second + other.second,
+            self.features + other.features,
+            self.padding + other.padding,
+            other.box if self.box is None else self.box,
+        )
+
+    def __bool__(self) -> bool:
+        return any(self.variances)
+
+    def deviations(self, rows: int) -> dict[str, float]:
+        """Return the standard deviation on the count, and on each kind of mean over `rows`."""
+        count, first, second, features = np.sqrt(self.variances).tolist()
+        means = {"mean": first, "second_moment": second, "feature": features}
+        return {"count": count} | {name: value / rows for name, value in means.items()}
+
+    def on_first(self, width: int) -> Floats:
+        """Return the variance on each entry of Σu."""
+        return self.first * self._shares(width)
+
+    def on_second(self, width: int) -> Floats:
+        """Return the variance on each entry of the symmetric Σuuᵀ."""
+        shares = self._shares(width)
+        return np.asarray(self.second * np.outer(shares, shares) * (1 + np.eye(width)) / 2)
+
+    def on_scatter(self, mean: Floats) -> Floats:
+        """Return, to first order, the variance on each entry of Σ(u − mean)(u − mean)ᵀ."""
+        width = len(mean)
+        crossed = np.outer(self.on_first(width), mean**2)
+        return np.asarray(
+            self.on_second(width)
+            + (crossed + crossed.T) * (1 + np.eye(width))
+            + self.count * np.outer(mean, mean) ** 2
+        )
+
+    def _shares(self, width: int) -> Floats:
+        if self.box is None:
+            return np.ones(width)
+        reach = np.abs(self.box).max(axis=0)
+        return np.asarray(reach / (reach.max() or 1))
+
+    def repair(self, moments: Moments) -> Moments:
+        """Return nearby moments that rows could have.
+
+        Noise hides any variance below its own size, so no direction is given less than that.
+        """
+        count, mean, width = moments.count, moments.mean, len(moments.mean)
+        # Plain rows that were merged in may lie outside the box, so only noise is clipped away.
+        slack = 6 * np.sqrt(self.on_first(width) + self.count * mean**2) / count
+        if self.box is not None:
+            mean = mean + (mean.clip(*self.box) - mean).clip(-slack, slack)
+        scatter = moments.scatter + count * (
+            np.outer(moments.mean, moments.mean) - np.outer(mean, mean)
+        )
+        blur = np.sqrt(np.diag(self.on_scatter(mean)))
+        noisy = np.ix_(blur > 0, blur > 0)
+        units = np.sqrt(np.outer(blur, blur))[noisy]
+        values, vectors = np.linalg.eigh(scatter[noisy] / units)
+        scatter[noisy] = (vectors * np.maximum(values, 1)) @ vectors.T * units
+        if self.box is not None:
+            own, widest = np.diag(scatter), count * (np.ptp(self.box, axis=0) / 2) ** 2
+            allowed = np.maximum(widest, own - (6 + width) * blur)
+            shrink = np.sqrt(np.divide(allowed, own, out=np.ones(width), where=own > allowed))
+            scatter *= np.outer(shrink, shrink)
+        return Moments(count, mean, (scatter + scatter.T) / 2)
+
+
+def standard_box(encoding: Encoding) -> Floats | None:
+    """Return the declared bounds in standardised units, 2 x coordinates, if all are declared.
+
+    The noise on a coordinate has a variance in proportion to the larger of its two ends.
+    """
+    with np.errstate(over="ignore"):
+        box: Floats = (encoding.bounds - encoding.centre) / encoding.scale
+    return box if np.isfinite(box).all() else None
