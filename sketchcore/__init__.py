@@ -16,6 +16,7 @@ from sketchcore.errors import (
 
 if TYPE_CHECKING:
     from sketchcore.privacy.releases import release
+    from sketchcore.estimators import SketchGaussianMixture, SketchKMeans
     from sketchcore.sketching.accumulator import sketch
     from sketchcore.sketching.sketches import Sketch, load, merge
     from sketchcore.sketching.spec import Spec
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that `import sketchcore` stays quick.
 _HOMES = {
+    "estimators": ["SketchGaussianMixture", "SketchKMeans"],
     "privacy.releases": ["release"],
     "sketching.accumulator": ["sketch"],
     "sketching.sketches": ["Sketch", "load", "merge"],
@@ -54,6 +56,8 @@ __all__ = [
     "Sketch",
     "SketchError",
     "SketchFileError",
+    "SketchGaussianMixture",
+    "SketchKMeans",
     "SketchWarning",
     "Spec",
     "SpecError",

@@ -28,8 +28,6 @@ from sketchcore.tasks.fitting import decode
 from sketchcore.tasks.gmm import MixtureModel
 from sketchcore.tasks.kmeans import KMeansModel
 
-__all__ = ["SketchGaussianMixture", "SketchKMeans"]
-
 Fitted = TypeVar("Fitted", KMeansModel, MixtureModel)
 Seed = int | np.random.RandomState | None
 

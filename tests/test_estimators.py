@@ -10,8 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sketchcore as sc
-from sketchcore import estimators
-from sketchcore.estimators import SketchGaussianMixture, SketchKMeans
+from sketchcore import SketchGaussianMixture, SketchKMeans, estimators
 from tests.samples import blobs
 
 ROWS, LABELS = blobs(rows=3000, width=3, clusters=4)

@@ -202,6 +202,11 @@ class Sketch:
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
+    def _repr_html_(self) -> str:
+        from sketchcore.showing.notebook import sketch_html
+
+        return sketch_html(self)
+
     def __repr__(self) -> str:
         privacy = f", privacy=<{self.privacy}>" if self.privacy else ""
         return f"Sketch(count={self.count}, skipped={self.skipped}, spec={self.spec!r}{privacy})"

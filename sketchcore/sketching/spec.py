@@ -183,6 +183,11 @@ class Spec(Record):
             return "the declared groups"
         return "local moments" if self.local != other.local else "the frequencies (the seed)"
 
+    def _repr_html_(self) -> str:
+        from sketchcore.showing.notebook import spec_html
+
+        return spec_html(self)
+
     def __repr__(self) -> str:
         return f"Spec(columns={self.columns}, by={self.by!r}, size={self.size})"
 

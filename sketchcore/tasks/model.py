@@ -201,6 +201,11 @@ class Model(Record):
         content = parse_json(read_file(path, TaskError), TaskError, str(path))
         return Model.from_dict(content, str(path))
 
+    def _repr_html_(self) -> str:
+        from sketchcore.showing.notebook import model_html
+
+        return model_html(self)
+
     def __repr__(self) -> str:
         risk = f", risk={self.risk.estimate:.6g} ({self.risk.kind})" if self.risk else ""
         return f"Model(task={self.task!r}, columns={self.columns}{risk})"

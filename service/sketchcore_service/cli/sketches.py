@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import sketchcore as sc
+from sketchcore.showing.tables import moment_table
 from sketchcore.sketching.options import SpecOptions
 from sketchcore.tables import ReadOptions, open_table
 from sketchcore_service.cli.common import (
@@ -118,20 +119,8 @@ def info(path: SketchFile, groups: Groups = None, as_json: AsJson = False) -> No
     shown = ("count", "skipped", "kind", "size", "by", "fingerprint")
     show_facts({name: getattr(summary, name) for name in shown})
     print()
-    show_table(
-        ["column", "mean", "std", "min", "max", "missing"],
-        (
-            [
-                name,
-                mean,
-                max(summary.covariance[at][at], 0.0) ** 0.5,
-                summary.minimum and summary.minimum[at],
-                summary.maximum and summary.maximum[at],
-                summary.missing.get(name, 0),
-            ]
-            for at, (name, mean) in enumerate(zip(summary.coordinates, summary.mean, strict=False))
-        ),
-    )
+    header, *rows = moment_table(summary)
+    show_table(header, rows)
     if summary.groups:
         print()
         show_table([summary.by, "count"], summary.groups.items())

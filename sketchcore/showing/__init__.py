@@ -1,0 +1,1 @@
+"""Results laid out for the eye: pictures, plots, tables and notebook displays."""

@@ -1,0 +1,67 @@
+"""What a notebook shows for a spec, a sketch, a model or a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from sketchcore.showing.tables import Rows, moment_table, parameter_table, risk_facts
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.sketches import Sketch
+    from sketchcore.sketching.spec import Spec
+    from sketchcore.tasks.model import Model
+
+MAX_ROWS, MAX_COLUMNS = 40, 20
+
+
+def spec_html(spec: Spec) -> str:
+    rows: Rows = [["column", "kind", "centre", "scale"]]
+    for column in spec.inputs:
+        if column.levels is not None:
+            rows.append([column.name, f"category of {len(column.levels)} levels", None, None])
+        else:
+            kind = ("integer" if column.integer else "number") + ", log scale" * bool(column.knee)
+            rows.append([column.name, kind, column.centre, column.scale])
+    facts = {"size": spec.size, "by": spec.by, "missing": spec.missing, "origin": spec.origin}
+    return _card("Spec", {**facts, "fingerprint": spec.fingerprint}, [rows])
+
+
+def sketch_html(sketch: Sketch) -> str:
+    summary = sketch.summary()
+    facts = summary.model_dump(include={"count", "skipped", "kind", "size", "fingerprint"})
+    groups: Rows = [[summary.by, "count"], *map(list, summary.groups.items())]
+    return _card("Sketch", facts, [moment_table(summary), groups], summary.warnings)
+
+
+def model_html(model: Model) -> str:
+    facts = risk_facts(model.risk) if model.risk else {}
+    return _card(f"Model: {model.task}", facts, [parameter_table(model)], model.warnings)
+
+
+def _card(
+    title: str, facts: Mapping[str, object], tables: Sequence[Rows], warnings: Sequence[str] = ()
+) -> str:
+    told = [
+        f"{name}: <b>{escape(_text(fact))}</b>" for name, fact in facts.items() if fact is not None
+    ]
+    parts = [f"<h4>{escape(title)}</h4>", f"<p>{'<br>'.join(told)}</p>"]
+    parts += [f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in warnings]
+    parts += [_table(rows) for rows in tables if len(rows) > 1]
+    # Without these classes, Jupyter typesets whatever lies between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _table(rows: Rows) -> str:
+    frame = pd.DataFrame([map(_text, row) for row in rows[1:]], columns=rows[0])
+    shown = frame.to_html(index=False, border=0, max_rows=MAX_ROWS, max_cols=MAX_COLUMNS)
+    return str(shown)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return "" if value is None else str(value)

@@ -1,0 +1,115 @@
+"""Two columns as axes, and where a coreset's points and a model's fall on them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.decoding.cloud import Cloud
+from sketchcore.records import Record
+from sketchcore.sketching.encoding import Column, Encoding
+from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.spec import Spec
+from sketchcore.tasks.problem import sketched_columns
+
+CELLS = 64
+# The share of rows that may fall off each end, so that a few far ones do not shrink the rest.
+TAIL = 0.002
+
+
+class Axis(Record):
+    """A column cut into cells. A category's cells are centred on 0, 1, 2, ..."""
+
+    name: str
+    edges: list[float]
+    log: bool = False
+    whole: bool = Field(default=False, description="Each cell holds a single value.")
+    levels: list[str] | None = None
+
+
+_NO_AXIS = Axis(name="", edges=[-0.5, 0.5], whole=True, levels=[""])
+
+
+class Plane:
+    """With no `y`, the plane is a strip along `x`."""
+
+    def __init__(self, spec: Spec, cloud: Cloud, x: str, y: str | None) -> None:
+        self.spec, self.cloud = spec, cloud
+        self.names = [x] if y is None else [x, y]
+        self.columns = sketched_columns(spec, self.names)
+        self.positions = self.place(spec.encoding, cloud.points)
+        for at, column in enumerate(self.columns):
+            if spec.missing == "fill" and column.levels is None:
+                filled = cloud.points[:, spec.encoding.spans[column.name].start + 1] > 0.5
+                self.positions[at, filled] = np.nan
+        self.x, self.y = [*map(self._axis, self.columns, self.positions), _NO_AXIS][:2]
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.x.levels is None and self.y.levels is None
+
+    def place(self, encoding: Encoding, points: Floats) -> Floats:
+        """Return 2 x points, for points in the modelled units of `encoding`."""
+        placed = np.zeros((2, len(points)))
+        for at, column in enumerate(self.columns):
+            own = points[:, encoding.spans[column.name]]
+            placed[at] = column.restore(own[:, 0]) if column.levels is None else own.argmax(axis=1)
+        return placed
+
+    def _axis(self, column: Column, values: Floats) -> Axis:
+        if column.levels is not None:
+            levels = list(self.spec.encoding.levels(column))[: int(values.max()) + 1]
+            edges = np.arange(len(levels) + 1) - 0.5
+            return Axis(name=column.name, edges=edges.tolist(), whole=True, levels=levels)
+        held = np.isfinite(values)
+        if not held.any():
+            return Axis(name=column.name, edges=[-0.5, 0.5], whole=True)
+        values, weights = values[held], self.cloud.weights[held]
+        low, high = np.quantile(values, [TAIL, 1 - TAIL], weights=weights, method="inverted_cdf")
+        if column.knee and 0 < low < high:
+            edges = np.geomspace(low / 1.1, high * 1.1, CELLS + 1)
+            return Axis(name=column.name, edges=edges.tolist(), log=True)
+        margin = 0.04 * (high - low)
+        low, high = low - margin, high + margin
+        if column.integer and max(-low, high) < 2**50:
+            # Every cell takes the same number of whole values, or the picture would be striped.
+            step = max(1, round((high - low) / CELLS))
+            edges = np.arange(math.ceil(low - 1e-9), math.floor(high + 1e-9) + step + 1, step) - 0.5
+            if len(edges) > 1:
+                return Axis(name=column.name, edges=edges.tolist(), whole=step == 1)
+        if high - low <= 1e-12 * abs(high):
+            reach = abs(high) / 2 or 0.5
+            return Axis(name=column.name, edges=[low - reach, high + reach], whole=True)
+        return Axis(name=column.name, edges=np.linspace(low, high, CELLS + 1).tolist())
+
+
+def telling_columns(sketch: Sketch, model: Any) -> tuple[str, str | None]:
+    """Return a target and its closest input, or else the columns that best part any centres."""
+    spec = sketch.spec
+    names = model.columns if model else spec.columns
+    numbers = [column.name for column in sketched_columns(spec, names) if column.levels is None]
+    targets = [*model._targets] if model else []
+    if len(numbers) + len(targets[:1]) < 2:
+        first, *others = dict.fromkeys([*numbers, *names, *targets])
+        return first, others[0] if others else None
+    if not numbers or not (targets or hasattr(model, "centers")):
+        return numbers[0], numbers[1]
+    sketched_columns(spec, targets)
+    at = [spec.encoding.spans[name].start for name in [*numbers, *targets[:1]]]
+    covariance = sketch.covariance[np.ix_(at, at)]
+    deviation = np.sqrt(np.diag(covariance).clip(1e-300))
+    if targets:
+        return numbers[int(np.abs(covariance[-1] / deviation)[:-1].argmax())], targets[0]
+    own = [model.encoding.spans[name].start for name in numbers]
+    centres = model.encoding.transform(model.centers)[:, own]
+    # The tanh keeps one small, far cluster from deciding the matter.
+    gaps = np.tanh((centres - sketch.mean[at]) / deviation)
+    spread = gaps.T @ gaps
+    best = int(np.diag(spread).argmax())
+    unexplained = np.diag(spread) - spread[best] ** 2 / (spread[best, best] or 1)
+    unexplained[best] = -np.inf
+    return numbers[best], numbers[int(unexplained.argmax())]

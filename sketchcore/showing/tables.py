@@ -1,0 +1,83 @@
+"""Results as plain rows and facts, for the command line, notebooks and the page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.sketches import SketchSummary
+    from sketchcore.tasks.model import Model
+    from sketchcore.tasks.risks import Risk
+
+# A header, and then the rows.
+Rows = list[list[Any]]
+
+
+def moment_table(summary: SketchSummary) -> Rows:
+    rows: Rows = [["column", "mean", "std", "min", "max", "missing"]]
+    for at, (name, mean) in enumerate(zip(summary.coordinates, summary.mean, strict=False)):
+        ends = [end and end[at] for end in (summary.minimum, summary.maximum)]
+        deviation = max(summary.covariance[at][at], 0.0) ** 0.5
+        rows.append([name, mean, deviation, *ends, summary.missing.get(name, 0)])
+    return rows
+
+
+def risk_facts(risk: Risk) -> dict[str, object]:
+    interval = f"estimate; 90% interval {risk.low:.6g} to {risk.high:.6g}"
+    bound = risk.wasserstein
+    within = ", within each class" * bound.within_classes
+    return {
+        "loss": risk.loss,
+        "risk": f"{risk.estimate:.6g} ({'exact' if risk.kind == 'exact' else interval})",
+        "accuracy": risk.accuracy,
+        "rows": risk.count,
+        "not scored": risk.skipped or None,
+        "wasserstein": f"no constant. {bound.reason}"
+        if bound.constant is None
+        else f"constant {bound.constant:.6g} for W{bound.order}{within}",
+    }
+
+
+def parameter_table(model: Model) -> Rows:
+    """Return what was fitted, or no rows for a task whose parameters tell a reader nothing."""
+    return _TABLES[model.task](model) if model.task in _TABLES else []
+
+
+def _numbered(name: str, model: Any, matrix: Any, **before: Any) -> Rows:
+    """Lay out a row for each centre or component, after any figures that the model has for it."""
+    before = {key: own for key, own in before.items() if np.shape(own) == (len(matrix),)}
+    values = np.column_stack([*before.values(), matrix]).tolist()
+    return [[name, *before, *model.coordinates], *([at, *row] for at, row in enumerate(values))]
+
+
+def _coefficients(model: Any, names: list[str]) -> Rows:
+    values = np.column_stack([np.atleast_2d(model.coef), np.atleast_1d(model.intercept)])
+    terms = zip([*model.coordinates, "(intercept)"], values.T.tolist(), strict=True)
+    return [["coefficient", *names[-len(values) :]], *([term, *row] for term, row in terms)]
+
+
+def _quantiles(model: Any) -> Rows:
+    header = ["column", *(f"{100 * chance:g}%" for chance in model.probabilities)]
+    return [header, *([name, *values.tolist()] for name, values in model.quantiles.items())]
+
+
+def _centres(model: Any) -> Rows:
+    return _numbered("cluster", model, model.centers, share=model.weights)
+
+
+_TABLES: dict[str, Callable[[Any], Rows]] = {
+    "kmeans": _centres,
+    "kmedians": _centres,
+    "gmm": lambda model: _numbered("component", model, model.means, share=model.weights),
+    "pca": lambda model: _numbered(
+        "component", model, model.components, explained=model.explained_variance_ratio
+    ),
+    "nmf": lambda model: _numbered("component", model, model.components),
+    "dictionary": lambda model: _numbered("atom", model, model.components),
+    "linear": lambda model: _coefficients(model, np.atleast_1d(model.target).tolist()),
+    "classifier": lambda model: _coefficients(model, model.classes),
+    "quantiles": _quantiles,
+}
