@@ -19,6 +19,8 @@ from sketchcore_service.runtime import Runtime
 
 _STREAMED = re.compile(r"/v1/(specs|collections/[^/]+/sites/[^/]+/(rows|batches))")
 _PROBES = ("/healthz", "/metrics")
+# In a frame, another origin's page could steer a user's clicks.
+_GUARDS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 
 
 class Gate:
@@ -35,7 +37,7 @@ class Gate:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message)["X-Content-Type-Options"] = "nosniff"
+                MutableHeaders(scope=message).update(_GUARDS)
             await send(message)
 
         try:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     AwareDatetime,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
@@ -44,7 +46,17 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("the time is outside the years 1 to 9999") from None
 
 
-Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+def _written_out(given: object) -> object:
+    """Refuse a bare number: pydantic would read 20130301 as seconds since 1970."""
+    if isinstance(given, datetime):
+        return given
+    if not (isinstance(given, str) and re.match(r"\d{4}-", given)):
+        raise ValueError("write a time like 2013-03-01T00:00:00Z")
+    # In a query string, an unescaped "+" arrives as a space.
+    return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", given)
+
+
+Time = Annotated[AwareDatetime, BeforeValidator(_written_out), AfterValidator(_in_utc)]
 
 
 class Message(Record):

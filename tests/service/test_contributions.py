@@ -63,6 +63,12 @@ def test_a_selection_is_half_open_and_goes_by_start(pool):
     assert list(pool.summary().sites) == ["b"]
 
 
+def test_a_zone_keeps_its_plus_sign_when_typed_into_a_url(service, pool):
+    path = f"/collections/{pool.name}/sites/a/contributions?start=2024-01-02T09:00:00+09:00"
+    service.http.post(path, content=batch(0).to_bytes())
+    assert [one.start for one in pool.contributions()] == [day(1)]
+
+
 def test_a_listing_does_not_show_where_sums_are_kept(service, pool):
     pool.push(batch(0), site="a")
     (listed,) = service.http.get(f"/collections/{pool.name}/contributions").json()["contributions"]
@@ -127,6 +133,7 @@ def implausible():
         ("contributions", lambda: sc.sketch(rows(0), spec(seed=1)).to_bytes(), 422, "seed"),
         ("contributions", lambda: bytes(2 << 20), 413, "--max-body-mb"),
         ("contributions?start=yesterday", lambda: batch(0).to_bytes(), 422, "start"),
+        ("contributions?start=20130301", lambda: batch(0).to_bytes(), 422, "2013-03-01T"),
         ("contributions?replace=true", lambda: batch(0).to_bytes(), 422, "id"),
         ("rows", lambda: "x,z\n1,2\n", 422, '"y"'),
         ("rows", lambda: "x,y\n1,2\n3,4\n5,oops\n", 422, "oops"),
