@@ -15,8 +15,8 @@ from sketchcore.errors import (
 )
 
 if TYPE_CHECKING:
-    from sketchcore.privacy.releases import release
     from sketchcore.estimators import SketchGaussianMixture, SketchKMeans
+    from sketchcore.privacy.releases import release
     from sketchcore.sketching.accumulator import sketch
     from sketchcore.sketching.sketches import Sketch, load, merge
     from sketchcore.sketching.spec import Spec
