@@ -37,6 +37,8 @@ def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, str]:
         ) from error
     # Accepted sockets inherit this; without it, a small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The event loop takes the interpreter back from decoding threads this often.
+    sys.setswitchinterval(0.001)
     host = f"[{settings.host}]" if is_ipv6 else settings.host
     return uvicorn.Server(config), listener, f"http://{host}:{listener.getsockname()[1]}"
 
@@ -44,8 +46,6 @@ def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, str]:
 def serve(settings: Settings, announce: Callable[[str], object]) -> None:
     """Serve until SIGINT or SIGTERM, then let requests finish. `announce` is given the URL."""
     server, listener, url = _prepare(settings)
-    # The event loop takes the interpreter back from decoding threads this often.
-    sys.setswitchinterval(0.001)
     # Uvicorn raises the signal again after its shutdown, which would make a clean exit look bad.
     for kind in (signal.SIGINT, signal.SIGTERM):
         signal.signal(kind, server.handle_exit)

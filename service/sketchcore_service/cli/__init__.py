@@ -14,6 +14,7 @@ from sketchcore_service.cli.common import new_app, run
 
 # Command -> (its module, which has `register(app)`; its line in the help).
 COMMANDS = {
+    "demo": ("demo", "See it all work on made-up data, in under a minute."),
     "spec": ("specs", "Make the spec that every site sketches with."),
     "summarize": ("specs", "Summarise a table, to agree on a spec without pooling rows."),
     "sketch": ("sketches", "Sketch a table in one pass."),

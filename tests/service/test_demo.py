@@ -1,0 +1,39 @@
+import os
+import re
+import subprocess
+
+import pandas as pd
+import pytest
+
+from sketchcore_service import Client
+from sketchcore_service.demo_data import ELECTRIC_FROM, FIRST_DAY, SITES, TIME, trips
+from tests.service.servers import COMMAND
+
+
+def test_the_demo_matches_scikit_learn_stays_to_serve_and_leaves_nothing(tmp_path):
+    command = [*COMMAND, "demo", "--serve", "--rows", "50000"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as demo:
+        try:
+            printed = ""
+            for line in demo.stdout:
+                printed += line
+                if line.startswith("Serving on"):
+                    break
+            ratios = [float(ratio) for ratio in re.findall(r"  (\d\.\d{4})$", printed, re.M)]
+            assert ratios == pytest.approx([1, 1, 1], abs=0.02)
+            with Client(line.split()[2]) as client:
+                (summary,) = client.collections()
+            assert (summary.count, summary.contributions) == (50_000, 270)
+        finally:
+            demo.terminate()
+        assert demo.wait(60) == 0
+    assert list(tmp_path.glob("sketchcore*")) == []
+
+
+@pytest.mark.parametrize("site", SITES)
+def test_only_one_site_drifts(site):
+    table = trips(site, 50_000)
+    late = table[TIME] >= FIRST_DAY + pd.Timedelta(days=ELECTRIC_FROM)
+    before, after = (table.km / table.minutes).groupby(late).mean()
+    assert (after / before > 1.1) == (site == "hills")
