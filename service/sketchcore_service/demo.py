@@ -45,7 +45,7 @@ def fill(client: Client, folder: Path, rows: int, say: Callable[[str], None]) ->
 
 
 def contest(collection: RemoteCollection, folder: Path) -> list[Outcome]:
-    """Decode and evaluate over HTTP, and fit scikit-learn on the rows that the service never saw."""
+    """Decode and evaluate over HTTP, and fit scikit-learn on the pooled rows."""
     from sklearn.cluster import KMeans
     from sklearn.linear_model import LinearRegression, LogisticRegression
     from sklearn.metrics import log_loss, mean_squared_error
