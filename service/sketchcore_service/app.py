@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 import sketchcore
 from sketchcore_service import problems
 from sketchcore_service.gate import Gate
-from sketchcore_service.routes import collections, contributions, jobs, models, specs
+from sketchcore_service.routes import budgets, collections, contributions, jobs, models, specs
 from sketchcore_service.runtime import Runtime
 from sketchcore_service.schemas import SpecRequest
 from sketchcore_service.settings import Settings
@@ -39,7 +39,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.runtime = runtime
     problems.install(app)
     app.add_middleware(Gate, runtime=runtime)
-    for routes in (specs, collections, contributions, jobs, models):
+    for routes in (specs, collections, contributions, budgets, jobs, models):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
 
     @app.get("/healthz", tags=["operations"])

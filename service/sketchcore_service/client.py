@@ -22,6 +22,7 @@ from sketchcore.sketching.accumulator import sketch
 from sketchcore.sketching.sketches import Sketch, SketchSummary
 from sketchcore.sketching.spec import Spec
 from sketchcore.storage import CollectionSummary, Contribution, Job, Receipt, Selection
+from sketchcore.storage.budgets import Budget, require_private
 from sketchcore.storage.collection import EVERYTHING, ByPeriod
 from sketchcore_service.connection import Connection, ServiceError, segment
 from sketchcore_service.schemas import Contributions, Retraction
@@ -80,12 +81,16 @@ class Client:
         *,
         min_rows: int | None = None,
         retention_days: int | None = None,
+        **privacy: bool | float | str,
     ) -> RemoteCollection:
-        """Create a collection, or return the one that has this name and spec."""
+        """Create a collection, or return the one that has this name and spec.
+
+        For `private` and the `budget_` options, see `Policy`.
+        """
         self._connection.send(
             "PUT",
             f"collections/{segment(name, 'collection')}",
-            params=_given(min_rows=min_rows, retention_days=retention_days),
+            params=_given(min_rows=min_rows, retention_days=retention_days, **privacy),
             content=spec.to_json(),
         )
         return self.collection(name)
@@ -126,6 +131,7 @@ class RemoteCollection:
 
     def __init__(self, connection: Connection, name: str) -> None:
         self.name = name
+        self._private: bool | None = None
         self._connection, self._path = connection, f"collections/{segment(name, 'collection')}"
 
     @cached_property
@@ -135,9 +141,13 @@ class RemoteCollection:
     def summary(self) -> CollectionSummary:
         return _parsed(self._send("GET", ""), CollectionSummary)
 
-    def set_policy(self, **changes: int | None) -> CollectionSummary:
-        """Change `min_rows` or `retention_days`."""
+    def set_policy(self, **changes: float | str | None) -> CollectionSummary:
+        """Change fields of the collection's `Policy`."""
         return _parsed(self._send("PATCH", "", json=changes), CollectionSummary)
+
+    def budget(self, site: str) -> Budget:
+        """Return a site's privacy allowance, and what it has spent."""
+        return _parsed(self._send("GET", f"/sites/{segment(site, 'site')}/budget"), Budget)
 
     def delete(self) -> None:
         self._send("DELETE", "")
@@ -154,6 +164,7 @@ class RemoteCollection:
     ) -> Receipt:
         """Add a sketch. Given rows, sketch them here and send only the sketch."""
         content = data if isinstance(data, Sketch) else sketch(data, self.spec)
+        self._keep_plain_sums_home(site, [content])
         path = f"/sites/{segment(site, 'site')}/contributions"
         response = self._send(
             "POST" if id is None else "PUT",
@@ -167,6 +178,7 @@ class RemoteCollection:
         self, periods: ByPeriod, *, site: str, id: str | None = None, replace: bool = False
     ) -> Receipt:
         """Add, in one commit, the sketches that `sketchcore_workers.sketch_by_time` returns."""
+        self._keep_plain_sums_home(site, periods.values())
         lines = (
             _given(start=start, end=end, sketch=base64.b64encode(part.to_bytes()).decode())
             for (start, end), part in periods.items()
@@ -241,6 +253,13 @@ class RemoteCollection:
         answer = self._ask("/coreset", select=select, seed=seed, format="parquet")
         _warn(json.loads(answer.headers["sketch-warnings"]))
         return pyarrow.parquet.read_table(pa.BufferReader(answer.content))
+
+    def _keep_plain_sums_home(self, site: str, sketches: Iterable[Sketch]) -> None:
+        """A private collection would refuse them, but only after it had seen them."""
+        if self._private is None:
+            self._private = self.budget(site).policy.private
+        for one in sketches if self._private else ():
+            require_private(one)
 
     def _ask(self, path: str, **question: Any) -> httpx.Response:
         return self._send("POST", path, json=_given(**question))

@@ -13,6 +13,7 @@ import sketchcore_workers as workers
 from sketchcore.errors import SketchError
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.storage import Collection, Job, NotFoundError
+from sketchcore.storage.budgets import require_raw_rows_allowed
 from sketchcore.storage.collection import ByPeriod
 from sketchcore.storage.jobs import INTERRUPTED
 from sketchcore.tables import Table
@@ -45,6 +46,7 @@ class Runner:
         self._running: dict[str, _Running] = {}
 
     def submit(self, collection: Collection, request: JobRequest) -> Job:
+        require_raw_rows_allowed(collection.policy)
         with noticing() as notices:
             table = self._root.open(request.source, request.read)
         with self._lock:

@@ -143,6 +143,15 @@ class Plan:
         step, unit = float(self.steps.max()), waves.feature_unit(self.spec.frequencies)
         return Noise(count, first * step**2, second * step**4, features / unit**2, box=self.box)
 
+    def rho_for(self, noise: Noise) -> float:
+        """Return the ρ that this much noise on a group's blocks gives."""
+        costs = zip(SHARES, self.noise(1.0).variances, noise.variances, strict=True)
+        return sum(
+            share * needed / found if found else math.inf
+            for share, needed, found in costs
+            if needed
+        )
+
     def _per_column(self, values: Floats) -> Floats:
         """Take each column's largest value: a row is non-zero in only one of its coordinates."""
         return np.array([values[span].max() for span in self.spec.encoding.spans.values()])

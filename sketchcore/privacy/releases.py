@@ -44,9 +44,8 @@ class Release:
         """Sum the blocks of one partition. Tallies add."""
         return tally_blocks(self.plan, blocks)
 
-    def finish(self, tally: Tally | None, name: str) -> Sketch:
+    def finish(self, tally: Tally, name: str) -> Sketch:
         """Add the noise. A table of no rows is released like any other."""
-        tally = tally or Tally.empty(self.plan)
         warn_site(self.plan, tally, name)
         return add_noise(self.plan, tally, self.guarantee)
 

@@ -14,7 +14,8 @@ from sketchcore.sketching.periods import MAX_PERIODS
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import MAX_GROUPS
 from sketchcore.storage.backends import unique_name
-from sketchcore.storage.entries import NAME_LENGTH, Policy, Receipt, Stored
+from sketchcore.storage.budgets import charges_for
+from sketchcore.storage.entries import NAME_LENGTH, Charge, Policy, Receipt, Stored
 from sketchcore.storage.errors import ConflictError, PolicyError
 from sketchcore.storage.holdings import Holdings
 from sketchcore.storage.identity import content_tags, short_hash
@@ -72,6 +73,7 @@ class Draft:
             count=sketch.count,
             skipped=sketch.skipped,
             smallest_part=sketch.smallest_part,
+            rho=sketch.privacy.total_rho if sketch.privacy else None,
             blob=self.blob,
             sha256=self._sha256,
             tag=self.tags[0],
@@ -84,6 +86,7 @@ class Decision:
     receipt: Receipt
     added: list[Stored]
     retracted: list[Stored]
+    charges: tuple[Charge, ...]
 
 
 class Submission:
@@ -142,7 +145,8 @@ class Submission:
                 "Use a new id to add these, or ask to replace it."
             )
         _admit(added, retracted, holdings)
-        return Decision(self._receipt(wanted, added, retracted), added, retracted)
+        charges = charges_for(holdings, site, [wanted[held.id].part for held in added])
+        return Decision(self._receipt(wanted, added, retracted), added, retracted, charges)
 
     def _id_for(self, draft: Draft, holdings: Holdings) -> str:
         if self._id and self._split:

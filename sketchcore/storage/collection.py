@@ -10,6 +10,7 @@ from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
 from sketchcore.storage.admission import Part, Submission
 from sketchcore.storage.backends import Backend, age_of
+from sketchcore.storage.budgets import Budget, budget_of, check_policy
 from sketchcore.storage.cache import SketchCache
 from sketchcore.storage.catalogue import Listing
 from sketchcore.storage.entries import (
@@ -46,6 +47,7 @@ def folder_of(listing: Listing) -> str:
 
 def lay_out(backend: Backend, listing: Listing, spec: Spec, policy: Policy) -> None:
     """Write what a collection needs before the catalogue names it."""
+    check_policy(policy, spec)
     key = f"{folder_of(listing)}/spec"
     backend.create(key, seal(key, spec.to_json().encode()))
     ledger_of(backend, listing).begin(Change(policy=policy))
@@ -83,7 +85,8 @@ class Collection:
 
         def decide(holdings: Holdings) -> tuple[Change, None]:
             fields = holdings.policy.model_dump() | changes
-            return Change(policy=Policy._checked(fields, PolicyError, "Not a policy")), None
+            policy = Policy._checked(fields, PolicyError, "Not a policy")
+            return Change(policy=check_policy(policy, self.spec, holdings)), None
 
         self._ledger.commit(decide)
         self._expire()
@@ -146,6 +149,11 @@ class Collection:
         with self._ledger.current() as holdings:
             return holdings.selected(selection)
 
+    def budget(self, site: str) -> Budget:
+        with self._ledger.current() as holdings:
+            policy, spent = holdings.policy, dict(holdings.spent.get(site, {}))
+        return budget_of(policy, spent)
+
     def summary(self) -> CollectionSummary:
         with self._ledger.current() as holdings:
             sites = {site: line.between() for site, line in sorted(holdings.sites.items())}
@@ -198,7 +206,7 @@ class Collection:
             jobs = (self.jobs.finished(holdings, job, decision.receipt),) if job else ()
             write(decision.added)
             added, retracted = tuple(decision.added), tuple(decision.retracted)
-            change = Change(added=added, retracted=retracted, jobs=jobs)
+            change = Change(added=added, retracted=retracted, charges=decision.charges, jobs=jobs)
             result = decision.receipt, {held.blob for held in added}
             return change if added or retracted or jobs else None, result
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -19,7 +20,9 @@ from pydantic import (
 )
 
 from sketchcore.errors import SketchError
+from sketchcore.privacy.accounting import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import Record
+from sketchcore.sketching.periods import Period
 from sketchcore.storage.ledger import Entry
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
@@ -65,6 +68,13 @@ class Message(Record):
     model_config = ConfigDict(defer_build=False)
 
 
+def _known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError("give a time zone such as UTC or America/New_York") from None
+
+
 class Policy(Message):
     """What a collection accepts, shows and keeps."""
 
@@ -77,6 +87,22 @@ class Policy(Message):
         le=100_000,
         description="Erase each contribution this many days after its end.",
     )
+    private: bool = Field(default=False, description="Take only private releases, and no rows.")
+    budget_epsilon: Epsilon | None = Field(
+        default=None, description="What one site's releases may add up to. It implies `private`."
+    )
+    budget_delta: Delta = DEFAULT_DELTA
+    budget_period: Period | None = Field(
+        default=None, description="Renew the budget each period, if a row belongs to only one."
+    )
+    budget_zone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_budget_implies_privacy(cls, given: object) -> object:
+        if isinstance(given, dict) and (given.get("budget_epsilon") or given.get("budget_period")):
+            return given | {"private": True}
+        return given
 
 
 class Selection(Message):
@@ -105,6 +131,7 @@ class Contribution(Record):
     count: int
     skipped: int
     smallest_part: int = Field(description="The fewest rows in any of its groups or shells.")
+    rho: float | None = Field(default=None, description="What it cost in zCDP, if it is private.")
 
 
 class Stored(Contribution):
@@ -149,6 +176,14 @@ class Receipt(Record):
     warnings: tuple[str, ...] = ()
 
 
+class Charge(Record):
+    """Privacy that a site has spent, in one period or in all. It is never given back."""
+
+    site: str
+    period: AwareDatetime | None = None
+    rho: float
+
+
 class Change(Entry):
     """One commit to a collection, applied in the order of these fields."""
 
@@ -156,4 +191,5 @@ class Change(Entry):
     expired_before: AwareDatetime | None = None
     retracted: tuple[Stored, ...] = ()
     added: tuple[Stored, ...] = ()
+    charges: tuple[Charge, ...] = ()
     jobs: tuple[Job, ...] = ()

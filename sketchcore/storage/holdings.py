@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from sketchcore.storage.entries import Change, Job, Policy, Selection, Stored
+from sketchcore.storage.entries import Change, Charge, Job, Policy, Selection, Stored
 from sketchcore.storage.errors import NotFoundError
 from sketchcore.storage.ledger import now
 from sketchcore.storage.timeline import Run, Timeline
@@ -23,6 +23,7 @@ class Holdings:
         # What each id held before it was retracted or replaced: a replay must not revive it.
         self.former: dict[tuple[str, str], list[Stored]] = {}
         self.jobs: dict[str, Job] = {}
+        self.spent: dict[str, dict[datetime | None, float]] = {}
         self.groups: Counter[str] = Counter()
         self.rows = 0
         self.additions = 0
@@ -49,6 +50,9 @@ class Holdings:
             self.additions += 1
             self.groups.update(held.groups)
             self.rows += held.count + held.skipped
+        for charge in entry.charges:
+            spent = self.spent.setdefault(charge.site, {})
+            spent[charge.period] = spent.get(charge.period, 0.0) + charge.rho
         if entry.jobs:
             self.jobs.update({job.id: job for job in entry.jobs})
             finished = [job.id for job in self.jobs.values() if job.state != "running"]
@@ -60,6 +64,11 @@ class Holdings:
             policy=self.policy,
             retracted=tuple(self.retracted()),
             added=tuple(self.pool.between()),
+            charges=tuple(
+                Charge(site=site, period=period, rho=rho)
+                for site, spent in self.spent.items()
+                for period, rho in spent.items()
+            ),
             jobs=tuple(self.jobs.values()),
         )
 

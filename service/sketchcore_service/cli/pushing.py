@@ -27,6 +27,7 @@ from sketchcore_service.cli.common import (
     warn,
     with_flags,
 )
+from sketchcore_service.cli.releasing import Delta, Epsilon, OutboxFolder, privacy_asked
 from sketchcore_service.client import Client, RemoteCollection, split_collection_url
 from sketchcore_service.schemas import Splitting
 
@@ -65,12 +66,20 @@ def push(
         float | None,
         typer.Option(min=0, help="Seconds to keep trying: 60, or no end for a followed stream."),
     ] = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    outbox: OutboxFolder = None,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
     split: dict[str, Any],
     read: ReadOptions,
 ) -> None:
     """Send a sketch to a collection. Rows are sketched here with its spec, and never leave."""
+    by_time = Splitting()
+    if (privacy := privacy_asked(epsilon, delta)) and "time_column" in split:
+        # A private release is split over a declared span, so it has both kinds of time.
+        by_time = _placement(dict(split), None, None)
+        split = {"replace": by_time.replace} | ({"zone": by_time.zone} if time or end else {})
     placed = _placement(split, time, end)
     follows = bool(flush_rows or flush_seconds)
     sketches = [path for path in data if is_sketch_file(path)]
@@ -78,6 +87,11 @@ def push(
         raise typer.BadParameter("a sketch file is pushed whole, and by itself.")
     if follows and (placed.replace or scheduler):
         raise typer.BadParameter("a followed stream takes neither --replace nor --scheduler.")
+    if privacy and (sketches or follows):
+        raise typer.BadParameter(
+            "--epsilon takes a table, once: a sketch's rows can no longer be clipped, and when a "
+            "stream is flushed would show when rows came. A private sketch file needs no flag."
+        )
     base, name = split_collection_url(url)
     if patience is None:
         patience = math.inf if follows else 60
@@ -86,6 +100,16 @@ def push(
         send = partial(_send, collection, site, placed, as_json)
         if sketches:
             send(id, sc.load(sketches[0]))
+        elif privacy:
+            from sketchcore.privacy.releases import Release
+            from sketchcore_service.outbox import Outbox
+            from sketchcore_service.releasing import PrivatePush
+
+            job = Release.of(collection.spec, **privacy)
+            with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
+                PrivatePush(
+                    collection, site, id, data, read, placed, by_time, job, cluster, progress
+                ).run(Outbox(outbox), partial(send, id))
         elif follows:
             table = open_table(data, read)
             _follow(collection, table, placed, flush_rows, flush_seconds, id, send)

@@ -25,6 +25,7 @@ from sketchcore_service.cli.common import (
     warn,
     with_flags,
 )
+from sketchcore_service.cli.releasing import Delta, Epsilon, privacy_asked
 from sketchcore_service.cli.specs import spec_of_table
 
 SketchFile = Annotated[Path, typer.Argument(metavar="SKETCH", help="A sketch file.")]
@@ -57,6 +58,8 @@ def sketch(
         Path | None,
         typer.Option(help="A spec file, or a sketch to match. Without it, a spec is made anew."),
     ] = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
     options: SpecOptions,
@@ -68,11 +71,17 @@ def sketch(
     if spec and options.model_fields_set:
         flag = min(options.model_fields_set).replace("_", "-")
         raise typer.BadParameter(f"--spec already fixes --{flag}. Give only one of them.")
+    if (privacy := privacy_asked(epsilon, delta)) and not spec:
+        raise typer.BadParameter(
+            "--epsilon needs --spec, since a spec made from these rows would give them away. Make "
+            "one with `spec --range`, or from public rows with `spec --public`."
+        )
     require_writable(output, [*data, *([spec] if spec else [])])
     table = open_table(data, read)
     agreed = _load_spec(spec) if spec else spec_of_table(table, options)
     with client_of(scheduler) as client, progress_bar("Sketching") as progress:
-        result = sketchcore_workers.sketch(table, agreed, client=client, progress=progress)
+        run = sketchcore_workers.release if privacy else sketchcore_workers.sketch
+        result = run(table, agreed, client=client, progress=progress, **privacy or {})
     _save(result, output, as_json)
 
 
@@ -105,7 +114,8 @@ def _save(result: sc.Sketch, output: Path, as_json: bool) -> None:
         show_json(result.summary())
     if result.exposure:
         warn(result.exposure)
-    note(f"Wrote {output}: {result.count:,} rows, {result.skipped:,} skipped.")
+    privacy = f" The counts are noisy. Privacy: {result.privacy}." if result.privacy else ""
+    note(f"Wrote {output}: {result.count:,} rows, {result.skipped:,} skipped.{privacy}")
 
 
 def info(path: SketchFile, groups: Groups = None, as_json: AsJson = False) -> None:
@@ -116,7 +126,7 @@ def info(path: SketchFile, groups: Groups = None, as_json: AsJson = False) -> No
     if as_json:
         show_json(summary)
         return
-    shown = ("count", "skipped", "kind", "size", "by", "fingerprint")
+    shown = ("count", "skipped", "kind", "privacy", "size", "by", "fingerprint")
     show_facts({name: getattr(summary, name) for name in shown})
     print()
     header, *rows = moment_table(summary)

@@ -14,6 +14,7 @@ from sketchcore.sketching.accumulator import sketch
 from sketchcore.sketching.periods import MAX_PERIODS, sketch_periods
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.storage import Collection, Receipt
+from sketchcore.storage.budgets import require_raw_rows_allowed
 from sketchcore.storage.collection import ByPeriod
 from sketchcore.storage.entries import Name
 from sketchcore.tables import ReadOptions, open_table
@@ -179,6 +180,7 @@ async def post_rows(
     """
 
     def read(collection: Collection, body: io.RawIOBase) -> Sketch | ByPeriod:
+        require_raw_rows_allowed(collection.policy)
         table, spec = open_table(body, read_options(options)), collection.spec
         if (column := options.time_column) is None:
             return sketch(table, spec)

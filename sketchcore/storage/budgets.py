@@ -1,0 +1,165 @@
+"""What a private collection accepts, and what each site has spent. Budgets add in zCDP."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from pydantic import AwareDatetime, Field
+
+from sketchcore.privacy.accounting import epsilon_of, rho_of
+from sketchcore.privacy.calendar import periods_over
+from sketchcore.privacy.plans import Plan, require_releasable
+from sketchcore.records import Record
+from sketchcore.sketching.periods import MAX_PERIODS
+from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.spec import Spec
+from sketchcore.storage.entries import Charge, Policy
+from sketchcore.storage.errors import PolicyError
+
+if TYPE_CHECKING:
+    from sketchcore.storage.admission import Part
+    from sketchcore.storage.holdings import Holdings
+
+# Another machine may round the last digits of a release's ρ differently.
+_ROUNDING = 1 + 1e-9
+_HOW = "Release the rows at the site, with `push --epsilon` or sketchcore.release."
+
+Spent = Mapping[datetime | None, float]
+Cost = tuple[datetime | None, datetime | None, float]  # A start, an end and a ρ.
+
+
+class Spending(Record):
+    """What a site has released in one period, or in all if `period` is null."""
+
+    period: AwareDatetime | None
+    rho: float
+    epsilon: float = Field(description="What `rho` comes to at the budget's delta.")
+    epsilon_left: float | None = Field(description="The most that one more release can use.")
+
+
+class Budget(Record):
+    """A site's allowance and its spending. A retraction refunds nothing."""
+
+    policy: Policy
+    rho: float | None = Field(description="The allowance in zCDP, if there is a limit.")
+    spent: list[Spending]
+
+
+def allowance(policy: Policy) -> float | None:
+    return policy.budget_epsilon and rho_of(policy.budget_epsilon, policy.budget_delta)
+
+
+def budget_of(policy: Policy, spent: Spent) -> Budget:
+    limit, delta = allowance(policy), policy.budget_delta
+    spending = [
+        Spending(
+            period=period,
+            rho=spent[period],
+            epsilon=epsilon_of(spent[period], delta),
+            epsilon_left=limit and _epsilon_left(limit - spent[period], delta),
+        )
+        for period in sorted(spent, key=str)
+    ]
+    return Budget(policy=policy, rho=limit, spent=spending)
+
+
+def _epsilon_left(rho: float, delta: float) -> float:
+    """Round down, so that a release at the figure shown does fit."""
+    return int(1000 * epsilon_of(max(0.0, rho), delta)) / 1000
+
+
+def require_raw_rows_allowed(policy: Policy) -> None:
+    if policy.private:
+        raise PolicyError(f"This collection requires privacy, so it takes no rows. {_HOW}")
+
+
+def require_private(sketch: Sketch) -> float:
+    """Return the ρ to charge for a sketch, which must be private throughout."""
+    privacy = sketch.privacy
+    if privacy is None or privacy.partial:
+        raise PolicyError(
+            f"This collection requires privacy, and the sketch holds sums without noise. {_HOW}"
+        )
+    plan = Plan(sketch.spec)
+    if set(sketch.parts) - set(plan.labels) or any(
+        plan.rho_for(part.noise) > privacy.rho * (1 + 1e-6) for part in sketch.parts.values()
+    ):
+        raise PolicyError(f"The sketch's groups or noise do not fit its guarantee. {_HOW}")
+    return privacy.total_rho
+
+
+def charges_for(holdings: Holdings, site: str, new: Iterable[Part]) -> tuple[Charge, ...]:
+    """Return what to commit along with some parts that are not replays."""
+    if not holdings.policy.private:
+        return ()
+    costs = [(part.start, part.end, require_private(part.sketch)) for part in new]
+    return charge(holdings.policy, site, holdings.spent.get(site, {}), costs)
+
+
+def charge(policy: Policy, site: str, spent: Spent, costs: Iterable[Cost]) -> tuple[Charge, ...]:
+    """Return what some new releases are charged, or refuse them all if the site cannot afford it.
+
+    A release is charged in full to each period that it overlaps.
+    """
+    due: dict[datetime | None, float] = {}
+    pairs = ((period, rho) for start, end, rho in costs for period in _periods(policy, start, end))
+    for period, rho in islice(pairs, 2 * MAX_PERIODS):
+        due[period] = due.get(period, 0.0) + rho
+    if next(pairs, None):
+        raise PolicyError("These releases span too many of the budget's periods. Check the times.")
+    if limit := allowance(policy):
+        for period, rho in due.items():
+            if (used := spent.get(period, 0.0)) + rho > limit * _ROUNDING:
+                when = (
+                    f" for the {policy.budget_period} from {period.isoformat()}" if period else ""
+                )
+                raise PolicyError(
+                    f'This would overspend the privacy budget of site "{site}"{when}: it costs rho '
+                    f"{rho:.4g}, and {used:.4g} of {limit:.4g} is spent. What is left allows one "
+                    f"release at epsilon {_epsilon_left(limit - used, policy.budget_delta):g}."
+                )
+    return tuple(Charge(site=site, period=period, rho=rho) for period, rho in due.items())
+
+
+def _periods(
+    policy: Policy, start: datetime | None, end: datetime | None
+) -> Iterable[datetime | None]:
+    if policy.budget_period is None:
+        return [None]
+    if start is None:
+        raise PolicyError(
+            f"The privacy budget is kept by the {policy.budget_period}, so a release must declare "
+            "when its rows are from. Give its start (--time), and its end if it spans several."
+        )
+    spans = periods_over(start, end or start, policy.budget_period, ZoneInfo(policy.budget_zone))
+    return (first for first, _ in spans)
+
+
+def check_policy(policy: Policy, spec: Spec, holdings: Holdings | None = None) -> Policy:
+    """Return a collection's first policy, or its next, unless it would break a promise made."""
+    if policy.private:
+        require_releasable(spec)
+    if holdings is None:
+        return policy
+    old = holdings.policy
+    if old.private and not policy.private:
+        raise PolicyError("A collection that requires privacy always will. Make another one.")
+    if policy.private and not old.private and (holdings.live or holdings.former):
+        raise PolicyError(
+            "This collection has taken contributions with no budget kept. Make a new one that "
+            "requires privacy from the start."
+        )
+    same_periods = (old.budget_period, old.budget_zone) == (
+        policy.budget_period,
+        policy.budget_zone,
+    )
+    if holdings.spent and not same_periods:
+        raise PolicyError(
+            "The budget's period and zone are fixed once a site has spent from it. Make another "
+            "collection."
+        )
+    return policy
