@@ -56,5 +56,6 @@ class Upload:
 
 def binary_body(description: str, *media_types: str) -> dict[str, Any]:
     """Describe to OpenAPI a body that the route reads by itself."""
-    content = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in media_types}
+    kinds = (*media_types, "application/octet-stream")
+    content = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in kinds}
     return {"requestBody": {"required": True, "description": description, "content": content}}

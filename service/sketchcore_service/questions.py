@@ -27,7 +27,7 @@ class TaskQuestion(Question, TaskOptions):
     @property
     def selection(self) -> Selection:
         """The option `groups` selects too, so it is held to the same rules."""
-        return self.select._with(groups=self.groups or self.select.groups)
+        return self.select._with(groups=tuple(self.groups)) if self.groups else self.select
 
     @property
     def options(self) -> dict[str, Any]:

@@ -1,0 +1,175 @@
+"""Every route with every role, against the table in the manual."""
+
+import base64
+import re
+import uuid
+from pathlib import Path
+
+import httpx
+import pytest
+
+import sketchcore as sc
+from sketchcore.storage import Store
+from sketchcore_service import Settings, create_app
+from tests.service.servers import refusal, served
+from tests.storage.batches import batch, day, rows, spec
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+TABLE = {
+    route: dict(zip(("admin", "reader", "site"), cells, strict=True))
+    for route, *cells in re.findall(
+        r"^\| `([A-Z]+ /\S+)` \| (\w+) \| (\w+) \| (\w+) \|", MANUAL, re.M
+    )
+}
+LINE = {"task": "linear", "columns": ["x"], "target": "y", "coef": [1], "intercept": 0}
+QUESTIONS = {
+    "decode": lambda select: {"task": "pca", "select": select},
+    "sweep": lambda select: {"task": "pca", "k": [1], "select": select},
+    "risk": lambda select: {"model": LINE, "select": select},
+    "coreset": lambda select: {"select": select},
+}
+OWN = {"sites": ["mine"]}
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory, data_root):
+    store = Store(folder := tmp_path_factory.mktemp("guarded"))
+    store.tokens.create("admin")
+    rows(7).to_csv(data_root / "rows.csv", index=False)
+    with served(folder, data_root=str(data_root)) as running:
+        yield running, store
+
+
+class Consortium:
+    """A new collection of two sites, and a token of each role for it."""
+
+    def __init__(self, running, store):
+        self.http, self.store, self.name = running.http, store, uuid.uuid4().hex
+        store.create(self.name, spec())
+        self.collection = store.collection(self.name)
+        for seed, site in enumerate(["mine", "theirs"]):
+            self.collection.add(site, batch(seed), id="first", start=day(seed))
+        self.job = self.collection.jobs.start("mine", "rows.csv").id
+        self.tokens = {role: store.tokens.create(role)[0] for role in ("admin", "reader")}
+        self.tokens["site"] = self.site_token(self.name)
+
+    def site_token(self, name):
+        return self.store.tokens.create("site", collection=name, site="mine")[0]
+
+    def send(self, route, token, site="mine", select=OWN):
+        """Make a request that would succeed for an admin."""
+        method, template = route.split()
+        id = self.job if "jobs" in template else "first" if method == "DELETE" else "second"
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        path = template.format(name=self.name, site=site, id=id)
+        return self.http.request(method, path, headers=headers, **self.content(route, select))
+
+    def content(self, route, select):
+        method, last = route.split()[0], route.rpartition("/")[2]
+        if method in ("GET", "DELETE"):
+            return {"params": select if last in ("sketch", "info", "contributions") else {}}
+        if last in QUESTIONS:
+            return {"json": QUESTIONS[last](select)}
+        sketch = batch(5).to_bytes()
+        period = {"start": day(3).isoformat(), "end": day(4).isoformat()}
+        return {
+            "specs": {"json": {"ranges": {"x": [0, 1]}, "size": 8}},
+            "{name}": {"content": spec().to_json() if method == "PUT" else "{}"},
+            "jobs": {"json": {"source": "rows.csv"}},
+            "rows": {"content": rows(5).to_csv(index=False)},
+            "batches": {"json": period | {"sketch": base64.b64encode(sketch).decode()}},
+        }.get(last, {"content": sketch})
+
+
+@pytest.fixture
+def group(guarded):
+    return Consortium(*guarded)
+
+
+def test_the_manual_has_every_route_and_no_other(tmp_path):
+    paths = create_app(Settings(store=str(tmp_path))).openapi()["paths"]
+    routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert routes - {"GET /healthz", "GET /metrics"} == {r.replace(" ", " /v1") for r in TABLE}
+
+
+@pytest.mark.parametrize("route", TABLE)
+def test_each_role_gets_what_the_manual_says(group, route):
+    position = group.collection.summary().position
+    for token in (None, "skc_wrong"):
+        assert refusal(group.send(route, token))[0] == 401
+    for role in (role for role, cell in TABLE[route].items() if cell == "no"):
+        assert refusal(group.send(route, group.tokens[role]))[0] == 403
+    assert group.collection.summary().position == position
+    for role in (role for role, cell in TABLE[route].items() if cell != "no"):
+        answer = group.send(route, group.tokens[role])
+        assert answer.is_success, (role, answer.text)
+
+
+@pytest.mark.parametrize("route", [route for route in TABLE if "{name}" in route])
+def test_a_site_token_reaches_no_other_collection_or_site(group, route):
+    group.store.create("elsewhere", spec())
+    assert refusal(group.send(route, group.site_token("elsewhere")))[0] == 403
+    token, allowed = group.tokens["site"], TABLE[route]["site"]
+    if allowed not in ("own", "pool"):
+        return
+    singling_out = [{"start": day(1).isoformat()}, {"groups": ["theirs"]}]
+    for select in ({"sites": ["theirs"]}, {"sites": ["mine", "theirs"]}, *singling_out):
+        assert refusal(group.send(route, token, "theirs", select))[0] == 403
+    assert group.send(route, token, "theirs", {}).status_code == (200 if allowed == "pool" else 403)
+    assert group.collection.summary().count == 80
+
+
+def test_a_tasks_groups_option_singles_out_no_site(group):
+    headers = {"Authorization": f"Bearer {group.tokens['site']}"}
+    question = {"task": "pca", "groups": ["theirs"]}
+    answer = group.http.post(f"/collections/{group.name}/decode", json=question, headers=headers)
+    assert refusal(answer)[0] == 403
+
+
+def test_a_site_is_told_of_no_other_site_or_collection(group):
+    group.store.create("elsewhere", spec())
+    (seen,) = group.send("GET /collections", group.tokens["site"]).json()
+    assert (seen["name"], seen["count"], list(seen["sites"])) == (group.name, 80, ["mine"])
+
+
+def test_a_token_ends_with_its_revocation_or_its_collection(group):
+    route = "GET /collections/{name}"
+    group.store.tokens.revoke(group.store.tokens.check(group.tokens["reader"])[0].id)
+    assert refusal(group.send(route, group.tokens["reader"]))[0] == 401
+    group.store.delete(group.name)
+    group.store.create(group.name, spec())
+    assert refusal(group.send(route, group.tokens["site"]))[0] == 403
+
+
+def test_serving_beyond_loopback_needs_a_token(tmp_path):
+    settings = Settings(store=str(tmp_path), host="0.0.0.0")
+    with pytest.raises(sc.SketchError, match="token create"):
+        create_app(settings)
+    Store(tmp_path).tokens.create("admin")
+    assert create_app(settings).title == "sketchcore"
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "rebound.example"},
+        {"Host": "127.0.0.1.rebound.example", "Origin": "http://127.0.0.1.rebound.example"},
+    ],
+)
+def test_without_tokens_no_other_page_drives_the_service(service, pool, headers):
+    path, body = f"/collections/{pool.name}/sites/a/rows", rows(0).to_csv(index=False)
+    assert refusal(service.http.post(path, content=body, headers=headers))[0] == 403
+    assert pool.summary().count == 0
+    own = service.http.post(path, content=body, headers={"Origin": service.url})
+    assert (own.status_code, own.headers["x-frame-options"]) == (201, "DENY")
+
+
+def test_metrics_count_requests_and_name_nothing(group, guarded):
+    group.send("POST /collections/{name}/sites/{site}/rows", group.tokens["site"])
+    text = httpx.get(f"{guarded[0].url}/metrics", trust_env=False).text
+    assert re.search(r'requests_total\{method="POST",route="[^"]*/rows",status="201"\}', text)
+    assert group.name not in text

@@ -1,0 +1,38 @@
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+from tests.samples import blobs
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
+
+
+def example(language, url):
+    (code,) = re.findall(rf"```{language}\n(.*?)```", MANUAL, re.S)
+    return code.replace("http://127.0.0.1:8000", url)
+
+
+@pytest.mark.skipif(shutil.which("curl") is None, reason="curl is not on PATH")
+def test_curl_alone_goes_from_a_file_to_a_model(service, data_root, monkeypatch):
+    frame = blobs(1500, width=2, clusters=3)[0].set_axis(["km", "minutes"], axis=1)
+    frame.to_csv(data_root / "trips.csv", index=False)
+    monkeypatch.chdir(data_root)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    subprocess.run(["sh", "-ec", example("sh", service.url)], check=True)
+
+    exact = sc.risk(frame, sc.Model.load("model.json")).estimate
+    assert exact < 0.1 * frame.shape[1]
+    assert json.loads(Path("risk.json").read_text())["estimate"] == pytest.approx(exact, rel=0.05)
+    assert pd.read_csv("points.csv").weight.sum() == pytest.approx(1500)
+    assert service.client.wait(json.loads(Path("job.json").read_text())["id"]).count == 1500
+
+    trips = service.client.collection("trips")
+    assert trips.risk(json.loads(example("json", ""))).kind == "exact"
+    exec(example("python", service.url), {})
+    assert list(trips.summary().sites) == ["east", "north", "south"]
