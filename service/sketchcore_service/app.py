@@ -12,7 +12,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 import sketchcore
 from sketchcore_service import problems
 from sketchcore_service.gate import Gate
-from sketchcore_service.routes import budgets, collections, contributions, jobs, models, specs
+from sketchcore_service.routes import (
+    budgets,
+    collections,
+    contributions,
+    jobs,
+    models,
+    page,
+    pictures,
+    specs,
+)
 from sketchcore_service.runtime import Runtime
 from sketchcore_service.schemas import SpecRequest
 from sketchcore_service.settings import Settings
@@ -39,8 +48,9 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.runtime = runtime
     problems.install(app)
     app.add_middleware(Gate, runtime=runtime)
-    for routes in (specs, collections, contributions, budgets, jobs, models):
+    for routes in (specs, collections, contributions, budgets, jobs, models, pictures):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(page.router)
 
     @app.get("/healthz", tags=["operations"])
     async def healthz() -> dict[str, str]:

@@ -1,6 +1,8 @@
-"""A model over the decoded density of two columns, as data for the page and the plots to draw."""
+"""Decoded densities over two columns, as data for the page and the plots to draw."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
@@ -14,21 +16,23 @@ from sketchcore.showing.marks import Mark, marks_of
 from sketchcore.showing.plane import Axis, Plane, telling_columns
 from sketchcore.showing.tables import parameter_table
 from sketchcore.sketching.encoding import Encoding
-from sketchcore.sketching.sketches import Sketch, require_sketch
+from sketchcore.sketching.sketches import Sketch
 from sketchcore.tasks.model import Model
 from sketchcore.tasks.problem import sketched_columns
 
 
 class Picture(Record):
-    """An estimate of where the rows lie, and what a model makes of them."""
+    """An estimate of where the rows lie, and what a model makes of them; or of a change."""
 
     x: Axis
     y: Axis
-    rows: list[list[float]] = Field(description="The rows in each cell, smoothed: y by x.")
-    outside: float = Field(description="The share of rows that are beyond the axes, or missing.")
-    marks: list[Mark]
+    shares: list[list[float]] = Field(description="Of the rows, in each cell, smoothed: y by x.")
+    is_change: bool = Field(default=False, description="`shares` are gains and losses.")
     caption: str
-    parameters: list[list[str | int | float]] = Field(description="A header, and then rows.")
+    marks: list[Mark] = Field(default=[])
+    parameters: list[list[str | int | float]] = Field(
+        default=[], description="The model's, as a header and then rows."
+    )
 
 
 def picture(
@@ -39,27 +43,49 @@ def picture(
     seed: int = 0,
 ) -> Picture:
     """Lay a model over two sketched columns; by default, two that tell most about it."""
-    require_sketch(sketch)
     if model is not None:
         _require_same_layout(sketch, model)
     cloud = decode_cloud(sketch, grouped=False, seed=seed)
-    if x is None:
-        x, y = telling_columns(sketch, model)
-    plane = Plane(sketch.spec, cloud, x, None if x == y else y)
+    plane = Plane(sketch.spec, cloud, _columns(sketch, model, x, y))
     marks, meaning = marks_of(model, plane)
-    counts = _counts(plane)
-    outside = max(0.0, 1 - counts.sum() / cloud.weights.sum())
-    blur = [0.0 if axis.whole else 0.8 for axis in (plane.y, plane.x)]
-    beyond = f"{outside:.1%} of rows lie outside the picture." if outside >= 0.0005 else ""
+    shares = _cells(plane, cloud.shares, blur=0.8)
+    outside = 1 - shares.sum()
+    beyond = f"About {outside:.1%} of rows lie outside the picture." * bool(outside >= 0.0005)
     return Picture(
         x=plane.x,
         y=plane.y,
-        rows=gaussian_filter(counts, blur).round(4).tolist(),
-        outside=outside,
-        marks=marks,
+        shares=shares.tolist(),
         caption=" ".join(filter(None, ["Darker cells hold more rows.", meaning, beyond])),
+        marks=marks,
         parameters=parameter_table(model) if model else [],
     )
+
+
+def change_picture(
+    first: Sketch, second: Sketch, x: str | None = None, y: str | None = None, seed: int = 0
+) -> Picture:
+    """Show where the second sketch has a greater or a smaller share of its rows than the first."""
+    first.spec.require_same(second.spec, "compare these sketches")
+    before, after = (decode_cloud(side, grouped=False, seed=seed) for side in (first, second))
+    gains = np.concatenate([-before.shares, after.shares])
+    both = replace(before, points=np.concatenate([before.points, after.points]), weights=abs(gains))
+    plane = Plane(first.spec, both, _columns(first, None, x, y))
+    return Picture(
+        x=plane.x,
+        y=plane.y,
+        shares=_cells(plane, gains, blur=1.5).tolist(),
+        is_change=True,
+        caption="The second side has a greater share of its rows where it is orange, and the first "
+        "where it is blue. Faint patches may be errors of decoding.",
+    )
+
+
+def _columns(sketch: Sketch, model: Model | None, x: str | None, y: str | None) -> list[str]:
+    if x is not None and y is not None:
+        return [*dict.fromkeys([x, y])]
+    given = [name for name in (x, y) if name is not None]
+    names = [*dict.fromkeys([*given, *telling_columns(sketch, model)])][:2]
+    return names if y is None else names[::-1]
 
 
 def _require_same_layout(sketch: Sketch, model: Model) -> None:
@@ -72,8 +98,9 @@ def _require_same_layout(sketch: Sketch, model: Model) -> None:
         )
 
 
-def _counts(plane: Plane) -> Floats:
-    across, up = plane.positions
-    seen = np.isfinite(across) & np.isfinite(up)
-    edges = [plane.y.edges, plane.x.edges]
-    return np.histogram2d(up[seen], across[seen], edges, weights=plane.cloud.weights[seen])[0]
+def _cells(plane: Plane, weights: Floats, blur: float) -> Floats:
+    seen = np.isfinite(plane.positions).all(axis=0)
+    across, up = plane.positions[:, seen]
+    sums = np.histogram2d(up, across, [plane.y.edges, plane.x.edges], weights=weights[seen])[0]
+    widths = [0.0 if axis.whole else blur for axis in (plane.y, plane.x)]
+    return np.asarray(gaussian_filter(sums, widths).round(8))

@@ -35,11 +35,10 @@ _NO_AXIS = Axis(name="", edges=[-0.5, 0.5], whole=True, levels=[""])
 
 
 class Plane:
-    """With no `y`, the plane is a strip along `x`."""
+    """With only one column, the plane is a strip along it."""
 
-    def __init__(self, spec: Spec, cloud: Cloud, x: str, y: str | None) -> None:
-        self.spec, self.cloud = spec, cloud
-        self.names = [x] if y is None else [x, y]
+    def __init__(self, spec: Spec, cloud: Cloud, names: list[str]) -> None:
+        self.spec, self.cloud, self.names = spec, cloud, names
         self.columns = sketched_columns(spec, self.names)
         self.positions = self.place(spec.encoding, cloud.points)
         for at, column in enumerate(self.columns):
@@ -87,23 +86,21 @@ class Plane:
         return Axis(name=column.name, edges=np.linspace(low, high, CELLS + 1).tolist())
 
 
-def telling_columns(sketch: Sketch, model: Any) -> tuple[str, str | None]:
+def telling_columns(sketch: Sketch, model: Any) -> list[str]:
     """Return a target and its closest input, or else the columns that best part any centres."""
     spec = sketch.spec
     names = model.columns if model else spec.columns
     numbers = [column.name for column in sketched_columns(spec, names) if column.levels is None]
     targets = [*model._targets] if model else []
     if len(numbers) + len(targets[:1]) < 2:
-        first, *others = dict.fromkeys([*numbers, *names, *targets])
-        return first, others[0] if others else None
-    if not numbers or not (targets or hasattr(model, "centers")):
-        return numbers[0], numbers[1]
-    sketched_columns(spec, targets)
+        return [*(numbers or names)[:1], *(targets or [n for n in names if n not in numbers][-1:])]
+    if not (targets or hasattr(model, "centers")):
+        return numbers[:2]
     at = [spec.encoding.spans[name].start for name in [*numbers, *targets[:1]]]
     covariance = sketch.covariance[np.ix_(at, at)]
     deviation = np.sqrt(np.diag(covariance).clip(1e-300))
     if targets:
-        return numbers[int(np.abs(covariance[-1] / deviation)[:-1].argmax())], targets[0]
+        return [numbers[int(np.abs(covariance[-1] / deviation)[:-1].argmax())], targets[0]]
     own = [model.encoding.spans[name].start for name in numbers]
     centres = model.encoding.transform(model.centers)[:, own]
     # The tanh keeps one small, far cluster from deciding the matter.
@@ -112,4 +109,4 @@ def telling_columns(sketch: Sketch, model: Any) -> tuple[str, str | None]:
     best = int(np.diag(spread).argmax())
     unexplained = np.diag(spread) - spread[best] ** 2 / (spread[best, best] or 1)
     unexplained[best] = -np.inf
-    return numbers[best], numbers[int(unexplained.argmax())]
+    return [numbers[best], numbers[int(unexplained.argmax())]]

@@ -27,6 +27,7 @@ QUESTIONS = {
     "sweep": lambda select: {"task": "pca", "k": [1], "select": select},
     "risk": lambda select: {"model": LINE, "select": select},
     "coreset": lambda select: {"select": select},
+    "picture": lambda select: {"select": select},
 }
 OWN = {"sites": ["mine"]}
 

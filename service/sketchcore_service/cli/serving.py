@@ -33,7 +33,9 @@ def serve(*, settings: Settings) -> None:
     from sketchcore_service.monitoring import log_as_json
 
     log_as_json(settings.log_level)
-    server.serve(settings, lambda url: print(f"Serving on {url} (routes: {url}/docs)", flush=True))
+    server.serve(
+        settings, lambda url: print(f"Serving on {url} (the page; routes at /docs)", flush=True)
+    )
 
 
 def create_token(

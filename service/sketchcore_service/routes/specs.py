@@ -12,6 +12,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from sketchcore.errors import SpecError
 from sketchcore.sketching.options import SpecOptions
+from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
 from sketchcore.tables import Location, Table
 from sketchcore.tables.formats import file_source
@@ -20,11 +21,11 @@ from sketchcore_service.bodies import Upload, binary_body
 from sketchcore_service.notices import as_header, noticing
 from sketchcore_service.routes.contributions import ROW_TYPES, read_options
 from sketchcore_service.runtime import Runtime, Service
-from sketchcore_service.schemas import SampleOptions, SpecRequest
+from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
 
 router = APIRouter(tags=["specs"])
 
-_BODY = binary_body("A request in JSON, or a sample of rows.", *ROW_TYPES)
+_BODY = binary_body("A request in JSON, rows, or a sketch file.", *ROW_TYPES, SKETCH_MEDIA_TYPE)
 _BODY["requestBody"]["content"]["application/json"] = {
     "schema": {"$ref": "#/components/schemas/SpecRequest"}
 }
@@ -36,6 +37,7 @@ async def make_spec(
 ) -> Response:
     """Make a spec from a source, declared ranges, the sites' summaries, or an uploaded sample.
 
+    A sketch file gives the spec that it holds.
     A sample's options go in the query string. Warnings come in `Sketch-Warnings`, a JSON list.
     """
     upload = Upload(request)
@@ -48,7 +50,12 @@ async def make_spec(
             location = Location(file.name, file.tell(), title="the sample")
             file.flush()
             file.seek(0)
-            if (fields := _request_in(file, service.settings.max_body_mb << 20)) is None:
+            limit = service.settings.max_body_mb << 20
+            if (sketch := _sketch_in(file, limit)) is not None:
+                if request.query_params:
+                    raise SpecError("A sketch file already has its spec. Leave out the options.")
+                spec = sketch.spec
+            elif (fields := _request_in(file, limit)) is None:
                 read = read_options(options)
                 table = Table(location.name, [file_source(location, read)], read)
                 spec = Spec.from_data(table, **_spec_options(options))
@@ -60,6 +67,14 @@ async def make_spec(
         return Response(spec.to_json(), 200, headers, "application/json")
 
     return await service.rows.run(work)
+
+
+def _sketch_in(file: IO[bytes], limit: int) -> Sketch | None:
+    """Return the body's sketch if it is a zipped Zarr group."""
+    head = file.read(2)
+    content = head + file.read(limit if head == b"PK" else 0)
+    file.seek(0)
+    return Sketch.from_bytes(content, name="the upload") if b"zarr.json" in content else None
 
 
 def _request_in(file: IO[bytes], limit: int) -> dict[str, Any] | None:

@@ -1,0 +1,65 @@
+// What a collection holds: rows by site and over time, its columns, and its jobs.
+
+import { chart, colour, label, namedAxis } from "./charts.js";
+import { card, empty, h, later, muted, notice, table, warnings } from "./dom.js";
+import { downloads } from "./downloads.js";
+import { day, number } from "./format.js";
+import { jobsCard } from "./jobs.js";
+import { placeOf } from "./places.js";
+import { timeline } from "./timeline.js";
+
+const CHARTED_SITES = 12;
+
+export function overview(collection) {
+  const jobs = collection.role !== "site" && jobsCard(collection);
+  if (!Object.keys(collection.sites).length) {
+    const add = collection.role !== "reader" && [" ", h("a", { href: placeOf(collection.name, "add") }, "Add a table or a sketch"), "."];
+    return [jobs, empty(`No rows yet. They need these columns: ${collection.columns.join(", ")}.`, add)];
+  }
+  return [
+    jobs,
+    h("div.halves", {},
+      card("Rows by site", sites(collection)),
+      card("Rows over time", later("Counting…", () => timeline(collection))),
+    ),
+    card("Columns", columns(collection), downloads(collection, collection.own, ["spec", "sketch"])),
+    warnings(collection.warnings),
+  ];
+}
+
+function sites({ sites }) {
+  const held = Object.entries(sites).sort(([, a], [, b]) => b.count - a.count);
+  const charted = held.slice(0, CHARTED_SITES);
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    x: charted.map(([, site]) => site.count),
+    marker: { color: charted.map((_, at) => colour(at)) },
+    hovertext: charted.map(([name, site]) => `${label(name)}: ${number(site.count)} rows`),
+    hoverinfo: "text",
+  };
+  const y = { ...namedAxis(charted.map(([name]) => name)), autorange: "reversed", ticklabelstandoff: 6 };
+  const drawn = chart("Rows by site", [bars], { x: { title: "rows" }, y });
+  drawn.style.height = `${4 + 1.8 * charted.length}rem`;
+  const date = (time) => h("time", {}, day(time));
+  const rows = held.map(([name, site]) => [name, site.count, site.skipped, date(site.start), date(site.end)]);
+  return [drawn, table("Sites", ["Site", "Rows", "Skipped", "From", "To"], rows)];
+}
+
+function columns({ info, by, skipped }) {
+  if (info.refusal) return notice("warning", info.refusal);
+  const rows = info.mean.map((mean, at) => [
+    info.coordinates[at],
+    mean,
+    Math.sqrt(Math.max(0, info.covariance[at][at])),
+    info.minimum?.[at],
+    info.maximum?.[at],
+    info.missing[info.coordinates[at]] ?? 0,
+  ]);
+  return [
+    table("Columns", ["Column", "Mean", "Deviation", "Least", "Greatest", "Missing"], rows),
+    skipped > 0 && muted(`${number(skipped)} rows lacked a value, and are left out of the sketch.`),
+    info.kind === "noisy" && muted("These figures carry noise, added for privacy."),
+    by && table("Groups", [by, "Rows"], Object.entries(info.groups)),
+  ];
+}
