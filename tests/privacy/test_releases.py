@@ -1,0 +1,240 @@
+import json
+import math
+import sys
+import zipfile
+from dataclasses import replace
+from io import BytesIO
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import sketchcore as sc
+from sketchcore.privacy import mechanism
+from sketchcore.privacy.accounting import epsilon_of, rho_of
+from sketchcore.sketching.moments import Moments
+from sketchcore.sketching.noise import Noise
+from sketchcore.sketching.sums import Sums
+from tests.samples import messy
+
+pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+
+RANGES = {"weight": (0, 25), "price": (0.5, 300)}
+GROUPED = {"by": "site", "groups": ["north", "south", "west"]}
+
+
+def declared(size=32, **options):
+    return sc.Spec.from_ranges(RANGES, size=size, **options)
+
+
+def raw_sums(sums):
+    count, mean = sums.count, sums.moments.mean
+    second = sums.moments.scatter + count * np.outer(mean, mean)
+    return count - sums.noise.padding, count * mean, second, sums.features.view(float)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"missing": "fill", "log": ["price"]}, {"kernel": "gaussian"}, GROUPED],
+    ids=str,
+)
+def test_with_next_to_no_noise_a_release_is_the_sketch_of_the_clipped_rows(options):
+    spec, frame = declared(levels={"size": ["small", "large"]}, **options), messy()
+    private = sc.release(frame, spec, epsilon=1e6)
+    clipped = frame.assign(**{name: frame[name].clip(*ends) for name, ends in RANGES.items()})
+    plain = sc.sketch(clipped.replace({"site": {"east": None}}), spec)
+    assert private.groups == plain.groups | ({"west": 1} if spec.by else {})
+    assert (private.skipped, private.missing.keys()) == (plain.skipped, plain.missing.keys())
+    assert private.missing == pytest.approx(plain.missing, abs=1)
+    for label, part in plain.parts.items():
+        for ours, theirs in zip(raw_sums(private.parts[label]), raw_sums(part), strict=True):
+            assert np.abs(ours - theirs).max() < 5e-4 * part.count
+
+
+def test_the_noise_has_the_declared_scale_in_every_block():
+    """The noise cannot be seeded. The limits are six standard errors out."""
+    pilot = messy(2000).dropna()
+    labels = [str(label) for label in range(200)]
+    options = {"size": 8, "public": True, "groups": labels}
+    spec = sc.Spec.from_data(pilot.assign(g="0"), ["weight", "price", "items"], "g", **options)
+    table = pilot[:5].assign(g="none of them")
+    parts = [part for _ in range(10) for part in sc.release(table, spec, epsilon=1).parts.values()]
+    noise = parts[0].noise
+    variances = noise.count, noise.on_first(3), noise.on_second(3), noise.features
+    assert np.ptp(noise.on_first(3)) > 0.5 * noise.first
+    for draws, variance in zip(zip(*map(raw_sums, parts), strict=True), variances, strict=True):
+        scores = np.array(draws) / np.sqrt(variance)
+        assert np.abs(scores.std(axis=0) - 1).max() < 6 / math.sqrt(2 * len(parts))
+        assert np.abs(scores.mean(axis=0)).max() < 6 / math.sqrt(len(parts))
+    assert stats.kstest(scores.ravel(), "norm").pvalue > 1e-8
+    assert np.abs(np.corrcoef(scores.T) - np.eye(16)).max() < 6 / math.sqrt(len(parts))
+
+
+def test_the_declared_noise_spends_the_declared_rho_on_the_worst_row():
+    """A Gaussian mechanism's ρ is half the squared distance, in deviations, that a row moves."""
+    spec = declared(levels={"size": ["small", "large"]})
+    row = pd.DataFrame([{"weight": 25, "price": 300, "size": "small"}])
+    private, moves = sc.release(row, spec, epsilon=1), raw_sums(sc.sketch(row, spec).pooled)
+    noise, width = private.pooled.noise, len(spec.coordinates)
+    variances = noise.count, noise.on_first(width), noise.on_second(width), noise.features
+    costs = [move**2 / (2 * variance) for move, variance in zip(moves, variances, strict=True)]
+    costs[2] = np.triu(costs[2])
+    assert 0.999 < sum(np.sum(cost) for cost in costs) / private.privacy.rho < 1.0002
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-9), (1, 1e-6), (10, 1e-3), (200, 1e-6)])
+def test_the_conversion_agrees_with_opendp_and_is_safe_for_a_gaussian(epsilon, delta):
+    import opendp.combinators as combinators
+
+    rho, dp = rho_of(epsilon, delta), mechanism.opendp()
+    scale = 1 / math.sqrt(2 * rho)
+    space = dp.domains.atom_domain(T=float, nan=False), dp.metrics.absolute_distance(T=float)
+    gaussian = combinators.make_zCDP_to_approxDP(dp.measurements.make_gaussian(*space, scale))
+    theirs = combinators.make_fix_delta(gaussian, delta).map(1.0)[0]
+    assert epsilon * (1 - 1e-5) < theirs <= epsilon
+    assert epsilon_of(rho, delta) == pytest.approx(epsilon)
+    # The exact curve of a Gaussian (Balle & Wang, 2018).
+    near, far = (stats.norm.cdf(side / (2 * scale) - epsilon * scale) for side in (1, -1))
+    assert near - math.exp(epsilon) * far < delta
+
+
+def test_the_noise_does_not_come_from_any_seed():
+    np.random.seed(0)
+    first = sc.release(messy(), declared(), epsilon=1)
+    np.random.seed(0)
+    assert not np.any(first.features == sc.release(messy(), declared(), epsilon=1).features)
+
+
+def test_a_file_has_the_same_shape_whatever_the_rows():
+    def outline(frame):
+        content = sc.release(frame, declared(**GROUPED), epsilon=1).to_bytes()
+        with zipfile.ZipFile(BytesIO(content)) as archive:
+            header = json.loads(archive.read("zarr.json"))["attributes"]
+            sizes = {one.filename: one.file_size for one in archive.infolist()}
+        del header["skipped"], header["missing"], sizes["zarr.json"]
+        for group in header["groups"]:
+            del group["count"], group["noise"]["padding"]
+        return header, sizes
+
+    header, sizes = outline(messy())
+    assert (header, sizes) == outline(messy()[:0]) == outline(messy().assign(site="x", price=1e300))
+    assert [group["label"] for group in header["groups"]] == GROUPED["groups"]
+    assert {name.split("/")[0] for name in sizes} == {"mean", "scatter", "features"}
+
+
+def test_skipped_counts_have_noise_of_the_declared_scale():
+    frame = pd.DataFrame({"weight": [np.nan] * 900 + [1] * 100, "price": [1.0, np.inf] * 500})
+    spec = declared(size=8)
+    found = [sc.release(frame, spec, epsilon=1) for _ in range(150)]
+    errors = np.array([(one.skipped - 950, one.missing["price"] - 500) for one in found])
+    scores = errors / math.sqrt(3 / (2 * rho_of(1, 1e-6)))
+    assert np.abs(scores.std(axis=0) - 1).max() < 0.35
+    assert np.abs(scores.mean(axis=0)).max() < 0.5
+
+
+def test_the_site_is_told_what_was_done_to_its_rows():
+    frame = messy()
+    east, spec = (frame.site == "east").sum(), declared(levels={"size": ["small"]}, **GROUPED)
+    with pytest.warns(sc.SketchWarning, match="keep them at this site") as caught:
+        private = sc.release(frame, spec, epsilon=1)
+    for part in (f"{east:,} rows were skipped as", '"price" were clipped', '"size" are not levels'):
+        assert part in str(caught[0].message)
+    assert private.summary().warnings == []
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: sc.Spec.from_data(messy(), ["weight"]), "not stated to be public"),
+        (lambda: sc.Spec.from_summaries([sc.summarize(messy())]), "not stated to be public"),
+        (lambda: declared(by="site"), "Declare them"),
+        (lambda: declared(missing="error"), "one row could decide"),
+        (lambda: declared(local_moments=[1]), "local moments"),
+        (lambda: sc.Spec.from_data(messy(), ["weight"])._with(origin="public"), "no bounds"),
+    ],
+)
+def test_a_spec_that_would_leak_is_refused_before_any_row_is_read(make, reason):
+    with pytest.raises(sc.PrivacyError, match=reason):
+        sc.release("no such file.csv", make(), epsilon=1)
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "delta"),
+    [(0, 1e-6), (-1, 1e-6), (math.nan, 1e-6), (math.inf, 0.01), (1, 0), (1, 1)],
+)
+def test_values_that_guarantee_nothing_are_refused(epsilon, delta):
+    with pytest.raises(sc.PrivacyError, match="epsilon or delta"):
+        sc.release(messy(), declared(), epsilon=epsilon, delta=delta)
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(1e-3, 1e-30), (1e6, 0.1), (1e-3, 0.1)])
+def test_the_most_extreme_values_give_a_readable_file(epsilon, delta):
+    private = sc.release(
+        messy(), declared(32_768 if delta < 1e-9 else 8), epsilon=epsilon, delta=delta
+    )
+    assert sc.Sketch.from_bytes(private.to_bytes()).close_to(private)
+
+
+def test_without_opendp_the_message_names_the_extra(monkeypatch):
+    mechanism.opendp.cache_clear()
+    monkeypatch.setitem(sys.modules, "opendp.domains", None)
+    with pytest.raises(sc.PrivacyError, match=r"sketchcore\[privacy\]"):
+        sc.release(messy(), declared(), epsilon=1)
+
+
+def test_guarantees_and_noise_survive_merging_and_saving():
+    spec = declared(**GROUPED)
+    strict, loose = (sc.release(messy(seed=e), spec, epsilon=e, delta=0.01**e) for e in (1, 2))
+    total = sc.Sketch.from_bytes((sc.Sketch.empty(spec) + strict + loose).to_bytes())
+    privacy = total.select(["north"]).privacy
+    assert (privacy.epsilon, privacy.delta, privacy.releases, privacy.partial) == (
+        2,
+        0.01,
+        2,
+        False,
+    )
+    assert privacy.total_rho == strict.privacy.rho + loose.privacy.rho
+    added = np.add(strict.pooled.noise.variances, loose.pooled.noise.variances)
+    assert total.pooled.noise.variances == pytest.approx(added)
+    summary = total.summary()
+    assert (summary.kind, summary.minimum, summary.privacy) == ("noisy", None, total.privacy)
+    assert summary.noise["feature"] == pytest.approx(math.sqrt(added[3]) / total.count)
+
+
+def test_plain_rows_merged_in_are_not_called_private_and_stay_exposed():
+    spec, frame = declared(), messy()
+    private = sc.release(frame, spec, epsilon=1)
+    plain = sc.sketch(frame[:50].assign(price=[1e4] + [9.0] * 49), spec)
+    for mixed in (private + plain, plain + private):
+        assert sc.Sketch.from_bytes(mixed.to_bytes()).privacy.partial
+        assert mixed.pooled.noise.variances == private.pooled.noise.variances
+        assert "only 1 row" in mixed.exposure
+    with pytest.raises(sc.SketchFileError, match="claims to be private"):
+        sc.Sketch.from_bytes(replace(plain, privacy=private.privacy).to_bytes())
+
+
+def test_counts_below_one_do_not_bias_a_total():
+    def with_count(found):
+        count, noise = max(1, found), Noise(1, 1, 1, 1, max(0, 1 - found))
+        moments = Moments(count, np.array([2.0, 3.0]) / count, np.eye(2))
+        return replace(private, parts={"": Sums(moments, np.ones(32, complex), noise=noise)})
+
+    private = sc.release(messy(), declared(), epsilon=1)
+    for counts in ([-30, -5, 100], [100, -30, -5], [10, -30, -5, 90], [-3, 1]):
+        parts = [sc.Sketch.from_bytes(with_count(count).to_bytes()) for count in counts]
+        total = sum(parts)
+        assert total.count == max(1, sum(counts))
+        for block, *each in zip(*(raw_sums(s.pooled) for s in (total, *parts)), strict=True):
+            assert block == pytest.approx(sum(each))
+
+
+@pytest.mark.parametrize("rows", [0, 30, 5000])
+def test_noisy_moments_are_repaired_into_ones_that_rows_could_have(rows):
+    spec = declared(levels={"size": ["small", "large"]}, missing="fill")
+    low, high = spec.encoding.bounds
+    for _ in range(10):
+        private = sc.release(messy()[:rows], spec, epsilon=0.5)
+        assert np.linalg.eigvalsh(private.covariance).min() > 0
+        assert np.all((low - 1e-9 <= private.mean) & (private.mean <= high + 1e-9))
+        assert np.all(np.diag(private.covariance) <= ((high - low) / 2) ** 2 + 1e-9)
