@@ -17,6 +17,7 @@ from sketchcore.sketching.sketches import UNGROUPED, Sketch, require_few_groups
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.sums import Sums
 from sketchcore.tables.blocks import Block
+from sketchcore.tables.doubts import warn_of_lookalikes
 from sketchcore.threads import single_threaded_blas
 
 if TYPE_CHECKING:
@@ -168,6 +169,8 @@ def finished(result: Sketch, name: str) -> Sketch:
                 'Leave out those columns, or make the spec with missing="fill".'
             )
         warnings.warn(message, SketchWarning, stacklevel=3)
+    if result.spec.by is not None:
+        warn_of_lookalikes(name, result.spec.by, result.groups)
     encoding = result.spec.encoding
     for column in encoding.categories:
         at = encoding.spans[column.name].start + len(column.levels or ())

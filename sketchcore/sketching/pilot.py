@@ -22,6 +22,7 @@ from sketchcore.sketching.spec import MAX_GROUPS, Spec
 from sketchcore.sketching.summaries import Summary
 from sketchcore.tables import ReadOptions, Table, label_text, open_table
 from sketchcore.tables.blocks import Labels, Request
+from sketchcore.tables.doubts import warn_of_sentinels
 
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
@@ -52,6 +53,7 @@ def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | N
     if not len(sample):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
 
+    warn_of_sentinels(table.name, numbers, sample.numbers)
     found = {name: _category(name, sample.labels[name]) for name in categories}
     for name, values in zip(numbers, sample.numbers.T, strict=True):
         values = values[np.isfinite(values)].astype(np.float64)
@@ -93,6 +95,8 @@ def _choose_columns(table: Table, options: SpecOptions) -> tuple[list[str], list
         by = None if options.by is None else table.resolve(options.by)
         names = [name for name, kind in table.columns.items() if kind == "number" and name != by]
     names += [name for name in categories if name not in names]
+    if not names and not len(table.first_block(Request())):
+        raise DataError(f"{table.name} has no rows. Check that it is the right table.")
     if not names:
         raise DataError(
             f"{table.name} has no numeric column among {list(table.columns)[:10]}. Check its "
