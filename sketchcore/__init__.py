@@ -15,6 +15,12 @@ from sketchcore.errors import (
 )
 
 if TYPE_CHECKING:
+    from sketchcore.comparison.locality import local_moments
+    from sketchcore.comparison.matrix import compare_many
+    from sketchcore.comparison.monitoring import drift_over_time
+    from sketchcore.comparison.pairs import compare
+    from sketchcore.comparison.results import Comparison
+    from sketchcore.comparison.symbols import truncate_symbol
     from sketchcore.estimators import SketchGaussianMixture, SketchKMeans
     from sketchcore.privacy.releases import release
     from sketchcore.sketching.accumulator import sketch
@@ -32,6 +38,12 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that `import sketchcore` stays quick.
 _HOMES = {
+    "comparison.locality": ["local_moments"],
+    "comparison.matrix": ["compare_many"],
+    "comparison.monitoring": ["drift_over_time"],
+    "comparison.pairs": ["compare"],
+    "comparison.results": ["Comparison"],
+    "comparison.symbols": ["truncate_symbol"],
     "estimators": ["SketchGaussianMixture", "SketchKMeans"],
     "privacy.releases": ["release"],
     "sketching.accumulator": ["sketch"],
@@ -47,6 +59,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Comparison",
     "Coreset",
     "DataError",
     "Model",
@@ -64,15 +77,20 @@ __all__ = [
     "SpecMismatchError",
     "Summary",
     "TaskError",
+    "compare",
+    "compare_many",
     "coreset",
     "decode",
+    "drift_over_time",
     "load",
+    "local_moments",
     "merge",
     "release",
     "risk",
     "sketch",
     "summarize",
     "sweep",
+    "truncate_symbol",
 ]
 
 if not TYPE_CHECKING:

@@ -15,6 +15,7 @@ from sketchcore_service.gate import Gate
 from sketchcore_service.routes import (
     budgets,
     collections,
+    comparisons,
     contributions,
     jobs,
     models,
@@ -48,7 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.runtime = runtime
     problems.install(app)
     app.add_middleware(Gate, runtime=runtime)
-    for routes in (specs, collections, contributions, budgets, jobs, models, pictures):
+    for routes in (specs, collections, contributions, budgets, jobs, models, comparisons, pictures):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 

@@ -30,6 +30,8 @@ from sketchcore_service.schemas import Contributions, Retraction
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from sketchcore.comparison.monitoring import DriftHistory
+    from sketchcore.comparison.results import Comparison, ComparisonMatrix
     from sketchcore.tasks.model import Model
     from sketchcore.tasks.risks import Risk
 
@@ -253,6 +255,30 @@ class RemoteCollection:
         answer = self._ask("/coreset", select=select, seed=seed, format="parquet")
         _warn(json.loads(answer.headers["sketch-warnings"]))
         return pyarrow.parquet.read_table(pa.BufferReader(answer.content))
+
+    def compare(self, first: Selection, second: Selection, **options: Any) -> Comparison:
+        """Compare two selections. The options are those of `sketchcore.compare`."""
+        from sketchcore.comparison.results import Comparison
+
+        result = _parsed(self._ask("/compare", first=first, second=second, **options), Comparison)
+        _warn(result.warnings)
+        return result
+
+    def matrix(self, select: Selection = EVERYTHING, **options: Any) -> ComparisonMatrix:
+        """Compare the sites with each other, or with `across="groups"` the groups."""
+        from sketchcore.comparison.results import ComparisonMatrix
+
+        result = _parsed(self._ask("/matrix", select=select, **options), ComparisonMatrix)
+        _warn(result.warnings)
+        return result
+
+    def drift(self, reference: Selection, **options: Any) -> DriftHistory:
+        """Compare each window with a reference. Takes `select`, `period`, `zone` and `level`."""
+        from sketchcore.comparison.monitoring import DriftHistory
+
+        result = _parsed(self._ask("/drift", reference=reference, **options), DriftHistory)
+        _warn(result.warnings)
+        return result
 
     def _keep_plain_sums_home(self, site: str, sketches: Iterable[Sketch]) -> None:
         """A private collection would refuse them, but only after it had seen them."""

@@ -56,13 +56,7 @@ class TimeSplit:
 
         if period not in get_args(Period):
             raise DataError(f"{period!r} is not a period. Choose hour, day or month.")
-        try:
-            rules = ZoneInfo(zone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise DataError(
-                f"{zone!r} is not a time zone. Give a name such as UTC or America/New_York."
-            ) from None
-        return cls(spec, Clock.of(table, column, rules), period)
+        return cls(spec, Clock.of(table, column, zone_named(zone)), period)
 
     @property
     def request(self) -> Request:
@@ -104,6 +98,15 @@ class TimeSplit:
             stop = max(first + 1, int(np.searchsorted(ordered, span[1].timestamp())))
             yield span, order[first:stop]
             first = stop
+
+
+def zone_named(zone: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(zone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise DataError(
+            f"{zone!r} is not a time zone. Give a name such as UTC or America/New_York."
+        ) from None
 
 
 def span_of(moment: datetime, period: Period, zone: ZoneInfo) -> Span:

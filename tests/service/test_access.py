@@ -27,6 +27,9 @@ QUESTIONS = {
     "sweep": lambda select: {"task": "pca", "k": [1], "select": select},
     "risk": lambda select: {"model": LINE, "select": select},
     "coreset": lambda select: {"select": select},
+    "compare": lambda select: {"first": OWN, "second": select},
+    "matrix": lambda select: {"select": select},
+    "drift": lambda select: {"reference": OWN, "select": select},
     "picture": lambda select: {"select": select},
 }
 OWN = {"sites": ["mine"]}

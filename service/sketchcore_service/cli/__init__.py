@@ -24,6 +24,7 @@ COMMANDS = {
     "risk": ("models", "Estimate a model's loss from a sketch, or compute it from rows."),
     "predict": ("models", "Apply a model to every row of a table."),
     "coreset": ("models", "Export weighted points that stand in for the table."),
+    "compare": ("comparing", "Say whether sketches differ, by how much, and where."),
     "serve": ("serving", "Run the HTTP service."),
     "push": ("pushing", "Send a sketch, or the sketch of a table, to a service."),
     "token": ("serving", "Make, list and revoke a service's tokens."),

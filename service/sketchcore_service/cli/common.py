@@ -36,6 +36,7 @@ __all__ = [
     "run",
     "show_facts",
     "show_json",
+    "show_lines",
     "show_table",
     "warn",
     "with_flags",
@@ -117,6 +118,11 @@ def warn(message: str) -> None:
 def show_json(result: Any) -> None:
     """Print JSON values, among which may be pydantic models."""
     print(json.dumps(result, default=lambda model: model.model_dump(mode="json")))
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    """Print lines of text that may hold names from users' files."""
+    print("\n".join(map(_one_line, lines)))
 
 
 def _cell(value: object) -> str:

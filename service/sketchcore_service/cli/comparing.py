@@ -1,0 +1,140 @@
+"""The command that compares sketches."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import sketchcore as sc
+from sketchcore.comparison.changes import of_groups
+from sketchcore.comparison.pairs import require_comparable
+from sketchcore.comparison.results import ComparisonMatrix
+from sketchcore.comparison.wording import chance, comparison_lines
+from sketchcore_service.cli.common import (
+    AsJson,
+    comma_list,
+    note,
+    show_json,
+    show_lines,
+    show_table,
+)
+
+# Errors exit with 1, and mistakes in the arguments with 2.
+ABOVE_THRESHOLD = 3
+MAX_SHOWN_MATRIX = 16
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(compare)
+
+
+def compare(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="SKETCH...",
+            help="Two sketches. More give a matrix, as does one sketch that has groups.",
+        ),
+    ],
+    explain: Annotated[
+        bool,
+        typer.Option("--explain", help="Find where they differ, and estimate distances. Slower."),
+    ] = False,
+    model: Annotated[
+        Path | None, typer.Option(help="A model file: give its risk on both sides.")
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A=1,B=2|FILE", help="A point, or a table of them, for local moments."
+        ),
+    ] = None,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--groups",
+            "--group",
+            metavar="A,B",
+            help="Use only these values of `by`. Two, of one sketch, are compared as a pair.",
+        ),
+    ] = None,
+    level: Annotated[float, typer.Option(help="Call it drift below this p-value.")] = 0.05,
+    fail_above: Annotated[
+        float | None,
+        typer.Option(
+            metavar="EFFECT",
+            help=f"Exit with status {ABOVE_THRESHOLD} if the effect size is above this.",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the decoder.")] = 0,
+    as_json: AsJson = False,
+) -> int:
+    """Say whether sketches differ, by how much, and where."""
+    if fail_above is not None and not fail_above >= 0:
+        raise typer.BadParameter("--fail-above takes an effect size of 0 or more, such as 0.1.")
+    sides = _sides(paths, comma_list(groups))
+    if len(sides) == 2:
+        require_comparable(dict(sides), level)
+        (_, first), (_, second) = sides
+        result = sc.compare(
+            first,
+            second,
+            explain=explain,
+            model=sc.Model.load(model) if model else None,
+            at=_points(at) if at else None,
+            level=level,
+            seed=seed,
+        )
+        show_json(result) if as_json else show_lines(comparison_lines(result))
+        effect = result.effect_size
+    elif explain or model or at:
+        raise typer.BadParameter("--explain, --model and --at need two sketches, or two --groups.")
+    elif len(sides) == 1 and len(sides[0][1].groups) < 2:
+        raise typer.BadParameter("give a second sketch, or one that has two or more groups.")
+    elif len(dict(sides)) < len(sides):
+        raise typer.BadParameter("a sketch is named twice. Name each once.")
+    else:
+        matrix = sc.compare_many(dict(sides) if len(sides) > 1 else sides[0][1], level=level)
+        (show_json if as_json else _show_matrix)(matrix)
+        effect = max(member.effect_size for member in matrix.against_rest)
+    if fail_above is None or effect <= fail_above:
+        return 0
+    note(f"The effect size, {effect:.3g}, is above {fail_above:g}.")
+    return ABOVE_THRESHOLD
+
+
+def _sides(paths: list[Path], groups: list[str]) -> list[tuple[str, sc.Sketch]]:
+    loaded = [(str(path), sc.load(path)) for path in paths]
+    if len(loaded) == 1 and len(groups) == 2:
+        return [(f'group "{group}"', of_groups(loaded[0][1], [group])) for group in groups]
+    return [(name, of_groups(sketch, groups)) for name, sketch in loaded]
+
+
+def _points(given: list[str]) -> object:
+    if not any("=" in text and not Path(text).exists() for text in given):
+        return given
+    points = [[item.partition("=") for item in comma_list([text])] for text in given]
+    if not all(sign for point in points for _, sign, _ in point):
+        raise typer.BadParameter("--at takes a value for each column, such as age=40,income=3e4.")
+    return [{name.strip(): value.strip() for name, _, value in point} for point in points]
+
+
+def _show_matrix(matrix: ComparisonMatrix) -> None:
+    members = sorted(matrix.against_rest, key=lambda member: -member.effect_size)
+    drifting = sum(member.drift for member in members)
+    verdict = (
+        f"Drift: {drifting} of {len(members)} differ" if drifting else "No drift: none differs"
+    )
+    show_lines([f"{verdict} from the rest.", ""])
+    show_table(
+        ["name", "rows", "effect size", "against the rest", "drift"],
+        ([m.name, m.count, f"{m.effect_size:.3f}", chance(m.p_value), m.drift] for m in members),
+    )
+    if len(members) > MAX_SHOWN_MATRIX:
+        note("The matrix is too wide to print. It is in --json.")
+        return
+    print()
+    rows = zip(matrix.names, matrix.effect_sizes, strict=True)
+    show_table(
+        ["effect size", *matrix.names], ([name, *(f"{e:.3f}" for e in row)] for name, row in rows)
+    )

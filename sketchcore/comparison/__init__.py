@@ -1,0 +1,1 @@
+"""How sketches differ: a test, Wasserstein distances, and where the change lies."""

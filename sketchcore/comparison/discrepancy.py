@@ -1,0 +1,95 @@
+"""Maximum mean discrepancy from mean features (Gretton et al., 2012; Vayer & Gribonval, 2021)."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sketchcore.arrays import Floats
+from sketchcore.sketching.sums import Sums
+
+
+def squared_gaps(first: Sums, second: Sums) -> Floats:
+    """Return |Δz|² at each frequency. Their mean is the squared MMD."""
+    return np.abs(first.mean_features - second.mean_features) ** 2
+
+
+def energy(sums: Sums) -> float:
+    """Return the mean of |z|²: the kernel's mean over all pairs of rows, plus any noise."""
+    return float(np.vdot(sums.features, sums.features).real / len(sums.features) / sums.count**2)
+
+
+def noise_energy(sums: Sums) -> float:
+    """Return what privacy noise adds to `energy`, through the features and through the count."""
+    noise = sums.noise
+    direct = 2 * noise.features / sums.count**2
+    return direct + noise.count / sums.count**2 * min(1.0, max(0.0, energy(sums) - direct))
+
+
+def spread(sums: Sums) -> float:
+    """Return the variance of a feature across rows, averaged over frequencies."""
+    return 1 - energy(sums) + noise_energy(sums)
+
+
+def chance_gap(sums: Sums) -> float:
+    """Return the expected squared MMD between a sketch and the population of its rows."""
+    return spread(sums) / (sums.count - 1) + noise_energy(sums)
+
+
+def squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
+    gap = first.moments.mean - second.moments.mean
+    return float(squared_gaps(first, second).mean() + mean_weight * (gap @ gap))
+
+
+def unbiased_squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
+    """Return the estimate of the populations' squared MMD whose mean is right."""
+    chance = sum(
+        chance_gap(side) + mean_weight * float(mean_variances(side).sum())
+        for side in (first, second)
+    )
+    return squared_mmd(first, second, mean_weight) - chance
+
+
+def mean_variances(sums: Sums) -> Floats:
+    """Return the variance of each coordinate's mean, over samples and over privacy noise."""
+    return np.diag(sums.usable_moments.covariance) / (sums.count - 1) + mean_noise(sums)
+
+
+def mean_noise(sums: Sums) -> Floats:
+    mean = sums.moments.mean
+    return (sums.noise.on_first(len(mean)) + sums.noise.count * mean**2) / sums.count**2
+
+
+def effect_size(first: Sums, second: Sums) -> float:
+    return relative(unbiased_squared_mmd(first, second), first, second)
+
+
+def relative(squared: float, first: Sums, second: Sums) -> float:
+    """Return an MMD as a share of what it would be if the two sides did not overlap at all."""
+    # No table's energy is below that of its rows with themselves, nor seen below the noise.
+    apart = sum(
+        max(energy(side) - noise_energy(side), 1 / side.count, noise_energy(side) / 10)
+        for side in (first, second)
+    )
+    return math.sqrt(max(0.0, squared) / apart)
+
+
+def standard_error(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
+    """Return the MMD's standard error over draws of independent frequencies."""
+    gaps, mmd = squared_gaps(first, second), math.sqrt(squared_mmd(first, second, mean_weight))
+    return float(gaps.std(ddof=1) / math.sqrt(len(gaps)) / (2 * mmd)) if mmd else 0.0
+
+
+def root_mean_limit(mean: float, size: int, failure: float, largest: float = 4.0) -> float:
+    """Return an upper limit on √E t, from the mean of `size` independent t in [0, largest].
+
+    It inverts the lower-tail inequality for non-negative variables (Maurer, 2003).
+    """
+    margin = math.sqrt(largest * math.log(1 / failure) / (2 * size))
+    return margin + math.sqrt(margin**2 + mean)
+
+
+def sample_term(count: int, failure: float) -> float:
+    """Return a limit on the MMD between independent rows and their population (McDiarmid)."""
+    return (1 + math.sqrt(2 * math.log(1 / failure))) / math.sqrt(count)

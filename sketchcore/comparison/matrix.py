@@ -1,0 +1,108 @@
+"""Comparing many sketches at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, combinations
+from typing import Any
+
+import numpy as np
+
+from sketchcore.comparison import discrepancy
+from sketchcore.comparison.pairs import require_comparable, warn
+from sketchcore.comparison.results import ComparisonMatrix, Member
+from sketchcore.comparison.significance import Null
+from sketchcore.errors import TaskError
+from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.spec import MAX_GROUPS, Spec
+from sketchcore.sketching.sums import Sums
+from sketchcore.threads import single_threaded_blas
+
+MAX_MEMBERS = MAX_GROUPS
+
+
+def compare_many(
+    sketches: Mapping[Any, Sketch] | Sketch, *, level: float = 0.05
+) -> ComparisonMatrix:
+    """Compare sketches given by name, or the groups of one sketch, with each other and the rest."""
+    named = _by_name(sketches)
+    require_few_members(len(named))
+    require_comparable(named, level, least=0)
+    members = {name: sketch.pooled for name, sketch in named.items() if sketch.count > 1}
+    if len(members) < min(2, len(named) or 1):
+        raise TaskError(
+            "Cannot compare: fewer than two sketches or groups have two or more rows. Add some, "
+            "or widen the selection."
+        )
+    notes = [
+        f'"{name}" has under two rows, and is left out.' for name in named if name not in members
+    ]
+    spec, sides = next(iter(named.values())).spec, list(members.values())
+    mean_weight = spec.kernel.mean_weight if spec.kernel else 0.0
+    effects, distances = np.zeros((2, len(sides), len(sides)))
+    with single_threaded_blas():
+        for i, j in combinations(range(len(sides)), 2):
+            effects[i, j] = discrepancy.effect_size(sides[i], sides[j])
+            distances[i, j] = math.sqrt(discrepancy.squared_mmd(sides[i], sides[j], mean_weight))
+        against_rest = _against_rest(spec, members, level) if len(members) > 1 else []
+    if not against_rest:
+        notes.append(f'There is only "{min(members)}", and nothing to compare it with.')
+    warn(notes)
+    return ComparisonMatrix(
+        names=list(members),
+        effect_sizes=(effects + effects.T).tolist(),
+        mmd=(distances + distances.T).tolist(),
+        against_rest=against_rest,
+        level=level,
+        kind="noisy" if any(side.noise for side in sides) else "exact",
+        warnings=notes,
+    )
+
+
+def require_few_members(count: int) -> None:
+    if count > MAX_MEMBERS:
+        raise TaskError(f"Cannot compare {count:,} sketches at once. Give at most {MAX_MEMBERS}.")
+
+
+def _by_name(sketches: object) -> dict[str, Sketch]:
+    if isinstance(sketches, Mapping):
+        return {str(name): sketch for name, sketch in sketches.items()}
+    if not isinstance(sketches, Sketch):
+        raise TaskError("Give a dict from names to sketches, or one sketch that has groups.")
+    if sketches.spec.by is None:
+        raise TaskError(
+            "The sketch has no groups to compare. Give a second sketch, or make the spec with `by`."
+        )
+    return {label: Sketch(sketches.spec, {label: part}) for label, part in sketches.parts.items()}
+
+
+def _against_rest(spec: Spec, members: Mapping[str, Sums], level: float) -> list[Member]:
+    sides = list(members.values())
+    rests = _rests(sides)
+    null = Null.of(spec, sides[0] + rests[0])
+    p_values = [null.p_value(side, rest) for side, rest in zip(sides, rests, strict=True)]
+    # With two members, each against the rest is one and the same test.
+    p_values = _holm(p_values) if len(sides) > 2 else p_values
+    return [
+        Member(
+            name=name,
+            count=side.count,
+            effect_size=discrepancy.effect_size(side, rest),
+            p_value=p_value,
+            drift=p_value < level,
+        )
+        for name, side, rest, p_value in zip(members, sides, rests, p_values, strict=True)
+    ]
+
+
+def _rests(sides: Sequence[Sums]) -> list[Sums]:
+    """Return the sum of all but each one, with no subtraction to lose precision or shells in."""
+    before, after = list(accumulate(sides[:-1])), list(accumulate(sides[:0:-1]))[::-1]
+    return [after[0], *(a + b for a, b in zip(before, after[1:], strict=False)), before[-1]]
+
+
+def _holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    raised = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return [min(1.0, float(value)) for value in raised[np.argsort(order)]]
