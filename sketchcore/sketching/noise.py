@@ -88,11 +88,11 @@ class Noise:
 
     def on_first(self, width: int) -> Floats:
         """Return the variance on each entry of Σu."""
-        return self.first * self._shares(width)
+        return self.first * self.shares(width)
 
     def on_second(self, width: int) -> Floats:
         """Return the variance on each entry of the symmetric Σuuᵀ."""
-        shares = self._shares(width)
+        shares = self.shares(width)
         return np.asarray(self.second * np.outer(shares, shares) * (1 + np.eye(width)) / 2)
 
     def on_scatter(self, mean: Floats) -> Floats:
@@ -105,7 +105,8 @@ class Noise:
             + self.count * np.outer(mean, mean) ** 2
         )
 
-    def _shares(self, width: int) -> Floats:
+    def shares(self, width: int) -> Floats:
+        """Return each coordinate's variance as a share of the noisiest one's."""
         if self.box is None:
             return np.ones(width)
         reach = np.abs(self.box).max(axis=0)

@@ -20,6 +20,7 @@ def quadratic_deviation(problem: Problem, model: Model) -> float:
     centre, scale = spec.centre[problem.at], spec.scale[problem.at]
     rng = np.random.default_rng(0)
     # Short steps keep indicators on their side of any threshold.
+    scale = scale * np.sqrt(noise.shares(len(spec.scale))[problem.at])
     first, second = 0.01 * scale * rng.standard_normal((2, PROBES, len(scale)))
     ahead, behind, aside, both = (
         model._losses(centre + step) for step in (first, -first, second, first + second)
