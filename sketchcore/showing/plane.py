@@ -19,6 +19,7 @@ from sketchcore.tasks.problem import sketched_columns
 CELLS = 64
 # The share of rows that may fall off each end, so that a few far ones do not shrink the rest.
 TAIL = 0.002
+PARTED_CENTRES = 30
 
 
 class Axis(Record):
@@ -102,11 +103,10 @@ def telling_columns(sketch: Sketch, model: Any) -> list[str]:
     if targets:
         return [numbers[int(np.abs(covariance[-1] / deviation)[:-1].argmax())], targets[0]]
     own = [model.encoding.spans[name].start for name in numbers]
-    centres = model.encoding.transform(model.centers)[:, own]
-    # The tanh keeps one small, far cluster from deciding the matter.
-    gaps = np.tanh((centres - sketch.mean[at]) / deviation)
-    spread = gaps.T @ gaps
-    best = int(np.diag(spread).argmax())
-    unexplained = np.diag(spread) - spread[best] ** 2 / (spread[best, best] or 1)
-    unexplained[best] = -np.inf
-    return [numbers[best], numbers[int(unexplained.argmax())]]
+    centres = model.encoding.transform(model.centers[:PARTED_CENTRES])[:, own] / deviation
+    gaps = ((centres[:, None] - centres) ** 2).reshape(-1, len(own))
+    # Past about a deviation, two centres are as well parted as they need to be.
+    first = int(np.exp(-gaps).sum(axis=0).argmin())
+    overlaps = np.exp(-gaps - gaps[:, [first]]).sum(axis=0)
+    overlaps[first] = np.inf
+    return [numbers[at] for at in sorted([first, int(overlaps.argmin())])]

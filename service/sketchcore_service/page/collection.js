@@ -62,6 +62,6 @@ export async function collectionPage(name, identity) {
   }
 
   await refresh();
-  const heading = h("div", {}, h("h1", {}, name), subtitle);
+  const heading = h("div", {}, h("h1", {}, h("a", { href: "#/" }, "Collections / "), name), subtitle);
   return { name, turnTo, element: [heading, h("nav", { "aria-label": "Views" }, links), body] };
 }

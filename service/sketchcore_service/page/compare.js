@@ -31,10 +31,10 @@ export function compareView(collection) {
   }
 
   const fieldsets = ["First", "Second"].map((title, at) => h("fieldset.side", {}, h("legend", {}, title), sides[at].element));
-  const by = usual[0].sites ? "site" : usual[0].groups && "group";
-  const title = by === "site" ? "Distances between sites" : `Distances between values of ${collection.by}`;
+  const across = ["sites", "groups"].find((kind) => usual[0][kind]);
+  const title = across === "sites" ? "Distances between sites" : `Distances between values of ${collection.by}`;
   return [
-    by && card(title, later("Measuring…", async () => matrixView(await ask(collection, "matrix", { by, select: collection.own })))),
+    across && card(title, later("Measuring…", async () => matrixView(await ask(collection, "matrix", { across, select: collection.own })))),
     h("div.sided", {},
       form("form.card", { place, activity: "Comparing…", work }, fieldsets, submit("Compare")),
       place,

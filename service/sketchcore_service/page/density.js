@@ -26,7 +26,9 @@ function heatMap({ x, y, shares, is_change }) {
     ? { z: shares, zmid: 0, colorscale: CHANGES }
     : { z: shares.map((row) => row.map(Math.sqrt)), zmin: 0, zmax: Math.sqrt(Math.max(...shares.flat())), colorscale: SHADES };
   const hovertemplate = `about %{customdata:${is_change ? "+" : ""}.3%} of rows<extra></extra>`;
-  return { type: "heatmap", x: x.edges, y: y.edges, customdata: shares, showscale: false, hovertemplate, ...shading };
+  // With neither smoothing nor a gap, Plotly sets a style attribute, which the page's policy refuses.
+  const cells = x.whole || y.whole ? { xgap: 0.001 } : { zsmooth: "best" };
+  return { type: "heatmap", x: x.edges, y: y.edges, customdata: shares, showscale: false, hovertemplate, ...shading, ...cells };
 }
 
 export function densityChart(found) {

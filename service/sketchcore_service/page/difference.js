@@ -1,7 +1,7 @@
 // Whether two selections differ, by how much, and where.
 
 import { chart, colour, label, namedAxis } from "./charts.js";
-import { card, figures, more, muted, table, warnings } from "./dom.js";
+import { card, figures, more, muted, numeral, table, warnings } from "./dom.js";
 import { chance, number, percent } from "./format.js";
 import { picture } from "./picture.js";
 import { describe } from "./selection.js";
@@ -31,7 +31,7 @@ export function differenceView(collection, sides, result) {
 
 function changes({ shifts, missing, groups }) {
   const rates = (subject, all) =>
-    all.filter((one) => one.changed).map((one) => [`${subject} ${one.name}`, ...one.shares.map(percent)]);
+    all.filter((one) => one.changed).map((one) => [`${subject} ${one.name}`, ...one.shares.map(percent).map(numeral)]);
   const rows = [
     ...shifts.map((one) => [`${STATISTICS[one.statistic]} of ${one.coordinates.join(" and ")}`, ...one.values]),
     ...rates("Missing values in", missing),
@@ -71,7 +71,7 @@ function places(collection, [select, against], { columns, regions }) {
   );
   shares.style.height = `${4 + 1.6 * ranked.length}rem`;
   const limits = ([name, [low, high]]) => `${name} ${number(low)}${high > low ? ` to ${number(high)}` : ""}`;
-  const rows = regions.map((one) => [Object.entries(one.ranges).map(limits).join(", "), ...one.shares.map(percent)]);
+  const rows = regions.map((one) => [Object.entries(one.ranges).map(limits).join(", "), ...one.shares.map(percent).map(numeral)]);
   return [
     shares,
     picture(collection, collection.columns, { select, against, x: columns[0].column, y: columns[1]?.column }),

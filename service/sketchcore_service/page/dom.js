@@ -38,8 +38,12 @@ export const figures = (...pairs) =>
     h("div", {}, h("dt", {}, name), h("dd", {}, shown(value))),
   ));
 
+/** Mark text, such as a percentage, to be aligned in a table as numbers are. */
+export const numeral = (text) => h("data", {}, text);
+const isNumber = (cell) => typeof cell === "number" || cell instanceof HTMLDataElement;
+
 export function table(title, header, rows) {
-  const kinds = header.map((_, at) => (rows.some((row) => typeof row[at] === "number") ? ".number" : ""));
+  const kinds = header.map((_, at) => (rows.some((row) => isNumber(row[at])) ? ".number" : ""));
   const line = (tag, cells) => h("tr", {}, cells.map((cell, at) => h(tag + kinds[at], {}, shown(cell))));
   const content = h("table", {}, h("thead", {}, line("th", header)), h("tbody", {}, rows.map((row) => line("td", row))));
   return h("div.scroller", { tabindex: 0, role: "group", "aria-label": title }, content);

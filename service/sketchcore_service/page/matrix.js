@@ -1,7 +1,7 @@
 // The effect size between every two sites, and of each against the rest.
 
 import { chart, label, namedAxis, SHADES } from "./charts.js";
-import { h, muted, stack, table, warnings } from "./dom.js";
+import { h, muted, numeral, stack, table, warnings } from "./dom.js";
 import { chance } from "./format.js";
 
 const MOST_NUMBERED = 10;
@@ -22,7 +22,7 @@ export function matrixView({ names, effect_sizes, against_rest, warnings: messag
   const axes = { x: namedAxis(names), y: { ...namedAxis(names), autorange: "reversed" } };
   const drawn = chart("The effect size between every two", [cells], axes);
   drawn.style.height = `${Math.min(32, 5 + 2.4 * names.length)}rem`;
-  const rows = against_rest.map((one) => [one.name, one.effect_size, chance(one.p_value), one.drift ? "yes" : "no"]);
+  const rows = against_rest.map((one) => [one.name, one.effect_size, numeral(chance(one.p_value)), one.drift ? "yes" : "no"]);
   return [
     h("div.halves", {},
       drawn,

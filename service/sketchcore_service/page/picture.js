@@ -7,7 +7,7 @@ import { fill, h, muted, show, stack } from "./dom.js";
 
 /** `onfirst` is given the first picture that arrives. */
 export function picture(collection, names, question, onfirst = () => {}) {
-  const [axes, place] = [h("div.fields"), stack()];
+  const [axes, place] = [h("div.pair"), stack()];
 
   function showAxes({ x, y }) {
     const onchange = () => draw({ x: across.value(), y: up.value() });

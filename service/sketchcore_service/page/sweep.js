@@ -18,7 +18,7 @@ function spaced(from, to) {
 export function sweepCard(collection, question, model) {
   const largest = model.task === "pca" ? model.mean.length : Math.max(8, 2 * question.k);
   const whole = (value) => ({ type: "number", min: 1, required: true, parse: Number, value });
-  const range = group({ from: entry("Smallest k", whole(1)), to: entry("Largest k", whole(largest)) });
+  const range = group({ from: entry("Smallest k", whole(1)), to: entry("Largest k", whole(largest)) }, "div.pair");
   const place = stack();
 
   async function work() {
