@@ -3,37 +3,34 @@
     python -m benchmarks.load [--sizes 2000 20000] [--sites 10] [--folder DIR]
 
 Each site sends one default-sized sketch of 10 columns a day. Pushes are shown beside bare durable
-writes of the same files, and selections beside adding up their files one by one.
+writes of the same files, and selections beside adding up their files one by one. The exit status is 1 if
+a target is missed.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import re
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import httpx
 import numpy as np
 
 import sketchcore as sc
+from benchmarks.report import print_table, seconds, verdict
 from sketchcore_service import Client, Selection
 from tests.service.servers import ServiceProcess
 
 WRITERS = 4
 ROWS = 500
 FIRST_DAY = datetime(2015, 1, 1, tzinfo=UTC)
-
-
-def timed(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
 
 
 def sample_sketches() -> list[sc.Sketch]:
@@ -67,7 +64,7 @@ def bare_write_rate(folder: Path, files: list[bytes]) -> float:
                 file.flush()
                 os.fsync(file.fileno())
 
-    return len(files) / timed(write)
+    return len(files) / seconds(write)
 
 
 def selections(size: int, sites: int) -> dict[str, tuple[list[int], int, int]]:
@@ -89,10 +86,10 @@ def time_selection(client: Client, sites: list[int], first: int, last: int) -> f
     )
     began = time.perf_counter()
     total = client.collection("load").sketch(select)
-    seconds = time.perf_counter() - began
+    taken = time.perf_counter() - began
     if total.count != len(sites) * (last - first) * ROWS:
         raise SystemExit(f"A selection has the wrong count: {total.count}")
-    return seconds
+    return taken
 
 
 def health_during_decodes(url: str, decodes: int) -> np.ndarray:
@@ -107,7 +104,7 @@ def health_during_decodes(url: str, decodes: int) -> np.ndarray:
     with ThreadPoolExecutor(2) as threads, httpx.Client(trust_env=False) as http:
         running = [threads.submit(decode, day) for day in range(decodes)]
         while not all(future.done() for future in running):
-            latencies.append(timed(lambda: http.get(f"{url}/healthz").raise_for_status()))
+            latencies.append(seconds(lambda: http.get(f"{url}/healthz").raise_for_status()))
             time.sleep(0.01)
         for future in running:
             future.result()
@@ -123,6 +120,38 @@ def restart(service: ServiceProcess) -> float:
     return time.perf_counter() - began
 
 
+def cpu_seconds(url: str) -> float:
+    metrics = httpx.get(f"{url}/metrics", trust_env=False).text
+    found = re.search(r"^process_cpu_seconds_total (.*)", metrics, re.M)
+    return float(found[1]) if found else float("nan")
+
+
+def grow(service: ServiceProcess, sketches: list[sc.Sketch], numbers: range, sites: int) -> bool:
+    """Push more contributions, then measure start-up and selections at that size."""
+    files, spec, size = [sketch.to_bytes() for sketch in sketches], sketches[0].spec, numbers.stop
+    each = seconds(lambda: sum(sc.Sketch.from_bytes(file, spec) for file in files)) / len(files)
+    before = cpu_seconds(service.url)
+    rate = len(numbers) / seconds(partial(push_all, service.url, files, numbers, sites))
+    cost = 1000 * (cpu_seconds(service.url) - before) / len(numbers)
+    print(f"\nAt {size:,} contributions; a push took {cost:.1f} ms of the service's CPU time")
+    lines = []
+    for name, (chosen, first, last) in selections(size, sites).items():
+        # Restarting empties the service's memory; the system's file cache stays warm.
+        start_up, before = restart(service), cpu_seconds(service.url)
+        with Client(service.url) as client:
+            taken = time_selection(client, chosen, first, last)
+        cost, naive = cpu_seconds(service.url) - before, each * len(chosen) * (last - first)
+        lines.append((name, start_up, before, taken, cost, naive))
+    header = ["selection", "start-up, s", "its CPU", "merge, s", "its CPU", "file by file, about"]
+    print_table(header, lines)
+    met = [
+        verdict("pushes a second", rate, low=100),
+        verdict("slowest start-up, s", max(line[1] for line in lines), high=5),
+        verdict("slowest selection, s", max(line[3] for line in lines), high=1),
+    ]
+    return all(met)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[2000, 20_000])
@@ -132,39 +161,24 @@ def main() -> None:
     options = parser.parse_args()
     sketches = sample_sketches()
     files = [sketch.to_bytes() for sketch in sketches]
-    spec = sketches[0].spec
-    each = timed(lambda: sum(sc.Sketch.from_bytes(file, spec) for file in files)) / len(files)
     with (
         tempfile.TemporaryDirectory(dir=options.folder) as folder,
         ServiceProcess(Path(folder, "store")) as service,
-        Client(service.url) as client,
     ):
-        client.create("load", spec)
-        bare = bare_write_rate(Path(folder), files)
+        with Client(service.url) as client:
+            client.create("load", sketches[0].spec)
         print(f"{os.cpu_count()} cores, {options.sites} sites, {len(files[0]):,} bytes a sketch")
-        for before, size in zip([0, *options.sizes], options.sizes, strict=False):
-            numbers = range(before, size)
-            pushing = partial(push_all, service.url, files, numbers, options.sites)
-            rate = len(numbers) / timed(pushing)
-            print(f"\nAt {size:,} contributions")
-            print(f"  pushes: {rate:.0f} a second (target 100; bare durable writes: {bare:.0f})")
-            for name, (sites, first, last) in selections(size, options.sites).items():
-                # Restarting empties the service's memory; the system's file cache stays warm.
-                start_up = restart(service)
-                with Client(service.url) as fresh:
-                    seconds = time_selection(fresh, sites, first, last)
-                naive = each * len(sites) * (last - first)
-                print(
-                    f"  start-up {start_up:.2f} s (target 5), then {name}: {seconds:.3f} s "
-                    f"(target 1; file by file, an estimated {naive:.1f} s)"
-                )
+        print(f"Bare durable writes: {bare_write_rate(Path(folder), files):.0f} a second")
+        met = [
+            grow(service, sketches, range(*ends), options.sites)
+            for ends in pairwise([0, *options.sizes])
+        ]
         if options.decodes:
             latencies = 1000 * health_during_decodes(service.url, options.decodes)
             median, p99, worst = np.percentile(latencies, [50, 99, 100])
-            print(
-                f"\n/healthz during decodes: p99 {p99:.0f} ms (target 100), median {median:.0f} "
-                f"ms, worst {worst:.0f} ms, of {len(latencies):,} checks"
-            )
+            print(f"\n{len(latencies):,} checks: median {median:.0f} ms, worst {worst:.0f} ms")
+            met.append(verdict("p99 of /healthz during decodes, ms", p99, high=100))
+    raise SystemExit(0 if all(met) else 1)
 
 
 if __name__ == "__main__":

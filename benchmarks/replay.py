@@ -19,10 +19,10 @@ import pandas as pd
 from distributed import LocalCluster
 
 import sketchcore as sc
+from benchmarks.datasets import COLUMNS
 from sketchcore_service import Client, Selection
 from tests.service.servers import COMMAND, ServiceProcess
 
-COLUMNS = ["dep_time", "dep_delay", "arr_delay", "air_time", "distance"]
 ZONE = "America/New_York"
 
 
@@ -57,7 +57,7 @@ def main() -> None:
     data = parser.parse_args().data
     warnings.simplefilter("ignore", sc.SketchWarning)
     flights = pd.read_parquet(data / "flights.parquet")
-    spec = sc.Spec.from_data(flights, COLUMNS)
+    spec = sc.Spec.from_data(flights, COLUMNS["flights"])
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         tempfile.TemporaryDirectory() as scratch,
