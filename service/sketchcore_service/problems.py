@@ -22,6 +22,10 @@ _STATUSES = {NotFoundError: 404, ConflictError: 409, DamageError: 500, StoreErro
 
 _CONTENT = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    400: {
+        "description": "Unreadable. Broken HTTP, or a URL over 64 KiB, is answered in plain text.",
+        "content": {**_CONTENT, "text/plain": {}},
+    },
     "4XX": {"description": "Refused, with nothing changed.", "content": _CONTENT},
     "5XX": {"description": "The store is unreachable, full or damaged.", "content": _CONTENT},
 }

@@ -15,11 +15,9 @@ from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+LINES = re.findall(r"^\| `([A-Z]+ /\S+)` \| (\w+) \| (\w+) \| (\w+) \|", MANUAL, re.M)
 TABLE = {
-    route: dict(zip(("admin", "reader", "site"), cells, strict=True))
-    for route, *cells in re.findall(
-        r"^\| `([A-Z]+ /\S+)` \| (\w+) \| (\w+) \| (\w+) \|", MANUAL, re.M
-    )
+    route: dict(zip(("admin", "reader", "site"), cells, strict=True)) for route, *cells in LINES
 }
 LINE = {"task": "linear", "columns": ["x"], "target": "y", "coef": [1], "intercept": 0}
 QUESTIONS = {
