@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sketchcore.comparison.symbols import truncate_symbol
     from sketchcore.estimators import SketchGaussianMixture, SketchKMeans
     from sketchcore.privacy.releases import release
+    from sketchcore.showing.plots import plot
     from sketchcore.sketching.accumulator import sketch
     from sketchcore.sketching.sketches import Sketch, load, merge
     from sketchcore.sketching.spec import Spec
@@ -46,6 +47,7 @@ _HOMES = {
     "comparison.symbols": ["truncate_symbol"],
     "estimators": ["SketchGaussianMixture", "SketchKMeans"],
     "privacy.releases": ["release"],
+    "showing.plots": ["plot"],
     "sketching.accumulator": ["sketch"],
     "sketching.sketches": ["Sketch", "load", "merge"],
     "sketching.spec": ["Spec"],
@@ -85,6 +87,7 @@ __all__ = [
     "load",
     "local_moments",
     "merge",
+    "plot",
     "release",
     "risk",
     "sketch",

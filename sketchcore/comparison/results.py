@@ -178,6 +178,11 @@ class Comparison(Record):
 
         return "\n".join(comparison_lines(self))
 
+    def _repr_html_(self) -> str:
+        from sketchcore.showing.notebook import comparison_html
+
+        return comparison_html(self)
+
     def __repr__(self) -> str:
         return (
             f"Comparison(drift={self.drift}, effect_size={self.effect_size:.3g}, "
@@ -205,3 +210,8 @@ class ComparisonMatrix(Record):
     level: float
     kind: Literal["exact", "noisy"]
     warnings: list[str]
+
+    def _repr_html_(self) -> str:
+        from sketchcore.showing.notebook import matrix_html
+
+        return matrix_html(self)

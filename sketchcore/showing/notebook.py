@@ -11,6 +11,7 @@ import pandas as pd
 from sketchcore.showing.tables import Rows, moment_table, parameter_table, risk_facts
 
 if TYPE_CHECKING:
+    from sketchcore.comparison.results import Comparison, ComparisonMatrix
     from sketchcore.sketching.sketches import Sketch
     from sketchcore.sketching.spec import Spec
     from sketchcore.tasks.model import Model
@@ -27,28 +28,42 @@ def spec_html(spec: Spec) -> str:
             kind = ("integer" if column.integer else "number") + ", log scale" * bool(column.knee)
             rows.append([column.name, kind, column.centre, column.scale])
     facts = {"size": spec.size, "by": spec.by, "missing": spec.missing, "origin": spec.origin}
-    return _card("Spec", {**facts, "fingerprint": spec.fingerprint}, [rows])
+    return _card("Spec", _lines({**facts, "fingerprint": spec.fingerprint}), [rows])
 
 
 def sketch_html(sketch: Sketch) -> str:
     summary = sketch.summary()
     facts = summary.model_dump(include={"count", "skipped", "kind", "size", "fingerprint"})
     groups: Rows = [[summary.by, "count"], *map(list, summary.groups.items())]
-    return _card("Sketch", facts, [moment_table(summary), groups], summary.warnings)
+    return _card("Sketch", _lines(facts), [moment_table(summary), groups], summary.warnings)
 
 
 def model_html(model: Model) -> str:
-    facts = risk_facts(model.risk) if model.risk else {}
-    return _card(f"Model: {model.task}", facts, [parameter_table(model)], model.warnings)
+    lines = _lines(risk_facts(model.risk)) if model.risk else []
+    return _card(f"Model: {model.task}", lines, [parameter_table(model)], model.warnings)
+
+
+def comparison_html(comparison: Comparison) -> str:
+    verdict, *lines = str(comparison).splitlines()
+    return _card(verdict, lines, [], comparison.warnings)
+
+
+def matrix_html(matrix: ComparisonMatrix) -> str:
+    pairs = zip(matrix.names, matrix.effect_sizes, strict=True)
+    effects = [["effect size", *matrix.names], *([name, *row] for name, row in pairs)]
+    rest: Rows = [["against the rest", "rows", "effect size", "p-value"]]
+    rest += [[one.name, one.count, one.effect_size, one.p_value] for one in matrix.against_rest]
+    return _card("Comparison matrix", [], [effects, rest], matrix.warnings)
+
+
+def _lines(facts: Mapping[str, object]) -> list[str]:
+    return [f"{name}: {_text(fact)}" for name, fact in facts.items() if fact is not None]
 
 
 def _card(
-    title: str, facts: Mapping[str, object], tables: Sequence[Rows], warnings: Sequence[str] = ()
+    title: str, lines: Sequence[str], tables: Sequence[Rows], warnings: Sequence[str] = ()
 ) -> str:
-    told = [
-        f"{name}: <b>{escape(_text(fact))}</b>" for name, fact in facts.items() if fact is not None
-    ]
-    parts = [f"<h4>{escape(title)}</h4>", f"<p>{'<br>'.join(told)}</p>"]
+    parts = [f"<h4>{escape(title)}</h4>", f"<p>{'<br>'.join(map(escape, lines))}</p>"]
     parts += [f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in warnings]
     parts += [_table(rows) for rows in tables if len(rows) > 1]
     # Without these classes, Jupyter typesets whatever lies between two dollar signs.

@@ -27,6 +27,7 @@ class Picture(Record):
     x: Axis
     y: Axis
     shares: list[list[float]] = Field(description="Of the rows, in each cell, smoothed: y by x.")
+    peak: float = Field(description="The share that should get the fullest colour.")
     is_change: bool = Field(default=False, description="`shares` are gains and losses.")
     caption: str
     marks: list[Mark] = Field(default=[])
@@ -55,6 +56,7 @@ def picture(
         x=plane.x,
         y=plane.y,
         shares=shares.tolist(),
+        peak=shares.max() or 1,
         caption=" ".join(filter(None, ["Darker cells hold more rows.", meaning, beyond])),
         marks=marks,
         parameters=parameter_table(model) if model else [],
@@ -70,10 +72,13 @@ def change_picture(
     gains = np.concatenate([-before.shares, after.shares])
     both = replace(before, points=np.concatenate([before.points, after.points]), weights=abs(gains))
     plane = Plane(first.spec, both, _columns(first, None, x, y))
+    change, density = (_cells(plane, each, blur=1.5) for each in (gains, both.shares))
     return Picture(
         x=plane.x,
         y=plane.y,
-        shares=_cells(plane, gains, blur=1.5).tolist(),
+        shares=change.tolist(),
+        # Where next to nothing changed, the noise must not be shown in full colour.
+        peak=max(abs(change).max(), density.max() / 3) or 1,
         is_change=True,
         caption="The second side has a greater share of its rows where it is orange, and the first "
         "where it is blue. Faint patches may be errors of decoding.",

@@ -18,6 +18,7 @@ from sketchcore_service.cli.common import (
     show_lines,
     show_table,
 )
+from sketchcore_service.cli.plotting import PlotColumns, PlotFile, Plotter
 
 # Errors exit with 1, and mistakes in the arguments with 2.
 ABOVE_THRESHOLD = 3
@@ -67,11 +68,14 @@ def compare(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the decoder.")] = 0,
+    plot: PlotFile = None,
+    plot_columns: PlotColumns = None,
     as_json: AsJson = False,
 ) -> int:
     """Say whether sketches differ, by how much, and where."""
     if fail_above is not None and not fail_above >= 0:
         raise typer.BadParameter("--fail-above takes an effect size of 0 or more, such as 0.1.")
+    plotter = Plotter(plot, plot_columns, paths)
     sides = _sides(paths, comma_list(groups))
     if len(sides) == 2:
         require_comparable(dict(sides), level)
@@ -79,13 +83,14 @@ def compare(
         result = sc.compare(
             first,
             second,
-            explain=explain,
+            explain=explain or plot is not None,
             model=sc.Model.load(model) if model else None,
             at=_points(at) if at else None,
             level=level,
             seed=seed,
         )
         show_json(result) if as_json else show_lines(comparison_lines(result))
+        plotter.draw(result, first, second, seed=seed)
         effect = result.effect_size
     elif explain or model or at:
         raise typer.BadParameter("--explain, --model and --at need two sketches, or two --groups.")
@@ -96,6 +101,7 @@ def compare(
     else:
         matrix = sc.compare_many(dict(sides) if len(sides) > 1 else sides[0][1], level=level)
         (show_json if as_json else _show_matrix)(matrix)
+        plotter.draw(matrix)
         effect = max(member.effect_size for member in matrix.against_rest)
     if fail_above is None or effect <= fail_above:
         return 0

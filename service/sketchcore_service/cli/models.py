@@ -30,6 +30,7 @@ from sketchcore_service.cli.common import (
     with_flags,
 )
 from sketchcore_service.cli.flags import union_of
+from sketchcore_service.cli.plotting import PlotColumns, PlotFile, Plotter
 from sketchcore_service.cli.reports import show_model, show_risk, show_sweep
 from sketchcore_service.cli.sketches import Groups, SketchFile, load_groups
 
@@ -61,6 +62,8 @@ def decode(
         Path | None,
         typer.Option("-o", "--output", help="The model file; a sweep adds -k2, -k3, ... to it."),
     ] = None,
+    plot: PlotFile = None,
+    plot_columns: PlotColumns = None,
     as_json: AsJson = False,
     options: dict[str, Any],
 ) -> None:
@@ -68,10 +71,12 @@ def decode(
     task_named(task)
     counts = _counts(comma_list(k))
     require_writable(output, [path])
+    plotter = Plotter(plot, plot_columns, [path])
     sketch = sc.load(path)
     if len(counts) > 1:
         models = sc.sweep(sketch, task, counts, **options)
         _report_sweep(dict(zip(counts, models, strict=True)), output, as_json)
+        plotter.draw(models)
         return
     model = sc.decode(sketch, task, **options, **({"k": counts[0]} if counts else {}))
     if output:
@@ -79,6 +84,9 @@ def decode(
     (show_json if as_json else show_model)(model)
     if output:
         note(f"Wrote {output}.")
+    if plot:
+        fitted = sketch.select(options["groups"]) if "groups" in options else sketch
+        plotter.draw(model, fitted, seed=int(options.get("seed", 0)))
 
 
 def _counts(items: list[str]) -> list[int]:

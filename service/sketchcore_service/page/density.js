@@ -20,11 +20,11 @@ function traceOf({ shape, label: text, x, y }, color, crowded) {
   return { ...trace, mode: crowded ? "markers" : "markers+text", marker, text: [trace.name], textfont: { color: "white", size: 11, weight: 700 } };
 }
 
-function heatMap({ x, y, shares, is_change }) {
+function heatMap({ x, y, shares, peak, is_change }) {
   // The square root keeps thin parts visible beside the peak.
   const shading = is_change
-    ? { z: shares, zmid: 0, colorscale: CHANGES }
-    : { z: shares.map((row) => row.map(Math.sqrt)), zmin: 0, zmax: Math.sqrt(Math.max(...shares.flat())), colorscale: SHADES };
+    ? { z: shares, zmin: -peak, zmax: peak, colorscale: CHANGES }
+    : { z: shares.map((row) => row.map(Math.sqrt)), zmin: 0, zmax: Math.sqrt(peak), colorscale: SHADES };
   const hovertemplate = `about %{customdata:${is_change ? "+" : ""}.3%} of rows<extra></extra>`;
   // With neither smoothing nor a gap, Plotly sets a style attribute, which the page's policy refuses.
   const cells = x.whole || y.whole ? { xgap: 0.001 } : { zsmooth: "best" };
