@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.errors import DataError, SketchWarning, SpecError
 from sketchcore.sketching.encoding import OTHER, missing_value_error
-from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.sketches import UNGROUPED, Sketch, require_few_groups
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.sums import Sums
@@ -21,14 +20,12 @@ from sketchcore.tables.doubts import warn_of_lookalikes
 from sketchcore.threads import single_threaded_blas
 
 if TYPE_CHECKING:
+    from sketchcore.sketching.tally import Tallies
     from sketchcore.tables import ReadOptions
 
 LOUD_SHARE = 0.05
-# A chunk should stay in cache between its passes, yet dwarf the Python work done for each.
-CHUNK_VALUES = 2**18
-CHUNK_ROWS = (2048, 2**15)
-# Past this squared norm, sums of squares over many rows could overflow.
-LARGEST_SQUARED_NORM = 1e280
+# Categories can make rows much wider, so no more than this many values are encoded at once.
+PIECE_VALUES = 2**21
 
 
 class Accumulator:
@@ -36,115 +33,105 @@ class Accumulator:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._parts: dict[str, Sums] = {}
+        self._groups = spec.frequencies.tallies(spec.centre, spec.scale)
+        self._shells: dict[int, Tallies] = {}
+        self._local: dict[str, Complexes] = {}
         self._skipped = 0
         self._missing: Counter[str] = Counter()
-        self._chunk_rows = int(np.clip(CHUNK_VALUES // len(spec.coordinates), *CHUNK_ROWS))
-        self._buffer = np.empty(0)
 
     def add(self, block: Block) -> None:
         """Add rows that were read with `spec.request`."""
-        with single_threaded_blas():
-            for start in range(0, len(block), 8 * self._chunk_rows):
-                piece = block.take(slice(start, start + 8 * self._chunk_rows))
-                self._add_encoded(piece, self._spec.encoding.encode(piece))
+        step = PIECE_VALUES // self._spec.frequencies.width
+        for start in range(0, len(block), step):
+            self._add_piece(block.take(slice(start, start + step)))
 
     def finish(self) -> Sketch:
         """Return the sketch of the rows so far, which may be none."""
-        parts = {label: self._parts[label] for label in sorted(self._parts)}
+        parts = {label: self._sums(label) for label in sorted(self._groups)}
         return Sketch(self._spec, parts, self._skipped, dict(sorted((+self._missing).items())))
 
-    def _add_encoded(self, block: Block, rows: Floats) -> None:
-        kept = 0
-        for label, members in self._by_group(block, rows):
-            for start in range(0, len(members), self._chunk_rows):
-                sums = self._sum_chunk(members[start : start + self._chunk_rows])
-                if sums is not None:
-                    kept += sums.count
-                    self._parts[label] = self._parts[label] + sums if label in self._parts else sums
-            require_few_groups(self._spec, len(self._parts))
-        if kept < len(block) or self._spec.missing == "fill":
-            self._skipped += len(block) - kept
-            for name, absent in self._spec.encoding.absences(block).items():
-                self._missing[name] += int(np.count_nonzero(absent))
-            if self._spec.missing == "error":
-                raise missing_value_error(self._missing.most_common(1)[0][0])
+    def _add_piece(self, block: Block) -> None:
+        rows = self._spec.encoding.encode(block)
+        squared_norms = np.full(len(rows), np.nan)  # A row that is left out keeps its NaN.
+        self._groups.add(rows, self._by_group(block, np.arange(len(rows))), squared_norms)
+        self._count_missing(block, rows, np.flatnonzero(np.isnan(squared_norms)))
+        self._add_shells(block, rows, squared_norms)
+        self._add_local(block, rows, squared_norms)
 
-    def _by_group(self, block: Block, rows: Floats) -> Iterator[tuple[str, Floats]]:
+    def _by_group(self, block: Block, positions: Integers) -> Iterator[tuple[str, Integers]]:
+        """Split the positions of some rows by their label, leaving out those that have none."""
         if self._spec.by is None:
-            yield UNGROUPED, rows
+            yield UNGROUPED, positions
             return
         labels = block.labels[self._spec.by]
-        counts = np.bincount(labels.codes + 1, minlength=1)
+        codes = labels.codes[positions]
         # NumPy sorts 16-bit integers in linear time.
-        keys = labels.codes.astype(np.int16) if len(labels.names) < 2**15 else labels.codes
-        members = np.split(np.argsort(keys, kind="stable"), np.cumsum(counts))[1:]
-        for name, positions in zip(labels.names, members, strict=False):
-            if len(positions):
-                yield name, _take(rows, positions)
+        keys = codes.astype(np.int16) if len(labels.names) < 2**15 else codes
+        ordered = positions[np.argsort(keys, kind="stable")]
+        counts = np.bincount(codes + 1, minlength=1)
+        ends = np.cumsum(counts).tolist()
+        for code in np.flatnonzero(counts[1:]).tolist():
+            yield labels.names[code], ordered[ends[code] : ends[code + 1]]
+            require_few_groups(self._spec, len(self._groups))
 
-    def _sum_chunk(self, rows: Floats) -> Sums | None:
-        from sketchcore.sketching import kernel
-
+    def _count_missing(self, block: Block, rows: Floats, left_out: Integers) -> None:
         spec = self._spec
-        points, squared_norms = self._standardise(rows)
-        if not squared_norms.max() < LARGEST_SQUARED_NORM:
-            rows = _take(rows, np.flatnonzero(np.isfinite(rows).all(axis=1)))
-            if not len(rows):
-                return None
-            points, squared_norms = self._standardise(rows)
-            if not squared_norms.max() < LARGEST_SQUARED_NORM:
-                raise DataError(
-                    f'Column "{spec.coordinates[np.abs(points).max(axis=1).argmax()]}" holds a '
-                    "value too large to square. If it marks a missing value, pass it with --na."
-                )
-        extent, shells = None, {}
-        if spec.extremes:
-            ends = np.stack([points.argmin(axis=1), points.argmax(axis=1)])
-            extent = rows[ends, np.arange(len(points))].astype(np.float64)
-            shells = _sum_shells(spec, points, squared_norms)
-        features = spec.frequencies.sum_features(points)
-        local = spec.local.sum_features(points) if spec.local else None
-        mean = np.empty(len(points))
-        kernel.centre_in_place(points, mean)
-        return Sums(Moments(len(rows), mean, points @ points.T), features, extent, shells, local)
+        if len(left_out):
+            for _, finite in self._by_group(block, left_out[np.isfinite(rows[left_out]).all(1)]):
+                _refuse_huge_values(spec, rows[finite])
+        elif spec.missing != "fill":
+            return
+        self._skipped += len(left_out)
+        incomplete = block if spec.missing == "fill" else block.take(left_out)
+        for name, absent in spec.encoding.absences(incomplete).items():
+            self._missing[name] += int(np.count_nonzero(absent))
+        if spec.missing == "error":
+            raise missing_value_error(self._missing.most_common(1)[0][0])
 
-    def _standardise(self, rows: Floats) -> tuple[Floats, Floats]:
-        from sketchcore.sketching import kernel
+    def _add_shells(self, block: Block, rows: Floats, squared_norms: Floats) -> None:
+        spec = self._spec
+        far = np.flatnonzero(squared_norms > spec.shell_radius(0) ** 2)
+        if not len(far) or spec.shell_frequencies is None:
+            return
+        edges = [spec.shell_radius(level) ** 2 for level in range(1, SHELLS)]
+        levels = np.searchsorted(edges, squared_norms[far])
+        unused = np.empty_like(squared_norms)
+        for level in np.flatnonzero(np.bincount(levels)).tolist():
+            if level not in self._shells:
+                scale = spec.scale * spec.shell_radius(level)
+                self._shells[level] = spec.shell_frequencies.tallies(spec.centre, scale)
+            self._shells[level].add(rows, self._by_group(block, far[levels == level]), unused)
 
-        if self._buffer.size < rows.size:
-            self._buffer = np.empty(rows.size)
-        points, squared_norms = (
-            self._buffer[: rows.size].reshape(-1, len(rows)),
-            np.empty(len(rows)),
+    def _add_local(self, block: Block, rows: Floats, squared_norms: Floats) -> None:
+        spec = self._spec
+        if spec.local is None:
+            return
+        with single_threaded_blas():
+            for label, members in self._by_group(block, np.flatnonzero(~np.isnan(squared_norms))):
+                if len(members):
+                    points = np.ascontiguousarray(((rows[members] - spec.centre) / spec.scale).T)
+                    self._local[label] = spec.local.sum_features(points) + self._local.get(label, 0)
+
+    def _sums(self, label: str) -> Sums:
+        spec, tally = self._spec, self._groups[label]
+        shells = {
+            level: Sums(shell.moments.rescaled(spec.shell_radius(level)), shell.features)
+            for level in sorted(self._shells)
+            if (shell := self._shells[level].get(label))
+        }
+        extent = tally.extent if spec.extremes else None
+        return Sums(tally.moments, tally.features, extent, shells, self._local.get(label))
+
+
+def _refuse_huge_values(spec: Spec, finite_rows: Floats) -> None:
+    """Explain why the kernel left out these rows, if there are any."""
+    if len(finite_rows):
+        with np.errstate(over="ignore"):
+            sizes = np.abs(finite_rows - spec.centre).max(axis=0) / spec.scale
+        raise DataError(
+            f'Column "{spec.coordinates[sizes.argmax()]}" holds a value too large to square. '
+            "If it marks a missing value, pass it with --na."
         )
-        encoding = self._spec.encoding
-        # Numba compiles once for each writability; this view makes it always the same.
-        source = rows.view()
-        source.flags.writeable = False
-        kernel.standardise(source, encoding.centre, 1 / encoding.scale, points, squared_norms)
-        return points, squared_norms
-
-
-def _take(rows: Floats, positions: np.ndarray) -> Floats:
-    """Gather rows along whichever axis lies contiguous in memory."""
-    if rows.strides[0] < rows.strides[1]:
-        return np.stack([column.take(positions) for column in rows.T]).T
-    return rows.take(positions, axis=0)
-
-
-def _sum_shells(spec: Spec, points: Floats, squared_norms: Floats) -> dict[int, Sums]:
-    far = np.flatnonzero(squared_norms > spec.shell_radius(0) ** 2)
-    if not len(far) or spec.shell_frequencies is None:
-        return {}
-    edges = [spec.shell_radius(level) ** 2 for level in range(1, SHELLS)]
-    levels = np.searchsorted(edges, squared_norms[far])
-    shells = {}
-    for level in np.unique(levels).tolist():
-        members = points.take(far[levels == level], axis=1)
-        features = spec.shell_frequencies.sum_features(members / spec.shell_radius(level))
-        shells[level] = Sums(Moments.of(members.T), features)
-    return shells
 
 
 def finished(result: Sketch, name: str) -> Sketch:

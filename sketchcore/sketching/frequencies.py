@@ -5,13 +5,16 @@ from __future__ import annotations
 import base64
 import math
 from functools import cached_property
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.records import Record
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.tally import Tallies
 
 MAX_SIZE = 65_536
 
@@ -52,7 +55,7 @@ class Frequencies(Record):
     """
 
     width: int = Field(ge=1)
-    bands: int | None = Field(default=None, ge=1)
+    bands: int | None = Field(default=None, ge=1, le=64)
     turns: str = Field(description="Rows of little-endian float32, in cycles per unit, as base64.")
 
     @model_validator(mode="after")
@@ -95,18 +98,17 @@ class Frequencies(Record):
     def scaled(self, factor: float) -> Frequencies:
         return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)
 
-    def sum_features(self, points: Floats) -> Complexes:
-        """Sum the features over C-ordered float64 points, coordinates x rows."""
-        from sketchcore.sketching import kernel
+    def tallies(self, centre: Floats | float = 0.0, scale: Floats | float = 1.0) -> Tallies:
+        """Start summing over (row − centre) / scale. This is what first imports Numba."""
+        from sketchcore.sketching.tally import Tallies
 
-        if not self.bands:
-            sums = np.zeros((2, self.size))
-            kernel.direct_sums(points, self.base, sums)
-            return np.asarray(sums[0] - 1j * sums[1])
-        both = len(self.base) // self.bands
-        products = np.zeros((self.bands, both, both))
-        kernel.paired_products(points, self.base, products)
-        return features_of_products(products)
+        return Tallies(self, centre, scale)
+
+    def sum_features(self, points: Floats) -> Complexes:
+        """Sum the features over finite points, coordinates x rows."""
+        tallies, rows = self.tallies(), np.asarray(points, np.float64).T
+        tallies.add(rows, [("", np.arange(len(rows)))], np.empty(len(rows)))
+        return tallies[""].features if tallies else np.zeros(self.size, np.complex128)
 
 
 def features_of_products(products: Floats) -> Complexes:

@@ -1,150 +1,232 @@
-"""The compiled inner loops. Points are coordinates x rows, so that loops run along rows."""
+"""The compiled pass over rows, a tile at a time so that every step works in cache.
+
+Vectors run along the last axis of each array, which `tally.py` pads with zeros to fit them.
+There is no fast-math here: each sum is taken in the order in which it is written.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
-import numpy as np
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Floats, Integers
+from sketchcore.sketching import vectors as v
+from sketchcore.sketching.vectors import DOUBLES, SINGLES, fma
 
-TILE = 256
-FREQUENCY_TILE = 64
-# Coefficients in r² of cos(2πr) and sin(2πr)/r on [−½, ½]; the errors are 1.2e-8 and 9.6e-8.
-COSINE = np.array(
-    [1, -19.7392058, 64.9391622, -85.4507696, 60.1719063, -25.9814603, 6.5458914], np.float32
-)
-SINE = np.array(
-    [6.28318282, -41.3414214, 81.5961838, -76.5801003, 41.2053937, -12.2712605], np.float32
-)
+TILE = 128
+# Equal terms round the same way each time, so a float32 sum takes this many of them at most.
+RUN = 16
 # Beyond this a float32 phase has no fractional part; the cap only keeps it finite.
 LARGEST = 1e15
+# Past this squared norm, sums of squares over many rows could overflow.
+LARGEST_SQUARED_NORM = 1e280
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(*fastmath: str) -> Callable[[Function], Function]:
+def compiled(*fastmath: str, **options: bool) -> Callable[[Function], Function]:
+    """Compile on the first call, to run without the GIL, and keep the result on disk."""
+    chosen = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", **options}
+
     def compile_lazily(function: Function) -> Function:
-        options: dict[str, Any] = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy"}
         try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
+            return cast(Function, numba.njit(cache=True, **chosen)(function))
         except RuntimeError:  # A read-only installation has nowhere to cache.
-            return cast(Function, numba.njit(**options)(function))
+            return cast(Function, numba.njit(**chosen)(function))
 
     return compile_lazily
 
 
-@compiled("contract")
-def standardise(
-    rows: Floats, centre: Floats, inverse_scale: Floats, points: Floats, squared_norms: Floats
-) -> None:
-    """Fill `points` from rows x coordinates. A row with a non-finite value gets such a norm."""
-    count, width = rows.shape
-    squared_norms[:] = 0.0
-    for start in range(0, count, TILE):
-        length = min(TILE, count - start)
-        norms = squared_norms[start : start + length]
-        for j in range(width):
-            source, target = rows[start : start + length, j], points[j, start : start + length]
-            for i in range(length):
-                value = (source[i] - centre[j]) * inverse_scale[j]
-                target[i] = value
-                norms[i] += value * value
+# Nothing here allocates, and leaving out reference counts and wrappers shortens the compilation.
+_LEAN: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
 
 
-@compiled("reassoc", "contract")
-def centre_in_place(points: Floats, mean: Floats) -> None:
-    """Write each coordinate's mean and subtract it."""
-    width, count = points.shape
-    for j in range(width):
-        # Starting from a real value keeps a constant column's variance at exactly zero.
-        values, first, total = points[j], points[j, 0], 0.0
-        for i in range(count):
-            total += values[i] - first
-        mean[j] = first + total / count
-        middle = mean[j]
-        for i in range(count):
-            values[i] -= middle
+def _inner(function: Function) -> Function:
+    options = {"forceinline": True, "no_cpython_wrapper": True, "error_model": "numpy", **_LEAN}
+    return cast(Function, numba.njit(**options)(function))
 
 
-@compiled("contract")
-def _narrow(points: Floats, start: int, tile: Floats) -> None:
-    for j in range(tile.shape[0]):
-        source, target = points[j, start:], tile[j]
-        for i in range(len(target)):
-            target[i] = max(-LARGEST, min(LARGEST, source[i]))
+class Workspace(NamedTuple):
+    """What a pass needs to know, and room for a tile of rows at each step."""
+
+    scaling: Floats  # The centre, and the inverse of the scale.
+    base: Floats  # Float32 frequencies in turns, coordinates x `frequencies`.
+    frequencies: int
+    bands: int
+    raw: Floats
+    points: Floats  # Standardised, with one spare row.
+    narrow: Floats  # The points in float32.
+    waves: Floats  # The cosine and then the sine of each phase.
 
 
-@compiled("contract")
-def _wave(turns: np.float32) -> tuple[np.float32, np.float32]:
-    """Return the cosine and sine of 2π·turns, by minimax polynomials on one period."""
-    r = turns - np.rint(turns)
-    s = r * r
-    cosine, sine = COSINE[6], SINE[5]
-    for power in range(5, -1, -1):
-        cosine = cosine * s + COSINE[power]
-    for power in range(4, -1, -1):
-        sine = sine * s + SINE[power]
-    return cosine, sine * r
+@compiled(**_LEAN)
+def add_rows(
+    table: Floats,
+    positions: Integers,
+    squared_norms: Floats,
+    space: Workspace,
+    seen: int,
+    mean: Floats,
+    scatter: Floats,
+    extent: Floats,
+    products: Floats | None,
+    sums: Floats | None,
+) -> int:
+    """Add the rows of `table[0]` at `positions` to the totals of `seen` rows; return their count.
 
-
-@compiled("contract")
-def _cos_sin(turns: Floats, cosines: Floats, sines: Floats) -> None:
-    for i in range(len(turns)):
-        cosines[i], sines[i] = _wave(turns[i])
-
-
-@compiled("contract")
-def paired_products(points: Floats, base: Floats, products: Floats) -> None:
-    """Add U Vᵀ to each band's `products`, U and V being [cos; sin] of its left and right phases.
-
-    `base` holds float32 frequencies in turns: band after band, the left set and then the right.
+    A row with a NaN, an infinity or a huge value is left out. The others get their squared norms
+    written at their positions. Paired frequencies give `products`, and independent ones `sums`;
+    the path whose argument is None is not compiled.
     """
-    width, count = points.shape
-    bands, both, _ = products.shape
-    narrowed = np.empty(width * TILE, np.float32)
-    turns = np.empty(len(base) * TILE, np.float32)
-    waves = np.empty(2 * both * TILE, np.float32)
-    product = np.empty((both, both), np.float32)
-    for start in range(0, count, TILE):
-        length = min(TILE, count - start)
-        tile = narrowed[: width * length].reshape(width, length)
-        _narrow(points, start, tile)
-        np.dot(base, tile, turns[: len(base) * length].reshape(len(base), length))
-        n = both // 2 * length
-        left = waves[: 2 * n].reshape(both, length)
-        right = waves[2 * n : 4 * n].reshape(both, length)
-        for band in range(bands):
-            for side in range(2):
-                source, target = (2 * band + side) * n, 2 * side * n
-                _cos_sin(turns[source : source + n], waves[target:], waves[target + n :])
-            np.dot(left, right.T, product)
-            for a in range(both):
-                for b in range(both):
-                    products[band, a, b] += product[a, b]
+    width = table.shape[2]
+    for start in range(0, len(positions), TILE):
+        chosen = positions[start : start + TILE]
+        _gather(table[0], chosen, space.raw)
+        count = _standardise(space, width, chosen, squared_norms, extent)
+        if count:
+            _add_moments(space.points, count, width, seen, mean, scatter)
+            if products is not None:
+                _add_paired(space, count, products)
+            if sums is not None:
+                _add_direct(space, count, sums)
+            seen += count
+    return seen
 
 
-@compiled("reassoc", "contract")
-def direct_sums(points: Floats, base: Floats, sums: Floats) -> None:
-    """Add the cosine and the sine of each frequency's phase, over all points, to `sums`."""
-    width, count = points.shape
-    narrowed = np.empty(width * TILE, np.float32)
-    buffer = np.empty(FREQUENCY_TILE * TILE, np.float32)
-    for start in range(0, count, TILE):
-        length = min(TILE, count - start)
-        tile = narrowed[: width * length].reshape(width, length)
-        _narrow(points, start, tile)
-        for first in range(0, len(base), FREQUENCY_TILE):
-            some = base[first : first + FREQUENCY_TILE]
-            turns = buffer[: len(some) * length].reshape(len(some), length)
-            np.dot(some, tile, turns)
-            for j in range(len(some)):
-                cosines = sines = np.float32(0)
-                for i in range(length):
-                    cosine, sine = _wave(turns[j, i])
-                    cosines += cosine
-                    sines += sine
-                sums[0, first + j] += cosines
-                sums[1, first + j] += sines
+@_inner
+def _gather(rows: Floats, chosen: Integers, raw: Floats) -> None:
+    """Copy the chosen rows, reading along whichever axis lies closer in memory."""
+    if rows.strides[0] < rows.strides[1]:
+        for j in range(rows.shape[1]):
+            for i in range(len(chosen)):
+                v.keep_rolled()
+                v.store(raw, i, j, v.item(rows, chosen[i], j))
+    else:
+        for i in range(len(chosen)):
+            position = chosen[i]
+            for j in range(rows.shape[1]):
+                v.keep_rolled()
+                v.store(raw, i, j, v.item(rows, position, j))
+
+
+@_inner
+def _standardise(
+    space: Workspace, width: int, chosen: Integers, squared_norms: Floats, extent: Floats
+) -> int:
+    """Fill the tile's points with its usable rows, widen the extent to them, and count them."""
+    raw, scaling, kept = space.raw, space.scaling, 0
+    for i in range(len(chosen)):
+        squares = v.zeros(raw)
+        for j in range(0, width, DOUBLES):
+            v.keep_rolled()
+            point = (v.load(raw, i, j) - v.load(scaling, 0, j)) * v.load(scaling, 1, j)
+            squares = fma(point, point, squares)
+            v.store(space.points, kept, j, point)
+            v.store(space.narrow, kept, j, v.lesser(v.greater(point, -LARGEST), LARGEST))
+        squared_norm = v.total(squares)
+        if squared_norm < LARGEST_SQUARED_NORM:
+            squared_norms[chosen[i]] = squared_norm
+            kept += 1
+            for j in range(0, width, DOUBLES):
+                v.keep_rolled()
+                v.store(extent, 0, j, v.lesser(v.load(raw, i, j), v.load(extent, 0, j)))
+                v.store(extent, 1, j, v.greater(v.load(raw, i, j), v.load(extent, 1, j)))
+    return kept
+
+
+@_inner
+def _add_moments(
+    points: Floats, count: int, width: int, seen: int, mean: Floats, scatter: Floats
+) -> None:
+    """Centre the tile and merge it into the upper triangle of the scatter, as `Moments` does."""
+    share = count / (seen + count)
+    for j in range(0, width, DOUBLES):
+        # Starting from a real value keeps a constant column's variance at exactly zero.
+        first, offsets = v.load(points, 0, j), v.zeros(points)
+        for i in range(count):
+            v.keep_rolled()
+            offsets = offsets + (v.load(points, i, j) - first)
+        offset = offsets * (1 / count)
+        for i in range(count):
+            v.keep_rolled()
+            v.store(points, i, j, v.load(points, i, j) - first - offset)
+        # The mean's second row carries what rounding takes from its first (Kahan, 1965).
+        rounded, carried = v.load(mean, 0, j), v.load(mean, 1, j)
+        gap = (first - rounded) + (offset - carried)
+        step = gap * share + carried
+        v.store(mean, 0, j, rounded + step)
+        v.store(mean, 1, j, step - (rounded + step - rounded))
+        # The scatter between the two means is that of one more row.
+        v.store(points, count, j, gap * math.sqrt(seen * share))
+        for i in range(0, min(width, j + DOUBLES), 4):
+            block = _product(points, i, points, j, 0, count + 1)
+            for row in range(4):
+                v.add_to(scatter, i + row, j, block[row])
+
+
+@_inner
+def _add_paired(space: Workspace, count: int, products: Floats) -> None:
+    """Add UᵀV to each band's products, U and V being the waves of its left and its right set."""
+    waves, base, narrow = space.waves, space.base, space.narrow.T
+    for j in range(0, space.frequencies, SINGLES):
+        for i in range(0, count, 4):
+            turns = _product(narrow, i, base, j, 0, len(base))
+            for row in range(4):
+                v.store(waves, i + row, 2 * j, _wave(turns[row]))
+    both = space.frequencies // space.bands
+    for band in range(space.bands):
+        left, right, band_products = 2 * band * both, (2 * band + 1) * both, products[band]
+        for j in range(0, both, SINGLES):
+            for i in range(0, both, 4):
+                a = b = c = d = v.zeros(waves)
+                for start in range(0, count, RUN):
+                    run = _product(
+                        waves, left + i, waves, right + j, start, min(start + RUN, count)
+                    )
+                    a, b, c, d = a + run[0], b + run[1], c + run[2], d + run[3]
+                for row in range(4):
+                    v.add_to(band_products, i + row, j, (a, b, c, d)[row])
+
+
+@_inner
+def _add_direct(space: Workspace, count: int, sums: Floats) -> None:
+    """Add up the waves of each frequency, which never leave the registers."""
+    base, narrow = space.base, space.narrow.T
+    for j in range(0, space.frequencies, SINGLES):
+        for start in range(0, count, RUN):
+            run = v.interleave(v.zeros(base), v.zeros(base))
+            for i in range(start, min(start + RUN, count), 4):
+                turns = _product(narrow, i, base, j, 0, len(base))
+                for row in range(4):
+                    if i + row < count:
+                        run = run + _wave(turns[row])
+            v.add_to(sums, 0, 2 * j, run)
+
+
+@_inner
+def _product(left: Floats, i: int, right: Floats, j: int, start: int, stop: int) -> Any:
+    """Return four vectors of left[start:stop]ᵀ right[start:stop], from row i and column j."""
+    a = b = c = d = v.zeros(right)
+    for k in range(start, stop):
+        v.keep_rolled()
+        shared = v.load(right, k, j)
+        a = fma(shared, v.item(left, k, i), a)
+        b = fma(shared, v.item(left, k, i + 1), b)
+        c = fma(shared, v.item(left, k, i + 2), c)
+        d = fma(shared, v.item(left, k, i + 3), d)
+    return a, b, c, d
+
+
+@_inner
+def _wave(turns: Any) -> Any:
+    """Return cos and sin of 2π·turns, by polynomials on [−½, ½] with errors 1.2e-8 and 9.6e-8."""
+    r = turns - v.rint(turns)
+    s = r * r
+    cosine = fma(fma(fma(s, 6.5458914, -25.9814603), s, 60.1719063), s, -85.4507696)
+    cosine = fma(fma(fma(cosine, s, 64.9391622), s, -19.7392058), s, 1.0)
+    sine = fma(fma(fma(s, -12.2712605, 41.2053937), s, -76.5801003), s, 81.5961838)
+    sine = fma(fma(sine, s, -41.3414214), s, 6.28318282)
+    return v.interleave(cosine, sine * r)
