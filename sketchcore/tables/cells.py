@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ _USUAL_NA = ("NA", "N/A", "NaN", "-NaN", "Null", "#N/A", "#NA", "<NA>", "NaT", "
 _NUMERIC_NA = ("None", "n.a.", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _SPACES = " \u00a0\u202f\u2009'’"
+# Labels that differ only in these look the same, and are one.
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\0\u200b\ufeff")
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -43,7 +46,8 @@ def label_text(value: object) -> str | None:
             return None
         if float(value).is_integer():
             return str(int(value))
-    text = str(float(value) if isinstance(value, Decimal) else value).strip()
+    text = str(float(value) if isinstance(value, Decimal) else value)
+    text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()
     if text.lower() in _TRUTHS:
         return text.lower()
     whole = _WHOLE.fullmatch(text)

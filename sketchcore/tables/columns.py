@@ -121,7 +121,10 @@ def _values(column: pa.Array, missing: float) -> Any:
 
 def _parse(column: pa.Array, name: str, spelling: Spelling, place: Place) -> Floats:
     column = column.cast(pa.large_string())
-    plain = column
+    # Arrow converts a whole column at once if the missing values are all that is odd about it.
+    plain = pc.utf8_trim_whitespace(column)
+    absent = pc.is_in(plain, pa.array(list(spelling.missing_numbers), plain.type))
+    plain = pc.if_else(absent, pa.nulls(len(plain), plain.type), plain)
     if spelling.decimal == ",":  # A point there groups thousands, and must not parse.
         plain = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
     with suppress(pa.ArrowInvalid):

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from sketchcore.errors import DataError
@@ -86,7 +87,10 @@ class CsvLayout(Layout):
             table = self._parse_slowly(data, dict.fromkeys(types or [0], pa.string()), place)
         columns = {name: one_array(table.column(str(index))) for name, index in at.items()}
         block = to_block(columns, len(table), request, self.spelling, row_place)
-        raw = {name: self._typed(columns[name], name, at[name], row_place) for name in request.raw}
+        raw = {
+            name: self._typed(columns[name], name, at[name], name in request.numbers, row_place)
+            for name in request.raw
+        }
         return replace(block, raw=raw)
 
     def _parse(self, data: bytes, types: Mapping[int, pa.DataType]) -> pa.Table | None:
@@ -170,15 +174,18 @@ class CsvLayout(Layout):
     def _is_text(self, name: str) -> bool:
         return any(matches(text, [name]) for text in self.spelling.options.text)
 
-    def _typed(self, column: pa.Array, name: str, index: int, place: Place) -> pa.Array:
+    def _typed(
+        self, column: pa.Array, name: str, index: int, is_number: bool, place: Place
+    ) -> pa.Array:
         """Give a column the type of its head, where that loses nothing: 007 stays text."""
-        cells = [row[index] for row in self.head if row[index] not in self.spelling.missing_labels]
+        cells = [row[index].strip() for row in self.head]
+        cells = [cell for cell in cells if cell not in self.spelling.missing_labels]
         if not cells or self._is_text(name):
             return column
         try:
             if all(map(_INTEGER.fullmatch, cells)):
-                return column.cast(pa.int64())
-            if all(map(_DECIMAL.fullmatch, cells)):
+                return pc.utf8_trim_whitespace(column).cast(pa.int64())
+            if is_number or all(map(_DECIMAL.fullmatch, cells)):
                 return pa.array(to_numbers(column, name, self.spelling, place), from_pandas=True)
         except (pa.ArrowInvalid, DataError) as error:
             raise DataError(

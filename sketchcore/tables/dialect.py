@@ -37,7 +37,7 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+        return sum(map(bool, map(str.strip, self.cells)))
 
 
 def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[Record]:
@@ -60,9 +60,8 @@ def head_records(text: str, delimiter: str, options: ReadOptions, count: int) ->
     """Return the first records that hold something, up to any that is too long to look at."""
     found: list[Record] = []
     with suppress(csv.Error):
-        found.extend(
-            islice((row for row in records(text, delimiter, options) if row.filled), count)
-        )
+        filled = (row for row in records(text, delimiter, options) if "".join(row.cells).strip())
+        found.extend(islice(filled, count))
     return found
 
 

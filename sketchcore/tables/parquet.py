@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import pyarrow as pa
@@ -27,12 +29,16 @@ _REMOTE_BUFFER = 4 << 20
 
 @dataclass(frozen=True)
 class ParquetSource(Source):
-    """A Parquet file, or the `rows` of it that weigh `share` of its bytes."""
+    """A Parquet file, or the `rows` of it that weigh `share` of its bytes.
+
+    The pieces from one `split` share a `plan`, under which a process parses their footer once.
+    """
 
     location: Location
     spelling: Spelling
     rows: range | None = None
     share: float = 1.0
+    plan: str = ""
     is_file = True
 
     @property
@@ -49,12 +55,16 @@ class ParquetSource(Source):
         on_disk = location.content is None and not location.is_remote
         with reading(self.name), pa.OSFile(location.path) if on_disk else location.open() as file:
             # A buffer, in place of whole column chunks, bounds memory for any row group.
-            yield pq.ParquetFile(
+            kept = _footer_of(self.plan) if self.plan else []
+            opened = pq.ParquetFile(
                 file,
+                metadata=kept[0] if kept else None,
                 buffer_size=_REMOTE_BUFFER if location.is_remote else _BUFFER,
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
+            kept[:] = [opened.metadata]
+            yield opened
 
     def columns(self) -> dict[str, Kind]:
         with self._open() as file:
@@ -84,8 +94,9 @@ class ParquetSource(Source):
                 cuts.append(group.stop)
         if len(cuts) == 1:
             yield self
+        plan = uuid.uuid4().hex
         for start, stop in pairwise(cuts):
-            yield replace(self, rows=range(start, stop), share=(stop - start) / total)
+            yield replace(self, rows=range(start, stop), share=(stop - start) / total, plan=plan)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield the whole file, with all of its columns."""
@@ -97,27 +108,36 @@ class ParquetSource(Source):
             own = file.schema_arrow.names
             at = positions(request, own, self.name)
             rows = self.rows or range(file.metadata.num_rows)
-            for index, group in enumerate(_row_groups(file)):
-                if max(group.start, rows.start) >= min(group.stop, rows.stop):
-                    continue
-                first = group.start
-                for batch in file.iter_batches(
-                    block_rows(len(at)),
-                    row_groups=[index],
-                    columns=list({own[position] for position in at.values()}),
-                    use_threads=False,
-                ):
-                    start, stop = max(first, rows.start), min(first + len(batch), rows.stop)
-                    if start < stop:
-                        kept = batch.slice(start - first, stop - start)
-                        columns = {name: kept.column(own[at[name]]) for name in at}
-                        place = row_place(self.name, start)
-                        yield to_block(columns, stop - start, request, self.spelling, place)
-                    first += len(batch)
-                    if first >= rows.stop:
-                        return
-                if first != group.stop:
-                    raise OSError(f"row group {index} ends early")
+            groups = {
+                index: group
+                for index, group in enumerate(_row_groups(file))
+                if max(group.start, rows.start) < min(group.stop, rows.stop)
+            }
+            if not groups:
+                return
+            first = groups[min(groups)].start
+            for batch in file.iter_batches(
+                block_rows(len(at)),
+                row_groups=list(groups),
+                columns=list({own[position] for position in at.values()}),
+                use_threads=False,
+            ):
+                start, stop = max(first, rows.start), min(first + len(batch), rows.stop)
+                if start < stop:
+                    kept = batch.slice(start - first, stop - start)
+                    columns = {name: kept.column(own[at[name]]) for name in at}
+                    place = row_place(self.name, start)
+                    yield to_block(columns, stop - start, request, self.spelling, place)
+                first += len(batch)
+                if first >= rows.stop:
+                    return
+            raise OSError("it has fewer rows than its footer says")
+
+
+@lru_cache(maxsize=4)
+def _footer_of(plan: str) -> list[pq.FileMetaData]:
+    """Return where a plan's footer is kept. That of many row groups is slow to parse."""
+    return []
 
 
 def _row_groups(file: pq.ParquetFile) -> list[range]:

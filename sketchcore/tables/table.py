@@ -14,9 +14,10 @@ import numpy as np
 from sketchcore.errors import DataError
 from sketchcore.tables.blocks import Block, Request
 from sketchcore.tables.cells import Kind
-from sketchcore.tables.columns import join_blocks
+from sketchcore.tables.columns import block_rows, join_blocks
 from sketchcore.tables.names import resolve
 from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.remote import is_url
 from sketchcore.tables.sampling import sample_sources, thin
 from sketchcore.tables.sources import Source
 
@@ -39,9 +40,17 @@ class Partition:
         """What messages call it."""
         return name_of_many([source.name for source in self.sources])
 
+    @property
+    def in_files(self) -> bool:
+        return all(source.is_file for source in self.sources)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(is_url(source.name) for source in self.sources)
+
     def blocks(self, request: Request) -> Iterator[Block]:
         """Yield its rows, in order."""
-        return _blocks(self.sources, request)
+        return _coalesced(_blocks(self.sources, request), request)
 
 
 class Table:
@@ -93,9 +102,15 @@ class Table:
 
     def blocks(self, request: Request) -> Iterator[Block]:
         """Yield all rows, in order, in bounded memory. Large files are read ahead on a thread."""
-        blocks = _blocks(self._consume(), request)
+        if self._stream is not None:
+            return _blocks(self._consume(), request)
+        blocks = self.whole().blocks(request)
         ahead = self.in_files and (self.size or 0) > _READ_AHEAD_BYTES
-        return _read_ahead(blocks) if ahead else blocks
+        return read_ahead(blocks) if ahead else blocks
+
+    def whole(self) -> Partition:
+        """Return all rows as one partition."""
+        return Partition(tuple(self._consume()))
 
     def partitions(self, size: int = PARTITION_BYTES) -> Iterator[Partition]:
         """Yield all rows, in order, as picklable partitions of about `size` bytes."""
@@ -163,7 +178,26 @@ def _blocks(sources: Iterable[Source], request: Request) -> Iterator[Block]:
     return (block for source in sources for block in source.blocks(request) if len(block))
 
 
-def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+def _coalesced(blocks: Iterator[Block], request: Request) -> Iterator[Block]:
+    """Join the blocks of tiny files, since whoever takes a block pays a fixed cost for it."""
+    enough = 0 if request.raw else block_rows(len(request.numbers)) // 4
+    held: list[Block] = []
+    rows = 0
+    for block in blocks:
+        if len(block) < enough:
+            held.append(block)
+            rows += len(block)
+        if held and max(rows, len(block)) >= enough:
+            yield join_blocks(held, request)
+            held, rows = [], 0
+        if len(block) >= enough:
+            yield block
+    if held:
+        yield join_blocks(held, request)
+
+
+def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Yield the same blocks, read a few in advance on another thread."""
     with ThreadPoolExecutor(1, "sketchcore-read") as reader:
         pending = deque(reader.submit(next, blocks, None) for _ in range(_READ_AHEAD))
         while (block := pending.popleft().result()) is not None:

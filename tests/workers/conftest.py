@@ -5,6 +5,7 @@ from distributed import Client, LocalCluster
 
 import sketchcore as sc
 from sketchcore_workers import running
+from tests.s3 import s3_server, s3_url  # noqa: F401
 from tests.samples import messy
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 from dask import config
@@ -9,6 +10,8 @@ from distributed import Client, LocalCluster
 
 import sketchcore as sc
 import sketchcore_workers as workers
+from sketchcore_workers.running import Pass
+from sketchcore_workers.tasks import Work
 from tests.s3 import free_ports
 from tests.workers.conftest import LOOPBACK
 
@@ -101,3 +104,19 @@ def test_tls_certificates_come_from_dask_configuration(tmp_path, path, frame, sp
     ):
         assert cluster.scheduler_address.startswith("tls://")
         assert workers.sketch(path, spec, client=client).count == len(frame)
+
+
+class SlowToSend(int):
+    def __reduce__(self):
+        time.sleep(0.03)
+        return int, (int(self),)
+
+
+def count_slowly(blocks, number):
+    return SlowToSend(sum(map(len, blocks)))
+
+
+def test_result_that_is_slow_to_arrive_is_waited_for(path, frame, spec, monkeypatch):
+    monkeypatch.setattr("sketchcore_workers.running._POLL_SECONDS", 0.005)
+    run = Pass.over(path, None, None, None, None)
+    assert sum(run.results(Work(spec.request, count_slowly))) == len(frame)

@@ -7,6 +7,8 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError as FutureLost
+from concurrent.futures import Future as Pending
+from concurrent.futures import wait
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -35,7 +37,6 @@ _WORTH_A_CLUSTER = 4
 _TASKS_PER_THREAD = 4
 _MOST_SHIPPED = 32
 _POLL_SECONDS = 0.1
-_FETCH_SECONDS = 60
 _WORKER_WAIT = "20s"
 
 
@@ -90,7 +91,7 @@ class Pass:
         self.progress(0, total)
         if self.client is None and total < _WORTH_A_CLUSTER:
             for number, partition in enumerate(known):
-                yield work.run(partition, number, self.cancelled)
+                yield work.run(partition, number, self.cancelled, alone=True)
                 self.progress(number + 1, total)
             return
         with nullcontext(self.client) if self.client else connect() as client:
@@ -138,23 +139,23 @@ class Pass:
 
     def _result(self, name: str, future: Future[Any], watch: _Watch) -> Any:
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
+        fetched = watch.fetch(future)
         while True:
             stop_if(self.cancelled())
             watch.threads()
-            try:
-                # Fetching is not hurried: a large result would be cut off and sent again.
-                return unwrapped(future.result(_FETCH_SECONDS if future.done() else _POLL_SECONDS))
-            except TimeoutError:
-                if future.status == "error":
-                    raise
-            except KilledWorker as error:
-                raise ClusterError(
-                    f"Workers died again and again while reading {name}. "
-                    "Check their memory limit and their logs."
-                ) from error
-            except FutureLost as error:
-                raise ClusterError(_LOST) from error
+            if wait([fetched], _POLL_SECONDS).done:
+                break
+        try:
+            return unwrapped(fetched.result())
+        except KilledWorker as error:
+            raise ClusterError(
+                f"Workers died again and again while reading {name}. "
+                "Check their memory limit and their logs."
+            ) from error
+        except (FutureLost, CommClosedError) as error:
+            raise ClusterError(_LOST) from error
 
 
 _LOST = "The Dask scheduler went away or dropped the work. Check it, and run the pass again."
@@ -172,6 +173,21 @@ class _Watch:
         self._staffed = time.monotonic()
         self._asked = self._staffed - 1
         self._threads = 0
+
+    def fetch(self, future: Future[T]) -> Pending[T]:
+        """Start to wait for a result, on the client's own loop.
+
+        `future.result(timeout)` will not do: a timeout in mid-transfer breaks the client's next one.
+        """
+        import asyncio
+
+        async def result() -> T:
+            return await future
+
+        loop: Any = self._client.loop
+        if self._client.status != "running" or loop is None:
+            raise ClusterError(_LOST)
+        return asyncio.run_coroutine_threadsafe(result(), loop.asyncio_loop)
 
     def threads(self) -> int:
         if (now := time.monotonic()) - self._asked < 1:

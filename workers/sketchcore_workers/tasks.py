@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import sketchcore
 from sketchcore.errors import DataError, SketchError
 from sketchcore.tables import Block, Partition, ReadOptions, Request, open_table
+from sketchcore.tables.table import read_ahead
 from sketchcore_workers.errors import CancelledError, ClusterError
 
 T = TypeVar("T")
@@ -22,9 +23,17 @@ class Work(Generic[T]):
     request: Request
     function: Callable[[Iterator[Block], int], T]
 
-    def run(self, rows: Partition, number: int, cancelled: Callable[[], bool]) -> T:
-        """Do the work on one partition, giving up between blocks if it is cancelled."""
-        return self.function(_until(cancelled, rows.blocks(self.request)), number)
+    def run(
+        self, rows: Partition, number: int, cancelled: Callable[[], bool], alone: bool = False
+    ) -> T:
+        """Do the work on one partition, giving up between blocks if it is cancelled.
+
+        Reading gets a thread of its own if it waits on a network, or if the work runs `alone`.
+        """
+        blocks = rows.blocks(self.request)
+        if rows.in_files and (alone or rows.is_remote):
+            blocks = read_ahead(blocks)
+        return self.function(_until(cancelled, blocks), number)
 
 
 def _until(cancelled: Callable[[], bool], blocks: Iterable[Block]) -> Iterator[Block]:
@@ -57,7 +66,7 @@ def run_packed(packed: bytes, *computed: Any) -> Any:
     work, rows, number = pickle.loads(packed)
     try:
         if isinstance(rows, ReadOptions):
-            rows = open_table(computed[0], rows)
+            rows = open_table(computed[0], rows).whole()
         return work.run(rows, number, _abandoned)
     except SketchError as error:
         return error
