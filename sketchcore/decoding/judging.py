@@ -9,9 +9,12 @@ import numpy as np
 from sketchcore.decoding.layers import Layer
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.sums import Sums
 
 MOMENT_ERROR_LIMIT = 0.15
-NOISE_LIMIT = 0.05
+# The deviation of the noise on a mean feature, and on a variance relative to that variance.
+NOISE_LIMIT = 0.03
+SPREAD_NOISE_LIMIT = 0.4
 # A feature says something that the moments do not when its phase has about this variance.
 USEFUL_REACH = (0.4, 40.0)
 RESCALE = "Make the spec from a sample of these rows, and sketch them again."
@@ -80,12 +83,29 @@ def _narrow_columns(sketch: Sketch) -> list[str]:
     ]
 
 
-def noise_warnings(sketch: Sketch) -> list[str]:
-    """Warn if privacy noise is a large part of what the sketch holds."""
-    sums = sketch.pooled
-    if np.sqrt(sums.noise.features) / sums.count <= NOISE_LIMIT:
+def noise_warnings(sketch: Sketch, *, grouped: bool = False) -> list[str]:
+    """Warn if privacy noise is a large part of the sketch, of a column, or of a group in use."""
+    sums, encoding = sketch.pooled, sketch.spec.encoding
+    if not sums.noise:
         return []
-    return [
-        "The sketch is mostly privacy noise, so this result may say little about the rows. Pool "
-        "more rows, release with a larger epsilon, or use a smaller size."
-    ]
+    advice = "so this result may say little about the rows. Pool more rows, or use a larger epsilon"
+    if _drowned(sums):
+        return [f"The sketch is mostly privacy noise, {advice} or a smaller size."]
+    found = []
+    moments = sums.usable_moments
+    blur = np.sqrt(np.diag(sums.noise.on_scatter(moments.mean)))
+    hidden = (blur > SPREAD_NOISE_LIMIT * np.diag(moments.scatter))[encoding.measured]
+    if hidden.any():
+        name = encoding.numbers[hidden.argmax()].name
+        found.append(f'The spread of "{name}" is mostly privacy noise, {advice} or tighter bounds.')
+    if grouped and (small := [label for label, part in sketch.parts.items() if _drowned(part)]):
+        others = f" (as are {len(small) - 1} more)" if small[1:] else ""
+        found.append(
+            f'Group "{small[0]}" is mostly privacy noise{others}, and may have no rows at all. '
+            "Leave it out with `groups`, or pool more rows."
+        )
+    return found
+
+
+def _drowned(sums: Sums) -> bool:
+    return bool(np.sqrt(sums.noise.features) > NOISE_LIMIT * sums.count)

@@ -53,7 +53,11 @@ class Layer:
 
 
 def decode_group(spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator) -> list[Layer]:
-    support = Support.of(spec.encoding, sums.extent)
+    extent = sums.extent
+    if extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
+        extent = spec.encoding.bounds.copy()
+        extent[:, spec.encoding.measured] = [[-np.inf], [np.inf]]
+    support = Support.of(spec.encoding, extent)
     light, heavy, remaining = [], [], sums.features
     for target in _shell_targets(spec, sums):
         if target.count > HEAVY_SHARE * sums.count:
@@ -94,7 +98,8 @@ def core_target(spec: Spec, sums: Sums) -> Target | None:
     rounding = 1e-14 * np.diag(sums.moments.scatter) / core.count * bool(sums.shells)
     varying = np.diag(core.covariance) > rounding
     frame = Frame.of(core.mean, core.covariance * np.outer(varying, varying), spec.frequencies)
-    spread = float((frame.whitener**2).sum()) / max(1, frame.rank)
+    shares = sums.noise.shares(len(core.mean))
+    spread = float((shares @ frame.whitener**2).sum()) / max(1, frame.rank)
     return Target(core.count, frame, [], sums.noise.second * (spread / core.count) ** 2)
 
 
@@ -107,7 +112,7 @@ def with_main_view(target: Target, spec: Spec, features: Complexes, noise: float
 def _apportion(
     spec: Spec, heavy: list[Target], features: Complexes, support: Support, rng: np.random.Generator
 ) -> list[tuple[Complexes, float]]:
-    """Share the main features among layers by backfitting, with the error variance of each share."""
+    """Share the main features among layers by backfitting, with each share's error variance."""
     if len(heavy) == 1:
         return [(features, 0.0)]
     fitted = [np.zeros_like(features) for _ in heavy]

@@ -14,6 +14,7 @@ from sketchcore.sketching.sketches import Sketch
 from sketchcore.tables.blocks import Block
 from sketchcore.tasks.gmm import MixtureModel
 from sketchcore.tasks.model import Model
+from sketchcore.tasks.noisy_risk import UNCERTAIN, coreset_allowance, quadratic_deviation
 from sketchcore.tasks.problem import Problem, TaskOptions, sketched_columns
 from sketchcore.tasks.risks import Risk, Scorer, mean_loss
 from sketchcore.tasks.transport_risk import transport_risk
@@ -33,7 +34,7 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
     """Return the risk, and the verdict on whatever had to be decoded to get it."""
     grouped = _require_columns(sketch.spec, scorer)
     if isinstance(scorer, Model) and (exact := _from_moments(sketch, scorer)):
-        verdict = Verdict().warning(*noise_warnings(sketch))
+        verdict = Verdict().warning(*noise_warnings(sketch) or exact.warnings)
         return exact._with(warnings=verdict.warnings), verdict
     fitting = decode_cloud(sketch, grouped=grouped, seed=seed)
     # Recovered rows are no guess, so there is nothing to check them against.
@@ -42,21 +43,26 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         if fitting.exact
         else decode_cloud(sketch, grouped=grouped, seed=seed, checking=True)
     )
-    verdict = fitting.verdict
+    verdict = fitting.verdict.warning(*noise_warnings(sketch, grouped=grouped))
     if isinstance(scorer, MixtureModel) and scorer.loss == "wasserstein":
         block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
         risk = transport_risk(scorer, block, checking.weights)
-        return risk._with(warnings=verdict.warnings), verdict
+        extra = coreset_allowance(sketch, risk, risk.estimate)
+        interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
+        return risk._with(**interval, warnings=verdict.warnings), verdict
 
     hopeful, _ = _score(sketch.spec, scorer, fitting)
     risk, deviation = _score(sketch.spec, scorer, checking)
     half = _half_width(sketch, verdict, abs(risk.estimate - hopeful.estimate), deviation)
+    half += coreset_allowance(sketch, risk, deviation)
     if fitting.exact:
         half = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
     signed = "likelihood" in risk.loss or risk.estimate < 0
     if not fitting.exact and half > (VAGUE_NATS if signed else VAGUE * risk.estimate):
         verdict = verdict.warning(
-            "The sketch leaves this model's risk uncertain, and the model may be off too. "
+            UNCERTAIN
+            if sketch.pooled.noise
+            else "The sketch leaves this model's risk uncertain, and the model may be off too. "
             "Sketch with a larger size, or check it against rows."
         )
     low = risk.estimate - half if signed else max(0.0, risk.estimate - half)
@@ -110,6 +116,8 @@ def _from_moments(sketch: Sketch, model: Model) -> Risk | None:
     ):
         return None
     losses = model._losses(problem.mean + problem.moment_points())
+    if np.isnan(losses).any():  # Noise on an indicator can make a target look missing.
+        return None
     weights = np.full(len(losses), problem.count / len(losses))
     risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
     return _with_noise(risk, problem, model) if sketch.pooled.noise else risk
@@ -117,8 +125,9 @@ def _from_moments(sketch: Sketch, model: Model) -> Risk | None:
 
 def _with_noise(risk: Risk, problem: Problem, model: Model) -> Risk:
     """Turn a quadratic risk into an estimate, whose error is that of the noisy moments."""
-    from sketchcore.tasks.noisy_risk import quadratic_deviation
-
     half = NORMAL_90 * quadratic_deviation(problem, model)
-    low = risk.estimate - half if "likelihood" in risk.loss else max(0.0, risk.estimate - half)
-    return risk._with(kind="estimate", low=low, high=risk.estimate + half)
+    signed = "likelihood" in risk.loss
+    low = risk.estimate - half if signed else max(0.0, risk.estimate - half)
+    vague = half > (VAGUE_NATS if signed else VAGUE * risk.estimate)
+    warnings = [UNCERTAIN] if vague else []
+    return risk._with(kind="estimate", low=low, high=risk.estimate + half, warnings=warnings)

@@ -1,13 +1,31 @@
-"""How privacy noise in the moments carries into a quadratic risk."""
+"""How privacy noise carries into a risk."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from sketchcore.sketching.design import MAX_RANK
+from sketchcore.sketching.sketches import Sketch
 from sketchcore.tasks.model import Model
 from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.risks import Risk
 
 PROBES = 64
+# Decodes of one sketch fit the same noise, so their agreement hides it. Their error was measured
+# to be within this many deviations of a row's loss, per column and per unit of a feature's noise.
+SHARED_NOISE = 0.6
+SHARED_NOISE_IN_LIKELIHOOD = 2.0
+UNCERTAIN = (
+    "Privacy noise leaves this model's risk uncertain, and the model may be off too. Pool more "
+    "rows, or release with a larger epsilon or tighter bounds."
+)
+
+
+def coreset_allowance(sketch: Sketch, risk: Risk, deviation: float) -> float:
+    """Return what to add to each side of the interval of a risk that was read off a coreset."""
+    rate = SHARED_NOISE_IN_LIKELIHOOD if "likelihood" in risk.loss else SHARED_NOISE
+    blur = np.sqrt(sketch.pooled.noise.features) / sketch.count
+    return float(rate * min(len(sketch.spec.inputs), MAX_RANK) * blur * deviation)
 
 
 def quadratic_deviation(problem: Problem, model: Model) -> float:
