@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,15 +15,15 @@ import pyarrow.csv
 from sketchcore.errors import DataError
 from sketchcore.tables import dialect
 from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
-from sketchcore.tables.columns import KIND_ROWS, Place, one_array, to_block, to_numbers
+from sketchcore.tables.cells import Kind, Spelling, looks_numeric
+from sketchcore.tables.columns import Place, one_array, to_block, to_numbers
 from sketchcore.tables.dialect import Record
 from sketchcore.tables.names import matches, positional_names, positions
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.quotes import Quotes
 from sketchcore.tables.text import Layout, LinePlace
+from sketchcore.tables.totals import labelled_total, summing_row
 
-_TOTAL = re.compile(rb'[,;\t| ]*"?((?:grand |sub)?totals?|sum|summe|gesamt):?"?[,;\t|]', re.I)
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})([.,]\d+)?(e[+-]?\d+)?", re.I)
 
@@ -71,22 +70,32 @@ class CsvLayout(Layout):
     def _has_quotes(self, data: bytes) -> bool:
         return self.spelling.options.quoting and b'"' in data
 
-    def block(self, data: bytes, request: Request, place: LinePlace) -> Block:
+    def block(self, data: bytes, request: Request, place: LinePlace, first: bool) -> Block:
         at = positions(request, self.names, self.name)
         data = without_comments(data, self.spelling.options)
-        self._refuse_totals(data, place)
+        may_total = not self._is_text(self.names[0])
+        if may_total and (total := labelled_total(data, self.delimiter.encode(), self.newline)):
+            raise self._total_error(place(total[0]), total[1])
+        if self.delimiter == ";" and self.spelling.decimal is None:
+            dialect.refuse_late_points(data, self.newline, place)
         as_text = {at[name] for name in (*request.labels, *request.raw)}
         types = {index: pa.string() if index in as_text else pa.float64() for index in at.values()}
         table = self._parse(data, types or {0: pa.binary()})
         tidied = table is None
 
+        def record(row: int) -> Record:
+            return next(islice(self._records(data, place, tidied), row, None))
+
         def row_place(row: int) -> str:
-            return place(next(islice(self._records(data, place, tidied), row, None)).line)
+            return place(record(row).line)
 
         if table is None:
             table = self._parse_slowly(data, dict.fromkeys(types or [0], pa.string()), place)
         columns = {name: one_array(table.column(str(index))) for name, index in at.items()}
         block = to_block(columns, len(table), request, self.spelling, row_place)
+        summing = summing_row(block.numbers) if first and may_total else None
+        if summing is not None and not looks_numeric(label := record(summing).cells[0]):
+            raise self._total_error(row_place(summing), label.strip())
         raw = {
             name: self._typed(columns[name], name, at[name], name in request.numbers, row_place)
             for name in request.raw
@@ -138,17 +147,17 @@ class CsvLayout(Layout):
         """Yield records of the right width, but for blank lines and repeats of the header."""
         width = len(self.header)
         options = self.spelling.options
-        header = _trimmed(list(self.header))
+        header = trimmed(list(self.header))
         for record in dialect.records(
             data.decode(errors="surrogateescape"), self.delimiter, options
         ):
             cells = record.cells
-            if tidied and header and _trimmed([cell.lstrip("\ufeff") for cell in cells]) == header:
+            if tidied and header and trimmed([cell.lstrip("\ufeff") for cell in cells]) == header:
                 continue
             if len(cells) != width:
                 if not record.filled:
                     continue
-                padding = len(_trimmed(cells)) <= width and len(cells) >= (len(header) or width)
+                padding = len(trimmed(cells)) <= width and len(cells) >= (len(header) or width)
                 if not padding and options.malformed == "error":
                     raise DataError(
                         f"{place(record.line)} has {len(cells)} field(s), but the table has "
@@ -159,17 +168,12 @@ class CsvLayout(Layout):
                 cells = ([*cells, *[""] * width] if padding else [""] * width)[:width]
             yield record._replace(cells=cells)
 
-    def _refuse_totals(self, data: bytes, place: LinePlace) -> None:
-        """A spreadsheet's closing row of sums would pass for one very large row."""
-        tail = data[-(1 << 16) :].rstrip(b"\r\n \t" + self.delimiter.encode())
-        start = tail.rfind(self.newline) + 1
-        total = _TOTAL.match(tail, start) if start or len(data) < 1 << 16 else None
-        if total and data.count(total[0]) == 1 and not self._is_text(self.names[0]):
-            line = data.count(self.newline, 0, data.rfind(total[0])) + 1
-            raise DataError(
-                f"{place(line)} looks like a row of totals. Pass --comment {total[1].decode()!r} "
-                f"to ignore it, or --text {self.names[0]!r} if it is data."
-            )
+    def _total_error(self, where: str, label: str) -> DataError:
+        remedy = f"Pass --comment {label!r} to ignore it" if label else "Remove it"
+        return DataError(
+            f"{where} looks like a row of totals. {remedy}, or pass --text {self.names[0]!r} "
+            "if it is data."
+        )
 
     def _is_text(self, name: str) -> bool:
         return any(matches(text, [name]) for text in self.spelling.options.text)
@@ -195,7 +199,7 @@ class CsvLayout(Layout):
         return column
 
 
-def _trimmed(cells: list[str]) -> list[str]:
+def trimmed(cells: list[str]) -> list[str]:
     stripped = [cell.strip() for cell in cells]
     while stripped and not stripped[-1]:
         stripped.pop()
@@ -207,47 +211,3 @@ def without_comments(data: bytes, options: ReadOptions) -> bytes:
     if options.comment is None or (mark := options.comment.encode()) not in data:
         return data
     return re.sub(rb'(?<![^\r\n])[,;\t| ]*"?' + re.escape(mark) + rb"[^\r\n]*", b"", data)
-
-
-def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None:
-    """Work out a file's dialect from the whole lines at its head. None means that it is empty."""
-    mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    lines = head[mark:].splitlines(keepends=True)
-    skipped = min(options.skip_rows or 0, len(lines))
-    if 4 * head[:4096].count(0) > len(head[:4096]):  # As in UTF-16.
-        raise UnicodeError
-    # Bad bytes matter only in the header and in the columns that are read.
-    shown = without_comments(b"".join(lines[skipped:]), options).decode(errors="surrogateescape")
-    text = "\n" * skipped + shown
-    delimiter = options.delimiter or dialect.find_delimiter(text, options)
-    rows = dialect.head_records(text, delimiter, options, KIND_ROWS)
-    if not rows:
-        if shown.strip(delimiter + '"\r\n\t ;,') or (skipped and len(head) > 1 << 16):
-            raise OSError("no row ends near its start")
-        return None
-    spelling = Spelling(options, options.decimal, typed=False)
-    top, has_header = dialect.find_top(rows, spelling, name)
-    body = rows[top + has_header :]
-    width = dialect.usual_width(body or rows[top:])
-    header = _trimmed(rows[top].cells) if has_header else []
-    "".join(header).encode()  # Fails on bytes that are not UTF-8.
-    if header and header[0].startswith("# "):  # As numpy.savetxt writes a header.
-        header[0] = header[0][2:]
-    elif header[:1] == ["#"] and len(header) == width + 1:
-        del header[0]
-    # Rows may be padded with empty cells. Any other difference in width is a fault in the rows.
-    padded = all(len(_trimmed(row.cells)) <= len(header) for row in body if len(row.cells) == width)
-    if has_header and (width < len(header) or not padded):
-        width = len(rows[top].cells)
-    above = rows[top].last_line if has_header else rows[top - 1].last_line if top else skipped
-    decimal = options.decimal or dialect.find_decimal(body, delimiter, name)
-    return CsvLayout(
-        name=name,
-        start=mark + sum(map(len, lines[:above])),
-        lines=above,
-        newline=b"\r" if lines[0].endswith(b"\r") and lines[-1][-1:] != b"\n" else b"\n",
-        delimiter=delimiter,
-        spelling=replace(spelling, decimal=decimal),
-        header=(*header, *[""] * (width - len(header))),
-        head=tuple(row.cells for row in body if len(row.cells) == width),
-    )

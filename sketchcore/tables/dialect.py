@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -26,6 +26,8 @@ _DELIMITERS = "\t;|,"
 _SNIFFED_ROWS = 60
 _BODY_ROWS = 16
 _INTEGER = re.compile(r"\d{1,18}")
+_GROUPING_POINT = re.compile(rb"(?<![^;\r\n])-?[1-9]\d{0,2}\.\d{3}(?=[;\r\n])")
+_DECIMAL_POINT = re.compile(rb"(?<![^;\r\n])-?(0\.\d+|\d+\.(\d\d?|\d{4,}))(?=[;\r\n])")
 
 
 class Record(NamedTuple):
@@ -214,8 +216,17 @@ def find_decimal(body: Sequence[Record], delimiter: str, name: str) -> str | Non
     if decimal is None and delimiter == ";":
         for row in body:
             if doubtful := next((c for c in row.cells if "." in c and either_mark(c)), None):
-                raise DataError(
-                    f'{name}, line {row.line:,}: "{doubtful}" can be read in two ways. '
-                    "Pass --decimal . or --decimal ,"
-                )
+                raise _two_readings(f"{name}, line {row.line:,}", doubtful)
     return decimal
+
+
+def refuse_late_points(data: bytes, newline: bytes, place: Callable[[int], str]) -> None:
+    """Between semicolons, and below a head with no decimal mark, 1.500 may well be 1500."""
+    doubtful = _GROUPING_POINT.search(data) if b"." in data else None
+    if doubtful and not _DECIMAL_POINT.search(data):
+        line = data.count(newline, 0, doubtful.start()) + 1
+        raise _two_readings(place(line), doubtful[0].decode())
+
+
+def _two_readings(where: str, cell: str) -> DataError:
+    return DataError(f'{where}: "{cell}" can be read in two ways. Pass --decimal . or --decimal ,')

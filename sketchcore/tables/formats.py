@@ -17,13 +17,13 @@ from sketchcore.errors import DataError
 from sketchcore.tables import remote
 from sketchcore.tables.blocks import Block, Request
 from sketchcore.tables.cells import Kind, Spelling
-from sketchcore.tables.delimited import csv_layout
 from sketchcore.tables.hive import with_folder_columns
 from sketchcore.tables.json_rows import document_sources, lines_layout
 from sketchcore.tables.locations import Location, format_named
 from sketchcore.tables.memory import ArraySource, FrameSource
 from sketchcore.tables.options import Format, ReadOptions
 from sketchcore.tables.parquet import ParquetSource
+from sketchcore.tables.sniffing import csv_layout
 from sketchcore.tables.sources import Source, reading
 from sketchcore.tables.stored_arrays import NpyArray, ZarrArray
 from sketchcore.tables.streams import (
@@ -174,9 +174,9 @@ def _layout(name: str, stream: Stream, found: Format, spelling: Spelling) -> Lay
         head = stream.peek(RECORD_BYTES if found == "csv" else CHUNK_BYTES, enough)
     if enough(head) if stream.is_pipe else len(stream.peek(len(head) + 1)) > len(head):
         head = head[: head.rfind(b"\n") + 1 or head.rfind(b"\r") + 1 or None]
-    return (
-        lines_layout(name, head, spelling) if found == "json" else csv_layout(name, head, options)
-    )
+    if found == "json":
+        return lines_layout(name, head, spelling, more_to_come=stream.is_pipe)
+    return csv_layout(name, head, options)
 
 
 @contextmanager

@@ -42,6 +42,17 @@ def _parse_line(line: bytes) -> dict[str, Any] | None:
     return None
 
 
+def _refuse_wrapper(name: str, only: dict[str, Any]) -> None:
+    """A lone object that holds columns, or rows beside their count, is not itself a row."""
+    nested = [value for value in only.values() if isinstance(value, list | dict)]
+    holds_rows = any(len(v) > 1 and all(isinstance(row, dict) for row in v) for v in nested)
+    if holds_rows or (nested and len(nested) == len(only)):
+        raise DataError(
+            f"{name} is one JSON object that holds a table. Give an array of rows or one row a "
+            'line, as pandas writes with orient="records".'
+        )
+
+
 def _frame(
     name: str, rows: Sequence[Any], names: dict[str, None], spelling: Spelling, first: int
 ) -> FrameSource:
@@ -60,7 +71,7 @@ class JsonLayout(Layout):
     def columns(self) -> dict[str, Kind]:
         return self.head.columns()
 
-    def block(self, data: bytes, request: Request, place: LinePlace) -> Block:
+    def block(self, data: bytes, request: Request, place: LinePlace, first: bool) -> Block:
         schema = self.head.frame.schema
         at = positions(request, schema.names, self.name)
         fields = {name: schema.field(index) for name, index in at.items()}
@@ -106,7 +117,9 @@ def _parse(data: bytes, schema: pa.Schema) -> pa.Table | None:
     return table
 
 
-def lines_layout(name: str, head: bytes, spelling: Spelling) -> JsonLayout | None:
+def lines_layout(
+    name: str, head: bytes, spelling: Spelling, more_to_come: bool
+) -> JsonLayout | None:
     """Return the layout of JSON Lines from its first whole lines, or None for other JSON."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     if _ARRAY.match(head[start : start + 1024].decode(errors="replace")):
@@ -115,6 +128,8 @@ def lines_layout(name: str, head: bytes, spelling: Spelling) -> JsonLayout | Non
     rows = [_parse_line(line) for line in islice(lines, 10 * KIND_ROWS)]
     if not rows or rows[0] is None:
         return None
+    if len(rows) == 1 and not more_to_come:
+        _refuse_wrapper(name, rows[0])
     first = _frame(name, list(filter(None, rows)), {}, spelling, 0)
     return JsonLayout(name, start, 0, b"\n" if b"\n" in head else b"\r", first)
 
@@ -125,6 +140,8 @@ def document_sources(name: str, stream: Stream, spelling: Spelling) -> Iterator[
     names: dict[str, None] = {}
     first = 0
     while batch := list(islice(rows, _BATCH_ROWS)):
+        if len(batch) == 1 and not first:
+            _refuse_wrapper(name, batch[0])
         yield _frame(name, batch, names, spelling, first)
         first += len(batch)
 

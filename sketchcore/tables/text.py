@@ -36,8 +36,8 @@ class Layout(ABC):
         """Return each column's kind."""
 
     @abstractmethod
-    def block(self, data: bytes, request: Request, place: LinePlace) -> Block:
-        """Parse whole records."""
+    def block(self, data: bytes, request: Request, place: LinePlace, first: bool) -> Block:
+        """Parse whole records. Those of the `first` chunk start at the table's first row."""
 
     def last_end(self, data: bytes) -> int:
         """Return where the last whole record ends, in data that starts with a record."""
@@ -69,8 +69,9 @@ class TextChunk(Source):
         return self.layout.columns()
 
     def blocks(self, request: Request) -> Iterator[Block]:
+        first = not self.lines and (self.within is None or self.within.start == self.layout.start)
         with reading(self.name):
-            block = self.layout.block(self.data, request, self.place)
+            block = self.layout.block(self.data, request, self.place, first)
         yield block
 
     def place(self, line: int) -> str:

@@ -217,3 +217,31 @@ def test_repeated_name_is_refused_only_when_asked_for():
     assert_array_equal(read(b"a,a,b\n1,2,3\n", ["b"]), [[3]])
     with pytest.raises(DataError, match='2 columns named like "a"'):
         read(b"a,a,b\n1,2,3\n", ["a"])
+
+
+@pytest.mark.parametrize("label", ["", "Totale", "合計", "All regions"])
+@pytest.mark.parametrize("below", ["", ",,\nSource: a survey,,\n"])
+def test_row_of_sums_is_refused_whatever_its_label(label, below):
+    content = f"n,b,c\nx,2,1.5\ny,4,2\nz,7,1\n{label},13,4.5\n{below}".encode()
+    with pytest.raises(DataError, match="line 5 looks like a row of totals"):
+        read(content)
+    assert read(content, text="n")[3].tolist() == [13, 4.5]
+
+
+def test_rows_that_add_up_by_chance_are_data():
+    assert len(read(b"n,b\nw,1\nx,2\ny,3\nz,6\n")) == 4
+    assert len(read(b"a,b\n1,1\n2,2\n4,4\n7,7\n")) == 4
+
+
+def test_late_point_between_semicolons_is_not_guessed():
+    head = b"a;b\n" + b"1;2\n" * 300
+    with pytest.raises(DataError, match=r'line 302: "1\.500" can be read in two ways'):
+        read(head + b"1.500;3\n")
+    assert read(head + b"1.500;3\n", decimal=",")[-1].tolist() == [1500, 3]
+    assert read(head + b"1.500;3.5\n")[-1].tolist() == [1.5, 3.5]
+
+
+def test_kept_column_that_is_also_read_as_a_number_is_a_number():
+    request = Request(("a",), raw=("a", "b"))
+    (block,) = open_table(b'a,b\n"$1,200.50", 7\n(3.5), 8\n').blocks(request)
+    assert [block.raw[name].to_pylist() for name in "ab"] == [[1200.5, -3.5], [7, 8]]

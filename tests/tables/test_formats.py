@@ -210,3 +210,20 @@ def test_slow_pipe_gives_its_rows_before_it_ends():
         assert_array_equal(next(blocks).numbers, [[1, 2]])
         feed.write(b"4\n")
         assert_array_equal(next(blocks).numbers, [[3, 4]])
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("orient", ["columns", "split", "table", "index", "wrapped"])
+def test_json_object_around_a_table_is_not_taken_for_a_row(frame, orient, indent):
+    text = frame.to_json(orient=orient.replace("wrapped", "records"), indent=indent)
+    text = f'{{"count": 300, "results": {text}}}' if orient == "wrapped" else text
+    with pytest.raises(DataError, match='orient="records"'):
+        read(text.encode())
+
+
+def test_tiny_row_groups_and_files_are_joined_into_blocks(tmp_path, frame, numbers):
+    for at in range(0, len(frame), 30):
+        frame[at : at + 30].to_parquet(tmp_path / f"{at:03}.parquet", row_group_size=7)
+    (block,) = open_table(tmp_path).blocks(Request(tuple(frame)[1:], ("city",)))
+    np.testing.assert_array_equal(block.numbers, numbers)
+    assert block.labels["city"].as_text().tolist() == frame["city"].tolist()

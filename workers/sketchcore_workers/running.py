@@ -177,7 +177,7 @@ class _Watch:
     def fetch(self, future: Future[T]) -> Pending[T]:
         """Start to wait for a result, on the client's own loop.
 
-        `future.result(timeout)` will not do: a timeout in mid-transfer breaks the client's next one.
+        `future.result(timeout)` will not do: a timeout in mid-transfer breaks the next one too.
         """
         import asyncio
 

@@ -75,9 +75,13 @@ def spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     """Make a spec from a table and, if the user named no columns, report the choice."""
     made = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
     if options.columns is None:
-        rest = [name for name in table.columns if name not in (*made.columns, made.by)]
-        left_out = f" Left out, as not numeric: {_some(rest)}." if rest else ""
-        note(f"Columns: {_some(made.columns)}.{left_out}")
+        rest = {n: k for n, k in table.columns.items() if n not in (*made.columns, made.by)}
+        reasons = {
+            "not numeric": [name for name, kind in rest.items() if kind in ("text", "time")],
+            "unnamed, nested or empty at first": [n for n, kind in rest.items() if kind == "other"],
+        }
+        left_out = (f" Left out, as {why}: {_some(held)}." for why, held in reasons.items() if held)
+        note(f"Columns: {_some(made.columns)}.{''.join(left_out)}")
     return made
 
 
