@@ -1,6 +1,6 @@
-"""Large tables and clusters, beside peers in the same run.
+"""Large tables and clusters, beside peers in the same run, on two cores.
 
-    python -m benchmarks.scale DATA_FOLDER [--only models,workers,billion,tasks,csv,startup]
+    python -m benchmarks.scale DATA_FOLDER [--only models,workers,billion,tasks,files,csv,startup]
 
 DATA_FOLDER holds magic_gamma.parquet. faiss-cpu and dask-ml are shown if they are installed.
 """
@@ -8,9 +8,7 @@ DATA_FOLDER holds magic_gamma.parquet. faiss-cpu and dask-ml are shown if they a
 from __future__ import annotations
 
 import argparse
-import math
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -32,179 +30,150 @@ from distributed import Client, LocalCluster
 import sketchcore as sc
 import sketchcore_workers as workers
 from benchmarks import scale_runs
+from benchmarks.report import print_table, seconds, verdict
+from benchmarks.scale_files import GROUP_ROWS, NAMES, Files
 from sketchcore.tables import Request, open_table
-from sketchcore_service.cli.common import show_table
-
-GROUP_ROWS = 1_000_000
-NAMES = tuple(f"x{index}" for index in range(10))
 
 
-def seconds(action: Callable[[], object], repeats: int = 1) -> float:
-    """Return the best wall time."""
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    return min(times)
+def models(files: Files, given: argparse.Namespace) -> list[bool]:
+    """From a Parquet file to 10 centres, each method in a new process, imports included."""
+    path = files.large_parquet()
+    scale_runs.warm_up()
+    runs = {}
+    for name in ("sketchcore", "KMeans", *given.peers):
+        limit = given.patience if name in given.peers else None
+        if run := scale_runs.measure(name, path, limit):
+            runs[name] = run
+    errors = scale_runs.mean_errors(path, {name: run.centres for name, run in runs.items()})
+    ratios = {name: error / errors["KMeans"] for name, error in errors.items()}
+    print_table(
+        ["method", "seconds", "peak GB", "error", "error / KMeans"],
+        [[n, run.seconds, run.gigabytes, errors[n], f"{ratios[n]:.4f}"] for n, run in runs.items()],
+    )
+    ours = runs["sketchcore"]
+    return [
+        verdict("speed over KMeans", runs["KMeans"].seconds / ours.seconds, low=3),
+        verdict("error over KMeans", ratios["sketchcore"], high=1.005),
+        verdict("peak GB", ours.gigabytes, high=1),
+    ]
 
 
-def verdict(claim: str, figure: float, low: float = -math.inf, high: float = math.inf) -> bool:
-    met = low <= figure <= high
-    target = f"at least {low:g}" if high == math.inf else f"at most {high:g}"
-    print(f"{'met   ' if met else 'MISSED'} {claim}: {figure:.3f} ({target})", flush=True)
-    return met
+def two_workers(files: Files, given: argparse.Namespace) -> list[bool]:
+    """The same file on two worker processes, and on one."""
+    path = files.large_parquet()
+    spec = sc.Spec.from_data(path)
+    times = {}
+    for count in (2, 1):
+        with cluster(count) as client:
+            times[count] = seconds(partial(workers.sketch, path, spec, client=client), 2)
+    print_table(["workers", "seconds"], times.items())
+    return [verdict("two workers over one", times[1] / times[2], low=1.7)]
 
 
-class Bench:
-    """Each section prints its figures, and returns whether each of its targets was met."""
+def billion(files: Files, given: argparse.Namespace) -> list[bool]:
+    """Rows that two workers generate. Memory is the peak of all processes together."""
+    spec = sc.Spec.from_ranges(dict.fromkeys(NAMES, (0, 1)))
+    figures, own = [], []
 
-    def __init__(self, data: Path, scratch: Path, scale: float) -> None:
-        self.data, self.scratch, self.scale = data, scratch, scale
+    def watch(done: int, total: int) -> None:
+        own.append(psutil.Process().memory_info().rss / 1e9)
 
-    def batches(self, rows: int) -> Iterator[pa.Table]:
-        """magic_gamma, standardised and resampled, plus noise of 0.05."""
-        base = pq.read_table(self.data / "magic_gamma.parquet").to_pandas().select_dtypes("number")
-        columns = np.ascontiguousarray(((base - base.mean()) / base.std(ddof=0)).T, np.float32)
-        rng = np.random.default_rng(0)
-        for start in range(0, rows, GROUP_ROWS):
-            drawn = columns.take(rng.integers(len(base), size=min(GROUP_ROWS, rows - start)), 1)
-            drawn += 0.05 * rng.standard_normal(drawn.shape, np.float32)
-            yield pa.table(dict(zip(NAMES, drawn, strict=True)))
+    with cluster(2) as client:
+        for rows in (files.rows(1e8), files.rows(1e9)):
+            shape, chunks = (rows, len(NAMES)), (GROUP_ROWS, len(NAMES))
+            array = da.random.default_rng(0).random(shape, np.float32, chunks=chunks)
+            own.clear()
+            began = time.perf_counter()
+            count = workers.sketch(array, spec, client=client, progress=watch).count
+            taken = time.perf_counter() - began
+            theirs = client.run(scale_runs.peak_gigabytes).values()
+            figures.append([f"{count:,}", taken, taken / count * 1e9, max(own) + sum(theirs)])
+    print_table(["rows", "seconds", "ns a row", "peak GB"], figures)
+    small, large = figures
+    return [
+        verdict("time a row, large over small", large[2] / small[2], high=1.1),
+        verdict("memory, large over small", large[3] / small[3], high=1.1),
+    ]
 
-    def parquet(self) -> Path:
-        rows = round(50_000_000 * self.scale)
-        path = self.scratch / f"magic-{rows}.parquet"
-        if not path.exists():
-            schema = pa.schema(dict.fromkeys(NAMES, pa.float32()))
-            with pq.ParquetWriter(
-                path.with_suffix(".part"), schema, use_dictionary=False
-            ) as writer:
-                for batch in self.batches(rows):
-                    writer.write_table(batch, GROUP_ROWS)
-            path.with_suffix(".part").rename(path)
-        return path
 
-    def models(self) -> list[bool]:
-        """From a Parquet file to 10 centres, each method in a process of its own."""
-        path = self.parquet()
-        scale_runs.warm_up()
-        runs = {name: scale_runs.measure(name, path) for name in scale_runs.available()}
-        errors = scale_runs.mean_errors(path, {name: run.centres for name, run in runs.items()})
-        peer = runs["KMeans"]
-        show_table(
-            ["method", "seconds", "peak GB", "error", "error / KMeans"],
-            [
-                [
-                    name,
-                    round(run.seconds, 1),
-                    round(run.gigabytes, 2),
-                    errors[name],
-                    errors[name] / errors["KMeans"],
-                ]
-                for name, run in runs.items()
-            ],
-        )
-        return [
-            verdict("speed over KMeans", peer.seconds / runs["sketchcore"].seconds, low=3),
-            verdict("error over KMeans", errors["sketchcore"] / errors["KMeans"], high=1.005),
-            verdict("peak GB", runs["sketchcore"].gigabytes, high=1),
-        ]
+def tasks(files: Files, given: argparse.Namespace) -> list[bool]:
+    """What a task costs the process that holds the scheduler and the coordinator."""
+    count = max(50, files.rows(1000))
+    table = open_table(files.small_csv())
+    spec = sc.Spec.from_data(table)
+    (partition,) = table.partitions()
+    # Tiny files would be bundled, and here each copy should be a task.
+    table.partitions = lambda size: iter([partition] * count)
+    with cluster(2) as client:
+        began = time.process_time()
+        workers.sketch(table, spec, client=client)
+        cost = (time.process_time() - began) / count
+    print_table(["tasks", "CPU ms each", "tasks a second"], [[count, 1e3 * cost, round(1 / cost)]])
+    return []
 
-    def workers(self) -> list[bool]:
-        """The same file on one worker process and on two."""
-        path = self.parquet()
-        spec = sc.Spec.from_data(path)
-        times = {}
-        for count in (1, 2):
-            with cluster(count) as client:
-                times[count] = seconds(partial(workers.sketch, path, spec, client=client), 2)
-        show_table(["workers", "seconds"], times.items())
-        return [verdict("two workers over one", times[1] / times[2], low=1.7)]
 
-    def billion(self) -> list[bool]:
-        """Rows that the workers generate. Memory is the peak of all processes together."""
-        spec = sc.Spec.from_ranges(dict.fromkeys(NAMES, (0, 1)))
-        figures, own = [], []
+def layouts(files: Files, given: argparse.Namespace) -> list[bool]:
+    """`sc.sketch` on Parquet, beside its limit: the slower of pyarrow alone and of an array."""
+    table = pa.concat_tables(files.batches(files.rows(5e6)))
+    array = table.to_pandas().to_numpy()
+    spec = sc.Spec.from_data(array)
+    in_memory = seconds(partial(sc.sketch, array, spec), 2)
 
-        def watch(done: int, total: int) -> None:
-            own.append(psutil.Process().memory_info().rss / 1e9)
+    def read(folder: Path) -> int:
+        opened = map(pq.ParquetFile, folder.iterdir())
+        return sum(len(batch) for file in opened for batch in file.iter_batches(use_threads=False))
 
-        with cluster(2) as client:
-            for rows in (round(1e8 * self.scale), round(1e9 * self.scale)):
-                shape, chunks = (rows, len(NAMES)), (GROUP_ROWS, len(NAMES))
-                array = da.random.default_rng(0).random(shape, np.float32, chunks=chunks)
-                began = time.perf_counter()
-                own.clear()
-                count = workers.sketch(array, spec, client=client, progress=watch).count
-                each = (time.perf_counter() - began) / count * 1e9
-                theirs = client.run(scale_runs.peak_gigabytes).values()
-                figures.append([count, each, max(own) + sum(theirs)])
-        show_table(["rows", "ns a row", "peak GB"], figures)
-        return [
-            verdict("time a row, large over small", figures[1][1] / figures[0][1], high=1.1),
-            verdict("memory, large over small", figures[1][2] / figures[0][2], high=1.1),
-        ]
+    figures = []
+    for name, folder in files.parquet_layouts(table):
+        peer, ours = seconds(partial(read, folder)), seconds(partial(sc.sketch, folder, spec))
+        rates = [len(table) / 1e6 / taken for taken in (peer, in_memory, ours)]
+        figures.append([name, *rates, max(peer, in_memory) / ours])
+    print_table(["million rows a second", "pyarrow", "array", "file", "share of limit"], figures)
+    return []
 
-    def tasks(self) -> list[bool]:
-        """What a task costs the process that holds the scheduler and the coordinator."""
-        rows = next(self.batches(100))
-        pq.write_table(rows, tiny := self.scratch / "tiny.parquet")
-        spec = sc.Spec.from_data(rows)
-        count = max(50, round(1000 * self.scale))
-        table = open_table(tiny)
-        (partition,) = table.partitions()
-        # Tiny files would be bundled, and here each copy should be a task.
-        table.partitions = lambda size: iter([partition] * count)
-        with cluster(2) as client:
-            began = time.process_time()
-            wall = seconds(partial(workers.sketch, table, spec, client=client))
-            cost = (time.process_time() - began) / count
-        show_table(
-            ["tasks", "wall ms each", "scheduler and coordinator CPU ms each", "tasks a second"],
-            [[count, 1e3 * wall / count, 1e3 * cost, round(1 / cost)]],
-        )
-        return []
 
-    def csv(self) -> list[bool]:
-        """One thread each: pyarrow into an Arrow table, and sketchcore into numeric blocks."""
-        path = self.scratch / "magic.csv"
-        pyarrow.csv.write_csv(pa.concat_tables(self.batches(round(2e6 * self.scale))), path)
-        one_thread = pyarrow.csv.ReadOptions(use_threads=False)
-        spec = sc.Spec.from_data(path)
+def csv(files: Files, given: argparse.Namespace) -> list[bool]:
+    """sketchcore on a CSV file, beside pyarrow only reading it."""
+    path = files.large_csv()
+    spec = sc.Spec.from_data(path)
 
-        def read() -> int:
-            parts = open_table(path).partitions()
-            return sum(len(block) for part in parts for block in part.blocks(Request(NAMES)))
+    def read() -> int:
+        return sum(map(len, open_table(path).whole().blocks(Request(NAMES))))
 
-        times = {
-            "pyarrow reads": seconds(partial(pyarrow.csv.read_csv, path, one_thread), 3),
-            "sketchcore reads": seconds(read, 3),
-            "sc.sketch, reading ahead": seconds(partial(sc.sketch, path, spec), 3),
-        }
-        megabytes = path.stat().st_size / 1e6
-        show_table(["", "MB a second"], [[name, megabytes / t] for name, t in times.items()])
-        peer = times.pop("pyarrow reads")
-        return [verdict(f"{name}, over pyarrow", peer / t, low=0.7) for name, t in times.items()]
+    def peer(threads: bool) -> float:
+        options = pyarrow.csv.ReadOptions(use_threads=threads)
+        return seconds(partial(pyarrow.csv.read_csv, path, options), 3)
 
-    def startup(self) -> list[bool]:
-        """Whole commands, from a new process."""
-        program = shutil.which("sketchcore", path=Path(sys.executable).parent) or "sketchcore"
-        pyarrow.csv.write_csv(next(self.batches(5000)), small := self.scratch / "small.csv")
+    times = {
+        "reading, one thread": (peer(False), seconds(read, 3)),
+        "reading and sketching, two threads": (
+            peer(True),
+            seconds(partial(workers.sketch, path, spec), 3),
+        ),
+    }
+    megabytes = path.stat().st_size / 1e6
+    rates = [[name, *(megabytes / taken for taken in pair)] for name, pair in times.items()]
+    print_table(["MB a second", "pyarrow", "sketchcore"], rates)
+    return [verdict(f"{name}, over pyarrow", ours / peer, low=0.7) for name, peer, ours in rates]
 
-        def command(*words: Any, **variables: str) -> Callable[[], object]:
-            how: dict[str, Any] = {"env": os.environ | variables, "capture_output": True}
-            return partial(subprocess.run, [program, *words], check=True, **how)
 
-        words = ("sketch", small, "-o", self.scratch / "small.sketch")
-        with TemporaryDirectory() as cache:
-            sketching = command(*words, NUMBA_CACHE_DIR=cache)
-            first, later = seconds(sketching), seconds(sketching, 2)
-        return [
-            verdict("seconds for --help", seconds(command("--help"), 3), high=0.5),
-            verdict("seconds to sketch a small file", later, high=4),
-            verdict("the same, compiling the kernel first", first, high=4),
-        ]
+def startup(files: Files, given: argparse.Namespace) -> list[bool]:
+    """Whole commands, from a new process."""
+
+    def command(*words: Any, **variables: str) -> Callable[[], object]:
+        line = [Path(sys.executable).with_name("sketchcore"), *words]
+        environment = os.environ | variables
+        return partial(subprocess.run, line, check=True, env=environment, capture_output=True)
+
+    with TemporaryDirectory() as cache:
+        words = ("sketch", files.small_csv(), "-o", Path(cache, "small.sketch"))
+        sketching = command(*words, NUMBA_CACHE_DIR=cache)
+        first, later = seconds(sketching), seconds(sketching, 2)
+    return [
+        verdict("seconds for --help", seconds(command("--help"), 3), high=0.5),
+        verdict("seconds to sketch a small file", later, high=4),
+        verdict("the same, the first time after installing", first, high=4),
+    ]
 
 
 @contextmanager
@@ -219,27 +188,45 @@ def cluster(count: int) -> Iterator[Client]:
         yield client
 
 
-SECTIONS = ("models", "workers", "billion", "tasks", "csv", "startup")
+SECTIONS = {
+    "models": models,
+    "workers": two_workers,
+    "billion": billion,
+    "tasks": tasks,
+    "files": layouts,
+    "csv": csv,
+    "startup": startup,
+}
+
+
+def some_of(choices: Any) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = [name for name in text.split(",") if name]
+        if set(chosen) - set(choices):
+            raise argparse.ArgumentTypeError(f"choose from {', '.join(choices)}")
+        return chosen
+
+    return parse
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="the folder that holds magic_gamma.parquet")
-    parser.add_argument("--only", default=",".join(SECTIONS), help="sections, with commas")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
-    parser.add_argument("--scratch", type=Path, help="keep the 2 GB of generated files here")
+    add = parser.add_argument
+    add("data", type=Path, help="the folder that holds magic_gamma.parquet")
+    add("--only", type=some_of(SECTIONS), default=list(SECTIONS), help="sections, with commas")
+    add("--peers", type=some_of(scale_runs.PEERS), default=scale_runs.PEERS, help="beside KMeans")
+    add("--patience", type=float, default=600, help="seconds after which such a peer is stopped")
+    add("--scale", type=float, default=1.0, help="multiplies the rows")
+    add("--scratch", type=Path, help="keep the 2.5 GB of generated files here")
     given = parser.parse_args()
-    if unknown := set(given.only.split(",")) - set(SECTIONS):
-        parser.error(f"there is no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    pa.set_cpu_count(2)
     met = []
     with TemporaryDirectory() as temporary:
-        scratch = given.scratch or Path(temporary)
-        scratch.mkdir(exist_ok=True)
-        bench = Bench(given.data, scratch, given.scale)
-        for name in given.only.split(","):
-            section = getattr(bench, name)
-            print(f"\n{name}: {section.__doc__}", flush=True)
-            met += section()
+        files = Files(given.data, given.scratch or Path(temporary), given.scale)
+        for name in given.only:
+            print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
+            met += SECTIONS[name](files, given)
     sys.exit(0 if all(met) else 1)
 
 

@@ -1,11 +1,9 @@
-"""The contenders of `benchmarks.scale`. Each runs in a new process, so that its memory is its own.
-
-A time covers reading and fitting. Imports are left out, except those that a library makes late.
-"""
+"""The contenders of `benchmarks.scale`. Each runs in a new process, whose memory is its own."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -75,17 +73,27 @@ METHODS = {
     "KMeans": ("sklearn.cluster", with_kmeans),
     "MiniBatchKMeans": ("sklearn.cluster", with_minibatch),
     "faiss": ("faiss", with_faiss),
-    "dask-ml, 20 rounds": ("dask_ml.cluster", with_dask_ml),
+    "dask-ml": ("dask_ml.cluster", with_dask_ml),
 }
+PEERS = list(METHODS)[2:]
 
 
-def available() -> list[str]:
-    return [name for name, (module, _) in METHODS.items() if find_spec(module.split(".")[0])]
-
-
-def measure(name: str, path: Path) -> Run:
+def measure(name: str, path: Path, patience: float | None) -> Run | None:
+    """Time a whole process, with each library free to use both cores."""
+    if not find_spec(METHODS[name][0].split(".")[0]):
+        print(f"{name} is not installed.")
+        return None
     command = [sys.executable, "-m", "benchmarks.scale_runs", name, path]
-    return Run(*json.loads(subprocess.check_output(command).splitlines()[-1]))
+    free = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
+    began = time.perf_counter()
+    try:
+        output = subprocess.check_output(command, env=free, timeout=patience)
+    except subprocess.SubprocessError:
+        if patience is None:
+            raise
+        print(f"{name} had no result after {time.perf_counter() - began:.0f} s.", flush=True)
+        return None
+    return Run(time.perf_counter() - began, *json.loads(output.splitlines()[-1]))
 
 
 def mean_errors(path: Path, centres: dict[str, Any]) -> dict[str, float]:
@@ -119,7 +127,5 @@ def peak_gigabytes() -> float:
 
 if __name__ == "__main__":
     module, fit = METHODS[sys.argv[1]]
-    library = import_module(module)
-    began = time.perf_counter()
-    fitted = np.asarray(fit(library, sys.argv[2])).tolist()
-    print(json.dumps(Run(time.perf_counter() - began, peak_gigabytes(), fitted)))
+    fitted = np.asarray(fit(import_module(module), sys.argv[2])).tolist()
+    print(json.dumps([peak_gigabytes(), fitted]))

@@ -1,0 +1,74 @@
+"""The files of `benchmarks.scale`: magic_gamma, standardised and resampled, plus noise of 0.05."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from benchmarks.datasets import load
+
+GROUP_ROWS = 1_000_000
+NAMES = tuple(f"x{index}" for index in range(10))
+
+
+class Files:
+    """Writes each file when it is first asked for. `scale` multiplies the rows."""
+
+    def __init__(self, data: Path, scratch: Path, scale: float) -> None:
+        self.data, self.scratch, self.scale = data, scratch, scale
+        scratch.mkdir(parents=True, exist_ok=True)
+
+    def rows(self, at_full_scale: float) -> int:
+        return round(at_full_scale * self.scale)
+
+    def batches(self, rows: int) -> Iterator[pa.Table]:
+        base = load(self.data, "magic_gamma")
+        columns = np.ascontiguousarray(((base - base.mean()) / base.std(ddof=0)).T, np.float32)
+        rng = np.random.default_rng(0)
+        for start in range(0, rows, GROUP_ROWS):
+            drawn = columns.take(rng.integers(len(base), size=min(GROUP_ROWS, rows - start)), 1)
+            drawn += 0.05 * rng.standard_normal(drawn.shape, np.float32)
+            yield pa.table(dict(zip(NAMES, drawn, strict=True)))
+
+    def large_parquet(self) -> Path:
+        writer = partial(pq.ParquetWriter, use_dictionary=False)
+        return self._written(self.rows(5e7), "parquet", writer)
+
+    def large_csv(self) -> Path:
+        return self._written(self.rows(4e6), "csv", pyarrow.csv.CSVWriter)
+
+    def small_csv(self) -> Path:
+        return self._written(5000, "csv", pyarrow.csv.CSVWriter)
+
+    def _written(self, rows: int, kind: str, writer: Callable[..., Any]) -> Path:
+        path = self.scratch / f"magic-{rows}.{kind}"
+        if not path.exists():
+            unfinished = path.with_suffix(".part")
+            with writer(unfinished, pa.schema(dict.fromkeys(NAMES, pa.float32()))) as file:
+                for batch in self.batches(rows):
+                    file.write_table(batch)
+            unfinished.rename(path)
+        return path
+
+    def parquet_layouts(self, table: pa.Table) -> Iterator[tuple[str, Path]]:
+        """Yield the same rows in one folder after another, cut up in different ways."""
+        cuts = {
+            "one row group": (len(table), len(table)),
+            "row groups of 1,000 rows": (len(table), 1000),
+            "files of 500 rows": (500, 500),
+        }
+        for name, (file_rows, group_rows) in cuts.items():
+            with TemporaryDirectory(dir=self.scratch) as folder:
+                for start in range(0, len(table), file_rows):
+                    path = Path(folder, f"{start:09}.parquet")
+                    rows = table.slice(start, file_rows)
+                    pq.write_table(rows, path, group_rows, use_dictionary=False)
+                yield name, Path(folder)
