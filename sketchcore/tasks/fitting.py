@@ -41,6 +41,7 @@ def _warn(models: list[Model]) -> None:
 def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
     """Do what `decode` does, but leave the warnings in the model's verdict."""
     from sketchcore.decoding.cloud import kept_with
+    from sketchcore.decoding.judging import noise_warnings
     from sketchcore.tasks.estimation import assess
 
     require_sketch(sketch)
@@ -53,6 +54,10 @@ def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
         whole = sketch
         sketch = kept_with(whole, ("groups", frozenset(groups)), lambda: whole.select(groups))
     with single_threaded_blas():
-        model = kind._fit(Problem(sketch, options, getattr(options, "targets", ())), options)
+        problem = Problem(sketch, options, getattr(options, "targets", ()))
+        try:
+            model = kind._fit(problem, options)
+        except TaskError as error:  # Noise may be the real cause.
+            raise TaskError(" ".join([str(error), *noise_warnings(sketch)])) from None
         risk, verdict = assess(sketch, model, options.seed)
     return model._with(risk=risk, verdict=verdict.warning(*model.warnings))
