@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+
 import numpy as np
 
 from sketchcore.arrays import Floats
@@ -15,26 +17,30 @@ from sketchcore.sketching.sketches import Sketch
 
 DIRECTIONS = 200
 # W₂ between samples swings with the few far points drawn, so it takes the median of several.
-DRAWS = {"w1": 1, "w2": 5, "sliced_w1": 3}
-FLOOR_DRAWS = {"w1": 1, "w2": 2, "sliced_w1": 2}
+DRAWS = {"w1": 1, "w2": 3, "sliced_w1": 3}
+THREADS = 2
 
 
 def explained(result: Comparison, first: Sketch, second: Sketch, seed: int) -> Comparison:
     spec, rng = first.spec, np.random.default_rng(seed)
-    ours, theirs = (
-        decode_cloud(side, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
-        for side in (first, second)
-    )
-    explanation = Explanation(columns=[], pairs=[], regions=[])
-    if result.drift:
-        contrast = Contrast.of(first, second, (ours, theirs), rng)
-        columns, pairs, leading = rank_columns(contrast)
-        regions = find_regions(contrast, leading)
-        explanation = Explanation(columns=columns, pairs=pairs, regions=regions)
-    distances = {
-        name: _estimated(name, getattr(result.wasserstein, name), ours, theirs, rng)
-        for name in DRAWS
-    }
+
+    def decode(side: Sketch) -> Cloud:
+        return decode_cloud(side, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
+
+    # POT and the decoder's matrix products both release the interpreter's lock.
+    with ThreadPoolExecutor(THREADS) as pool:
+        ours, theirs = pool.map(decode, (first, second))
+        pending = {name: _start(pool, name, ours, theirs, rng) for name in DRAWS}
+        explanation = Explanation(columns=[], pairs=[], regions=[])
+        if result.drift:
+            contrast = Contrast.of(first, second, (ours, theirs), rng)
+            columns, pairs, leading = rank_columns(contrast)
+            regions = find_regions(contrast, leading)
+            explanation = Explanation(columns=columns, pairs=pairs, regions=regions)
+        distances = {
+            name: _estimated(getattr(result.wasserstein, name), [job.result() for job in jobs])
+            for name, jobs in pending.items()
+        }
     return result._with(
         explanation=explanation,
         wasserstein=Wasserstein(**distances),
@@ -42,28 +48,31 @@ def explained(result: Comparison, first: Sketch, second: Sketch, seed: int) -> C
     )
 
 
-def _estimated(
-    name: str, proved: Distance, ours: Cloud, theirs: Cloud, rng: np.random.Generator
-) -> Distance:
-    """Measure between random draws from the coresets, as one would between samples of rows."""
-
-    def between(one: Cloud, other: Cloud) -> float:
-        drawn = [rng.choice(cloud.points, MAX_POINTS, p=cloud.shares) for cloud in (one, other)]
-        return sample_distance(name, drawn[0], drawn[1], rng)
-
-    estimate = float(np.median([between(ours, theirs) for _ in range(DRAWS[name])]))
-    floor = np.mean([between(cloud, cloud) for cloud in (ours, theirs)[: FLOOR_DRAWS[name]]])
-    if proved.lower is not None and proved.upper is not None:
-        estimate = min(max(estimate, proved.lower), proved.upper)
-    return proved._with(estimate=estimate, noise_floor=float(floor))
+def _start(
+    pool: Executor, name: str, ours: Cloud, theirs: Cloud, rng: np.random.Generator
+) -> list[Future[float]]:
+    """Measure between two draws from both coresets alike, then between draws from each."""
+    both = np.concatenate([ours.points, theirs.points]), np.append(ours.shares, theirs.shares) / 2
+    apart = [(cloud.points, cloud.shares) for cloud in (ours, theirs)]
+    jobs = []
+    for sides in ([both, both], *[apart] * DRAWS[name]):
+        drawn = [rng.choice(points, MAX_POINTS, p=shares) for points, shares in sides]
+        jobs.append(pool.submit(_between, name, drawn[0], drawn[1]))
+    return jobs
 
 
-def sample_distance(name: str, first: Floats, second: Floats, rng: np.random.Generator) -> float:
+def _between(name: str, first: Floats, second: Floats) -> float:
     if name != "sliced_w1":
         return transport_distance(first, second, 1 if name == "w1" else 2)
     import ot
 
-    seed = int(rng.integers(2**31))
-    return float(
-        ot.sliced_wasserstein_distance(first, second, None, None, DIRECTIONS, 1, seed=seed)
-    )
+    directions = np.random.default_rng(0).standard_normal((first.shape[1], DIRECTIONS))
+    directions /= np.linalg.norm(directions, axis=0)
+    return float(ot.sliced_wasserstein_distance(first, second, p=1, projections=directions))
+
+
+def _estimated(proved: Distance, measured: list[float]) -> Distance:
+    estimate = float(np.median(measured[1:]))
+    if proved.lower is not None and proved.upper is not None:
+        estimate = min(max(estimate, proved.lower), proved.upper)
+    return proved._with(estimate=estimate, noise_floor=measured[0])

@@ -19,6 +19,7 @@ from sketchcore.comparison.chi_squares import SMALLEST_P, ChiSquares
 from sketchcore.decoding.drawing import Support, draw_points
 from sketchcore.decoding.growth import grow_mixture
 from sketchcore.decoding.target import Frame, Target, View
+from sketchcore.decoding.waves import Waves
 from sketchcore.sketching.frequencies import Frequencies
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.sums import Sums
@@ -42,11 +43,13 @@ class Null:
     eigenvalues: Floats
     trace: float
     size: int
+    repeats: float = 0.0  # The chance that two rows coincide, beyond what the mixture shows.
 
     @classmethod
     def of(cls, spec: Spec, pooled: Sums) -> Null:
         rng = np.random.default_rng(0)
-        points = _stand_ins(spec, pooled, rng)
+        drawn, weights = _stand_ins(spec, pooled, rng)
+        points = rng.choice(drawn, POINTS, replace=False, p=weights / weights.sum())
         turns = points @ rng.permutation(spec.frequencies.matrix)[:GRAM_FEATURES].T / math.tau
         phases = ((turns - np.rint(turns)) * math.tau).astype(np.float32)
         features = np.hstack([np.cos(phases), np.sin(phases)])
@@ -59,7 +62,8 @@ class Null:
         # Without its diagonal, the Gram matrix gives unbiased sums of powers of the eigenvalues.
         gram += np.diag(gram).mean() / POINTS
         np.fill_diagonal(gram, 0)
-        return cls(np.linalg.eigvalsh(gram) * trace / shown, trace, spec.size)
+        repeats = _unexplained(spec, pooled, drawn, weights)
+        return cls(np.linalg.eigvalsh(gram) * trace / shown, trace, spec.size, repeats)
 
     def law(self, first: Sums, second: Sums) -> ChiSquares:
         """Return the law of the unbiased MMD² between two such samples, with their noise."""
@@ -68,9 +72,12 @@ class Null:
         per_feature = (first.noise.features / n**2 + second.noise.features / m**2) / self.size
         of_count = (first.noise.count / n**2 + second.noise.count / m**2) * (1 - self.trace)
         crossed = 4 * (1 / n + 1 / m) * (per_feature * self.trace + of_count * self.eigenvalues[-1])
+        # Among k equally likely rows two coincide with chance 1/k, and k eigenvalues are 1/k.
+        others = [sampling * self.repeats, of_count, per_feature]
+        degrees = [1 / self.repeats if self.repeats else 0, 1, 2 * self.size]
         return ChiSquares(
-            np.append(sampling * self.eigenvalues, [of_count, per_feature]),
-            np.append(np.ones(len(self.eigenvalues) + 1), 2 * self.size),
+            np.append(sampling * self.eigenvalues, others),
+            np.append(np.ones(len(self.eigenvalues)), degrees),
             crossed + 4 * ROUNDING**4,
         )
 
@@ -105,8 +112,18 @@ def mean_p_values(first: Sums, second: Sums) -> Floats:
     return np.array([adjusted(tail, len(tails)) for tail in tails])
 
 
-def _stand_ins(spec: Spec, pooled: Sums, rng: np.random.Generator) -> Floats:
-    """Draw points, as if independently, from a small mixture with about these sums."""
+def _unexplained(spec: Spec, pooled: Sums, points: Floats, weights: Floats) -> float:
+    """Return the energy that the points miss at high frequencies, where only repeated rows show."""
+    lengths = np.linalg.norm(spec.frequencies.matrix, axis=1)
+    highest = np.argsort(-lengths)[: min(spec.size // 3, FITTED_FEATURES)]
+    shown = Waves(Frequencies.of(spec.frequencies.matrix[highest]), points).mean(weights)
+    missed = np.mean(np.abs(pooled.mean_features[highest] - shown) ** 2)
+    noise = discrepancy.noise_energy(pooled) * (1 + 3 / math.sqrt(len(highest)))
+    return max(0.0, float(missed - 1 / pooled.count - noise - weights @ weights))
+
+
+def _stand_ins(spec: Spec, pooled: Sums, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Draw weighted points from a small mixture with about these sums."""
     moments = pooled.usable_moments
     for level in sorted(pooled.shells, reverse=True):
         if moments.count - pooled.shells[level].count < (1 - TAIL_SHARE) * pooled.count:
@@ -124,5 +141,4 @@ def _stand_ins(spec: Spec, pooled: Sums, rng: np.random.Generator) -> Floats:
     )
     mixture = grow_mixture(Target(moments.count, frame, [view]), COMPONENTS, rng)
     support = Support.of(spec.encoding, pooled.extent)
-    points, weights = draw_points(mixture, frame, support, 8 * POINTS, rng)
-    return np.asarray(rng.choice(points, POINTS, replace=False, p=weights / weights.sum()))
+    return draw_points(mixture, frame, support, 8 * POINTS, rng)
