@@ -86,11 +86,10 @@ def change_picture(
 
 
 def _columns(sketch: Sketch, model: Model | None, x: str | None, y: str | None) -> list[str]:
-    if x is not None and y is not None:
-        return [*dict.fromkeys([x, y])]
-    given = [name for name in (x, y) if name is not None]
-    names = [*dict.fromkeys([*given, *telling_columns(sketch, model)])][:2]
-    return names if y is None else names[::-1]
+    if x is None or y is None:
+        free = [name for name in telling_columns(sketch, model) if name not in (x, y)]
+        x, y = (x or (free or [y])[0], y or (free or [x])[-1])
+    return [name for name in dict.fromkeys([x, y]) if name is not None]
 
 
 def _require_same_layout(sketch: Sketch, model: Model) -> None:

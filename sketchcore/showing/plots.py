@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 FORMATS = ("png", "svg", "pdf")
 SHADES = ["#ffffff", "#cadcf0", "#8fb4dc", "#4f7aa8", "#123f73"]
 CHANGES = ["#123f73", "#8fb4dc", "#ffffff", "#f2b46b", "#a84300"]
-MARK_COLOURS = ["#d55e00", "#007a58", "#a23b80", "#b07800", "#6a3d9a", "#c0182b", "#3d3d3d"]
+MARK_COLOURS = ["#d55e00", "#007a58", "#a23b80", "#3d3d3d", "#b07800", "#6a3d9a", "#c0182b"]
 MOST_LABELS = 40
 MOST_BARS = 12
 
@@ -69,7 +71,14 @@ def plot(
                 "Plot a sketch, a model and its sketch, the models of a sweep, a comparison and "
                 "its two sketches, or a comparison matrix."
             )
+    # Without pyplot, a notebook would not know how to show a figure.
+    figure._repr_png_ = partial(_as_png, figure)  # type: ignore[attr-defined]
     return figure
+
+
+def _as_png(figure: Figure) -> bytes:
+    figure.savefig(file := BytesIO(), format="png")
+    return file.getvalue()
 
 
 def require_plottable(path: PathLike) -> str:
@@ -102,6 +111,7 @@ def _name(name: str) -> str:
 
 def _draw_picture(axes: Axes, found: Picture) -> None:
     from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.ticker import LogLocator
 
     shares = np.array(found.shares) / found.peak
     # The square root keeps thin parts visible beside the peak.
@@ -110,9 +120,13 @@ def _draw_picture(axes: Axes, found: Picture) -> None:
     limits: dict[str, Any] = {"vmin": -1 if found.is_change else 0, "vmax": 1}
     axes.pcolormesh(found.x.edges, found.y.edges, shown, cmap=colours, rasterized=True, **limits)
     for letter, axis, ruler in (("x", found.x, axes.xaxis), ("y", found.y, axes.yaxis)):
-        settings = {"scale": "log" if axis.log else "linear", "label": _name(axis.name)}
-        settings["lim"] = (axis.edges[0], axis.edges[-1])  # type: ignore[assignment]
-        axes.set(**{letter + name: value for name, value in settings.items()})
+        ends, scale = (axis.edges[0], axis.edges[-1]), "log" if axis.log else "linear"
+        axes.set(**{f"{letter}scale": scale, f"{letter}lim": ends})
+        ruler.set_label_text(_name(axis.name))
+        if axis.log and ends[1] < 1000 * ends[0]:
+            ruler.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ruler.set_major_formatter("{x:,g}")
+            ruler.set_minor_formatter("")
         if axis.levels is not None:
             slant = {"rotation": 45, "ha": "right"} if letter == "x" else {}
             ruler.set_ticks(range(len(axis.levels)), [*map(_name, axis.levels)], **slant)

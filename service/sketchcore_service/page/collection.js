@@ -4,17 +4,13 @@ import { addView } from "./add.js";
 import { get, openapi } from "./api.js";
 import { compareView } from "./compare.js";
 import { decodeView } from "./decode.js";
-import { empty, fill, h, later, muted, stack } from "./dom.js";
+import { fill, h, later, muted, stack } from "./dom.js";
 import { driftView } from "./drift.js";
 import { count } from "./format.js";
-import { overview } from "./overview.js";
+import { noRows, overview } from "./overview.js";
 import { placeOf } from "./places.js";
 
-const needingRows = (view) => (collection) =>
-  collection.count
-    ? view(collection)
-    : empty("This collection has no rows yet.", collection.role !== "reader" &&
-      [" ", h("a", { href: placeOf(collection.name, "add") }, "Add a table or a sketch"), "."]);
+const needingRows = (view) => (collection) => (collection.count ? view(collection) : noRows(collection));
 
 const TABS = new Map([
   ["overview", ["Overview", overview]],
@@ -28,7 +24,10 @@ async function fetchCollection(name, { role, site }) {
   const summary = await get(["collections", name]);
   // A site's token shows only that site's sums. Too few rows to show is no reason to fail.
   const own = role === "site" ? { sites: [site] } : {};
-  const info = await get(["collections", name, "info"], own).catch(({ message }) => ({ groups: {}, refusal: message }));
+  const unseen = ({ message }) => ({ groups: {}, refusal: message });
+  const info = Object.values(summary.sites).some((held) => held.count)
+    ? await get(["collections", name, "info"], own).catch(unseen)
+    : unseen({ message: "No row has had a value in every column." });
   return { ...summary, info, own, role, site, api: await openapi() };
 }
 

@@ -32,6 +32,7 @@ export function choices(label, names, chosen = names) {
   const list = h("div.choices", { onchange }, names.map((name, at) => h("label", {}, boxes[at], name)));
   return {
     element: h("fieldset", {}, h("legend", {}, label), list),
+    unticked: () => names.filter((_, at) => !boxes[at].checked),
     value: () => (ticked().length < names.length ? ticked() : undefined),
   };
 }

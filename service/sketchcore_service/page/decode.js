@@ -52,7 +52,10 @@ export function decodeView(collection) {
   }
 
   async function work() {
-    const question = { task: task.value(), ...options.value(), select: selection.value() };
+    // A site may fit the whole pool, but select only among its own rows.
+    const chosen = selection.value();
+    const select = Object.keys(chosen).length ? { ...chosen, ...collection.own } : {};
+    const question = { task: task.value(), ...options.value(), select };
     const title = TASK_NAMES[question.task] ?? question.task;
     const model = await ask(collection, "decode", question);
     return [modelView(collection, title, question, model), question.task in sweeps && sweepCard(collection, question, model)];

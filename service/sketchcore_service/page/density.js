@@ -3,7 +3,7 @@
 import { chart, label, namedAxis, SHADES } from "./charts.js";
 
 // Warm and dark colours, which stand out from the blue of the density.
-const COLOURS = ["#d55e00", "#007a58", "#a23b80", "#b07800", "#6a3d9a", "#c0182b", "#3d3d3d", "#5b7f00"];
+const COLOURS = ["#d55e00", "#007a58", "#a23b80", "#3d3d3d", "#b07800", "#6a3d9a", "#c0182b", "#5b7f00"];
 const CHANGES = [[0, "#123f73"], [0.25, "#8fb4dc"], [0.5, "#ffffff"], [0.75, "#f2b46b"], [1, "#a84300"]];
 const MANY_CENTRES = 40;
 

@@ -8,7 +8,7 @@ import { count, minute, words } from "./format.js";
 const SHOWN_FINISHED = 5;
 const [BUSY_PAUSE, IDLE_PAUSE] = [1000, 5000];
 
-/** With a `name`, show that collection's jobs and `refresh` it when one is done; else show all. */
+/** Show the jobs of the collection `name`, or else all. `refresh` is called when one is done. */
 export function jobsCard({ name, role, refresh }) {
   const [list, status] = [stack(), stack()];
   const element = card("Jobs", list, status);
@@ -44,7 +44,7 @@ export function jobsCard({ name, role, refresh }) {
     const landed = jobs.some((job) => job.state === "done" && running.some(({ id }) => id === job.id));
     running = jobs.filter((job) => job.state === "running");
     draw([...running, ...jobs.filter((job) => job.state !== "running").slice(0, SHOWN_FINISHED)]);
-    if (landed) await refresh?.();
+    if (landed) await refresh();
   }
 
   async function poll() {

@@ -34,5 +34,5 @@ export function optionControl(name, schema, attributes = {}) {
   if (type !== "array") return entry(label, common);
   const item = items.type === "string" ? (text) => text.trim() : Number;
   const parse = (text) => text.split(",").map(item);
-  return entry(label, { ...common, parse, hint: `${hint} Part several with commas.` });
+  return entry(label, { ...common, parse, hint: `${hint} Separate several with commas.` });
 }

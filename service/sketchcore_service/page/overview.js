@@ -10,12 +10,14 @@ import { timeline } from "./timeline.js";
 
 const CHARTED_SITES = 12;
 
+export function noRows({ name, role, columns }) {
+  const add = role !== "reader" && [" ", h("a", { href: placeOf(name, "add") }, "Add a table or a sketch"), "."];
+  return empty(`No rows yet. They need these columns: ${columns.join(", ")}.`, add);
+}
+
 export function overview(collection) {
   const jobs = collection.role !== "site" && jobsCard(collection);
-  if (!Object.keys(collection.sites).length) {
-    const add = collection.role !== "reader" && [" ", h("a", { href: placeOf(collection.name, "add") }, "Add a table or a sketch"), "."];
-    return [jobs, empty(`No rows yet. They need these columns: ${collection.columns.join(", ")}.`, add)];
-  }
+  if (!Object.keys(collection.sites).length) return [jobs, noRows(collection)];
   return [
     jobs,
     h("div.halves", {},

@@ -1,20 +1,19 @@
-// Sending a dropped file: to start a collection, or to add to one.
+// Sending a dropped file to a collection.
 
-import { ApiError, send } from "./api.js";
-import { choices, entry, form, group, submit } from "./controls.js";
-import { h, more, muted, notice, show, stack, warnings } from "./dom.js";
-import { warningsOf } from "./downloads.js";
+import { send } from "./api.js";
+import { entry, form, group, submit } from "./controls.js";
+import { h, more, muted, notice, stack, warnings } from "./dom.js";
 import { count } from "./format.js";
 import { optionGroup } from "./options.js";
 import { placeOf } from "./places.js";
 
-const isSketch = (file) => /\.(sketch|zarr\.zip)$/i.test(file.name);
+export const isSketch = (file) => /\.(sketch|zarr\.zip)$/i.test(file.name);
 
 /** A name that fits in one segment of a URL. */
 export const nameControl = (label, attributes) =>
   entry(label, { required: true, maxlength: 200, pattern: "(?! *\\.+ *$)[^\\/]+", title: "Any text without /", ...attributes });
 
-function dropZone(onpick = () => {}) {
+export function dropZone(onpick = () => {}) {
   const input = h("input", { type: "file", required: true, "aria-label": "Table or sketch file", onchange: onpick });
   const element = h("div.drop", {
     ondragover: () => element.classList.add("over"),
@@ -39,7 +38,7 @@ export function rowOptions(api) {
   return { read, split, element: [more("Split by time", split.element), more("How to read the file", read.element)] };
 }
 
-async function contribute(name, site, file, { read, split }) {
+export async function contribute(name, site, file, { read, split }) {
   const [route, query] = isSketch(file) ? ["contributions", {}] : ["rows", { ...read.value(), ...split.value() }];
   const response = await send("POST", ["collections", name, "sites", site, route], { query, body: file });
   const { outcome, count: rows, skipped, warnings: messages } = await response.json();
@@ -59,45 +58,4 @@ export function addFileForm({ name, site: own, api, refresh }) {
   }
   return form("form.stack", { place, activity: "Sketching…", work },
     file.element, group({ site }).element, options.element, submit("Add"), place);
-}
-
-export function newCollectionForm(api) {
-  const [file, options, found, place] = [dropZone(inspect), rowOptions(api), stack(), stack()];
-  const design = optionGroup(api.components.schemas.SpecRequest.properties, ["by", "categories", "log", "missing", "size", "extremes"]);
-  const [name, site] = [nameControl("Collection name"), nameControl("Site", { value: "default", hint: "Who the rows come from." })];
-  let columns;
-
-  function makeSpec(chosen) {
-    const query = isSketch(file.value()) ? {} : { ...options.read.value(), ...design.value(), columns: chosen };
-    return send("POST", ["specs"], { query, body: file.value() });
-  }
-
-  function inspect() {
-    columns = undefined;
-    if (!file.value()) return;
-    name.input.value ||= file.value().name.replace(/\..*/, "");
-    show(found, "Reading the columns…", async () => {
-      const response = await makeSpec();
-      const names = (await response.json()).inputs.map((column) => column.name);
-      if (isSketch(file.value())) return muted(`Columns: ${names.join(", ")}.`);
-      columns = choices("Columns to sketch", names);
-      return [columns.element, warnings(warningsOf(response))];
-    });
-  }
-
-  async function work() {
-    const spec = await (await makeSpec(columns?.value())).blob();
-    const route = ["collections", name.value()];
-    const created = (await send("PUT", route, { body: spec })).status === 201;
-    return contribute(name.value(), site.value(), file.value(), options).catch(async (error) => {
-      // An empty collection left behind would refuse the next try, whose spec may differ.
-      if (created && error instanceof ApiError && error.status === 422) await send("DELETE", route);
-      throw error;
-    });
-  }
-
-  for (const { element } of [design, options.read]) element.addEventListener("change", inspect);
-  return form("form.stack", { place, activity: "Sketching…", work },
-    file.element, found, group({ name, site }).element, options.element,
-    more("What to sketch", design.element), submit("Create"), place);
 }
