@@ -44,11 +44,11 @@ class Shelf:
         """Return the sum of `runs`. Any roll-up made on the way is stored, and named in `built`."""
         return merge([Sketch.empty(self._spec), *(self._sum(run, built) for run in runs)])
 
-    def build(self, runs: list[Run], built: list[str]) -> None:
-        """Store every roll-up in or under `runs` that is not there yet."""
+    def build(self, runs: Iterable[Run], built: list[str]) -> None:
+        """Store each of these roll-ups that is not there yet, and those that it needs."""
         present = set(self.stored_rollups())
-        for run in rollups(runs):
-            if name_of(run) not in present:
+        for run in runs:
+            if len(run) > 1 and name_of(run) not in present:
                 self._rebuild(run, built)
                 present.add(name_of(run))
 

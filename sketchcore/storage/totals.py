@@ -16,7 +16,7 @@ from sketchcore.storage.errors import DamageError
 from sketchcore.storage.holdings import Holdings
 from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.shelf import Shelf
-from sketchcore.storage.timeline import name_of
+from sketchcore.storage.timeline import name_of, rollups
 
 Result = TypeVar("Result")
 ROLL_UP_EVERY = 64
@@ -28,7 +28,7 @@ class Totals:
     ) -> None:
         self._folder, self._ledger, self._shelf, self._cache = folder, ledger, shelf, cache
         self._last_removal = ""
-        self._rolled_up_at = 0
+        self._rolled_up_at = self._pruned_at = 0
 
     def select(self, selection: Selection, decoding: bool) -> Sketch:
         with self._ledger.current() as holdings:
@@ -55,9 +55,12 @@ class Totals:
                 return
             runs, additions = holdings.covers(), holdings.additions
         with self._building(seen) as built:
-            self._shelf.build(runs, built)
-        self._prune(set(self._shelf.stored_rollups()) - set(built))
+            self._shelf.build(rollups(runs) if always else runs, built)
         self._rolled_up_at = additions
+        # Pruning walks every tree, so a larger collection does it less often.
+        if always or additions - self._pruned_at >= sum(map(len, runs)) // 16:
+            self._prune(set(self._shelf.stored_rollups()) - set(built))
+            self._pruned_at = additions
 
     def sweep(self) -> None:
         """Erase every sum that the ledger no longer holds."""
