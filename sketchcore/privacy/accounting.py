@@ -1,6 +1,6 @@
 """Between (ε, δ) and zCDP, in which budgets add.
 
-The conversion is Corollary 13 of Canonne, Kamath & Steinke (2020). It is done here, and not by
+The conversion is that of Canonne, Kamath & Steinke (2020). It is done here, and not by
 OpenDP, so that a service can keep budgets without the extra.
 """
 

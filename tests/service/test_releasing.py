@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -195,3 +197,18 @@ def test_of_two_pushes_at_once_both_get_the_first_release(tmp_path):
     assert [Outbox(tmp_path).put("name", one, None) for one in (first, second)] == [first, first]
     assert [Outbox(tmp_path).put("name", one, first) for one in (second, third)] == [second, second]
     assert (tmp_path / "releases.sqlite").stat().st_mode & 0o077 == 0
+
+
+def test_the_manual_runs_as_written(capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "privacy.md").read_text()
+    shell, python = (
+        re.search(rf"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("sh", "python")
+    )
+    visits = rows(0, 3000).set_axis(["age", "cost"], axis=1) * [15, 500] + [50, 2000]
+    visits.assign(ward=["north", "south"] * 1500).to_csv("visits.csv", index=False)
+    for line in shell.splitlines()[1:]:
+        assert invoke(line.split()[1:]) == 0
+    assert sc.Model.load("model.json").risk.kind == "estimate"
+    capsys.readouterr()
+    exec(python, {})
+    assert f"# {capsys.readouterr().out.splitlines()[0]}\n" in python

@@ -8,7 +8,7 @@ import sketchcore as sc
 from sketchcore.privacy.accounting import rho_of
 from sketchcore.sketching.noise import Noise
 from sketchcore.storage import Policy, PolicyError, Store
-from tests.storage.batches import batch, day, rows, spec
+from tests.storage.batches import batch, day, files, rows, spec
 
 
 def released(epsilon):
@@ -128,3 +128,21 @@ def test_a_policy_cannot_change_so_as_to_undo_a_promise(make, tmp_path):
     with pytest.raises(sc.PrivacyError, match="not stated to be public"):
         store.create("leaky", sc.Spec.from_data(rows(0)), Policy(private=True))
     assert store.names() == ["plain", "pool"]
+
+
+def test_roll_ups_keep_the_guarantee_the_noise_and_an_unbiased_count(make, tmp_path):
+    pool = make(budget_epsilon=1, budget_period="day")
+    quiet_days = {
+        (day(at), day(at + 1)): sc.release(rows(at, 3), spec(), epsilon=1) for at in range(80)
+    }
+    pool.add("a", quiet_days)
+    pool.tidy(thorough=True)
+    assert files(tmp_path, "rollups")
+    assert Store(tmp_path).verify() == []
+    total, parts = (
+        Store(tmp_path).collection("pool").sketch(),
+        [s.pooled for s in quiet_days.values()],
+    )
+    assert (total.privacy.releases, total.privacy.partial) == (80, False)
+    assert total.pooled.noise.features == pytest.approx(80 * parts[0].noise.features)
+    assert total.count == max(1, sum(part.count - part.noise.padding for part in parts))
