@@ -1,0 +1,93 @@
+"""The commands in the manual, run as written.
+
+Each `sh` and `python` block of a page runs in order, in one shell and an empty folder. Only port
+8000 is changed, to a free one. A block right after the line `<!-- not run -->` is left out.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(sh|python)\n(.*?)^```", re.M | re.S)
+
+
+def check_table(folder, output):
+    model = sc.Model.load(folder / "trips-k3.json")
+    assert model.centers[:, :2] == pytest.approx(np.array([[3, 10], [9, 45], [28, 35]]), rel=0.03)
+    assert sc.Model.load(folder / "fare.json").coef == pytest.approx([1.5, 0.4], abs=0.005)
+    clusters = pd.read_parquet(folder / "clusters.parquet").cluster
+    assert clusters.value_counts().to_numpy() == pytest.approx([5e5, 3e5, 2e5], rel=0.02)
+
+
+def check_sites(folder, output):
+    assert sc.Model.load(folder / "model.json").means[:, 0] == pytest.approx([65, 30], abs=1)
+    assert "by column: pressure" in output
+
+
+def check_stream(folder, output):
+    assert str([f"2025-06-{day}" for day in range(26, 31)]) in output
+    assert json.loads((folder / "worn.json").read_text())["coef"] == pytest.approx([0.2], abs=0.01)
+
+
+# Each page, and a check of what its text promises; None if its commands need only succeed.
+PAGES = {
+    "docs/tutorial-table.md": check_table,
+    "docs/tutorial-sites.md": check_sites,
+    "docs/tutorial-stream.md": check_stream,
+    "docs/page.md": None,
+}
+
+
+def script_of(page):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    text = re.sub(r"(--port |127\.0\.0\.1:)8000\b", rf"\g<1>{port}", (ROOT / page).read_text())
+    steps = [
+        code if language == "sh" else f"python -c {shlex.quote(code)}"
+        for language, code in BLOCK.findall(text)
+    ]
+    assert steps, f"{page} has no commands"
+    return "\n".join(steps)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_commands_work_as_written(page, tmp_path):
+    script = script_of(page)
+    for program in ["bash", *["curl"] * ("curl " in script)]:
+        if shutil.which(program) is None:
+            pytest.skip(f"{program} is not on PATH")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    (folder := tmp_path / "work").mkdir()
+    with (log := tmp_path / "output").open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-e", "-o", "pipefail", "-c", script],
+            cwd=folder,
+            env={**os.environ, "PATH": path, "no_proxy": "127.0.0.1"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        assert shell.wait(900) == 0, log.read_text()
+    finally:
+        # A page that fails midway leaves its service running.
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    if check := PAGES[page]:
+        check(folder, log.read_text())
