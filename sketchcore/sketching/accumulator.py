@@ -77,6 +77,7 @@ class Accumulator:
     def _count_missing(self, block: Block, rows: Floats, left_out: Integers) -> None:
         spec = self._spec
         if len(left_out):
+            # A finite row with a label can only have been left out for its size.
             for _, finite in self._by_group(block, left_out[np.isfinite(rows[left_out]).all(1)]):
                 _refuse_huge_values(spec, rows[finite])
         elif spec.missing != "fill":

@@ -49,6 +49,11 @@ def _inner(function: Function) -> Function:
     return cast(Function, numba.njit(**options)(function))
 
 
+def _spliced(function: Function) -> Function:
+    """Copy the function into its callers, which saves compiling it for each type of array."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 class Workspace(NamedTuple):
     """What a pass needs to know, and room for a tile of rows at each step."""
 
@@ -206,7 +211,7 @@ def _add_direct(space: Workspace, count: int, sums: Floats) -> None:
             v.add_to(sums, 0, 2 * j, run)
 
 
-@_inner
+@_spliced
 def _product(left: Floats, i: int, right: Floats, j: int, start: int, stop: int) -> Any:
     """Return four vectors of left[start:stop]ᵀ right[start:stop], from row i and column j."""
     a = b = c = d = v.zeros(right)
@@ -220,7 +225,7 @@ def _product(left: Floats, i: int, right: Floats, j: int, start: int, stop: int)
     return a, b, c, d
 
 
-@_inner
+@_spliced
 def _wave(turns: Any) -> Any:
     """Return cos and sin of 2π·turns, by polynomials on [−½, ½] with errors 1.2e-8 and 9.6e-8."""
     r = turns - v.rint(turns)

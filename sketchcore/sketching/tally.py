@@ -26,7 +26,7 @@ def _padded(shape: tuple[int, ...], dtype: Any = np.float64) -> Floats:
     size = math.prod(shape[:-1]) * row_bytes
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(*shape[:-1], -1)
+    return np.asarray(memory[start : start + size].view(dtype).reshape(*shape[:-1], -1))
 
 
 class Tally:
@@ -66,7 +66,7 @@ class Tally:
     def features(self) -> Complexes:
         count, bands = self._space.frequencies, self._space.bands
         if self._sums is not None:
-            return self._sums[0].view(np.complex128)[:count].conj()
+            return np.asarray(self._sums[0].view(np.complex128)[:count].conj())
         assert self._products is not None
         cosines_first = np.arange(count // bands).reshape(-1, 2).T.ravel()
         return features_of_products(self._products[:, cosines_first[:, None], cosines_first])

@@ -1,8 +1,8 @@
 """SIMD vectors for Numba, in portable LLVM IR, which lowers them to any processor's registers.
 
 Arithmetic is IEEE, lane by lane, and a scalar operand stands for a vector of copies. Array
-access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache does not watch this file, so
-delete the cached kernel in `__pycache__` after editing it.
+access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache watches only kernel.py, so a change
+here takes effect once that file changes too.
 """
 
 from __future__ import annotations
