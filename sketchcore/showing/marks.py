@@ -106,8 +106,12 @@ def _trend(model: Any, plane: Plane) -> Marks:
 
 
 def _classes(model: Any, plane: Plane) -> Marks:
-    chosen = plane.cloud.resampled(SHOWN_POINTS, np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    chosen = plane.cloud.resampled(SHOWN_POINTS, rng)
     predicted, placed = _predictions(model, plane)[chosen], plane.positions[:, chosen]
+    for values, axis in zip(placed, (plane.x, plane.y), strict=True):
+        if axis.whole:  # Dots that share a value would hide each other.
+            values += rng.uniform(-0.3, 0.3, len(values)) * (axis.edges[1] - axis.edges[0])
     marks = [_mark("points", label, placed[:, predicted == label]) for label in model.classes]
     return marks, "Dots are synthetic rows, coloured by the class that the model predicts."
 

@@ -21,7 +21,8 @@ def moment_table(summary: SketchSummary) -> Rows:
     for at, (name, mean) in enumerate(zip(summary.coordinates, summary.mean, strict=False)):
         ends = [end and end[at] for end in (summary.minimum, summary.maximum)]
         deviation = max(summary.covariance[at][at], 0.0) ** 0.5
-        rows.append([name, mean, deviation, *ends, summary.missing.get(name, 0)])
+        shown = f"{name} (log scale)" if name in summary.log else name
+        rows.append([shown, mean, deviation, *ends, summary.missing.get(name, 0)])
     return rows
 
 
@@ -49,6 +50,9 @@ def parameter_table(model: Model) -> Rows:
 def _numbered(name: str, model: Any, matrix: Any, **before: Any) -> Rows:
     """Lay out a row for each centre or component, after any figures that the model has for it."""
     before = {key: own for key, own in before.items() if np.shape(own) == (len(matrix),)}
+    # An indicator that is 0 but for rounding should not read 3e-17.
+    is_number = np.isin(np.arange(matrix.shape[1]), model.encoding.measured)
+    matrix = np.where(is_number | (np.abs(matrix) > 1e-12), matrix, 0.0)
     values = np.column_stack([*before.values(), matrix]).tolist()
     return [[name, *before, *model.coordinates], *([at, *row] for at, row in enumerate(values))]
 

@@ -30,6 +30,7 @@ class SketchSummary(Record):
     missing: dict[str, int] = Field(description="Missing or infinite values, by column.")
     columns: list[str]
     coordinates: list[str] = Field(description="What `mean` and `covariance` are indexed by.")
+    log: list[str] = Field(default=[], description="Columns whose figures are on a log scale.")
     by: str | None
     groups: dict[str, int]
     size: int
@@ -170,6 +171,7 @@ class Sketch:
             missing=dict(self.missing),
             columns=self.spec.columns,
             coordinates=self.spec.coordinates,
+            log=[column.name for column in self.spec.inputs if column.knee],
             by=self.spec.by,
             groups=self.groups,
             size=self.spec.size,

@@ -4,6 +4,7 @@ import pytest
 
 import sketchcore as sc
 from sketchcore.showing.pictures import change_picture, picture
+from sketchcore.showing.tables import moment_table
 from sketchcore.tasks.registry import TASKS
 from tests.samples import messy
 
@@ -81,6 +82,11 @@ def test_whole_numbers_and_levels_get_a_cell_each(untidy):
     assert set(np.diff(found.x.edges)) == {1}
     shares = dict(zip(found.y.levels, np.sum(found.shares, axis=1), strict=True))
     assert shares["small"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_moments_on_a_log_scale_are_named_so(untidy):
+    names = [row[0] for row in moment_table(untidy.summary())]
+    assert {"weight", "price (log scale)"} <= set(names)
 
 
 @pytest.mark.parametrize("values", [[2.5] * 30, [0] * 30, [1e18, 2e18] * 15, [7.25]])

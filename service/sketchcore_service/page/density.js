@@ -9,7 +9,8 @@ const MANY_CENTRES = 40;
 
 function axisOf({ name, edges, log, levels }) {
   const range = [edges[0], edges.at(-1)].map((end) => (log ? Math.log10(end) : end));
-  return { title: name, type: log ? "log" : "linear", range, showgrid: false, showline: true, ticks: "outside", ...(levels && namedAxis(levels)) };
+  const scale = log ? { type: "log", tickformat: ",~r", dtick: range[1] - range[0] < 3 ? "D2" : undefined } : { type: "linear" };
+  return { title: name, ...scale, range, showgrid: false, showline: true, ticks: "outside", ...(levels && namedAxis(levels)) };
 }
 
 function traceOf({ shape, label: text, x, y }, color, crowded) {

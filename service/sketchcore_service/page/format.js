@@ -18,5 +18,5 @@ export const minute = (time) => time.slice(0, 16).replace("T", " ");
 
 /** Turn "class_weight" into "Class weight". */
 export function words(name) {
-  return name.length === 1 ? name : name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+  return name.length === 1 ? name : (name[0].toUpperCase() + name.slice(1)).replaceAll("_", " ").replace(/\bna$/i, "NA");
 }

@@ -2,7 +2,7 @@
 
 import { get, send } from "./api.js";
 import { button } from "./controls.js";
-import { card, fill, h, notice, show, stack, table } from "./dom.js";
+import { card, fill, h, muted, notice, show, stack } from "./dom.js";
 import { count, minute, words } from "./format.js";
 
 const SHOWN_FINISHED = 5;
@@ -25,13 +25,16 @@ export function jobsCard({ name, role, refresh }) {
     return h("div.row", {}, bars.get(job.id), role === "admin" && button("Cancel", () => cancel(job)));
   }
 
-  // The table is rebuilt only when a job's state changes, so that focus stays on its buttons.
+  // The list is rebuilt only when a job's state changes, so that focus stays on its buttons.
   function draw(jobs) {
     const states = jobs.map((job) => job.id + job.state).join();
     if (states !== drawn) {
       const place = (job) => (name ? job.site : `${job.collection} / ${job.site}`);
-      const rows = jobs.map((job) => [h("time", {}, minute(job.submitted)), job.source, place(job), job.state, outcome(job)]);
-      fill(list, table("Jobs", ["Submitted (UTC)", "Source", "Site", "State", "Progress"], rows));
+      fill(list, jobs.map((job) => h("div.job", {},
+        h("div", {}, h("p", {}, h("strong", {}, job.source), " ", h(`span.state.${job.state}`, {}, job.state)),
+          muted(`${place(job)} · ${minute(job.submitted)} UTC`)),
+        h("div", {}, outcome(job)),
+      )));
     }
     for (const job of running.filter(({ total }) => total)) {
       Object.assign(bars.get(job.id), { max: job.total, value: job.done, title: `${job.done} of ${job.total} partitions` });

@@ -51,7 +51,7 @@ function sites({ sites }) {
 function columns({ info, by, skipped }) {
   if (info.refusal) return notice("warning", info.refusal);
   const rows = info.mean.map((mean, at) => [
-    info.coordinates[at],
+    info.coordinates[at] + (info.log.includes(info.coordinates[at]) ? " (log scale)" : ""),
     mean,
     Math.sqrt(Math.max(0, info.covariance[at][at])),
     info.minimum?.[at],

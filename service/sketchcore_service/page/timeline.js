@@ -54,8 +54,8 @@ export async function timeline(collection) {
   const [first, last] = timeSpan(collection);
   const bars = (last - first) / length;
   const range = bars < 6 ? [first - 4 * length, last + 4 * length].map((time) => new Date(time).toISOString()) : undefined;
-  if (range) traces.forEach((trace) => (trace.width = 0.8 * length));
-  const layout = { barmode: "stack", bargap: bars > 60 ? 0 : 0.15, showlegend: true, hovermode: "x unified" };
+  for (const trace of traces) trace.width = (bars > 60 ? 1 : 0.8) * length;
+  const layout = { barmode: "stack", showlegend: true, hovermode: "x unified" };
   return [
     chart("Rows over time", traces, { ...layout, x: { type: "date", range }, y: { title: `rows per ${period}` } }),
     spans.some(({ start, end }) => start === end) && muted("Rows sent without a time count from when they arrived (UTC)."),
