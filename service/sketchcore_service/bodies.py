@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,14 +25,26 @@ class _Body(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if not self._held:
-            try:
-                self._held = memoryview(anyio.from_thread.run(self._next, token=self._loop))
-            except Exception as error:
-                self.failure = self.failure or error
-                raise
+            self._held = memoryview(self._fetch(self._next))
         size = min(len(buffer), len(self._held))
         buffer[:size], self._held = self._held[:size], self._held[size:]
         return size
+
+    def readall(self) -> bytes:
+        """Take the body in one trip to the event loop, rather than one for each piece."""
+
+        async def rest() -> bytes:
+            return b"".join([self._held, *[chunk async for chunk in self._chunks]])
+
+        content, self._held = self._fetch(rest), memoryview(b"")
+        return content
+
+    def _fetch(self, receive: Callable[[], Awaitable[bytes]]) -> bytes:
+        try:
+            return anyio.from_thread.run(receive, token=self._loop)
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
 
     async def _next(self) -> bytes:
         return await anext(self._chunks, b"")

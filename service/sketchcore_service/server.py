@@ -20,6 +20,7 @@ def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, str]:
     """Open the store and then the port, so that nothing listens if either is refused."""
     config = uvicorn.Config(
         create_app(settings),
+        http="h11",  # Unlike httptools, it bounds the size of the headers.
         log_config=None,
         access_log=False,
         server_header=False,

@@ -31,6 +31,7 @@ class Part:
     sketch: Sketch
     start: datetime | None = None
     end: datetime | None = None
+    file: bytes | None = None  # What the sketch was read from.
 
     def __post_init__(self) -> None:
         if any(moment and moment.utcoffset() is None for moment in (self.start, self.end)):

@@ -94,7 +94,7 @@ class Collection:
     def add(
         self,
         site: str,
-        content: Sketch | ByPeriod,
+        content: Sketch | bytes | ByPeriod,
         *,
         id: str | None = None,
         start: datetime | None = None,
@@ -103,13 +103,16 @@ class Collection:
         job: str | None = None,
         warnings: Sequence[str] = (),
     ) -> Receipt:
-        """Count a sketch once, or the sketches of several periods in one commit.
+        """Count a sketch or sketch file once, or the sketches of several periods in one commit.
 
         Without an `id`, one is derived from the content. With a `job`, the same commit marks it
         done, and nothing is added if it is no longer running. The receipt repeats any `warnings`.
         """
+        file = None
+        if isinstance(content, bytes):
+            file, content = content, Sketch.from_bytes(content, self.spec, "the upload")
         if isinstance(content, Sketch):
-            parts = [Part(content, start, end)]
+            parts = [Part(content, start, end, file)]
         else:
             parts = [Part(sketch, *span) for span, sketch in sorted(content.items())]
         for part in parts:
@@ -199,7 +202,7 @@ class Collection:
                     raise StoreError("The store took too long to write to. Try again.")
                 if held.blob not in written:
                     written.add(held.blob)
-                    self._shelf.write(held, drafts[held.blob].content)
+                    self._shelf.write(held, drafts[held.blob])
 
         def decide(holdings: Holdings) -> tuple[Change | None, tuple[Receipt, set[str]]]:
             decision = submission.decide(holdings)

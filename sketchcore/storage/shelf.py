@@ -10,6 +10,7 @@ from contextlib import suppress
 from sketchcore.errors import SketchError
 from sketchcore.sketching.sketches import Sketch, merge
 from sketchcore.sketching.spec import Spec
+from sketchcore.storage.admission import Draft
 from sketchcore.storage.backends import Backend, age_of
 from sketchcore.storage.cache import SketchCache
 from sketchcore.storage.entries import Stored
@@ -28,8 +29,11 @@ class Shelf:
         self._backend, self._folder, self._spec, self._cache = backend, folder, spec, cache
         self._blobs, self._rollups = f"{folder}/blobs", f"{folder}/rollups"
 
-    def write(self, held: Stored, content: bytes) -> None:
-        self._backend.create(self._blob_key(held.blob), content)
+    def write(self, held: Stored, draft: Draft) -> None:
+        self._backend.create(self._blob_key(held.blob), draft.content)
+        # The next roll-up needs it, and reading these same bytes again would change nothing.
+        if draft.content == draft.part.file:
+            self._cache.keep(self._folder, held.blob, draft.part.sketch)
 
     def read(self, held: Stored) -> Sketch:
         return self._cache.get(self._folder, held.blob) or self._cache.keep(

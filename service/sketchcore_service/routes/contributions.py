@@ -59,7 +59,7 @@ async def _add(
     request: Request,
     id: str | None,
     placement: Placement,
-    read: Callable[[Collection, io.RawIOBase], Sketch | ByPeriod],
+    read: Callable[[Collection, io.RawIOBase], Sketch | bytes | ByPeriod],
 ) -> Response:
     name, site = request.path_params["name"], request.path_params["site"]
     caller.require_site(site)
@@ -85,8 +85,8 @@ async def _add(
     return Response(receipt.model_dump_json(), status, media_type="application/json")
 
 
-def _sketch_file(collection: Collection, body: io.RawIOBase) -> Sketch:
-    return Sketch.from_bytes(body.readall(), collection.spec, "the upload")
+def _sketch_file(_: Collection, body: io.RawIOBase) -> bytes:
+    return body.readall()
 
 
 _ADDS: dict[str, Any] = {"status_code": 201, "response_model": Receipt, "responses": _REPEATED}
