@@ -9,7 +9,7 @@ import argparse
 import sys
 import warnings
 from datetime import UTC, datetime, timedelta
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -215,7 +215,7 @@ def alarms(folder, runs=20):
     rng, lines = np.random.default_rng(0), []
     spec = sc.Spec.from_data(rng.normal(size=(5000, 3)), size=512)
     days = [datetime(2013, 1, 1, tzinfo=UTC) + timedelta(at) for at in range(366)]
-    spans = list(zip(days, days[1:], strict=False))
+    spans = list(pairwise(days))
     for memory in (0.0, 0.5, 0.8):
         flags = []
         for _ in range(runs):

@@ -14,8 +14,10 @@ from scipy.stats import hypergeom
 from sketchcore.arrays import Floats
 from sketchcore.comparison.discrepancy import effect_size
 from sketchcore.comparison.results import GroupChange, RateChange, Shift
-from sketchcore.comparison.significance import adjusted, mean_p_values
+from sketchcore.comparison.significance import Null, adjusted, mean_p_values
 from sketchcore.decoding.cloud import kept_with
+from sketchcore.privacy.mechanism import CREDIBLE
+from sketchcore.privacy.plans import SHARES
 from sketchcore.sketching.sketches import Sketch
 
 MAX_SHIFTS = 3
@@ -36,14 +38,15 @@ def of_groups(sketch: Sketch, groups: Sequence[str] | None) -> Sketch:
 
 def missing_changes(first: Sketch, second: Sketch, level: float) -> list[RateChange]:
     """Compare the rates of missing values, most changed first."""
-    if not _share_groups(first, second) or first.pooled.noise or second.pooled.noise:
+    if not _share_groups(first, second):
         return []
     totals = first.count + first.skipped, second.count + second.skipped
     names, changes = sorted({*first.missing, *second.missing}), []
     for name in names:
         counts = first.missing.get(name, 0), second.missing.get(name, 0)
-        p_value = adjusted(_rate_p_value(counts, totals), len(names))
         shares = counts[0] / totals[0], counts[1] / totals[1]
+        noise = _missing_noise(first, max(shares)) + _missing_noise(second, max(shares))
+        p_value = adjusted(_rate_p_value(counts, totals, noise), len(names))
         changes.append(
             RateChange(name=name, shares=shares, p_value=p_value, changed=p_value < level)
         )
@@ -63,15 +66,19 @@ def group_changes(first: Sketch, second: Sketch, level: float) -> list[GroupChan
         p_value = adjusted(
             _rate_p_value(counts, totals, noise), len(names) if len(names) > 2 else 1
         )
+        effect, drift = None, False
+        if ours and theirs and min(counts) > 1:
+            effect = effect_size(ours, theirs)
+            within = Null.cautious(first.spec, ours + theirs).p_value(ours, theirs)
+            drift = adjusted(within, len(names)) < level
         changes.append(
             GroupChange(
                 name=name,
                 shares=(counts[0] / totals[0], counts[1] / totals[1]),
                 p_value=p_value,
                 changed=p_value < level,
-                effect_size=effect_size(ours, theirs)
-                if ours and theirs and min(counts) > 1
-                else None,
+                effect_size=effect,
+                drift=drift,
             )
         )
     return sorted(changes, key=lambda change: -abs(change.shares[1] - change.shares[0]))
@@ -80,6 +87,19 @@ def group_changes(first: Sketch, second: Sketch, level: float) -> list[GroupChan
 def _share_groups(first: Sketch, second: Sketch) -> bool:
     """Sides with no group in common were chosen by group, and skipped rows belong to none."""
     return not set(first.parts).isdisjoint(second.parts)
+
+
+def _missing_noise(sketch: Sketch, share: float) -> float:
+    """Return a generous variance for what privacy noise does to a rate of missing values."""
+    if sketch.privacy is None:
+        return 0.0
+    noise, spec = sketch.pooled.noise, sketch.spec
+    # Counts of skipped rows get the whole budget, and the count of rows only its share.
+    on_count = (len(spec.columns) + 2) * SHARES.count_ * noise.count
+    on_count += noise.first * (spec.missing == "fill")
+    # Each release reports a count near zero as zero, and those errors do not average out.
+    on_count *= 1 + CREDIBLE * sketch.privacy.releases
+    return (on_count + noise.count * share**2) / (sketch.count + sketch.skipped) ** 2
 
 
 def _share_noise(sketch: Sketch, name: str) -> float:
@@ -91,7 +111,7 @@ def _share_noise(sketch: Sketch, name: str) -> float:
 
 def _rate_p_value(counts: tuple[int, int], totals: tuple[int, int], noise: float = 0.0) -> float:
     """Use Fisher's exact test where counts are small, and else the normal approximation."""
-    share = sum(counts) / sum(totals)
+    share = min(1.0, sum(counts) / sum(totals))
     if not noise and min(share, 1 - share) * min(totals) < 100 and sum(totals) < 10**6:
         law = hypergeom(sum(totals), sum(counts), totals[0])
         return float(min(1.0, 2 * law.cdf(counts[0]), 2 * law.sf(counts[0] - 1)))

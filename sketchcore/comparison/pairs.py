@@ -74,6 +74,11 @@ def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
             "Privacy noise hides all but very large changes. Pool more rows, release with a larger "
             "epsilon, or use a smaller size."
         )
+    if noisy and any(_beyond_bounds(side) for side in (first, second)):
+        notes.append(
+            "A private sketch clips its rows to the spec's bounds, and the plain one has rows "
+            "beyond them. That alone can show as drift."
+        )
     return Comparison(
         verdict="",
         drift=p_value < level,
@@ -97,6 +102,11 @@ def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
         groups=changes.group_changes(first, second, level),
         warnings=notes,
     )
+
+
+def _beyond_bounds(sketch: Sketch) -> bool:
+    extent, bounds = sketch.pooled.extent, sketch.spec.encoding.bounds
+    return extent is not None and bool((extent.clip(*bounds) != extent).any())
 
 
 def require_comparable(named: Mapping[str, Sketch], level: float, least: int = 2) -> None:

@@ -88,7 +88,7 @@ def _within(points: Floats, ends: Floats) -> Flags:
 
 
 def _score(gain: Floats, mass: Floats) -> Floats:
-    return np.asarray(np.maximum(gain, 0) ** 2 / (mass * (1 - mass) + 1e-4))
+    return np.asarray(np.maximum(gain, 0) ** 2 / (mass + 1e-4))
 
 
 def _grown(points: Floats, gained: Floats, mass: Floats, seed: int, share: float) -> _Box:

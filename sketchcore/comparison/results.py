@@ -61,6 +61,7 @@ class RateChange(Record):
 
 class GroupChange(RateChange):
     effect_size: float | None = Field(description="Within the group, if both sides have it.")
+    drift: bool = Field(description="Whether that is beyond chance, by a cautious test.")
 
 
 class ColumnChange(Record):

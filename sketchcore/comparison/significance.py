@@ -8,7 +8,7 @@ not hold that covariance, so it is taken from points drawn from a quick mixture 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtr
@@ -46,6 +46,12 @@ class Null:
     repeats: float = 0.0  # The chance that two rows coincide, beyond what the mixture shows.
 
     @classmethod
+    def cautious(cls, spec: Spec, pooled: Sums) -> Null:
+        """Put all the variance in one direction, which has the heaviest tail and needs no fit."""
+        trace = min(1.0, max(ROUNDING, discrepancy.spread(pooled)))
+        return cls(np.array([trace]), trace, spec.size)
+
+    @classmethod
     def of(cls, spec: Spec, pooled: Sums) -> Null:
         rng = np.random.default_rng(0)
         drawn, weights = _stand_ins(spec, pooled, rng)
@@ -55,15 +61,17 @@ class Null:
         features = np.hstack([np.cos(phases), np.sin(phases)])
         features -= features.mean(axis=0)
         gram = (features @ features.T).astype(np.float64) / (phases.shape[1] * POINTS)
-        shown, trace = float(np.trace(gram)), min(1.0, max(ROUNDING, discrepancy.spread(pooled)))
-        if shown < ROUNDING:
-            # Whatever varies was too rare to be drawn. One direction is the cautious guess.
-            return cls(np.array([trace]), trace, spec.size)
+        shown, cautious = float(np.trace(gram)), cls.cautious(spec, pooled)
+        if shown < ROUNDING:  # Whatever varies was too rare to be drawn.
+            return cautious
         # Without its diagonal, the Gram matrix gives unbiased sums of powers of the eigenvalues.
         gram += np.diag(gram).mean() / POINTS
         np.fill_diagonal(gram, 0)
-        repeats = _unexplained(spec, pooled, drawn, weights)
-        return cls(np.linalg.eigvalsh(gram) * trace / shown, trace, spec.size, repeats)
+        return replace(
+            cautious,
+            eigenvalues=np.linalg.eigvalsh(gram) * cautious.trace / shown,
+            repeats=_unexplained(spec, pooled, drawn, weights),
+        )
 
     def law(self, first: Sums, second: Sums) -> ChiSquares:
         """Return the law of the unbiased MMD² between two such samples, with their noise."""
@@ -115,7 +123,7 @@ def mean_p_values(first: Sums, second: Sums) -> Floats:
 def _unexplained(spec: Spec, pooled: Sums, points: Floats, weights: Floats) -> float:
     """Return the energy that the points miss at high frequencies, where only repeated rows show."""
     lengths = np.linalg.norm(spec.frequencies.matrix, axis=1)
-    highest = np.argsort(-lengths)[: min(spec.size // 3, FITTED_FEATURES)]
+    highest = np.argsort(-lengths)[: min(spec.size // 3 + 1, FITTED_FEATURES)]
     shown = Waves(Frequencies.of(spec.frequencies.matrix[highest]), points).mean(weights)
     missed = np.mean(np.abs(pooled.mean_features[highest] - shown) ** 2)
     noise = discrepancy.noise_energy(pooled) * (1 + 3 / math.sqrt(len(highest)))

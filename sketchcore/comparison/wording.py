@@ -30,11 +30,12 @@ def chance(p_value: float) -> str:
 def verdict(result: Comparison) -> str:
     also = ["the rate of missing values"] * any(change.changed for change in result.missing)
     also += ["the mix of groups"] * any(change.changed for change in result.groups)
+    also += ["the rows within groups"] * (not result.drift and any(g.drift for g in result.groups))
     figures = f"effect size {result.effect_size:.3f}, {chance(result.p_value)}"
     if result.drift:
         return f"Drift: {figures}." + (f" Also changed: {' and '.join(also)}." if also else "")
     if also:
-        return f"No drift found in the values ({figures}), but {' and '.join(also)} changed."
+        return f"No drift found in the pooled values ({figures}), but {' and '.join(also)} changed."
     return f"No drift found: {figures}."
 
 
@@ -51,6 +52,8 @@ def comparison_lines(result: Comparison) -> Iterator[str]:
         yield f"The {_STATISTICS[shift.statistic]} of {names} went from {before} to {after}."
     yield from _rate_lines("Missing values in", result.missing)
     yield from _rate_lines("The share of group", list(result.groups))
+    for group in [group for group in result.groups if group.drift][:SHOWN]:
+        yield f"Within group {group.name}, the effect size is {group.effect_size:.3f}."
     distances = result.wasserstein
     if result.kind == "noisy":
         yield "With privacy noise, no Wasserstein bound is proved."

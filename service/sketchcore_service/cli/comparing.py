@@ -128,10 +128,8 @@ def _points(given: list[str]) -> object:
 def _show_matrix(matrix: ComparisonMatrix) -> None:
     members = sorted(matrix.against_rest, key=lambda member: -member.effect_size)
     drifting = sum(member.drift for member in members)
-    verdict = (
-        f"Drift: {drifting} of {len(members)} differ" if drifting else "No drift: none differs"
-    )
-    show_lines([f"{verdict} from the rest.", ""])
+    verdict = f"Drift: {drifting} of {len(members)} differ from the rest, {members[0].name} most."
+    show_lines([verdict if drifting else "No drift found: none differs from the rest.", ""])
     show_table(
         ["name", "rows", "effect size", "against the rest", "drift"],
         ([m.name, m.count, f"{m.effect_size:.3f}", chance(m.p_value), m.drift] for m in members),

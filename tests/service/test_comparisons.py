@@ -1,0 +1,58 @@
+import uuid
+
+import pytest
+
+import sketchcore as sc
+from sketchcore_service import Selection, ServiceError
+from tests.storage.batches import batch, day, rows, spec
+
+
+def site(name):
+    return Selection(sites=[name])
+
+
+def test_two_selections_compare_as_their_sketches_do(pool):
+    sketches = batch(0, 300), sc.sketch(rows(1, 300) + 1, spec())
+    for name, sketch in zip("ab", sketches, strict=True):
+        pool.push(sketch, site=name)
+    line = {"task": "linear", "columns": ["x"], "target": "y", "coef": [1], "intercept": 0}
+    assert pool.compare(site("a"), site("b"), model=line) == sc.compare(*sketches, model=line)
+    with pytest.warns(sc.SketchWarning, match="share rows"):
+        pool.compare(site("a"), Selection())
+    with pytest.raises(ServiceError, match="no rows") as refused:
+        pool.compare(site("a"), Selection(end=day(0)))
+    assert refused.value.status == 422
+
+
+def test_the_matrix_goes_across_sites_or_groups(service):
+    pool = service.client.create(uuid.uuid4().hex, spec(by="kind"))
+    for seed, name in enumerate("abc"):
+        table = rows(seed, 200).assign(kind=["p", "q"] * 100)
+        table["x"] += 2 * (name == "c")
+        pool.push(table, site=name)
+    matrix = pool.matrix()
+    assert max(matrix.against_rest, key=lambda member: member.effect_size).name == "c"
+    assert matrix.mmd[0][2] == pytest.approx(pool.compare(site("a"), site("c")).mmd)
+    assert [member.count for member in pool.matrix(site("a"), across="groups").against_rest] == [
+        100,
+        100,
+    ]
+
+
+def test_drift_goes_by_local_days_and_shows_no_window_below_the_minimum(pool):
+    for at in range(10):
+        sketch = sc.sketch(rows(at, 30 if at == 8 else 300) + (at == 9), spec())
+        pool.push(sketch, site="a", start=day(at))
+    reference = Selection(end=day(7))
+    history = pool.drift(reference, zone="America/New_York")
+    assert history.windows[0].start == day(-19 / 24)
+    assert [window.alarm for window in history.windows] == [False] * 9 + [True]
+    assert (history.reference_windows, history.reference_count) == (7, 2100)
+    assert len(pool.drift(reference, select=Selection(start=day(7))).windows) == 3
+    pool.set_policy(min_rows=100)
+    with pytest.warns(sc.SketchWarning, match="1 of 10 are left out"):
+        assert day(8) not in [window.start for window in pool.drift(reference).windows]
+    for options in ({"zone": "Nowhere/Else"}, {"select": Selection(start=day(99))}):
+        with pytest.raises(ServiceError) as refused:
+            pool.drift(reference, **options)
+        assert refused.value.status == 422
