@@ -3,8 +3,8 @@
     python -m benchmarks.load [--sizes 2000 20000] [--sites 10] [--folder DIR]
 
 Each site sends one default-sized sketch of 10 columns a day. Pushes are shown beside bare durable
-writes of the same files, and selections beside adding up their files one by one. The exit status is 1
-if a target is missed.
+writes of the same files, and selections beside adding up their files one by one. The exit status
+is 1 if a target is missed.
 """
 
 from __future__ import annotations

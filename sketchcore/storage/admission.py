@@ -57,7 +57,7 @@ class Draft:
 
     @cached_property
     def content(self) -> bytes:
-        return self.part.sketch.to_bytes()
+        return self.part.file or self.part.sketch.to_bytes()
 
     @cached_property
     def _sha256(self) -> str:

@@ -1,14 +1,17 @@
 """Bytes under keys, on a local disk or on S3. `create` is the only atomic step a store needs."""
 
+# A push makes a dozen calls here, and pathlib would double their cost.
+# ruff: noqa: PTH
+
 from __future__ import annotations
 
+import io
 import os
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import Protocol
 
 from sketchcore.files import PathLike
@@ -57,72 +60,73 @@ def open_backend(location: PathLike) -> Backend:
         return S3Backend(text)
     if "://" in text:
         raise StoreError(f"Cannot keep a store at {text}. Give a folder or an s3:// URL.")
-    return LocalBackend(Path(text))
+    return LocalBackend(text)
 
 
 class LocalBackend:
-    def __init__(self, root: Path) -> None:
-        self._root = root.absolute()
+    def __init__(self, root: str) -> None:
+        self._root = os.path.realpath(root)
 
     def get(self, key: str) -> bytes | None:
         with self._failures("read", key):
             try:
-                return (self._root / key).read_bytes()
+                with io.FileIO(f"{self._root}/{key}") as file:
+                    return file.readall()
             except FileNotFoundError:
                 return None
 
     def create(self, key: str, content: bytes) -> bool:
-        target = self._root / key
+        target = f"{self._root}/{key}"
         with self._failures("write", key), self._staged(content, durable=True) as staged:
-            _make_folder(target.parent)
+            _make_folder(folder := os.path.dirname(target))
             try:
                 # Unlike a rename, a link fails when its target exists.
                 os.link(staged, target)
             except FileExistsError:
                 return False
-            _sync_folder(target.parent)
+            _sync_folder(folder)
             return True
 
     def put(self, key: str, content: bytes) -> None:
-        target = self._root / key
+        target = f"{self._root}/{key}"
         with self._failures("write", key), self._staged(content, durable=False) as staged:
-            _make_folder(target.parent)
-            staged.replace(target)
+            _make_folder(os.path.dirname(target))
+            os.replace(staged, target)
 
     def delete(self, key: str) -> None:
         with self._failures("delete", key):
-            (self._root / key).unlink(missing_ok=True)
+            _remove(f"{self._root}/{key}")
 
     def names(self, folder: str, after: str = "") -> list[str]:
         with self._failures("list", folder):
             try:
-                found = os.listdir(self._root / folder)  # noqa: PTH208 - five times as fast
+                found = os.listdir(f"{self._root}/{folder}")
             except FileNotFoundError:
                 return []
         return sorted(name for name in found if name > after and not name.startswith("."))
 
     def clear(self, folder: str) -> None:
         with self._failures("delete", folder):
-            for parent, _, files in os.walk(self._root / folder, topdown=False):
+            for parent, _, files in os.walk(f"{self._root}/{folder}", topdown=False):
                 for name in files:
-                    Path(parent, name).unlink(missing_ok=True)
+                    _remove(f"{parent}/{name}")
                 # Another process may be clearing it too, or still writing its last file.
                 with suppress(OSError):
-                    Path(parent).rmdir()
+                    os.rmdir(parent)
 
     @contextmanager
-    def _staged(self, content: bytes, *, durable: bool) -> Iterator[Path]:
-        staged = self._root / SCRATCH / unique_name()
-        _make_folder(staged.parent)
+    def _staged(self, content: bytes, *, durable: bool) -> Iterator[str]:
+        _make_folder(scratch := f"{self._root}/{SCRATCH}")
+        staged = f"{scratch}/{unique_name()}"
         try:
-            with staged.open("xb") as file:
+            with io.BufferedWriter(io.FileIO(staged, "x")) as file:
                 file.write(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
             yield staged
         finally:
-            staged.unlink(missing_ok=True)
+            _remove(staged)
 
     @contextmanager
     def _failures(self, action: str, key: str) -> Iterator[None]:
@@ -135,14 +139,19 @@ class LocalBackend:
             ) from error
 
 
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
-def _sync_folder(folder: Path) -> None:
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folder(parent := os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync_folder(parent)
+
+
+def _sync_folder(folder: str) -> None:
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -31,8 +31,8 @@ class Shelf:
 
     def write(self, held: Stored, draft: Draft) -> None:
         self._backend.create(self._blob_key(held.blob), draft.content)
-        # The next roll-up needs it, and reading these same bytes again would change nothing.
-        if draft.content == draft.part.file:
+        # The next roll-up needs it, and reading the file again would give these very sums.
+        if draft.part.file:
             self._cache.keep(self._folder, held.blob, draft.part.sketch)
 
     def read(self, held: Stored) -> Sketch:
