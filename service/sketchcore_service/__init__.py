@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sketchcore.storage import Selection
     from sketchcore_service.app import create_app
-    from sketchcore_service.client import Client, RemoteCollection
+    from sketchcore_service.client import Client
     from sketchcore_service.connection import ServiceError
+    from sketchcore_service.remote import RemoteCollection
     from sketchcore_service.settings import Settings
 
 __all__ = ["Client", "RemoteCollection", "Selection", "ServiceError", "Settings", "create_app"]
@@ -15,7 +16,7 @@ __all__ = ["Client", "RemoteCollection", "Selection", "ServiceError", "Settings"
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
     "Client": ".client",
-    "RemoteCollection": ".client",
+    "RemoteCollection": ".remote",
     "Selection": "sketchcore.storage",
     "ServiceError": ".connection",
     "Settings": ".settings",

@@ -5,15 +5,18 @@ from __future__ import annotations
 import random
 import time
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from sketchcore.errors import SketchError, SketchWarning
 from sketchcore.storage.entries import check_name
 from sketchcore_service.settings import is_loopback
 
+Result = TypeVar("Result")
 _PASSING = {408, 429, 502, 503, 504}
 _LONGEST_PAUSE = 10.0
 
@@ -29,6 +32,17 @@ class ServiceError(SketchError):
 def segment(name: str, what: str) -> str:
     """Return a name as one segment of a URL's path."""
     return quote(check_name(name, what), safe="")
+
+
+def parsed(response: httpx.Response, kind: type[Result]) -> Result:
+    # A later service may send fields that this client does not know.
+    return TypeAdapter(kind).validate_json(response.content, extra="ignore")
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    """Return the fields that have a value, as JSON values."""
+    held = {name: value for name, value in fields.items() if value is not None}
+    return dict(to_jsonable_python(held, exclude_none=True, fallback=lambda array: array.tolist()))
 
 
 class Connection:

@@ -10,8 +10,9 @@ import pandas as pd
 
 import sketchcore as sc
 import sketchcore_workers as workers
-from sketchcore_service.client import Client, RemoteCollection
+from sketchcore_service.client import Client
 from sketchcore_service.demo_data import COLUMNS, LABEL, SITES, TIME, trips
+from sketchcore_service.remote import RemoteCollection
 
 COLLECTION = "bikes"
 CLUSTERS = 6

@@ -32,7 +32,7 @@ from sketchcore_workers.running import Pass, Progress
 if TYPE_CHECKING:
     from distributed import Client
 
-    from sketchcore_service.client import RemoteCollection
+    from sketchcore_service.remote import RemoteCollection
 
 
 @dataclass(frozen=True)

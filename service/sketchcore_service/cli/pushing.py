@@ -28,7 +28,8 @@ from sketchcore_service.cli.common import (
     with_flags,
 )
 from sketchcore_service.cli.releasing import Delta, Epsilon, OutboxFolder, privacy_asked
-from sketchcore_service.client import Client, RemoteCollection, split_collection_url
+from sketchcore_service.client import Client, split_collection_url
+from sketchcore_service.remote import RemoteCollection
 from sketchcore_service.schemas import Splitting
 
 
