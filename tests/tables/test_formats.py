@@ -168,10 +168,13 @@ def test_parquet_partitions_cover_each_row_once(tmp_path, monkeypatch, group_row
     assert_array_equal(found.ravel(), values)
 
 
-def test_memory_does_not_grow_with_one_huge_row_group(tmp_path):
+@pytest.mark.parametrize("groups", [1, 400])
+def test_memory_does_not_grow_with_the_rows_of_a_parquet_file(tmp_path, groups):
     rows = 4_000_000
     values = pa.table({"a": np.random.default_rng(0).random(rows)})
-    pq.write_table(values, tmp_path / "t.parquet", row_group_size=rows, compression="none")
+    pq.write_table(
+        values, tmp_path / "t.parquet", row_group_size=rows // groups, compression="none"
+    )
     before, peak = pa.total_allocated_bytes(), 0
     tracemalloc.start()
     for _ in open_table(tmp_path / "t.parquet").blocks(Request(("a",))):

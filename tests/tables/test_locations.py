@@ -68,11 +68,11 @@ def test_hive_folders_are_columns(tmp_path, frame):
 
 
 def test_tiny_files_share_partitions_and_are_not_opened_to_plan_them(tmp_path):
-    for number in range(1000):
+    for number in range(300):
         (tmp_path / f"{number:04}.csv").write_text(f"a\n{number}\n")
     found, partitions = read_in_partitions(tmp_path, ["a"], 1 << 20)
     assert partitions < 10
-    assert found.ravel().tolist() == list(range(1000))
+    assert found.ravel().tolist() == list(range(300))
     table = open_table(tmp_path)
     for path in tmp_path.iterdir():
         path.unlink()

@@ -1,16 +1,22 @@
+import json
+import pickle
 import threading
 import time
+import warnings
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
+from dask import config
 
 import sketchcore as sc
 import sketchcore_workers as workers
 from sketchcore.sketching.periods import sketch_periods
 from sketchcore.tables import open_table
+from sketchcore_service.cli import invoke
 from sketchcore_workers.running import fold
 
 
@@ -34,6 +40,66 @@ def test_any_source_gives_the_same_sketch(client, tmp_path, frame, spec, kind):
         "Dask DataFrame": dd.from_pandas(frame, npartitions=5),
     }[kind]
     assert workers.sketch(source, spec, client=client).close_to(sc.sketch(frame, spec))
+
+
+def save_as_tiny_files(frame, folder):
+    for at in range(0, len(frame), 100):
+        frame[at : at + 100].to_parquet(folder / f"{at}.parquet")
+
+
+LAYOUTS = {
+    "Hive": lambda frame, folder: frame.to_parquet(folder, partition_cols=["site"]),
+    "one row group": lambda frame, folder: frame.to_parquet(folder / "all.parquet"),
+    "tiny files": save_as_tiny_files,
+    "JSON Lines": lambda frame, folder: frame.to_json(
+        folder / "all.jsonl", orient="records", lines=True, double_precision=15
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_is_shared_among_workers(client, tmp_path, frame, spec, layout, monkeypatch):
+    monkeypatch.setattr("sketchcore.tables.parquet._SLICE_ROWS", 1000)
+    monkeypatch.setattr("sketchcore_workers.running._PARTITION_BYTES", (150_000, 150_000))
+    LAYOUTS[layout](frame, tmp_path)
+    totals = []
+    result = workers.sketch(tmp_path, spec, client=client, progress=lambda _, n: totals.append(n))
+    assert result.close_to(sc.sketch(frame, spec))
+    assert 3 <= totals[-1] < 50
+
+
+def test_zarr_chunks_are_read_by_the_workers(client, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(9000, 4))
+    zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(1000, 3))
+    spec = sc.Spec.from_data(rows, size=64)
+    assert open_table(tmp_path).in_files
+    assert workers.sketch(tmp_path, spec, client=client).close_to(sc.sketch(rows, spec))
+
+
+def test_graph_of_a_dask_array_holds_the_spec_once(client):
+    rows = da.ones((60, 2), chunks=(1, 2))
+    spec = sc.Spec.from_ranges({"x0": (0, 1), "x1": (0, 1)})
+    limit = {"distributed.admin.large-graph-warning-threshold": 20 * len(pickle.dumps(spec))}
+    with config.set(limit), warnings.catch_warnings(action="error", category=UserWarning):
+        assert workers.sketch(rows, spec, client=client).count == 60
+
+
+@pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+def test_commands_use_the_scheduler_that_they_are_given(client, path, frame, tmp_path, capsys):
+    def tasks_run():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    def on_cluster(*words):
+        before = tasks_run()
+        assert invoke([*map(str, words), "--json", "--scheduler", client.scheduler.address]) == 0
+        assert tasks_run() > before
+        return json.loads(capsys.readouterr().out)
+
+    sketch, model = tmp_path / "a.sketch", tmp_path / "model.json"
+    assert on_cluster("sketch", path, "--size", 64, "-o", sketch)["count"] == len(frame)
+    sc.decode(sc.load(sketch), "pca", k=1).save(model)
+    assert on_cluster("risk", path, model)["count"] == len(frame)
+    assert on_cluster("predict", path, model, "-o", tmp_path / "out")["rows"] == len(frame)
 
 
 def test_dask_array_may_be_chunked_along_both_axes(client):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import uuid
 from collections import deque
@@ -29,7 +30,8 @@ Progress = Callable[[int, int], object]
 """Called with the partitions done and their total. A stream's total grows as it is read."""
 
 # The partitions depend on the table alone, so that every cluster gives the same bits.
-_PARTITIONS = 128
+# They grow as its square root, which balances the cost of tasks against the wait for the last.
+_GROWTH_BYTES = 2 << 20
 _PARTITION_BYTES = (16 << 20, 512 << 20)
 _SHIPPED_BYTES = 6 << 20
 # Below this, starting Dask takes longer than the work.
@@ -84,7 +86,7 @@ class Pass:
             yield from self._of_collection(work)
             return
         low, high = _PARTITION_BYTES
-        size = min(high, max(low, (self.table.size or 0) // _PARTITIONS))
+        size = min(high, max(low, math.isqrt((self.table.size or 0) * _GROWTH_BYTES)))
         partitions = self.table.partitions(size if self.table.in_files else _SHIPPED_BYTES)
         known = deque(islice(partitions, None if self.table.in_files else _WORTH_A_CLUSTER))
         total = len(known)
@@ -103,10 +105,8 @@ class Pass:
         from dask.delayed import delayed
 
         task = delayed(entry_point(), pure=False)
-        parts = [
-            task(pack(work, self.table.options, number), part)
-            for number, part in enumerate(dask_parts(self.source))
-        ]
+        packed = pack(work, self.table.options)  # One object, which the graph's pickle holds once.
+        parts = [task(packed, number, part) for number, part in enumerate(dask_parts(self.source))]
         self.progress(0, len(parts))
         with nullcontext(self.client) if self.client else _default_or_embedded() as client:
             futures = deque(client.compute(parts))
@@ -231,11 +231,11 @@ def _submitted(
     # A key of its own keeps Dask from answering with an earlier pass's result.
     task, run = entry_point(), uuid.uuid4().hex
     for number, partition in enumerate(partitions):
-        packed = pack(work, partition, number)
+        packed = pack(work, partition)
         if client.status != "running":
             raise ClusterError(_LOST)
         key = (f"sketchcore-{run}", number)
-        yield partition.name, client.submit(task, packed, key=key, priority=-number)
+        yield partition.name, client.submit(task, packed, number, key=key, priority=-number)
 
 
 def _withdraw(client: Client, futures: list[Future[Any]]) -> None:

@@ -58,12 +58,12 @@ def _abandoned() -> bool:
     return task is None or task.state == "cancelled"
 
 
-def run_packed(packed: bytes, *computed: Any) -> Any:
+def run_packed(packed: bytes, number: int, *computed: Any) -> Any:
     """Run work on a partition or, given one, on a part of a Dask collection.
 
     A deliberate error is returned, since Dask would log a raised one with its traceback.
     """
-    work, rows, number = pickle.loads(packed)
+    work, rows = pickle.loads(packed)
     try:
         if isinstance(rows, ReadOptions):
             rows = open_table(computed[0], rows).whole()
@@ -72,10 +72,10 @@ def run_packed(packed: bytes, *computed: Any) -> Any:
         return error
 
 
-def pack(work: Work[Any], rows: Partition | ReadOptions, number: int) -> bytes:
+def pack(work: Work[Any], rows: Partition | ReadOptions) -> bytes:
     """Return a task as bytes, which a worker unpacks only once it has checked its version."""
     try:
-        return pickle.dumps((work, rows, number), pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps((work, rows), pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise DataError(
             f"The rows cannot be sent to workers: {error}. Save them as Parquet or Zarr first."
@@ -90,7 +90,7 @@ def entry_point() -> Callable[..., Any]:
     """
     wanted = sketchcore.__version__
 
-    def sketchcore_task(packed: bytes, *computed: object) -> object:
+    def sketchcore_task(packed: bytes, number: int, *computed: object) -> object:
         try:
             from sketchcore import __version__ as found
         except ImportError:
@@ -99,7 +99,7 @@ def entry_point() -> Callable[..., Any]:
             return NotImplementedError(f"sketchcore {found}")
         from sketchcore_workers.tasks import run_packed
 
-        return run_packed(packed, *computed)
+        return run_packed(packed, number, *computed)
 
     return sketchcore_task
 
