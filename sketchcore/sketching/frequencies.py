@@ -120,27 +120,3 @@ def features_of_products(products: Floats) -> Complexes:
     features.real[:, 0], features.imag[:, 0] = cc - ss, -sc - cs
     features.real[:, 1], features.imag[:, 1] = cc + ss, cs - sc
     return features.ravel()
-
-
-def draw_paired(
-    size: int, radii: tuple[float, float], shape: Floats, rng: np.random.Generator
-) -> Frequencies:
-    """Draw at least `size` paired frequencies, in bands log-spaced between two radii.
-
-    The columns of `shape`, width x rank, are the axes along which directions are drawn.
-    """
-    layouts = [(bands, math.ceil(math.sqrt(size / (2 * bands)))) for bands in range(4, 9)]
-    bands, side = min(layouts, key=lambda layout: layout[0] * layout[1] ** 2)
-    base = [
-        radius / math.sqrt(2) * _directions(2 * side, shape.shape[1], rng) @ shape.T
-        for radius in np.geomspace(*radii, bands)
-    ]
-    return Frequencies.of(np.concatenate(base), bands)
-
-
-def _directions(count: int, rank: int, rng: np.random.Generator) -> Floats:
-    """Draw unit vectors, orthogonal in runs of `rank`, and vary their lengths a little."""
-    runs = [np.linalg.qr(rng.standard_normal((rank, rank)))[0] for _ in range(0, count, rank)]
-    # Equal lengths would repeat frequencies when there are few directions to choose from.
-    lengths = np.exp(rng.uniform(-0.5, 0.5, (count, 1)))
-    return np.asarray(np.concatenate(runs)[:count] * lengths)

@@ -41,7 +41,7 @@ class MixtureOptions(TaskOptions):
 
 
 class MixtureModel(Model):
-    """A Gaussian mixture. Covariances and the density are on a column's log scale, if it has one."""
+    """A Gaussian mixture. Covariances and the density are on a column's log scale, if any."""
 
     Options = MixtureOptions
     task: Literal["gmm"] = "gmm"

@@ -147,7 +147,7 @@ class Model(Record):
         return mean_loss(self, block, self.losses(block), np.ones(len(block)))
 
     def predict_block(self, block: Block) -> pa.Table:
-        """Return one row for each row of a block read with `request`, null where it cannot score."""
+        """Return a row for each row of a block read with `request`; null if it cannot score."""
         import pyarrow as pa
 
         points, usable = self._usable(self._inputs, block)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sketchcore.sketching.design import MAX_RANK
+from sketchcore.sketching.bands import MAX_RANK
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.tasks.model import Model
 from sketchcore.tasks.problem import Problem

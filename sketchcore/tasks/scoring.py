@@ -100,5 +100,5 @@ def finished_risk(total: Risk, name: str) -> Risk:
         raise DataError(f"{name} has no row that the model can score. Check its values and labels.")
     if not total.skipped:
         return total
-    message = f"{name}: {total.skipped:,} rows lack a value or have an unknown class, and were not scored."
-    return total._with(warnings=[message])
+    cause = "lack a value or have an unknown class"
+    return total._with(warnings=[f"{name}: {total.skipped:,} rows {cause}, and were not scored."])
