@@ -56,11 +56,17 @@ def _as_diracs(mixture: Mixture, misfit: Misfit, count: int) -> Mixture | None:
     within = mixture.weights @ (mixture.factors**2).sum(axis=(1, 2)) / mixture.means.shape[1]
     if within > 0.01 or misfit.noise_floor:
         return None
-    labels = fcluster(linkage(mixture.means, "single"), 0.05, "distance") - 1
+    for _ in range(3):
+        mixture = refine(_distinct(mixture, count), misfit, 2 * STEPS)
+    return mixture if misfit(mixture)[0] < EXACT else None
+
+
+def _distinct(mixture: Mixture, count: int) -> Mixture:
+    """Return Diracs at the means, joining close ones and dropping any much lighter than a row."""
+    labels = np.zeros(1, int)
+    if len(mixture) > 1:
+        labels = fcluster(linkage(mixture.means, "single"), 0.05, "distance") - 1
     shares = np.eye(labels.max() + 1)[labels].T * mixture.weights
+    shares = shares[shares.sum(axis=1) > min(0.3 / count + 1e-5, shares.max() / 2)]
     weights = shares.sum(axis=1)
-    diracs = Mixture.diracs(weights, shares @ mixture.means / (weights[:, None] + 1e-300))
-    for _ in range(2):
-        diracs = diracs.take(diracs.weights > min(0.3 / count + 1e-5, diracs.weights.max() / 2))
-        diracs = refine(Mixture.diracs(diracs.weights, diracs.means), misfit, 2 * STEPS)
-    return diracs if misfit(diracs)[0] < EXACT else None
+    return Mixture.diracs(weights, shares @ mixture.means / weights[:, None])
