@@ -108,6 +108,8 @@ class Policy(Message):
 class Selection(Message):
     """A part of a collection. Whatever is left out selects everything."""
 
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     sites: Annotated[tuple[Name, ...], Field(min_length=1, max_length=10_000)] | None = None
     groups: Annotated[tuple[str, ...], Field(min_length=1, max_length=10_000)] | None = None
     start: Time | None = Field(default=None, description="Contributions starting at or after this.")

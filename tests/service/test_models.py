@@ -82,6 +82,15 @@ def test_a_model_is_of_the_selected_rows(filled, frame, asked, chosen):
     assert (model.risk.kind, model.risk.count) == ("exact", len(own))
 
 
+@pytest.mark.parametrize("label", [1, 1.0, "1"])
+def test_a_number_selects_its_group(service, label):
+    pool = service.client.create("numbered", spec(by="g"))
+    pool.push(rows(0).assign(g=[1] * 30 + [2] * 10), site="a")
+    question = {"task": "pca", "select": {"groups": [label]}}
+    answer = service.http.post("/collections/numbered/decode", json=question)
+    assert answer.json()["risk"]["count"] == 30
+
+
 def test_a_model_written_by_hand_gets_its_risk(filled, frame):
     line = {"task": "linear", "columns": ["c0"], "target": "c1", "coef": [2], "intercept": -1}
     own = frame[1200:]
