@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,7 +39,7 @@ class _Body(io.RawIOBase):
         content, self._held = self._fetch(rest), memoryview(b"")
         return content
 
-    def _fetch(self, receive: Callable[[], Awaitable[bytes]]) -> bytes:
+    def _fetch(self, receive: Callable[[], Coroutine[Any, Any, bytes]]) -> bytes:
         try:
             return anyio.from_thread.run(receive, token=self._loop)
         except Exception as error:

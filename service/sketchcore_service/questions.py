@@ -40,19 +40,20 @@ class TaskQuestion(Question, TaskOptions):
 
 
 def _question(task: str, kind: str, **fields: Any) -> type[TaskQuestion]:
+    bases: Any = TASKS[task].Options, TaskQuestion
+    fields["task"] = Literal[task], ...
     question: type[TaskQuestion] = create_model(
         f"{task.title()}{kind}",
-        __base__=(TASKS[task].Options, TaskQuestion),
+        __base__=bases,
         __doc__=TASKS[task].__doc__,
         __config__=Message.model_config,
-        task=(Literal[task], ...),
         **fields,
     )
     return question
 
 
 def _sweep_question(task: str) -> type[TaskQuestion]:
-    one = Annotated[int, *TASKS[task].Options.model_fields["k"].metadata]  # type: ignore[valid-type]
+    one = Annotated[int, *TASKS[task].Options.model_fields["k"].metadata]
     many = Field(min_length=1, max_length=MAX_SWEEP, description="A model is fitted for each.")
     return _question(task, "Sweep", k=(list[one], many))
 
@@ -62,7 +63,8 @@ def _by_task(questions: Iterable[type[TaskQuestion]]) -> Any:
 
 
 if TYPE_CHECKING:
-    DecodeQuestion = SweepQuestion = TaskQuestion
+    DecodeQuestion = TaskQuestion
+    SweepQuestion = TaskQuestion
 else:
     DecodeQuestion = _by_task(_question(task, "Decode") for task in TASKS)
     SweepQuestion = _by_task(

@@ -1,8 +1,5 @@
 """Bytes under keys, on a local disk or on S3. `create` is the only atomic step a store needs."""
 
-# A push makes a dozen calls here, and pathlib would double their cost.
-# ruff: noqa: PTH
-
 from __future__ import annotations
 
 import io

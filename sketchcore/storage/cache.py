@@ -9,8 +9,9 @@ from cachetools import LRUCache
 
 from sketchcore.sketching.sketches import Sketch
 
-# The most that the decoder keeps with one sketch: coresets, and points or values in each.
-_CORESETS_KEPT, _POINTS, _VALUES = 6, 25_000, 5_000_000
+# The decoder keeps a few coresets with a sketch. Each has a bulk, which is smaller for a wide
+# table, and some more points for each group and shell.
+_CORESETS_KEPT, _BULK_POINTS, _BULK_VALUES, _POINTS_A_PART = 6, 30_000, 7_500_000, 1000
 
 
 class SketchCache:
@@ -47,4 +48,7 @@ def _size_of(sketch: Sketch) -> int:
 
 
 def _room_for_coresets(sketch: Sketch) -> int:
-    return 8 * _CORESETS_KEPT * min(_POINTS * (len(sketch.spec.coordinates) + 2), _VALUES)
+    width = len(sketch.spec.coordinates)
+    parts = sum(1 + len(part.shells) for part in sketch.parts.values())
+    points = min(_BULK_POINTS, _BULK_VALUES // width) + _POINTS_A_PART * parts
+    return 8 * _CORESETS_KEPT * points * (width + 2)

@@ -48,9 +48,12 @@ async def decode(view: Viewer, question: DecodeQuestion) -> Response:
 @router.post("/sweep", response_model=Sweep)
 async def sweep(view: Viewer, question: SweepQuestion) -> Response:
     """Fit a task for each k, from one coreset."""
-    return await view.heavy(
-        lambda: Sweep(models=sc.sweep(_sketch(view, question), question.task, **question.options))
-    )
+
+    def work() -> Sweep:
+        models = sc.sweep(_sketch(view, question), question.task, **question.options)
+        return Sweep.model_validate({"models": models})
+
+    return await view.heavy(work)
 
 
 @router.post("/risk", response_model=Risk)
