@@ -10,9 +10,16 @@ from typing import TYPE_CHECKING
 from sketchcore_workers.errors import ClusterError
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
 _CONNECT_SECONDS = 10
+# These feed a dashboard, which an embedded cluster lacks, and take about 4% of a core.
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.tick.interval": "500ms",
+}
 
 
 @contextmanager
@@ -21,24 +28,11 @@ def connect(scheduler: str | None = None) -> Iterator[Client]:
 
     A tls:// address takes its certificates from Dask's own configuration.
     """
-    from dask.system import CPU_COUNT
-    from distributed import Client, LocalCluster
+    from distributed import Client
 
     with ExitStack() as held:
         if scheduler is None:
-            # A scheduler runs whatever it is sent, so every port is bound to loopback.
-            cluster = LocalCluster(
-                n_workers=1,
-                threads_per_worker=CPU_COUNT,
-                processes=False,
-                host="127.0.0.1",
-                protocol="tcp://",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            client = Client(held.enter_context(cluster), set_as_default=False)
+            client = Client(held.enter_context(_embedded()), set_as_default=False)
         else:
             try:
                 client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -49,3 +43,23 @@ def connect(scheduler: str | None = None) -> Iterator[Client]:
                     "such as tcp://host:8786, and for tls:// the certificates."
                 ) from error
         yield held.enter_context(client)
+
+
+def _embedded() -> LocalCluster:
+    from dask import config
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+
+    # A scheduler runs whatever it is sent, so every port is bound to loopback.
+    with config.set(_UNWATCHED):
+        return LocalCluster(
+            n_workers=1,
+            threads_per_worker=CPU_COUNT,
+            processes=False,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
