@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -96,9 +97,18 @@ def lloyd(points: Floats, weights: Floats, start: Floats, tolerance: float = 1e-
     tolerance *= np.average(points**2, axis=0, weights=weights).mean() / (
         points.var(axis=0).mean() or 1
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        search = KMeans(len(start), init=start, n_init=1, tol=tolerance)
+    search = KMeans(len(start), init=start, n_init=1, tol=tolerance)
+    quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+    # Threads would add up in any order, and the same seed must give the same centres.
+    with quiet, _thread_pools().limit(limits=1, user_api="openmp"):
         return search.fit(points, sample_weight=weights)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def search_centres(cloud: Cloud, k: int, rng: np.random.Generator, starts: int = 3) -> Floats:

@@ -13,21 +13,15 @@ from sketchcore.errors import TaskError
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.tables.blocks import Block
 from sketchcore.tasks.gmm import MixtureModel
+from sketchcore.tasks.intervals import NORMAL_90, half_width, vagueness, with_interval
 from sketchcore.tasks.model import Model
-from sketchcore.tasks.noisy_risk import UNCERTAIN, coreset_allowance, quadratic_deviation
+from sketchcore.tasks.noisy_risk import coreset_allowance, quadratic_deviation
 from sketchcore.tasks.problem import Problem, TaskOptions, sketched_columns
 from sketchcore.tasks.risks import Risk, Scorer, mean_loss
 from sketchcore.tasks.transport_risk import transport_risk
 
 if TYPE_CHECKING:
     from sketchcore.sketching.spec import Spec
-
-NORMAL_90 = 1.645
-# What two decodes of one sketch get wrong alike, in standard deviations of a row's loss.
-SHARED_ERROR = 0.008
-# Past this half-width, relative to the risk, the decodes disagree too much to be trusted.
-VAGUE = 0.15
-VAGUE_NATS = 1.0
 
 
 def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict]:
@@ -51,29 +45,16 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
         return risk._with(**interval, warnings=verdict.warnings), verdict
 
-    hopeful, _ = _score(sketch.spec, scorer, fitting)
-    risk, deviation = _score(sketch.spec, scorer, checking)
-    half = _half_width(sketch, verdict, abs(risk.estimate - hopeful.estimate), deviation)
-    half += coreset_allowance(sketch, risk, deviation)
-    if fitting.exact:
-        half = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
-    signed = "likelihood" in risk.loss or risk.estimate < 0
-    if not fitting.exact and half > (VAGUE_NATS if signed else VAGUE * risk.estimate):
-        verdict = verdict.warning(
-            UNCERTAIN
-            if sketch.pooled.noise
-            else "The sketch leaves this model's risk uncertain, and the model may be off too. "
-            "Sketch with a larger size, or check it against rows."
-        )
-    low = risk.estimate - half if signed else max(0.0, risk.estimate - half)
-    interval = {"low": float(low), "high": float(risk.estimate + half)}
-    return risk._with(kind="estimate", **interval, warnings=verdict.warnings), verdict
-
-
-def _half_width(sketch: Sketch, verdict: Verdict, gap: float, deviation: float) -> float:
-    """Join the two decodes' disagreement with an allowance for the error that they share."""
-    shared = SHARED_ERROR
-    return float(NORMAL_90 * np.hypot(gap, shared * deviation))
+    risk, spread, deviation = _score(sketch.spec, scorer, checking)
+    if fitting.exact:  # Only the rounding in the recovered rows is left.
+        rounding = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
+        risk = with_interval(risk, rounding)
+    else:
+        gap = abs(risk.estimate - _score(sketch.spec, scorer, fitting)[0].estimate)
+        half = half_width(risk, verdict, gap, spread) + coreset_allowance(sketch, risk, deviation)
+        risk = with_interval(risk, half)
+        verdict = verdict.warning(*vagueness(risk, noisy=bool(sketch.pooled.noise)))
+    return risk._with(warnings=verdict.warnings), verdict
 
 
 def _require_columns(spec: Spec, scorer: Scorer) -> bool:
@@ -91,14 +72,15 @@ def _require_columns(spec: Spec, scorer: Scorer) -> bool:
     return spec.by in request.labels
 
 
-def _score(spec: Spec, scorer: Scorer, cloud: Cloud) -> tuple[Risk, float]:
-    """Return the risk on a cloud, and the standard deviation of a row's loss."""
+def _score(spec: Spec, scorer: Scorer, cloud: Cloud) -> tuple[Risk, float, float]:
+    """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
     block = cloud.as_block(spec).select(spec.request, scorer.scoring_request)
     losses = scorer.losses(block)
     risk = mean_loss(scorer, block, losses, cloud.weights)
     if np.isnan(losses).all():
         raise TaskError("The model can score none of the sketch's rows. Check its classes.")
-    return risk, float(np.sqrt(cloud.shares @ np.nan_to_num(losses - risk.estimate) ** 2))
+    gaps = np.abs(np.nan_to_num(losses - risk.estimate))
+    return risk, float(cloud.shares @ gaps), float(np.sqrt(cloud.shares @ gaps**2))
 
 
 def _from_moments(sketch: Sketch, model: Model) -> Risk | None:
@@ -120,14 +102,7 @@ def _from_moments(sketch: Sketch, model: Model) -> Risk | None:
         return None
     weights = np.full(len(losses), problem.count / len(losses))
     risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
-    return _with_noise(risk, problem, model) if sketch.pooled.noise else risk
-
-
-def _with_noise(risk: Risk, problem: Problem, model: Model) -> Risk:
-    """Turn a quadratic risk into an estimate, whose error is that of the noisy moments."""
-    half = NORMAL_90 * quadratic_deviation(problem, model)
-    signed = "likelihood" in risk.loss
-    low = risk.estimate - half if signed else max(0.0, risk.estimate - half)
-    vague = half > (VAGUE_NATS if signed else VAGUE * risk.estimate)
-    warnings = [UNCERTAIN] if vague else []
-    return risk._with(kind="estimate", low=low, high=risk.estimate + half, warnings=warnings)
+    if not sketch.pooled.noise:
+        return risk
+    risk = with_interval(risk, NORMAL_90 * quadratic_deviation(problem, model))
+    return risk._with(warnings=vagueness(risk, noisy=True))

@@ -221,6 +221,12 @@ def _search(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Paramete
 
 
 def _match(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Parameters:
+    """Greedy pursuit often ends in a poor optimum, so keep the likeliest of a few."""
+    tried = [_pursued(problem, options) for _ in range(3)]
+    return max(tried, key=lambda each: cloud.shares @ _normalise(_log_joint(cloud.points, each))[0])
+
+
+def _pursued(problem: Problem, options: MixtureOptions) -> Parameters:
     from sketchcore.decoding.matching import pursue
 
     mixture = pursue(problem.sketch, options.k, options.covariance, problem.rng)

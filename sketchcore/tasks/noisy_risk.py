@@ -15,10 +15,6 @@ PROBES = 64
 # to be within this many deviations of a row's loss, per column and per unit of a feature's noise.
 SHARED_NOISE = 0.6
 SHARED_NOISE_IN_LIKELIHOOD = 2.0
-UNCERTAIN = (
-    "Privacy noise leaves this model's risk uncertain, and the model may be off too. Pool more "
-    "rows, or release with a larger epsilon or tighter bounds."
-)
 
 
 def coreset_allowance(sketch: Sketch, risk: Risk, deviation: float) -> float:

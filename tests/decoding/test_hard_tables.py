@@ -77,7 +77,7 @@ def test_a_wide_table_of_low_intrinsic_dimension():
     latent = blobs(8000, 6, clusters=8, spread=1.5)[0].to_numpy()
     latent = (latent - latent.mean(axis=0)) / latent.std(axis=0)
     rows = latent @ rng.normal(size=(6, 80)) + 0.5 * rng.normal(size=(8000, 80))
-    assert_as_good_as_lloyd(rows, sketch_of(rows), 8)
+    assert_as_good_as_lloyd(rows, sketch_of(rows, size=2048), 8)
 
 
 def test_the_same_sketch_and_seed_give_the_same_coreset():

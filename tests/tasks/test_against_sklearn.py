@@ -1,3 +1,6 @@
+import warnings
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
@@ -116,7 +119,8 @@ def test_nonlinear_regressors_find_what_a_line_cannot():
     rows = rng.uniform(-2, 2, (20_000, 3))
     rows[:, 2] = rows[:, 0] * rows[:, 1] + 0.1 * rng.normal(size=len(rows))
     sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=512))
-    network = sc.decode(sketch, "mlp", target="x2", epochs=10)
+    with warnings.catch_warnings(action="ignore"):  # So small a risk is uncertain for its size.
+        network = sc.decode(sketch, "mlp", target="x2", epochs=10)
     trees = sc.coreset(sketch).fit(HistGradientBoostingRegressor(random_state=0), target="x2")
     assert sc.risk(rows, network).estimate < 0.03
     assert sc.risk(rows, trees, target="x2").estimate < 0.03
@@ -133,7 +137,8 @@ def test_classifiers_match_those_fitted_on_the_rows(clusters, loss, groups):
     rows = frame[frame.label.isin(groups or range(5))]
     peer = LogisticRegression() if loss == "logistic" else LinearSVC(loss=loss, random_state=0)
     peer = make_pipeline(StandardScaler(), peer).fit(rows[COLUMNS], rows.label)
-    truth = sc.risk(frame, model)
+    with pytest.warns(sc.SketchWarning, match="unknown class") if groups else nullcontext():
+        truth = sc.risk(frame, model)
     assert (truth.count, truth.skipped) == (len(rows), len(frame) - len(rows))
     assert truth.accuracy == pytest.approx(peer.score(rows[COLUMNS], rows.label), abs=0.006)
     assert truth.accuracy == np.mean(model.predict(rows) == rows.label.astype(str))
