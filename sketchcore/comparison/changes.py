@@ -14,7 +14,7 @@ from scipy.stats import hypergeom
 from sketchcore.arrays import Floats
 from sketchcore.comparison.discrepancy import effect_size
 from sketchcore.comparison.results import GroupChange, RateChange, Shift
-from sketchcore.comparison.significance import Null, adjusted, mean_p_values
+from sketchcore.comparison.significance import Spectrum, adjusted, mean_p_values
 from sketchcore.decoding.cloud import kept_with
 from sketchcore.privacy.mechanism import CREDIBLE
 from sketchcore.privacy.plans import SHARES
@@ -69,7 +69,7 @@ def group_changes(first: Sketch, second: Sketch, level: float) -> list[GroupChan
         effect, drift = None, False
         if ours and theirs and min(counts) > 1:
             effect = effect_size(ours, theirs)
-            within = Null.cautious(first.spec, ours + theirs).p_value(ours, theirs)
+            within = Spectrum.cautious(ours + theirs).p_value(ours, theirs)
             drift = adjusted(within, len(names)) < level
         changes.append(
             GroupChange(

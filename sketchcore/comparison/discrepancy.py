@@ -44,10 +44,9 @@ def squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
 
 def unbiased_squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
     """Return the estimate of the populations' squared MMD whose mean is right."""
-    chance = sum(
-        chance_gap(side) + mean_weight * float(mean_variances(side).sum())
-        for side in (first, second)
-    )
+    chance = chance_gap(first) + chance_gap(second)
+    if mean_weight:
+        chance += mean_weight * float((mean_variances(first) + mean_variances(second)).sum())
     return squared_mmd(first, second, mean_weight) - chance
 
 

@@ -8,28 +8,23 @@ not hold that covariance, so it is taken from points drawn from a quick mixture 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtr
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Floats, Integers
 from sketchcore.comparison import discrepancy
 from sketchcore.comparison.chi_squares import SMALLEST_P, ChiSquares
-from sketchcore.decoding.drawing import Support, draw_points
-from sketchcore.decoding.growth import grow_mixture
-from sketchcore.decoding.target import Frame, Target, View
-from sketchcore.decoding.waves import Waves
-from sketchcore.sketching.frequencies import Frequencies
+from sketchcore.comparison.surrogate import stand_ins, unexplained_energy
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.sums import Sums
 
-COMPONENTS = 13
-FITTED_FEATURES = 512
-GRAM_FEATURES = 4096
-POINTS = 400
-# Shells with no more than this share of the rows are far rows, and would distort the mixture.
-TAIL_SHARE = 0.05
+# Low frequencies vary most, and in one statistic they would drown a change in fine structure.
+BANDS = 3
+GRAM_POINTS = 400
+GRAM_FEATURES = 1400
 # The part of the level that goes to the test of the means, which see every direction.
 MEANS_WEIGHT = 0.1
 # About the most that float32 leaves in a mean feature.
@@ -37,8 +32,8 @@ ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Null:
-    """How the mean features of samples from one law vary."""
+class Spectrum:
+    """The eigenvalues of the covariance of `size` features, each divided by `size`."""
 
     eigenvalues: Floats
     trace: float
@@ -46,32 +41,21 @@ class Null:
     repeats: float = 0.0  # The chance that two rows coincide, beyond what the mixture shows.
 
     @classmethod
-    def cautious(cls, spec: Spec, pooled: Sums) -> Null:
+    def cautious(cls, pooled: Sums) -> Spectrum:
         """Put all the variance in one direction, which has the heaviest tail and needs no fit."""
         trace = min(1.0, max(ROUNDING, discrepancy.spread(pooled)))
-        return cls(np.array([trace]), trace, spec.size)
+        return cls(np.array([trace]), trace, len(pooled.features))
 
     @classmethod
-    def of(cls, spec: Spec, pooled: Sums) -> Null:
-        rng = np.random.default_rng(0)
-        drawn, weights = _stand_ins(spec, pooled, rng)
-        points = rng.choice(drawn, POINTS, replace=False, p=weights / weights.sum())
-        turns = points @ rng.permutation(spec.frequencies.matrix)[:GRAM_FEATURES].T / math.tau
-        phases = ((turns - np.rint(turns)) * math.tau).astype(np.float32)
-        features = np.hstack([np.cos(phases), np.sin(phases)])
-        features -= features.mean(axis=0)
-        gram = (features @ features.T).astype(np.float64) / (phases.shape[1] * POINTS)
-        shown, cautious = float(np.trace(gram)), cls.cautious(spec, pooled)
+    def of(cls, pooled: Sums, gram: Floats, repeats: float) -> Spectrum:
+        """Take the shape from some points' Gram matrix, and the trace from the sketch."""
+        shown, cautious = float(np.trace(gram)), cls.cautious(pooled)
         if shown < ROUNDING:  # Whatever varies was too rare to be drawn.
             return cautious
         # Without its diagonal, the Gram matrix gives unbiased sums of powers of the eigenvalues.
-        gram += np.diag(gram).mean() / POINTS
-        np.fill_diagonal(gram, 0)
-        return replace(
-            cautious,
-            eigenvalues=np.linalg.eigvalsh(gram) * cautious.trace / shown,
-            repeats=_unexplained(spec, pooled, drawn, weights),
-        )
+        hollow = (gram + shown / len(gram) ** 2) * (1 - np.eye(len(gram)))
+        eigenvalues = np.linalg.eigvalsh(hollow) * cautious.trace / shown
+        return replace(cautious, eigenvalues=eigenvalues, repeats=repeats)
 
     def law(self, first: Sums, second: Sums) -> ChiSquares:
         """Return the law of the unbiased MMD² between two such samples, with their noise."""
@@ -90,16 +74,62 @@ class Null:
         )
 
     def p_value(self, first: Sums, second: Sums) -> float:
-        """Join the tests of the features and of the means, by a weighted Šidák rule."""
         statistic = discrepancy.unbiased_squared_mmd(first, second)
-        of_features = self.law(first, second).tail(statistic - ROUNDING**2)
+        return self.law(first, second).tail(statistic - ROUNDING**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Null:
+    """How samples from one law vary: at all frequencies, and in each band of them."""
+
+    whole: Spectrum
+    bands: Sequence[tuple[Integers, Spectrum]]
+
+    @classmethod
+    def of(cls, spec: Spec, pooled: Sums) -> Null:
+        rng, omega = np.random.default_rng(0), spec.frequencies.matrix
+        drawn, weights = stand_ins(spec, pooled, rng)
+        repeats = unexplained_energy(spec, pooled, drawn, weights)
+        points = rng.choice(drawn, GRAM_POINTS, replace=False, p=weights / weights.sum())
+        bands = np.array_split(np.argsort(np.linalg.norm(omega, axis=1)), min(BANDS, spec.size))
+        grams = [_gram(points, omega[rng.permutation(band)[:GRAM_FEATURES]]) for band in bands]
+        return cls(
+            Spectrum.of(pooled, np.mean(grams, axis=0), repeats),
+            [
+                (band, Spectrum.of(_within(pooled, band), gram, repeats))
+                for band, gram in zip(bands, grams, strict=True)
+            ],
+        )
+
+    def p_value(self, first: Sums, second: Sums) -> float:
+        """Join the bands by the Cauchy rule (Liu & Xie, 2020), and the means by Šidák's."""
+        by_band = [
+            spectrum.p_value(_within(first, band), _within(second, band))
+            for band, spectrum in self.bands
+        ]
+        # The cap keeps one band's p-value near 1 from cancelling another's near 0.
+        score = np.mean(1 / np.tan(math.pi * np.minimum(by_band, 0.95)))
+        of_features = math.atan2(1, score) / math.pi
         of_means = mean_p_values(first, second).min()
         return min(
             adjusted(of_features, 1 / (1 - MEANS_WEIGHT)), adjusted(of_means, 1 / MEANS_WEIGHT)
         )
 
     def effect_floor(self, first: Sums, second: Sums, level: float) -> float:
-        return discrepancy.relative(self.law(first, second).quantile(level), first, second)
+        return discrepancy.relative(self.whole.law(first, second).quantile(level), first, second)
+
+
+def _within(sums: Sums, band: Integers) -> Sums:
+    return replace(sums, features=sums.features[band])
+
+
+def _gram(points: Floats, omega: Floats) -> Floats:
+    """Return the inner products of the points' centred features, over the number of points."""
+    turns = points @ omega.T / math.tau
+    phases = ((turns - np.rint(turns)) * math.tau).astype(np.float32)
+    features = np.hstack([np.cos(phases), np.sin(phases)])
+    features -= features.mean(axis=0)
+    return np.asarray(features @ features.T, np.float64) / (len(omega) * len(points))
 
 
 def adjusted(p_value: float, tests: float) -> float:
@@ -118,35 +148,3 @@ def mean_p_values(first: Sums, second: Sums) -> Floats:
     scores = np.abs(first.moments.mean - second.moments.mean) / np.sqrt(variance)
     tails = 2 * stdtr(min(first.count, second.count) - 1, -scores)
     return np.array([adjusted(tail, len(tails)) for tail in tails])
-
-
-def _unexplained(spec: Spec, pooled: Sums, points: Floats, weights: Floats) -> float:
-    """Return the energy that the points miss at high frequencies, where only repeated rows show."""
-    lengths = np.linalg.norm(spec.frequencies.matrix, axis=1)
-    highest = np.argsort(-lengths)[: min(spec.size // 3 + 1, FITTED_FEATURES)]
-    shown = Waves(Frequencies.of(spec.frequencies.matrix[highest]), points).mean(weights)
-    missed = np.mean(np.abs(pooled.mean_features[highest] - shown) ** 2)
-    noise = discrepancy.noise_energy(pooled) * (1 + 3 / math.sqrt(len(highest)))
-    return max(0.0, float(missed - 1 / pooled.count - noise - weights @ weights))
-
-
-def _stand_ins(spec: Spec, pooled: Sums, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Draw weighted points from a small mixture with about these sums."""
-    moments = pooled.usable_moments
-    for level in sorted(pooled.shells, reverse=True):
-        if moments.count - pooled.shells[level].count < (1 - TAIL_SHARE) * pooled.count:
-            break
-        moments = moments - pooled.shells[level].moments
-    varying = np.diag(moments.scatter) > 1e-14 * np.diag(pooled.usable_moments.scatter)
-    chosen = rng.permutation(spec.size)[:FITTED_FEATURES]
-    view = View(
-        Frequencies.of(spec.frequencies.matrix[chosen]),
-        pooled.features[chosen] / moments.count,
-        pooled.noise.features / moments.count**2,
-    )
-    frame = Frame.of(
-        moments.mean, moments.covariance * np.outer(varying, varying), spec.frequencies
-    )
-    mixture = grow_mixture(Target(moments.count, frame, [view]), COMPONENTS, rng)
-    support = Support.of(spec.encoding, pooled.extent)
-    return draw_points(mixture, frame, support, 8 * POINTS, rng)
