@@ -139,7 +139,7 @@ class Pass:
 
     def _result(self, name: str, future: Future[Any], watch: _Watch) -> Any:
         from distributed import KilledWorker
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         fetched = watch.fetch(future)
         while True:
@@ -174,14 +174,14 @@ class _Watch:
         self._asked = self._staffed - 1
         self._threads = 0
 
-    def fetch(self, future: Future[T]) -> Pending[T]:
+    def fetch(self, future: Future[Any]) -> Pending[Any]:
         """Start to wait for a result, on the client's own loop.
 
         `future.result(timeout)` will not do: a timeout in mid-transfer breaks the next one too.
         """
         import asyncio
 
-        async def result() -> T:
+        async def result() -> Any:
             return await future
 
         loop: Any = self._client.loop
