@@ -50,7 +50,7 @@ def comparison_html(comparison: Comparison) -> str:
 
 def matrix_html(matrix: ComparisonMatrix) -> str:
     pairs = zip(matrix.names, matrix.effect_sizes, strict=True)
-    effects = [["effect size", *matrix.names], *([name, *row] for name, row in pairs)]
+    effects: Rows = [["effect size", *matrix.names], *([name, *row] for name, row in pairs)]
     rest: Rows = [["against the rest", "rows", "effect size", "p-value"]]
     rest += [[one.name, one.count, one.effect_size, one.p_value] for one in matrix.against_rest]
     return _card("Comparison matrix", [], [effects, rest], matrix.warnings)

@@ -88,7 +88,7 @@ def change_picture(
 def _columns(sketch: Sketch, model: Model | None, x: str | None, y: str | None) -> list[str]:
     if x is None or y is None:
         free = [name for name in telling_columns(sketch, model) if name not in (x, y)]
-        x, y = (x or (free or [y])[0], y or (free or [x])[-1])
+        x, y = x or next(iter(free), None), y or next(reversed(free), None)
     return [name for name in dict.fromkeys([x, y]) if name is not None]
 
 

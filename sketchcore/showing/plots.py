@@ -128,7 +128,7 @@ def _draw_picture(axes: Axes, found: Picture) -> None:
             ruler.set_major_formatter("{x:,g}")
             ruler.set_minor_formatter("")
         if axis.levels is not None:
-            slant = {"rotation": 45, "ha": "right"} if letter == "x" else {}
+            slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if letter == "x" else {}
             ruler.set_ticks(range(len(axis.levels)), [*map(_name, axis.levels)], **slant)
     _draw_marks(axes, found)
     axes.figure.supxlabel("\n".join(textwrap.wrap(_text(found.caption), 110)), fontsize="small")

@@ -21,7 +21,7 @@ def browser():
 
 @pytest.fixture
 def service(tmp_path):
-    with served(tmp_path / "store", data_root=str(tmp_path)) as running:
+    with served(tmp_path / "store", data_root=str(tmp_path), job_lease_seconds=600) as running:
         yield running
 
 

@@ -5,16 +5,28 @@ import { button, entry, submit } from "./controls.js";
 import { h, muted, notice } from "./dom.js";
 
 export function tokenForm(reload) {
-  const secret = entry("Token", { type: "password", required: true, autocomplete: "off", pattern: " *[!-~]+ *" });
+  const secret = entry("Token", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    pattern: " *[!-~]+ *",
+  });
   function onsubmit(event) {
     event.preventDefault();
     token.set(secret.value());
     reload();
   }
   setTimeout(() => secret.input.focus());
-  return h("form.stack", { onsubmit },
-    token.get() && notice("error", "That token is unknown or revoked. Check it, or ask for another."),
-    muted("This service needs a token. Its operator makes one with ", h("code", {}, "sketchcore token create"), "."),
+  return h(
+    "form.stack",
+    { onsubmit },
+    token.get() &&
+      notice("error", "That token is unknown or revoked. Check it, or ask for another."),
+    muted(
+      "This service needs a token. Its operator makes one with ",
+      h("code", {}, "sketchcore token create"),
+      ".",
+    ),
     h("div.fields", {}, secret.element),
     submit("Sign in"),
   );
@@ -26,5 +38,10 @@ export function accountControls({ role, site, tokens_required }, reload) {
     token.set(null);
     reload();
   }
-  return h("div.row", {}, muted(site ? `Site ${site}` : `Role: ${role}`), button("Sign out", signOut));
+  return h(
+    "div.row",
+    {},
+    muted(site ? `Site ${site}` : `Role: ${role}`),
+    button("Sign out", signOut),
+  );
 }

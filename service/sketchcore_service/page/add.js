@@ -7,8 +7,16 @@ import { placeOf } from "./places.js";
 import { addFileForm, nameControl, rowOptions } from "./upload.js";
 
 export function addView(collection) {
-  return h("div.halves", {},
-    card("Send a file", muted(`It needs these columns: ${[...collection.columns, collection.by].filter(Boolean).join(", ")}.`), addFileForm(collection)),
+  return h(
+    "div.halves",
+    {},
+    card(
+      "Send a file",
+      muted(
+        `It needs these columns: ${[...collection.columns, collection.by].filter(Boolean).join(", ")}.`,
+      ),
+      addFileForm(collection),
+    ),
     stack(
       card("Keep the rows where they are", pushCommand(collection)),
       collection.role === "admin" && card("Sketch a table on the server", jobForm(collection)),
@@ -18,7 +26,10 @@ export function addView(collection) {
 
 function pushCommand({ name }) {
   // With its apostrophes encoded too, any name is safe inside a shell's single quotes.
-  const url = new URL(`v1/collections/${encodeURIComponent(name).replaceAll("'", "%27")}`, location);
+  const url = new URL(
+    `v1/collections/${encodeURIComponent(name).replaceAll("'", "%27")}`,
+    location,
+  );
   return [
     muted("This sketches a table on the site's own machine, and sends only the sketch."),
     h("pre", {}, h("code", {}, `sketchcore push table.csv '${url}' --site SITE`)),
@@ -26,7 +37,10 @@ function pushCommand({ name }) {
 }
 
 function jobForm({ name, api, refresh }) {
-  const source = entry("Source", { required: true, hint: "A file, folder or glob under --data-root." });
+  const source = entry("Source", {
+    required: true,
+    hint: "A file, folder or glob under --data-root.",
+  });
   const fields = group({ source, site: nameControl("For site", { value: "default" }) });
   const [options, place] = [rowOptions(api), stack()];
   async function work() {
@@ -36,5 +50,12 @@ function jobForm({ name, api, refresh }) {
     location.hash = placeOf(name);
     return notice("done", "The job was started. The overview shows its progress.");
   }
-  return form("form.stack", { place, activity: "Starting…", work }, fields.element, options.element, submit("Start job"), place);
+  return form(
+    "form.stack",
+    { place, activity: "Starting…", work },
+    fields.element,
+    options.element,
+    submit("Start job"),
+    place,
+  );
 }

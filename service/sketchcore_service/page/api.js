@@ -2,7 +2,7 @@
 
 const TOKEN = "sketchcore-token";
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, detail) {
     super(detail);
     this.status = status;
@@ -11,7 +11,8 @@ export class ApiError extends Error {
 
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
-  set: (secret) => (secret ? sessionStorage.setItem(TOKEN, secret) : sessionStorage.removeItem(TOKEN)),
+  set: (secret) =>
+    secret ? sessionStorage.setItem(TOKEN, secret) : sessionStorage.removeItem(TOKEN),
 };
 
 /** Send a request to a route, given as its segments, and return the response if it succeeded. */

@@ -3,9 +3,17 @@
 import { h } from "./dom.js";
 
 // Okabe and Ito's palette, which colour-blind readers can tell apart, and two darker tones.
-const PALETTE = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#6a3d9a", "#555555"];
+const PALETTE = [
+  "#0072b2",
+  "#e69f00",
+  "#009e73",
+  "#d55e00",
+  "#cc79a7",
+  "#56b4e9",
+  "#6a3d9a",
+  "#555555",
+];
 export const colour = (at) => PALETTE[at % PALETTE.length];
-export const SHADES = [[0, "#ffffff"], [0.15, "#e3edf8"], [0.5, "#8fb4dc"], [1, "#123f73"]];
 
 /** Plotly reads a subset of HTML in every label, so users' text must pass through this. */
 export function label(text, longest = 40) {
@@ -22,11 +30,18 @@ export const namedAxis = (names) => ({
 });
 
 const AXIS = { gridcolor: "#edf0f4", linecolor: "#b9c2ce", zeroline: false, automargin: true };
-const axis = ({ title = "", ...rest } = {}) => ({ ...AXIS, title: { text: label(title), standoff: 10 }, ...rest });
+const axis = ({ title = "", ...rest } = {}) => ({
+  ...AXIS,
+  title: { text: label(title), standoff: 10 },
+  ...rest,
+});
 
 /** Return a chart that draws itself once it is on the page, and follows its width. */
 export function chart(description, traces, { x, y, tall, ...layout } = {}) {
-  const element = h(tall ? "div.chart.tall" : "div.chart", { role: "img", "aria-label": description });
+  const element = h(tall ? "div.chart.tall" : "div.chart", {
+    role: "img",
+    "aria-label": description,
+  });
   const whole = {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#3a4554" },
     margin: { t: 8, r: 12, b: 8, l: 8 },
@@ -37,14 +52,20 @@ export function chart(description, traces, { x, y, tall, ...layout } = {}) {
     yaxis: axis(y),
     ...layout,
   };
-  const observer = new ResizeObserver(([{ contentRect: { width, height } }]) => {
-    if (!element.isConnected) {
-      observer.disconnect();
-      Plotly.purge(element);
-    } else if (width) {
-      Plotly.react(element, traces, { ...whole, width, height }, { displayModeBar: false });
-    }
-  });
+  const observer = new ResizeObserver(
+    ([
+      {
+        contentRect: { width, height },
+      },
+    ]) => {
+      if (!element.isConnected) {
+        observer.disconnect();
+        Plotly.purge(element);
+      } else if (width) {
+        Plotly.react(element, traces, { ...whole, width, height }, { displayModeBar: false });
+      }
+    },
+  );
   // By the next task the caller has put the element in place.
   setTimeout(() => observer.observe(element));
   return element;

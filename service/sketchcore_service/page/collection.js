@@ -10,7 +10,8 @@ import { count } from "./format.js";
 import { noRows, overview } from "./overview.js";
 import { placeOf } from "./places.js";
 
-const needingRows = (view) => (collection) => (collection.count ? view(collection) : noRows(collection));
+const needingRows = (view) => (collection) =>
+  collection.count ? view(collection) : noRows(collection);
 
 const TABS = new Map([
   ["overview", ["Overview", overview]],
@@ -41,7 +42,10 @@ export async function collectionPage(name, identity) {
     current = tabs.includes(tab) ? tab : "overview";
     links.forEach((link, at) => (link.ariaCurrent = tabs[at] === current ? "page" : null));
     if (!panels.has(current)) {
-      panels.set(current, later("Loading…", () => TABS.get(current)[1](collection)));
+      panels.set(
+        current,
+        later("Loading…", () => TABS.get(current)[1](collection)),
+      );
       body.append(panels.get(current));
     }
     for (const [own, panel] of panels) panel.hidden = own !== current;
@@ -61,6 +65,11 @@ export async function collectionPage(name, identity) {
   }
 
   await refresh();
-  const heading = h("div", {}, h("h1", {}, h("a", { href: "#/" }, "Collections / "), name), subtitle);
+  const heading = h(
+    "div",
+    {},
+    h("h1", {}, h("a", { href: "#/" }, "Collections / "), name),
+    subtitle,
+  );
   return { name, turnTo, element: [heading, h("nav", { "aria-label": "Views" }, links), body] };
 }

@@ -20,9 +20,13 @@ export function compareView(collection) {
   const usual = usualSides(collection);
   const sides = usual.map((side) => selectionControl(collection, side));
   if (!sides[0].element.hasChildNodes()) {
-    return empty("There is nothing to compare yet. Add rows from a second site, or from another time.");
+    return empty(
+      "There is nothing to compare yet. Add rows from a second site, or from another time.",
+    );
   }
-  const place = stack(empty("Choose two selections, to see whether they differ, by how much, and where."));
+  const place = stack(
+    empty("Choose two selections, to see whether they differ, by how much, and where."),
+  );
 
   async function work() {
     const [first, second] = sides.map((side) => ({ ...side.value(), ...collection.own }));
@@ -30,12 +34,23 @@ export function compareView(collection) {
     return differenceView(collection, [first, second], result);
   }
 
-  const fieldsets = ["First", "Second"].map((title, at) => h("fieldset.side", {}, h("legend", {}, title), sides[at].element));
+  const fieldsets = ["First", "Second"].map((title, at) =>
+    h("fieldset.side", {}, h("legend", {}, title), sides[at].element),
+  );
   const across = ["sites", "groups"].find((kind) => usual[0][kind]);
-  const title = across === "sites" ? "Distances between sites" : `Distances between values of ${collection.by}`;
+  const title =
+    across === "sites" ? "Distances between sites" : `Distances between values of ${collection.by}`;
   return [
-    across && card(title, later("Measuring…", async () => matrixView(await ask(collection, "matrix", { across, select: collection.own })))),
-    h("div.sided", {},
+    across &&
+      card(
+        title,
+        later("Measuring…", async () =>
+          matrixView(await ask(collection, "matrix", { across, select: collection.own })),
+        ),
+      ),
+    h(
+      "div.sided",
+      {},
       form("form.card", { place, activity: "Comparing…", work }, fieldsets, submit("Compare")),
       place,
     ),

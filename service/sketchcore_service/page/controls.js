@@ -8,17 +8,25 @@ function labelled(label, hint, input, value) {
   input.id = `control-${++made}`;
   const help = hint && h("small", { id: `${input.id}-hint` }, hint.replaceAll("`", ""));
   if (help) input.setAttribute("aria-describedby", help.id);
-  return { input, value, element: h("div.field", {}, h("label", { for: input.id }, label), input, help) };
+  return {
+    input,
+    value,
+    element: h("div.field", {}, h("label", { for: input.id }, label), input, help),
+  };
 }
 
 export function entry(label, { hint, parse = String, ...attributes } = {}) {
   const input = h("input", { type: "text", ...attributes });
-  return labelled(label, hint, input, () => (input.value.trim() ? parse(input.value.trim()) : undefined));
+  return labelled(label, hint, input, () =>
+    input.value.trim() ? parse(input.value.trim()) : undefined,
+  );
 }
 
 /** A menu of [value, text] pairs, or of bare values. */
 export function menu(label, options, { hint, chosen, ...attributes } = {}) {
-  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, String(option)]));
+  const pairs = options.map((option) =>
+    Array.isArray(option) ? option : [option, String(option)],
+  );
   const items = pairs.map(([value, text]) => h("option", { selected: value === chosen }, text));
   const input = h("select", attributes, items);
   return labelled(label, hint, input, () => pairs[input.selectedIndex]?.[0]);
@@ -26,10 +34,16 @@ export function menu(label, options, { hint, chosen, ...attributes } = {}) {
 
 /** Check boxes, of which at least one must be ticked. With all ticked, the value is undefined. */
 export function choices(label, names, chosen = names) {
-  const boxes = names.map((name) => h("input", { type: "checkbox", checked: chosen.includes(name) }));
+  const boxes = names.map((name) =>
+    h("input", { type: "checkbox", checked: chosen.includes(name) }),
+  );
   const ticked = () => names.filter((_, at) => boxes[at].checked);
   const onchange = () => boxes[0].setCustomValidity(ticked().length ? "" : "Tick at least one.");
-  const list = h("div.choices", { onchange }, names.map((name, at) => h("label", {}, boxes[at], name)));
+  const list = h(
+    "div.choices",
+    { onchange },
+    names.map((name, at) => h("label", {}, boxes[at], name)),
+  );
   return {
     element: h("fieldset", {}, h("legend", {}, label), list),
     unticked: () => names.filter((_, at) => !boxes[at].checked),
@@ -42,7 +56,11 @@ export function group(controls, selector = "div.fields") {
   const held = Object.entries(controls).filter(([, control]) => control);
   const values = () => held.map(([name, control]) => [name, control.value()]);
   return {
-    element: h(selector, {}, held.map(([, control]) => control.element)),
+    element: h(
+      selector,
+      {},
+      held.map(([, control]) => control.element),
+    ),
     value: () => Object.fromEntries(values().filter(([, value]) => value !== undefined)),
   };
 }
@@ -64,6 +82,10 @@ export function form(selector, { place, activity, work }, ...children) {
   }
   const element = h(selector, { onsubmit }, children);
   // The browser cannot point at a wrong value inside a closed <details>.
-  element.addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
+  element.addEventListener(
+    "invalid",
+    (event) => event.target.closest("details")?.setAttribute("open", ""),
+    true,
+  );
   return element;
 }

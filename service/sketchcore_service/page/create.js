@@ -18,7 +18,10 @@ export function newCollectionForm(api, refresh) {
 
   function makeSpec(chosen) {
     const query = { ...options.read.value(), ...design.value(), columns: chosen };
-    return send("POST", ["specs"], { query: isSketch(file.value()) ? {} : query, body: file.value() });
+    return send("POST", ["specs"], {
+      query: isSketch(file.value()) ? {} : query,
+      body: file.value(),
+    });
   }
 
   async function readColumns() {
@@ -40,20 +43,32 @@ export function newCollectionForm(api, refresh) {
 
   async function work() {
     await inspection;
-    const spec = await (await makeSpec(columns?.element.isConnected ? columns.value() : undefined)).blob();
+    const spec = await (
+      await makeSpec(columns?.element.isConnected ? columns.value() : undefined)
+    ).blob();
     const route = ["collections", name.value()];
     const created = (await send("PUT", route, { body: spec })).status === 201;
-    const receipt = await contribute(name.value(), site.value(), file.value(), options).catch(async (error) => {
-      // An empty collection left behind would refuse the next try, whose spec may differ.
-      if (created && error.status === 422) await send("DELETE", route);
-      throw error;
-    });
+    const receipt = await contribute(name.value(), site.value(), file.value(), options).catch(
+      async (error) => {
+        // An empty collection left behind would refuse the next try, whose spec may differ.
+        if (created && error.status === 422) await send("DELETE", route);
+        throw error;
+      },
+    );
     await refresh();
     return receipt;
   }
 
   for (const { element } of [design, options.read]) element.addEventListener("change", inspect);
-  return form("form.stack", { place, activity: "Sketching…", work },
-    file.element, found, group({ name, site }).element, options.element,
-    more("What to sketch", design.element), submit("Create"), place);
+  return form(
+    "form.stack",
+    { place, activity: "Sketching…", work },
+    file.element,
+    found,
+    group({ name, site }).element,
+    options.element,
+    more("What to sketch", design.element),
+    submit("Create"),
+    place,
+  );
 }

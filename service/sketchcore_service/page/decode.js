@@ -26,14 +26,28 @@ const SET_ELSEWHERE = ["task", "select", "groups", "columns", "k", "target"];
 function taskOptions(collection, { properties, required }) {
   const needsK = required.includes("k");
   const main = group({
-    k: properties.k && optionControl("k", properties.k, needsK ? { required: true, value: USUAL_K } : {}),
-    target: properties.target && menu("Target", collection.columns, { chosen: collection.columns.at(-1), hint: "The column to predict." }),
+    k:
+      properties.k &&
+      optionControl("k", properties.k, needsK ? { required: true, value: USUAL_K } : {}),
+    target:
+      properties.target &&
+      menu("Target", collection.columns, {
+        chosen: collection.columns.at(-1),
+        hint: "The column to predict.",
+      }),
   });
   const columns = choices("Columns", collection.columns);
-  const rest = optionGroup(properties, Object.keys(properties).filter((name) => !SET_ELSEWHERE.includes(name)));
+  const rest = optionGroup(
+    properties,
+    Object.keys(properties).filter((name) => !SET_ELSEWHERE.includes(name)),
+  );
   function value() {
     const chosen = main.value();
-    return { ...chosen, ...rest.value(), columns: columns.value()?.filter((name) => name !== chosen.target) };
+    return {
+      ...chosen,
+      ...rest.value(),
+      columns: columns.value()?.filter((name) => name !== chosen.target),
+    };
   }
   return { value, element: [main.element, columns.element, more("More options", rest.element)] };
 }
@@ -41,9 +55,16 @@ function taskOptions(collection, { properties, required }) {
 export function decodeView(collection) {
   const [schemas, sweeps] = ["decode", "sweep"].map((route) => taskSchemas(collection.api, route));
   const tasks = Object.keys(schemas).filter((name) => name !== "classifier" || collection.by);
-  const task = menu("Task", tasks.map((name) => [name, TASK_NAMES[name] ?? name]), { onchange: showOptions });
+  const task = menu(
+    "Task",
+    tasks.map((name) => [name, TASK_NAMES[name] ?? name]),
+    { onchange: showOptions },
+  );
   const selection = selectionControl(collection);
-  const [optionsPlace, place] = [stack(), stack(empty("Choose a task, and decode. The model is fitted from the sketch alone."))];
+  const [optionsPlace, place] = [
+    stack(),
+    stack(empty("Choose a task, and decode. The model is fitted from the sketch alone.")),
+  ];
   let options;
 
   function showOptions() {
@@ -58,13 +79,24 @@ export function decodeView(collection) {
     const question = { task: task.value(), ...options.value(), select };
     const title = TASK_NAMES[question.task] ?? question.task;
     const model = await ask(collection, "decode", question);
-    return [modelView(collection, title, question, model), question.task in sweeps && sweepCard(collection, question, model)];
+    return [
+      modelView(collection, title, question, model),
+      question.task in sweeps && sweepCard(collection, question, model),
+    ];
   }
 
   showOptions();
-  return h("div.sided", {},
-    form("form.card", { place, activity: "Decoding…", work },
-      task.element, optionsPlace, selection.element.hasChildNodes() && more("Rows to use", selection.element), submit("Decode")),
+  return h(
+    "div.sided",
+    {},
+    form(
+      "form.card",
+      { place, activity: "Decoding…", work },
+      task.element,
+      optionsPlace,
+      selection.element.hasChildNodes() && more("Rows to use", selection.element),
+      submit("Decode"),
+    ),
     place,
   );
 }

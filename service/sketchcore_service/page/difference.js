@@ -13,7 +13,8 @@ const DISTANCES = { w1: "W1", w2: "W2", sliced_w1: "Sliced W1" };
 export function differenceView(collection, sides, result) {
   const located = result.explanation?.columns.length > 0;
   return [
-    card(sides.map(describe).join(" against "),
+    card(
+      sides.map(describe).join(" against "),
       figures(
         ["Verdict", result.drift ? "They differ" : "No difference found"],
         ["Effect size", result.effect_size],
@@ -31,9 +32,14 @@ export function differenceView(collection, sides, result) {
 
 function changes({ shifts, missing, groups }) {
   const rates = (subject, all) =>
-    all.filter((one) => one.changed).map((one) => [`${subject} ${one.name}`, ...one.shares.map(percent).map(numeral)]);
+    all
+      .filter((one) => one.changed)
+      .map((one) => [`${subject} ${one.name}`, ...one.shares.map(percent).map(numeral)]);
   const rows = [
-    ...shifts.map((one) => [`${STATISTICS[one.statistic]} of ${one.coordinates.join(" and ")}`, ...one.values]),
+    ...shifts.map((one) => [
+      `${STATISTICS[one.statistic]} of ${one.coordinates.join(" and ")}`,
+      ...one.values,
+    ]),
     ...rates("Missing values in", missing),
     ...rates("Share of group", groups),
   ];
@@ -46,8 +52,14 @@ function distances(wasserstein) {
     return [name, lower, estimate, upper, noise_floor];
   });
   return [
-    table("Wasserstein distances", ["Distance", "At least", "Estimate", "At most", "Noise floor"], rows),
-    muted("In the spec's scale. The limits are proved. The noise floor is the estimate that two equal tables would get."),
+    table(
+      "Wasserstein distances",
+      ["Distance", "At least", "Estimate", "At most", "Noise floor"],
+      rows,
+    ),
+    muted(
+      "In the spec's scale. The limits are proved. The noise floor is the estimate that two equal tables would get.",
+    ),
   ];
 }
 
@@ -66,15 +78,28 @@ function places(collection, [select, against], { columns, regions }) {
     [bars],
     {
       x: { title: "estimated share in the change", tickformat: ".0%" },
-      y: { ...namedAxis(ranked.map((one) => one.column)), autorange: "reversed", ticklabelstandoff: 6 },
+      y: {
+        ...namedAxis(ranked.map((one) => one.column)),
+        autorange: "reversed",
+        ticklabelstandoff: 6,
+      },
     },
   );
   shares.style.height = `${4 + 1.6 * ranked.length}rem`;
-  const limits = ([name, [low, high]]) => `${name} ${number(low)}${high > low ? ` to ${number(high)}` : ""}`;
-  const rows = regions.map((one) => [Object.entries(one.ranges).map(limits).join(", "), ...one.shares.map(percent).map(numeral)]);
+  const limits = ([name, [low, high]]) =>
+    `${name} ${number(low)}${high > low ? ` to ${number(high)}` : ""}`;
+  const rows = regions.map((one) => [
+    Object.entries(one.ranges).map(limits).join(", "),
+    ...one.shares.map(percent).map(numeral),
+  ]);
   return [
     shares,
-    picture(collection, collection.columns, { select, against, x: columns[0].column, y: columns[1]?.column }),
+    picture(collection, collection.columns, {
+      select,
+      against,
+      x: columns[0].column,
+      y: columns[1]?.column,
+    }),
     rows.length > 0 && table("Regions", ["Estimated share of rows with", "First", "Second"], rows),
   ];
 }

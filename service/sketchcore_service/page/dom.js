@@ -11,7 +11,8 @@ export function h(selector, attributes = {}, ...children) {
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -28,15 +29,20 @@ export const empty = (...text) => h("p.empty", {}, text);
 export const notice = (kind, ...text) =>
   h(`p.notice.${kind}`, { role: kind === "error" ? "alert" : "status" }, text);
 export const warnings = (messages) => [...new Set(messages)].map((text) => notice("warning", text));
-export const more = (title, ...children) => h("details", {}, h("summary", {}, title), stack(children));
+export const more = (title, ...children) =>
+  h("details", {}, h("summary", {}, title), stack(children));
 
 const shown = (value) => (typeof value === "number" ? number(value) : (value ?? "–"));
 
 /** Show headline figures, given as [name, value] pairs. */
 export const figures = (...pairs) =>
-  h("dl.figures", {}, pairs.filter(Boolean).map(([name, value]) =>
-    h("div", {}, h("dt", {}, name), h("dd", {}, shown(value))),
-  ));
+  h(
+    "dl.figures",
+    {},
+    pairs
+      .filter(Boolean)
+      .map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, shown(value)))),
+  );
 
 /** Mark text, such as a percentage, to be aligned in a table as numbers are. */
 export const numeral = (text) => h("data", {}, text);
@@ -44,8 +50,22 @@ const isNumber = (cell) => typeof cell === "number" || cell instanceof HTMLDataE
 
 export function table(title, header, rows) {
   const kinds = header.map((_, at) => (rows.some((row) => isNumber(row[at])) ? ".number" : ""));
-  const line = (tag, cells) => h("tr", {}, cells.map((cell, at) => h(tag + kinds[at], {}, shown(cell))));
-  const content = h("table", {}, h("thead", {}, line("th", header)), h("tbody", {}, rows.map((row) => line("td", row))));
+  const line = (tag, cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell, at) => h(tag + kinds[at], {}, shown(cell))),
+    );
+  const content = h(
+    "table",
+    {},
+    h("thead", {}, line("th", header)),
+    h(
+      "tbody",
+      {},
+      rows.map((row) => line("td", row)),
+    ),
+  );
   return h("div.scroller", { tabindex: 0, role: "group", "aria-label": title }, content);
 }
 

@@ -11,12 +11,15 @@ export function number(value) {
 }
 
 export const percent = (value) => share.format(value);
-export const chance = (p) => (p < 1e-9 ? "< 1e-9" : p < 1e-3 ? p.toExponential(1) : p.toPrecision(2));
+export const chance = (p) =>
+  p < 1e-9 ? "< 1e-9" : p < 1e-3 ? p.toExponential(1) : p.toPrecision(2);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const day = (time) => time.slice(0, 10);
 export const minute = (time) => time.slice(0, 16).replace("T", " ");
 
 /** Turn "class_weight" into "Class weight". */
 export function words(name) {
-  return name.length === 1 ? name : (name[0].toUpperCase() + name.slice(1)).replaceAll("_", " ").replace(/\bna$/i, "NA");
+  return name.length === 1
+    ? name
+    : (name[0].toUpperCase() + name.slice(1)).replaceAll("_", " ").replace(/\bna$/i, "NA");
 }

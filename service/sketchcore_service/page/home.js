@@ -8,7 +8,10 @@ import { placeOf } from "./places.js";
 
 function listing(collections, role) {
   if (!collections.length) {
-    return empty("There is no collection yet. ", role === "admin" ? "Start one from a file, below." : "An admin can start one.");
+    return empty(
+      "There is no collection yet. ",
+      role === "admin" ? "Start one from a file, below." : "An admin can start one.",
+    );
   }
   const rows = collections.map(({ name, count, sites, contributions, columns }) => [
     h("a", { href: placeOf(name) }, name),
@@ -17,7 +20,11 @@ function listing(collections, role) {
     columns.length,
     contributions,
   ]);
-  return h("section.card", {}, table("Collections", ["Name", "Rows", "Sites", "Columns", "Contributions"], rows));
+  return h(
+    "section.card",
+    {},
+    table("Collections", ["Name", "Rows", "Sites", "Columns", "Contributions"], rows),
+  );
 }
 
 export async function homePage({ role }) {

@@ -16,13 +16,20 @@ export function jobsCard({ name, role, refresh }) {
   const bars = new Map();
   let [drawn, running] = ["", []];
 
-  const cancel = (job) => show(status, "Cancelling…", async () => void (await send("DELETE", ["jobs", job.id])));
+  const cancel = (job) =>
+    show(status, "Cancelling…", async () => void (await send("DELETE", ["jobs", job.id])));
 
   function outcome(job) {
-    if (job.state === "done") return [`${words(job.outcome)}: ${count(job.count, "row")}.`, ...job.warnings].join(" ");
+    if (job.state === "done")
+      return [`${words(job.outcome)}: ${count(job.count, "row")}.`, ...job.warnings].join(" ");
     if (job.state !== "running") return job.error;
     bars.set(job.id, h("progress", { "aria-label": `Progress of ${job.source}` }));
-    return h("div.row", {}, bars.get(job.id), role === "admin" && button("Cancel", () => cancel(job)));
+    return h(
+      "div.row",
+      {},
+      bars.get(job.id),
+      role === "admin" && button("Cancel", () => cancel(job)),
+    );
   }
 
   // The list is rebuilt only when a job's state changes, so that focus stays on its buttons.
@@ -30,21 +37,44 @@ export function jobsCard({ name, role, refresh }) {
     const states = jobs.map((job) => job.id + job.state).join();
     if (states !== drawn) {
       const place = (job) => (name ? job.site : `${job.collection} / ${job.site}`);
-      fill(list, jobs.map((job) => h("div.job", {},
-        h("div", {}, h("p", {}, h("strong", {}, job.source), " ", h(`span.state.${job.state}`, {}, job.state)),
-          muted(`${place(job)} · ${minute(job.submitted)} UTC`)),
-        h("div", {}, outcome(job)),
-      )));
+      fill(
+        list,
+        jobs.map((job) =>
+          h(
+            "div.job",
+            {},
+            h(
+              "div",
+              {},
+              h(
+                "p",
+                {},
+                h("strong", {}, job.source),
+                " ",
+                h(`span.state.${job.state}`, {}, job.state),
+              ),
+              muted(`${place(job)} · ${minute(job.submitted)} UTC`),
+            ),
+            h("div", {}, outcome(job)),
+          ),
+        ),
+      );
     }
     for (const job of running.filter(({ total }) => total)) {
-      Object.assign(bars.get(job.id), { max: job.total, value: job.done, title: `${job.done} of ${job.total} partitions` });
+      Object.assign(bars.get(job.id), {
+        max: job.total,
+        value: job.done,
+        title: `${job.done} of ${job.total} partitions`,
+      });
     }
     [drawn, element.hidden] = [states, !jobs.length];
   }
 
   async function update() {
     const jobs = await get(name ? ["collections", name, "jobs"] : ["jobs"]);
-    const landed = jobs.some((job) => job.state === "done" && running.some(({ id }) => id === job.id));
+    const landed = jobs.some(
+      (job) => job.state === "done" && running.some(({ id }) => id === job.id),
+    );
     running = jobs.filter((job) => job.state === "running");
     draw([...running, ...jobs.filter((job) => job.state !== "running").slice(0, SHOWN_FINISHED)]);
     if (landed) await refresh();

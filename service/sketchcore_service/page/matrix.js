@@ -1,6 +1,6 @@
 // The effect size between every two sites, and of each against the rest.
 
-import { chart, label, namedAxis, SHADES } from "./charts.js";
+import { chart, label, namedAxis } from "./charts.js";
 import { h, muted, numeral, stack, table, warnings } from "./dom.js";
 import { chance } from "./format.js";
 
@@ -11,7 +11,11 @@ export function matrixView({ names, effect_sizes, against_rest, warnings: messag
     type: "heatmap",
     z: effect_sizes,
     zmin: 0,
-    colorscale: SHADES,
+    colorscale: [
+      [0, "#ffffff"],
+      [1, "#7aa7d8"],
+    ],
+    textfont: { color: "#1c2430" },
     showscale: names.length > MOST_NUMBERED,
     texttemplate: names.length > MOST_NUMBERED ? "" : "%{z:.3f}",
     hovertext: names.map((row) => names.map((column) => `${label(row)} and ${label(column)}`)),
@@ -22,13 +26,26 @@ export function matrixView({ names, effect_sizes, against_rest, warnings: messag
   const axes = { x: namedAxis(names), y: { ...namedAxis(names), autorange: "reversed" } };
   const drawn = chart("The effect size between every two", [cells], axes);
   drawn.style.height = `${Math.min(32, 5 + 2.4 * names.length)}rem`;
-  const rows = against_rest.map((one) => [one.name, one.effect_size, numeral(chance(one.p_value)), one.drift ? "yes" : "no"]);
+  const rows = against_rest.map((one) => [
+    one.name,
+    one.effect_size,
+    numeral(chance(one.p_value)),
+    one.drift ? "yes" : "no",
+  ]);
   return [
-    h("div.halves", {},
+    h(
+      "div.halves",
+      {},
       drawn,
       stack(
-        table("Each against the rest", ["Against the rest", "Effect size", "p-value", "Differs"], rows),
-        muted("The effect size is 0 for tables that are alike, and about 1 where they do not overlap. With many rows, even a tiny difference has a small p-value."),
+        table(
+          "Each against the rest",
+          ["Against the rest", "Effect size", "p-value", "Differs"],
+          rows,
+        ),
+        muted(
+          "The effect size is 0 for tables that are alike, and about 1 where they do not overlap. With many rows, even a tiny difference has a small p-value.",
+        ),
       ),
     ),
     warnings(messages),

@@ -13,13 +13,17 @@ export function taskSchemas(api, question) {
 
 /** Return one control for several properties of a schema. */
 export function optionGroup(properties, names = Object.keys(properties)) {
-  return group(Object.fromEntries(names.map((name) => [name, optionControl(name, properties[name])])));
+  return group(
+    Object.fromEntries(names.map((name) => [name, optionControl(name, properties[name])])),
+  );
 }
 
 export function optionControl(name, schema, attributes = {}) {
   const kinds = (schema.anyOf ?? [schema]).filter((kind) => kind.type !== "null");
   const [label, hint, usual] = [words(name), schema.description, schema.default];
-  const listed = kinds.flatMap((kind) => kind.enum ?? kind.const ?? (kind.type === "boolean" ? [true, false] : []));
+  const listed = kinds.flatMap(
+    (kind) => kind.enum ?? kind.const ?? (kind.type === "boolean" ? [true, false] : []),
+  );
   if (listed.length) {
     const text = (value) => ({ true: "yes", false: "no" })[value] ?? words(value).toLowerCase();
     const others = listed.filter((value) => value !== usual).map((value) => [value, text(value)]);

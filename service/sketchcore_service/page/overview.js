@@ -11,7 +11,11 @@ import { timeline } from "./timeline.js";
 const CHARTED_SITES = 12;
 
 export function noRows({ name, role, columns }) {
-  const add = role !== "reader" && [" ", h("a", { href: placeOf(name, "add") }, "Add a table or a sketch"), "."];
+  const add = role !== "reader" && [
+    " ",
+    h("a", { href: placeOf(name, "add") }, "Add a table or a sketch"),
+    ".",
+  ];
   return empty(`No rows yet. They need these columns: ${columns.join(", ")}.`, add);
 }
 
@@ -20,9 +24,14 @@ export function overview(collection) {
   if (!Object.keys(collection.sites).length) return [jobs, noRows(collection)];
   return [
     jobs,
-    h("div.halves", {},
+    h(
+      "div.halves",
+      {},
       card("Rows by site", sites(collection)),
-      card("Rows over time", later("Counting…", () => timeline(collection))),
+      card(
+        "Rows over time",
+        later("Counting…", () => timeline(collection)),
+      ),
     ),
     card("Columns", columns(collection), downloads(collection, collection.own, ["spec", "sketch"])),
     warnings(collection.warnings),
@@ -40,11 +49,21 @@ function sites({ sites }) {
     hovertext: charted.map(([name, site]) => `${label(name)}: ${number(site.count)} rows`),
     hoverinfo: "text",
   };
-  const y = { ...namedAxis(charted.map(([name]) => name)), autorange: "reversed", ticklabelstandoff: 6 };
+  const y = {
+    ...namedAxis(charted.map(([name]) => name)),
+    autorange: "reversed",
+    ticklabelstandoff: 6,
+  };
   const drawn = chart("Rows by site", [bars], { x: { title: "rows" }, y });
   drawn.style.height = `${4 + 1.8 * charted.length}rem`;
   const date = (time) => h("time", {}, day(time));
-  const rows = held.map(([name, site]) => [name, site.count, site.skipped, date(site.start), date(site.end)]);
+  const rows = held.map(([name, site]) => [
+    name,
+    site.count,
+    site.skipped,
+    date(site.start),
+    date(site.end),
+  ]);
   return [drawn, table("Sites", ["Site", "Rows", "Skipped", "From", "To"], rows)];
 }
 

@@ -22,7 +22,10 @@ export function picture(collection, names, question, onfirst = () => {}) {
     await show(place, "Drawing…", async () => {
       const found = await ask(collection, "picture", { ...question, ...columns });
       if (!columns) [showAxes, onfirst].forEach((step) => step(found));
-      return [densityChart(found), muted(found.caption, collection.site && " The rows are this site's own.")];
+      return [
+        densityChart(found),
+        muted(found.caption, collection.site && " The rows are this site's own."),
+      ];
     });
     place.style.minHeight = "";
   }

@@ -18,7 +18,10 @@ function spaced(from, to) {
 export function sweepCard(collection, question, model) {
   const largest = model.task === "pca" ? model.mean.length : Math.max(8, 2 * question.k);
   const whole = (value) => ({ type: "number", min: 1, required: true, parse: Number, value });
-  const range = group({ from: entry("Smallest k", whole(1)), to: entry("Largest k", whole(largest)) }, "div.pair");
+  const range = group(
+    { from: entry("Smallest k", whole(1)), to: entry("Largest k", whole(largest)) },
+    "div.pair",
+  );
   const place = stack();
 
   async function work() {
@@ -37,12 +40,24 @@ export function sweepCard(collection, question, model) {
     };
     const rows = risks.map((risk, at) => [k[at], risk.estimate, risk.low, risk.high]);
     return [
-      chart("Risk over k", [curve], { x: { title: "k", tickvals: k }, y: { title: words(risks[0].loss).toLowerCase() } }),
+      chart("Risk over k", [curve], {
+        x: { title: "k", tickvals: k },
+        y: { title: words(risks[0].loss).toLowerCase() },
+      }),
       muted("Bars are 90% intervals. Look for the k after which the curve flattens."),
       warnings(models.flatMap(({ verdict }) => verdict.warnings)),
       more("As a table", table("Risk over k", ["k", "Risk", "Low", "High"], rows)),
     ];
   }
 
-  return card("Choosing k", form("form.stack", { place, activity: "Fitting each k…", work }, range.element, submit("Draw the curve")), place);
+  return card(
+    "Choosing k",
+    form(
+      "form.stack",
+      { place, activity: "Fitting each k…", work },
+      range.element,
+      submit("Draw the curve"),
+    ),
+    place,
+  );
 }

@@ -20,7 +20,11 @@ const PERIODS = [
 async function allContributions({ name, own }) {
   let found = [];
   for (;;) {
-    const page = await get(["collections", name, "contributions"], { ...own, offset: found.length, limit: PAGE });
+    const page = await get(["collections", name, "contributions"], {
+      ...own,
+      offset: found.length,
+      limit: PAGE,
+    });
     found = found.concat(page.contributions);
     if (page.contributions.length < PAGE) return found;
   }
@@ -30,13 +34,22 @@ async function allContributions({ name, own }) {
 function periodFor(collection, spans) {
   const [first, last] = timeSpan(collection);
   const usual = spans.map(({ start, end }) => end - start).sort((a, b) => a - b)[spans.length >> 1];
-  return PERIODS.find(([, length]) => length >= 0.9 * usual && last - first <= MOST_BARS * length) ?? PERIODS.at(-1);
+  return (
+    PERIODS.find(([, length]) => length >= 0.9 * usual && last - first <= MOST_BARS * length) ??
+    PERIODS.at(-1)
+  );
 }
 
 export async function timeline(collection) {
-  const spans = (await allContributions(collection)).map((one) => ({ ...one, start: Date.parse(one.start), end: Date.parse(one.end) }));
+  const spans = (await allContributions(collection)).map((one) => ({
+    ...one,
+    start: Date.parse(one.start),
+    end: Date.parse(one.end),
+  }));
   const [period, length, characters] = periodFor(collection, spans);
-  const ranked = Object.entries(collection.sites).sort(([, a], [, b]) => b.count - a.count).map(([name]) => name);
+  const ranked = Object.entries(collection.sites)
+    .sort(([, a], [, b]) => b.count - a.count)
+    .map(([name]) => name);
   const series = ranked.slice(0, MOST_SITES + 1).map((name, at) => ({
     name: at === MOST_SITES && ranked.length > at + 1 ? "other sites" : name,
     rows: new Map(),
@@ -49,15 +62,27 @@ export async function timeline(collection) {
     rows.set(when, (rows.get(when) ?? 0) + count);
   }
   const traces = series.map(({ name, rows }) => ({
-    type: "bar", name: label(name, 22), x: [...rows.keys()], y: [...rows.values()], marker: { line: { width: 0 } },
+    type: "bar",
+    name: label(name, 22),
+    x: [...rows.keys()],
+    y: [...rows.values()],
+    marker: { line: { width: 0 } },
   }));
   const [first, last] = timeSpan(collection);
   const bars = (last - first) / length;
-  const range = bars < 6 ? [first - 4 * length, last + 4 * length].map((time) => new Date(time).toISOString()) : undefined;
+  const range =
+    bars < 6
+      ? [first - 4 * length, last + 4 * length].map((time) => new Date(time).toISOString())
+      : undefined;
   for (const trace of traces) trace.width = (bars > 60 ? 1 : 0.8) * length;
   const layout = { barmode: "stack", showlegend: true, hovermode: "x unified" };
   return [
-    chart("Rows over time", traces, { ...layout, x: { type: "date", range }, y: { title: `rows per ${period}` } }),
-    spans.some(({ start, end }) => start === end) && muted("Rows sent without a time count from when they arrived (UTC)."),
+    chart("Rows over time", traces, {
+      ...layout,
+      x: { type: "date", range },
+      y: { title: `rows per ${period}` },
+    }),
+    spans.some(({ start, end }) => start === end) &&
+      muted("Rows sent without a time count from when they arrived (UTC)."),
   ];
 }
