@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.tasks.fields import NumberOrVector, VectorOrMatrix, require_shape
+from sketchcore.tasks.noisy_moments import quadratic_points
 from sketchcore.tasks.problem import Problem
 from sketchcore.tasks.regression import (
     RegressionModel,
@@ -51,8 +52,7 @@ class LinearModel(RegressionModel):
         at, width = target_positions(problem.encoding, options.targets), problem.width
         filled = problem.encoding.missing == "fill" and problem.mean[at + 1].max() > 0
         if options.loss == "squared" and not filled:
-            points = problem.moment_points()
-            weights = np.full(len(points), problem.count / len(points))
+            points, weights = quadratic_points(problem)
         else:
             cloud = problem.cloud()
             cloud = cloud.take(with_known_targets(problem, cloud.points, at))
