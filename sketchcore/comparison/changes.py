@@ -9,7 +9,6 @@ from itertools import combinations
 
 import numpy as np
 from scipy.special import ndtr
-from scipy.stats import hypergeom
 
 from sketchcore.arrays import Floats
 from sketchcore.comparison.discrepancy import effect_size
@@ -113,6 +112,8 @@ def _rate_p_value(counts: tuple[int, int], totals: tuple[int, int], noise: float
     """Use Fisher's exact test where counts are small, and else the normal approximation."""
     share = min(1.0, sum(counts) / sum(totals))
     if not noise and min(share, 1 - share) * min(totals) < 100 and sum(totals) < 10**6:
+        from scipy.stats import hypergeom  # Slow to import, and the service starts without it.
+
         law = hypergeom(sum(totals), sum(counts), totals[0])
         return float(min(1.0, 2 * law.cdf(counts[0]), 2 * law.sf(counts[0] - 1)))
     inverse = 1 / totals[0] + 1 / totals[1]
