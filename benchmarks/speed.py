@@ -140,8 +140,9 @@ def first_calls() -> list[float]:
         return [float(subprocess.check_output(command, env=os.environ | settings)) for _ in (0, 1)]
 
 
-def feature_errors(rng: np.random.Generator) -> Iterator[tuple[str, str, str]]:
+def feature_errors() -> Iterator[tuple[str, str, str]]:
     """Yield the largest error of a mean feature against complex128, and between row orders."""
+    rng = np.random.default_rng(0)
     rows = rng.normal(size=(4000, 10))
     spec = sc.Spec.from_data(rows)
     tables = {"normal rows": rows, "two rows, repeated": rows[:2].repeat([3800, 200], axis=0)}
@@ -207,7 +208,7 @@ def main() -> None:
             for trial in [*trials.values(), *messy.values()]:
                 trial.run()
     met = report(trials, messy)
-    print_table(["feature error", "against complex128", "shuffled and split"], feature_errors(rng))
+    print_table(["feature error", "against complex128", "shuffled and split"], feature_errors())
     print("A new process, a small sketch: {:.1f} s cold, {:.1f} s cached".format(*first_calls()))
     sys.exit(not met)
 
