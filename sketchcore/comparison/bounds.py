@@ -171,21 +171,26 @@ def _diameter(spec: Spec, first: Sums, second: Sums) -> float:
 
 def tightest(bounds: Sequence[Bound]) -> Wasserstein:
     """Since sliced W₁ ≤ W₁ ≤ W₂, each distance also takes its neighbours' bounds."""
-    order, distances = ("sliced_w1", "w1", "w2"), {}
-    held = [(bound.value, bound) for bound in bounds if bound.value is not None]
-    for at, name in enumerate(order):
-        below = [
-            (v, b.name) for v, b in held if b.side == "lower" and b.distance in order[: at + 1]
+    order = ("sliced_w1", "w1", "w2")
+
+    def among(side: str, distances: Sequence[str]) -> list[tuple[float, str, float]]:
+        return [
+            (bound.value, bound.name, bound.confidence)
+            for bound in bounds
+            if bound.value is not None and bound.side == side and bound.distance in distances
         ]
-        above = [(v, b.name) for v, b in held if b.side == "upper" and b.distance in order[at:]]
-        distances[name] = Distance()
+
+    found = dict.fromkeys(order, Distance())
+    for at, name in enumerate(order):
+        below, above = among("lower", order[: at + 1]), among("upper", order[at:])
         if below and above:
-            (lower, lower_by), (upper, upper_by) = max(below), min(above)
-            distances[name] = Distance(
+            (lower, lower_by, _), (upper, upper_by, confidence) = max(below), min(above)
+            found[name] = Distance(
                 lower=lower,
                 lower_by=lower_by,
                 upper=upper,
                 upper_by=upper_by,
+                confidence=confidence,
                 too_wide=upper > WIDE * lower,
             )
-    return Wasserstein(**distances)
+    return Wasserstein(**found)

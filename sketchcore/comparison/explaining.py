@@ -51,12 +51,10 @@ def explained(result: Comparison, first: Sketch, second: Sketch, seed: int) -> C
 def _start(
     pool: Executor, name: str, ours: Cloud, theirs: Cloud, rng: np.random.Generator
 ) -> list[Future[float]]:
-    """Measure between two draws from both coresets alike, then between draws from each."""
-    both = np.concatenate([ours.points, theirs.points]), np.append(ours.shares, theirs.shares) / 2
-    apart = [(cloud.points, cloud.shares) for cloud in (ours, theirs)]
+    """Measure between two draws from the first coreset, then between draws from each."""
     jobs = []
-    for sides in ([both, both], *[apart] * DRAWS[name]):
-        drawn = [rng.choice(points, MAX_POINTS, p=shares) for points, shares in sides]
+    for sides in ((ours, ours), *[(ours, theirs)] * DRAWS[name]):
+        drawn = [rng.choice(cloud.points, MAX_POINTS, p=cloud.shares) for cloud in sides]
         jobs.append(pool.submit(_between, name, drawn[0], drawn[1]))
     return jobs
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Literal
 
 import numpy as np
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 from scipy.special import stdtrit
 
 from sketchcore.comparison.discrepancy import effect_size
@@ -27,6 +27,8 @@ MIN_REFERENCE_WINDOWS = 5
 # A reference window is kept this share of the reference away from what it is compared with:
 # its neighbours resemble it more than the reference will resemble any later window.
 GUARD = 1 / 6
+
+_AwareSpan = tuple[AwareDatetime, AwareDatetime]
 
 
 class Window(Record):
@@ -59,7 +61,14 @@ def drift_over_time(
     Rows near in time are alike, so a p-value would flag every window. A window raises the alarm
     only if its effect size is also beyond what the reference's own windows show.
     """
-    every = [*reference.items(), *windows.items()]
+    try:
+        every = [*reference.items(), *windows.items()]
+        TypeAdapter(list[_AwareSpan]).validate_python([span for span, _ in every], strict=True)
+    except (AttributeError, ValidationError):
+        raise TaskError(
+            "Give the windows and the reference as dicts from (start, end) to a sketch, with "
+            "datetimes that have a time zone."
+        ) from None
     require_comparable(
         {f"window {at}": pair[1] for at, pair in enumerate(every, 1)}, level, least=0
     )

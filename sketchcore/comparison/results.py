@@ -31,9 +31,10 @@ class Distance(Record):
     lower_by: str | None = None
     upper: float | None = None
     upper_by: str | None = None
+    confidence: float = Field(default=1.0, description="That of the upper bound.")
     too_wide: bool = Field(default=False, description="The upper bound is valid but of little use.")
     estimate: float | None = Field(default=None, description="Between the two decoded coresets.")
-    noise_floor: float | None = Field(default=None, description="The estimate for equal tables.")
+    noise_floor: float | None = Field(default=None, description="From the first side to itself.")
 
 
 class Wasserstein(Record):

@@ -25,8 +25,9 @@ from sketchcore.sketching.sums import Sums
 BANDS = 3
 GRAM_POINTS = 400
 GRAM_FEATURES = 1400
-# The part of the level that goes to the test of the means, which see every direction.
-MEANS_WEIGHT = 0.1
+# For the features, the means and the second moments. In a wide table, only the moments see
+# every direction.
+LEVEL_SHARES = (0.9, 0.09, 0.01)
 # About the most that float32 leaves in a mean feature.
 ROUNDING = 1e-6
 
@@ -82,6 +83,7 @@ class Spectrum:
 class Null:
     """How samples from one law vary: at all frequencies, and in each band of them."""
 
+    spec: Spec
     whole: Spectrum
     bands: Sequence[tuple[Integers, Spectrum]]
 
@@ -94,6 +96,7 @@ class Null:
         bands = np.array_split(np.argsort(np.linalg.norm(omega, axis=1)), min(BANDS, spec.size))
         grams = [_gram(points, omega[rng.permutation(band)[:GRAM_FEATURES]]) for band in bands]
         return cls(
+            spec,
             Spectrum.of(pooled, np.mean(grams, axis=0), repeats),
             [
                 (band, Spectrum.of(_within(pooled, band), gram, repeats))
@@ -102,7 +105,7 @@ class Null:
         )
 
     def p_value(self, first: Sums, second: Sums) -> float:
-        """Join the bands by the Cauchy rule (Liu & Xie, 2020), and the means by Šidák's."""
+        """Join the bands by the Cauchy rule (Liu & Xie, 2020), and the moments by Šidák's."""
         by_band = [
             spectrum.p_value(_within(first, band), _within(second, band))
             for band, spectrum in self.bands
@@ -111,9 +114,9 @@ class Null:
         score = np.mean(1 / np.tan(math.pi * np.minimum(by_band, 0.95)))
         of_features = math.atan2(1, score) / math.pi
         of_means = mean_p_values(first, second).min()
-        return min(
-            adjusted(of_features, 1 / (1 - MEANS_WEIGHT)), adjusted(of_means, 1 / MEANS_WEIGHT)
-        )
+        of_products = _product_p_value(self.spec, first, second)
+        parts = zip((of_features, of_means, of_products), LEVEL_SHARES, strict=True)
+        return min(adjusted(p_value, 1 / share) for p_value, share in parts)
 
     def effect_floor(self, first: Sums, second: Sums, level: float) -> float:
         return discrepancy.relative(self.whole.law(first, second).quantile(level), first, second)
@@ -148,3 +151,22 @@ def mean_p_values(first: Sums, second: Sums) -> Floats:
     scores = np.abs(first.moments.mean - second.moments.mean) / np.sqrt(variance)
     tails = 2 * stdtr(min(first.count, second.count) - 1, -scores)
     return np.array([adjusted(tail, len(tails)) for tail in tails])
+
+
+def _product_p_value(spec: Spec, first: Sums, second: Sums) -> float:
+    """Limit the chance that a random split moves any second moment this far, by Bernstein.
+
+    The sketch has no fourth moments, so the range stands in for them, and the test is cautious.
+    """
+    if first.extent is None or second.extent is None:
+        return 1.0
+    small = min(first.moments, second.moments, key=lambda moments: moments.count)
+    both = first.moments + second.moments
+    ends = (np.concatenate([first.extent, second.extent]) - spec.centre) / spec.scale
+    reach = np.abs(ends - both.mean).max(axis=0) + 1e-9 * (1 + np.abs(both.mean))
+    # In units of its reach, every coordinate and every product of two lies in [−1, 1].
+    small, both = (each.rescaled(1 / reach, -both.mean / reach) for each in (small, both))
+    gaps = np.abs(small.covariance + np.outer(small.mean, small.mean) - both.covariance)
+    variances = np.minimum.outer(np.diag(both.covariance), np.diag(both.covariance))
+    exponent = small.count * (gaps**2 / (2 * variances + 4 * gaps / 3 + 1e-9)).max()
+    return min(1.0, len(reach) * (len(reach) + 1) * math.exp(-exponent))

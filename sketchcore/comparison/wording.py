@@ -81,10 +81,11 @@ def _distance_line(name: str, distance: Distance) -> Iterator[str]:
             f"estimated at {number(distance.estimate)} (noise floor {number(distance.noise_floor)})"
         )
     if distance.lower is not None and distance.upper is not None:
-        wide = ", too wide to use" * distance.too_wide
+        caveats = f", with {distance.confidence:.0%} confidence" * (distance.confidence < 1)
+        caveats += ", too wide to use" * distance.too_wide
         parts.append(
             f"proved at least {number(distance.lower)} ({distance.lower_by}) and at most "
-            f"{number(distance.upper)} ({distance.upper_by}{wide})"
+            f"{number(distance.upper)} ({distance.upper_by}{caveats})"
         )
     if parts:
         yield f"{name}, in the spec's scale: {'; '.join(parts)}."

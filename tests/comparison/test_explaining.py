@@ -60,7 +60,7 @@ def test_rows_moved_to_a_new_place_are_the_first_region(usual):
         assert region.peak == pytest.approx(place, abs=4)
 
 
-def test_a_level_that_grew_is_found_in_a_messy_table():
+def test_a_count_that_grew_is_found_in_a_messy_table():
     first, second = (messy(seed=seed).drop(columns="site") for seed in (0, 1))
     second.loc[:999, "items"] += 20
     options = {"categories": ["size"], "log": ["price"], "missing": "fill", "size": 256}

@@ -58,5 +58,7 @@ def test_a_short_reference_gives_effect_sizes_and_no_alarm():
     windows = wandering(np.random.default_rng(0), 3) | {(day(3), day(4)): batch(0, 1)}
     with pytest.warns(sc.SketchWarning, match="only 1 window"):
         history = sc.drift_over_time(windows, dict([next(iter(windows.items()))]))
+    with pytest.raises(sc.TaskError, match="time zone"):
+        sc.drift_over_time({"Monday": batch(0)}, windows)
     assert history.threshold is None
     assert [window.effect_size is None for window in history.windows] == [True, False, False, True]

@@ -51,6 +51,17 @@ def test_a_small_shift_where_no_frequency_looks_is_found():
     assert (result.shifts[0].statistic, result.shifts[0].coordinates) == ("mean", ["x59"])
 
 
+def test_a_new_relation_where_no_frequency_looks_is_found():
+    first, second = np.random.default_rng(0).normal(size=(2, 20_000, 40))
+    for side in (first, second):
+        side[:, :30] += side[:, 1:31] + side[:, :1]
+    spec = sc.Spec.from_data(first, size=8)
+    second[:, 39] = 0.8 * second[:, 39] + 0.6 * second[:, 38]
+    result = sc.compare(sc.sketch(first, spec), sc.sketch(second, spec))
+    assert result.p_value < 1e-6
+    assert result.shifts[0].coordinates == ["x38", "x39"]
+
+
 @pytest.mark.parametrize("mean_weight", [0, 0.5])
 def test_mmd_and_its_error_match_the_kernels_own(mean_weight):
     rng = np.random.default_rng(0)
