@@ -65,11 +65,13 @@ def _draw(
 def _radii(variances: Floats) -> tuple[float, float]:
     """Return the lowest and highest band, in radians per standard deviation.
 
-    Below the first, features only repeat the moments. The more directions really vary, the more
-    a projection blurs fine structure, and the sooner high frequencies see nothing.
+    Below the first, features only repeat the moments or, in few directions, each other. The more
+    directions really vary, the more a projection blurs fine structure, and the sooner high
+    frequencies see nothing.
     """
     rank = np.searchsorted(np.cumsum(np.sort(variances)[::-1]), 0.97 * variances.sum()) + 1
-    return min(1.2, 0.6 * rank**0.25), float(np.clip(32 / rank**0.7, 4.5, 24))
+    lowest = max(min(1.2, 0.6 * rank**0.25), min(3, 5 / rank**1.1))
+    return lowest, float(np.clip(32 / rank**0.7, 4.5, 24))
 
 
 def _typical(variances: Floats) -> float:
