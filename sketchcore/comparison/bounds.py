@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def bounds_between(spec: Spec, first: Sums, second: Sums) -> list[Bound]:
     # Two averages over the frequencies are used, so each may fail half as often.
     mmd = root_mean_limit(float(most.mean()), spec.size, FAILURE / 2)
     from_kernel = [*from_true_mmd(spec, first, second, mmd), *_cramer(spec, first, second, most)]
-    kinds = [
+    kinds: list[tuple[dict[str, object], Iterable[Found]]] = [
         ({"side": "lower"}, _lower(spec, first, second, np.maximum(0, gaps - slack))),
         ({"side": "upper"}, _coupling(first, second)),
         ({"side": "upper", "confidence": 1 - FAILURE}, from_kernel),

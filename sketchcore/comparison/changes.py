@@ -132,7 +132,9 @@ def largest_shifts(first: Sketch, second: Sketch, level: float) -> list[Shift]:
     least = np.maximum(VISIBLE, CLEAR_SCORE * np.sqrt(1 / first.count + 1 / second.count + noise))
     found: list[tuple[float, Shift]] = []
 
-    def note(statistic: str, sizes: Floats, values: Floats, places: list[tuple[int, ...]]) -> None:
+    def note(
+        statistic: str, sizes: Floats, values: Floats, places: Sequence[Sequence[int]]
+    ) -> None:
         for at in np.argsort(-sizes)[: min(MAX_SHIFTS, np.count_nonzero(sizes))]:
             fields = {
                 "coordinates": [names[place] for place in places[at]],

@@ -91,7 +91,7 @@ def _points(spec: Spec, at: object) -> Floats:
         if len(points) + len(block) > MAX_POINTS:
             raise TaskError(f"There are more than {MAX_POINTS:,} points. Give fewer at a time.")
         points.extend((spec.encoding.encode(block) - spec.centre) / spec.scale)
-    if not (np.abs(points) < 1e100).all():
+    if not points or not (np.abs(points) < 1e100).all():
         raise DataError(f"A point lacks a usable value. Give each of: {', '.join(spec.columns)}.")
     return np.array(points)
 

@@ -56,7 +56,7 @@ def _own_changes(contrast: Contrast) -> Floats:
     variances = mean_variances(first) + mean_variances(second) + 1e-24
     shifts = (second.moments.mean - first.moments.mean) * np.sqrt(contrast.chance / variances)
     squares = _beyond_chance(np.column_stack([gaps, shifts.clip(-1, 1)]), contrast.chance)
-    return np.maximum(squares[:, :-1].sum(axis=1), squares[:, -1])
+    return np.asarray(np.maximum(squares[:, :-1].sum(axis=1), squares[:, -1]))
 
 
 def _pair_changes(contrast: Contrast) -> Floats:

@@ -60,7 +60,7 @@ def find_regions(contrast: Contrast, leading: Integers) -> list[Region]:
         if box is None or box.score < least or not np.isfinite(box.ends).any():
             break
         ends = box.ends + np.array([[-MARGIN], [MARGIN]])
-        inside = _within(points, ends).all(axis=1)
+        inside = np.asarray(_within(points, ends).all(axis=1))
         sign = np.sign(gained @ inside)
         region = _region(contrast, chosen, ends, inside, sign * witness)
         if _score(sign * region.change, mass @ inside) >= least / 2:

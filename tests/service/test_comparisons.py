@@ -56,3 +56,18 @@ def test_drift_goes_by_local_days_and_shows_no_window_below_the_minimum(pool):
         with pytest.raises(ServiceError) as refused:
             pool.drift(reference, **options)
         assert refused.value.status == 422
+
+
+def test_the_explanation_and_local_moments_come_over_http(service):
+    pool = service.client.create(uuid.uuid4().hex, spec(local_moments=(1, 1)))
+    table = rows(0, 400).gt(0).astype(float)
+    pool.push(table, site="a")
+    pool.push(table.assign(y=table.y + 3), site="b")
+    result = pool.compare(site("a"), site("b"), explain=True, at=[{"x": 0, "y": 0}])
+    assert result.explanation.columns[0].column == "y"
+    assert result.wasserstein.w2.estimate == pytest.approx(3 / pool.spec.scale[1], rel=0.02)
+    assert result.local.points[0].moments[0].mean["y"] == pytest.approx(0.5, abs=0.2)
+    for at in ([{}], [{"x": 0}], [{"x": 0, "y": "high"}, {"x": 0, "y": 1}], [{"x": 0, "y": 1e300}]):
+        with pytest.raises(ServiceError) as refused:
+            pool.compare(site("a"), site("b"), at=at)
+        assert refused.value.status == 422
