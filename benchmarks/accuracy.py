@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy DATA_FOLDER [--only SECTION ...] [--seeds 5] [--jobs 2]
 
-DATA_FOLDER holds the tables named in datasets.py. Times are CPU seconds on one thread.
+DATA_FOLDER holds the tables named in datasets.py. Times mean something only with one job.
 """
 
 from __future__ import annotations

@@ -103,9 +103,9 @@ def run_trial(
     sketch = sc.sketch(train, sc.Spec.from_data(pilot, by=trial.by, size=trial.size, seed=seed))
     for task in trial.tasks:
         name, options = task
-        began = time.process_time()
+        began = time.perf_counter()
         model, risk = _fit(sketch, name, options)
-        seconds, target = time.process_time() - began, options.get("target")
+        seconds, target = time.perf_counter() - began, options.get("target")
         case = (folder, trial.table, trial.by, data_seed, task)
         yield {
             "section": trial.section,

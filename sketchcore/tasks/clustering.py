@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
     from sketchcore.decoding.cloud import Cloud
 
-SEARCH_POINTS = 6000
+SEARCH_POINTS = 2000
 SEARCH_WIDTH = 32
 
 
@@ -111,22 +112,30 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def search_centres(cloud: Cloud, k: int, rng: np.random.Generator, starts: int = 3) -> Floats:
+def search_centres(
+    cloud: Cloud, k: int, rng: np.random.Generator, starts: int | None = None
+) -> Floats:
     """Return at most k centres with a low mean squared distance to a centred cloud."""
     from sklearn.cluster import kmeans_plusplus
 
-    if len(distinct := np.unique(cloud.points[: 4 * SEARCH_POINTS], axis=0)) <= k:
-        return distinct
-    few = cloud.thinned(max(SEARCH_POINTS, 60 * k), rng)
+    # Telling that there are more than k distinct points seldom takes many of them.
+    if len(np.unique(cloud.points[: 4 * k], axis=0)) <= k:
+        distinct: Floats = np.unique(cloud.points, axis=0)
+        if len(distinct) <= k:
+            return distinct
     # Clusters of a wide table differ along its leading axes, so the search needs no others.
-    axes = np.linalg.eigh((few.points.T * few.shares) @ few.points)[1][:, -max(SEARCH_WIDTH, k) :]
-    points, found = few.points @ axes, []
-    for _ in range(starts):
-        seed = int(rng.integers(2**31))
-        start = kmeans_plusplus(points, k, sample_weight=few.weights, random_state=seed)[0]
-        best = _breathe(points, few.weights, lloyd(points, few.weights, start), rng)
-        found.append(lloyd(cloud.points, cloud.weights, best.cluster_centers_ @ axes.T, 1e-5))
-    return np.asarray(min(found, key=lambda result: result.inertia_).cluster_centers_)
+    scatter = (cloud.points.T * cloud.shares) @ cloud.points
+    axes = np.linalg.eigh(scatter)[1][:, -max(SEARCH_WIDTH, k) :]
+    flat, found = replace(cloud, points=cloud.points @ axes), []
+    for _ in range(starts or min(8, 2 + 150 // k)):
+        # Each start has its own few points, whose noise leads it to another of the good optima.
+        few, seed = flat.thinned(max(SEARCH_POINTS, 60 * k), rng), int(rng.integers(2**31))
+        few = few if len(few.points) > 2 * k else flat
+        start = kmeans_plusplus(few.points, k, sample_weight=few.weights, random_state=seed)[0]
+        best = _breathe(few.points, few.weights, lloyd(few.points, few.weights, start), rng)
+        found.append(lloyd(flat.points, flat.weights, best.cluster_centers_, 1e-3))
+    centres = min(found, key=lambda result: result.inertia_).cluster_centers_ @ axes.T
+    return np.asarray(lloyd(cloud.points, cloud.weights, centres, 1e-5).cluster_centers_)
 
 
 def _breathe(points: Floats, weights: Floats, best: Any, rng: np.random.Generator) -> Any:

@@ -29,7 +29,7 @@ class KMediansModel(CentreModel):
         cloud = problem.cloud().scaled(problem.mean, scale)
         reweighted, found = cloud, []
         for _ in range(4):
-            start = search_centres(reweighted, options.k, problem.rng, starts=1)
+            start = search_centres(reweighted, options.k, problem.rng, starts=2)
             found.append(weiszfeld(cloud, start))
             # Weights of one over the distance make the next k-means search look like k-medians.
             distances = np.sqrt(nearest(cloud.points, found[-1][1])[1])
