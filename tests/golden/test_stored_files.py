@@ -1,0 +1,93 @@
+"""Files of format version 1, which every later release must read, whole.
+
+`python -m tests.golden.test_stored_files FOLDER` writes a set. Add a folder for a new format, and
+never replace an old one.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+
+FOLDER = Path(__file__).with_name("v1")
+pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+
+SPECS = {
+    "plain": {"columns": ["x", "y"]},
+    "mixed": {"by": "site", "log": ["y"], "categories": ["kind"], "missing": "fill"},
+    "kernel": {"columns": ["x"], "kernel": "matern", "mean_weight": 1, "local_moments": [1, 1, 1]},
+}
+TASKS = {
+    **{task: {"k": 2} for task in ("kmeans", "kmedians", "gmm", "pca", "nmf", "dictionary")},
+    "linear": {"target": "y"},
+    "mlp": {"target": "y", "hidden": [2], "epochs": 2},
+    "classifier": {},
+    "quantiles": {"bins": 2},
+}
+
+
+def table():
+    """Return rows that depend on no random stream, with a gap and a far value."""
+    steps = np.arange(600.0)
+    rows = pd.DataFrame({"x": 1 + np.sin(steps), "y": 1 + steps % 7})
+    rows.loc[5, "x"], rows.loc[6, "x"] = np.nan, 500
+    return rows.assign(kind=["p", "q", "q"] * 200, site=["a", "b"] * 300)
+
+
+def write(folder):
+    rows = table()
+    for name, options in SPECS.items():
+        spec = sc.Spec.from_data(rows, size=16, **options)
+        spec.save(folder / f"{name}.json")
+        sc.sketch(rows, spec).save(folder / f"{name}.sketch")
+    declared = sc.Spec.from_ranges({"y": (0, 8)}, by="site", groups=["a", "b"], size=16)
+    sc.release(rows, declared, epsilon=5).save(folder / "private.sketch")
+    sc.summarize(rows).save(folder / "summary.json")
+    sketch = sc.load(folder / "mixed.sketch")
+    models = [sc.decode(sketch, task, **options) for task, options in TASKS.items()]
+    stored = [
+        {"model": json.loads(model.to_json()), "risk_on_rows": sc.risk(rows, model).estimate}
+        for model in models
+    ]
+    (folder / "models.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in stored))
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_an_old_sketch_equals_a_new_one_made_with_the_old_spec(name):
+    old = sc.load(FOLDER / f"{name}.sketch")
+    new = sc.sketch(table(), sc.Spec.load(FOLDER / f"{name}.json"))
+    assert old.close_to(new)
+    assert (old.missing, (old + new).count) == ({"x": 1}, 2 * new.count)
+    np.testing.assert_array_equal(old.pooled.extent, new.pooled.extent)
+    assert old.pooled.shells.keys() == new.pooled.shells.keys() != set()
+    assert all(shell.close_to(new.pooled.shells[at]) for at, shell in old.pooled.shells.items())
+    if old.spec.local:
+        np.testing.assert_allclose(old.pooled.local, new.pooled.local, rtol=1e-3)
+
+
+def test_an_old_release_keeps_its_guarantee_and_its_noise():
+    old = sc.load(FOLDER / "private.sketch")
+    assert (old.privacy.epsilon, old.privacy.delta, list(old.groups)) == (5, 1e-6, ["a", "b"])
+    assert 0 < old.summary().noise["count"] < 15
+    assert old.mean == pytest.approx([table().y.mean()], abs=0.3)
+
+
+def test_an_old_summary_gives_its_moments():
+    spec = sc.Spec.from_summaries([sc.Summary.load(FOLDER / "summary.json")])
+    assert spec.centre == pytest.approx(table()[["x", "y"]].dropna().mean().to_numpy())
+
+
+def test_old_models_score_rows_as_they_did():
+    stored = [json.loads(line) for line in (FOLDER / "models.jsonl").read_text().splitlines()]
+    assert [each["model"]["task"] for each in stored] == list(TASKS)
+    for each in stored:
+        assert sc.risk(table(), each["model"]).estimate == pytest.approx(each["risk_on_rows"])
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
