@@ -11,7 +11,9 @@ NORMAL_90 = 1.645
 # Two decodes of one sketch blur the rows alike. The error that they share was measured to be that
 # of a sample with about one row for each useful feature; a likelihood feels blur more.
 SHARED_ERROR = 0.8
-SHARED_ERROR_IN_LIKELIHOOD = 2.4
+IN_LIKELIHOOD = 3.0
+# A larger relative error in the features means only that they are all near zero.
+MOST_FEATURE_ERROR = 0.05
 # Past this half-width, relative to the risk or in nats, the estimate gets a warning.
 VAGUE = 0.15
 VAGUE_NATS = 1.0
@@ -24,8 +26,10 @@ def half_width(risk: Risk, verdict: Verdict, gap: float, spread: float) -> float
 
     `spread` is the mean absolute deviation of a row's loss, which known far rows barely sway.
     """
-    rate = SHARED_ERROR_IN_LIKELIHOOD if "likelihood" in risk.loss else SHARED_ERROR
-    shared = rate * spread / math.sqrt((verdict.useful_features or 0) + 4)
+    unseen = SHARED_ERROR / math.sqrt((verdict.useful_features or 0) + 4)
+    unmatched = min(verdict.feature_error or 0, MOST_FEATURE_ERROR)
+    shared = spread * math.hypot(unseen, unmatched)
+    shared *= IN_LIKELIHOOD if "likelihood" in risk.loss else 1
     return NORMAL_90 * math.hypot(gap, shared)
 
 
