@@ -35,7 +35,7 @@ def opendp() -> Any:
         import opendp.metrics
     except ImportError:
         raise PrivacyError(
-            'A private release needs OpenDP. Install it with: pip install "sketchcore[privacy]".'
+            "A private release needs OpenDP, the `privacy` extra. Install it: pip install opendp"
         ) from None
     opendp.mod.enable_features("contrib")
     return opendp
