@@ -179,7 +179,7 @@ def test_the_most_extreme_values_give_a_readable_file(epsilon, delta):
 def test_without_opendp_the_message_names_the_extra(monkeypatch):
     mechanism.opendp.cache_clear()
     monkeypatch.setitem(sys.modules, "opendp.domains", None)
-    with pytest.raises(sc.PrivacyError, match=r"sketchcore\[privacy\]"):
+    with pytest.raises(sc.PrivacyError, match="`privacy` extra"):
         sc.release(messy(), declared(), epsilon=1)
 
 
