@@ -132,7 +132,7 @@ def show(title, found):
 
 
 def by_rows(table, score, runs, coverage):
-    """Print k-means and least squares against the number of rows. A * marks a noise warning."""
+    """Print k-means and least squares against the number of rows. A † marks a noise warning."""
     inputs, target = table.drop(columns="arr_delay"), table.arr_delay
     best = np.mean((LinearRegression().fit(inputs, target).predict(inputs) - target) ** 2)
     trials, lines = [Trial(table, seed) for seed in range(runs)], []
@@ -153,7 +153,7 @@ def by_rows(table, score, runs, coverage):
             ratios, warned = np.median(found, axis=0).reshape(2, 2)
             line.append(
                 " / ".join(
-                    f"{r:.3f}{'*' * (w > 0.5)}"
+                    f"{r:.3f}{'†' * (w > 0.5)}"
                     for r, w in zip(ratios, warned.tolist(), strict=True)
                 )
             )
