@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding.mixture import Mixture
@@ -75,6 +74,8 @@ def _even_normals(count: int, width: int, rng: np.random.Generator) -> Floats:
     """Draw normal points more evenly than chance would; any run of them is even too."""
     if not width:
         return np.empty((count, 0))
+    from scipy.stats import qmc  # Slow to import, and the service starts without it.
+
     uniform = qmc.Sobol(width, seed=int(rng.integers(2**31))).random_base2(count.bit_length())
     return np.asarray(ndtri(uniform[:count] + 2.0**-31))
 
