@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 import threading
 
 import pandas as pd
@@ -111,6 +112,22 @@ def test_a_service_that_stays_away_is_one_line(tmp_path, capsys):
     url = f"http://127.0.0.1:{free_ports(1)[0]}/v1/collections/pool"
     assert invoke(["push", str(tmp_path / "a.sketch"), url, "--site", "a", "--patience", "0"]) == 1
     assert capsys.readouterr().err.startswith("Error: Cannot reach")
+
+
+def test_a_setting_comes_from_its_flag_or_else_its_variable(monkeypatch):
+    started = []
+    monkeypatch.setattr("sketchcore_service.server.serve", lambda given, _: started.append(given))
+    monkeypatch.setattr("sketchcore_service.monitoring.log_as_json", lambda level: None)
+    for name, value in {"STORE": "here", "CACHE_MB": "7", "PORT": "1"}.items():
+        monkeypatch.setenv(f"SKETCHCORE_{name}", value)
+    assert invoke(["serve", "--port", "2"]) == 0
+    assert [(one.store, one.cache_mb, one.port) for one in started] == [("here", 7, 2)]
+
+
+def test_the_service_starts_without_the_slow_libraries():
+    code = "import sys, sketchcore_service.server; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"distributed", "numba", "pandas", "scipy.stats", "sklearn"} & set(loaded)
 
 
 def test_tokens_are_made_hashed_listed_and_revoked(tmp_path, capsys, monkeypatch):

@@ -25,7 +25,7 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
     location = request.getfixturevalue("s3_url") if backend == "s3" else tmp_path
     Store(location).create("pool", spec())
     sketches = [batch(seed, 20 + seed) for seed in range(16)]
-    acknowledged, finishing = [], threading.Event()
+    acknowledged, finishing, both_up = [], threading.Event(), threading.Event()
 
     def write(writer, urls):
         # Writers come in pairs that send the same ids, so replays race with first sends.
@@ -33,6 +33,8 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
         with ExitStack() as held:
             pools = [held.enter_context(Client(url, patience=0)).collection("pool") for url in urls]
             for number in itertools.takewhile(lambda _: not finishing.is_set(), itertools.count()):
+                # Only retries go on during a restart, which leaves it the processor.
+                both_up.wait()
                 receipt = None
                 while receipt is None:
                     try:
@@ -50,12 +52,15 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
         writers = [threads.submit(write, n, [one.url for one in services]) for n in range(4)]
         try:
             for turn in range(6 if backend == "disk" else 3):
-                goal = len(acknowledged) + 8
+                goal = len(acknowledged) + 16
+                both_up.set()
                 eventually(lambda goal=goal: len(acknowledged) >= goal, 120)
                 services[turn % 2].kill()
+                both_up.clear()
                 services[turn % 2].start()
         finally:
             finishing.set()
+            both_up.set()
         for writer in writers:
             writer.result()
 

@@ -1,3 +1,4 @@
+import socket
 import threading
 
 import pandas as pd
@@ -137,9 +138,11 @@ def test_a_shutdown_reports_its_jobs_as_failed(tmp_path, data_root, held_job):
 
 
 def test_a_job_whose_process_is_killed_is_reported_failed(tmp_path, data_root):
-    with ServiceProcess(tmp_path, "--data-root", data_root) as doomed, Client(doomed.url) as client:
-        # The first pass of a process compiles the kernel, which takes seconds.
-        id = client.create("pool", spec()).submit("good").id
+    # A scheduler that never answers keeps the job running until the kill.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        flags = ["--data-root", data_root, "--scheduler", f"127.0.0.1:{silent.getsockname()[1]}"]
+        with ServiceProcess(tmp_path, *flags) as doomed, Client(doomed.url) as client:
+            id = client.create("pool", spec()).submit("good").id
     with served(tmp_path, data_root=str(data_root), job_lease_seconds=1) as running:
         with pytest.raises(ServiceError, match="service stopped"):
             running.client.wait(id, timeout=30)

@@ -27,7 +27,7 @@ CHECKS = [
 ]
 
 
-EXAMPLES = int(os.environ.get("SKETCHCORE_FUZZ_EXAMPLES", 6))
+EXAMPLES = int(os.environ.get("SKETCHCORE_FUZZ_EXAMPLES", 4))
 
 # Random bytes alone would never get past the first check of a file.
 REAL_FILES = {

@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store
+from sketchcore.decoding import cloud
+from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store, totals
+from sketchcore.storage.backends import open_backend
+from sketchcore.storage.cache import _room_for_coresets
+from sketchcore.storage.collection import folder_of
 from sketchcore.storage.shelf import Shelf
 from tests.storage.batches import batch, day, files, pooled, rounded_otherwise, rows, spec
 
@@ -165,6 +169,34 @@ def test_the_cache_stays_within_its_budget(collection, tmp_path):
     assert small.sketch(Selection(start=day(1)), decoding=True) is held
     small.sketch(Selection(start=day(2)), decoding=True)
     assert small.sketch(Selection(start=day(1))) is not held
+
+
+def test_the_room_set_aside_covers_what_the_decoder_keeps():
+    sketch = sc.sketch(rows(0, 600).assign(g=[0, 1] * 300), spec(by="g"))
+    found = cloud.decode_cloud(sketch, grouped=True)
+    size = found.points.nbytes + found.weights.nbytes + found.codes.nbytes
+    assert 1 <= _room_for_coresets(sketch) / (cloud.MAX_KEPT * size) <= 3
+
+
+def test_a_retraction_erases_the_sums_from_any_backend(location):
+    Store(location).create("pool", spec())
+    collection, backend = Store(location).collection("pool"), open_backend(location)
+    collection.add("a", days({n: n for n in range(9)}))
+    collection.add("b", batch(9))
+    collection.tidy(thorough=True)
+    folder = folder_of(collection.listing)
+    assert backend.names(f"{folder}/rollups")
+    collection.retract("a")
+    assert [len(backend.names(f"{folder}/{kind}")) for kind in ("blobs", "rollups")] == [1, 0]
+    assert Store(location).collection("pool").sketch().close_to(batch(9))
+
+
+def test_superseded_rollups_do_not_pile_up(collection, tmp_path, monkeypatch):
+    monkeypatch.setattr(totals, "ROLL_UP_EVERY", 1)
+    for n in range(40):
+        collection.add("a", batch(0), start=day(n))
+        collection.tidy()
+    assert 4 <= len(files(tmp_path, "rollups")) <= 12
 
 
 def test_a_misspelt_site_is_an_error(collection):
