@@ -22,7 +22,7 @@ from sketchcore.sketching.spec import MAX_GROUPS, Spec
 from sketchcore.sketching.summaries import Summary
 from sketchcore.tables import ReadOptions, Table, label_text, open_table
 from sketchcore.tables.blocks import Labels, Request
-from sketchcore.tables.doubts import warn_of_sentinels
+from sketchcore.tables.doubts import warn_of_filled_blanks, warn_of_sentinels
 
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
@@ -54,6 +54,8 @@ def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | N
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
 
     warn_of_sentinels(table.name, numbers, sample.numbers)
+    if options.missing == "fill":
+        warn_of_filled_blanks(table.name, sample)
     found = {name: _category(name, sample.labels[name]) for name in categories}
     for name, values in zip(numbers, sample.numbers.T, strict=True):
         values = values[np.isfinite(values)].astype(np.float64)

@@ -11,6 +11,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import SketchWarning
+from sketchcore.tables.blocks import Block
 
 _ROUND = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-[1-9]00+")
 _FEWEST_OTHERS = 10
@@ -42,6 +43,19 @@ def _sentinels(values: Floats) -> Iterable[str]:
             end < 0 <= rest[0] or np.abs(rest - end).min() > _GAP_SHARE * np.ptp(rest)
         ):
             yield text
+
+
+def warn_of_filled_blanks(table: str, sample: Block) -> None:
+    """Warn of rows with no value at all, which filling turns into rows at the centre."""
+    absent = [*np.isnan(sample.numbers).T, *(each.codes < 0 for each in sample.labels.values())]
+    if len(absent) > 1 and (blank := int(np.all(absent, axis=0).sum())):
+        warnings.warn(
+            f"{table}: {blank:,} of {len(sample):,} sampled rows have no value in any sketched "
+            "column, and are filled in like the rest. If they are blank lines, remove them, or "
+            'use missing="skip".',
+            SketchWarning,
+            stacklevel=4,
+        )
 
 
 def warn_of_lookalikes(table: str, column: str, labels: Iterable[str]) -> None:

@@ -117,3 +117,9 @@ def test_the_widest_table_works_and_a_wider_one_is_refused():
     result = sc.sketch(data[:, 1:], sc.Spec.from_data(data[:, 1:]))
     reloaded = sc.Sketch.from_bytes(result.to_bytes())
     np.testing.assert_allclose(reloaded.covariance, np.cov(data[:, 1:].T, ddof=0), atol=1e-12)
+
+
+def test_blank_rows_that_would_be_filled_get_a_warning(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a;b\n1;2\n3;\n5;7\n;\n;\n")
+    with pytest.warns(sc.SketchWarning, match="2 of 5 sampled rows have no value"):
+        sc.Spec.from_data(path, missing="fill", size=8)
