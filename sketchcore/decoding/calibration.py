@@ -44,7 +44,8 @@ def _feature_constraints(target: Target, centred: Floats) -> _Constraints:
 
     def combine(coefficients: Floats) -> Floats:
         pieces = np.split(coefficients.view(np.complex128), edges)
-        return np.sum([bank.combine(piece) for bank, piece in zip(banks, pieces, strict=True)], 0)
+        values = [bank.combine(piece) for bank, piece in zip(banks, pieces, strict=True)]
+        return np.asarray(np.sum(values, axis=0))
 
     ridge = FEATURE_RIDGE * target.variance + MIXTURE_WORTH * target.noise
     # Low frequencies are crowded and pull together, so they take shorter steps.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -91,17 +90,8 @@ def decode_cloud(sketch: Sketch, *, grouped: bool, seed: int = 0, checking: bool
     Unless `grouped`, the points need not carry their groups.
     """
     grouped = grouped or len(sketch.parts) <= MAX_GROUPS_APART
-
-    def make() -> Cloud:
-        if not checking:
-            return _decode(sketch, grouped, seed, checking)
-        # Whoever checks needs both, and NumPy lets two decodes run side by side.
-        with ThreadPoolExecutor(1) as pool:
-            independent = pool.submit(_decode, sketch, grouped, seed, checking)
-            decode_cloud(sketch, grouped=grouped, seed=seed)
-            return independent.result()
-
-    return kept_with(sketch, ("cloud", grouped, seed, checking), make)
+    key = ("cloud", grouped, seed, checking)
+    return kept_with(sketch, key, lambda: _decode(sketch, grouped, seed, checking))
 
 
 def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Cloud:

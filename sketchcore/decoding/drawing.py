@@ -36,7 +36,7 @@ class Support:
                 values[:, at] = column.transform(np.rint(column.restore(values[:, at])))
             if encoding.missing == "fill":
                 values[values[:, at + 1] > 0.5, at] = column.centre
-        return (values - encoding.centre) / encoding.scale
+        return np.asarray((values - encoding.centre) / encoding.scale)
 
     def _is_whole(self, at: int, in_pilot: bool) -> bool:
         # Ends that are fractions show that the pilot's whole numbers were not the rule.

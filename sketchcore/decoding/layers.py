@@ -128,21 +128,23 @@ def _apportion(
     return [(own + residual, error) for own in fitted]
 
 
+def _components(target: Target, effort: Effort) -> int:
+    size, rank = len(target.noise), max(1, target.frame.rank)
+    # In few dimensions components are cheap, and features resolve many more of them. In many,
+    # the components soon have far more parameters than there are features.
+    wanted = min(effort.components * min(2.4, 0.8 + 3.2 / rank), max(54, 1060 / rank))
+    return min(round(wanted * max(1, size / 2048) ** 0.4), 2 * target.count + 2, 4 + size // 8)
+
+
 def _decode(target: Target, support: Support, effort: Effort, rng: np.random.Generator) -> Layer:
     frame = target.frame
-    # Neither the rows nor the features can support any number of components.
-    size = len(target.noise)
-    # In few dimensions components are cheap, and features resolve many more of them.
-    wanted = (
-        effort.components * min(2.4, 0.8 + 3.2 / max(1, frame.rank)) * max(1, size / 2048) ** 0.4
-    )
-    components = min(round(wanted), 2 * target.count + 2, 4 + size // 8)
+    components = _components(target, effort)
     pooled: Mixture | None = None
     for _ in range(effort.mixtures):
         mixture = grow_mixture(target, components, rng)
         if not mixture.factors.size and not frame.rest.size:
-            points = frame.mean + mixture.means @ frame.basis.T
-            return Layer(target, _tidy(points, support), mixture.weights * target.count, True)
+            rows = frame.mean + mixture.means @ frame.basis.T
+            return Layer(target, _tidy(rows, support), mixture.weights * target.count, True)
         mixture = mixture.weighted(mixture.weights / effort.mixtures)
         pooled = mixture if pooled is None else pooled + mixture
     assert pooled is not None

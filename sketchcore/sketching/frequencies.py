@@ -104,12 +104,6 @@ class Frequencies(Record):
 
         return Tallies(self, centre, scale)
 
-    def sum_features(self, points: Floats) -> Complexes:
-        """Sum the features over finite points, coordinates x rows."""
-        tallies, rows = self.tallies(), np.asarray(points, np.float64).T
-        tallies.add(rows, [("", np.arange(len(rows)))], np.empty(len(rows)))
-        return tallies[""].features if tallies else np.zeros(self.size, np.complex128)
-
 
 def features_of_products(products: Floats) -> Complexes:
     """Apply the angle-sum identities to each band's [cos; sin] [cos; sin]ᵀ."""

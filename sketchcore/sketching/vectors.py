@@ -12,15 +12,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Two registers on x86 and four on Arm, so that four running sums keep the multipliers busy.
 BYTES = 128 if "+avx512f" in _FEATURES else 64
 SINGLES, DOUBLES = BYTES // 4, BYTES // 8
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 class Vector(types.Type):  # type: ignore[misc]

@@ -40,7 +40,7 @@ class CentreModel(Model):
         """Build the model from centres in the modelled units, the largest cluster first."""
         cloud = problem.cloud()
         labels = nearest(cloud.points / scale, centres / scale)[0]
-        weights = np.bincount(labels, cloud.shares, len(centres))
+        weights = np.bincount(labels, cloud.shares, len(centres)).astype(np.float64)
         order = np.argsort(-weights, kind="stable")
         return cls(
             **problem.fields(scale),

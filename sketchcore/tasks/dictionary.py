@@ -89,7 +89,7 @@ def _alternate(cloud: Cloud, atoms: Floats, alpha: float, steps: int) -> tuple[f
     from sketchcore.tasks.codes import best_codes
 
     atoms = atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
-    codes = np.zeros((len(cloud.points), len(atoms)))
+    codes: Floats = np.zeros((len(cloud.points), len(atoms)))
     for _ in range(steps):
         codes = best_codes(cloud.points, atoms, alpha, start=codes)
         weighted = codes.T * cloud.shares

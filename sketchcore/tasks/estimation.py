@@ -30,10 +30,13 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
     if isinstance(scorer, Model) and (exact := _from_moments(sketch, scorer)):
         verdict = Verdict().warning(*noise_warnings(sketch) or exact.warnings)
         return exact._with(warnings=verdict.warnings), verdict
-    checking = decode_cloud(sketch, grouped=grouped, seed=seed, checking=True)
     fitting = decode_cloud(sketch, grouped=grouped, seed=seed)
-    if fitting.exact:  # Recovered rows are no guess, so there is nothing to check them against.
-        checking = fitting
+    # Recovered rows are no guess, so there is nothing to check them against.
+    checking = (
+        fitting
+        if fitting.exact
+        else decode_cloud(sketch, grouped=grouped, seed=seed, checking=True)
+    )
     verdict = fitting.verdict.warning(*noise_warnings(sketch, grouped=grouped))
     if isinstance(scorer, MixtureModel) and scorer.loss == "wasserstein":
         block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)

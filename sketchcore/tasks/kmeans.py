@@ -41,7 +41,7 @@ class KMeansModel(CentreModel):
                 pursue(problem.sketch, options.k, "dirac", problem.rng, reach).means[:, problem.at]
                 for reach in MATCHING_REACHES
             ]
-            centres = min(
+            centres: Floats = min(
                 ((each - problem.mean) / scale for each in tried),
                 key=lambda each: float(cloud.shares @ nearest(cloud.points, each)[1]),
             )

@@ -99,7 +99,7 @@ class LinearModel(RegressionModel):
             [np.atleast_2d(self.coef) * unit[: self._width], np.diag(unit[self._at])]
         )
         if self.loss == "squared":
-            return Constant(order=2, constant=np.linalg.norm(residual, 2))
+            return Constant(order=2, constant=float(np.linalg.norm(residual, 2)))
         return Constant(order=1, constant=np.linalg.norm(residual, axis=1).sum())
 
     def _sklearn_steps(self) -> list[Any]:

@@ -127,7 +127,7 @@ class Model(Record):
 
     def _usable(self, encoding: Encoding, block: Block) -> tuple[Floats, Flags]:
         points = encoding.encode(block).astype(np.float64)
-        usable = np.isfinite(points).all(axis=1)
+        usable = np.asarray(np.isfinite(points).all(axis=1))
         if self.missing == "error" and not usable.all():
             absences = encoding.absences(block)
             raise missing_value_error(next(name for name in absences if absences[name].any()))

@@ -90,8 +90,6 @@ class Problem:
     def cloud(self, *, grouped: bool = False) -> Cloud:
         from sketchcore.decoding.cloud import decode_cloud
 
-        # The model will be checked, and it is quicker to decode both coresets at once.
-        decode_cloud(self.sketch, grouped=grouped, seed=self.seed, checking=True)
         return decode_cloud(self.sketch, grouped=grouped, seed=self.seed).on(self.at)
 
     def moment_points(self) -> Floats:

@@ -38,10 +38,11 @@ def risk(
         model = Model.from_dict(model)
     if isinstance(model, Model) and (columns or target):
         raise TaskError("A Model names its own columns. Leave out columns= and target=.")
-    if isinstance(data, Sketch):
-        result = _on_sketch(data, model, columns, target)
-    else:
-        result = _on_rows(data, model, columns, target, read)
+    with np.errstate(over="ignore", invalid="ignore"):  # An overflow gets its own error.
+        if isinstance(data, Sketch):
+            result = _on_sketch(data, model, columns, target)
+        else:
+            result = _on_rows(data, model, columns, target, read)
     for message in result.warnings:
         warnings.warn(message, SketchWarning, stacklevel=2)
     return result

@@ -68,7 +68,7 @@ def test_sentinels_that_the_pilot_missed_leave_the_bulk_resolved():
 
 def test_a_site_far_from_the_pilot_is_resolved():
     pilot = blobs(9000, spread=1.0)[0].to_numpy()
-    far = blobs(6000, clusters=3, seed=1)[0].to_numpy() + [200, 0, 0, 0]
+    far = blobs(6000, clusters=3, seed=1)[0].to_numpy() + np.array([200, 0, 0, 0])
     assert_as_good_as_lloyd(np.vstack([pilot, far]), sketch_of(np.vstack([pilot, far]), pilot), 7)
 
 

@@ -119,13 +119,3 @@ def test_clusters_far_from_the_centre_keep_their_variance(shuffled):
     moments = tally_of(rows, drawn(2, 4, 8))[0].moments
     assert moments.covariance[0, 0] == pytest.approx(offsets.var(), rel=1e-12)
     assert (moments.mean[1], moments.covariance[1, 1]) == (0.1, 0)
-
-
-@pytest.mark.parametrize("bands", [4, None])
-def test_sum_features_takes_coordinates_by_rows(bands):
-    points, frequencies = np.random.default_rng(0).normal(size=(4, 200)), drawn(4, bands)
-    found = frequencies.sum_features(points) / 200
-    assert np.abs(found - mean_features(points.T, frequencies)).max() < 1e-6
-    np.testing.assert_array_equal(frequencies.sum_features(points[:, :0]), np.zeros(len(found)))
-    with pytest.raises(ValueError, match="do not fit"):
-        frequencies.sum_features(points.T)
