@@ -46,6 +46,7 @@ def check_stream(folder, output):
 
 # Each page, and a check of what its text promises; None if its commands need only succeed.
 PAGES = {
+    "README.md": None,
     "docs/tutorial-table.md": check_table,
     "docs/tutorial-sites.md": check_sites,
     "docs/tutorial-stream.md": check_stream,
