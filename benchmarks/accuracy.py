@@ -68,7 +68,7 @@ def trials() -> Iterator[Trial]:
             yield Trial("failures", table, kmeans(10, 25), size)
         for pilot in ((30, 0), (300, 0), (0.02, 0), (1, 100)):
             yield Trial("failures", table, kmeans(10, 25), pilot=pilot)
-    for table in ("flights", "pendigits"):
+    for table in ("diamonds", "pendigits"):
         for size in SIZES:
             yield Trial("sizes", table, kmeans(10, 25, 100), size)
 
@@ -124,7 +124,8 @@ def check_classifiers(runs: pd.DataFrame) -> Iterator[bool]:
 
 def check_tasks(runs: pd.DataFrame) -> Iterator[bool]:
     shown = ("full", "lost", "sample_lost", "risk_error", "seconds")
-    table = medians(runs.sort_values("task", kind="stable"), ["task", "table"], *shown)
+    named = runs.assign(task=runs.task.str.replace(r" k=\d+", "", regex=True))
+    table = medians(named.sort_values("task", kind="stable"), ["task", "table"], *shown)
     # Where the sample loses nothing, losing anything counts as a miss.
     shares = table.lost / table.sample_lost.clip(lower=1e-12)
     for task, share in shares.groupby("task").median().items():

@@ -1,6 +1,6 @@
 """How well sketches compare on real tables: false alarms, power, distances, regions and time.
 
-python benchmarks/comparison.py DATA_FOLDER [PART ...] [--runs N]
+python -m benchmarks.comparison DATA_FOLDER [PART ...] [--runs N]
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 import ot
 import pandas as pd
-from datasets import load
-from report import print_table, seconds, verdict
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import ks_2samp
 
 import sketchcore as sc
+from benchmarks.datasets import load
+from benchmarks.report import print_table, seconds, verdict
 
 LEVEL = 0.05
 TRANSPORTED = 2000
