@@ -19,7 +19,8 @@ ROWS, LABELS = blobs(rows=3000, width=3, clusters=4)
 # No check is expected to fail.
 @parametrize_with_checks([SketchKMeans(2, size=16), SketchGaussianMixture(2, size=16)])
 @pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check skips itself.
     check(estimator)
 
 

@@ -37,7 +37,7 @@ def trips(site: str, rows_in_all: int) -> pd.DataFrame:
     rng = np.random.default_rng(list(SITES).index(site))
     count = round(share * rows_in_all)
     day = np.sort(rng.integers(DAYS, size=count))
-    weekend = (FIRST_DAY.dayofweek + day) % 7 >= 5
+    weekend = (FIRST_DAY.day_of_week + day) % 7 >= 5
     odds = np.where(weekend[:, None], _WEEKEND, 1) * mix
     # Spells of fine weather last a few days, and bring more outings.
     weather = np.convolve(rng.normal(size=DAYS), np.ones(4) / 2, "same")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -94,6 +95,15 @@ def decode_cloud(sketch: Sketch, *, grouped: bool, seed: int = 0, checking: bool
     return kept_with(sketch, key, lambda: _decode(sketch, grouped, seed, checking))
 
 
+def decode_both(sketch: Sketch, *, grouped: bool, seed: int = 0) -> tuple[Cloud, Cloud]:
+    """Return the coreset and the one to score models on, decoded side by side."""
+    with ThreadPoolExecutor(1) as thread:
+        checking = thread.submit(decode_cloud, sketch, grouped=grouped, seed=seed, checking=True)
+        fitting = decode_cloud(sketch, grouped=grouped, seed=seed)
+    # Recovered rows are no guess, so there is nothing to check them against.
+    return fitting, fitting if fitting.exact else checking.result()
+
+
 def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Cloud:
     spec, count = sketch.spec, sketch.pooled.count
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
@@ -118,17 +128,24 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Cloud:
     )
 
 
-_kept: WeakKeyDictionary[Sketch, tuple[threading.RLock, dict[Any, Any]]] = WeakKeyDictionary()
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    value: Any = None
+
+
+_kept: WeakKeyDictionary[Sketch, dict[object, _Slot]] = WeakKeyDictionary()
 _kept_lock = threading.Lock()
 
 
 def kept_with(sketch: Sketch, key: object, make: Callable[[], Kept]) -> Kept:
     """Make a value once, and keep the last few for as long as the sketch lives."""
     with _kept_lock:
-        lock, values = _kept.setdefault(sketch, (threading.RLock(), {}))
-    with lock:
-        value: Kept = values.pop(key) if key in values else make()
-        values[key] = value
-        if len(values) > MAX_KEPT:
-            del values[next(iter(values))]
+        slots = _kept.setdefault(sketch, {})
+        slot = slots[key] = slots.pop(key, _Slot())
+        if len(slots) > MAX_KEPT:
+            del slots[next(iter(slots))]
+    with slot.lock:
+        value: Kept = make() if slot.value is None else slot.value
+        slot.value = value
         return value

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sketchcore.decoding.cloud import Cloud, decode_cloud
+from sketchcore.decoding.cloud import Cloud, decode_both
 from sketchcore.decoding.judging import noise_warnings
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.errors import TaskError
@@ -30,13 +30,7 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
     if isinstance(scorer, Model) and (exact := _from_moments(sketch, scorer)):
         verdict = Verdict().warning(*noise_warnings(sketch) or exact.warnings)
         return exact._with(warnings=verdict.warnings), verdict
-    fitting = decode_cloud(sketch, grouped=grouped, seed=seed)
-    # Recovered rows are no guess, so there is nothing to check them against.
-    checking = (
-        fitting
-        if fitting.exact
-        else decode_cloud(sketch, grouped=grouped, seed=seed, checking=True)
-    )
+    fitting, checking = decode_both(sketch, grouped=grouped, seed=seed)
     verdict = fitting.verdict.warning(*noise_warnings(sketch, grouped=grouped))
     if isinstance(scorer, MixtureModel) and scorer.loss == "wasserstein":
         block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)

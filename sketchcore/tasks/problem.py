@@ -88,9 +88,9 @@ class Problem:
         return self.deviation if standardize else np.ones(len(self.mean))
 
     def cloud(self, *, grouped: bool = False) -> Cloud:
-        from sketchcore.decoding.cloud import decode_cloud
+        from sketchcore.decoding.cloud import decode_both
 
-        return decode_cloud(self.sketch, grouped=grouped, seed=self.seed).on(self.at)
+        return decode_both(self.sketch, grouped=grouped, seed=self.seed)[0].on(self.at)
 
     def moment_points(self) -> Floats:
         """Return a few points that have mean 0 and exactly the covariance.

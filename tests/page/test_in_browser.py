@@ -128,6 +128,16 @@ def test_a_running_job_shows_its_progress_and_can_be_cancelled(visit, service):
     assert jobs.get(job.id).state == "cancelled"
 
 
+def test_a_job_that_was_never_seen_running_updates_the_counts(visit, service):
+    service.client.create("pool", spec := small_spec())
+    pool = Store(service.settings.store).collection("pool")
+    visit.open("pool/overview")
+    visit.sees("No rows yet")
+    sketch = sc.sketch(two_clusters(0), spec)
+    pool.add("north", sketch, job=pool.jobs.start("north", "short.csv").id)
+    visit.sees("600 rows · 2 columns")
+
+
 def test_drift_names_the_day_that_changed(visit, service):
     pool = service.client.create("days", spec := small_spec())
     for day in range(12):

@@ -51,9 +51,11 @@ export async function collectionPage(name, identity) {
     for (const [own, panel] of panels) panel.hidden = own !== current;
   }
 
-  /** Read the collection again, and drop the tabs that show its old state. */
+  /** Read the collection again and, if it has changed, drop the tabs that show its old state. */
   async function refresh() {
-    collection = { ...(await fetchCollection(name, identity)), refresh };
+    const fresh = await fetchCollection(name, identity);
+    if (fresh.position === collection?.position) return;
+    collection = { ...fresh, refresh };
     const sizes = [count(collection.count, "row"), count(collection.columns.length, "column")];
     fill(subtitle, [...sizes, count(Object.keys(collection.sites).length, "site")].join(" · "));
     for (const [tab, panel] of panels) {

@@ -13,7 +13,7 @@ export function jobsCard({ name, role, refresh }) {
   const [list, status] = [stack(), stack()];
   const element = card("Jobs", list, status);
   element.hidden = true;
-  const bars = new Map();
+  const [bars, counted] = [new Map(), new Set()];
   let [drawn, running] = ["", []];
 
   const cancel = (job) =>
@@ -72,12 +72,12 @@ export function jobsCard({ name, role, refresh }) {
 
   async function update() {
     const jobs = await get(name ? ["collections", name, "jobs"] : ["jobs"]);
-    const landed = jobs.some(
-      (job) => job.state === "done" && running.some(({ id }) => id === job.id),
-    );
+    // A short job can start and finish between two polls, so any new finished one counts.
+    const landed = jobs.filter(({ id, state }) => state === "done" && !counted.has(id));
     running = jobs.filter((job) => job.state === "running");
     draw([...running, ...jobs.filter((job) => job.state !== "running").slice(0, SHOWN_FINISHED)]);
-    if (landed) await refresh();
+    if (landed.length) await refresh();
+    for (const { id } of landed) counted.add(id);
   }
 
   async function poll() {
