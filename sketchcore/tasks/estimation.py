@@ -45,8 +45,9 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         risk = with_interval(risk, rounding)
     else:
         gap = abs(risk.estimate - _score(sketch.spec, scorer, fitting)[0].estimate)
-        half = half_width(risk, verdict, gap, spread) + coreset_allowance(sketch, risk, deviation)
-        risk = with_interval(risk, half)
+        diagonal = isinstance(scorer, MixtureModel) and scorer.covariances.ndim == 2
+        half = half_width(risk, verdict, gap, spread, diagonal)
+        risk = with_interval(risk, half + coreset_allowance(sketch, risk, deviation))
         verdict = verdict.warning(*vagueness(risk, noisy=bool(sketch.pooled.noise)))
     return risk._with(warnings=verdict.warnings), verdict
 

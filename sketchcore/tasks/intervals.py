@@ -9,9 +9,11 @@ from sketchcore.tasks.risks import Risk
 
 NORMAL_90 = 1.645
 # Two decodes of one sketch blur the rows alike. The error that they share was measured to be that
-# of a sample with about one row for each useful feature; a likelihood feels blur more.
+# of a sample with about one row for each useful feature. A likelihood feels blur more, and most of
+# all if its components can be thin in any direction.
 SHARED_ERROR = 0.8
-IN_LIKELIHOOD = 3.0
+IN_DIAGONAL_LIKELIHOOD = 3.0
+IN_LIKELIHOOD = 5.0
 # A larger relative error in the features means only that they are all near zero.
 MOST_FEATURE_ERROR = 0.05
 # Past this half-width, relative to the risk or in nats, the estimate gets a warning.
@@ -21,7 +23,7 @@ VAGUE_NATS = 1.0
 SLIGHT_IN_CLASSES = 0.03
 
 
-def half_width(risk: Risk, verdict: Verdict, gap: float, spread: float) -> float:
+def half_width(risk: Risk, verdict: Verdict, gap: float, spread: float, diagonal: bool) -> float:
     """Join the gap between two decodes with an allowance for the error that they share.
 
     `spread` is the mean absolute deviation of a row's loss, which known far rows barely sway.
@@ -29,7 +31,8 @@ def half_width(risk: Risk, verdict: Verdict, gap: float, spread: float) -> float
     unseen = SHARED_ERROR / math.sqrt((verdict.useful_features or 0) + 4)
     unmatched = min(verdict.feature_error or 0, MOST_FEATURE_ERROR)
     shared = spread * math.hypot(unseen, unmatched)
-    shared *= IN_LIKELIHOOD if "likelihood" in risk.loss else 1
+    if "likelihood" in risk.loss:
+        shared *= IN_DIAGONAL_LIKELIHOOD if diagonal else IN_LIKELIHOOD
     return NORMAL_90 * math.hypot(gap, shared)
 
 
