@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 import sketchcore
@@ -37,7 +38,8 @@ def create_app(settings: Settings) -> FastAPI:
         with runtime.running():
             yield
 
-    app = FastAPI(
+    # A script from another host would run on the origin that holds the page's token.
+    app = FastAPIOffline(
         title="sketchcore",
         version=sketchcore.__version__,
         summary="Collect sketches from many sites, and decode models, risks and drift from them.",

@@ -138,6 +138,11 @@ def test_a_job_that_was_never_seen_running_updates_the_counts(visit, service):
     visit.sees("600 rows · 2 columns")
 
 
+def test_the_route_reference_needs_no_other_host(visit):
+    visit.page.goto(f"{visit.url}/docs")
+    visit.sees("Put Contribution")
+
+
 def test_drift_names_the_day_that_changed(visit, service):
     pool = service.client.create("days", spec := small_spec())
     for day in range(12):
