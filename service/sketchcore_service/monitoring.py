@@ -36,7 +36,7 @@ class Metrics:
 
     def acknowledged(self, outcome: str, rows: int) -> None:
         self.contributions.labels(outcome).inc()
-        self.rows.inc(0 if outcome == "replayed" else rows)
+        self.rows.inc(rows)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"sketchcore_{name}", meaning, labels, registry=self.registry)

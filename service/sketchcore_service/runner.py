@@ -118,7 +118,7 @@ class Runner:
                 return self._root.shorten(str(error))
             logger.exception("job", extra={"fields": {"id": id}})
             return f"The job hit a fault ({type(error).__name__}), which the service's log records."
-        self._metrics.acknowledged(receipt.outcome, receipt.count)
+        self._metrics.acknowledged(receipt.outcome, receipt.new)
         return None
 
     def _sketch(self, running: _Running, table: Table, request: JobRequest) -> Sketch | ByPeriod:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from sketchcore.errors import DataError, SketchError, SketchFileError
 from sketchcore.sketching.periods import MAX_PERIODS
-from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching.sketches import Sketch, merge
 from sketchcore.sketching.spec import MAX_GROUPS
 from sketchcore.storage.backends import unique_name
 from sketchcore.storage.budgets import charges_for
@@ -20,6 +20,7 @@ from sketchcore.storage.errors import ConflictError, PolicyError
 from sketchcore.storage.holdings import Holdings
 from sketchcore.storage.identity import content_tags, short_hash
 from sketchcore.storage.ledger import now
+from sketchcore.storage.overlaps import in_same_periods, split_otherwise
 
 MAX_ROWS = 2**53
 
@@ -110,13 +111,17 @@ class Submission:
             raise DataError(f"One commit holds at most {MAX_PERIODS:,} periods. Send fewer.")
         if split and len({part.start for part in parts} - {None}) < len(parts):
             raise SketchError("Each part of a split table needs a start of its own.")
-        if replace and id is None:
+        if replace and id is None and not split:
             raise SketchError("Replacing needs the id of what is replaced. Give an id.")
         if split and id and len(id) > NAME_LENGTH - 30:
             raise SketchError(f"The id of a split table has at most {NAME_LENGTH - 30} characters.")
         self._site, self._id, self._split, self._replace = site, id, split, replace
         self._warnings, self._read = warnings, read
         self.drafts = [Draft(part) for part in parts]
+        # A split table with no id is named by the tag that it would have had whole.
+        whole = id is None and (split or parts[0].start is None)
+        self._table_tags = content_tags(merge(p.sketch for p in parts), None) if whole else []
+        self._batch = self._table_tags[0] if split and id is None else id
 
     def decide(self, holdings: Holdings) -> Decision:
         site, horizon = self._site, holdings.horizon()
@@ -134,7 +139,7 @@ class Submission:
             if held and self._repeats(draft, held):
                 continue
             self._refuse_revival(id, draft, holdings)
-            added.append(draft.stored(site, id, held.batch if held else self._id or id))
+            added.append(draft.stored(site, id, held.batch if held else self._batch or id))
             retracted += [held] if held else []
         for id in taken:
             held = holdings.live.get((site, id))
@@ -145,9 +150,40 @@ class Submission:
                 f'Site "{site}" has already sent other rows or another time as "{self._id}". '
                 "Use a new id to add these, or ask to replace it."
             )
+        notes: list[str] = []
+        if added and self._id is None:
+            superseded, notes = self._overlaps(added, wanted, holdings)
+            retracted += superseded
         _admit(added, retracted, holdings)
         charges = charges_for(holdings, site, [wanted[held.id].part for held in added])
-        return Decision(self._receipt(wanted, added, retracted), added, retracted, charges)
+        return Decision(self._receipt(wanted, added, retracted, notes), added, retracted, charges)
+
+    def _overlaps(
+        self, added: list[Stored], wanted: dict[str, Draft], holdings: Holdings
+    ) -> tuple[list[Stored], list[str]]:
+        """Return what these rows replace, and any warning. Refuse to count the same rows twice."""
+        twins = split_otherwise(added, wanted, self._table_tags, holdings)
+        beside = in_same_periods(added, wanted, holdings)
+        if self._replace:
+            return list({held.id: held for held in twins + beside}.values()), []
+        if twins:
+            raise ConflictError(
+                f'Site "{self._site}" has already sent these rows as "{twins[0].batch}", with '
+                "another split by time. Retract that first or, if they are other rows, give an id."
+            )
+        if not beside:
+            return [], []
+        other = (
+            f'"{self._site}" has other rows for the period from {beside[0].start:%Y-%m-%d %H:%MZ}'
+        )
+        if len(added) < len(wanted):
+            raise ConflictError(
+                f"Part of this table is already counted, and {other}, so it seems to have grown or "
+                "changed. Ask to replace the periods that differ, or give an id to add every row."
+            )
+        return [], [
+            f'These rows were added, though {other}. If they repeat any, retract "{beside[0].id}".'
+        ]
 
     def _id_for(self, draft: Draft, holdings: Holdings) -> str:
         if self._id and self._split:
@@ -181,11 +217,15 @@ class Submission:
             )
 
     def _receipt(
-        self, wanted: dict[str, Draft], added: list[Stored], retracted: list[Stored]
+        self,
+        wanted: dict[str, Draft],
+        added: list[Stored],
+        retracted: list[Stored],
+        notes: list[str],
     ) -> Receipt:
         sketches = [draft.part.sketch for draft in wanted.values()]
         count, skipped = sum(s.count for s in sketches), sum(s.skipped for s in sketches)
-        warnings = list(self._warnings)
+        warnings = [*self._warnings, *notes]
         if exposed := [sketch for sketch in sketches if sketch.exposure]:
             warnings.append(min(exposed, key=lambda sketch: sketch.smallest_part).exposure or "")
         if old := sum(draft.part.sketch.count for draft in self.drafts) - count:
@@ -195,6 +235,7 @@ class Submission:
             site=self._site,
             ids=tuple(wanted),
             count=count,
+            new=sum(held.count for held in added),
             skipped=skipped,
             warnings=tuple(warnings),
         )

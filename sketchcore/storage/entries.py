@@ -43,6 +43,9 @@ def check_name(name: str, what: str) -> str:
 
 
 def _in_utc(moment: datetime) -> datetime:
+    # A guess could cut a day that was split in another zone.
+    if moment.utcoffset() is None:
+        raise ValueError("add the zone, as in 2013-03-01T00:00:00Z or 2013-03-01T00:00:00-05:00")
     try:
         return moment.astimezone(UTC)
     except OverflowError:
@@ -59,7 +62,7 @@ def _written_out(given: object) -> object:
     return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", given)
 
 
-Time = Annotated[AwareDatetime, BeforeValidator(_written_out), AfterValidator(_in_utc)]
+Time = Annotated[datetime, BeforeValidator(_written_out), AfterValidator(_in_utc)]
 
 
 class Message(Record):
@@ -174,6 +177,7 @@ class Receipt(Record):
     site: str
     ids: tuple[str, ...]
     count: int
+    new: int = Field(description="The part of `count` that was not already counted.")
     skipped: int
     warnings: tuple[str, ...] = ()
 

@@ -61,6 +61,23 @@ def test_equal_batches_of_a_stream_all_count_and_a_rerun_adds_nothing(push, pool
         assert sorted(one.count for one in pool.contributions()) == [15, 40, 40]
 
 
+@pytest.mark.parametrize("split", [(), ("--time-column", "at")])
+def test_a_stream_that_starts_over_adds_only_its_new_rows(push, pool, tmp_path, split):
+    frame = rows(0, 200).assign(at=pd.date_range("2024-01-01", periods=200, freq="h"))
+    runs = {55: ("--flush-rows", 40), 90: ("--flush-seconds", 60), 200: ("--flush-rows", 7)}
+    for length, flush in runs.items():
+        frame[:length].to_csv(tmp_path / "a.csv", index=False)
+        assert push(tmp_path / "a.csv", *flush, *split)[0] == 0
+        assert pool.sketch().close_to(sc.sketch(frame[:length], spec()))
+
+
+def test_another_stream_loses_nothing_to_an_earlier_one(push, pool, tmp_path):
+    for seed in range(2):
+        rows(seed).to_csv(tmp_path / "a.csv", index=False)
+        assert push(tmp_path / "a.csv", "--flush-rows", 15)[0] == 0
+    assert sorted(one.count for one in pool.contributions()) == [10, 10, 15, 15, 15, 15]
+
+
 def test_a_follower_waits_for_enough_rows_and_sends_what_came_before_an_error():
     def stream():
         yield from (rows(seed, 10) for seed in range(4))

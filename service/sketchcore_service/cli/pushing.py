@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 import sketchcore as sc
-from sketchcore.storage import Receipt
+from sketchcore.storage import Receipt, Selection
 from sketchcore.tables import ReadOptions, Table, open_table
 from sketchcore_service.cli.common import (
     AsJson,
@@ -113,7 +113,7 @@ def push(
                 ).run(Outbox(outbox), partial(send, id))
         elif follows:
             table = open_table(data, read)
-            _follow(collection, table, placed, flush_rows, flush_seconds, id, send)
+            _follow(collection, site, table, placed, flush_rows, flush_seconds, id, send)
         else:
             from sketchcore_service.passes import sketch_table
 
@@ -164,11 +164,15 @@ def _describe(receipt: Receipt) -> str:
     verb = {"added": "Added", "replaced": "Replaced with", "replayed": "Already counted:"}
     ids = receipt.ids
     held = f"id {ids[0]}" if len(ids) == 1 else f"{len(ids):,} periods, {ids[0]} to {ids[-1]}"
-    return f"{verb[receipt.outcome]} {receipt.count:,} rows, {receipt.skipped:,} skipped ({held})."
+    rows = f"{receipt.count:,} rows"
+    if 0 < receipt.new < receipt.count:
+        rows = f"{receipt.new:,} rows, beside {receipt.count - receipt.new:,} already counted"
+    return f"{verb[receipt.outcome]} {rows}, {receipt.skipped:,} skipped ({held})."
 
 
 def _follow(
     collection: RemoteCollection,
+    site: str,
     table: Table,
     placed: Splitting,
     rows: int | None,
@@ -178,21 +182,24 @@ def _follow(
 ) -> None:
     from sketchcore_service.following import Follower
 
-    stop = threading.Event()
+    stop, summary = threading.Event(), collection.summary()
+    held = collection.contributions(Selection(sites=(site,))) if site in summary.sites else []
     follower = Follower(
         table,
         collection.spec,
         placed,
         rows=rows,
         seconds=seconds,
-        min_rows=collection.summary().policy.min_rows,
+        min_rows=summary.policy.min_rows,
+        prefix=f"{prefix}-" if prefix else "",
+        sent={one.batch for one in held},
         stop=stop,
     )
     with _stopping_gently(stop):
         for id, batch in follower:
             if undated := getattr(batch, "undated", 0):
                 warn(f'{undated:,} rows have no time in "{placed.time_column}", and are left out.')
-            send(f"{prefix}-{id}" if prefix else id, batch)
+            send(id, batch)
     if follower.unsent:
         warn(f"The last {follower.unsent:,} rows each lack a value, and were not sent.")
 

@@ -67,11 +67,11 @@ export async function contribute(name, site, file, { read, split }) {
     query,
     body: file,
   });
-  const { outcome, count: rows, skipped, warnings: messages } = await response.json();
+  const { outcome, count: rows, new: added, skipped, warnings: messages } = await response.json();
   const told =
     outcome === "replayed"
       ? `These ${count(rows, "row")} were already counted, so nothing changed.`
-      : `Added ${count(rows, "row")} to site ${site}${skipped ? `, and skipped ${count(skipped, "row")}` : ""}.`;
+      : `Added ${count(added, "row")} to site ${site}${skipped ? `, and skipped ${count(skipped, "row")}` : ""}.`;
   return [
     notice("done", told, " ", h("a", { href: placeOf(name) }, `Open ${name}`)),
     warnings(messages),

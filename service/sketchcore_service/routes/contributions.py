@@ -80,7 +80,7 @@ async def _add(
         )
 
     receipt = await pool.run(work)
-    service.metrics.acknowledged(receipt.outcome, receipt.count)
+    service.metrics.acknowledged(receipt.outcome, receipt.new)
     status = 201 if receipt.outcome == "added" else 200
     return Response(receipt.model_dump_json(), status, media_type="application/json")
 
