@@ -40,11 +40,14 @@ class SketchWarning(UserWarning):
     """The result stands, but the user should know something about it."""
 
 
+_PLAINER = {"missing": "a value is needed", "extra_forbidden": "no such name belongs here"}
+
+
 def describe_invalid(error: ValidationError) -> str:
     """Return pydantic's findings as one line."""
     findings = []
     for found in error.errors()[:5]:
         place = ".".join(str(part) for part in found["loc"])
-        cause = found["msg"].removeprefix("Value error, ")
+        cause = _PLAINER.get(found["type"]) or found["msg"].removeprefix("Value error, ")
         findings.append(f"{place}: {cause}" if place else cause)
     return "; ".join(findings)

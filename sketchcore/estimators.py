@@ -226,3 +226,9 @@ class SketchGaussianMixture(DensityMixin, _SketchEstimator[MixtureModel]):  # ty
     def score(self, X: Any, y: object = None) -> float:
         """Return the mean log density of the rows of X."""
         return float(self.score_samples(X).mean())
+
+    def aic(self, X: Any) -> float:
+        return float(self.model_.to_sklearn()[-1].aic(self._points(X)))
+
+    def bic(self, X: Any) -> float:
+        return float(self.model_.to_sklearn()[-1].bic(self._points(X)))

@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves either the old content or the new."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,4 +42,9 @@ def read_file(path: PathLike, failure: type[SketchError]) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
+        if re.match(r"\w{2,}:/", os.fspath(path)):
+            raise failure(
+                "This takes a local file, not a URL. Download it first: a collection's sketch is "
+                "at its URL plus /sketch."
+            ) from None
         raise failure(f"Cannot read {path}: {error.strerror}. Check the path.") from error

@@ -39,6 +39,10 @@ def test_mixture_is_as_likely_as_em():
     ours = SketchGaussianMixture(4, covariance_type="diag", size=256).fit(ROWS)
     theirs = GaussianMixture(4, covariance_type="diag", n_init=5, random_state=0).fit(ROWS)
     assert ours.score(ROWS) == pytest.approx(theirs.score(ROWS), abs=0.05)
+    assert (ours.aic(ROWS), ours.bic(ROWS)) == pytest.approx(
+        (theirs.aic(ROWS), theirs.bic(ROWS)), abs=0.1 * len(ROWS)
+    )
+    assert ours.bic(ROWS) - ours.aic(ROWS) == pytest.approx(theirs.bic(ROWS) - theirs.aic(ROWS))
     assert ours.covariances_.shape == theirs.covariances_.shape
     assert np.array_equal(ours.predict_proba(ROWS).argmax(axis=1), ours.predict(ROWS))
     assert adjusted_rand_score(ours.predict(ROWS), LABELS) > 0.99

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import anyio
 from fastapi import Request
+
+from sketchcore.errors import DataError
+
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
 class _Body(io.RawIOBase):
@@ -19,6 +24,8 @@ class _Body(io.RawIOBase):
         self._held = memoryview(b"")
         self._loop = anyio.lowlevel.current_token()
         self.failure: Exception | None = None
+        self.one_line: bool | None = None  # Text but not JSON, and so far with no line end.
+        self.ended = False
 
     def readable(self) -> bool:
         return True
@@ -41,10 +48,16 @@ class _Body(io.RawIOBase):
 
     def _fetch(self, receive: Callable[[], Coroutine[Any, Any, bytes]]) -> bytes:
         try:
-            return anyio.from_thread.run(receive, token=self._loop)
+            piece = anyio.from_thread.run(receive, token=self._loop)
         except Exception as error:
             self.failure = self.failure or error
             raise
+        if self.one_line is None and piece:
+            self.one_line = not _JSON.match(piece)
+        if self.one_line:
+            self.one_line = not any(mark in piece for mark in (b"\n", b"\r", b"\0"))
+        self.ended = not piece
+        return piece
 
     async def _next(self) -> bytes:
         return await anext(self._chunks, b"")
@@ -64,6 +77,11 @@ class Upload:
         finally:
             if self._body.failure:
                 raise self._body.failure
+            if self._body.one_line and self._body.ended:
+                raise DataError(
+                    "The body is text with no line end. With curl, send a file with "
+                    "--data-binary, since -d drops line ends."
+                )
 
 
 def binary_body(description: str, *media_types: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import time
 from typing import Self
 from urllib.parse import unquote
 
+from sketchcore.files import PathLike
 from sketchcore.sketching.spec import Spec
 from sketchcore.storage import CollectionSummary, Job
 from sketchcore_service.connection import Connection, ServiceError, given, parsed, segment
@@ -39,7 +40,7 @@ class Client:
     def create(
         self,
         name: str,
-        spec: Spec,
+        spec: Spec | PathLike,
         *,
         min_rows: int | None = None,
         retention_days: int | None = None,
@@ -53,7 +54,7 @@ class Client:
             "PUT",
             f"collections/{segment(name, 'collection')}",
             params=given(min_rows=min_rows, retention_days=retention_days, **privacy),
-            content=spec.to_json(),
+            content=(spec if isinstance(spec, Spec) else Spec.load(spec)).to_json(),
         )
         return self.collection(name)
 

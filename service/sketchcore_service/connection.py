@@ -98,6 +98,9 @@ class Connection:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _refusal(self, response: httpx.Response) -> ServiceError:
+        if response.status_code == 401 and "authorization" not in self._http.headers:
+            how = "token= in Python, and --token or SKETCHCORE_TOKEN on the command line"
+            return ServiceError(f"{self._place} needs a token. Give it as {how}.", 401)
         if response.headers.get("content-type") == "application/problem+json":
             return ServiceError(response.json()["detail"], response.status_code)
         answer = f"{self._place} answered {response.status_code} {response.reason_phrase}"

@@ -43,7 +43,9 @@ def problem_for(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
-        return problem(422, f"The request is not valid: {describe_invalid(error)}.")  # type: ignore[arg-type]
+        stray = {each["loc"][-1] for each in error.errors() if each["type"] == "extra_forbidden"}
+        hint = ' A selection goes in "select".' * bool(stray & {"sites", "start", "end"})
+        return problem(422, f"The request is not valid: {describe_invalid(error)}.{hint}")  # type: ignore[arg-type]
     if isinstance(error, ClientDisconnect):
         return problem(400, "The upload broke off, and nothing was added. Send it again.")
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)

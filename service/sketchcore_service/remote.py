@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from sketchcore.errors import SketchWarning
 from sketchcore.sketching.accumulator import sketch
-from sketchcore.sketching.sketches import Sketch, SketchSummary
+from sketchcore.sketching.sketches import Sketch, SketchSummary, load
 from sketchcore.sketching.spec import Spec
 from sketchcore.storage import CollectionSummary, Contribution, Job, Receipt, Selection
 from sketchcore.storage.budgets import Budget, require_private
@@ -72,7 +73,9 @@ class RemoteCollection:
         end: datetime | str | None = None,
         replace: bool = False,
     ) -> Receipt:
-        """Add a sketch. Given rows, sketch them here and send only the sketch."""
+        """Add a sketch or a .sketch file. Given rows, sketch them here and send only that."""
+        if isinstance(data, str | Path) and Path(data).suffix == ".sketch":
+            data = load(data)
         content = data if isinstance(data, Sketch) else sketch(data, self.spec)
         self._keep_plain_sums_home(site, [content])
         path = f"/sites/{segment(site, 'site')}/contributions"

@@ -37,14 +37,18 @@ class Placement(Message):
 
     start: Time | None = Field(default=None, description="By default, when it arrives.")
     end: Time | None = None
-    replace: bool = Field(default=False, description="Take the place of what this id holds.")
+    replace: bool = Field(
+        default=False,
+        description="Take the place of what this id holds or, with no id, of each period's rows.",
+    )
 
 
 class Splitting(Placement):
     """Rows can carry their own times."""
 
     time_column: str | None = Field(
-        default=None, description="Make one contribution for each period of this column."
+        default=None,
+        description="Make one contribution for each period of this column, or of DATE,TIME.",
     )
     period: Period = "day"
     zone: str = Field(default="UTC", description="The IANA time zone in which periods begin.")

@@ -95,14 +95,14 @@ class ReleaseByTime:
 
     @property
     def request(self) -> Request:
-        return replace(self.each.request, raw=(self.clock.column,))
+        return replace(self.each.request, raw=self.clock.parts)
 
     def tally(self, blocks: Iterable[Block], number: int = 0) -> Tallies:
         edges = [moment.timestamp() for moment in (self.spans[0][0], *(b for _, b in self.spans))]
         total = Tallies({})
         for block in blocks:
             # A missing time is NaN, which sorts past the last edge.
-            seconds = self.clock.seconds(block.raw[self.clock.column])
+            seconds = self.clock.seconds(block)
             places = np.searchsorted(edges, seconds, side="right") - 1
             inside = (places >= 0) & (places < len(self.spans))
             rows = replace(block, raw={})

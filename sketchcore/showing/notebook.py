@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from sketchcore.showing.tables import Rows, moment_table, parameter_table, risk_facts
+from sketchcore.showing.tables import Rows, model_facts, moment_table, parameter_table
 
 if TYPE_CHECKING:
     from sketchcore.comparison.results import Comparison, ComparisonMatrix
@@ -39,7 +39,7 @@ def sketch_html(sketch: Sketch) -> str:
 
 
 def model_html(model: Model) -> str:
-    lines = _lines(risk_facts(model.risk)) if model.risk else []
+    lines = _lines(model_facts(model))
     return _card(f"Model: {model.task}", lines, [parameter_table(model)], model.warnings)
 
 

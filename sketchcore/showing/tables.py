@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # A header, and then the rows.
 Rows = list[list[Any]]
+_LOG = " (log scale)"
 
 
 def moment_table(summary: SketchSummary) -> Rows:
@@ -21,7 +22,7 @@ def moment_table(summary: SketchSummary) -> Rows:
     for at, (name, mean) in enumerate(zip(summary.coordinates, summary.mean, strict=False)):
         ends = [end and end[at] for end in (summary.minimum, summary.maximum)]
         deviation = max(summary.covariance[at][at], 0.0) ** 0.5
-        shown = f"{name} (log scale)" if name in summary.log else name
+        shown = name + _LOG * (name in summary.log) + " (filled in)" * (name in summary.filled)
         rows.append([shown, mean, deviation, *ends, summary.missing.get(name, 0)])
     return rows
 
@@ -42,6 +43,13 @@ def risk_facts(risk: Risk) -> dict[str, object]:
     }
 
 
+def model_facts(model: Model) -> dict[str, object]:
+    logged = ", ".join(column.name for column in model.encodings if column.knee)
+    meaning = "the loss and any coefficients are of asinh(value / knee)"
+    facts = risk_facts(model.risk) if model.risk else {}
+    return {**facts, "log scale": f"{logged}: {meaning}" if logged else None}
+
+
 def parameter_table(model: Model) -> Rows:
     """Return what was fitted, or no rows for a task whose parameters tell a reader nothing."""
     return _TABLES[model.task](model) if model.task in _TABLES else []
@@ -59,8 +67,10 @@ def _numbered(name: str, model: Any, matrix: Any, **before: Any) -> Rows:
 
 def _coefficients(model: Any, names: list[str]) -> Rows:
     values = np.column_stack([np.atleast_2d(model.coef), np.atleast_1d(model.intercept)])
+    logged = {column.name: column.name + _LOG for column in model.encodings if column.knee}
     terms = zip([*model.coordinates, "(intercept)"], values.T.tolist(), strict=True)
-    return [["coefficient", *names[-len(values) :]], *([term, *row] for term, row in terms)]
+    header = ["coefficient", *(logged.get(name, name) for name in names[-len(values) :])]
+    return [header, *([logged.get(term, term), *row] for term, row in terms)]
 
 
 def _quantiles(model: Any) -> Rows:

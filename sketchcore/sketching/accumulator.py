@@ -151,7 +151,10 @@ def finished(result: Sketch, name: str) -> Sketch:
         message = (
             f"{name}: skipped {result.skipped:,} rows ({share:.2%}) with missing values: {causes}."
         )
-        if share > LOUD_SHARE:
+        lacking = {result.missing.get(column) for column in result.spec.columns}
+        if lacking == {result.skipped} and len(result.spec.columns) > 1:
+            message += " They have no value in any of the columns, like blank lines."
+        elif share > LOUD_SHARE:
             message += (
                 f" That is MORE THAN {LOUD_SHARE:.0%} OF THE TABLE, so models may not describe it. "
                 'Leave out those columns, or make the spec with missing="fill".'

@@ -92,6 +92,10 @@ def pack(sketch: Sketch) -> bytes:
 
 
 def unpack(content: bytes, spec: Spec | None, name: str) -> Sketch:
+    if not content.startswith(b"PK"):
+        raise SketchFileError(
+            f"{name} is not a sketch file. If it is a table, sketch it first; else copy it again."
+        )
     try:
         return _read(GroupReader(content), spec, name)
     except (ValueError, RecursionError) as error:

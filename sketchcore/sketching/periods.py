@@ -60,13 +60,13 @@ class TimeSplit:
 
     @property
     def request(self) -> Request:
-        return replace(self.spec.request, raw=(self.clock.column,))
+        return replace(self.spec.request, raw=self.clock.parts)
 
     def sketch(self, blocks: Iterable[Block]) -> Periods:
         """Sketch blocks that were read with `request`."""
         found = Periods()
         for block in blocks:
-            seconds = self.clock.seconds(block.raw[self.clock.column])
+            seconds = self.clock.seconds(block)
             found.undated += int(np.isnan(seconds).sum())
             for span, rows in self._spans(seconds):
                 accumulator = Accumulator(self.spec)
@@ -84,6 +84,13 @@ class TimeSplit:
         finished(sum(found.values(), Sketch.empty(self.spec)), name)
         if found.undated:
             warnings.warn(f"{undated}, and are left out.", SketchWarning, stacklevel=3)
+        starts = {start.astimezone(self.clock.zone).hour for start, _ in found}
+        if self.period == "hour" and starts == {0} and len(found) > 1:
+            message = (
+                f'{name}: every time in "{self.clock.column}" is in the first hour of a day. '
+                "If it holds only dates, split by day, or name a column of times too: DATE,TIME."
+            )
+            warnings.warn(message, SketchWarning, stacklevel=3)
         return found + Periods()
 
     def _spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:

@@ -31,6 +31,7 @@ class SketchSummary(Record):
     columns: list[str]
     coordinates: list[str] = Field(description="What `mean` and `covariance` are indexed by.")
     log: list[str] = Field(default=[], description="Columns whose figures are on a log scale.")
+    filled: list[str] = Field(default=[], description="Those whose figures count filled-in values.")
     by: str | None
     groups: dict[str, int]
     size: int
@@ -108,9 +109,9 @@ class Sketch:
         """A warning if the sketch gives away a handful of rows, else None."""
         if 0 < self.smallest_part < FEW_ROWS:
             return (
-                f"A group or tail shell of this sketch holds only {self.smallest_part} row(s), "
-                "which can be read back from it, and its range holds real values. A spec with "
-                "extremes=False leaves out the shells and the range."
+                "Before you share this sketch: a group, or a tail shell of far rows, holds only "
+                f"{self.smallest_part} row(s), which can be read back, and its range holds real "
+                "values. A spec with extremes=False leaves out the shells and the range."
             )
         return None
 
@@ -162,7 +163,7 @@ class Sketch:
         )
 
     def summary(self) -> SketchSummary:
-        held = bool(self.parts)
+        held, fills = bool(self.parts), self.spec.missing == "fill"
         extent = self.pooled.extent if held else None
         noise = self.pooled.noise.deviations(self.count) if held and self.pooled.noise else None
         return SketchSummary(
@@ -172,6 +173,7 @@ class Sketch:
             columns=self.spec.columns,
             coordinates=self.spec.coordinates,
             log=[column.name for column in self.spec.inputs if column.knee],
+            filled=[name for name, count in self.missing.items() if count and fills],
             by=self.spec.by,
             groups=self.groups,
             size=self.spec.size,

@@ -69,8 +69,6 @@ class GroupReader:
 
     def __init__(self, content: bytes) -> None:
         body, digest = content[:-_DIGEST_LENGTH], content[-_DIGEST_LENGTH:]
-        if not content.startswith(b"PK"):
-            raise ValueError("it is not a zip archive")
         if not body.endswith(_SEAL):
             raise ValueError("its closing checksum is missing, so it was cut short or rewritten")
         if _digest(body) != digest:

@@ -63,6 +63,7 @@ class Catalogue:
     def listing(self, name: str) -> Listing:
         if name not in self.collections:
             raise NotFoundError(
-                f'There is no collection named "{name}". Check the name, or create it from a spec.'
+                f'There is no collection named "{name}". Check the name, or create it: PUT a spec '
+                "file to its URL, as with `curl -X PUT --data-binary @spec.json URL`."
             )
         return self.collections[name]

@@ -40,6 +40,7 @@ class Store:
             lambda: DamageError("catalogue/log", "is missing"),
         )
         self.tokens = Tokens(self._catalogue)
+        self.is_new = False
         self._check_format(os.fspath(location), create)
 
     def create(self, name: str, spec: Spec, policy: Policy | None = None) -> bool:
@@ -153,7 +154,7 @@ class Store:
                 raise StoreError(f"There is no store at {location}. Check the path.")
             self.require_atomic_create()
             self._catalogue.begin(CatalogueChange())
-            self._backend.create(_FORMAT_KEY, json.dumps(FORMAT).encode())
+            self.is_new = self._backend.create(_FORMAT_KEY, json.dumps(FORMAT).encode())
         elif marker.strip() != json.dumps(FORMAT).encode():
             raise StoreError(
                 f"{location} is not a store of format version {FORMAT['version']}. If a later "

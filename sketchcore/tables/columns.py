@@ -152,7 +152,7 @@ def _fault(cell: str) -> str:
         )
     return (
         f'holds "{shown}", which is not a number. If it marks a missing value, pass '
-        f"--na '{shown}'; if the column is text, leave it out with --columns."
+        f"--na '{shown}'; if the column is text, leave it out or name it in --categories."
     )
 
 

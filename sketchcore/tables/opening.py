@@ -6,6 +6,8 @@ import gzip
 import io
 import os
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, SketchWarning
+from sketchcore.files import PathLike
 from sketchcore.tables import remote
 from sketchcore.tables.blocks import Block, Request
 from sketchcore.tables.cells import Kind, Spelling
@@ -52,7 +55,7 @@ def _open(
         return remote.shown(os.fspath(source)), _open_locations(expand(source, vet), options)
     if isinstance(source, bytes):
         source = io.BytesIO(source)
-    if hasattr(source, "read") and not _is(source, "pandas", "DataFrame"):
+    if _is_file(source):
         name = getattr(source, "name", None)
         return _open_file(source, name if isinstance(name, str) else "the data", options)
     if is_dask(source):
@@ -60,6 +63,8 @@ def _open(
     if held := _in_memory(source, Spelling(options, options.decimal)):
         return held.name, [held]
     if isinstance(source, list | tuple):
+        if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
+            return _open_many(source, options, vet)
         opened = [_open(item, options, vet) for item in source]
         sources = (each for _, found in opened for each in found)
         streamed = any(isinstance(found, Iterator) for _, found in opened)
@@ -72,6 +77,24 @@ def _open(
         f"Cannot read a table from {type(source).__name__}. Give a path, a DataFrame, "
         "an Arrow table, a 2-D array, or an iterator of these."
     )
+
+
+def _is_file(source: object) -> bool:
+    """A DataFrame can have a column named `read`, and pandas' chunked readers have that method."""
+    from_pandas = any(kind.__module__.startswith("pandas") for kind in type(source).__mro__)
+    return hasattr(source, "read") and not from_pandas
+
+
+def _open_many(
+    paths: Sequence[PathLike], options: ReadOptions, vet: Vet | None
+) -> tuple[str, Sequence[Source] | Iterator[Source]]:
+    locations = [location for path in paths for location in expand(path, vet)]
+    times = Counter(os.path.normpath(location.path) for location in locations)
+    if repeated := [each.name for each in locations if times[os.path.normpath(each.path)] > 1]:
+        message = f"{repeated[0]} is named more than once, so its rows count more than once."
+        warnings.warn(message, SketchWarning, stacklevel=5)
+    names = [remote.shown(os.fspath(path)) for path in paths]
+    return name_of_many(names), _open_locations(locations, options)
 
 
 def _open_locations(

@@ -10,12 +10,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Request
+from sketchcore.tables.blocks import Block, Request
 from sketchcore.tables.cells import Spelling
 from sketchcore.tables.columns import is_numeric, is_text, to_numbers
+from sketchcore.tables.names import matches
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.table import Table
 
@@ -45,6 +47,7 @@ class Clock:
 
     table: str
     column: str
+    parts: tuple[str, ...]  # The column, or for "date,time" those two.
     zone: ZoneInfo
     style: str
     options: ReadOptions
@@ -52,7 +55,9 @@ class Clock:
     @classmethod
     def of(cls, table: Table, column: str, zone: ZoneInfo) -> Clock:
         """Work out how a table writes its times, from all over it if its head leaves doubt."""
-        request = Request(raw=(column,))
+        is_pair = column.count(",") == 1 and not matches(column, table.columns)
+        parts = tuple(column.split(",")) if is_pair else (column,)
+        request = Request(raw=parts)
         given = table.options.time_format
         place = f'{table.name}: column "{column}"'
         if given and given not in _ORDERS:
@@ -61,11 +66,11 @@ class Clock:
                     f"{given!r} is not a time format. Give day-first, month-first, a pattern such "
                     "as %d/%m/%Y, s, ms, us, ns or excel."
                 )
-            return cls(table.name, column, zone, given, table.options)
-        values = table.first_block(request).raw[column].drop_null()
+            return cls(table.name, column, parts, zone, given, table.options)
+        values = _joined(table.first_block(request), parts).drop_null()
         styles = _styles(values, table.options)
         if len(styles) != 1:
-            values = table.sample(request, _SAMPLE_ROWS).raw[column].drop_null()
+            values = _joined(table.sample(request, _SAMPLE_ROWS), parts).drop_null()
             styles = _styles(values, table.options)
         if len(values) and len(styles) != 1:
             shown = str(values[0])[:40]
@@ -75,10 +80,11 @@ class Clock:
                 if styles
                 else _not_a_time(place, shown)
             )
-        return cls(table.name, column, zone, styles[0] if styles else _ISO, table.options)
+        return cls(table.name, column, parts, zone, styles[0] if styles else _ISO, table.options)
 
-    def seconds(self, values: pa.Array) -> Floats:
+    def seconds(self, block: Block) -> Floats:
         """Return each row's time, in whole seconds since 1970 UTC; NaN where it has none."""
+        values = _joined(block, self.parts)
         if values.null_count == len(values):
             return np.full(len(values), np.nan)
         if pa.types.is_dictionary(values.type):
@@ -113,6 +119,15 @@ class Clock:
         seconds[far] = np.nan
         seconds[is_wall] = _localised(seconds[is_wall], self.zone)
         return np.asarray(seconds)
+
+
+def _joined(block: Block, parts: Sequence[str]) -> pa.Array:
+    if len(parts) == 1:
+        return block.raw[parts[0]]
+    date, time = (block.raw[name] for name in parts)
+    date = date.cast(pa.date32()) if pa.types.is_timestamp(date.type) else date
+    texts = (pc.utf8_trim_whitespace(each.cast(pa.string())) for each in (date, time))
+    return pc.binary_join_element_wise(*texts, " ")
 
 
 def _not_a_time(place: str, shown: str) -> str:

@@ -46,6 +46,8 @@ def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
 
     require_sketch(sketch)
     kind = task_named(task)
+    if task == "classifier" and "target" in given:
+        given = _without_target(sketch, given)
     if unknown := set(given) - set(kind.Options.model_fields):
         known = ", ".join(kind.Options.model_fields)
         raise TaskError(f'{task} has no option "{min(unknown)}". Its options are: {known}.')
@@ -61,3 +63,13 @@ def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
             raise TaskError(" ".join([str(error), *noise_warnings(sketch)])) from None
         risk, verdict = assess(sketch, model, options.seed)
     return model._with(risk=risk, verdict=verdict.warning(*model.warnings))
+
+
+def _without_target(sketch: Sketch, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Let a classifier's label be named, as a regression's target is, though the spec fixed it."""
+    if given["target"] != sketch.spec.by:
+        raise TaskError(
+            "A classifier predicts the spec's `by` column. Sketch the table again, with `by` set "
+            f"to {given['target']!r}."
+        )
+    return {name: value for name, value in given.items() if name != "target"}

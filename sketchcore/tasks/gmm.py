@@ -58,13 +58,18 @@ class MixtureModel(Model):
         decode = _match if options.decoder == "matching" and not cloud.exact else _search
         weights, means, covariances = decode(problem, cloud, options)
         order = np.argsort(-weights, kind="stable")
+        notes = [
+            f'A mixture spends its components on the levels of "{column.name}". To find other '
+            "structure, leave that column out with `columns`."
+            for column in problem.encoding.categories[: options.k > 1]
+        ]
         return cls(
             **problem.fields(scale),
             loss=options.loss,
             weights=weights[order],
             means=problem.encoding.restore(means[order] * scale + problem.mean),
             covariances=covariances[order] * (np.outer(scale, scale) if full else scale**2),
-            verdict=judge_clusters(problem, cloud, len(weights), options.k),
+            verdict=judge_clusters(problem, cloud, len(weights), options.k).warning(*notes),
         )
 
     def _check_shapes(self) -> None:

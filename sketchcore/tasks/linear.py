@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from sketchcore.arrays import Floats
+from sketchcore.decoding.verdict import Verdict
 from sketchcore.errors import TaskError
 from sketchcore.tasks.fields import NumberOrVector, VectorOrMatrix, require_shape
 from sketchcore.tasks.noisy_moments import quadratic_points
@@ -21,6 +22,12 @@ from sketchcore.tasks.regression import (
 from sketchcore.tasks.risks import Constant
 
 Loss = Literal["squared", "absolute"]
+
+
+_FILLED = (
+    "Some rows lack the target, so this fit is an estimate from the coreset. For exact least "
+    'squares, sketch with missing="skip".'
+)
 
 
 class LinearOptions(RegressionOptions):
@@ -72,6 +79,7 @@ class LinearModel(RegressionModel):
             loss=options.loss,
             coef=coef[0] if single else coef,
             intercept=intercept[0] if single else intercept,
+            verdict=Verdict(warnings=[_FILLED] if filled and options.loss == "squared" else []),
         )
 
     def _check_shapes(self) -> None:

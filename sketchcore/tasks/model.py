@@ -198,8 +198,13 @@ class Model(Record):
 
     @staticmethod
     def load(path: PathLike) -> Model:
-        content = parse_json(read_file(path, TaskError), TaskError, str(path))
-        return Model.from_dict(content, str(path))
+        content = read_file(path, TaskError)
+        if b"{" not in content.lstrip()[:8]:
+            raise TaskError(
+                f"{path} is not a model. Give the JSON file that `decode` writes from a sketch; "
+                "on the command line, it comes after the rows."
+            )
+        return Model.from_dict(parse_json(content, TaskError, str(path)), str(path))
 
     def _repr_html_(self) -> str:
         from sketchcore.showing.notebook import model_html

@@ -34,6 +34,8 @@ def risk(
     `model` is a `Model` or its JSON as a dict, a fitted scikit-learn estimator, or a function from
     a DataFrame to a loss for each row. `columns` and `target` apply to the last two.
     """
+    if isinstance(data, Model) or isinstance(model, Sketch):
+        raise TaskError("Give the sketch or rows first, and then the model.")
     if isinstance(model, dict):
         model = Model.from_dict(model)
     if isinstance(model, Model) and (columns or target):

@@ -82,7 +82,7 @@ def test_sweep_gives_a_model_and_a_falling_risk_for_each_k(shell):
     ("line", "cause"),
     [
         ("decode all.sketch kmean -k 2", 'no task "kmean"'),
-        ("decode all.sketch kmeans", "k: Field required"),
+        ("decode all.sketch kmeans", "k: a value is needed"),
         ("decode all.sketch kmeans -k two", "-k takes a whole number"),
         ("decode all.sketch kmeans -k 1-999999999", "at most 64"),
         ("decode all.sketch kmeans -k 0", "greater than or equal to 1"),
@@ -93,7 +93,7 @@ def test_sweep_gives_a_model_and_a_falling_risk_for_each_k(shell):
         ("decode all.sketch pca -o all.sketch", "is an input"),
         ("coreset all.sketch -o points.xlsx", ".parquet or .csv"),
         ("risk all.sketch", "then the model file"),
-        ("risk all.sketch rows.csv", "rows.csv is not JSON"),
+        ("risk all.sketch rows.csv", "rows.csv is not a model"),
     ],
 )
 def test_request_that_cannot_work_names_its_cause(shell, line, cause):

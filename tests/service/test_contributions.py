@@ -126,7 +126,7 @@ def implausible():
 @pytest.mark.parametrize(
     ("route", "body", "status", "cause"),
     [
-        ("contributions", lambda: b"", 422, "not a zip"),
+        ("contributions", lambda: b"", 422, "not a sketch file"),
         ("contributions", lambda: batch(0).to_bytes()[:-100], 422, "cut short"),
         ("contributions", implausible, 422, "above 1"),
         ("contributions", lambda: sc.Sketch.empty(spec()).to_bytes(), 422, "no rows"),
@@ -187,3 +187,17 @@ def test_collections_are_created_once_listed_changed_and_deleted(service):
     with pytest.raises(ServiceError, match="no collection") as error:
         pool.summary()
     assert error.value.status == 404
+
+
+def test_a_body_that_lost_its_line_ends_gets_the_curl_flag(service, pool):
+    for route in ("specs", f"collections/{pool.name}/sites/a/rows"):
+        answer = service.http.post(f"/{route}", content=csv(rows(0)).replace(b"\n", b""))
+        assert (answer.status_code, "--data-binary" in answer.text) == (422, True)
+
+
+def test_the_client_takes_the_paths_of_a_spec_and_a_sketch(service, tmp_path):
+    spec().save(tmp_path / "spec.json")
+    batch(0).save(tmp_path / "a.sketch")
+    made = service.client.create("from files", tmp_path / "spec.json")
+    made.push(tmp_path / "a.sketch", site="a")
+    assert made.sketch().close_to(batch(0))

@@ -148,7 +148,7 @@ CENTRES = {"task": "kmeans", "columns": ["c0"], "centers": [[1]]}
     [
         ("decode", {"task": "svm"}, 422, "kmeans"),
         ("decode", {"k": 2}, 422, "task"),
-        ("decode", {"task": "kmeans"}, 422, "k: Field required"),
+        ("decode", {"task": "kmeans"}, 422, "k: a value is needed"),
         ("decode", KMEANS | {"clusters": 3}, 422, "clusters"),
         ("decode", KMEANS | {"k": 900, "select": {"sites": ["b"]}}, 422, "only 800 rows"),
         ("decode", KMEANS | {"columns": ["height"]}, 422, "height"),

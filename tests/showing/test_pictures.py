@@ -86,7 +86,7 @@ def test_whole_numbers_and_levels_get_a_cell_each(untidy):
 
 def test_moments_on_a_log_scale_are_named_so(untidy):
     names = [row[0] for row in moment_table(untidy.summary())]
-    assert {"weight", "price (log scale)"} <= set(names)
+    assert {"weight (filled in)", "items", "price (log scale)"} <= set(names)
 
 
 @pytest.mark.parametrize("values", [[2.5] * 30, [0] * 30, [1e18, 2e18] * 15, [7.25]])

@@ -114,3 +114,21 @@ def test_rows_with_no_time_are_counted_and_bad_times_are_refused(spec):
 def test_unknown_choice_is_refused(spec, wrong):
     with pytest.raises(sc.DataError, match=next(iter(wrong.values()))):
         split(rows_at(["2024-01-01"]), spec, **wrong)
+
+
+@pytest.mark.parametrize("kind", ["csv", "typed"])
+def test_a_date_and_a_time_in_two_columns_are_one_time(spec, kind):
+    frame = rows_at(pd.date_range("2010-07-15 07:49", periods=90, freq="37min"))
+    when = frame.pop("when")
+    if kind == "csv":
+        apart = frame.assign(Date=when.dt.strftime("%d/%m/%Y"), Time=when.dt.strftime("%H.%M.%S"))
+        apart = apart.to_csv(index=False).encode()
+    else:
+        apart = frame.assign(Date=when.dt.normalize(), Time=when.dt.time)
+    by_hour = {"period": "hour", "zone": ZONE}
+    found = sketch_periods(open_table(apart), spec, column="Date,Time", **by_hour)
+    expected = split(frame.assign(when=when), spec, "hour")
+    assert list(found) == list(expected)
+    assert all(found[span].close_to(expected[span]) for span in found)
+    with pytest.warns(sc.SketchWarning, match="only dates"):
+        sketch_periods(open_table(apart), spec, column="Date", **by_hour)

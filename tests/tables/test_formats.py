@@ -230,3 +230,8 @@ def test_tiny_row_groups_and_files_are_joined_into_blocks(tmp_path, frame, numbe
     (block,) = open_table(tmp_path).blocks(Request(tuple(frame)[1:], ("city",)))
     np.testing.assert_array_equal(block.numbers, numbers)
     assert block.labels["city"].as_text().tolist() == frame["city"].tolist()
+
+
+def test_pandas_chunked_readers_are_iterators_of_tables():
+    chunks = pd.read_csv(io.StringIO("read,b\n1,2\n3,4\n5,6\n"), chunksize=2)
+    assert_array_equal(read(chunks), [[1, 2], [3, 4], [5, 6]])

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
     ("task", "options", "cause"),
     [
         ("kmean", {}, 'no task "kmean"'),
-        ("kmeans", {}, "k: Field required"),
+        ("kmeans", {}, "k: a value is needed"),
         ("kmeans", {"k": 0}, "k: "),
         ("kmeans", {"k": 2, "inits": 4}, 'no option "inits"'),
         ("kmeans", {"k": 2, "columns": ["c9"]}, 'does not hold "c9"'),

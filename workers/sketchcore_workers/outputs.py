@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _DONE = "_SUCCESS"
 _OURS = re.compile(rf"(_[0-9a-f]+-)?predictions-\d+\.parquet|{_DONE}|\.\w+\.partial")
+_FILE_NAME = re.compile(r"\.(jsonl?|tsv|txt|xlsx?|gz|zip|npy|feather|arrow|pq)$", re.I)
 _REQUESTS_AT_ONCE = 16
 
 
@@ -73,6 +74,8 @@ def filling(output: str) -> Iterator[Folder]:
     local = None if remote.is_url(output) else Path(output).absolute()
     folder = Folder(str(local or output.rstrip("/")), f"_{secrets.token_hex(4)}-")
     made = local if local and not local.exists() else None
+    if made and _FILE_NAME.search(output):
+        raise SketchError(f"Cannot write {output}. Name a folder, or a .parquet or .csv file.")
     with writing(output):
         if local:
             local.mkdir(parents=True, exist_ok=True)

@@ -53,6 +53,9 @@ Scheduler = Annotated[
 ]
 
 _INTERRUPTED = 130
+_KEYWORDS = {"extremes=False": "--no-extremes"} | {
+    f'missing="{policy}"': f"--missing {policy}" for policy in ("skip", "fill", "error")
+}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
@@ -106,7 +109,9 @@ def _one_line(text: str) -> str:
 
 
 def note(message: str) -> None:
-    """Print one line to standard error."""
+    """Print one line to standard error, with the library's keywords written as flags."""
+    for keyword, flag in _KEYWORDS.items():
+        message = message.replace(keyword, flag)
     print(_one_line(message), file=sys.stderr)
 
 

@@ -64,7 +64,8 @@ def compare(
         float | None,
         typer.Option(
             metavar="EFFECT",
-            help=f"Exit with status {ABOVE_THRESHOLD} if the effect size is above this.",
+            help=f"Exit with status {ABOVE_THRESHOLD} if the effect size is above this; in a "
+            "matrix, if any one's against the rest is.",
         ),
     ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the decoder.")] = 0,
@@ -73,8 +74,8 @@ def compare(
     as_json: AsJson = False,
 ) -> int:
     """Say whether sketches differ, by how much, and where."""
-    if fail_above is not None and not fail_above >= 0:
-        raise typer.BadParameter("--fail-above takes an effect size of 0 or more, such as 0.1.")
+    if fail_above is not None and not 0 <= fail_above <= 1:
+        raise typer.BadParameter("--fail-above takes an effect size from 0 to 1, such as 0.1.")
     plotter = Plotter(plot, plot_columns, paths)
     sides = _sides(paths, comma_list(groups))
     if len(sides) == 2:
@@ -105,7 +106,8 @@ def compare(
         effect = max(member.effect_size for member in matrix.against_rest)
     if fail_above is None or effect <= fail_above:
         return 0
-    note(f"The effect size, {effect:.3g}, is above {fail_above:g}.")
+    which = "effect size" if len(sides) == 2 else "largest effect size against the rest"
+    note(f"The {which}, {effect:.3g}, is above {fail_above:g}.")
     return ABOVE_THRESHOLD
 
 

@@ -1,7 +1,7 @@
 """Models and risks, laid out for a person to read."""
 
 import sketchcore as sc
-from sketchcore.showing.tables import parameter_table, risk_facts
+from sketchcore.showing.tables import model_facts, parameter_table, risk_facts
 from sketchcore_service.cli.common import show_facts, show_table
 
 
@@ -15,7 +15,7 @@ def show_model(model: sc.Model) -> None:
         {
             "task": model.task,
             "lipschitz": getattr(model, "lipschitz", None),
-            **(risk_facts(model.risk) if model.risk else {}),
+            **model_facts(model),
             "verdict": _verdict(model),
             "feature error": verdict.feature_error,
             "moment error": verdict.moment_error,

@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 import typer
 
 from sketchcore.errors import SketchError
-from sketchcore_service.cli.common import AsJson, new_app, note, show_json, show_table, with_flags
+from sketchcore_service.cli.common import (
+    AsJson,
+    new_app,
+    note,
+    show_json,
+    show_table,
+    warn,
+    with_flags,
+)
 from sketchcore_service.settings import Settings
 
 StoreFlag = Annotated[
@@ -49,7 +57,10 @@ def create_token(
     from sketchcore.storage import Store
 
     # Only an admin's token can come before the store, so a mistyped path is caught.
-    tokens = Store(store, create=role == "admin").tokens
+    opened = Store(store, create=role == "admin")
+    if opened.is_new:
+        warn(f"There was no store at {store}, so a new one was made. The token is for it alone.")
+    tokens = opened.tokens
     secret, token = tokens.create(role, collection=collection, site=site, label=label)
     print(secret)
     note(f"Made {role} token {token.id}. Keep it now: the store holds only its hash.")

@@ -1,6 +1,7 @@
 // The service's public routes. URLs are relative, so the page also works under a path prefix.
 
 const TOKEN = "sketchcore-token";
+const FLAGS_ARE_FIELDS = " Here, those options are under “How to read the file” or “What to sketch”.";
 
 class ApiError extends Error {
   constructor(status, detail) {
@@ -28,7 +29,10 @@ export async function send(method, route, { query = {}, body } = {}) {
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, problem.detail ?? `The service answered ${response.status}.`);
+  const detail = problem.detail ?? `The service answered ${response.status}.`;
+  // Advice on reading a file names flags, and the forms have a field for each.
+  const inForms = body instanceof Blob && response.status === 422 && / --\w/.test(detail);
+  throw new ApiError(response.status, detail + (inForms ? FLAGS_ARE_FIELDS : ""));
 }
 
 export const get = async (route, query) => (await send("GET", route, { query })).json();

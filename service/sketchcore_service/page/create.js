@@ -43,6 +43,7 @@ export function newCollectionForm(api, refresh) {
 
   async function work() {
     await inspection;
+    if (found.querySelector("[role=alert]")) found.replaceChildren(); // It is about to recur.
     const spec = await (
       await makeSpec(columns?.element.isConnected ? columns.value() : undefined)
     ).blob();

@@ -69,8 +69,9 @@ function sites({ sites }) {
 
 function columns({ info, by, skipped }) {
   if (info.refusal) return notice("warning", info.refusal);
+  const mark = (at, names, text) => (names.includes(info.coordinates[at]) ? ` (${text})` : "");
   const rows = info.mean.map((mean, at) => [
-    info.coordinates[at] + (info.log.includes(info.coordinates[at]) ? " (log scale)" : ""),
+    info.coordinates[at] + mark(at, info.log, "log scale") + mark(at, info.filled, "filled in"),
     mean,
     Math.sqrt(Math.max(0, info.covariance[at][at])),
     info.minimum?.[at],
