@@ -134,8 +134,9 @@ def check_tasks(runs: pd.DataFrame) -> Iterator[bool]:
 
 def check_sizes(runs: pd.DataFrame) -> Iterator[bool]:
     table = runs.pivot_table("ratio", "size", ["table", "task"], "median")
+    table.columns = [" ".join(names) for names in table.columns]
     table["seconds"] = runs[runs.task == "kmeans k=10"].groupby("size").seconds.median()
-    print_table(["size", *map(" ".join, table.columns)], table.itertuples())
+    print_table(["size", *table.columns], table.itertuples())
     yield from ()
 
 

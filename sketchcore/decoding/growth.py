@@ -56,8 +56,12 @@ def _as_diracs(mixture: Mixture, misfit: Misfit, count: int) -> Mixture | None:
     within = mixture.weights @ (mixture.factors**2).sum(axis=(1, 2)) / mixture.means.shape[1]
     if within > 0.01 or misfit.noise_floor:
         return None
-    for _ in range(3):
-        mixture = refine(_distinct(mixture, count), misfit, 2 * STEPS)
+    # Points that fit far worse than the Gaussians did stand for tight clusters, not for rows.
+    hopeless = 10 * misfit(mixture)[0] + 1e3 * EXACT
+    for steps in (STEPS // 2, 2 * STEPS, 2 * STEPS, 2 * STEPS):
+        mixture = refine(_distinct(mixture, count), misfit, steps)
+        if misfit(mixture)[0] > hopeless:
+            return None
     return mixture if misfit(mixture)[0] < EXACT else None
 
 
