@@ -36,6 +36,7 @@ class Accumulator:
         self._groups = spec.frequencies.tallies(spec.centre, spec.scale)
         self._shells: dict[int, Tallies] = {}
         self._local: dict[str, Complexes] = {}
+        self._positions = np.arange(0)
         self._skipped = 0
         self._missing: Counter[str] = Counter()
 
@@ -53,8 +54,12 @@ class Accumulator:
     def _add_piece(self, block: Block) -> None:
         rows = self._spec.encoding.encode(block)
         squared_norms = np.full(len(rows), np.nan)  # A row that is left out keeps its NaN.
-        self._groups.add(rows, self._by_group(block, np.arange(len(rows))), squared_norms)
-        self._count_missing(block, rows, np.flatnonzero(np.isnan(squared_norms)))
+        if len(self._positions) < len(rows):
+            self._positions = np.arange(len(rows))
+        members = self._by_group(block, self._positions[: len(rows)])
+        is_whole = self._groups.add(rows, members, squared_norms) == len(rows)
+        left_out = np.arange(0) if is_whole else np.flatnonzero(np.isnan(squared_norms))
+        self._count_missing(block, rows, left_out)
         self._add_shells(block, rows, squared_norms)
         self._add_local(block, rows, squared_norms)
 

@@ -135,10 +135,17 @@ def _standardise(
         if squared_norm < LARGEST_SQUARED_NORM:
             squared_norms[chosen[i]] = squared_norm
             kept += 1
-            for j in range(0, width, DOUBLES):
+        else:  # A NaN is neither less nor greater than the extent.
+            for j in range(width):
                 v.keep_rolled()
-                v.store(extent, 0, j, v.lesser(v.load(raw, i, j), v.load(extent, 0, j)))
-                v.store(extent, 1, j, v.greater(v.load(raw, i, j), v.load(extent, 1, j)))
+                v.store(raw, i, j, math.nan)
+    for j in range(0, width, DOUBLES):
+        low, high = v.load(extent, 0, j), v.load(extent, 1, j)
+        for i in range(len(chosen)):
+            v.keep_rolled()
+            low, high = v.lesser(v.load(raw, i, j), low), v.greater(v.load(raw, i, j), high)
+        v.store(extent, 0, j, low)
+        v.store(extent, 1, j, high)
     return kept
 
 

@@ -95,14 +95,18 @@ class Tallies(dict[str, Tally]):
 
     def add(
         self, rows: Floats, groups: Iterable[tuple[str, Integers]], squared_norms: Floats
-    ) -> None:
-        """Add the usable rows at each label's positions, and note their squared norms."""
+    ) -> int:
+        """Add the usable rows at each label's positions, note their squared norms, count them."""
         if rows.shape != (len(squared_norms), len(self._space.base)):
             raise ValueError(f"rows of shape {rows.shape} do not fit the frequencies or the norms")
         # Numba compiles anew for each layout and writability. This view is always of one kind.
         table = np.broadcast_to(rows, (2, *rows.shape))
+        added = 0
         for label, positions in groups:
             tally = self.get(label) or Tally(self._space)
+            before = tally.count
             tally.add(table, positions, squared_norms)
+            added += tally.count - before
             if tally.count:
                 self[label] = tally
+        return added
