@@ -59,14 +59,16 @@ def models(files: Files, given: argparse.Namespace) -> list[bool]:
 
 
 def two_workers(files: Files, given: argparse.Namespace) -> list[bool]:
-    """The same file on two worker processes, and on one."""
+    """The same file on two worker processes, and on one, beside sketching that shares nothing."""
     path = files.large_parquet()
     spec = sc.Spec.from_data(path)
-    times = {}
+    times, apart = {}, {}
     for count in (2, 1):
         with cluster(count) as client:
             times[count] = seconds(partial(workers.sketch, path, spec, client=client), 2)
+            apart[count] = seconds(partial(client.run, scale_runs.sketch_in_memory), 2) / count
     print_table(["workers", "seconds"], times.items())
+    print(f"With no file and no tasks, two processes are {apart[1] / apart[2]:.2f} times as fast.")
     return [verdict("two workers over one", times[1] / times[2], low=1.7)]
 
 

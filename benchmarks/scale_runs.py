@@ -119,6 +119,14 @@ def warm_up() -> None:
         sc.sketch(ordered, sc.Spec.from_data(rows))
 
 
+def sketch_in_memory() -> None:
+    """Keep a core busy for some seconds, to show how far two of the machine's cores scale."""
+    import sketchcore as sc
+
+    rows = np.random.default_rng(0).random((200_000, 10), np.float32)
+    sc.sketch(iter([rows] * 150), sc.Spec.from_data(rows[:1000]))
+
+
 def peak_gigabytes() -> float:
     """Read Linux's high-water mark. `getrusage` would include the parent's, from before exec."""
     peak = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
