@@ -48,8 +48,11 @@ def with_kmeans(cluster: Any, path: str) -> Any:
 
 
 def with_minibatch(cluster: Any, path: str) -> Any:
-    fitted = cluster.MiniBatchKMeans(K, random_state=0, compute_labels=False).fit(read(path))
-    return fitted.cluster_centers_
+    """One pass of `partial_fit`. On this many rows, `fit` takes longer than `KMeans` does."""
+    model = cluster.MiniBatchKMeans(K, random_state=0, compute_labels=False)
+    for batch in pq.ParquetFile(path).iter_batches():
+        model.partial_fit(batch.to_tensor().to_numpy())
+    return model.cluster_centers_
 
 
 def with_faiss(faiss: Any, path: str) -> Any:
