@@ -15,6 +15,8 @@ GROWTH = 0.6
 APART = 0.7
 # The misfit that float32 rounding alone leaves.
 EXACT = 1e-9
+# Fewer rows than this, as in a tail shell, are often recovered, and always get the full attempt.
+MANY_ROWS = 1000
 
 
 def grow_mixture(target: Target, components: int, rng: np.random.Generator) -> Mixture:
@@ -56,12 +58,13 @@ def _as_diracs(mixture: Mixture, misfit: Misfit, count: int) -> Mixture | None:
     within = mixture.weights @ (mixture.factors**2).sum(axis=(1, 2)) / mixture.means.shape[1]
     if within > 0.01 or misfit.noise_floor:
         return None
-    # Points that fit far worse than the Gaussians did stand for tight clusters, not for rows.
-    hopeless = 10 * misfit(mixture)[0] + 1e3 * EXACT
-    for steps in (STEPS // 2, 2 * STEPS, 2 * STEPS, 2 * STEPS):
-        mixture = refine(_distinct(mixture, count), misfit, steps)
-        if misfit(mixture)[0] > hopeless:
+    if count > MANY_ROWS:
+        # Points that fit far worse than the Gaussians did stand for tight clusters, not for rows.
+        probe = refine(_distinct(mixture, count), misfit, STEPS // 2)
+        if misfit(probe)[0] > 10 * misfit(mixture)[0] + 1e3 * EXACT:
             return None
+    for _ in range(3):
+        mixture = refine(_distinct(mixture, count), misfit, 2 * STEPS)
     return mixture if misfit(mixture)[0] < EXACT else None
 
 

@@ -39,6 +39,11 @@ def write_tables(path: str, tables: Iterable[pa.Table], schema: pa.Schema) -> No
     if path.lower().endswith(".csv"):
         writer = pyarrow.csv.CSVWriter
         tables, schema = map(_inert, tables), _inert(schema.empty_table()).schema
+        if len(schema) == 1:  # A lone null would be a blank line, which readers pass over.
+            schema = pa.schema({schema.names[0]: pa.string()})
+            tables = (
+                pa.table([t[0].cast(pa.string()).fill_null("")], schema=schema) for t in tables
+            )
     with writing(path), _whole_or_absent(path) as file, writer(file, schema) as opened:
         for table in tables:
             opened.write_table(table)

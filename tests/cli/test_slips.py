@@ -73,3 +73,10 @@ def test_a_token_for_a_new_store_says_so(shell):
     for is_new in (True, False):
         shell("token create --role admin --store store")
         assert ("no store" in shell.err) == is_new
+
+
+def test_a_csv_of_one_column_keeps_its_unscored_rows(shell):
+    shell("decode a.sketch pca -k 1 -o model.json")
+    shell("predict rows.csv model.json -o out.csv")
+    expected = sc.Model.load("model.json").predict("rows.csv").ravel()
+    assert pd.read_csv("out.csv").component_0.tolist() == pytest.approx(expected, nan_ok=True)
