@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -26,6 +27,8 @@ MAX_VALUES = 5_000_000
 # With more groups than this, a task that ignores them is better served by the pooled sums.
 MAX_GROUPS_APART = 12
 MAX_KEPT = 6
+# Smaller fits spend their time in Python, where a second thread only slows them.
+THREADED_SIZE = 2048
 
 Kept = TypeVar("Kept")
 
@@ -96,12 +99,14 @@ def decode_cloud(sketch: Sketch, *, grouped: bool, seed: int = 0, checking: bool
 
 
 def decode_both(sketch: Sketch, *, grouped: bool, seed: int = 0) -> tuple[Cloud, Cloud]:
-    """Return the coreset and the one to score models on, decoded side by side."""
+    """Return the coreset and the one to score models on."""
+    decode = partial(decode_cloud, sketch, grouped=grouped, seed=seed)
     with ThreadPoolExecutor(1) as thread:
-        checking = thread.submit(decode_cloud, sketch, grouped=grouped, seed=seed, checking=True)
-        fitting = decode_cloud(sketch, grouped=grouped, seed=seed)
+        if sketch.spec.size >= THREADED_SIZE and len(sketch.parts) == 1:
+            thread.submit(decode, checking=True)  # Its result is kept with the sketch.
+        fitting = decode()
     # Recovered rows are no guess, so there is nothing to check them against.
-    return fitting, fitting if fitting.exact else checking.result()
+    return fitting, fitting if fitting.exact else decode(checking=True)
 
 
 def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Cloud:
