@@ -118,10 +118,13 @@ class Submission:
         self._site, self._id, self._split, self._replace = site, id, split, replace
         self._warnings, self._read = warnings, read
         self.drafts = [Draft(part) for part in parts]
-        # A split table with no id is named by the tag that it would have had whole.
-        whole = id is None and (split or parts[0].start is None)
-        self._table_tags = content_tags(merge(p.sketch for p in parts), None) if whole else []
-        self._batch = self._table_tags[0] if split and id is None else id
+        self._batch = id
+        self._table_tags: list[str] = []
+        if id is None and split:  # It is named by the tag that it would have had whole.
+            self._table_tags = content_tags(merge(part.sketch for part in parts), None)
+            self._batch = self._table_tags[0]
+        elif id is None and parts[0].start is None:
+            self._table_tags = self.drafts[0].tags
 
     def decide(self, holdings: Holdings) -> Decision:
         site, horizon = self._site, holdings.horizon()
