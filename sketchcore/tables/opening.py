@@ -52,7 +52,7 @@ def _open(
             raise DataError("Standard input cannot be read here. Name a file.")
         return _open_file(sys.stdin, "standard input", options)
     if isinstance(source, str | os.PathLike):
-        return remote.shown(os.fspath(source)), _open_locations(expand(source, vet), options)
+        return _open_paths([source], options, vet)
     if isinstance(source, bytes):
         source = io.BytesIO(source)
     if _is_file(source):
@@ -64,7 +64,7 @@ def _open(
         return held.name, [held]
     if isinstance(source, list | tuple):
         if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
-            return _open_many(source, options, vet)
+            return _open_paths(source, options, vet)
         opened = [_open(item, options, vet) for item in source]
         sources = (each for _, found in opened for each in found)
         streamed = any(isinstance(found, Iterator) for _, found in opened)
@@ -85,7 +85,7 @@ def _is_file(source: object) -> bool:
     return hasattr(source, "read") and not from_pandas
 
 
-def _open_many(
+def _open_paths(
     paths: Sequence[PathLike], options: ReadOptions, vet: Vet | None
 ) -> tuple[str, Sequence[Source] | Iterator[Source]]:
     locations = [location for path in paths for location in expand(path, vet)]
