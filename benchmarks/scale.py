@@ -32,7 +32,7 @@ import sketchcore_workers as workers
 from benchmarks import scale_runs
 from benchmarks.report import print_table, seconds, verdict
 from benchmarks.scale_files import GROUP_ROWS, NAMES, Files
-from sketchcore.tables import Request, open_table
+from sketchcore.tables import ColumnSelection, open_table
 
 
 def models(files: Files, given: argparse.Namespace) -> list[bool]:
@@ -140,7 +140,7 @@ def csv(files: Files, given: argparse.Namespace) -> list[bool]:
     spec = sc.Spec.from_data(path)
 
     def read() -> int:
-        return sum(map(len, open_table(path).whole().blocks(Request(NAMES))))
+        return sum(map(len, open_table(path).whole().blocks(ColumnSelection(NAMES))))
 
     def peer(threads: bool) -> float:
         options = pyarrow.csv.ReadOptions(use_threads=threads)

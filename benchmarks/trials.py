@@ -71,7 +71,7 @@ def _fit(sketch: sc.Sketch, name: str, options: dict[str, Any]) -> tuple[Any, sc
     if name == "classifier":
         options = {"loss": options["loss"]}
     model = sc.decode(sketch, name, **options)
-    return model, model.risk._with(warnings=model.warnings)
+    return model, model.risk.copy_with(warnings=model.warnings)
 
 
 def _centres_found(folder: Path, table: str, model: sc.Model) -> float:

@@ -1,43 +1,175 @@
-"""Every deliberate error and warning."""
+"""Every deliberate error and warning, and the advice that they carry.
+
+A message is a run of text and options. Each interface spells the options in its own way, so Python
+says ``na="?"`` where the shell says ``--na '?'``.
+"""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
 
-class SketchError(Exception):
-    """The base of every deliberate error. Its message names the cause and the fix."""
+@dataclass(frozen=True)
+class Option:
+    """An option that a message advises, with the value to give it.
+
+    Attributes
+    ----------
+    name : str
+        The option's keyword in Python.
+    value : str, number, bool or None
+        None where the user must choose the value.
+
+    Examples
+    --------
+    >>> print(sc.Option("missing", "fill"))
+    missing="fill"
+    """
+
+    name: str
+    value: str | float | bool | None = None
+
+    def __str__(self) -> str:
+        if isinstance(self.value, str):
+            return f"{self.name}={json.dumps(self.value, ensure_ascii=False)}"
+        return f"{self.name}={'...' if self.value is None else self.value}"
+
+
+class ReadOption(Option):
+    """An option that Python takes inside `ReadOptions`."""
+
+    def __str__(self) -> str:
+        return f"read=ReadOptions({super().__str__()})"
+
+
+MessagePart = str | Option
+
+
+class _Advising(Exception):
+    """An exception whose arguments are the parts of its message."""
+
+    def __init__(self, *parts: MessagePart) -> None:
+        super().__init__(*parts)
+
+    @property
+    def advice(self) -> list[Option]:
+        """The options that the message advises."""
+        return [part for part in self.args if isinstance(part, Option)]
+
+    def spelled(self, spell: Callable[[Option], str]) -> str:
+        """Return the message, with each option written by `spell`."""
+        return "".join(spell(part) if isinstance(part, Option) else str(part) for part in self.args)
+
+    def __str__(self) -> str:
+        return self.spelled(str)
+
+
+class SketchError(_Advising):
+    """The base of every deliberate error. Its message names the cause and the fix.
+
+    Attributes
+    ----------
+    advice : list of Option
+        The options that the message advises, if any.
+
+    Examples
+    --------
+    >>> try:
+    ...     sc.summarize(pd.DataFrame({"x": ["1", "12-34"]}), ["x"])
+    ... except sc.SketchError as error:
+    ...     print(error.advice[0].name, error.advice[0].value)
+    na 12-34
+    """
 
 
 class DataError(SketchError):
-    """A table cannot be read, or does not hold what was asked of it."""
+    """A table cannot be read, or does not hold what was asked of it.
+
+    Examples
+    --------
+    >>> sc.Spec.from_data(rows, columns=["weight"])
+    Traceback (most recent call last):
+    sketchcore.errors.DataError: ...
+    """
 
 
 class SpecError(SketchError):
-    """A spec cannot be made or read."""
+    """A spec cannot be made or read.
+
+    Examples
+    --------
+    >>> sc.Spec.from_ranges({"age": (110, 0)})
+    Traceback (most recent call last):
+    sketchcore.errors.SpecError: ...
+    """
 
 
 class SpecMismatchError(SpecError):
-    """Two things that must share one spec do not."""
+    """Two things that must share one spec do not.
+
+    Examples
+    --------
+    >>> sketch + sc.sketch(rows, sc.Spec.from_data(rows, ["x"]))
+    Traceback (most recent call last):
+    sketchcore.errors.SpecMismatchError: Cannot merge these sketches: ...
+    """
 
 
 class SketchFileError(SketchError):
-    """A sketch file is missing, damaged or from a later release."""
+    """A sketch file is missing, damaged or from a later release.
+
+    Examples
+    --------
+    >>> sc.Sketch.from_bytes(sketch.to_bytes()[:-1])
+    Traceback (most recent call last):
+    sketchcore.errors.SketchFileError: ... it was cut short ...
+    """
 
 
 class TaskError(SketchError):
-    """A task, model or comparison cannot work on this sketch with these options."""
+    """A task, model or comparison cannot work on this sketch with these options.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "pca", k=5)
+    Traceback (most recent call last):
+    sketchcore.errors.TaskError: k is 5, but there are only 2 coordinates. Lower k.
+    """
 
 
 class PrivacyError(SketchError):
-    """A private release cannot be made as asked."""
+    """A private release cannot be made as asked.
+
+    Examples
+    --------
+    >>> sc.release(rows, spec, epsilon=1)
+    Traceback (most recent call last):
+    sketchcore.errors.PrivacyError: This spec cannot be used for a private release: ...
+    """
 
 
-class SketchWarning(UserWarning):
-    """The result stands, but the user should know something about it."""
+class SketchWarning(_Advising, UserWarning):
+    """The result stands, but the user should know something about it.
+
+    Attributes
+    ----------
+    advice : list of Option
+        The options that the message advises, if any.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="always", record=True) as caught:
+    ...     _ = sc.sketch(rows.assign(x=rows.x.mask(rows.index < 3)), spec)
+    >>> print(caught[0].message)
+    the DataFrame: skipped 3 rows (0.50%) with missing values: 3 in "x".
+    """
 
 
 _PLAINER = {"missing": "a value is needed", "extra_forbidden": "no such name belongs here"}
@@ -46,8 +178,8 @@ _PLAINER = {"missing": "a value is needed", "extra_forbidden": "no such name bel
 def describe_invalid(error: ValidationError) -> str:
     """Return pydantic's findings as one line."""
     findings = []
-    for found in error.errors()[:5]:
-        place = ".".join(str(part) for part in found["loc"])
-        cause = _PLAINER.get(found["type"]) or found["msg"].removeprefix("Value error, ")
+    for finding in error.errors()[:5]:
+        place = ".".join(str(part) for part in finding["loc"])
+        cause = _PLAINER.get(finding["type"]) or finding["msg"].removeprefix("Value error, ")
         findings.append(f"{place}: {cause}" if place else cause)
     return "; ".join(findings)

@@ -21,12 +21,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import SpecError
-from sketchcore.sketching.accumulator import sketch
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
-from sketchcore.tasks.fitting import decode
-from sketchcore.tasks.gmm import MixtureModel
-from sketchcore.tasks.kmeans import KMeansModel
+from sketchcore.sketching import Sketch, Spec, sketch
+from sketchcore.tasks import KMeansModel, MixtureModel, decode
 
 Fitted = TypeVar("Fitted", KMeansModel, MixtureModel)
 Seed = int | np.random.RandomState | None

@@ -3,21 +3,39 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any, Self
+import re
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Annotated, Any, Self, SupportsIndex
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+import sketchcore
 from sketchcore.errors import SketchError, describe_invalid
+from sketchcore.pickling import restore
+
+_NUMPYDOC_SECTION = re.compile(r"\n\n[A-Z][\w ]+\n-{3,}\n")
+
+
+def _without_sections(schema: dict[str, Any]) -> None:
+    """Keep a docstring's Python examples out of the OpenAPI document."""
+    if "description" in schema:
+        schema["description"] = _NUMPYDOC_SECTION.split(schema["description"])[0]
 
 
 class Record(BaseModel):
     """An immutable, finite, strictly named JSON value that may cache what it derives."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        json_schema_extra=_without_sections,
+    )
 
     @classmethod
-    def _checked(cls, values: Mapping[str, Any], failure: type[SketchError], what: str) -> Self:
+    def checked(cls, values: Mapping[str, Any], failure: type[SketchError], what: str) -> Self:
         """Validate `values`, or raise `failure` with the findings on one line."""
         try:
             return cls.model_validate(values)
@@ -27,11 +45,17 @@ class Record(BaseModel):
     def _fields(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in type(self).model_fields}
 
-    def _with(self, **changes: Any) -> Self:
-        """Return a copy with other values in some fields, and nothing cached."""
-        return self.model_construct(**{**self._fields(), **changes})
+    def copy_with(self, **changes: Any) -> Self:
+        """Return a copy with other values in some fields. The values are not validated."""
+        return self.model_copy(update=changes)
 
-    # Cached arrays live beside the fields, and must be neither compared nor pickled.
+    # Cached values live beside the fields, and must not be copied, compared or pickled.
+    def __copy__(self) -> Self:
+        return self.model_construct(set(self.model_fields_set), **self._fields())
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self.model_construct(set(self.model_fields_set), **deepcopy(self._fields(), memo))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.model_dump() == other.model_dump()
 
@@ -40,6 +64,24 @@ class Record(BaseModel):
 
     def __getstate__(self) -> dict[Any, Any]:
         return {**super().__getstate__(), "__dict__": self._fields()}
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        name = type(self).__name__
+        if name in sketchcore.__all__ and getattr(sketchcore, name) is type(self):
+            return restore, (f"{name}.model_validate", self.model_dump(mode="json"))
+        return super().__reduce_ex__(protocol)
+
+
+def as_list(names: object) -> object:
+    """Let one name, or any collection such as a DataFrame's columns, stand for a list of names."""
+    if isinstance(names, str | int | float):
+        return [names]
+    if isinstance(names, Iterable) and not isinstance(names, Mapping | bytes):
+        return names.tolist() if hasattr(names, "tolist") else list(names)
+    return names
+
+
+Names = Annotated[list[str], BeforeValidator(as_list)]
 
 
 def parse_json(text: str | bytes, failure: type[SketchError], name: str) -> Any:

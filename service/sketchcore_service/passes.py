@@ -7,9 +7,8 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import sketchcore_workers as workers
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
-from sketchcore.storage.collection import ByPeriod
+from sketchcore.sketching import Sketch, Spec
+from sketchcore.storage import ByPeriod
 from sketchcore.tables import Table
 from sketchcore_service.schemas import Splitting
 

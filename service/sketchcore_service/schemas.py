@@ -7,12 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_validator
 
 from sketchcore.records import Record
-from sketchcore.sketching.options import SpecOptions
-from sketchcore.sketching.periods import Period
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.summaries import Summary
-from sketchcore.storage import Contribution, Selection
-from sketchcore.storage.entries import Message, Name, Time
+from sketchcore.sketching import Period, Spec, SpecOptions, Summary
+from sketchcore.storage import Contribution, Message, Name, Time
+from sketchcore.storage import Selection as Selection
 from sketchcore.tables import ReadOptions
 
 SKETCH_MEDIA_TYPE = "application/vnd.sketchcore.sketch"

@@ -11,8 +11,7 @@ from sketchcore.arrays import Floats
 from sketchcore.comparison import inequalities
 from sketchcore.comparison.discrepancy import root_mean_limit, squared_gaps
 from sketchcore.comparison.results import Bound, Distance, DistanceName, Wasserstein
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import Spec, Sums
 
 # The chance, over the spec's frequencies, that any bound which needs the true MMD fails.
 FAILURE = 0.05

@@ -14,10 +14,9 @@ from sketchcore.arrays import Floats
 from sketchcore.comparison.discrepancy import effect_size
 from sketchcore.comparison.results import GroupChange, RateChange, Shift
 from sketchcore.comparison.significance import Spectrum, adjusted, mean_p_values
-from sketchcore.decoding.cloud import kept_with
-from sketchcore.privacy.mechanism import CREDIBLE
-from sketchcore.privacy.plans import SHARES
-from sketchcore.sketching.sketches import Sketch
+from sketchcore.decoding import kept_with
+from sketchcore.privacy import CREDIBLE, SHARES
+from sketchcore.sketching import Sketch
 
 MAX_SHIFTS = 3
 # The sketch has no fourth moments, so a spread or correlation must move by this many of a

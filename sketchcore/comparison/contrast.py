@@ -13,12 +13,8 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.comparison import discrepancy
-from sketchcore.decoding.calibration import calibrate
-from sketchcore.decoding.cloud import Cloud
-from sketchcore.decoding.target import Frame, Target, View
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import Sums
+from sketchcore.decoding import Frame, Target, View, WeightedPoints, calibrate
+from sketchcore.sketching import Sketch, Spec, Sums
 
 POINTS = 8000
 # Independent frequencies are held as a points x features matrix, which must fit in memory.
@@ -38,7 +34,11 @@ class Contrast:
 
     @classmethod
     def of(
-        cls, first: Sketch, second: Sketch, clouds: Sequence[Cloud], rng: np.random.Generator
+        cls,
+        first: Sketch,
+        second: Sketch,
+        clouds: Sequence[WeightedPoints],
+        rng: np.random.Generator,
     ) -> Contrast:
         spec, sides = first.spec, (first.pooled, second.pooled)
         count = POINTS if spec.frequencies.bands else max(1000, MAX_FEATURE_VALUES // spec.size)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import Sums
 
 
 def squared_gaps(first: Sums, second: Sums) -> Floats:

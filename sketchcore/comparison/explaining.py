@@ -11,9 +11,8 @@ from sketchcore.comparison.contrast import Contrast
 from sketchcore.comparison.ranking import rank_columns
 from sketchcore.comparison.regions import find_regions
 from sketchcore.comparison.results import Comparison, Distance, Explanation, Wasserstein
-from sketchcore.decoding.cloud import Cloud, decode_cloud
-from sketchcore.decoding.transport import MAX_POINTS, transport_distance
-from sketchcore.sketching.sketches import Sketch
+from sketchcore.decoding import MAX_POINTS, WeightedPoints, decode_points, transport_distance
+from sketchcore.sketching import Sketch
 
 DIRECTIONS = 200
 # W₂ between samples swings with the few far points drawn, so it takes the median of several.
@@ -24,8 +23,8 @@ THREADS = 2
 def explained(result: Comparison, first: Sketch, second: Sketch, seed: int) -> Comparison:
     spec, rng = first.spec, np.random.default_rng(seed)
 
-    def decode(side: Sketch) -> Cloud:
-        return decode_cloud(side, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
+    def decode(side: Sketch) -> WeightedPoints:
+        return decode_points(side, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
 
     # POT and the decoder's matrix products both release the interpreter's lock.
     with ThreadPoolExecutor(THREADS) as pool:
@@ -41,7 +40,7 @@ def explained(result: Comparison, first: Sketch, second: Sketch, seed: int) -> C
             name: _estimated(getattr(result.wasserstein, name), [job.result() for job in jobs])
             for name, jobs in pending.items()
         }
-    return result._with(
+    return result.copy_with(
         explanation=explanation,
         wasserstein=Wasserstein(**distances),
         warnings=[*result.warnings, *ours.verdict.warnings, *theirs.verdict.warnings],
@@ -49,7 +48,11 @@ def explained(result: Comparison, first: Sketch, second: Sketch, seed: int) -> C
 
 
 def _start(
-    pool: Executor, name: str, ours: Cloud, theirs: Cloud, rng: np.random.Generator
+    pool: Executor,
+    name: str,
+    ours: WeightedPoints,
+    theirs: WeightedPoints,
+    rng: np.random.Generator,
 ) -> list[Future[float]]:
     """Measure between two draws from the first coreset, then between draws from each."""
     jobs = []
@@ -73,4 +76,4 @@ def _estimated(proved: Distance, measured: list[float]) -> Distance:
     estimate = float(np.median(measured[1:]))
     if proved.lower is not None and proved.upper is not None:
         estimate = min(max(estimate, proved.lower), proved.upper)
-    return proved._with(estimate=estimate, noise_floor=measured[0])
+    return proved.copy_with(estimate=estimate, noise_floor=measured[0])

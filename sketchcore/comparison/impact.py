@@ -11,14 +11,10 @@ from sketchcore.arrays import Integers
 from sketchcore.comparison import bounds, discrepancy
 from sketchcore.comparison.inequalities import independent_coupling
 from sketchcore.comparison.results import Comparison, Distance, ExcessRisk, ModelImpact
-from sketchcore.decoding.cloud import decode_cloud
-from sketchcore.decoding.waves import Waves
-from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import Sums
-from sketchcore.tasks.estimation import assess
-from sketchcore.tasks.model import Model
+from sketchcore.decoding import FourierOperator, decode_points
+from sketchcore.evaluation import assess
+from sketchcore.sketching import Moments, Sketch, Spec, Sums
+from sketchcore.tasks import Model
 
 OTHER_ENCODING = "The model encodes its columns otherwise than the spec does."
 NO_SHARED_CLASS = "The constant holds within each class, and the sides share no such group."
@@ -34,7 +30,7 @@ def with_impact(
     risks = assess(first, model, seed)[0], assess(second, model, seed)[0]
     impact = _limited(ModelImpact(risks=risks), result, first, second, model, seed)
     notes = [*result.warnings, *risks[0].warnings, *risks[1].warnings]
-    return result._with(model=impact, warnings=notes)
+    return result.copy_with(model=impact, warnings=notes)
 
 
 def _limited(
@@ -42,29 +38,31 @@ def _limited(
 ) -> ModelImpact:
     spec, at = first.spec, _coordinates(first.spec, model)
     if at is None:
-        return impact._with(reason=OTHER_ENCODING)
+        return impact.copy_with(reason=OTHER_ENCODING)
     lipschitz = model.constant(spec.scale[at])
     order, constant = lipschitz.order, lipschitz.constant
     if order is None or constant is None:
-        return impact._with(reason=lipschitz.reason)
-    impact = impact._with(order=order, constant=constant, within_classes=lipschitz.within_classes)
+        return impact.copy_with(reason=lipschitz.reason)
+    impact = impact.copy_with(
+        order=order, constant=constant, within_classes=lipschitz.within_classes
+    )
     distance: Distance = getattr(result.wasserstein, f"w{order}")
     if distance.estimate is not None and not impact.within_classes:
-        impact = impact._with(limit_estimate=constant * distance.estimate)
+        impact = impact.copy_with(limit_estimate=constant * distance.estimate)
     if distance.upper is None:
-        return impact._with(reason=bounds.NOISY)
+        return impact.copy_with(reason=bounds.NOISY)
     # Distances on the model's own columns are no larger than those on all of them.
     if not impact.within_classes:
         upper = min(distance.upper, _coupling(first.pooled, second.pooled, at))
     elif spec.by in model.scoring_request.labels and (shared := {*first.parts} & {*second.parts}):
         upper = max(_coupling(first.parts[label], second.parts[label], at) for label in shared)
     else:
-        return impact._with(reason=NO_SHARED_CLASS)
+        return impact.copy_with(reason=NO_SHARED_CLASS)
     roots = [max(0.0, risk.estimate) ** (1 / order) for risk in impact.risks]
-    impact = impact._with(limit=constant * upper, too_wide=constant * upper > max(roots))
+    impact = impact.copy_with(limit=constant * upper, too_wide=constant * upper > max(roots))
     if impact.within_classes:
         return impact
-    return impact._with(excess=_excess(first, at, order, constant, roots[0], seed))
+    return impact.copy_with(excess=_excess(first, at, order, constant, roots[0], seed))
 
 
 def _coordinates(spec: Spec, model: Model) -> Integers | None:
@@ -94,11 +92,11 @@ def _excess(
 ) -> ExcessRisk:
     """The best model on a coreset is within 2·C·W_p(rows, coreset) of the best on the rows."""
     spec, sums = sketch.spec, sketch.pooled
-    cloud = decode_cloud(sketch, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
+    cloud = decode_points(sketch, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
     mean = cloud.shares @ cloud.points
     centred = cloud.points - mean
     features = sum(
-        Waves(spec.frequencies, cloud.points[part]).mean(cloud.weights[part])
+        FourierOperator(spec.frequencies, cloud.points[part]).mean(cloud.weights[part])
         for part in np.array_split(np.arange(len(centred)), 16)
         if len(part)
     )

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.sketching.moments import Moments
+from sketchcore.sketching import Moments
 
 
 def mean_gap(first: Moments, second: Moments) -> float:

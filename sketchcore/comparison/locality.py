@@ -9,9 +9,7 @@ import numpy as np
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.comparison.results import LocalComparison, LocalMoments, LocalPoint, MomentTerm
 from sketchcore.errors import DataError, TaskError
-from sketchcore.sketching.local import LocalFeatures
-from sketchcore.sketching.sketches import Sketch, require_sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import LocalFeatures, Sketch, Spec, require_sketch
 
 MAX_POINTS = 1000
 # A density within this many standard errors of zero does not show that any row is near.

@@ -14,9 +14,7 @@ from sketchcore.comparison.pairs import require_comparable, warn
 from sketchcore.comparison.results import ComparisonMatrix, Member
 from sketchcore.comparison.significance import Null
 from sketchcore.errors import TaskError
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import MAX_GROUPS, Spec
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import MAX_GROUPS, Sketch, Spec, Sums
 from sketchcore.threads import single_threaded_blas
 
 MAX_MEMBERS = MAX_GROUPS

@@ -18,9 +18,7 @@ from sketchcore.comparison.pairs import require_comparable, warn
 from sketchcore.comparison.significance import Null
 from sketchcore.errors import TaskError
 from sketchcore.records import Record
-from sketchcore.sketching.periods import Span
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import Sketch, Span, Sums
 from sketchcore.threads import single_threaded_blas
 
 MIN_REFERENCE_WINDOWS = 5

@@ -13,8 +13,8 @@ from sketchcore.comparison.locality import compare_locally
 from sketchcore.comparison.results import Comparison
 from sketchcore.comparison.significance import Null
 from sketchcore.errors import SketchWarning, TaskError
-from sketchcore.sketching.sketches import Sketch, require_sketch
-from sketchcore.tasks.model import Model
+from sketchcore.sketching import Sketch, require_sketch
+from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas
 
 FEW_ROWS = 20
@@ -45,7 +45,7 @@ def compare(
     if seed < 0:
         raise TaskError("The seed is negative. Give 0 or more.")
     with single_threaded_blas():
-        result = _tested(first, second, level)._with(local=compare_locally(first, second, at))
+        result = _tested(first, second, level).copy_with(local=compare_locally(first, second, at))
         if explain:
             from sketchcore.comparison.explaining import explained
 
@@ -54,7 +54,7 @@ def compare(
             from sketchcore.comparison.impact import with_impact
 
             result = with_impact(result, first, second, model, seed)
-    result = result._with(
+    result = result.copy_with(
         verdict=wording.verdict(result), warnings=[*dict.fromkeys(result.warnings)]
     )
     warn(result.warnings)

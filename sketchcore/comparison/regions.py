@@ -14,7 +14,7 @@ import numpy as np
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.comparison.contrast import Contrast
 from sketchcore.comparison.results import Region
-from sketchcore.decoding.waves import Waves
+from sketchcore.decoding import FourierOperator
 
 MAX_REGIONS = 4
 MAX_COORDINATES = 16
@@ -44,7 +44,7 @@ def find_regions(contrast: Contrast, leading: Integers) -> list[Region]:
     chosen = leading[:MAX_COORDINATES]
     points = np.asfortranarray(contrast.points[:, chosen])
     remaining, mass = contrast.weights, contrast.weights.mean(axis=0)
-    waves = Waves(contrast.spec.frequencies, contrast.points)
+    waves = FourierOperator(contrast.spec.frequencies, contrast.points)
     density = waves.combine(waves.mean(mass)).clip(0)
     gained, least = remaining[1] - remaining[0], CLEAR_SCORE**2 * contrast.chance
     regions: list[Region] = []

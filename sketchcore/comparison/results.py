@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from sketchcore.evaluation import Risk
+from sketchcore.notebook import Rows, html_card
 from sketchcore.records import Record
-from sketchcore.tasks.risks import Risk
 
 DistanceName = Literal["w1", "w2", "sliced_w1"]
 Both = tuple[float, float]
@@ -181,9 +182,8 @@ class Comparison(Record):
         return "\n".join(comparison_lines(self))
 
     def _repr_html_(self) -> str:
-        from sketchcore.showing.notebook import comparison_html
-
-        return comparison_html(self)
+        verdict, *lines = str(self).splitlines()
+        return html_card(verdict, lines, [], self.warnings)
 
     def __repr__(self) -> str:
         return (
@@ -214,6 +214,8 @@ class ComparisonMatrix(Record):
     warnings: list[str]
 
     def _repr_html_(self) -> str:
-        from sketchcore.showing.notebook import matrix_html
-
-        return matrix_html(self)
+        pairs = zip(self.names, self.effect_sizes, strict=True)
+        effects: Rows = [["effect size", *self.names], *([name, *row] for name, row in pairs)]
+        rest: Rows = [["against the rest", "rows", "effect size", "p-value"]]
+        rest += [[one.name, one.count, one.effect_size, one.p_value] for one in self.against_rest]
+        return html_card("Comparison matrix", [], [effects, rest], self.warnings)

@@ -18,8 +18,7 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.comparison import discrepancy
 from sketchcore.comparison.chi_squares import SMALLEST_P, ChiSquares
 from sketchcore.comparison.surrogate import stand_ins, unexplained_energy
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import Spec, Sums
 
 # Low frequencies vary most, and in one statistic they would drown a change in fine structure.
 BANDS = 3

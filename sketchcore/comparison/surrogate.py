@@ -8,13 +8,16 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.comparison import discrepancy
-from sketchcore.decoding.drawing import Support, draw_points
-from sketchcore.decoding.growth import grow_mixture
-from sketchcore.decoding.target import Frame, Target, View
-from sketchcore.decoding.waves import Waves
-from sketchcore.sketching.frequencies import Frequencies
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import Sums
+from sketchcore.decoding import (
+    FourierOperator,
+    Frame,
+    Support,
+    Target,
+    View,
+    draw_points,
+    grow_mixture,
+)
+from sketchcore.sketching import Frequencies, Spec, Sums
 
 COMPONENTS = 13
 FITTED_FEATURES = 512
@@ -49,7 +52,7 @@ def unexplained_energy(spec: Spec, pooled: Sums, points: Floats, weights: Floats
     """Return the energy that the points miss at high frequencies, where only repeated rows show."""
     lengths = np.linalg.norm(spec.frequencies.matrix, axis=1)
     highest = np.argsort(-lengths)[: min(spec.size // 3 + 1, FITTED_FEATURES)]
-    shown = Waves(Frequencies.of(spec.frequencies.matrix[highest]), points).mean(weights)
+    shown = FourierOperator(Frequencies.of(spec.frequencies.matrix[highest]), points).mean(weights)
     missed = np.mean(np.abs(pooled.mean_features[highest] - shown) ** 2)
     noise = discrepancy.noise_energy(pooled) * (1 + 3 / math.sqrt(len(highest)))
     return max(0.0, float(missed - 1 / pooled.count - noise - weights @ weights))

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.decoding.descent import minimise
+from sketchcore.decoding.fourier import FourierOperator
+from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.target import MIXTURE_WORTH, Target
-from sketchcore.decoding.waves import Waves
 
 # The ridge trades fidelity against keeping the weights even.
 FEATURE_RIDGE = 0.03
@@ -39,7 +39,7 @@ def calibrate(target: Target, points: Floats, prior: Floats) -> Floats:
 
 
 def _feature_constraints(target: Target, centred: Floats) -> _Constraints:
-    banks = [Waves(view.frequencies, centred) for view in target.views]
+    banks = [FourierOperator(view.frequencies, centred) for view in target.views]
     edges = np.cumsum([len(view.features) for view in target.views])[:-1]
 
     def combine(coefficients: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from sketchcore.arrays import Floats
-from sketchcore.decoding.mixture import Misfit, Mixture, refine
+from sketchcore.decoding.mixture import Mixture, SketchLoss, refine
 from sketchcore.decoding.target import Target
 
 STEPS = 35
@@ -24,7 +24,7 @@ def grow_mixture(target: Target, components: int, rng: np.random.Generator) -> M
     mixture = Mixture.standard(target.frame.rank)
     if not target.frame.rank:
         return Mixture.diracs(mixture.weights, mixture.means)
-    misfit = Misfit(target)
+    misfit = SketchLoss(target)
     # Once the misfit is down to the noise, more components would only model the noise.
     while len(mixture) < components and misfit(mixture)[0] > misfit.noise_floor:
         more = min(components - len(mixture), max(1, round(GROWTH * len(mixture))))
@@ -53,7 +53,7 @@ def _split(mixture: Mixture, more: int, basis: Floats, rng: np.random.Generator)
     return mixture.take(order[more:]) + left + right
 
 
-def _as_diracs(mixture: Mixture, misfit: Misfit, count: int) -> Mixture | None:
+def _as_diracs(mixture: Mixture, misfit: SketchLoss, count: int) -> Mixture | None:
     """Return the distinct rows themselves, if a few points reproduce the sketch exactly."""
     within = mixture.weights @ (mixture.factors**2).sum(axis=(1, 2)) / mixture.means.shape[1]
     if within > 0.01 or misfit.noise_floor:

@@ -8,14 +8,12 @@ import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.decoding.calibration import calibrate
-from sketchcore.decoding.drawing import Support, draw_points
+from sketchcore.decoding.fourier import FourierOperator
 from sketchcore.decoding.growth import grow_mixture
 from sketchcore.decoding.mixture import Mixture
+from sketchcore.decoding.sampling import Support, draw_points
 from sketchcore.decoding.target import Frame, Target, View
-from sketchcore.decoding.waves import Waves
-from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import Moments, Spec, Sums
 
 # A shell with more of the rows than this shows in the main features too, and is fitted to both.
 HEAVY_SHARE = 0.1
@@ -49,7 +47,7 @@ class Layer:
     exact: bool  # The points are the distinct rows themselves.
 
     def features(self, spec: Spec) -> Complexes:
-        return Waves(spec.frequencies, self.points).mean(self.weights)
+        return FourierOperator(spec.frequencies, self.points).mean(self.weights)
 
 
 def decode_group(spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator) -> list[Layer]:
@@ -122,7 +120,7 @@ def _apportion(
             seen = with_main_view(target, spec, own, 0.0)
             mixture = grow_mixture(seen, ROUGH.components, rng)
             points, prior = draw_points(mixture, target.frame, support, ROUGH.points, rng)
-            fitted[at] = Waves(spec.frequencies, points).mean(prior * target.count)
+            fitted[at] = FourierOperator(spec.frequencies, points).mean(prior * target.count)
     residual = features - sum(fitted)
     error = float(np.mean(np.abs(residual) ** 2)) / 4
     return [(own + residual, error) for own in fitted]

@@ -9,9 +9,8 @@ from scipy.optimize import nnls
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding.layers import core_target, with_main_view
-from sketchcore.decoding.mixture import Misfit, Mixture, refine
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.sums import Sums
+from sketchcore.decoding.mixture import Mixture, SketchLoss, refine
+from sketchcore.sketching import Sketch, Sums
 
 CANDIDATES = 300
 STEPS = 30
@@ -31,7 +30,7 @@ def pursue(
     assert whole is not None
     target, frame = with_main_view(whole, spec, sums.features, sums.noise.features), whole.frame
     # Diracs lack the spread within clusters, so they must not be held to the exact moments.
-    misfit = Misfit(target, moment_weight=0.3 * (shape == "full"))
+    misfit = SketchLoss(target, moment_weight=0.3 * (shape == "full"))
     misfit.emphasis = misfit.emphasis * np.exp(-target.reach / reach) + 1e-30
     spread = np.linalg.norm(frame.basis, axis=1)
     axes = frame.whitener.T * spread if shape == "diagonal" else None
@@ -59,7 +58,7 @@ def pursue(
 
 
 def _best_atom(
-    mixture: Mixture, misfit: Misfit, factor: Floats, rng: np.random.Generator
+    mixture: Mixture, misfit: SketchLoss, factor: Floats, rng: np.random.Generator
 ) -> Mixture:
     """Return the candidate that best matches what the mixture leaves unexplained."""
     residual = misfit.target - mixture.weights @ misfit.atoms(mixture)
@@ -69,7 +68,7 @@ def _best_atom(
     return candidates.take(np.array([match.argmax()]))
 
 
-def _weights(mixture: Mixture, misfit: Misfit) -> Floats:
+def _weights(mixture: Mixture, misfit: SketchLoss) -> Floats:
     root = np.sqrt(misfit.emphasis)
     atoms = np.ascontiguousarray(misfit.atoms(mixture) * root).view(np.float64)
     weights = nnls(atoms.T, (misfit.target * root).view(np.float64), maxiter=50 * len(mixture))[0]

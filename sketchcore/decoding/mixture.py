@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchcore.arrays import Complexes, Flags, Floats, Integers
-from sketchcore.decoding.descent import minimise
+from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.target import MIXTURE_WORTH, Target
 
 
@@ -52,7 +52,7 @@ class Mixture:
         return Mixture(weights, self.means, self.factors)
 
 
-class Misfit:
+class SketchLoss:
     """The weighted squared error in a mixture's features and moments (Keriven et al., 2018)."""
 
     def __init__(self, target: Target, moment_weight: float = 0.3) -> None:
@@ -111,7 +111,7 @@ class Misfit:
         return value, by_weight, by_mean, weights[:, None, None] * (by_covariance + second)
 
 
-def refine(mixture: Mixture, misfit: Misfit, steps: int, axes: Floats | None = None) -> Mixture:
+def refine(mixture: Mixture, misfit: SketchLoss, steps: int, axes: Floats | None = None) -> Mixture:
     """Lower the misfit. Given `axes`, each factor stays those columns, each times a number."""
     count, rank, inner = mixture.factors.shape
     # Steps suit each component's size and weight, so that one step length serves them all.

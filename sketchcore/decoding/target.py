@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
-from sketchcore.sketching.frequencies import Frequencies
+from sketchcore.sketching import Frequencies
 
 MAX_RANK = 32
 # A fitted mixture's features are about as far from the truth as those of a sample of this size.

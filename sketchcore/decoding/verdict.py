@@ -23,4 +23,4 @@ class Verdict(Record):
 
     def warning(self, *messages: str) -> Verdict:
         """Return this verdict with further warnings."""
-        return self._with(warnings=list(dict.fromkeys([*self.warnings, *messages])))
+        return self.copy_with(warnings=list(dict.fromkeys([*self.warnings, *messages])))

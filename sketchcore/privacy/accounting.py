@@ -15,7 +15,7 @@ from pydantic import Field
 from sketchcore.arrays import Floats
 from sketchcore.errors import PrivacyError
 from sketchcore.records import Record
-from sketchcore.sketching.noise import Guarantee
+from sketchcore.sketching import Guarantee
 
 DEFAULT_DELTA = 1e-6
 
@@ -31,7 +31,7 @@ class _Asked(Record):
 def guarantee_of(epsilon: float, delta: float) -> Guarantee:
     """Return the guarantee of one release, or refuse values that give none."""
     given = {"epsilon": epsilon, "delta": delta}
-    asked = _Asked._checked(given, PrivacyError, "Choose another epsilon or delta")
+    asked = _Asked.checked(given, PrivacyError, "Choose another epsilon or delta")
     rho = rho_of(asked.epsilon, asked.delta)
     return Guarantee(epsilon=asked.epsilon, delta=asked.delta, rho=rho, total_rho=rho)
 

@@ -16,12 +16,10 @@ from sketchcore.errors import PrivacyError
 from sketchcore.privacy.mechanism import add_noise
 from sketchcore.privacy.releases import Release, warn_site
 from sketchcore.privacy.tallies import Tally
-from sketchcore.sketching.periods import Period, Periods, Span, TimeSplit, span_of
-from sketchcore.sketching.sums import add_by_key
+from sketchcore.sketching import Period, Periods, Span, TimeSplit, add_by_key, span_of
 
 if TYPE_CHECKING:
-    from sketchcore.tables import Block, Request, Table
-    from sketchcore.tables.times import Clock
+    from sketchcore.tables import Block, ColumnSelection, Table, TimeParser
 
 # Periods times groups. The noise for each takes about a tenth of a second.
 MAX_SETS = 10_000
@@ -63,7 +61,7 @@ class ReleaseByTime:
     """A release for each period. A row is in at most one, so each gets the whole guarantee."""
 
     each: Release
-    clock: Clock
+    clock: TimeParser
     spans: tuple[Span, ...]
 
     @classmethod
@@ -94,7 +92,7 @@ class ReleaseByTime:
         return cls(each, clock, tuple((max(a, start), min(b, end)) for a, b in whole))
 
     @property
-    def request(self) -> Request:
+    def request(self) -> ColumnSelection:
         return replace(self.each.request, raw=self.clock.parts)
 
     def tally(self, blocks: Iterable[Block], number: int = 0) -> Tallies:

@@ -17,10 +17,7 @@ from sketchcore.arrays import Integers
 from sketchcore.errors import PrivacyError
 from sketchcore.privacy.plans import SHARES, Blocks, Plan, scale_for
 from sketchcore.privacy.tallies import Tally
-from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.noise import Guarantee, Noise
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching import Guarantee, Moments, Noise, Sketch, Sums
 
 # A count of skipped rows or missing values within this many deviations of 0 is reported as 0.
 CREDIBLE = 3.0

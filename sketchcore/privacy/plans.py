@@ -11,9 +11,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import PrivacyError, SpecError
-from sketchcore.sketching.noise import Noise, standard_box
-from sketchcore.sketching.sketches import UNGROUPED
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import UNGROUPED, Noise, Spec, standard_box
 
 T = TypeVar("T")
 

@@ -12,12 +12,10 @@ from sketchcore.privacy.accounting import DEFAULT_DELTA, guarantee_of
 from sketchcore.privacy.mechanism import add_noise, opendp
 from sketchcore.privacy.plans import Plan
 from sketchcore.privacy.tallies import Tally, tally_blocks
-from sketchcore.sketching.noise import Guarantee
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import Guarantee, Sketch, Spec
 
 if TYPE_CHECKING:
-    from sketchcore.tables import Block, ReadOptions, Request
+    from sketchcore.tables import Block, ColumnSelection, ReadOptions
 
 MOST_NOTES = 6
 
@@ -37,7 +35,7 @@ class Release:
         return made
 
     @property
-    def request(self) -> Request:
+    def request(self) -> ColumnSelection:
         return self.plan.spec.request
 
     def tally(self, blocks: Iterable[Block], number: int = 0) -> Tally:

@@ -12,9 +12,8 @@ import numpy as np
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import PrivacyError
 from sketchcore.privacy.plans import MAX_ROWS, Blocks, Plan
-from sketchcore.sketching.encoding import recode
-from sketchcore.sketching.sums import add_by_key
-from sketchcore.tables.blocks import Block
+from sketchcore.sketching import add_by_key, recode
+from sketchcore.tables import Block
 from sketchcore.threads import single_threaded_blas
 
 # With at most this many rows at a time, float64 sums of products of 16-bit numbers are exact.

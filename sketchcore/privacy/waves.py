@@ -11,8 +11,7 @@ import math
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching.frequencies import Frequencies, features_of_products
-from sketchcore.sketching.kernel import compiled
+from sketchcore.sketching import Frequencies, compiled, features_of_products
 
 AMPLITUDE = 2**15 - 1
 ANGLES = 2**14

@@ -15,8 +15,7 @@ from sketchcore.sketching.encoding import OTHER, missing_value_error
 from sketchcore.sketching.sketches import UNGROUPED, Sketch, require_few_groups
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.sums import Sums
-from sketchcore.tables.blocks import Block
-from sketchcore.tables.doubts import warn_of_lookalikes
+from sketchcore.tables import Block, warn_of_lookalikes
 from sketchcore.threads import single_threaded_blas
 
 if TYPE_CHECKING:

@@ -50,4 +50,4 @@ def design_spec(
     if options.local_moments:
         fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, width, rng)
     fields |= {"inputs": encoding.columns, "by": options.by, "missing": options.missing}
-    return Spec._checked(fields, SpecError, "Cannot make this spec")
+    return Spec.checked(fields, SpecError, "Cannot make this spec")

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError
 from sketchcore.records import Record
-from sketchcore.tables.blocks import Block, Labels, Request
+from sketchcore.tables import Block, ColumnSelection, Labels
 
 MAX_COORDINATES = 1024
 OTHER = "(other)"
@@ -88,10 +88,12 @@ class Encoding:
         """Return what each coordinate of a category stands for."""
         return (*(column.levels or ()), OTHER, *([MISSING] if self.missing == "fill" else []))
 
-    def request(self, *labels: str) -> Request:
+    def request(self, *labels: str) -> ColumnSelection:
         """Return what to read from a table, with some further label columns."""
         wanted = [*(column.name for column in self.categories), *labels]
-        return Request(tuple(column.name for column in self.numbers), tuple(dict.fromkeys(wanted)))
+        return ColumnSelection(
+            tuple(column.name for column in self.numbers), tuple(dict.fromkeys(wanted))
+        )
 
     def positions(self, names: Sequence[str]) -> Integers:
         """Return the coordinates of these columns."""

@@ -17,11 +17,10 @@ from sketchcore.sketching.accumulator import Accumulator, finished
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.sums import add_by_key
-from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables import Block, ColumnSelection
 
 if TYPE_CHECKING:
-    from sketchcore.tables import Table
-    from sketchcore.tables.times import Clock
+    from sketchcore.tables import Table, TimeParser
 
 Period = Literal["hour", "day", "month"]
 Span = tuple[datetime, datetime]
@@ -46,20 +45,20 @@ class TimeSplit:
     """How to split one table's rows by time and sketch each period. It can be sent to workers."""
 
     spec: Spec
-    clock: Clock
+    clock: TimeParser
     period: Period
 
     @classmethod
     def of(cls, table: Table, spec: Spec, column: str, period: Period, zone: str) -> TimeSplit:
         """Check the choices, and work out how the table writes its times."""
-        from sketchcore.tables.times import Clock
+        from sketchcore.tables import TimeParser
 
         if period not in get_args(Period):
             raise DataError(f"{period!r} is not a period. Choose hour, day or month.")
-        return cls(spec, Clock.of(table, column, zone_named(zone)), period)
+        return cls(spec, TimeParser.of(table, column, zone_named(zone)), period)
 
     @property
-    def request(self) -> Request:
+    def request(self) -> ColumnSelection:
         return replace(self.spec.request, raw=self.clock.parts)
 
     def sketch(self, blocks: Iterable[Block]) -> Periods:

@@ -20,9 +20,16 @@ from sketchcore.sketching.options import SpecOptions
 from sketchcore.sketching.sketches import require_few_groups
 from sketchcore.sketching.spec import MAX_GROUPS, Spec
 from sketchcore.sketching.summaries import Summary
-from sketchcore.tables import ReadOptions, Table, label_text, open_table
-from sketchcore.tables.blocks import Labels, Request
-from sketchcore.tables.doubts import warn_of_filled_blanks, warn_of_sentinels
+from sketchcore.tables import (
+    ColumnSelection,
+    Labels,
+    ReadOptions,
+    Table,
+    label_text,
+    open_table,
+    warn_of_filled_blanks,
+    warn_of_sentinels,
+)
 
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
@@ -33,7 +40,7 @@ ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[
 
 
 def _options(given: Mapping[str, Any], *unused: str) -> SpecOptions:
-    options = SpecOptions._checked(given, SpecError, "The spec's options are not valid")
+    options = SpecOptions.checked(given, SpecError, "The spec's options are not valid")
     for name in unused:
         if getattr(options, name):
             raise SpecError(f"The option {name} applies only to a spec made from data.")
@@ -48,7 +55,7 @@ def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | N
     logged = {table.resolve(name) for name in options.log}
     numbers = tuple(name for name in names if name not in categories)
     _require_numbers(logged, numbers)
-    request = Request(numbers, (*categories, *([] if by is None else [by])))
+    request = ColumnSelection(numbers, (*categories, *([] if by is None else [by])))
     sample = table.sample(request, min(SAMPLE_ROWS, SAMPLE_VALUES // len(names)), options.seed)
     if not len(sample):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
@@ -80,7 +87,7 @@ def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | N
     spec = design_spec(
         encoding,
         np.atleast_2d(np.cov(points.T, ddof=0)),
-        options._with(by=by),
+        options.copy_with(by=by),
         origin="public" if options.public else "data",
         groups=options.groups or (sorted(seen[:MAX_GROUPS]) if options.public and seen else None),
     )
@@ -97,7 +104,7 @@ def _choose_columns(table: Table, options: SpecOptions) -> tuple[list[str], list
         by = None if options.by is None else table.resolve(options.by)
         names = [name for name, kind in table.columns.items() if kind == "number" and name != by]
     names += [name for name in categories if name not in names]
-    if not names and not len(table.first_block(Request())):
+    if not names and not len(table.first_block(ColumnSelection())):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
     if not names:
         raise DataError(
@@ -127,7 +134,7 @@ def _number(name: str, values: Floats, logged: bool, public: bool) -> Column:
         bounds=(values.min(), values.max()) if public else None,
     )
     centre, scale = _centre_and_scale(column.transform(values))
-    return column._with(centre=centre, scale=scale)
+    return column.copy_with(centre=centre, scale=scale)
 
 
 def _centre_and_scale(values: Floats) -> tuple[float, float]:
@@ -169,20 +176,18 @@ def spec_from_ranges(
     _require_numbers(set(options.log), list(ranges))
     columns = []
     for name, bounds in ranges.items():
-        column = Column._checked(
-            {"name": name, "bounds": bounds}, SpecError, "A range is not valid"
-        )
+        column = Column.checked({"name": name, "bounds": bounds}, SpecError, "A range is not valid")
         ends = np.array(column.bounds)
         if name in options.log:
-            column = column._with(
+            column = column.copy_with(
                 knee=float(ends[0] if ends[0] > 0 else np.abs(ends).max() / 1e4 or 1)
             )
         low, high = column.transform(ends) / 2
         scale = (high - low) / (RANGE_IN_DEVIATIONS / 2)
-        columns.append(column._with(centre=float(low + high), scale=float(max(scale, 0) or 1)))
+        columns.append(column.copy_with(centre=float(low + high), scale=float(max(scale, 0) or 1)))
     for name, values in levels.items():
         category = {"name": name, "levels": [label_text(value) for value in values]}
-        columns.append(Column._checked(category, SpecError, "A list of levels is not valid"))
+        columns.append(Column.checked(category, SpecError, "A list of levels is not valid"))
     encoding = checked_encoding(columns, options)
     return design_spec(encoding, None, options, origin="declared", groups=options.groups)
 
@@ -196,7 +201,7 @@ def spec_from_summaries(summaries: Sequence[Summary], given: Mapping[str, Any]) 
     scale = np.sqrt(np.diag(moments.covariance).clip(0))
     scale[scale <= 1e-14 * np.abs(moments.mean) + 1e-290] = 1.0
     columns = [
-        Column._checked({"name": name, "centre": centre, "scale": spread}, SpecError, "A summary")
+        Column.checked({"name": name, "centre": centre, "scale": spread}, SpecError, "A summary")
         for name, centre, spread in zip(names, moments.mean, scale, strict=True)
     ]
     encoding = checked_encoding(columns, options)

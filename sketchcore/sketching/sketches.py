@@ -13,6 +13,7 @@ from pydantic import Field
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.errors import DataError, SketchFileError, TaskError
 from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record
 from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.spec import MAX_GROUPS, Spec
@@ -48,6 +49,17 @@ class SketchSummary(Record):
         "a standardised second moment, and either part of a mean feature.",
     )
     warnings: list[str]
+
+
+def moment_table(summary: SketchSummary) -> Rows:
+    rows: Rows = [["column", "mean", "std", "min", "max", "missing"]]
+    for at, (name, mean) in enumerate(zip(summary.coordinates, summary.mean, strict=False)):
+        ends = [end and end[at] for end in (summary.minimum, summary.maximum)]
+        deviation = max(summary.covariance[at][at], 0.0) ** 0.5
+        shown = f"{name} (log scale)" if name in summary.log else name
+        shown += " (filled in)" if name in summary.filled else ""
+        rows.append([shown, mean, deviation, *ends, summary.missing.get(name, 0)])
+    return rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,7 +144,7 @@ class Sketch:
             return self.privacy + other.privacy
         privacy, plain = (self.privacy, other) if self.privacy else (other.privacy, self)
         if privacy and (plain.parts or plain.skipped):
-            return privacy._with(partial=True)
+            return privacy.copy_with(partial=True)
         return privacy
 
     def __radd__(self, other: int) -> Sketch:
@@ -207,9 +219,11 @@ class Sketch:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def _repr_html_(self) -> str:
-        from sketchcore.showing.notebook import sketch_html
-
-        return sketch_html(self)
+        summary = self.summary()
+        facts = summary.model_dump(include={"count", "skipped", "kind", "size", "fingerprint"})
+        groups: Rows = [[summary.by, "count"], *map(list, summary.groups.items())]
+        tables = [moment_table(summary), groups]
+        return html_card("Sketch", fact_lines(facts), tables, summary.warnings)
 
     def __repr__(self) -> str:
         privacy = f", privacy=<{self.privacy}>" if self.privacy else ""

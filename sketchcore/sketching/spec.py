@@ -15,11 +15,12 @@ from pydantic.functional_validators import ModelWrapValidatorHandler
 from sketchcore.arrays import Floats
 from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, parse_json, require_version
 from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
 from sketchcore.sketching.frequencies import Frequencies, Kernel
 from sketchcore.sketching.local import LocalFeatures
-from sketchcore.tables.blocks import Request
+from sketchcore.tables import ColumnSelection
 
 if TYPE_CHECKING:
     from sketchcore.sketching.summaries import Summary
@@ -104,7 +105,7 @@ class Spec(Record):
 
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "The spec") -> Spec:
-        return cls._checked(parse_json(text, SpecError, name), SpecError, f"{name} is not valid")
+        return cls.checked(parse_json(text, SpecError, name), SpecError, f"{name} is not valid")
 
     @classmethod
     def load(cls, path: PathLike) -> Spec:
@@ -155,7 +156,7 @@ class Spec(Record):
         return self.shell_frequencies is not None
 
     @property
-    def request(self) -> Request:
+    def request(self) -> ColumnSelection:
         return self.encoding.request(*([] if self.by is None else [self.by]))
 
     def shell_radius(self, level: int) -> float:
@@ -184,9 +185,16 @@ class Spec(Record):
         return "local moments" if self.local != other.local else "the frequencies (the seed)"
 
     def _repr_html_(self) -> str:
-        from sketchcore.showing.notebook import spec_html
-
-        return spec_html(self)
+        rows: Rows = [["column", "kind", "centre", "scale"]]
+        for column in self.inputs:
+            if column.levels is not None:
+                rows.append([column.name, f"category of {len(column.levels)} levels", None, None])
+            else:
+                kind = "integer" if column.integer else "number"
+                kind += ", log scale" if column.knee else ""
+                rows.append([column.name, kind, column.centre, column.scale])
+        facts = self.model_dump(include={"by", "missing", "origin", "fingerprint"})
+        return html_card("Spec", fact_lines({"size": self.size, **facts}), [rows])
 
     def __repr__(self) -> str:
         return f"Spec(columns={self.columns}, by={self.by!r}, size={self.size})"

@@ -13,7 +13,7 @@ from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.records import Record, parse_json
 from sketchcore.sketching.encoding import MAX_COORDINATES
 from sketchcore.sketching.moments import Moments
-from sketchcore.tables.blocks import Request
+from sketchcore.tables import ColumnSelection
 
 if TYPE_CHECKING:
     from sketchcore.tables import ReadOptions
@@ -50,7 +50,7 @@ class Summary(Record):
     @classmethod
     def load(cls, path: PathLike) -> Summary:
         content = parse_json(read_file(path, SpecError), SpecError, str(path))
-        return cls._checked(content, SpecError, f"{path} is not a summary")
+        return cls.checked(content, SpecError, f"{path} is not a summary")
 
 
 def summarize(
@@ -62,7 +62,7 @@ def summarize(
     table = open_table(data, read)
     names = list(columns or [name for name, kind in table.columns.items() if kind == "number"])
     total, seen = None, 0
-    for block in table.blocks(Request(tuple(names))) if names else ():
+    for block in table.blocks(ColumnSelection(tuple(names))) if names else ():
         seen += len(block)
         rows = block.numbers[np.isfinite(block.numbers).all(axis=1)].astype(np.float64)
         if len(rows):
@@ -71,4 +71,4 @@ def summarize(
         raise DataError(f"{table.name} has no complete row of numbers. Name the columns to use.")
     fields = {"columns": names, "count": total.count, "skipped": seen - total.count}
     moments = {"mean": total.mean.tolist(), "covariance": total.covariance.tolist()}
-    return Summary._checked(fields | moments, DataError, f"{table.name} cannot be summarised")
+    return Summary.checked(fields | moments, DataError, f"{table.name} cannot be summarised")

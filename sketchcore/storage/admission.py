@@ -10,9 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from sketchcore.errors import DataError, SketchError, SketchFileError
-from sketchcore.sketching.periods import MAX_PERIODS
-from sketchcore.sketching.sketches import Sketch, merge
-from sketchcore.sketching.spec import MAX_GROUPS
+from sketchcore.sketching import MAX_GROUPS, MAX_PERIODS, Sketch, merge
 from sketchcore.storage.backends import unique_name
 from sketchcore.storage.budgets import charges_for
 from sketchcore.storage.entries import NAME_LENGTH, Charge, Policy, Receipt, Stored

@@ -10,13 +10,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AwareDatetime, Field
 
-from sketchcore.privacy.accounting import epsilon_of, rho_of
-from sketchcore.privacy.calendar import periods_over
-from sketchcore.privacy.plans import Plan, require_releasable
+from sketchcore.privacy import Plan, epsilon_of, periods_over, require_releasable, rho_of
 from sketchcore.records import Record
-from sketchcore.sketching.periods import MAX_PERIODS
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import MAX_PERIODS, Sketch, Spec
 from sketchcore.storage.entries import Charge, Policy
 from sketchcore.storage.errors import PolicyError
 

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from cachetools import LRUCache
 
-from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching import Sketch
 
 # The decoder keeps a few coresets with a sketch. Each has a bulk, which is smaller for a wide
 # table, and some more points for each group and shell.

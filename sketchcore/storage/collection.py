@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from sketchcore.sketching.periods import Span
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import Sketch, Span, Spec
 from sketchcore.storage.admission import Part, Submission
 from sketchcore.storage.backends import Backend, age_of
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
@@ -85,7 +83,7 @@ class Collection:
 
         def decide(holdings: Holdings) -> tuple[Change, None]:
             fields = holdings.policy.model_dump() | changes
-            policy = Policy._checked(fields, PolicyError, "Not a policy")
+            policy = Policy.checked(fields, PolicyError, "Not a policy")
             return Change(policy=check_policy(policy, self.spec, holdings)), None
 
         self._ledger.commit(decide)

@@ -20,9 +20,9 @@ from pydantic import (
 )
 
 from sketchcore.errors import SketchError
-from sketchcore.privacy.accounting import DEFAULT_DELTA, Delta, Epsilon
+from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import Record
-from sketchcore.sketching.periods import Period
+from sketchcore.sketching import Period
 from sketchcore.storage.ledger import Entry
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"

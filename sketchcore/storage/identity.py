@@ -10,8 +10,7 @@ from datetime import datetime
 
 import numpy as np
 
-from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching import Moments, Sketch
 
 # Far above the rounding of float64 moments, and far below any real difference.
 _CELL = 1e-6

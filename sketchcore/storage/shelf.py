@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from sketchcore.errors import SketchError
-from sketchcore.sketching.sketches import Sketch, merge
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import Sketch, Spec, merge
 from sketchcore.storage.admission import Draft
 from sketchcore.storage.backends import Backend, age_of
 from sketchcore.storage.cache import SketchCache

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from sketchcore.files import PathLike
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import Spec
 from sketchcore.storage.backends import SCRATCH, age_of, open_backend, unique_name
 from sketchcore.storage.cache import SketchCache
 from sketchcore.storage.catalogue import Catalogue, CatalogueChange, Listing

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import AwareDatetime, Field
 
 from sketchcore.records import Record
-from sketchcore.sketching.sketches import FEW_ROWS
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import FEW_ROWS, Spec
 from sketchcore.storage.catalogue import Listing
 from sketchcore.storage.entries import Contribution, Policy
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from sketchcore.errors import TaskError
-from sketchcore.sketching.sketches import Sketch
+from sketchcore.sketching import Sketch
 from sketchcore.storage.admission import require_enough_rows
 from sketchcore.storage.cache import SketchCache
 from sketchcore.storage.entries import Change, Selection

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
+class ColumnSelection:
     """Columns to read: as numbers, as text labels, and untouched. A name may be in several."""
 
     numbers: tuple[str, ...] = ()
@@ -47,16 +47,16 @@ class Block:
         return len(self.numbers)
 
     @classmethod
-    def empty(cls, request: Request) -> Block:
+    def empty(cls, request: ColumnSelection) -> Block:
         labels = dict.fromkeys(request.labels, Labels(np.empty(0, np.int32), ()))
         return cls(np.empty((0, len(request.numbers))), labels)
 
-    def select(self, held: Request, wanted: Request) -> Block:
+    def select(self, held: ColumnSelection, wanted: ColumnSelection) -> Block:
         """Narrow a block that answers `held` to one that answers `wanted`."""
         numbers = self.numbers[:, [held.numbers.index(name) for name in wanted.numbers]]
         return Block(numbers, {name: self.labels[name] for name in wanted.labels})
 
-    def as_arrow(self, held: Request) -> pa.Table:
+    def as_arrow(self, held: ColumnSelection) -> pa.Table:
         """Return the numbers and labels under their names, with nulls where they are missing."""
         import pyarrow as pa
 

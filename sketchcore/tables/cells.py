@@ -122,7 +122,7 @@ def evident_decimal(cells: Iterable[str]) -> str | None:
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ValueParser:
     """How one source writes its values. A `typed` source has nulls, so "NA" there is a label."""
 
     options: ReadOptions

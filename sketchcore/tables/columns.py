@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Labels, Request
-from sketchcore.tables.cells import Kind, Spelling, either_mark, looks_numeric
+from sketchcore.tables.blocks import Block, ColumnSelection, Labels
+from sketchcore.tables.cells import Kind, ValueParser, either_mark, looks_numeric
 
 Place = Callable[[int], str]
 """Names a row of a block for a message, such as "march.csv, line 12"."""
@@ -39,7 +39,7 @@ def is_numeric(held: pa.DataType) -> bool:
     return any(test(held) for test in tests)
 
 
-def kind_of(column: pa.Array | pa.ChunkedArray, spelling: Spelling) -> Kind:
+def kind_of(column: pa.Array | pa.ChunkedArray, spelling: ValueParser) -> Kind:
     """Return a column's kind, from its type or, for strings, from its first values."""
     if is_numeric(column.type):
         return "number"
@@ -66,7 +66,11 @@ def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def to_block(
-    columns: Mapping[str, pa.Array], rows: int, request: Request, spelling: Spelling, place: Place
+    columns: Mapping[str, pa.Array],
+    rows: int,
+    request: ColumnSelection,
+    spelling: ValueParser,
+    place: Place,
 ) -> Block:
     """Convert columns, keyed by their requested names, with one copy of each number."""
     narrow = all(columns[name].type in _FITS_FLOAT32 for name in request.numbers)
@@ -80,14 +84,14 @@ def to_block(
     )
 
 
-def without_sentinels(numbers: Floats, spelling: Spelling) -> Floats:
+def without_sentinels(numbers: Floats, spelling: ValueParser) -> Floats:
     """Return the numbers with NaN in place of each `na` value."""
     for sentinel in spelling.sentinels:
         numbers = np.where(numbers == sentinel, np.nan, numbers)
     return numbers
 
 
-def to_numbers(column: pa.Array, name: str, spelling: Spelling, place: Place) -> Floats:
+def to_numbers(column: pa.Array, name: str, spelling: ValueParser, place: Place) -> Floats:
     """Return a column's values, with NaN where one is missing."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -119,7 +123,7 @@ def _values(column: pa.Array, missing: float) -> Any:
     return np.where(valid[column.offset :], values, missing)
 
 
-def _parse(column: pa.Array, name: str, spelling: Spelling, place: Place) -> Floats:
+def _parse(column: pa.Array, name: str, spelling: ValueParser, place: Place) -> Floats:
     column = column.cast(pa.large_string())
     # Arrow converts a whole column at once if the missing values are all that is odd about it.
     plain = pc.utf8_trim_whitespace(column)
@@ -156,7 +160,7 @@ def _fault(cell: str) -> str:
     )
 
 
-def to_labels(column: pa.Array, name: str, spelling: Spelling, place: Place) -> Labels:
+def to_labels(column: pa.Array, name: str, spelling: ValueParser, place: Place) -> Labels:
     """Return a column as labels. Only those that occur are named."""
     if pa.types.is_nested(column.type):
         raise DataError(f'{place(0)}: column "{name}" holds {column.type} values, not labels.')
@@ -178,7 +182,7 @@ def to_labels(column: pa.Array, name: str, spelling: Spelling, place: Place) -> 
     return Labels(recode[_values(encoded.indices, -1)], tuple(names))
 
 
-def join_blocks(blocks: Sequence[Block], request: Request) -> Block:
+def join_blocks(blocks: Sequence[Block], request: ColumnSelection) -> Block:
     """Return the rows of these blocks as one."""
     if not blocks:
         return Block(

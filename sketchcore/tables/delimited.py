@@ -14,8 +14,8 @@ import pyarrow.csv
 
 from sketchcore.errors import DataError
 from sketchcore.tables import dialect
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling, looks_numeric
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser, looks_numeric
 from sketchcore.tables.columns import Place, one_array, to_block, to_numbers
 from sketchcore.tables.dialect import Record
 from sketchcore.tables.names import matches, positional_names, positions
@@ -33,7 +33,7 @@ class CsvLayout(Layout):
     """A CSV file's dialect. `header` holds its cells as written, and `head` its first rows."""
 
     delimiter: str
-    spelling: Spelling
+    spelling: ValueParser
     header: tuple[str, ...]
     head: tuple[list[str], ...]
 
@@ -70,7 +70,7 @@ class CsvLayout(Layout):
     def _has_quotes(self, data: bytes) -> bool:
         return self.spelling.options.quoting and b'"' in data
 
-    def block(self, data: bytes, request: Request, place: LinePlace, first: bool) -> Block:
+    def block(self, data: bytes, request: ColumnSelection, place: LinePlace, first: bool) -> Block:
         at = positions(request, self.names, self.name)
         data = without_comments(data, self.spelling.options)
         may_total = not self._is_text(self.names[0])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sketchcore.errors import DataError
 from sketchcore.tables.cells import (
-    Spelling,
+    ValueParser,
     either_mark,
     evident_decimal,
     looks_like_time,
@@ -102,7 +102,7 @@ def _is_value(cell: str) -> bool:
     return looks_numeric(cell) or looks_like_time(cell)
 
 
-def find_top(rows: Sequence[Record], spelling: Spelling, name: str) -> tuple[int, bool]:
+def find_top(rows: Sequence[Record], spelling: ValueParser, name: str) -> tuple[int, bool]:
     """Return the position of the table's first row, below any title, and whether it is a header."""
     options = spelling.options
     width = usual_width(rows)
@@ -157,7 +157,7 @@ def find_top(rows: Sequence[Record], spelling: Spelling, name: str) -> tuple[int
     return top, False
 
 
-def _holds_values(column: Sequence[str], spelling: Spelling) -> bool:
+def _holds_values(column: Sequence[str], spelling: ValueParser) -> bool:
     filled = [cell for cell in column if not spelling.is_blank(cell)]
     return bool(filled) and 2 * sum(map(_is_value, filled)) >= len(filled)
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from sketchcore.errors import DataError
 from sketchcore.tables import remote
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.hive import with_folder_columns
 from sketchcore.tables.json_rows import document_sources, lines_layout
 from sketchcore.tables.locations import Location, format_named
@@ -54,7 +54,7 @@ _UNREADABLE = {
 
 def file_source(location: Location, options: ReadOptions) -> Source:
     """Return the source for a file that can be read again and again."""
-    spelling = Spelling(options, options.decimal)
+    spelling = ValueParser(options, options.decimal)
     source: Source = FileSource(location, spelling)
     if location.is_zarr:
         with reading(location.name):
@@ -75,7 +75,7 @@ def once_sources(location: Location, options: ReadOptions) -> Iterator[Source]:
 
 def stream_sources(name: str, file: IO[bytes], options: ReadOptions) -> Iterator[Source]:
     """Yield a stream's rows in pieces that are held in memory."""
-    spelling = Spelling(options, options.decimal)
+    spelling = ValueParser(options, options.decimal)
     with reading(name):
         stream = decompressed(Stream(file))
         head = stream.peek(_MAGIC_BYTES)
@@ -103,7 +103,7 @@ class FileSource(Source):
     """A file whose format is worked out when it is first read, perhaps on a worker."""
 
     location: Location
-    spelling: Spelling
+    spelling: ValueParser
     is_file = True
 
     @property
@@ -118,7 +118,7 @@ class FileSource(Source):
         with closing(self._pieces()) as pieces:
             return next((piece.columns() for piece in pieces), {})
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         for piece in self._pieces():
             yield from piece.blocks(request)
 
@@ -162,7 +162,7 @@ def _format(name: str, head: bytes, options: ReadOptions) -> Format | None:
     return options.format or next(marked, None) or format_named(name) or looks_json
 
 
-def _layout(name: str, stream: Stream, found: Format, spelling: Spelling) -> Layout | None:
+def _layout(name: str, stream: Stream, found: Format, spelling: ValueParser) -> Layout | None:
     options = spelling.options
     lines = (1 if found == "json" else 2) + (options.skip_rows or 0)
 
@@ -197,7 +197,9 @@ def _arrow_batches(stream: Stream, head: bytes) -> Iterator[pa.RecordBatch]:
         yield from map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _frames(name: str, batches: Iterator[pa.RecordBatch], spelling: Spelling) -> Iterator[Source]:
+def _frames(
+    name: str, batches: Iterator[pa.RecordBatch], spelling: ValueParser
+) -> Iterator[Source]:
     first = 0
     for batch in batches:
         batch.validate(full=True)  # Arrow trusts offsets, and these come from outside.

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.columns import to_block
 from sketchcore.tables.locations import Location
 from sketchcore.tables.names import matches, requested
@@ -24,7 +24,7 @@ def _folder_values(path: str) -> dict[str, str]:
     return {key: "" if value == _NULL else value for key, mark, value in pairs if key and mark}
 
 
-def with_folder_columns(source: Source, location: Location, spelling: Spelling) -> Source:
+def with_folder_columns(source: Source, location: Location, spelling: ValueParser) -> Source:
     """Add the columns that the file's path names, if there are any."""
     values = _folder_values(location.name) if location.content is None else {}
     if not values:
@@ -39,7 +39,7 @@ class HiveSource(Source):
     file: Source
     values: dict[str, str]
     given: frozenset[str]
-    spelling: Spelling
+    spelling: ValueParser
     is_file = True
 
     @property
@@ -62,7 +62,7 @@ class HiveSource(Source):
     def split(self, size: int) -> Iterator[Source]:
         return (replace(self, file=piece) for piece in self.file.split(size))
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         keys = {
             name: found[0] for name in requested(request) if (found := matches(name, self.values))
         }
@@ -72,8 +72,10 @@ class HiveSource(Source):
             yield from self.file.blocks(request)
             return
         parts = (request.numbers, request.labels, request.raw)
-        inner = Request(*(tuple(name for name in part if name not in fixed) for part in parts))
-        outer = Request(*(tuple(name for name in part if name in fixed) for part in parts))
+        inner = ColumnSelection(
+            *(tuple(name for name in part if name not in fixed) for part in parts)
+        )
+        outer = ColumnSelection(*(tuple(name for name in part if name in fixed) for part in parts))
         cells = {name: pa.array([value or None], pa.string()) for name, value in fixed.items()}
         row = to_block(cells, 1, outer, self.spelling, lambda _: self.name)
         is_fixed = np.array([name in fixed for name in request.numbers], bool)

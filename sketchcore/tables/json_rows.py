@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.columns import KIND_ROWS, array_of, one_array, to_block
 from sketchcore.tables.memory import FrameSource
 from sketchcore.tables.names import positional_names, positions
@@ -54,7 +54,7 @@ def _refuse_wrapper(name: str, only: dict[str, Any]) -> None:
 
 
 def _frame(
-    name: str, rows: Sequence[Any], names: dict[str, None], spelling: Spelling, first: int
+    name: str, rows: Sequence[Any], names: dict[str, None], spelling: ValueParser, first: int
 ) -> FrameSource:
     """Return rows as columns, adding to `names`: a key that a row lacks is a missing value."""
     names.update((key, None) for row in rows for key in row)
@@ -71,7 +71,7 @@ class JsonLayout(Layout):
     def columns(self) -> dict[str, Kind]:
         return self.head.columns()
 
-    def block(self, data: bytes, request: Request, place: LinePlace, first: bool) -> Block:
+    def block(self, data: bytes, request: ColumnSelection, place: LinePlace, first: bool) -> Block:
         schema = self.head.frame.schema
         at = positions(request, schema.names, self.name)
         fields = {name: schema.field(index) for name, index in at.items()}
@@ -118,7 +118,7 @@ def _parse(data: bytes, schema: pa.Schema) -> pa.Table | None:
 
 
 def lines_layout(
-    name: str, head: bytes, spelling: Spelling, more_to_come: bool
+    name: str, head: bytes, spelling: ValueParser, more_to_come: bool
 ) -> JsonLayout | None:
     """Return the layout of JSON Lines from its first whole lines, or None for other JSON."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
@@ -134,7 +134,7 @@ def lines_layout(
     return JsonLayout(name, start, 0, b"\n" if b"\n" in head else b"\r", first)
 
 
-def document_sources(name: str, stream: Stream, spelling: Spelling) -> Iterator[Source]:
+def document_sources(name: str, stream: Stream, spelling: ValueParser) -> Iterator[Source]:
     """Yield the rows of a JSON array, or of objects that each span lines, a batch at a time."""
     rows = _Document(name, stream).rows()
     names: dict[str, None] = {}

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.columns import (
     KIND_ROWS,
     Place,
@@ -37,13 +37,13 @@ class ArraySource(Source):
 
     title: str
     array: Any
-    spelling: Spelling
+    spelling: ValueParser
     start: int
     stop: int
     first: int = 0
 
     @classmethod
-    def whole(cls, title: str, array: Any, spelling: Spelling) -> ArraySource:
+    def whole(cls, title: str, array: Any, spelling: ValueParser) -> ArraySource:
         """Check the array's shape and type, and cover all of its rows."""
         if len(array.shape) != 2:
             raise DataError(
@@ -94,7 +94,7 @@ class ArraySource(Source):
             piece = self._read(start, min(start + step, self.stop))
             yield replace(self, array=piece, start=0, stop=len(piece), first=start)
 
-    def _positions(self, request: Request) -> dict[str, int]:
+    def _positions(self, request: ColumnSelection) -> dict[str, int]:
         own = positional_names(self.array.shape[1])
         names = requested(request)
         if len(request.numbers) == len(names) == len(own) and not any(
@@ -103,7 +103,7 @@ class ArraySource(Source):
             return {name: index for index, name in enumerate(request.numbers)}
         return positions(request, own, self.name)
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         at = self._positions(request)
         chosen = [at[name] for name in request.numbers]
         width = self.array.shape[1]
@@ -136,12 +136,12 @@ class FrameSource(Source):
 
     title: str
     frame: Any
-    spelling: Spelling
+    spelling: ValueParser
     first: int = 0
 
     @classmethod
     def of_columns(
-        cls, title: str, columns: Mapping[Any, Sequence[Any]], spelling: Spelling, first: int = 0
+        cls, title: str, columns: Mapping[Any, Sequence[Any]], spelling: ValueParser, first: int = 0
     ) -> FrameSource:
         """Hold columns of Python values."""
         with reading(title):
@@ -188,7 +188,7 @@ class FrameSource(Source):
             frame = frame.take(np.arange(len(frame)))
         return {**self.__dict__, "frame": frame}
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         if not self.frame.shape[1]:
             return
         at = positions(request, self._names(), self.name)

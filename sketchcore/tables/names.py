@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Request
+from sketchcore.tables.blocks import ColumnSelection
 
 _LISTED = 20
 
@@ -42,12 +42,12 @@ def resolve(name: str, own: Collection[str], place: str) -> str:
     raise DataError(f'{place} has no column "{name}". Its columns are {listed}{more}.{hint}')
 
 
-def requested(request: Request) -> list[str]:
+def requested(request: ColumnSelection) -> list[str]:
     """Return each name in a request, once."""
     return list(dict.fromkeys((*request.numbers, *request.labels, *request.raw)))
 
 
-def positions(request: Request, own: Sequence[str], place: str) -> dict[str, int]:
+def positions(request: ColumnSelection, own: Sequence[str], place: str) -> dict[str, int]:
     """Return the position in `own` of each requested name."""
     index = {name: position for position, name in enumerate(own)}
     unique = len(index) == len(own)

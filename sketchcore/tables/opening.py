@@ -18,8 +18,8 @@ import pyarrow as pa
 from sketchcore.errors import DataError, SketchWarning
 from sketchcore.files import PathLike
 from sketchcore.tables import remote
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.formats import file_source, once_sources, stream_sources
 from sketchcore.tables.locations import Location, Vet, expand
 from sketchcore.tables.memory import ArraySource, FrameSource
@@ -60,7 +60,7 @@ def _open(
         return _open_file(source, name if isinstance(name, str) else "the data", options)
     if is_dask(source):
         return "the Dask collection", [DelayedSource(part, options) for part in dask_parts(source)]
-    if held := _in_memory(source, Spelling(options, options.decimal)):
+    if held := _in_memory(source, ValueParser(options, options.decimal)):
         return held.name, [held]
     if isinstance(source, list | tuple):
         if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
@@ -139,7 +139,7 @@ def dask_parts(collection: Any) -> list[Any]:
     """Return a Dask collection's runs of whole rows, not yet computed."""
     if not _is(collection, "dask.array", "Array"):
         return list(collection.to_delayed())
-    ArraySource.whole("the Dask array", collection, Spelling(ReadOptions(), None))
+    ArraySource.whole("the Dask array", collection, ValueParser(ReadOptions(), None))
     return list(collection.rechunk({1: -1}).to_delayed().ravel())
 
 
@@ -155,7 +155,7 @@ class DelayedSource(Source):
     def columns(self) -> dict[str, Kind]:
         return open_table(self.part.compute(), self.options).columns
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         return open_table(self.part.compute(), self.options).blocks(request)
 
 
@@ -164,7 +164,7 @@ def _is(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
-def _in_memory(data: Any, spelling: Spelling) -> Source | None:
+def _in_memory(data: Any, spelling: ValueParser) -> Source | None:
     if _is(data, "pandas", "Series"):
         data = data.to_frame()
     if _is(data, "pandas", "DataFrame"):

@@ -12,8 +12,8 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Kind, Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.columns import KIND_ROWS, block_rows, is_text, kind_of, to_block
 from sketchcore.tables.locations import Location
 from sketchcore.tables.memory import row_place
@@ -35,7 +35,7 @@ class ParquetSource(Source):
     """
 
     location: Location
-    spelling: Spelling
+    spelling: ValueParser
     rows: range | None = None
     share: float = 1.0
     plan: str = ""
@@ -103,7 +103,7 @@ class ParquetSource(Source):
         with self._open() as file:
             yield from file.iter_batches(block_rows(len(file.schema_arrow)), use_threads=False)
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         with self._open() as file:
             own = file.schema_arrow.names
             at = positions(request, own, self.name)

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.columns import join_blocks
 from sketchcore.tables.sources import Source
 
@@ -23,7 +23,9 @@ _THREADS = 4
 Weighted = tuple[Source, float]
 
 
-def sample_sources(sources: Sequence[Source], request: Request, rows: int, seed: int) -> Block:
+def sample_sources(
+    sources: Sequence[Source], request: ColumnSelection, rows: int, seed: int
+) -> Block:
     """Draw about `rows` rows: uniformly from a small table, from spaced probes of a large one."""
     generator = np.random.default_rng(seed)
     if len(sources) <= _SCAN_SOURCES and sum(source.size for source in sources) <= _SCAN_BYTES:
@@ -70,7 +72,7 @@ def _spread(
 
 
 def thin(
-    blocks: Iterable[Block], request: Request, rows: int, generator: np.random.Generator
+    blocks: Iterable[Block], request: ColumnSelection, rows: int, generator: np.random.Generator
 ) -> Block:
     """Keep the `rows` rows with the smallest random keys, in order: a uniform sample.
 

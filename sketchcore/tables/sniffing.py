@@ -6,7 +6,7 @@ import codecs
 from dataclasses import replace
 
 from sketchcore.tables import dialect
-from sketchcore.tables.cells import Spelling
+from sketchcore.tables.cells import ValueParser
 from sketchcore.tables.columns import KIND_ROWS
 from sketchcore.tables.delimited import CsvLayout, trimmed, without_comments
 from sketchcore.tables.options import ReadOptions
@@ -28,7 +28,7 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
         if shown.strip(delimiter + '"\r\n\t ;,') or (skipped and len(head) > 1 << 16):
             raise OSError("no row ends near its start")
         return None
-    spelling = Spelling(options, options.decimal, typed=False)
+    spelling = ValueParser(options, options.decimal, typed=False)
     top, has_header = dialect.find_top(rows, spelling, name)
     body = rows[top + has_header :]
     width = dialect.usual_width(body or rows[top:])

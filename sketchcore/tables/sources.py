@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind
 
 
@@ -38,7 +38,7 @@ class Source(ABC):
         """Return each column's kind; nothing if the source is empty and has no header."""
 
     @abstractmethod
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         """Yield the rows, in order."""
 
     def split(self, size: int) -> Iterator[Source]:

@@ -12,7 +12,7 @@ from itertools import chain
 import numpy as np
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind
 from sketchcore.tables.columns import block_rows, join_blocks
 from sketchcore.tables.names import resolve
@@ -48,7 +48,7 @@ class Partition:
     def is_remote(self) -> bool:
         return any(is_url(source.name) for source in self.sources)
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         """Yield its rows, in order."""
         return _coalesced(_blocks(self.sources, request), request)
 
@@ -100,7 +100,7 @@ class Table:
         """Return the table's own spelling of a column name, ignoring case and spacing."""
         return resolve(name, self.columns, self.name)
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         """Yield all rows, in order, in bounded memory. Large files are read ahead on a thread."""
         if self._stream is not None:
             return _blocks(self._consume(), request)
@@ -126,11 +126,11 @@ class Table:
         if bundle:
             yield Partition(tuple(bundle))
 
-    def first_block(self, request: Request) -> Block:
+    def first_block(self, request: ColumnSelection) -> Block:
         """Return the first rows, if any, and leave a stream to be read from its start."""
         return next(_blocks(self._peek(), request), None) or join_blocks([], request)
 
-    def sample(self, request: Request, rows: int, seed: int = 0) -> Block:
+    def sample(self, request: ColumnSelection, rows: int, seed: int = 0) -> Block:
         """Return at most `rows` rows from all over the table, or the first rows of a stream."""
         if self._stream is None:
             return sample_sources(self._held, request, rows, seed)
@@ -174,11 +174,11 @@ def name_of_many(names: Sequence[str]) -> str:
     return distinct[0] + (f" (and {len(distinct) - 1:,} more)" if len(distinct) > 1 else "")
 
 
-def _blocks(sources: Iterable[Source], request: Request) -> Iterator[Block]:
+def _blocks(sources: Iterable[Source], request: ColumnSelection) -> Iterator[Block]:
     return (block for source in sources for block in source.blocks(request) if len(block))
 
 
-def _coalesced(blocks: Iterator[Block], request: Request) -> Iterator[Block]:
+def _coalesced(blocks: Iterator[Block], request: ColumnSelection) -> Iterator[Block]:
     """Join the blocks of tiny files, since whoever takes a block pays a fixed cost for it."""
     enough = 0 if request.raw else block_rows(len(request.numbers)) // 4
     held: list[Block] = []

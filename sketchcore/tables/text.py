@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import BinaryIO
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Request
+from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind
 from sketchcore.tables.locations import Location
 from sketchcore.tables.sources import Source, reading
@@ -36,7 +36,7 @@ class Layout(ABC):
         """Return each column's kind."""
 
     @abstractmethod
-    def block(self, data: bytes, request: Request, place: LinePlace, first: bool) -> Block:
+    def block(self, data: bytes, request: ColumnSelection, place: LinePlace, first: bool) -> Block:
         """Parse whole records. Those of the `first` chunk start at the table's first row."""
 
     def last_end(self, data: bytes) -> int:
@@ -68,7 +68,7 @@ class TextChunk(Source):
     def columns(self) -> dict[str, Kind]:
         return self.layout.columns()
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         first = not self.lines and (self.within is None or self.within.start == self.layout.start)
         with reading(self.name):
             block = self.layout.block(self.data, request, self.place, first)
@@ -129,7 +129,7 @@ class TextRange(Source):
         for start, stop in pairwise(cuts):
             yield TextRange(self.location, self.layout, start, stop)
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
         with reading(self.name), self.location.open() as file:
             start, stop = self._moved(file, self.start), self._moved(file, self.stop)
             if stop < start:

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, Request
-from sketchcore.tables.cells import Spelling
+from sketchcore.tables.blocks import Block, ColumnSelection
+from sketchcore.tables.cells import ValueParser
 from sketchcore.tables.columns import is_numeric, is_text, to_numbers
 from sketchcore.tables.names import matches
 from sketchcore.tables.options import ReadOptions
@@ -38,7 +38,7 @@ _OFFSET = r"(?i):\d\d(?:\.\d+)?\s?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeParser:
     """Reads one time column. `style` is a unit, "excel", or a date pattern that a time may follow.
 
     A time with no offset is a wall-clock time in `zone`. One that occurs twice is taken as the
@@ -53,11 +53,11 @@ class Clock:
     options: ReadOptions
 
     @classmethod
-    def of(cls, table: Table, column: str, zone: ZoneInfo) -> Clock:
+    def of(cls, table: Table, column: str, zone: ZoneInfo) -> TimeParser:
         """Work out how a table writes its times, from all over it if its head leaves doubt."""
         is_pair = column.count(",") == 1 and not matches(column, table.columns)
         parts = tuple(column.split(",")) if is_pair else (column,)
-        request = Request(raw=parts)
+        request = ColumnSelection(raw=parts)
         given = table.options.time_format
         place = f'{table.name}: column "{column}"'
         if given and given not in _ORDERS:
@@ -90,7 +90,7 @@ class Clock:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         place = f'{self.table}: column "{self.column}"'
-        spelling = Spelling(self.options, self.options.decimal, typed=False)
+        spelling = ValueParser(self.options, self.options.decimal, typed=False)
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
             moments = values if pa.types.is_timestamp(values.type) else values.cast("timestamp[s]")
             ticks = moments.cast(pa.int64()).fill_null(0).to_numpy()
@@ -137,7 +137,7 @@ def _not_a_time(place: str, shown: str) -> str:
     )
 
 
-def _distinct_texts(values: pa.Array, spelling: Spelling) -> tuple[Any, list[str]]:
+def _distinct_texts(values: pa.Array, spelling: ValueParser) -> tuple[Any, list[str]]:
     """Return each row's position among the distinct texts, or -1, and those texts."""
     if not (is_text(values.type) or is_numeric(values.type)):
         values = pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.string())
@@ -181,7 +181,7 @@ def _styles(values: pa.Array, options: ReadOptions) -> list[str]:
     """Return the styles that fit the most values: two if day and month could be either way."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return [_ISO]
-    _, texts = _distinct_texts(values, Spelling(options, None, typed=False))
+    _, texts = _distinct_texts(values, ValueParser(options, None, typed=False))
     texts = texts[:: 1 + len(texts) // 500]
     numbers = pd.to_numeric(pd.Index(texts, dtype=object), errors="coerce").dropna()
     if 2 * len(numbers) > len(texts):

@@ -9,12 +9,12 @@ from pydantic import ConfigDict, Field
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import TaskError
-from sketchcore.sketching.encoding import recode
-from sketchcore.tables.blocks import Block, Request
+from sketchcore.evaluation import Confusion, Constant, tally
+from sketchcore.sketching import recode
+from sketchcore.tables import Block, ColumnSelection
+from sketchcore.tasks.base import Model
 from sketchcore.tasks.fields import Matrix, Vector, require_shape
-from sketchcore.tasks.model import Model
 from sketchcore.tasks.problem import Problem, TaskOptions
-from sketchcore.tasks.risks import Confusion, Constant, tally
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -91,7 +91,7 @@ class ClassifierModel(Model):
         return self.loss
 
     @property
-    def scoring_request(self) -> Request:
+    def scoring_request(self) -> ColumnSelection:
         return self.encoding.request(self.label)
 
     def _scores(self, points: Floats) -> Floats:
@@ -196,7 +196,7 @@ def _solve(
     points: Floats, codes: Integers, weights: Floats, classes: int, options: ClassifierOptions
 ) -> Floats:
     """Minimise Σ weight·loss + alpha·‖coef‖²/2. Unlike liblinear's, its time ignores the count."""
-    from sketchcore.decoding.descent import minimise
+    from sketchcore.decoding import minimise
 
     design = np.hstack([points, np.ones((len(points), 1))])
     shares, count = weights / weights.sum(), classes if classes > 2 else 1

@@ -11,15 +11,15 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.decoding.verdict import Verdict
+from sketchcore.decoding import Verdict
+from sketchcore.tasks.base import Model
 from sketchcore.tasks.fields import Matrix, Vector, require_shape
-from sketchcore.tasks.model import Model
 from sketchcore.tasks.problem import MAX_K, Problem, ScaledOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sketchcore.decoding.cloud import Cloud
+    from sketchcore.decoding import WeightedPoints
 
 SEARCH_POINTS = 2000
 SEARCH_WIDTH = 32
@@ -63,7 +63,7 @@ class CentreModel(Model):
         return np.asarray(outputs["cluster"].fill_null(-1).to_numpy())
 
 
-def judge_clusters(problem: Problem, cloud: Cloud, found: int, k: int) -> Verdict:
+def judge_clusters(problem: Problem, cloud: WeightedPoints, found: int, k: int) -> Verdict:
     if found < k:
         return Verdict(
             warnings=[
@@ -113,7 +113,7 @@ def _thread_pools() -> Any:
 
 
 def search_centres(
-    cloud: Cloud, k: int, rng: np.random.Generator, starts: int | None = None
+    cloud: WeightedPoints, k: int, rng: np.random.Generator, starts: int | None = None
 ) -> Floats:
     """Return at most k centres with a low mean squared distance to a centred cloud."""
     from sklearn.cluster import kmeans_plusplus

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.sketching.kernel import compiled
+from sketchcore.sketching import compiled
 
 
 def best_codes(

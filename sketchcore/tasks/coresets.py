@@ -10,16 +10,15 @@ import numpy as np
 
 from sketchcore.errors import SketchWarning, TaskError
 from sketchcore.files import PathLike
-from sketchcore.sketching.encoding import Encoding
-from sketchcore.sketching.sketches import Sketch, require_sketch
+from sketchcore.sketching import Encoding, Sketch, require_sketch
 from sketchcore.tasks.problem import sketched_columns
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from sketchcore.decoding.cloud import Cloud
-    from sketchcore.sketching.spec import Spec
+    from sketchcore.decoding import WeightedPoints
+    from sketchcore.sketching import Spec
 
 # Estimators that take no weights get this many equally weighted draws.
 RESAMPLED_ROWS = 50_000
@@ -32,7 +31,7 @@ class Coreset:
     holds each point's value of `by`, or is None.
     """
 
-    def __init__(self, spec: Spec, cloud: Cloud) -> None:
+    def __init__(self, spec: Spec, cloud: WeightedPoints) -> None:
         self._spec, self._cloud, self._block = spec, cloud, cloud.as_block(spec)
         self.columns, self.coordinates, self.verdict = spec.columns, spec.coordinates, cloud.verdict
         self.points = spec.encoding.restore(cloud.points)
@@ -67,7 +66,7 @@ class Coreset:
 
     def save(self, path: PathLike) -> None:
         """Write Parquet or CSV, as the name ends."""
-        from sketchcore.tables.writing import write_tables
+        from sketchcore.tables import write_tables
 
         table = self.to_arrow()
         write_tables(str(path), [table], table.schema)
@@ -112,12 +111,12 @@ class Coreset:
 
 def coreset(sketch: Sketch, *, seed: int = 0) -> Coreset:
     """Decode a sketch into weighted synthetic rows."""
-    from sketchcore.decoding.cloud import decode_cloud
+    from sketchcore.decoding import decode_points
 
     require_sketch(sketch)
     if seed < 0:
         raise TaskError("The seed is negative. Give 0 or more.")
-    result = Coreset(sketch.spec, decode_cloud(sketch, grouped=True, seed=seed))
+    result = Coreset(sketch.spec, decode_points(sketch, grouped=True, seed=seed))
     for message in result.verdict.warnings:
         warnings.warn(message, SketchWarning, stacklevel=2)
     return result

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats
+from sketchcore.evaluation import Constant
+from sketchcore.tasks.base import Model, numbered, stretch
 from sketchcore.tasks.fields import Matrix, Vector, require_shape
-from sketchcore.tasks.model import Model, numbered, stretch
 from sketchcore.tasks.problem import Problem, ScaledOptions
-from sketchcore.tasks.risks import Constant
 
 if TYPE_CHECKING:
-    from sketchcore.decoding.cloud import Cloud
+    from sketchcore.decoding import WeightedPoints
 
 
 class DictionaryOptions(ScaledOptions):
@@ -84,7 +84,9 @@ def _penalised_errors(points: Floats, codes: Floats, atoms: Floats, alpha: float
     return np.asarray(errors + 2 * alpha * np.abs(codes).sum(axis=1))
 
 
-def _alternate(cloud: Cloud, atoms: Floats, alpha: float, steps: int) -> tuple[float, Floats]:
+def _alternate(
+    cloud: WeightedPoints, atoms: Floats, alpha: float, steps: int
+) -> tuple[float, Floats]:
     """Improve codes and atoms in turn, with the weights that scikit-learn's solver lacks."""
     from sketchcore.tasks.codes import best_codes
 

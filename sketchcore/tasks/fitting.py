@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sketchcore.errors import SketchWarning, TaskError
-from sketchcore.sketching.sketches import Sketch, require_sketch
-from sketchcore.tasks.model import Model
+from sketchcore.sketching import Sketch, require_sketch
+from sketchcore.tasks.base import Model
 from sketchcore.tasks.problem import Problem
 from sketchcore.tasks.registry import task_named
 from sketchcore.threads import single_threaded_blas
@@ -40,9 +40,8 @@ def _warn(models: list[Model]) -> None:
 
 def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
     """Do what `decode` does, but leave the warnings in the model's verdict."""
-    from sketchcore.decoding.cloud import kept_with
-    from sketchcore.decoding.judging import noise_warnings
-    from sketchcore.tasks.estimation import assess
+    from sketchcore.decoding import kept_with, noise_warnings
+    from sketchcore.evaluation import assess
 
     require_sketch(sketch)
     kind = task_named(task)
@@ -51,7 +50,7 @@ def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
     if unknown := set(given) - set(kind.Options.model_fields):
         known = ", ".join(kind.Options.model_fields)
         raise TaskError(f'{task} has no option "{min(unknown)}". Its options are: {known}.')
-    options = kind.Options._checked(given, TaskError, f"The options for {task} are not valid")
+    options = kind.Options.checked(given, TaskError, f"The options for {task} are not valid")
     if groups := options.groups:
         whole = sketch
         sketch = kept_with(whole, ("groups", frozenset(groups)), lambda: whole.select(groups))
@@ -62,7 +61,7 @@ def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
         except TaskError as error:  # Noise may be the real cause.
             raise TaskError(" ".join([str(error), *noise_warnings(sketch)])) from None
         risk, verdict = assess(sketch, model, options.seed)
-    return model._with(risk=risk, verdict=verdict.warning(*model.warnings))
+    return model.copy_with(risk=risk, verdict=verdict.warning(*model.warnings))
 
 
 def _without_target(sketch: Sketch, given: Mapping[str, Any]) -> dict[str, Any]:

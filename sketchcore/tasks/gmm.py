@@ -9,16 +9,16 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats
+from sketchcore.evaluation import Constant
+from sketchcore.tasks.base import Model, stretch
 from sketchcore.tasks.clustering import judge_clusters, lloyd, nearest, search_centres
 from sketchcore.tasks.fields import Matrices, Matrix, Vector, require_shape
-from sketchcore.tasks.model import Model, stretch
 from sketchcore.tasks.problem import Problem, TaskOptions
-from sketchcore.tasks.risks import Constant
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sketchcore.decoding.cloud import Cloud
+    from sketchcore.decoding import WeightedPoints
     from sketchcore.tables import ReadOptions
 
 Loss = Literal["log_likelihood", "wasserstein"]
@@ -182,7 +182,7 @@ def _normalise(joint: Floats) -> tuple[Floats, Floats]:
     return top + np.log(shares.sum(axis=0)), shares / shares.sum(axis=0)
 
 
-def _maximise(cloud: Cloud, responsibility: Floats, options: MixtureOptions) -> Parameters:
+def _maximise(cloud: WeightedPoints, responsibility: Floats, options: MixtureOptions) -> Parameters:
     masses = responsibility * cloud.shares + 1e-30
     weights = masses.sum(axis=1)
     masses /= weights[:, None]
@@ -201,7 +201,7 @@ def _regularised(covariances: Floats, options: MixtureOptions) -> Floats:
 
 
 def _expect_and_maximise(
-    cloud: Cloud, parameters: Parameters, options: MixtureOptions, steps: int
+    cloud: WeightedPoints, parameters: Parameters, options: MixtureOptions, steps: int
 ) -> tuple[float, Parameters]:
     """Run weighted EM, which scikit-learn lacks. Return the mean log-likelihood too."""
     score = -np.inf
@@ -214,7 +214,7 @@ def _expect_and_maximise(
     return score, parameters
 
 
-def _search(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Parameters:
+def _search(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
     few, found = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
     centres = search_centres(few, options.k, problem.rng, starts=1)
     for _ in range(4 if len(centres) == options.k > 1 else 1):
@@ -225,14 +225,14 @@ def _search(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Paramete
     return _expect_and_maximise(cloud, max(found, key=lambda each: each[0])[1], options, 30)[1]
 
 
-def _match(problem: Problem, cloud: Cloud, options: MixtureOptions) -> Parameters:
+def _match(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
     """Greedy pursuit often ends in a poor optimum, so keep the likeliest of a few."""
     tried = [_pursued(problem, options) for _ in range(3)]
     return max(tried, key=lambda each: cloud.shares @ _normalise(_log_joint(cloud.points, each))[0])
 
 
 def _pursued(problem: Problem, options: MixtureOptions) -> Parameters:
-    from sketchcore.decoding.matching import pursue
+    from sketchcore.decoding import pursue
 
     mixture = pursue(problem.sketch, options.k, options.covariance, problem.rng)
     factors = mixture.factors[:, problem.at] / problem.deviation[:, None]

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats
+from sketchcore.evaluation import Constant
+from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
-from sketchcore.tasks.model import stretch
 from sketchcore.tasks.problem import Problem
-from sketchcore.tasks.risks import Constant
 
 # The best scale for Diracs depends on the clusters, so the matching decoder tries these.
 MATCHING_REACHES = (1.0, 3.0, 9.0)
@@ -31,7 +31,7 @@ class KMeansModel(CentreModel):
 
     @classmethod
     def _fit(cls, problem: Problem, options: KMeansOptions) -> Self:
-        from sketchcore.decoding.matching import pursue
+        from sketchcore.decoding import pursue
 
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 
 from sketchcore.arrays import Floats
+from sketchcore.evaluation import Constant
+from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
-from sketchcore.tasks.model import stretch
 from sketchcore.tasks.problem import Problem
-from sketchcore.tasks.risks import Constant
 
 if TYPE_CHECKING:
-    from sketchcore.decoding.cloud import Cloud
+    from sketchcore.decoding import WeightedPoints
 
 
 class KMediansModel(CentreModel):
@@ -50,7 +50,7 @@ class KMediansModel(CentreModel):
         return Constant(order=1, constant=stretch(unit, self.unit))
 
 
-def weiszfeld(cloud: Cloud, centres: Floats) -> tuple[float, Floats]:
+def weiszfeld(cloud: WeightedPoints, centres: Floats) -> tuple[float, Floats]:
     """Move each centre to the geometric median of its points. Return the risk, and the centres."""
     from scipy.sparse import csr_array
 

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from sketchcore.arrays import Floats
-from sketchcore.decoding.verdict import Verdict
+from sketchcore.decoding import Verdict
 from sketchcore.errors import TaskError
+from sketchcore.evaluation import Constant
 from sketchcore.tasks.fields import NumberOrVector, VectorOrMatrix, require_shape
 from sketchcore.tasks.noisy_moments import quadratic_points
 from sketchcore.tasks.problem import Problem
@@ -19,7 +20,6 @@ from sketchcore.tasks.regression import (
     target_positions,
     with_known_targets,
 )
-from sketchcore.tasks.risks import Constant
 
 Loss = Literal["squared", "absolute"]
 

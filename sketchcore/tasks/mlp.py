@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats
+from sketchcore.evaluation import Constant
 from sketchcore.records import Record
 from sketchcore.tasks.fields import Matrix, Vector, require_shape
 from sketchcore.tasks.problem import Problem
@@ -18,7 +19,6 @@ from sketchcore.tasks.regression import (
     target_positions,
     with_known_targets,
 )
-from sketchcore.tasks.risks import Constant
 
 
 class MlpOptions(RegressionOptions):
@@ -73,7 +73,7 @@ class MlpModel(RegressionModel):
             mean=problem.mean[:width],
             layers=[Layer(weights=w, bias=b) for w, b in zip(weights, biases, strict=True)],
         )
-        return model._with(lipschitz=model._network_bound(model.unit))
+        return model.copy_with(lipschitz=model._network_bound(model.unit))
 
     def _check_shapes(self) -> None:
         require_shape("mean", self.mean, self._width)

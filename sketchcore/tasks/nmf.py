@@ -10,10 +10,10 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
+from sketchcore.evaluation import Constant
+from sketchcore.tasks.base import Model, numbered, stretch
 from sketchcore.tasks.fields import Matrix, require_shape
-from sketchcore.tasks.model import Model, numbered, stretch
 from sketchcore.tasks.problem import Problem, TaskOptions
-from sketchcore.tasks.risks import Constant
 
 
 class NmfOptions(TaskOptions):

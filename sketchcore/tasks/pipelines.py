@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import StandardScaler
 
 from sketchcore.arrays import Floats
-from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
-from sketchcore.tasks.model import blocks_of
+from sketchcore.sketching import Column, Encoding, MissingPolicy
+from sketchcore.tasks.base import blocks_of
 
 
 class RowEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -12,12 +12,10 @@ from pydantic import ConfigDict, Field
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.records import Record
-from sketchcore.sketching.encoding import Column, Encoding
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import Column, Encoding, Sketch, Spec
 
 if TYPE_CHECKING:
-    from sketchcore.decoding.cloud import Cloud
+    from sketchcore.decoding import WeightedPoints
 
 MAX_K = 1000
 
@@ -87,8 +85,8 @@ class Problem:
     def scale(self, standardize: bool) -> Floats:
         return self.deviation if standardize else np.ones(len(self.mean))
 
-    def cloud(self, *, grouped: bool = False) -> Cloud:
-        from sketchcore.decoding.cloud import decode_both
+    def cloud(self, *, grouped: bool = False) -> WeightedPoints:
+        from sketchcore.decoding import decode_both
 
         return decode_both(self.sketch, grouped=grouped, seed=self.seed)[0].on(self.at)
 

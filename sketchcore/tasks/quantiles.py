@@ -9,11 +9,11 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
+from sketchcore.evaluation import Constant
 from sketchcore.records import Record
+from sketchcore.tasks.base import Model
 from sketchcore.tasks.fields import Vector, require_shape
-from sketchcore.tasks.model import Model
 from sketchcore.tasks.problem import Problem, TaskOptions
-from sketchcore.tasks.risks import Constant
 
 Probabilities = Annotated[
     list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1, max_length=1001)

@@ -5,6 +5,7 @@ from typing import Annotated, get_args
 from pydantic import Field
 
 from sketchcore.errors import TaskError
+from sketchcore.tasks.base import Model
 from sketchcore.tasks.classifier import ClassifierModel
 from sketchcore.tasks.dictionary import DictionaryModel
 from sketchcore.tasks.gmm import MixtureModel
@@ -12,7 +13,6 @@ from sketchcore.tasks.kmeans import KMeansModel
 from sketchcore.tasks.kmedians import KMediansModel
 from sketchcore.tasks.linear import LinearModel
 from sketchcore.tasks.mlp import MlpModel
-from sketchcore.tasks.model import Model
 from sketchcore.tasks.nmf import NmfModel
 from sketchcore.tasks.pca import PcaModel
 from sketchcore.tasks.quantiles import QuantileModel

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import TaskError
-from sketchcore.sketching.encoding import Column, Encoding
-from sketchcore.tasks.model import Model
+from sketchcore.sketching import Column, Encoding
+from sketchcore.tasks.base import Model
 from sketchcore.tasks.problem import Problem, TaskOptions
 
 

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketchcore.errors import DataError, SketchWarning, TaskError
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.tasks.foreign import ForeignScorer
-from sketchcore.tasks.model import Model, blocks_of
-from sketchcore.tasks.risks import Risk, Scorer, mean_loss
+from sketchcore.evaluation import ExternalScorer, Risk, Scorer, mean_loss
+from sketchcore.sketching import Sketch
+from sketchcore.tasks.base import Model, blocks_of
 from sketchcore.threads import single_threaded_blas
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def risk(
 def _on_sketch(
     sketch: Sketch, model: Any, columns: Sequence[str] | None, target: str | None
 ) -> Risk:
-    from sketchcore.tasks.estimation import assess
+    from sketchcore.evaluation import assess
 
     if not isinstance(model, Model):
         spec = sketch.spec
@@ -61,7 +60,7 @@ def _on_sketch(
         if spec.by is not None and not hasattr(model, "fit"):
             available[spec.by] = False
         label = spec.by if hasattr(model, "classes_") else None
-        model = ForeignScorer(model, available, columns, target or label)
+        model = ExternalScorer(model, available, columns, target or label)
     with single_threaded_blas():
         return assess(sketch, model)[0]
 
@@ -79,9 +78,9 @@ def _on_rows(
     scorer: Scorer = model
     if not isinstance(model, Model):
         available = {name: kind == "number" for name, kind in table.columns.items()}
-        scorer = ForeignScorer(model, available, columns, target)
+        scorer = ExternalScorer(model, available, columns, target)
     if not adds_over_rows(scorer):
-        from sketchcore.tasks.transport_risk import transport_risk
+        from sketchcore.evaluation import transport_risk
 
         sample = table.sample(scorer.scoring_request, 50_000, 0)
         return transport_risk(model, sample, np.ones(len(sample)))
@@ -104,4 +103,6 @@ def finished_risk(total: Risk, name: str) -> Risk:
     if not total.skipped:
         return total
     cause = "lack a value or have an unknown class"
-    return total._with(warnings=[f"{name}: {total.skipped:,} rows {cause}, and were not scored."])
+    return total.copy_with(
+        warnings=[f"{name}: {total.skipped:,} rows {cause}, and were not scored."]
+    )

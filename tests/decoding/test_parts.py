@@ -3,10 +3,10 @@ import pytest
 from scipy.optimize import rosen, rosen_der
 
 import sketchcore as sc
-from sketchcore.decoding.descent import minimise
+from sketchcore.decoding.fourier import FourierOperator
 from sketchcore.decoding.layers import core_target, with_main_view
-from sketchcore.decoding.mixture import Misfit, Mixture
-from sketchcore.decoding.waves import Waves
+from sketchcore.decoding.lbfgs import minimise
+from sketchcore.decoding.mixture import Mixture, SketchLoss
 
 
 def test_the_optimiser_finds_the_foot_of_a_curved_valley():
@@ -21,7 +21,7 @@ def test_waves_apply_the_feature_matrix_and_its_transpose(kernel):
     frequencies = sc.Spec.from_data(points, size=128, kernel=kernel).frequencies
     matrix = np.exp(-1j * points @ frequencies.matrix.T)
     weights, coefficients = rng.random(700) / 700, rng.normal(size=256).view(complex)
-    waves = Waves(frequencies, points)
+    waves = FourierOperator(frequencies, points)
     np.testing.assert_allclose(waves.mean(weights), weights @ matrix, atol=1e-6)
     np.testing.assert_allclose(
         waves.combine(coefficients), (matrix @ coefficients.conj()).real, atol=1e-4
@@ -33,7 +33,7 @@ def test_the_misfit_gradient_matches_finite_differences():
     rows = rng.exponential(size=(500, 3)).clip(0, 3)
     spec = sc.Spec.from_data(rows, size=128)
     sums = sc.sketch(rows, spec).pooled
-    misfit = Misfit(with_main_view(core_target(spec, sums), spec, sums.features, 0))
+    misfit = SketchLoss(with_main_view(core_target(spec, sums), spec, sums.features, 0))
     at = [np.array([0.3, 0.7]), rng.normal(size=(2, 3)), 0.3 * rng.normal(size=(2, 3, 3))]
     _, by_weight, by_mean, by_covariance = misfit(Mixture(*at))
     for which, gradient in enumerate([by_weight, by_mean, 2 * by_covariance @ at[2]]):

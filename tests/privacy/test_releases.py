@@ -151,7 +151,7 @@ def test_the_site_is_told_what_was_done_to_its_rows():
         (lambda: declared(by="site"), "Declare them"),
         (lambda: declared(missing="error"), "one row could decide"),
         (lambda: declared(local_moments=[1]), "local moments"),
-        (lambda: sc.Spec.from_data(messy(), ["weight"])._with(origin="public"), "no bounds"),
+        (lambda: sc.Spec.from_data(messy(), ["weight"]).copy_with(origin="public"), "no bounds"),
     ],
 )
 def test_a_spec_that_would_leak_is_refused_before_any_row_is_read(make, reason):

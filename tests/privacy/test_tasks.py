@@ -93,8 +93,8 @@ def test_least_squares_leans_on_the_features_when_wide_bounds_blur_the_moments()
     x = rng.normal(size=40_000)
     frame = pd.DataFrame({"x": x, "y": x + 0.5 * rng.normal(size=len(x))})
     spec = public(frame, size=128)
-    wide = [column._with(bounds=(-50.0, 50.0)) for column in spec.inputs]
-    releases = [sc.release(frame, spec._with(inputs=tuple(wide)), epsilon=1) for _ in range(3)]
+    wide = [column.copy_with(bounds=(-50.0, 50.0)) for column in spec.inputs]
+    releases = [sc.release(frame, spec.copy_with(inputs=tuple(wide)), epsilon=1) for _ in range(3)]
     assert releases[0].summary().noise["second_moment"] > 1
     slopes = [sc.decode(private, "linear", target="y").coef[0] for private in releases]
     assert np.mean(slopes) == pytest.approx(1, abs=0.35)

@@ -10,7 +10,7 @@ import sketchcore as sc
 from sketchcore.storage import Store
 from sketchcore.tables import open_table
 from sketchcore_service.cli import invoke
-from sketchcore_service.following import Follower
+from sketchcore_service.client.streams import Follower
 from sketchcore_service.schemas import Splitting
 from tests.s3 import free_ports
 from tests.service.servers import COMMAND, ServiceProcess, eventually
@@ -133,8 +133,10 @@ def test_a_service_that_stays_away_is_one_line(tmp_path, capsys):
 
 def test_a_setting_comes_from_its_flag_or_else_its_variable(monkeypatch):
     started = []
-    monkeypatch.setattr("sketchcore_service.server.serve", lambda given, _: started.append(given))
-    monkeypatch.setattr("sketchcore_service.monitoring.log_as_json", lambda level: None)
+    monkeypatch.setattr(
+        "sketchcore_service.server.process.serve", lambda given, _: started.append(given)
+    )
+    monkeypatch.setattr("sketchcore_service.server.monitoring.log_as_json", lambda level: None)
     for name, value in {"STORE": "here", "CACHE_MB": "7", "PORT": "1"}.items():
         monkeypatch.setenv(f"SKETCHCORE_{name}", value)
     assert invoke(["serve", "--port", "2"]) == 0

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from sketchcore.storage import Store
-from sketchcore_service import Client, ServiceError, runner
+from sketchcore_service import Client, ServiceError
+from sketchcore_service.server import runner
 from sketchcore_workers import CancelledError
 from tests.service.servers import ServiceProcess, eventually, refusal, served
 from tests.storage.batches import pooled, rows, spec

@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import sketchcore as sc
-from sketchcore.decoding import cloud
+from sketchcore.decoding import points as cloud
 from sketchcore.tasks.registry import TASKS
 from sketchcore_service import Selection, ServiceError
 from tests.samples import blobs

@@ -11,8 +11,8 @@ import pytest
 import sketchcore as sc
 from sketchcore.storage import PolicyError, Store
 from sketchcore_service.cli import invoke
-from sketchcore_service.connection import Connection
-from sketchcore_service.outbox import Letter, Outbox
+from sketchcore_service.client.connection import Connection
+from sketchcore_service.client.outbox import Letter, Outbox
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
@@ -20,7 +20,7 @@ from tests.storage.batches import batch, day, rows, spec
 DYING = """
 import os, sys
 from sketchcore_service.cli import main
-from sketchcore_service.connection import Connection
+from sketchcore_service.client.connection import Connection
 send = Connection.send
 def dying(self, method, path, **request):
     if "content" in request:

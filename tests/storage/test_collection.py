@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.decoding import cloud
+from sketchcore.decoding import points as cloud
 from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store, totals
 from sketchcore.storage.backends import open_backend
 from sketchcore.storage.cache import _room_for_coresets
@@ -173,7 +173,7 @@ def test_the_cache_stays_within_its_budget(collection, tmp_path):
 
 def test_the_room_set_aside_covers_what_the_decoder_keeps():
     sketch = sc.sketch(rows(0, 600).assign(g=[0, 1] * 300), spec(by="g"))
-    found = cloud.decode_cloud(sketch, grouped=True)
+    found = cloud.decode_points(sketch, grouped=True)
     size = found.points.nbytes + found.weights.nbytes + found.codes.nbytes
     assert 1 <= _room_for_coresets(sketch) / (cloud.MAX_KEPT * size) <= 3
 

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 
-from sketchcore.tables import ReadOptions, Request, open_table
+from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 from sketchcore.tables.columns import join_blocks
 
 
@@ -14,12 +14,12 @@ def numeric(table):
 
 def read(source, columns=None, **options):
     table = open_table(source, ReadOptions(**options))
-    request = Request(tuple(columns or numeric(table)))
+    request = ColumnSelection(tuple(columns or numeric(table)))
     return join_blocks(list(table.blocks(request)), request).numbers
 
 
 def read_labels(source, column, **options):
-    request = Request(labels=(column,))
+    request = ColumnSelection(labels=(column,))
     blocks = open_table(source, ReadOptions(**options)).blocks(request)
     held = join_blocks(list(blocks), request).labels[column]
     return [held.names[code] if code >= 0 else None for code in held.codes]
@@ -29,5 +29,5 @@ def read_in_partitions(source, columns, size, **options):
     """Return the numbers, read as workers would, and the count of partitions."""
     table = open_table(source, ReadOptions(**options))
     parts = [pickle.loads(pickle.dumps(part)) for part in table.partitions(size)]
-    request = Request(tuple(columns))
+    request = ColumnSelection(tuple(columns))
     return np.concatenate([b.numbers for part in parts for b in part.blocks(request)]), len(parts)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import ReadOptions, Request, open_table, streams
+from sketchcore.tables import ColumnSelection, ReadOptions, open_table, streams
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -198,7 +198,7 @@ def test_labels_are_the_same_as_in_a_typed_table():
 
 def test_kept_columns_are_typed_where_nothing_is_lost():
     table = open_table(b"id,code,x\n9007199254740993,007,0.5\n2,8,\n")
-    raw = table.first_block(Request(raw=("id", "code", "x"))).raw
+    raw = table.first_block(ColumnSelection(raw=("id", "code", "x"))).raw
     assert {name: held.to_pylist() for name, held in raw.items()} == {
         "id": [9007199254740993, 2],
         "code": ["007", "8"],
@@ -242,6 +242,6 @@ def test_late_point_between_semicolons_is_not_guessed():
 
 
 def test_kept_column_that_is_also_read_as_a_number_is_a_number():
-    request = Request(("a",), raw=("a", "b"))
+    request = ColumnSelection(("a",), raw=("a", "b"))
     (block,) = open_table(b'a,b\n"$1,200.50", 7\n(3.5), 8\n').blocks(request)
     assert [block.raw[name].to_pylist() for name in "ab"] == [[1200.5, -3.5], [7, 8]]

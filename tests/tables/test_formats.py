@@ -16,7 +16,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import Request, label_text, open_table, parquet
+from sketchcore.tables import ColumnSelection, label_text, open_table, parquet
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -115,7 +115,7 @@ def test_rows_in_memory_read_whole_and_in_partitions(frame, numbers, name):
 
 def test_array_is_not_copied_and_is_taken_by_position_only_without_names():
     rows = np.arange(12, dtype=np.float32).reshape(4, 3)
-    block = open_table(rows).first_block(Request(("a", "b", "c")))
+    block = open_table(rows).first_block(ColumnSelection(("a", "b", "c")))
     assert np.shares_memory(block.numbers, rows)
     assert_array_equal(read(rows, ["x2", "x0"]), rows[:, [2, 0]])
     with pytest.raises(DataError, match='no column "a"'):
@@ -177,7 +177,7 @@ def test_memory_does_not_grow_with_the_rows_of_a_parquet_file(tmp_path, groups):
     )
     before, peak = pa.total_allocated_bytes(), 0
     tracemalloc.start()
-    for _ in open_table(tmp_path / "t.parquet").blocks(Request(("a",))):
+    for _ in open_table(tmp_path / "t.parquet").blocks(ColumnSelection(("a",))):
         peak = max(peak, pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert peak < values.nbytes / 2
@@ -208,7 +208,7 @@ def test_pickles_are_never_loaded(tmp_path, numbers):
 def test_slow_pipe_gives_its_rows_before_it_ends():
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as pipe, os.fdopen(writer, "wb", buffering=0) as feed:
-        blocks = open_table(pipe).blocks(Request(("a", "b")))
+        blocks = open_table(pipe).blocks(ColumnSelection(("a", "b")))
         feed.write(b"a,b\n1,2\n3,")
         assert_array_equal(next(blocks).numbers, [[1, 2]])
         feed.write(b"4\n")
@@ -227,7 +227,7 @@ def test_json_object_around_a_table_is_not_taken_for_a_row(frame, orient, indent
 def test_tiny_row_groups_and_files_are_joined_into_blocks(tmp_path, frame, numbers):
     for at in range(0, len(frame), 30):
         frame[at : at + 30].to_parquet(tmp_path / f"{at:03}.parquet", row_group_size=7)
-    (block,) = open_table(tmp_path).blocks(Request(tuple(frame)[1:], ("city",)))
+    (block,) = open_table(tmp_path).blocks(ColumnSelection(tuple(frame)[1:], ("city",)))
     np.testing.assert_array_equal(block.numbers, numbers)
     assert block.labels["city"].as_text().tolist() == frame["city"].tolist()
 

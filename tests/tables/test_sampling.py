@@ -4,10 +4,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import Request, open_table, sampling
+from sketchcore.tables import ColumnSelection, open_table, sampling
 
 ROWS = 100_000
-REQUEST = Request(("at",), ("tenth",))
+REQUEST = ColumnSelection(("at",), ("tenth",))
 
 
 @pytest.fixture(scope="module")

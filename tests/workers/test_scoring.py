@@ -9,7 +9,7 @@ import pytest
 
 import sketchcore as sc
 import sketchcore_workers as workers
-from sketchcore.tables import Request, expand, open_table
+from sketchcore.tables import ColumnSelection, expand, open_table
 from sketchcore.tables.columns import join_blocks
 
 LINE = {"task": "linear", "columns": ["weight"], "target": "price", "coef": [2], "intercept": 1}
@@ -96,6 +96,6 @@ def test_predictions_go_to_s3_and_replace_earlier_ones(s3_url, path, frame):
     workers.predict(path, MODEL, s3_url)
     assert len(expand(s3_url)) > 8
     workers.predict(frame[:50], MODEL, s3_url, keep=["row"])
-    request = Request(("row", "predicted_price"))
+    request = ColumnSelection(("row", "predicted_price"))
     found = join_blocks(list(open_table(s3_url).blocks(request)), request).numbers
     np.testing.assert_allclose(found, np.c_[frame["row"], 2 * frame["weight"] + 1][:50])

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sketchcore.errors import SketchError
-from sketchcore.tables import remote
-from sketchcore.tables.writing import writing
+from sketchcore.tables import remote, writing
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore

@@ -7,10 +7,7 @@ from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
-from sketchcore.sketching.accumulator import Accumulator, finished
-from sketchcore.sketching.periods import Period, Periods, TimeSplit
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching import Accumulator, Period, Periods, Sketch, Spec, TimeSplit, finished
 from sketchcore.tables import Block, ReadOptions
 from sketchcore_workers.running import Pass, Progress, fold
 from sketchcore_workers.tasks import Work

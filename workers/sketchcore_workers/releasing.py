@@ -6,12 +6,8 @@ from datetime import datetime
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from sketchcore.privacy.accounting import DEFAULT_DELTA
-from sketchcore.privacy.calendar import ReleaseByTime
-from sketchcore.privacy.releases import Release
-from sketchcore.sketching.periods import Period, Periods
-from sketchcore.sketching.sketches import Sketch
-from sketchcore.sketching.spec import Spec
+from sketchcore.privacy import DEFAULT_DELTA, Release, ReleaseByTime
+from sketchcore.sketching import Period, Periods, Sketch, Spec
 from sketchcore.tables import ReadOptions
 from sketchcore_workers.running import Pass, Progress, fold
 from sketchcore_workers.tasks import Work

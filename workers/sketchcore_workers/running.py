@@ -16,8 +16,7 @@ from itertools import islice
 from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sketchcore.tables import Partition, ReadOptions, Table, open_table
-from sketchcore.tables.opening import dask_parts, is_dask
+from sketchcore.tables import Partition, ReadOptions, Table, dask_parts, is_dask, open_table
 from sketchcore_workers.cluster import connect
 from sketchcore_workers.errors import ClusterError
 from sketchcore_workers.tasks import Work, entry_point, pack, stop_if, unwrapped

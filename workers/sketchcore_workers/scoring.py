@@ -17,12 +17,17 @@ import pyarrow as pa
 
 import sketchcore
 from sketchcore.errors import DataError, SketchWarning, TaskError
+from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike
-from sketchcore.tables import Block, ReadOptions, Request, Table
-from sketchcore.tables.writing import names_a_table, write_tables
-from sketchcore.tasks.model import Model
-from sketchcore.tasks.risks import Risk
-from sketchcore.tasks.scoring import adds_over_rows, finished_risk
+from sketchcore.tables import (
+    Block,
+    ColumnSelection,
+    ReadOptions,
+    Table,
+    names_a_table,
+    write_tables,
+)
+from sketchcore.tasks import Model, adds_over_rows, finished_risk
 from sketchcore.threads import single_threaded_blas
 from sketchcore_workers.outputs import Folder, filling
 from sketchcore_workers.running import Pass, Progress, fold
@@ -112,7 +117,7 @@ class _Predictor:
     """A model, and the one schema that every partition's output is given."""
 
     model: Model
-    request: Request
+    request: ColumnSelection
     schema: pa.Schema
     source_name: str
 

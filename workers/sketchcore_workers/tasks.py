@@ -9,8 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import sketchcore
 from sketchcore.errors import DataError, SketchError
-from sketchcore.tables import Block, Partition, ReadOptions, Request, open_table
-from sketchcore.tables.table import read_ahead
+from sketchcore.tables import Block, ColumnSelection, Partition, ReadOptions, open_table, read_ahead
 from sketchcore_workers.errors import CancelledError, ClusterError
 
 T = TypeVar("T")
@@ -20,7 +19,7 @@ T = TypeVar("T")
 class Work(Generic[T]):
     """What to read, and a picklable function of a partition's blocks and its number."""
 
-    request: Request
+    request: ColumnSelection
     function: Callable[[Iterator[Block], int], T]
 
     def run(

@@ -6,10 +6,13 @@ from typing import Annotated
 import typer
 
 import sketchcore as sc
-from sketchcore.comparison.changes import of_groups
-from sketchcore.comparison.pairs import require_comparable
-from sketchcore.comparison.results import ComparisonMatrix
-from sketchcore.comparison.wording import chance, comparison_lines
+from sketchcore.comparison import (
+    ComparisonMatrix,
+    chance,
+    comparison_lines,
+    of_groups,
+    require_comparable,
+)
 from sketchcore_service.cli.common import (
     AsJson,
     comma_list,

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from sketchcore_service.cli.common import note, show_table
-from sketchcore_service.settings import Settings
+from sketchcore_service.server import Settings
 
 
 def register(app: typer.Typer) -> None:
@@ -32,8 +32,8 @@ def demo(
 
     Nothing is downloaded, and nothing is left on disk.
     """
+    from sketchcore_service.cli.demo_run import contest, fill
     from sketchcore_service.client import Client
-    from sketchcore_service.demo import contest, fill
     from sketchcore_service.server import serving
 
     # Being told to stop then cleans up as Ctrl-C does.

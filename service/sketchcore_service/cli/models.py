@@ -12,8 +12,7 @@ import sketchcore as sc
 from sketchcore.files import read_file, write_file
 from sketchcore.records import parse_json
 from sketchcore.tables import ReadOptions
-from sketchcore.tasks.fitting import MAX_SWEEP
-from sketchcore.tasks.registry import TASKS, task_named
+from sketchcore.tasks import MAX_SWEEP, TASKS, task_named
 from sketchcore_service.cli.common import (
     AsJson,
     Data,
@@ -162,10 +161,10 @@ def risk(
 
 def _load_risk(path: str) -> sc.Risk:
     content = parse_json(read_file(path, sc.TaskError), sc.TaskError, path)
-    loaded = sc.Risk._checked(content, sc.TaskError, f"{path} is not a file from `risk -o`")
+    loaded = sc.Risk.checked(content, sc.TaskError, f"{path} is not a file from `risk -o`")
     for message in loaded.warnings:
         warn(message)
-    return loaded._with(warnings=[])
+    return loaded.copy_with(warnings=[])
 
 
 @with_flags("read", ReadOptions)
@@ -208,7 +207,7 @@ def coreset(
     as_json: AsJson = False,
 ) -> None:
     """Export weighted synthetic rows that stand in for the table. The last column is the weight."""
-    from sketchcore.tables.writing import require_table_name
+    from sketchcore.tables import require_table_name
 
     require_table_name(str(output))
     require_writable(output, [path])

@@ -28,14 +28,14 @@ class Plotter:
         if len(self._columns) > 2 * bool(file):
             raise typer.BadParameter("--plot-columns takes one or two columns, and needs --plot.")
         if file:
-            from sketchcore.showing.plots import require_plottable
+            from sketchcore.display import require_plottable
 
             require_plottable(file)
             require_writable(file, inputs)
 
     def draw(self, result: Any, *sketches: sc.Sketch, seed: int = 0) -> None:
         if self._file:
-            from sketchcore.showing.plots import save_plot
+            from sketchcore.display import save_plot
 
             x, y = [*self._columns, None, None][:2]
             save_plot(sc.plot(result, *sketches, x=x, y=y, seed=seed), self._file)

@@ -28,8 +28,7 @@ from sketchcore_service.cli.common import (
     with_flags,
 )
 from sketchcore_service.cli.releasing import Delta, Epsilon, OutboxFolder, privacy_asked
-from sketchcore_service.client import Client, split_collection_url
-from sketchcore_service.remote import RemoteCollection
+from sketchcore_service.client import Client, RemoteCollection, split_collection_url
 from sketchcore_service.schemas import Splitting
 
 
@@ -102,9 +101,8 @@ def push(
         if sketches:
             send(id, sc.load(sketches[0]))
         elif privacy:
-            from sketchcore.privacy.releases import Release
-            from sketchcore_service.outbox import Outbox
-            from sketchcore_service.releasing import PrivatePush
+            from sketchcore.privacy import Release
+            from sketchcore_service.client import Outbox, PrivatePush
 
             job = Release.of(collection.spec, **privacy)
             with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
@@ -134,7 +132,7 @@ def _placement(split: dict[str, Any], time: str | None, end: str | None) -> Spli
         ) from None
     first, last = (m.replace(tzinfo=m.tzinfo or rules) if m else None for m in moments)
     fields = {**split, "start": first, "end": last}
-    return Splitting._checked(fields, sc.SketchError, "The options do not fit together")
+    return Splitting.checked(fields, sc.SketchError, "The options do not fit together")
 
 
 def _send(
@@ -180,7 +178,7 @@ def _follow(
     prefix: str | None,
     send: Callable[[str, Any], None],
 ) -> None:
-    from sketchcore_service.following import Follower
+    from sketchcore_service.client import Follower
 
     stop, summary = threading.Event(), collection.summary()
     held = collection.contributions(Selection(sites=(site,))) if site in summary.sites else []

@@ -25,7 +25,7 @@ OutboxFolder = Annotated[
 
 def privacy_asked(epsilon: float | None, delta: float | None) -> dict[str, Any] | None:
     """Return the arguments of a release, or None for a plain sketch."""
-    from sketchcore.privacy.accounting import DEFAULT_DELTA
+    from sketchcore.privacy import DEFAULT_DELTA
 
     if epsilon is None:
         if delta is not None:

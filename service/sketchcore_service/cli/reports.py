@@ -1,7 +1,7 @@
 """Models and risks, laid out for a person to read."""
 
 import sketchcore as sc
-from sketchcore.showing.tables import model_facts, parameter_table, risk_facts
+from sketchcore.display import model_facts, parameter_table, risk_facts
 from sketchcore_service.cli.common import show_facts, show_table
 
 

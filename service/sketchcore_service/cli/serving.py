@@ -14,7 +14,7 @@ from sketchcore_service.cli.common import (
     warn,
     with_flags,
 )
-from sketchcore_service.settings import Settings
+from sketchcore_service.server import Settings
 
 StoreFlag = Annotated[
     str,
@@ -38,7 +38,7 @@ def register(app: typer.Typer) -> None:
 def serve(*, settings: Settings) -> None:
     """Run the HTTP service. It needs no other process."""
     from sketchcore_service import server
-    from sketchcore_service.monitoring import log_as_json
+    from sketchcore_service.server import log_as_json
 
     log_as_json(settings.log_level)
     server.serve(

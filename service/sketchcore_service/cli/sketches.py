@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 import sketchcore as sc
-from sketchcore.showing.tables import moment_table
-from sketchcore.sketching.options import SpecOptions
+from sketchcore.sketching import SpecOptions, moment_table
 from sketchcore.tables import ReadOptions, open_table
 from sketchcore_service.cli.common import (
     AsJson,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import sketchcore as sc
-from sketchcore.sketching.options import SpecOptions
+from sketchcore.sketching import SpecOptions
 from sketchcore.tables import ReadOptions, Table, open_table
 from sketchcore_service.cli.common import (
     AsJson,

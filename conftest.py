@@ -1,0 +1,37 @@
+"""The names that docstring examples may use without making them. docs/python.md lists them."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+
+
+@pytest.fixture(scope="session")
+def example_names():
+    """Three round clusters of 200 rows, at (0, 0), (10, 0) and (0, 10), from two sites."""
+    centres = np.tile([[0.0, 0.0], [10.0, 0.0], [0.0, 10.0]], (200, 1))
+    points = centres + np.random.default_rng(0).standard_normal(centres.shape)
+    rows = pd.DataFrame(points, columns=["x", "y"]).assign(site=["north", "south"] * 300)
+    spec = sc.Spec.from_data(rows, size=128)
+    return {
+        "np": np,
+        "pd": pd,
+        "sc": sc,
+        "rows": rows,
+        "spec": spec,
+        "sketch": sc.sketch(rows, spec),
+    }
+
+
+@pytest.fixture(autouse=True)
+def _run_examples_in_a_scratch_folder(request):
+    if not isinstance(request.node, pytest.DoctestItem):
+        yield
+        return
+    request.node.dtest.globs.update(request.getfixturevalue("example_names"))
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+    with warnings.catch_warnings(action="ignore", category=sc.SketchWarning):
+        yield

@@ -1,0 +1,99 @@
+"""Who is calling, and what each role may do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers
+
+from sketchcore.storage import Collection, Role, Selection, Store
+from sketchcore_service.server.settings import is_loopback
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A site's caller has its `site`, and the name and unique id of its collection."""
+
+    role: Role
+    token: str | None = None
+    site: str | None = None
+    collection: str | None = None
+    uid: str | None = None
+
+    def open(self, store: Store, name: str) -> Collection:
+        """Return a collection. A site does not learn whether any other exists."""
+        if self.role != "site":
+            return store.collection(name)
+        if name == self.collection:
+            collection = store.collection(name)
+            if collection.listing.uid == self.uid:
+                return collection
+        raise _forbidden("This token is for another collection.")
+
+    def require_site(self, site: str) -> None:
+        if self.role == "site" and site != self.site:
+            raise _forbidden(f'This token writes only site "{self.site}".')
+
+    def require_view(self, selection: Selection, *, or_pool: bool = False) -> None:
+        """Keep a site to its own sums. A time or a group could single out another site's."""
+        if self.role != "site" or set(selection.sites or ()) == {self.site}:
+            return
+        if not (or_pool and selection == Selection()):
+            wider = ", or the whole pool with no selection" if or_pool else ""
+            raise _forbidden(f'This token can select only its own site, "{self.site}"{wider}.')
+
+
+def _forbidden(detail: str) -> HTTPException:
+    return HTTPException(403, detail)
+
+
+def identify(store: Store, headers: Headers) -> Caller:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    token, required = store.tokens.check(secret.strip() if scheme.lower() == "bearer" else "")
+    if not required:
+        _require_local(headers)
+        return Caller("admin")
+    if token is None:
+        detail = "Send a valid token, as the header `Authorization: Bearer TOKEN`."
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+    if token.collection is None:
+        return Caller(token.role, token.id)
+    return Caller(token.role, token.id, token.site, token.collection.name, token.collection.uid)
+
+
+def _require_local(headers: Headers) -> None:
+    """With no tokens, keep out other sites' pages, and host names rebound to this machine."""
+    host = headers.get("host", "")
+    try:
+        local = is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        local = False
+    same_origin = headers.get("origin", f"http://{host}") in (f"http://{host}", f"https://{host}")
+    if not local or not same_origin or headers.get("sec-fetch-site", "").endswith("-site"):
+        raise _forbidden(
+            "Without tokens, the service answers only on localhost, and only its own page. "
+            "Make a token with `sketchcore token create`."
+        )
+
+
+_BEARER = HTTPBearer(auto_error=False, description="Needed once the store has any token.")
+
+
+def _one_of(*roles: Role) -> Any:
+    async def caller(request: Request, _: Annotated[object, Depends(_BEARER)]) -> Caller:
+        found: Caller = request.state.caller
+        if found.role not in roles:
+            raise _forbidden(f"This needs a token with the role {' or '.join(roles)}.")
+        return found
+
+    return Depends(caller)
+
+
+Admin = Annotated[Caller, _one_of("admin")]
+Reader = Annotated[Caller, _one_of("admin", "reader")]
+Writer = Annotated[Caller, _one_of("admin", "site")]
+Anyone = Annotated[Caller, _one_of("admin", "reader", "site")]

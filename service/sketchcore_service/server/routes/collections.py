@@ -1,0 +1,101 @@
+"""Collections, and reading their sums."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from sketchcore.sketching import SketchSummary, Spec
+from sketchcore.storage import CollectionSummary, Name, NotFoundError, Policy, Selection
+from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, Identity, SpecFile
+from sketchcore_service.server.access import Admin, Anyone
+from sketchcore_service.server.runtime import Service
+from sketchcore_service.server.views import Viewer
+
+router = APIRouter(tags=["collections"])
+
+
+@router.get("/identity")
+async def identity(caller: Anyone) -> Identity:
+    """Say what the caller's token allows."""
+    return Identity(
+        role=caller.role,
+        site=caller.site,
+        collection=caller.collection,
+        tokens_required=caller.token is not None,
+    )
+
+
+@router.get("/collections")
+def list_collections(service: Service, caller: Anyone) -> list[CollectionSummary]:
+    """List the collections that the caller can see."""
+    found = []
+    for name in service.store.names():
+        with suppress(NotFoundError, HTTPException):
+            found.append(get_collection(service, caller, name))
+    return found
+
+
+@router.put("/collections/{name}", status_code=201, responses={200: {"model": CollectionSummary}})
+def create_collection(
+    service: Service,
+    _: Admin,
+    name: Name,
+    spec: SpecFile,
+    policy: Annotated[Policy, Query()],
+    request: Request,
+    response: Response,
+) -> CollectionSummary:
+    """Create a collection from a spec. Doing so again with the same spec changes nothing."""
+    if not service.store.create(name, spec, policy if request.query_params else None):
+        response.status_code = 200
+    return service.store.collection(name).summary()
+
+
+@router.get("/collections/{name}")
+def get_collection(service: Service, caller: Anyone, name: Name) -> CollectionSummary:
+    """Count the rows and contributions, in all and by site. A site sees no other site listed."""
+    summary = caller.open(service.store, name).summary()
+    if caller.role == "site":
+        own = {site: held for site, held in summary.sites.items() if site == caller.site}
+        return summary.model_copy(update={"sites": own})
+    return summary
+
+
+@router.patch("/collections/{name}")
+def change_policy(service: Service, _: Admin, name: Name, policy: Policy) -> CollectionSummary:
+    """Change the given fields of the policy. A shorter retention erases contributions at once."""
+    collection = service.store.collection(name)
+    collection.set_policy(**policy.model_dump(exclude_unset=True))
+    return collection.summary()
+
+
+@router.delete("/collections/{name}", status_code=204)
+def delete_collection(service: Service, _: Admin, name: Name) -> None:
+    """Delete a collection, and erase all that it holds."""
+    service.store.delete(name)
+
+
+@router.get("/collections/{name}/spec", response_model=Spec)
+def get_spec(service: Service, caller: Anyone, name: Name) -> Response:
+    """Download the spec file."""
+    return Response(caller.open(service.store, name).spec.to_json(), media_type="application/json")
+
+
+@router.get(
+    "/collections/{name}/sketch",
+    response_class=Response,
+    responses={200: {"content": {SKETCH_MEDIA_TYPE: {}}}},
+)
+async def get_sketch(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
+    """Download the sum of a selection as a sketch file."""
+    content = await view.service.sketches.run(lambda: view.sketch(selection).to_bytes())
+    return Response(content, media_type=SKETCH_MEDIA_TYPE)
+
+
+@router.get("/collections/{name}/info")
+async def get_info(view: Viewer, selection: Annotated[Selection, Query()]) -> SketchSummary:
+    """Give a selection's counts, groups, mean, covariance and range."""
+    return await view.service.sketches.run(lambda: view.sketch(selection).summary())

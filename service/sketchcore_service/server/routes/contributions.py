@@ -1,0 +1,219 @@
+"""Adding sketches and rows, and taking them back."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+
+from sketchcore.errors import DataError
+from sketchcore.records import parse_json
+from sketchcore.sketching import MAX_PERIODS, Sketch, sketch, sketch_periods
+from sketchcore.storage import ByPeriod, Collection, Name, Receipt, require_raw_rows_allowed
+from sketchcore.tables import ReadOptions, open_table
+from sketchcore_service.schemas import (
+    SKETCH_MEDIA_TYPE,
+    BatchLine,
+    Contributions,
+    Page,
+    Placement,
+    Retraction,
+    RowsOptions,
+)
+from sketchcore_service.server.access import Anyone, Caller, Writer
+from sketchcore_service.server.bodies import Upload, binary_body
+from sketchcore_service.server.notices import noticing
+from sketchcore_service.server.pools import Pool
+from sketchcore_service.server.runtime import Runtime, Service
+
+router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
+
+ROW_TYPES = (
+    "text/csv",
+    "application/x-ndjson",
+    "application/vnd.apache.parquet",
+    "application/vnd.apache.arrow.stream",
+)
+_SKETCH_BODY = binary_body("A sketch file.", SKETCH_MEDIA_TYPE)
+_REPEATED: dict[int | str, dict[str, Any]] = {
+    200: {"model": Receipt, "description": "A replay or a replacement."}
+}
+
+
+def read_options(given: ReadOptions) -> ReadOptions:
+    """Return only the options for reading, from a query that has others too."""
+    return ReadOptions(**given.model_dump(include=set(ReadOptions.model_fields)))
+
+
+async def _add(
+    service: Runtime,
+    caller: Caller,
+    pool: Pool,
+    request: Request,
+    id: str | None,
+    placement: Placement,
+    read: Callable[[Collection, io.RawIOBase], Sketch | bytes | ByPeriod],
+) -> Response:
+    name, site = request.path_params["name"], request.path_params["site"]
+    caller.require_site(site)
+    upload = Upload(request)
+
+    def work() -> Receipt:
+        collection = caller.open(service.store, name)
+        with noticing() as notices, upload.open() as body:
+            content = read(collection, body)
+        return collection.add(
+            site,
+            content,
+            id=id,
+            start=placement.start,
+            end=placement.end,
+            replace=placement.replace,
+            warnings=notices,
+        )
+
+    receipt = await pool.run(work)
+    service.metrics.acknowledged(receipt.outcome, receipt.new)
+    status = 201 if receipt.outcome == "added" else 200
+    return Response(receipt.model_dump_json(), status, media_type="application/json")
+
+
+def _sketch_file(_: Collection, body: io.RawIOBase) -> bytes:
+    return body.readall()
+
+
+_ADDS: dict[str, Any] = {"status_code": 201, "response_model": Receipt, "responses": _REPEATED}
+
+
+@router.put("/sites/{site}/contributions/{id}", openapi_extra=_SKETCH_BODY, **_ADDS)
+async def put_contribution(
+    service: Service,
+    caller: Writer,
+    name: Name,
+    site: Name,
+    id: Name,
+    placement: Annotated[Placement, Query()],
+    request: Request,
+) -> Response:
+    """Add a sketch file. Sending it again changes nothing; other content under its id is a 409."""
+    return await _add(service, caller, service.sketches, request, id, placement, _sketch_file)
+
+
+@router.post("/sites/{site}/contributions", openapi_extra=_SKETCH_BODY, **_ADDS)
+async def post_contribution(
+    service: Service,
+    caller: Writer,
+    name: Name,
+    site: Name,
+    placement: Annotated[Placement, Query()],
+    request: Request,
+) -> Response:
+    """Add a sketch file under an id derived from its content, so the same rows count once."""
+    return await _add(service, caller, service.sketches, request, None, placement, _sketch_file)
+
+
+@router.post(
+    "/sites/{site}/batches",
+    openapi_extra=binary_body(
+        'Lines of {"start": ..., "end": ..., "sketch": BASE64}.', "application/x-ndjson"
+    ),
+    **_ADDS,
+)
+async def post_batch(
+    service: Service,
+    caller: Writer,
+    name: Name,
+    site: Name,
+    request: Request,
+    id: Name | None = None,
+    replace: bool = False,
+) -> Response:
+    """Add the sketches of several periods in one commit."""
+
+    def read(collection: Collection, body: io.RawIOBase) -> ByPeriod:
+        periods = {}
+        for place, line in _lines(body, service.settings.max_body_mb << 20):
+            if (line.start, line.end) in periods:
+                raise DataError(f"{place} repeats a period. Merge the sketches of one period.")
+            periods[line.start, line.end] = Sketch.from_bytes(line.sketch, collection.spec, place)
+        return periods
+
+    return await _add(service, caller, service.rows, request, id, Placement(replace=replace), read)
+
+
+def _lines(body: io.RawIOBase, limit: int) -> Iterator[tuple[str, BatchLine]]:
+    reader = io.BufferedReader(body, 1 << 16)
+    for number, text in enumerate(iter(lambda: reader.readline(limit + 1), b""), 1):
+        place = f"line {number} of the batch"
+        if len(text) > limit or number > MAX_PERIODS:
+            detail = f"A batch has at most {MAX_PERIODS:,} lines of {limit >> 20} MiB. Send fewer."
+            raise HTTPException(413, detail)
+        if text.strip():
+            fields = parse_json(text, DataError, place)
+            yield place, BatchLine.checked(fields, DataError, f"{place} is not valid")
+
+
+@router.post(
+    "/sites/{site}/rows",
+    openapi_extra=binary_body("Rows, perhaps compressed.", *ROW_TYPES, "application/json"),
+    **_ADDS,
+)
+async def post_rows(
+    service: Service,
+    caller: Writer,
+    name: Name,
+    site: Name,
+    options: Annotated[RowsOptions, Query()],
+    request: Request,
+    idempotency_key: Annotated[Name | None, Header()] = None,
+) -> Response:
+    """Sketch rows as they arrive, and keep only the sums.
+
+    The contribution's id is `id` or `Idempotency-Key`; with neither, the same rows count once.
+    """
+
+    def read(collection: Collection, body: io.RawIOBase) -> Sketch | ByPeriod:
+        require_raw_rows_allowed(collection.policy)
+        table, spec = open_table(body, read_options(options)), collection.spec
+        if (column := options.time_column) is None:
+            return sketch(table, spec)
+        return sketch_periods(table, spec, column=column, period=options.period, zone=options.zone)
+
+    id = options.id or idempotency_key
+    return await _add(service, caller, service.rows, request, id, options, read)
+
+
+@router.get("/contributions")
+def list_contributions(
+    service: Service, caller: Anyone, name: Name, page: Annotated[Page, Query()]
+) -> Contributions:
+    """List the contributions of some sites and times, earliest first."""
+    collection = caller.open(service.store, name)
+    caller.require_view(page)
+    if page.groups:
+        raise DataError("Contributions are listed by site and time. Leave out groups.")
+    found = collection.contributions(page)
+    shown = list(found[page.offset : page.offset + page.limit])
+    return Contributions(total=len(found), contributions=shown)
+
+
+@router.delete("/sites/{site}/contributions/{id}")
+def retract_contribution(
+    service: Service, caller: Writer, name: Name, site: Name, id: Name
+) -> Retraction:
+    """Retract a contribution, or all those of a batch, and erase the sums."""
+    return _retract(service, caller, name, site, id)
+
+
+@router.delete("/sites/{site}")
+def retract_site(service: Service, caller: Writer, name: Name, site: Name) -> Retraction:
+    """Retract all of a site's contributions, and erase the sums."""
+    return _retract(service, caller, name, site, None)
+
+
+def _retract(service: Runtime, caller: Caller, name: str, site: str, id: str | None) -> Retraction:
+    caller.require_site(site)
+    taken = caller.open(service.store, name).retract(site, id)
+    return Retraction(ids=[one.id for one in taken], count=sum(one.count for one in taken))

@@ -1,0 +1,100 @@
+"""Making a spec."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from contextlib import suppress
+from tempfile import NamedTemporaryFile
+from typing import IO, Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from sketchcore.errors import SpecError
+from sketchcore.sketching import Sketch, Spec, SpecOptions
+from sketchcore.tables import Location, Table, file_source
+from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
+from sketchcore_service.server.access import Admin
+from sketchcore_service.server.bodies import Upload, binary_body
+from sketchcore_service.server.notices import as_header, noticing
+from sketchcore_service.server.routes.contributions import ROW_TYPES, read_options
+from sketchcore_service.server.runtime import Runtime, Service
+
+router = APIRouter(tags=["specs"])
+
+_BODY = binary_body("A request in JSON, rows, or a sketch file.", *ROW_TYPES, SKETCH_MEDIA_TYPE)
+_BODY["requestBody"]["content"]["application/json"] = {
+    "schema": {"$ref": "#/components/schemas/SpecRequest"}
+}
+
+
+@router.post("/specs", openapi_extra=_BODY, response_model=Spec)
+async def make_spec(
+    service: Service, _: Admin, request: Request, options: Annotated[SampleOptions, Query()]
+) -> Response:
+    """Make a spec from a source, declared ranges, the sites' summaries, or an uploaded sample.
+
+    A sketch file gives the spec that it holds.
+    A sample's options go in the query string. Warnings come in `Sketch-Warnings`, a JSON list.
+    """
+    upload = Upload(request)
+
+    def work() -> Response:
+        # A sample is spread over the whole upload, which needs a file to seek in.
+        with noticing() as notices, NamedTemporaryFile(prefix="sketchcore-") as file:
+            with upload.open() as body:
+                shutil.copyfileobj(body, file)
+            location = Location(file.name, file.tell(), title="the sample")
+            file.flush()
+            file.seek(0)
+            limit = service.settings.max_body_mb << 20
+            if (sketch := _sketch_in(file, limit)) is not None:
+                if request.query_params:
+                    raise SpecError("A sketch file already has its spec. Leave out the options.")
+                spec = sketch.spec
+            elif (fields := _request_in(file, limit)) is None:
+                read = read_options(options)
+                table = Table(location.name, [file_source(location, read)], read)
+                spec = Spec.from_data(table, **_spec_options(options))
+            elif request.query_params:
+                raise SpecError("With a request in JSON, put the options in it, not in the URL.")
+            else:
+                spec = _from_request(service, fields)
+        headers = as_header([service.root.shorten(notice) for notice in notices])
+        return Response(spec.to_json(), 200, headers, "application/json")
+
+    return await service.rows.run(work)
+
+
+def _sketch_in(file: IO[bytes], limit: int) -> Sketch | None:
+    """Return the body's sketch if it is a zipped Zarr group."""
+    head = file.read(2)
+    content = head + file.read(limit if head == b"PK" else 0)
+    file.seek(0)
+    return Sketch.from_bytes(content, name="the upload") if b"zarr.json" in content else None
+
+
+def _request_in(file: IO[bytes], limit: int) -> dict[str, Any] | None:
+    """Return the body's fields if it is a single JSON object, and not a table in one."""
+    head = file.read(64)
+    if head.lstrip().startswith(b"{"):
+        with suppress(ValueError, RecursionError):
+            fields: dict[str, Any] = json.loads(head + file.read(limit))
+            return None if fields.keys() & {"rows", "data", "records"} else fields
+    return None
+
+
+def _from_request(service: Runtime, fields: dict[str, Any]) -> Spec:
+    asked = SpecRequest.checked(fields, SpecError, "The request is not valid")
+    options = _spec_options(asked)
+    if asked.source is not None:
+        table = service.root.open(asked.source, asked.read)
+        with service.root.relative_errors():
+            return Spec.from_data(table, **options)
+    if asked.summaries is not None:
+        return Spec.from_summaries(asked.summaries, **options)
+    return Spec.from_ranges(asked.ranges or {}, levels=asked.levels, **options)
+
+
+def _spec_options(given: SpecOptions) -> dict[str, Any]:
+    return given.model_dump(include=set(SpecOptions.model_fields), exclude_defaults=True)

@@ -1,0 +1,133 @@
+"""Running this process's jobs. Workers only return sums; the one commit happens here."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from fastapi import HTTPException
+
+import sketchcore_workers as workers
+from sketchcore.errors import SketchError
+from sketchcore.sketching import Sketch
+from sketchcore.storage import (
+    INTERRUPTED,
+    ByPeriod,
+    Collection,
+    Job,
+    NotFoundError,
+    require_raw_rows_allowed,
+)
+from sketchcore.tables import Table
+from sketchcore_service.passes import sketch_table
+from sketchcore_service.schemas import JobRequest
+from sketchcore_service.server.data_root import DataRoot
+from sketchcore_service.server.monitoring import Metrics, logger
+from sketchcore_service.server.notices import noticing
+from sketchcore_service.server.problems import RETRY_SOON
+from sketchcore_service.server.settings import Settings
+
+_AT_ONCE = 2
+
+
+@dataclass
+class _Running:
+    collection: Collection
+    cancel: threading.Event = field(default_factory=threading.Event)
+    progress: tuple[int, int | None] = (0, None)
+
+    def report(self, done: int, total: int | None) -> None:
+        self.progress = done, total
+
+
+class Runner:
+    def __init__(self, settings: Settings, root: DataRoot, metrics: Metrics) -> None:
+        self._settings, self._root, self._metrics = settings, root, metrics
+        self._threads = ThreadPoolExecutor(_AT_ONCE, "sketchcore-job")
+        self._lock = threading.Lock()
+        self._running: dict[str, _Running] = {}
+
+    def submit(self, collection: Collection, request: JobRequest) -> Job:
+        require_raw_rows_allowed(collection.policy)
+        with noticing() as notices:
+            table = self._root.open(request.source, request.read)
+        with self._lock:
+            if len(self._running) >= self._settings.max_jobs:
+                raise HTTPException(429, "Too many jobs are unfinished. Wait for one.", RETRY_SOON)
+            job = collection.jobs.start(request.site, request.source)
+            self._running[job.id] = running = _Running(collection)
+        self._threads.submit(self._run, job.id, running, table, request, notices)
+        return job
+
+    def beat(self) -> None:
+        """Renew each job's lease, and stop those that any process has cancelled."""
+        for id, running in self._snapshot().items():
+            try:
+                if not running.collection.jobs.beat(id, *running.progress):
+                    running.cancel.set()
+            except NotFoundError:
+                running.cancel.set()
+
+    def close(self) -> None:
+        for running in self._snapshot().values():
+            running.cancel.set()
+        self._threads.shutdown()
+
+    def _snapshot(self) -> dict[str, _Running]:
+        with self._lock:
+            return dict(self._running)
+
+    def _run(
+        self, id: str, running: _Running, table: Table, request: JobRequest, notices: list[str]
+    ) -> None:
+        collection = running.collection
+        try:
+            error = self._attempt(id, running, table, request, notices)
+            job = collection.jobs.stop(id, "failed", error) if error else collection.jobs.get(id)
+            self._metrics.jobs.labels(job.state).inc()
+            logger.info("job", extra={"fields": {"id": id, "state": job.state}})
+        except SketchError:
+            # With no more heartbeats its lease runs out, and it is recorded as failed then.
+            logger.exception("job", extra={"fields": {"id": id}})
+        finally:
+            with self._lock:
+                del self._running[id]
+
+    def _attempt(
+        self, id: str, running: _Running, table: Table, request: JobRequest, notices: list[str]
+    ) -> str | None:
+        """Sketch and commit, or return why that failed."""
+        if running.cancel.is_set():
+            return INTERRUPTED
+        try:
+            with noticing() as more:
+                content = self._sketch(running, table, request)
+            running.collection.jobs.beat(id, *running.progress)
+            receipt = running.collection.add(
+                request.site,
+                content,
+                id=request.id,
+                start=request.start,
+                end=request.end,
+                replace=request.replace,
+                job=id,
+                warnings=[self._root.shorten(notice) for notice in notices + more],
+            )
+        except Exception as error:
+            if running.cancel.is_set():
+                return INTERRUPTED
+            if isinstance(error, SketchError):
+                return self._root.shorten(str(error))
+            logger.exception("job", extra={"fields": {"id": id}})
+            return f"The job hit a fault ({type(error).__name__}), which the service's log records."
+        self._metrics.acknowledged(receipt.outcome, receipt.new)
+        return None
+
+    def _sketch(self, running: _Running, table: Table, request: JobRequest) -> Sketch | ByPeriod:
+        scheduler = self._settings.scheduler
+        with workers.connect(scheduler) if scheduler else nullcontext() as client:
+            return sketch_table(
+                table, running.collection.spec, request, client, running.report, running.cancel
+            )

@@ -1,0 +1,94 @@
+"""What one service process holds, and its work in the background."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from sketchcore.errors import SketchError
+from sketchcore.storage import NotFoundError, Store
+from sketchcore_service.server.data_root import DataRoot
+from sketchcore_service.server.monitoring import Metrics, logger
+from sketchcore_service.server.pools import Pool
+from sketchcore_service.server.runner import Runner
+from sketchcore_service.server.settings import Settings, is_loopback
+
+TIDY_SECONDS = 2.0
+THOROUGH_SECONDS = 3600.0
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.root = DataRoot(settings.data_root)
+        self.store = Store(settings.store, cache_mb=settings.cache_mb)
+        if not is_loopback(settings.host) and not self.store.tokens.all():
+            raise SketchError(
+                f"Serving on {settings.host} would open the store to anyone. First make a token: "
+                "sketchcore token create --role admin --store STORE"
+            )
+        self.store.require_atomic_create()
+        self.metrics = Metrics()
+        self.runner = Runner(settings, self.root, self.metrics)
+        # Separate pools keep slow uploads and long decodes from starving each other.
+        self.heavy = Pool("heavy", settings.heavy_workers, settings.heavy_queue, self.metrics)
+        self.rows = Pool("rows", 8, 32, self.metrics)
+        self.sketches = Pool("sketch", 16, 256, self.metrics)
+        self._stopping = threading.Event()
+        self._thorough_at = -THOROUGH_SECONDS
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        beat_seconds = min(1.0, self.settings.job_lease_seconds / 4)
+        loops = [(self.runner.beat, beat_seconds), (self._tidy, TIDY_SECONDS)]
+        threads = [threading.Thread(target=self._repeat, args=loop, daemon=True) for loop in loops]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            self.runner.close()
+            for thread in threads:
+                # Tidying can be cut off anywhere, so a long pass does not hold up the exit.
+                thread.join(TIDY_SECONDS)
+
+    def _repeat(self, step: Callable[[], None], seconds: float) -> None:
+        while not self._stopping.wait(seconds):
+            self._survive(step)
+
+    def _tidy(self) -> None:
+        thorough = time.monotonic() - self._thorough_at > THOROUGH_SECONDS
+        if thorough:
+            self._thorough_at = time.monotonic()
+        self.store.tidy(thorough=thorough)
+        for name in self.store.names():
+            self._survive(partial(self._tidy_collection, name, thorough))
+
+    def _tidy_collection(self, name: str, thorough: bool) -> None:
+        with suppress(NotFoundError):
+            collection = self.store.collection(name)
+            collection.jobs.reap(self.settings.job_lease_seconds)
+            collection.tidy(thorough=thorough)
+
+    def _survive(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:
+            self.metrics.upkeep_failures.inc()
+            detail = str(error) if isinstance(error, SketchError) else None
+            logger.error("upkeep", exc_info=detail is None, extra={"fields": {"detail": detail}})
+
+
+async def _runtime(request: Request) -> Runtime:
+    runtime: Runtime = request.app.state.runtime
+    return runtime
+
+
+Service = Annotated[Runtime, Depends(_runtime)]

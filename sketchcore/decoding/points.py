@@ -1,0 +1,159 @@
+"""Weighted points that stand in for a sketch's rows, decoded once and kept with the sketch."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.decoding.diagnostics import judge
+from sketchcore.decoding.layers import Effort, decode_group
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.sketching import UNGROUPED, Sketch, Spec
+from sketchcore.tables import Block, Labels
+from sketchcore.threads import single_threaded_blas
+
+FITTING = Effort(mixtures=2, components=88, points=20_000)
+CHECKING = Effort(mixtures=1, components=72, points=10_000)
+MAX_VALUES = 5_000_000
+# With more groups than this, a task that ignores them is better served by the pooled sums.
+MAX_GROUPS_APART = 12
+MAX_KEPT = 6
+# Smaller fits spend their time in Python, where a second thread only slows them.
+THREADED_SIZE = 2048
+
+Kept = TypeVar("Kept")
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedPoints:
+    """Points in the modelled units, with weights that sum to the count and each point's group."""
+
+    points: Floats
+    weights: Floats
+    codes: Integers
+    labels: Sequence[str]
+    exact: bool
+    verdict: Verdict
+
+    @property
+    def shares(self) -> Floats:
+        return np.asarray(self.weights / self.weights.sum())
+
+    def on(self, coordinates: Integers) -> WeightedPoints:
+        return replace(self, points=self.points[:, coordinates])
+
+    def take(self, chosen: Integers | Flags) -> WeightedPoints:
+        points, weights, codes = self.points[chosen], self.weights[chosen], self.codes[chosen]
+        return replace(self, points=points, weights=weights, codes=codes)
+
+    def scaled(self, origin: Floats, unit: Floats) -> WeightedPoints:
+        return replace(self, points=(self.points - origin) / unit)
+
+    def weighted(self, weights: Floats) -> WeightedPoints:
+        return replace(self, weights=weights)
+
+    def as_block(self, spec: Spec) -> Block:
+        """Return the points as if they had been read from a table with `spec.request`."""
+        block = spec.encoding.decode(self.points)
+        groups = {} if spec.by is None else {spec.by: Labels(self.codes, tuple(self.labels))}
+        return Block(block.numbers, {**block.labels, **groups})
+
+    def resampled(self, count: int, rng: np.random.Generator) -> Integers:
+        """Return the positions of `count` equally weighted points, drawn systematically."""
+        marks = (np.arange(count) + rng.random()) / count
+        return rng.permutation(np.searchsorted(np.cumsum(self.shares)[:-1], marks))
+
+    def thinned(self, count: int, rng: np.random.Generator) -> WeightedPoints:
+        """Return at most about `count` points with the same expected sums.
+
+        Far points are kept more readily, since losses grow with distance.
+        """
+        if len(self.points) <= count:
+            return self
+        gaps = (self.points - self.shares @ self.points) ** 2
+        distances = gaps @ (1 / (self.shares @ gaps + 1e-300))
+        worth = self.shares * (1 + distances / (self.shares @ distances + 1e-300))
+        chances = np.minimum(1, worth * count / worth.sum())
+        # Systematic sampling: neighbours in order come from one component, so it stratifies.
+        kept = np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0) > 0
+        return self.weighted(self.weights / chances).take(kept)
+
+
+def decode_points(
+    sketch: Sketch, *, grouped: bool, seed: int = 0, checking: bool = False
+) -> WeightedPoints:
+    """Return the coreset, or with `checking` an independent one on which to score models.
+
+    Unless `grouped`, the points need not carry their groups.
+    """
+    grouped = grouped or len(sketch.parts) <= MAX_GROUPS_APART
+    key = ("cloud", grouped, seed, checking)
+    return kept_with(sketch, key, lambda: _decode(sketch, grouped, seed, checking))
+
+
+def decode_both(
+    sketch: Sketch, *, grouped: bool, seed: int = 0
+) -> tuple[WeightedPoints, WeightedPoints]:
+    """Return the coreset and the one to score models on."""
+    decode = partial(decode_points, sketch, grouped=grouped, seed=seed)
+    with ThreadPoolExecutor(1) as thread:
+        if sketch.spec.size >= THREADED_SIZE and len(sketch.parts) == 1:
+            thread.submit(decode, checking=True)  # Its result is kept with the sketch.
+        fitting = decode()
+    # Recovered rows are no guess, so there is nothing to check them against.
+    return fitting, fitting if fitting.exact else decode(checking=True)
+
+
+def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> WeightedPoints:
+    spec, count = sketch.spec, sketch.pooled.count
+    parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
+    effort = CHECKING if checking else FITTING
+    effort = replace(effort, points=min(effort.points, MAX_VALUES // len(spec.coordinates)))
+    rng = np.random.default_rng([seed, checking])
+    with single_threaded_blas():
+        groups = [
+            decode_group(spec, sums, effort.for_share(sums.count / count), rng)
+            for sums in parts.values()
+        ]
+        layers = [layer for group in groups for layer in group]
+        verdict = judge(sketch, layers)
+    sizes = [sum(len(layer.points) for layer in group) for group in groups]
+    return WeightedPoints(
+        np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre,
+        np.concatenate([layer.weights for layer in layers]),
+        np.arange(len(groups)).repeat(sizes),
+        list(parts),
+        all(layer.exact for layer in layers),
+        verdict,
+    )
+
+
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    value: Any = None
+
+
+_kept: WeakKeyDictionary[Sketch, dict[object, _Slot]] = WeakKeyDictionary()
+_kept_lock = threading.Lock()
+
+
+def kept_with(sketch: Sketch, key: object, make: Callable[[], Kept]) -> Kept:
+    """Make a value once, and keep the last few for as long as the sketch lives."""
+    with _kept_lock:
+        slots = _kept.setdefault(sketch, {})
+        slot = slots[key] = slots.pop(key, _Slot())
+        if len(slots) > MAX_KEPT:
+            del slots[next(iter(slots))]
+    with slot.lock:
+        value: Kept = make() if slot.value is None else slot.value
+        slot.value = value
+        return value

@@ -1,0 +1,108 @@
+"""Decoded densities over two columns, as data for the page and the plots to draw."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+from scipy.ndimage import gaussian_filter
+
+from sketchcore.arrays import Floats
+from sketchcore.decoding import decode_points
+from sketchcore.display.marks import Mark, marks_of
+from sketchcore.display.plane import Axis, Plane, telling_columns
+from sketchcore.display.tables import parameter_table
+from sketchcore.errors import TaskError
+from sketchcore.records import Record
+from sketchcore.sketching import Encoding, Sketch
+from sketchcore.tasks import Model, sketched_columns
+
+
+class Picture(Record):
+    """An estimate of where the rows lie, and what a model makes of them; or of a change."""
+
+    x: Axis
+    y: Axis
+    shares: list[list[float]] = Field(description="Of the rows, in each cell, smoothed: y by x.")
+    peak: float = Field(description="The share that should get the fullest colour.")
+    is_change: bool = Field(default=False, description="`shares` are gains and losses.")
+    caption: str
+    marks: list[Mark] = Field(default=[])
+    parameters: list[list[str | int | float]] = Field(
+        default=[], description="The model's, as a header and then rows."
+    )
+
+
+def picture(
+    sketch: Sketch,
+    model: Model | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    seed: int = 0,
+) -> Picture:
+    """Lay a model over two sketched columns; by default, two that tell most about it."""
+    if model is not None:
+        _require_same_layout(sketch, model)
+    cloud = decode_points(sketch, grouped=False, seed=seed)
+    plane = Plane(sketch.spec, cloud, _columns(sketch, model, x, y))
+    marks, meaning = marks_of(model, plane)
+    shares = _cells(plane, cloud.shares, blur=0.8)
+    outside = 1 - shares.sum()
+    beyond = f"About {outside:.1%} of rows lie outside the picture." * bool(outside >= 0.0005)
+    return Picture(
+        x=plane.x,
+        y=plane.y,
+        shares=shares.tolist(),
+        peak=shares.max() or 1,
+        caption=" ".join(filter(None, ["Darker cells hold more rows.", meaning, beyond])),
+        marks=marks,
+        parameters=parameter_table(model) if model else [],
+    )
+
+
+def change_picture(
+    first: Sketch, second: Sketch, x: str | None = None, y: str | None = None, seed: int = 0
+) -> Picture:
+    """Show where the second sketch has a greater or a smaller share of its rows than the first."""
+    first.spec.require_same(second.spec, "compare these sketches")
+    before, after = (decode_points(side, grouped=False, seed=seed) for side in (first, second))
+    gains = np.concatenate([-before.shares, after.shares])
+    both = replace(before, points=np.concatenate([before.points, after.points]), weights=abs(gains))
+    plane = Plane(first.spec, both, _columns(first, None, x, y))
+    change, density = (_cells(plane, each, blur=1.5) for each in (gains, both.shares))
+    return Picture(
+        x=plane.x,
+        y=plane.y,
+        shares=change.tolist(),
+        # Where next to nothing changed, the noise must not be shown in full colour.
+        peak=max(abs(change).max(), density.max() / 3) or 1,
+        is_change=True,
+        caption="The second side has a greater share of its rows where it is orange, and the first "
+        "where it is blue. Faint patches may be errors of decoding.",
+    )
+
+
+def _columns(sketch: Sketch, model: Model | None, x: str | None, y: str | None) -> list[str]:
+    if x is None or y is None:
+        free = [name for name in telling_columns(sketch, model) if name not in (x, y)]
+        x, y = x or next(iter(free), None), y or next(reversed(free), None)
+    return [name for name in dict.fromkeys([x, y]) if name is not None]
+
+
+def _require_same_layout(sketch: Sketch, model: Model) -> None:
+    names = [column.name for column in model.encoding.columns]
+    held = Encoding(sketched_columns(sketch.spec, names), sketch.spec.missing)
+    if held.names != model.encoding.names:
+        raise TaskError(
+            "The model encodes its columns otherwise than the sketch does, so it cannot be drawn "
+            "over it. Use a model that was decoded under this spec."
+        )
+
+
+def _cells(plane: Plane, weights: Floats, blur: float) -> Floats:
+    seen = np.isfinite(plane.positions).all(axis=0)
+    across, up = plane.positions[:, seen]
+    sums = np.histogram2d(up, across, [plane.y.edges, plane.x.edges], weights=weights[seen])[0]
+    widths = [0.0 if axis.whole else blur for axis in (plane.y, plane.x)]
+    return np.asarray(gaussian_filter(sums, widths).round(8))

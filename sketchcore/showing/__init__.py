@@ -1,1 +1,0 @@
-"""Results laid out for the eye: pictures, plots, tables and notebook displays."""
