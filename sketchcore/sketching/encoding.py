@@ -147,6 +147,12 @@ class Encoding:
                 points[codes < 0, span.start] = np.nan
         return points
 
+    def is_imputed(self, points: Floats, names: Sequence[str]) -> Flags:
+        """Return, as points x names, where a column's value stands in for a missing one."""
+        if self.missing != "fill":
+            return np.zeros((len(points), len(names)), bool)
+        return points[:, [self.spans[name].stop - 1 for name in names]] > 0.5
+
     def absences(self, block: Block) -> dict[str, Flags]:
         """Return, for each column read, which rows have no usable value."""
         absent = ~np.isfinite(block.numbers)
