@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
+import ipaddress
+from collections.abc import Callable
+from threading import Event
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_validator
 
 from sketchcore.records import Record
-from sketchcore.sketching import Period, Spec, SpecOptions, Summary
-from sketchcore.storage import Contribution, Message, Name, Time
+from sketchcore.sketching import Period, Sketch, Spec, SpecOptions, Summary
+from sketchcore.storage import ByPeriod, Contribution, Message, Name, Time
 from sketchcore.storage import Selection as Selection
-from sketchcore.tables import ReadOptions
+from sketchcore.tables import ReadOptions, Table
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 SKETCH_MEDIA_TYPE = "application/vnd.sketchcore.sketch"
 Source = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
@@ -23,6 +29,11 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+    parts: list[str | dict[str, str | bool | int | float | None]] | None = Field(
+        default=None,
+        description="Present if `detail` advises an option: the same message, as pieces of text "
+        'and {"option": name, "value": value}. A null value is for the user to choose.',
+    )
 
 
 class SpecFile(Spec, Message):
@@ -57,6 +68,24 @@ class Splitting(Placement):
         if self.time_column is None and (self.period, self.zone) != ("day", "UTC"):
             raise ValueError("period and zone need time_column")
         return self
+
+    def sketch(
+        self,
+        table: Table,
+        spec: Spec,
+        client: Client | None,
+        progress: Callable[[int, int], None] | None,
+        cancel: Event | None = None,
+    ) -> Sketch | ByPeriod:
+        """Sketch a table on Dask in one pass, whole or by period, for a job or for a push."""
+        import sketchcore_workers as workers  # Most uses of the client need no Dask.
+
+        run: dict[str, Any] = {"client": client, "progress": progress, "cancel": cancel}
+        if self.time_column is None:
+            return workers.sketch(table, spec, **run)
+        return workers.sketch_by_time(
+            table, spec, column=self.time_column, period=self.period, zone=self.zone, **run
+        )
 
 
 class JobRequest(Splitting):
@@ -127,3 +156,11 @@ class Identity(Record):
     site: str | None
     collection: str | None
     tokens_required: bool
+
+
+def is_loopback(host: str) -> bool:
+    """Say whether a host name or address can only mean this machine."""
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -113,11 +113,9 @@ def push(
             table = open_table(data, read)
             _follow(collection, site, table, placed, flush_rows, flush_seconds, id, send)
         else:
-            from sketchcore_service.passes import sketch_table
-
             table, spec = open_table(data, read), collection.spec
             with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
-                content = sketch_table(table, spec, placed, cluster, progress)
+                content = placed.sketch(table, spec, cluster, progress)
             send(id, content)
 
 

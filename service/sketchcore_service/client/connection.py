@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from sketchcore.errors import SketchError, SketchWarning
 from sketchcore.storage import check_name
-from sketchcore_service.server import is_loopback
+from sketchcore_service.schemas import is_loopback
 
 Result = TypeVar("Result")
 _PASSING = {408, 429, 502, 503, 504}

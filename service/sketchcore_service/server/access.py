@@ -11,7 +11,7 @@ from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 
 from sketchcore.storage import Collection, Role, Selection, Store
-from sketchcore_service.server.settings import is_loopback
+from sketchcore_service.schemas import is_loopback
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,8 @@ class DataRoot:
         try:
             yield
         except DataError as error:
-            raise DataError(self.shorten(str(error))) from error
+            parts = (self.shorten(part) if isinstance(part, str) else part for part in error.args)
+            raise DataError(*parts) from error
 
     def _vet(self, path: str) -> None:
         real = path if self._is_remote else os.path.realpath(path)

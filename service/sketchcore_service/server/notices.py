@@ -11,7 +11,7 @@ from typing import Any
 
 from sketchcore.errors import SketchWarning
 
-_caught: ContextVar[list[str] | None] = ContextVar("caught", default=None)
+_caught: ContextVar[list[SketchWarning] | None] = ContextVar("caught", default=None)
 
 
 class _Router:
@@ -20,19 +20,19 @@ class _Router:
 
     def __call__(self, message: Warning | str, category: type[Warning], *place: Any) -> None:
         caught = _caught.get()
-        if caught is not None and issubclass(category, SketchWarning):
-            caught.append(str(message))
+        if caught is not None and isinstance(message, SketchWarning):
+            caught.append(message)
         else:
             self._fallback(message, category, *place)
 
 
 @contextmanager
-def noticing() -> Iterator[list[str]]:
+def capture_warnings() -> Iterator[list[SketchWarning]]:
     """Like `warnings.catch_warnings(record=True)`, which is not safe among threads."""
     if not isinstance(warnings.showwarning, _Router):
         warnings.showwarning = _Router(warnings.showwarning)  # type: ignore[assignment]
     warnings.simplefilter("always", SketchWarning)
-    caught: list[str] = []
+    caught: list[SketchWarning] = []
     mark = _caught.set(caught)
     try:
         yield caught

@@ -9,7 +9,7 @@ import anyio
 from fastapi import HTTPException
 
 from sketchcore_service.server.monitoring import Metrics
-from sketchcore_service.server.notices import noticing
+from sketchcore_service.server.notices import capture_warnings
 from sketchcore_service.server.problems import RETRY_SOON
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ class Pool:
             raise HTTPException(429, detail, RETRY_SOON)
 
         def quietly() -> Result:
-            with noticing():
+            with capture_warnings():
                 return work()
 
         self._admitted += 1

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sketchcore.errors import SketchError, describe_invalid
+from sketchcore.errors import MessagePart, Option, ReadOption, SketchError, describe_invalid
 from sketchcore.storage import ConflictError, DamageError, NotFoundError, StoreError
 from sketchcore_service.schemas import Problem
 from sketchcore_service.server.monitoring import logger
@@ -31,14 +33,44 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def in_query(option: Option) -> str:
+    """Spell an option as a query parameter that can be pasted into a URL."""
+    if isinstance(option.value, str):
+        return f"{option.name}={quote(option.value, ',;:/?', errors='backslashreplace')}"
+    return f"{option.name}={'...' if option.value is None else json.dumps(option.value)}"
+
+
+def in_json(option: Option) -> str:
+    """Spell an option as a field of a JSON body."""
+    value = "..." if option.value is None else json.dumps(option.value, ensure_ascii=False)
+    field = f'"{option.name}": {value}'
+    return f'"read": {{{field}}}' if isinstance(option, ReadOption) else field
+
+
+def problem(
+    status: int,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    parts: Sequence[MessagePart] = (),
+) -> Response:
+    """Return a problem document. It holds the `parts` of a message that advises an option."""
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=_encodable(detail))
+    if any(isinstance(part, Option) for part in parts):
+        document.parts = [
+            {"option": part.name, "value": _encodable(part.value)}
+            if isinstance(part, Option)
+            else _encodable(part)
+            for part in parts
+        ]
+    return Response(document.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
+
+
+def _encodable(value: Any) -> Any:
     # A refusal may quote a lone surrogate from the request, which UTF-8 cannot hold.
-    detail = detail.encode(errors="backslashreplace").decode()
-    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
-    return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
-def problem_for(error: Exception) -> Response:
+def problem_for(error: Exception, spell: Callable[[Option], str] = in_query) -> Response:
     """Return the answer to a deliberate error."""
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail, error.headers)
@@ -51,12 +83,16 @@ def problem_for(error: Exception) -> Response:
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
     if status >= 500:
         logger.error("store", extra={"fields": {"detail": str(error)}})
-    return problem(status, str(error), RETRY_SOON if status == 503 else None)
+    detail = error.spelled(spell) if isinstance(error, SketchError) else str(error)
+    return problem(status, detail, RETRY_SOON if status == 503 else None, error.args)
 
 
 def install(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
-        return problem_for(error)
+        # A route that reads its own body says whether that turned out to be JSON.
+        declared = getattr(request.scope.get("route"), "body_field", None) is not None
+        is_json = getattr(request.state, "is_json", declared)
+        return problem_for(error, in_json if is_json else in_query)
 
     for kind in (SketchError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, answer)

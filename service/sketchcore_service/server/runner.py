@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fastapi import HTTPException
 
 import sketchcore_workers as workers
-from sketchcore.errors import SketchError
+from sketchcore.errors import SketchError, SketchWarning
 from sketchcore.sketching import Sketch
 from sketchcore.storage import (
     INTERRUPTED,
@@ -21,12 +21,11 @@ from sketchcore.storage import (
     require_raw_rows_allowed,
 )
 from sketchcore.tables import Table
-from sketchcore_service.passes import sketch_table
 from sketchcore_service.schemas import JobRequest
 from sketchcore_service.server.data_root import DataRoot
 from sketchcore_service.server.monitoring import Metrics, logger
-from sketchcore_service.server.notices import noticing
-from sketchcore_service.server.problems import RETRY_SOON
+from sketchcore_service.server.notices import capture_warnings
+from sketchcore_service.server.problems import RETRY_SOON, in_json
 from sketchcore_service.server.settings import Settings
 
 _AT_ONCE = 2
@@ -51,14 +50,14 @@ class Runner:
 
     def submit(self, collection: Collection, request: JobRequest) -> Job:
         require_raw_rows_allowed(collection.policy)
-        with noticing() as notices:
+        with capture_warnings() as caught:
             table = self._root.open(request.source, request.read)
         with self._lock:
             if len(self._running) >= self._settings.max_jobs:
                 raise HTTPException(429, "Too many jobs are unfinished. Wait for one.", RETRY_SOON)
             job = collection.jobs.start(request.site, request.source)
             self._running[job.id] = running = _Running(collection)
-        self._threads.submit(self._run, job.id, running, table, request, notices)
+        self._threads.submit(self._run, job.id, running, table, request, caught)
         return job
 
     def beat(self) -> None:
@@ -80,11 +79,16 @@ class Runner:
             return dict(self._running)
 
     def _run(
-        self, id: str, running: _Running, table: Table, request: JobRequest, notices: list[str]
+        self,
+        id: str,
+        running: _Running,
+        table: Table,
+        request: JobRequest,
+        caught: list[SketchWarning],
     ) -> None:
         collection = running.collection
         try:
-            error = self._attempt(id, running, table, request, notices)
+            error = self._attempt(id, running, table, request, caught)
             job = collection.jobs.stop(id, "failed", error) if error else collection.jobs.get(id)
             self._metrics.jobs.labels(job.state).inc()
             logger.info("job", extra={"fields": {"id": id, "state": job.state}})
@@ -96,13 +100,18 @@ class Runner:
                 del self._running[id]
 
     def _attempt(
-        self, id: str, running: _Running, table: Table, request: JobRequest, notices: list[str]
+        self,
+        id: str,
+        running: _Running,
+        table: Table,
+        request: JobRequest,
+        caught: list[SketchWarning],
     ) -> str | None:
         """Sketch and commit, or return why that failed."""
         if running.cancel.is_set():
             return INTERRUPTED
         try:
-            with noticing() as more:
+            with capture_warnings() as more:
                 content = self._sketch(running, table, request)
             running.collection.jobs.beat(id, *running.progress)
             receipt = running.collection.add(
@@ -113,13 +122,13 @@ class Runner:
                 end=request.end,
                 replace=request.replace,
                 job=id,
-                warnings=[self._root.shorten(notice) for notice in notices + more],
+                warnings=[self._root.shorten(each.spelled(in_json)) for each in caught + more],
             )
         except Exception as error:
             if running.cancel.is_set():
                 return INTERRUPTED
             if isinstance(error, SketchError):
-                return self._root.shorten(str(error))
+                return self._root.shorten(error.spelled(in_json))
             logger.exception("job", extra={"fields": {"id": id}})
             return f"The job hit a fault ({type(error).__name__}), which the service's log records."
         self._metrics.acknowledged(receipt.outcome, receipt.new)
@@ -128,6 +137,6 @@ class Runner:
     def _sketch(self, running: _Running, table: Table, request: JobRequest) -> Sketch | ByPeriod:
         scheduler = self._settings.scheduler
         with workers.connect(scheduler) if scheduler else nullcontext() as client:
-            return sketch_table(
-                table, running.collection.spec, request, client, running.report, running.cancel
+            return request.sketch(
+                table, running.collection.spec, client, running.report, running.cancel
             )

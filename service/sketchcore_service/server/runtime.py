@@ -13,11 +13,12 @@ from fastapi import Depends, Request
 
 from sketchcore.errors import SketchError
 from sketchcore.storage import NotFoundError, Store
+from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.data_root import DataRoot
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.runner import Runner
-from sketchcore_service.server.settings import Settings, is_loopback
+from sketchcore_service.server.settings import Settings
 
 TIDY_SECONDS = 2.0
 THOROUGH_SECONDS = 3600.0

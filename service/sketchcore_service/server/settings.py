@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 from typing import Literal
 
 from pydantic import Field
@@ -38,11 +37,3 @@ class Settings(Record):
     log_level: Literal["info", "warning", "error"] = Field(
         default="info", description="At info, each request is logged."
     )
-
-
-def is_loopback(host: str) -> bool:
-    """Say whether a host name or address can only mean this machine."""
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -1,7 +1,8 @@
 // The service's public routes. URLs are relative, so the page also works under a path prefix.
 
+import { spell } from "./options.js";
+
 const TOKEN = "sketchcore-token";
-const FLAGS_ARE_FIELDS = " Here, those options are under “How to read the file” or “What to sketch”.";
 
 class ApiError extends Error {
   constructor(status, detail) {
@@ -29,10 +30,8 @@ export async function send(method, route, { query = {}, body } = {}) {
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  const detail = problem.detail ?? `The service answered ${response.status}.`;
-  // Advice on reading a file names flags, and the forms have a field for each.
-  const inForms = body instanceof Blob && response.status === 422 && / --\w/.test(detail);
-  throw new ApiError(response.status, detail + (inForms ? FLAGS_ARE_FIELDS : ""));
+  const detail = problem.parts?.map(spell).join("") ?? problem.detail;
+  throw new ApiError(response.status, detail ?? `The service answered ${response.status}.`);
 }
 
 export const get = async (route, query) => (await send("GET", route, { query })).json();

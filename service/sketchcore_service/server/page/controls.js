@@ -33,7 +33,7 @@ export function menu(label, options, { hint, chosen, ...attributes } = {}) {
 }
 
 /** Check boxes, of which at least one must be ticked. With all ticked, the value is undefined. */
-export function choices(label, names, chosen = names) {
+export function choices(label, names, chosen = names, option = undefined) {
   const boxes = names.map((name) =>
     h("input", { type: "checkbox", checked: chosen.includes(name) }),
   );
@@ -45,7 +45,7 @@ export function choices(label, names, chosen = names) {
     names.map((name, at) => h("label", {}, boxes[at], name)),
   );
   return {
-    element: h("fieldset", {}, h("legend", {}, label), list),
+    element: h("fieldset", { "data-option": option }, h("legend", {}, label), list),
     unticked: () => names.filter((_, at) => !boxes[at].checked),
     value: () => (ticked().length < names.length ? ticked() : undefined),
   };
@@ -53,13 +53,14 @@ export function choices(label, names, chosen = names) {
 
 /** Join named controls into one whose value is an object. Missing controls are left out. */
 export function group(controls, selector = "div.fields") {
-  const held = Object.entries(controls).filter(([, control]) => control);
-  const values = () => held.map(([name, control]) => [name, control.value()]);
+  const present = Object.entries(controls).filter(([, control]) => control);
+  for (const [name, { element }] of present) if (element.dataset) element.dataset.option = name;
+  const values = () => present.map(([name, control]) => [name, control.value()]);
   return {
     element: h(
       selector,
       {},
-      held.map(([, control]) => control.element),
+      present.map(([, control]) => control.element),
     ),
     value: () => Object.fromEntries(values().filter(([, value]) => value !== undefined)),
   };

@@ -31,7 +31,7 @@ export function newCollectionForm(api, refresh) {
     if (isSketch(file.value())) return muted(`Columns: ${names.join(", ")}.`);
     if (turn !== inspections) return;
     const kept = names.filter((one) => !columns?.unticked().includes(one));
-    columns = choices("Columns to sketch", names, kept.length ? kept : names);
+    columns = choices("Columns to sketch", names, kept.length ? kept : names, "columns");
     return [columns.element, warnings(warningsOf(response))];
   }
 

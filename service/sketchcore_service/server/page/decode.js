@@ -36,7 +36,7 @@ function taskOptions(collection, { properties, required }) {
         hint: "The column to predict.",
       }),
   });
-  const columns = choices("Columns", collection.columns);
+  const columns = choices("Columns", collection.columns, collection.columns, "columns");
   const rest = optionGroup(
     properties,
     Object.keys(properties).filter((name) => !SET_ELSEWHERE.includes(name)),

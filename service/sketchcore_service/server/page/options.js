@@ -3,6 +3,24 @@
 import { entry, group, menu } from "./controls.js";
 import { words } from "./format.js";
 
+const choiceText = (value) => ({ true: "yes", false: "no" })[value] ?? words(value).toLowerCase();
+
+/** Write one part of a refusal. An option that it advises is named by its field on this page. */
+export function spell(part) {
+  if (typeof part === "string") return part;
+  const { option, value } = part;
+  const field = document.querySelector(`[data-option="${CSS.escape(option)}"]`);
+  if (!field) {
+    const setting = value == null ? "" : ` as “${value}”`;
+    return `the option “${option}”${setting} (this page has no field for it, but the command line and Python do)`;
+  }
+  const label = field.querySelector("label, legend").textContent;
+  const section = field.closest("details")?.querySelector("summary").textContent;
+  const place = `the field “${label}”${section ? ` (under “${section}”)` : ""}`;
+  if (value == null) return place;
+  return `“${field.querySelector("select") ? choiceText(value) : value}” in ${place}`;
+}
+
 /** Return each task's schema by name, for a route such as "decode". */
 export function taskSchemas(api, question) {
   const body = api.paths[`/v1/collections/{name}/${question}`].post.requestBody;
@@ -25,9 +43,9 @@ export function optionControl(name, schema, attributes = {}) {
     (kind) => kind.enum ?? kind.const ?? (kind.type === "boolean" ? [true, false] : []),
   );
   if (listed.length) {
-    const text = (value) => ({ true: "yes", false: "no" })[value] ?? words(value).toLowerCase();
-    const others = listed.filter((value) => value !== usual).map((value) => [value, text(value)]);
-    return menu(label, [[undefined, usual == null ? "default" : text(usual)], ...others], { hint });
+    const others = listed.filter((one) => one !== usual).map((one) => [one, choiceText(one)]);
+    const unset = [undefined, usual == null ? "default" : choiceText(usual)];
+    return menu(label, [unset, ...others], { hint });
   }
   const [{ type, items, minimum: min, maximum: max }] = kinds;
   const common = { hint, placeholder: usual == null ? undefined : String(usual), ...attributes };

@@ -24,6 +24,7 @@ from sketchcore.comparison import (
 from sketchcore.sketching import Period, Span, span_of, zone_named
 from sketchcore.storage import Contribution, Message, PolicyError, Selection
 from sketchcore.tasks import AnyModel
+from sketchcore_service.server.problems import in_json
 from sketchcore_service.server.questions import Question
 from sketchcore_service.server.views import View, Viewer
 
@@ -151,4 +152,5 @@ def _each(view: View, wanted: Mapping[Key, Selection]) -> tuple[dict[Key, sc.Ske
             found[key] = sc.Sketch(sketch.spec, {"": sketch.pooled})
     if refusals and not found:
         raise refusals[0]
-    return found, [f"{len(refusals):,} of {len(wanted):,} are left out. {r}" for r in refusals[:1]]
+    left_out = f"{len(refusals):,} of {len(wanted):,} are left out. "
+    return found, [left_out + refusal.spelled(in_json) for refusal in refusals[:1]]

@@ -24,8 +24,9 @@ from sketchcore_service.schemas import (
 )
 from sketchcore_service.server.access import Anyone, Caller, Writer
 from sketchcore_service.server.bodies import Upload, binary_body
-from sketchcore_service.server.notices import noticing
+from sketchcore_service.server.notices import capture_warnings
 from sketchcore_service.server.pools import Pool
+from sketchcore_service.server.problems import in_query
 from sketchcore_service.server.runtime import Runtime, Service
 
 router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
@@ -62,7 +63,7 @@ async def _add(
 
     def work() -> Receipt:
         collection = caller.open(service.store, name)
-        with noticing() as notices, upload.open() as body:
+        with capture_warnings() as caught, upload.open() as body:
             content = read(collection, body)
         return collection.add(
             site,
@@ -71,7 +72,7 @@ async def _add(
             start=placement.start,
             end=placement.end,
             replace=placement.replace,
-            warnings=notices,
+            warnings=[warning.spelled(in_query) for warning in caught],
         )
 
     receipt = await pool.run(work)

@@ -16,7 +16,8 @@ from sketchcore.tables import Location, Table, file_source
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
 from sketchcore_service.server.access import Admin
 from sketchcore_service.server.bodies import Upload, binary_body
-from sketchcore_service.server.notices import as_header, noticing
+from sketchcore_service.server.notices import as_header, capture_warnings
+from sketchcore_service.server.problems import in_json, in_query
 from sketchcore_service.server.routes.contributions import ROW_TYPES, read_options
 from sketchcore_service.server.runtime import Runtime, Service
 
@@ -40,8 +41,9 @@ async def make_spec(
     upload = Upload(request)
 
     def work() -> Response:
+        spell = in_query
         # A sample is spread over the whole upload, which needs a file to seek in.
-        with noticing() as notices, NamedTemporaryFile(prefix="sketchcore-") as file:
+        with capture_warnings() as caught, NamedTemporaryFile(prefix="sketchcore-") as file:
             with upload.open() as body:
                 shutil.copyfileobj(body, file)
             location = Location(file.name, file.tell(), title="the sample")
@@ -59,8 +61,9 @@ async def make_spec(
             elif request.query_params:
                 raise SpecError("With a request in JSON, put the options in it, not in the URL.")
             else:
+                request.state.is_json, spell = True, in_json
                 spec = _from_request(service, fields)
-        headers = as_header([service.root.shorten(notice) for notice in notices])
+        headers = as_header([service.root.shorten(warning.spelled(spell)) for warning in caught])
         return Response(spec.to_json(), 200, headers, "application/json")
 
     return await service.rows.run(work)
