@@ -14,7 +14,7 @@ from sketchcore.arrays import Floats
 from sketchcore.comparison.discrepancy import effect_size
 from sketchcore.comparison.results import GroupChange, RateChange, Shift
 from sketchcore.comparison.significance import Spectrum, adjusted, mean_p_values
-from sketchcore.decoding import kept_with
+from sketchcore.decoding import cached_on
 from sketchcore.privacy import CREDIBLE, SHARES
 from sketchcore.sketching import Sketch
 
@@ -31,7 +31,7 @@ def of_groups(sketch: Sketch, groups: Sequence[str] | None) -> Sketch:
         return sketch
     chosen = sketch if set(groups) == set(sketch.groups) else sketch.select(groups)
     # The same object comes back each time, so that its coreset is decoded once.
-    return kept_with(chosen, "complete", lambda: replace(chosen, skipped=0, missing={}))
+    return cached_on(chosen, "complete", lambda: replace(chosen, skipped=0, missing={}))
 
 
 def missing_changes(first: Sketch, second: Sketch, level: float) -> list[RateChange]:

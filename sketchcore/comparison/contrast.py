@@ -13,7 +13,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.comparison import discrepancy
-from sketchcore.decoding import Frame, Target, View, WeightedPoints, calibrate
+from sketchcore.decoding import FeatureSet, Frame, Target, WeightedPoints, calibrate
 from sketchcore.sketching import Sketch, Spec, Sums
 
 POINTS = 8000
@@ -62,5 +62,5 @@ class Contrast:
 def _target(spec: Spec, sums: Sums) -> Target:
     moments, noise = sums.usable_moments, sums.noise
     frame = Frame.of(moments.mean, moments.covariance, spec.frequencies)
-    view = View(spec.frequencies, sums.mean_features, noise.features / sums.count**2)
+    view = FeatureSet(spec.frequencies, sums.mean_features, noise.features / sums.count**2)
     return Target(sums.count, frame, [view], noise.second / sums.count**2)

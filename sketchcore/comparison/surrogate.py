@@ -9,11 +9,11 @@ import numpy as np
 from sketchcore.arrays import Floats
 from sketchcore.comparison import discrepancy
 from sketchcore.decoding import (
+    FeatureSet,
     FourierOperator,
     Frame,
     Support,
     Target,
-    View,
     draw_points,
     grow_mixture,
 )
@@ -35,7 +35,7 @@ def stand_ins(spec: Spec, pooled: Sums, rng: np.random.Generator) -> tuple[Float
         moments = moments - pooled.shells[level].moments
     varying = np.diag(moments.scatter) > 1e-14 * np.diag(pooled.usable_moments.scatter)
     chosen = rng.permutation(spec.size)[:FITTED_FEATURES]
-    view = View(
+    view = FeatureSet(
         Frequencies.of(spec.frequencies.matrix[chosen]),
         pooled.features[chosen] / moments.count,
         pooled.noise.features / moments.count**2,

@@ -1,4 +1,9 @@
-"""From a sketch to a mixture, and from the mixture to a coreset."""
+"""From a sketch to a mixture, and from the mixture to a coreset.
+
+`points` is the way in. It splits each group into `layers`, restates each layer as a `target`, fits
+a `mixture` to it with `lbfgs`, and gets weighted points by `sampling`. `verdict` holds the checks
+on the result, and `transport` measures the distance between two samples of points.
+"""
 
 import lazy_loader
 

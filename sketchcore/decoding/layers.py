@@ -1,22 +1,39 @@
-"""One group's rows as layers that are decoded apart: its tail shells, and the core inside them."""
+"""A group's rows as layers that are decoded apart: its tail shells, and the core inside them.
+
+`diagnose` then checks all the decoded layers against the sketch.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
-from sketchcore.decoding.calibration import calibrate
-from sketchcore.decoding.fourier import FourierOperator
-from sketchcore.decoding.growth import grow_mixture
-from sketchcore.decoding.mixture import Mixture
-from sketchcore.decoding.sampling import Support, draw_points
-from sketchcore.decoding.target import Frame, Target, View
-from sketchcore.sketching import Moments, Spec, Sums
+from sketchcore.decoding.mixture import Mixture, grow_mixture
+from sketchcore.decoding.sampling import Support, calibrate, draw_points
+from sketchcore.decoding.target import (
+    FeatureSet,
+    FourierOperator,
+    Frame,
+    Target,
+    core_target,
+    with_main_features,
+)
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.sketching import Sketch, Spec, Sums
 
 # A shell with more of the rows than this shows in the main features too, and is fitted to both.
 HEAVY_SHARE = 0.1
+
+MOMENT_ERROR_LIMIT = 0.15
+# The deviation of the noise on a mean feature, and on a variance relative to that variance.
+NOISE_LIMIT = 0.03
+SPREAD_NOISE_LIMIT = 0.4
+# A feature says something that the moments do not when its phase has about this variance.
+USEFUL_PHASE_VARIANCE = (0.4, 40.0)
+RESCALE = "Make the spec from a sample of these rows, and sketch them again."
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,7 @@ TAIL = Effort(mixtures=1, components=20, points=800)
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class DecodedLayer:
     """Decoded rows: standardised points, with weights that sum to the target's count."""
 
     target: Target
@@ -50,7 +67,9 @@ class Layer:
         return FourierOperator(spec.frequencies, self.points).mean(self.weights)
 
 
-def decode_group(spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator) -> list[Layer]:
+def decode_group(
+    spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
+) -> list[DecodedLayer]:
     extent = sums.extent
     if extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
         extent = spec.encoding.bounds.copy()
@@ -67,10 +86,10 @@ def decode_group(spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generato
         heavy.append(core)
     if not heavy:
         return light
-    shown = _apportion(spec, heavy, remaining, support, rng)
+    shares = _apportion(spec, heavy, remaining, support, rng)
     total = sum(target.count for target in heavy)
-    for target, (features, error) in zip(heavy, shown, strict=True):
-        seen = with_main_view(target, spec, features, error + sums.noise.features)
+    for target, (features, error) in zip(heavy, shares, strict=True):
+        seen = with_main_features(target, spec, features, error + sums.noise.features)
         light.append(_decode(seen, support, effort.for_share(target.count / total), rng))
     return light
 
@@ -81,30 +100,8 @@ def _shell_targets(spec: Spec, sums: Sums) -> list[Target]:
         assert spec.shell_frequencies is not None
         frequencies = spec.shell_frequencies.scaled(1 / spec.shell_radius(level))
         frame = Frame.of(shell.moments.mean, shell.moments.covariance, frequencies)
-        targets.append(Target(shell.count, frame, [View(frequencies, shell.mean_features)]))
+        targets.append(Target(shell.count, frame, [FeatureSet(frequencies, shell.mean_features)]))
     return targets
-
-
-def core_target(spec: Spec, sums: Sums) -> Target | None:
-    """Return the rows in no shell, as yet with no view."""
-    core: Moments = sums.usable_moments
-    for shell in sums.shells.values():
-        if shell.count == core.count:
-            return None
-        core = core - shell.moments
-    # Subtraction leaves rounding in proportion to what was taken out.
-    rounding = 1e-14 * np.diag(sums.moments.scatter) / core.count * bool(sums.shells)
-    varying = np.diag(core.covariance) > rounding
-    frame = Frame.of(core.mean, core.covariance * np.outer(varying, varying), spec.frequencies)
-    shares = sums.noise.shares(len(core.mean))
-    spread = float((shares @ frame.whitener**2).sum()) / max(1, frame.rank)
-    return Target(core.count, frame, [], sums.noise.second * (spread / core.count) ** 2)
-
-
-def with_main_view(target: Target, spec: Spec, features: Complexes, noise: float) -> Target:
-    """Add the main features, given as sums over the target's rows with this noise variance."""
-    view = View(spec.frequencies, features / target.count, noise / target.count**2)
-    return replace(target, views=[*target.views, view])
 
 
 def _apportion(
@@ -116,14 +113,14 @@ def _apportion(
     fitted = [np.zeros_like(features) for _ in heavy]
     for _ in range(3):
         for at, target in enumerate(heavy):
-            own = features - sum(fitted) + fitted[at]
-            seen = with_main_view(target, spec, own, 0.0)
+            share = features - sum(fitted) + fitted[at]
+            seen = with_main_features(target, spec, share, 0.0)
             mixture = grow_mixture(seen, ROUGH.components, rng)
             points, prior = draw_points(mixture, target.frame, support, ROUGH.points, rng)
             fitted[at] = FourierOperator(spec.frequencies, points).mean(prior * target.count)
     residual = features - sum(fitted)
     error = float(np.mean(np.abs(residual) ** 2)) / 4
-    return [(own + residual, error) for own in fitted]
+    return [(share + residual, error) for share in fitted]
 
 
 def _components(target: Target, effort: Effort) -> int:
@@ -134,7 +131,9 @@ def _components(target: Target, effort: Effort) -> int:
     return min(round(wanted * max(1, size / 2048) ** 0.4), 2 * target.count + 2, 4 + size // 8)
 
 
-def _decode(target: Target, support: Support, effort: Effort, rng: np.random.Generator) -> Layer:
+def _decode(
+    target: Target, support: Support, effort: Effort, rng: np.random.Generator
+) -> DecodedLayer:
     frame = target.frame
     components = _components(target, effort)
     pooled: Mixture | None = None
@@ -142,17 +141,121 @@ def _decode(target: Target, support: Support, effort: Effort, rng: np.random.Gen
         mixture = grow_mixture(target, components, rng)
         if not mixture.factors.size and not frame.rest.size:
             rows = frame.mean + mixture.means @ frame.basis.T
-            return Layer(target, _tidy(rows, support), mixture.weights * target.count, True)
+            return DecodedLayer(
+                target, _without_rounding(rows, support), mixture.weights * target.count, True
+            )
         mixture = mixture.weighted(mixture.weights / effort.mixtures)
         pooled = mixture if pooled is None else pooled + mixture
     assert pooled is not None
     points, prior = draw_points(pooled, frame, support, effort.points, rng)
-    return Layer(target, points, calibrate(target, points, prior) * target.count, False)
+    return DecodedLayer(target, points, calibrate(target, points, prior) * target.count, False)
 
 
-def _tidy(points: Floats, support: Support) -> Floats:
+def _without_rounding(points: Floats, support: Support) -> Floats:
     """Remove the rounding from recovered rows, but never move one to where it was not."""
     for span in support.choices:
         points[:, span] = np.rint(points[:, span])
     snapped = support.snap(points)
     return np.where(np.abs(snapped - points) < 1e-3 * (1 + np.abs(points)), snapped, points)
+
+
+def diagnose(sketch: Sketch, layers: Sequence[DecodedLayer]) -> Verdict:
+    """Say how well the layers reproduce the sketch, and whether the sketch pins the rows down."""
+    spec, sums = sketch.spec, sketch.pooled
+    features = sum(layer.features(spec) for layer in layers)
+    feature_error = np.linalg.norm(features - sums.features) / np.linalg.norm(sums.features)
+
+    moments = sums.usable_moments
+    spread = np.sqrt(np.diag(moments.covariance))
+    varying = spread > 1e-12 * np.abs(moments.mean)
+    second = -moments.covariance
+    for layer in layers:
+        centred = layer.points - moments.mean
+        second = second + (centred.T * (layer.weights / sums.count)) @ centred
+    errors = np.abs(second[np.ix_(varying, varying)]) / np.outer(spread[varying], spread[varying])
+
+    inexact = [layer for layer in layers if not layer.exact]
+    useful = [_useful_features(layer) for layer in inexact]
+    verdict = Verdict(
+        feature_error=float(feature_error),
+        moment_error=float(errors.max(initial=0)),
+        useful_features=sum(
+            count
+            for count, layer in zip(useful, inexact, strict=True)
+            if layer.target.count * len(sketch.parts) > 0.05 * sums.count
+        ),
+    )
+    unseen = sum(
+        layer.target.count
+        for count, layer in zip(useful, inexact, strict=True)
+        if count < len(layer.target.phase_variance) / 20
+    )
+    if unseen > 0.2 * sums.count:
+        verdict = verdict.warning(
+            f"{unseen / sums.count:.0%} of the rows are spread far more or far less widely than "
+            f"the spec expects, so little beyond their mean and covariance is known. {RESCALE}"
+        )
+    elif narrow := _narrow_columns(sketch):
+        verdict = verdict.warning(
+            f'Column "{narrow[0]}" varies far less than the spec expects, so the sketch misses '
+            f"its shape. {RESCALE}"
+        )
+    if errors.max(initial=0) > MOMENT_ERROR_LIMIT and not sums.noise:
+        worst = np.array(spec.coordinates)[varying][errors.max(axis=1).argmax()]
+        verdict = verdict.warning(
+            f'The decoded points do not explain the spread of "{worst}", which points to far '
+            "rows. Keep extremes on, put the column on a log scale, or mark its sentinels missing."
+        )
+    return verdict.warning(*noise_warnings(sketch))
+
+
+def _useful_features(layer: DecodedLayer) -> int:
+    variance = layer.target.phase_variance
+    return int(
+        np.count_nonzero(
+            (variance > USEFUL_PHASE_VARIANCE[0]) & (variance < USEFUL_PHASE_VARIANCE[1])
+        )
+    )
+
+
+def _narrow_columns(sketch: Sketch) -> list[str]:
+    """Return the varying columns that move no feature's phase by much."""
+    encoding, at = sketch.spec.encoding, sketch.spec.encoding.measured
+    spread = np.sqrt(np.diag(sketch.pooled.usable_moments.covariance))[at]
+    return [
+        column.name
+        for column, deviation in zip(encoding.numbers, spread, strict=True)
+        if 0 < deviation < 0.08
+    ]
+
+
+def noise_warnings(sketch: Sketch, *, grouped: bool = False) -> list[str]:
+    """Warn if privacy noise is a large part of the sketch, of a column, or of a group in use."""
+    sums, encoding = sketch.pooled, sketch.spec.encoding
+    if not sums.noise:
+        return []
+    advice = "so this result may say little about the rows. Pool more rows, or use a larger epsilon"
+    if _mostly_noise(sums):
+        return [f"The sketch is mostly privacy noise, {advice} or a smaller size."]
+    messages = []
+    moments = sums.usable_moments
+    deviation = np.sqrt(np.diag(sums.noise.on_scatter(moments.mean)))
+    hidden = (deviation > SPREAD_NOISE_LIMIT * np.diag(moments.scatter))[encoding.measured]
+    if hidden.any():
+        name = encoding.numbers[hidden.argmax()].name
+        messages.append(
+            f'The spread of "{name}" is mostly privacy noise, {advice} or tighter bounds.'
+        )
+    if grouped and (
+        small := [label for label, part in sketch.parts.items() if _mostly_noise(part)]
+    ):
+        others = f" (as are {len(small) - 1} more)" if len(small) > 1 else ""
+        messages.append(
+            f'Group "{small[0]}" is mostly privacy noise{others}, and may have no rows at all. '
+            "Leave that group out, or pool more rows."
+        )
+    return messages
+
+
+def _mostly_noise(sums: Sums) -> bool:
+    return bool(np.sqrt(sums.noise.features) > NOISE_LIMIT * sums.count)

@@ -1,14 +1,36 @@
-"""A Gaussian mixture in whitened coordinates, and how far it is from a sketch."""
+"""Fitting a Gaussian mixture, in whitened coordinates, to a sketch.
+
+`grow_mixture` splits components until the sketch is reproduced. `pursue` is greedy matching pursuit
+with replacement (CL-OMPR; Keriven et al., 2018). Both `refine` a mixture under one `SketchLoss`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import nnls
 
 from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.decoding.lbfgs import minimise
-from sketchcore.decoding.target import MIXTURE_WORTH, Target
+from sketchcore.decoding.target import EQUIVALENT_ROWS, Target, core_target, with_main_features
+from sketchcore.sketching import Sketch, Sums
+
+GROWTH_STEPS = 35
+GROWTH = 0.6
+# How far the halves of a split component move, in its standard deviations.
+SPLIT_OFFSET = 0.7
+# The loss that float32 rounding alone leaves.
+ROUNDING_LOSS = 1e-9
+# Fewer rows than this, as in a tail shell, are often recovered, and always get the full attempt.
+MANY_ROWS = 1000
+
+CANDIDATES = 300
+PURSUIT_STEPS = 30
+
+Shape = Literal["dirac", "full", "diagonal"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +86,15 @@ class SketchLoss:
         self._quadratic = self._omega[rows] * self._omega[columns] * halves
         self._envelope = np.exp(-target.damping / 2)
         self.target = target.features
-        self.emphasis = 1 / (target.variance + MIXTURE_WORTH * target.noise) / len(target.noise)
-        self._moment_weight = (
-            moment_weight / max(1, rank) / (1 + MIXTURE_WORTH * target.moment_noise)
+        self.feature_weights = (
+            1 / (target.variance + EQUIVALENT_ROWS * target.noise) / len(target.noise)
         )
-        self.noise_floor = float(2 * target.noise @ self.emphasis)
+        self._moment_weight = (
+            moment_weight / max(1, rank) / (1 + EQUIVALENT_ROWS * target.moment_noise)
+        )
+        self.noise_floor = float(2 * target.noise @ self.feature_weights)
 
-    def _waves(self, means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    def _cosines_and_sines(self, means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
         phases = means.astype(np.float32) @ self._omega
         decay = covariances[:, *self._upper].astype(np.float32) @ self._quadratic
         # The floor keeps float32 out of the subnormal range, where it is very slow.
@@ -80,17 +104,17 @@ class SketchLoss:
 
     def atoms(self, mixture: Mixture) -> Complexes:
         """Return each component's features, k x size."""
-        cosines, sines = self._waves(mixture.means, mixture.covariances)
+        cosines, sines = self._cosines_and_sines(mixture.means, mixture.covariances)
         return np.asarray(self._envelope * (cosines - 1j * sines))
 
     def __call__(self, mixture: Mixture) -> tuple[float, Floats, Floats, Floats]:
-        """Return the misfit, and its gradients in the weights, means and covariances."""
+        """Return the loss, and its gradients in the weights, means and covariances."""
         weights, means, covariances = mixture.weights, mixture.means, mixture.covariances
-        cosines, sines = self._waves(means, covariances)
-        narrow = weights.astype(np.float32)
-        residual = self._envelope * (narrow @ cosines - 1j * (narrow @ sines)) - self.target
-        value = float(self.emphasis @ (residual.real**2 + residual.imag**2))
-        pull = 2 * self.emphasis * self._envelope * residual
+        cosines, sines = self._cosines_and_sines(means, covariances)
+        single = weights.astype(np.float32)
+        residual = self._envelope * (single @ cosines - 1j * (single @ sines)) - self.target
+        value = float(self.feature_weights @ (residual.real**2 + residual.imag**2))
+        pull = 2 * self.feature_weights * self._envelope * residual
         real, imaginary = pull.real.astype(np.float32), pull.imag.astype(np.float32)
         by_weight = (cosines @ real - sines @ imaginary).astype(np.float64)
         by_mean = -(sines @ (self._omega * real).T + cosines @ (self._omega * imaginary).T)
@@ -111,18 +135,18 @@ class SketchLoss:
         return value, by_weight, by_mean, weights[:, None, None] * (by_covariance + second)
 
 
-def refine(mixture: Mixture, misfit: SketchLoss, steps: int, axes: Floats | None = None) -> Mixture:
-    """Lower the misfit. Given `axes`, each factor stays those columns, each times a number."""
+def refine(mixture: Mixture, loss: SketchLoss, steps: int, axes: Floats | None = None) -> Mixture:
+    """Lower the loss. Given `axes`, each factor stays those columns, each times a number."""
     count, rank, inner = mixture.factors.shape
     # Steps suit each component's size and weight, so that one step length serves them all.
-    pace = 1 / np.sqrt(mixture.weights + 0.02 / count)
+    step_scale = 1 / np.sqrt(mixture.weights + 0.02 / count)
     variances = (mixture.factors**2).sum(axis=(1, 2)) / rank
-    strides = (pace * np.sqrt(variances + 1e-3))[:, None]
+    strides = (step_scale * np.sqrt(variances + 1e-3))[:, None]
     logits = np.log(mixture.weights + 1e-30)
 
     def unpack(moves: Floats) -> Mixture:
         moves = moves.reshape(count, -1)
-        weights = logits + 0.5 * pace * moves[:, 0]
+        weights = logits + 0.5 * step_scale * moves[:, 0]
         weights = np.exp(weights - weights.max())
         shifts, stretches = strides * moves[:, 1 : 1 + rank], strides * moves[:, 1 + rank :]
         changes = (
@@ -132,15 +156,131 @@ def refine(mixture: Mixture, misfit: SketchLoss, steps: int, axes: Floats | None
 
     def objective(moves: Floats) -> tuple[float, Floats]:
         moved = unpack(moves)
-        value, by_weight, by_mean, by_covariance = misfit(moved)
-        by_logit = 0.5 * pace * moved.weights * (by_weight - moved.weights @ by_weight)
+        value, by_weight, by_mean, by_covariance = loss(moved)
+        by_logit = 0.5 * step_scale * moved.weights * (by_weight - moved.weights @ by_weight)
         by_factor = 2 * by_covariance @ moved.factors
         by_stretch = (
             by_factor.reshape(count, -1) if axes is None else (by_factor * axes).sum(axis=1)
         )
         gradient = np.hstack([by_logit[:, None], strides * by_mean, strides * by_stretch])
-        # The logarithm keeps gradients of one size as the misfit falls by orders of magnitude.
+        # The logarithm keeps gradients of one size as the loss falls by orders of magnitude.
         return float(np.log(value + 1e-13)), (gradient.ravel() / (value + 1e-13)).astype(np.float32)
 
     free = 1 + rank + (rank * inner if axes is None else inner)
     return unpack(minimise(objective, np.zeros(count * free, np.float32), steps))
+
+
+def grow_mixture(target: Target, components: int, rng: np.random.Generator) -> Mixture:
+    """Start from the one Gaussian with the target's moments, then split and refit in turn."""
+    mixture = Mixture.standard(target.frame.rank)
+    if not target.frame.rank:
+        return Mixture.diracs(mixture.weights, mixture.means)
+    loss = SketchLoss(target)
+    # Once the loss is down to the noise, more components would only model the noise.
+    while len(mixture) < components and loss(mixture)[0] > loss.noise_floor:
+        more = min(components - len(mixture), max(1, round(GROWTH * len(mixture))))
+        mixture = refine(_split(mixture, more, target.frame.basis, rng), loss, GROWTH_STEPS)
+        if diracs := _as_diracs(mixture, loss, target.count):
+            return diracs
+    return mixture if loss.noise_floor else refine(mixture, loss, 2 * GROWTH_STEPS)
+
+
+def _split(mixture: Mixture, more: int, basis: Floats, rng: np.random.Generator) -> Mixture:
+    """Halve the heaviest, widest components along long axes, keeping their moments."""
+    metrics = mixture.factors.transpose(0, 2, 1) @ (basis.T @ basis) @ mixture.factors
+    order = np.argsort(-mixture.weights * np.sqrt(np.trace(metrics, axis1=1, axis2=2)))
+    chosen, metrics = mixture.take(order[:more]), metrics[order[:more]]
+    # A random start makes independent fits differ wherever the sketch leaves them free to.
+    axes = rng.standard_normal((more, metrics.shape[1], 1))
+    for _ in range(2):
+        axes = metrics @ axes
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True) + 1e-300
+    along = chosen.factors @ axes
+    factors = chosen.factors - (1 - np.sqrt(1 - SPLIT_OFFSET**2)) * along @ axes.transpose(0, 2, 1)
+    left, right = (
+        Mixture(chosen.weights / 2, chosen.means + side * SPLIT_OFFSET * along[..., 0], factors)
+        for side in (-1, 1)
+    )
+    return mixture.take(order[more:]) + left + right
+
+
+def _as_diracs(mixture: Mixture, loss: SketchLoss, count: int) -> Mixture | None:
+    """Return the distinct rows themselves, if a few points reproduce the sketch exactly."""
+    within = mixture.weights @ (mixture.factors**2).sum(axis=(1, 2)) / mixture.means.shape[1]
+    if within > 0.01 or loss.noise_floor:
+        return None
+    if count > MANY_ROWS:
+        # Points that fit far worse than the Gaussians did stand for tight clusters, not for rows.
+        probe = refine(_distinct(mixture, count), loss, GROWTH_STEPS // 2)
+        if loss(probe)[0] > 10 * loss(mixture)[0] + 1e3 * ROUNDING_LOSS:
+            return None
+    for _ in range(3):
+        mixture = refine(_distinct(mixture, count), loss, 2 * GROWTH_STEPS)
+    return mixture if loss(mixture)[0] < ROUNDING_LOSS else None
+
+
+def _distinct(mixture: Mixture, count: int) -> Mixture:
+    """Return Diracs at the means, joining close ones and dropping any much lighter than a row."""
+    labels = np.zeros(1, int)
+    if len(mixture) > 1:
+        labels = fcluster(linkage(mixture.means, "single"), 0.05, "distance") - 1
+    shares = np.eye(labels.max() + 1)[labels].T * mixture.weights
+    shares = shares[shares.sum(axis=1) > min(0.3 / count + 1e-5, shares.max() / 2)]
+    weights = shares.sum(axis=1)
+    return Mixture.diracs(weights, shares @ mixture.means / weights[:, None])
+
+
+def pursue(
+    sketch: Sketch, count: int, shape: Shape, rng: np.random.Generator, cutoff: float = np.inf
+) -> Mixture:
+    """Fit `count` atoms by matching pursuit, and return them in the modelled units.
+
+    Features whose phases vary by much more than `cutoff` are left out: Diracs cannot match them.
+    """
+    spec, sums = sketch.spec, sketch.pooled
+    whole = core_target(spec, Sums(sums.moments, sums.features, noise=sums.noise))
+    assert whole is not None
+    target, frame = with_main_features(whole, spec, sums.features, sums.noise.features), whole.frame
+    # Diracs lack the spread within clusters, so they must not be held to the exact moments.
+    loss = SketchLoss(target, moment_weight=0.3 if shape == "full" else 0.0)
+    loss.feature_weights = loss.feature_weights * np.exp(-target.phase_variance / cutoff) + 1e-30
+    spread = np.linalg.norm(frame.basis, axis=1)
+    axes = frame.whitener.T * spread if shape == "diagonal" else None
+    start = np.eye(frame.rank) if axes is None else axes
+    if shape == "dirac":
+        start = np.empty((frame.rank, 0))
+
+    mixture = Mixture(np.ones(1), np.zeros((1, frame.rank)), start[None])
+    for _ in range(2 * count - 1 if frame.rank else 0):
+        mixture = mixture + _best_atom(mixture, loss, 0.4 * start, rng)
+        weights = _weights(mixture, loss)
+        mixture = mixture.weighted(weights).take(np.argsort(-weights)[:count])
+        mixture = refine(
+            mixture.weighted(mixture.weights / mixture.weights.sum()), loss, PURSUIT_STEPS, axes
+        )
+    if frame.rank:
+        mixture = refine(mixture, loss, 5 * PURSUIT_STEPS, axes)
+    rest = np.broadcast_to(frame.rest, (len(mixture), *frame.rest.shape))
+    return Mixture(
+        mixture.weights,
+        (frame.mean + mixture.means @ frame.basis.T) * spec.scale + spec.centre,
+        np.concatenate([frame.basis @ mixture.factors, rest], axis=2) * spec.scale[:, None],
+    )
+
+
+def _best_atom(
+    mixture: Mixture, loss: SketchLoss, factor: Floats, rng: np.random.Generator
+) -> Mixture:
+    """Return the candidate that best matches what the mixture leaves unexplained."""
+    residual = loss.target - mixture.weights @ loss.atoms(mixture)
+    means = rng.standard_normal((CANDIDATES, len(factor)))
+    candidates = Mixture(np.ones(CANDIDATES), means, np.tile(factor, (CANDIDATES, 1, 1)))
+    match = (loss.atoms(candidates).conj() @ (loss.feature_weights * residual)).real
+    return candidates.take(np.array([match.argmax()]))
+
+
+def _weights(mixture: Mixture, loss: SketchLoss) -> Floats:
+    root = np.sqrt(loss.feature_weights)
+    atoms = np.ascontiguousarray(loss.atoms(mixture) * root).view(np.float64)
+    weights = nnls(atoms.T, (loss.target * root).view(np.float64), maxiter=50 * len(mixture))[0]
+    return np.asarray(weights + 1e-3 / len(mixture))

@@ -1,4 +1,4 @@
-"""Weighted points that stand in for a sketch's rows, decoded once and kept with the sketch."""
+"""Weighted points that stand in for a sketch's rows, decoded once and cached with the sketch."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding.diagnostics import judge
-from sketchcore.decoding.layers import Effort, decode_group
+from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import UNGROUPED, Sketch, Spec
 from sketchcore.tables import Block, Labels
@@ -25,11 +24,11 @@ CHECKING = Effort(mixtures=1, components=72, points=10_000)
 MAX_VALUES = 5_000_000
 # With more groups than this, a task that ignores them is better served by the pooled sums.
 MAX_GROUPS_APART = 12
-MAX_KEPT = 6
+MAX_CACHED = 6
 # Smaller fits spend their time in Python, where a second thread only slows them.
 THREADED_SIZE = 2048
 
-Kept = TypeVar("Kept")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +79,8 @@ class WeightedPoints:
             return self
         gaps = (self.points - self.shares @ self.points) ** 2
         distances = gaps @ (1 / (self.shares @ gaps + 1e-300))
-        worth = self.shares * (1 + distances / (self.shares @ distances + 1e-300))
-        chances = np.minimum(1, worth * count / worth.sum())
+        importance = self.shares * (1 + distances / (self.shares @ distances + 1e-300))
+        chances = np.minimum(1, importance * count / importance.sum())
         # Systematic sampling: neighbours in order come from one component, so it stratifies.
         kept = np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0) > 0
         return self.weighted(self.weights / chances).take(kept)
@@ -95,8 +94,8 @@ def decode_points(
     Unless `grouped`, the points need not carry their groups.
     """
     grouped = grouped or len(sketch.parts) <= MAX_GROUPS_APART
-    key = ("cloud", grouped, seed, checking)
-    return kept_with(sketch, key, lambda: _decode(sketch, grouped, seed, checking))
+    key = ("points", grouped, seed, checking)
+    return cached_on(sketch, key, lambda: _decode(sketch, grouped, seed, checking))
 
 
 def decode_both(
@@ -106,7 +105,7 @@ def decode_both(
     decode = partial(decode_points, sketch, grouped=grouped, seed=seed)
     with ThreadPoolExecutor(1) as thread:
         if sketch.spec.size >= THREADED_SIZE and len(sketch.parts) == 1:
-            thread.submit(decode, checking=True)  # Its result is kept with the sketch.
+            thread.submit(decode, checking=True)  # Its result is cached with the sketch.
         fitting = decode()
     # Recovered rows are no guess, so there is nothing to check them against.
     return fitting, fitting if fitting.exact else decode(checking=True)
@@ -124,7 +123,7 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
             for sums in parts.values()
         ]
         layers = [layer for group in groups for layer in group]
-        verdict = judge(sketch, layers)
+        verdict = diagnose(sketch, layers)
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
     return WeightedPoints(
         np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre,
@@ -137,23 +136,23 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
 
 
 @dataclass
-class _Slot:
+class _CacheEntry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     value: Any = None
 
 
-_kept: WeakKeyDictionary[Sketch, dict[object, _Slot]] = WeakKeyDictionary()
-_kept_lock = threading.Lock()
+_cache: WeakKeyDictionary[Sketch, dict[object, _CacheEntry]] = WeakKeyDictionary()
+_cache_lock = threading.Lock()
 
 
-def kept_with(sketch: Sketch, key: object, make: Callable[[], Kept]) -> Kept:
-    """Make a value once, and keep the last few for as long as the sketch lives."""
-    with _kept_lock:
-        slots = _kept.setdefault(sketch, {})
-        slot = slots[key] = slots.pop(key, _Slot())
-        if len(slots) > MAX_KEPT:
-            del slots[next(iter(slots))]
-    with slot.lock:
-        value: Kept = make() if slot.value is None else slot.value
-        slot.value = value
+def cached_on(sketch: Sketch, key: object, make: Callable[[], Value]) -> Value:
+    """Make a value once, and cache the last few for as long as the sketch lives."""
+    with _cache_lock:
+        entries = _cache.setdefault(sketch, {})
+        entry = entries[key] = entries.pop(key, _CacheEntry())
+        if len(entries) > MAX_CACHED:
+            del entries[next(iter(entries))]
+    with entry.lock:
+        value: Value = make() if entry.value is None else entry.value
+        entry.value = value
         return value

@@ -1,16 +1,23 @@
-"""Drawing points from a mixture so that each could be a row of the table."""
+"""Draw points that could be rows, then weight them to the sketch."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
 
 from sketchcore.arrays import Floats
+from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.mixture import Mixture
-from sketchcore.decoding.target import Frame
+from sketchcore.decoding.target import EQUIVALENT_ROWS, FourierOperator, Frame, Target
 from sketchcore.sketching import Encoding
+
+# The ridge trades fidelity against keeping the weights even.
+FEATURE_RIDGE = 0.03
+MOMENT_RIDGE = 1e-3
+CALIBRATION_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +67,14 @@ def draw_points(
     counts = np.ceil(count * shares / shares.sum()).astype(int)
     normals = _even_normals(int(counts.sum()), mixture.factors.shape[2], rng)
     choices, pieces = support.choices, []
-    for mean, factor, own in zip(
+    for mean, factor, component_normals in zip(
         mixture.means, mixture.factors, np.split(normals, np.cumsum(counts)[:-1]), strict=True
     ):
         centre = frame.mean + frame.basis @ mean
         loadings = np.hstack([frame.basis @ factor, frame.rest])
-        latent = np.hstack([own, rng.standard_normal((len(own), frame.rest.shape[1]))])
+        latent = np.hstack(
+            [component_normals, rng.standard_normal((len(component_normals), frame.rest.shape[1]))]
+        )
         pieces.append(_with_choices(centre, loadings, latent, choices, rng))
     return support.snap(np.concatenate(pieces)), (mixture.weights / counts).repeat(counts) + 1e-300
 
@@ -90,21 +99,114 @@ def _with_choices(
     """
     expected, drawn = np.zeros_like(latent), []
     for span in choices:
-        own = loadings[span]
-        chances = (centre[span] + expected @ own.T).clip(0)
-        if len(own) == 1:
+        span_loadings = loadings[span]
+        chances = (centre[span] + expected @ span_loadings.T).clip(0)
+        if len(span_loadings) == 1:
             chosen = rng.random(chances.shape) < chances
         else:
             passed = chances.cumsum(axis=1)
             level = (passed <= rng.random((len(passed), 1)) * passed[:, -1:]).sum(axis=1)
-            chosen = np.eye(len(own), dtype=bool)[level.clip(max=len(own) - 1)]
+            chosen = np.eye(len(span_loadings), dtype=bool)[level.clip(max=len(span_loadings) - 1)]
         drawn.append(chosen)
-        if own.any():
+        if span_loadings.any():
             # The ridge stops a level that was thought impossible from flinging its point away.
-            gain = np.linalg.solve(own @ own.T + 3e-3 * np.eye(len(own)), own)
-            latent = latent + (chosen - centre[span] - latent @ own.T) @ gain
-            expected = expected + (chosen - centre[span] - expected @ own.T) @ gain
+            gain = np.linalg.solve(
+                span_loadings @ span_loadings.T + 3e-3 * np.eye(len(span_loadings)), span_loadings
+            )
+            latent = latent + (chosen - centre[span] - latent @ span_loadings.T) @ gain
+            expected = expected + (chosen - centre[span] - expected @ span_loadings.T) @ gain
     points = centre + latent @ loadings.T
     for span, chosen in zip(choices, drawn, strict=True):
         points[:, span] = chosen
     return points
+
+
+@dataclass(frozen=True, eq=False)
+class _Constraints:
+    """Functions of a point whose means are known."""
+
+    combine: Callable[[Floats], Floats]  # From coefficients to a value at each point.
+    mean: Callable[[Floats], Floats]  # From weights to the mean of each function.
+    wanted: Floats
+    ridge: Floats
+    step_scale: Floats
+
+
+def calibrate(target: Target, points: Floats, prior: Floats) -> Floats:
+    """Return the weights nearest to `prior`, in entropy, under which points reproduce the target.
+
+    They sum to 1.
+    """
+    centred = points - target.frame.mean
+    moments = _moment_constraints(target, centred)
+    weights = _tilt(prior, [_feature_constraints(target, centred), moments])
+    # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
+    return _tilt(weights, [moments])
+
+
+def _feature_constraints(target: Target, centred: Floats) -> _Constraints:
+    operators = [
+        FourierOperator(feature_set.frequencies, centred) for feature_set in target.feature_sets
+    ]
+    edges = np.cumsum([len(feature_set.features) for feature_set in target.feature_sets])[:-1]
+
+    def combine(coefficients: Floats) -> Floats:
+        pieces = np.split(coefficients.view(np.complex128), edges)
+        values = [
+            operator.combine(piece) for operator, piece in zip(operators, pieces, strict=True)
+        ]
+        return np.asarray(np.sum(values, axis=0))
+
+    ridge = FEATURE_RIDGE * target.variance + EQUIVALENT_ROWS * target.noise
+    # Low frequencies are crowded and pull together, so they take shorter steps.
+    step_scale = 1 / np.sqrt(1 + 30 * np.abs(target.features) ** 2 + ridge)
+    return _Constraints(
+        combine,
+        lambda weights: np.concatenate([operator.mean(weights) for operator in operators]).view(
+            np.float64
+        ),
+        target.features.view(np.float64),
+        ridge.repeat(2),
+        step_scale.repeat(2),
+    )
+
+
+def _moment_constraints(target: Target, centred: Floats) -> _Constraints:
+    """Constrain E[(1, y)(1, y)ᵀ] to be the identity."""
+    size = 1 + target.frame.rank
+    lifted = np.vstack([np.ones(len(centred)), (centred @ target.frame.whitener).T]).astype("f4")
+    ridge = np.full(size**2, MOMENT_RIDGE + EQUIVALENT_ROWS * target.moment_noise)
+    return _Constraints(
+        lambda form: np.einsum("an,an->n", lifted, form.reshape(size, size).astype("f4") @ lifted),
+        lambda weights: ((lifted * weights.astype("f4")) @ lifted.T).ravel(),
+        np.eye(size).ravel(),
+        ridge,
+        0.3 / np.sqrt(1 + ridge),
+    )
+
+
+def _tilt(prior: Floats, sets: Sequence[_Constraints]) -> Floats:
+    """Solve the convex dual: min over λ of log Σ prior·exp(λ·f) − λ·wanted + ridge·λ²/2."""
+    wanted, ridge, step_scale = (
+        np.concatenate([getattr(each, name) for each in sets])
+        for name in ("wanted", "ridge", "step_scale")
+    )
+    edges, log_prior = np.cumsum([len(each.wanted) for each in sets])[:-1], np.log(prior)
+
+    def weigh(duals: Floats) -> tuple[Floats, float]:
+        pieces = zip(sets, np.split(duals, edges), strict=True)
+        scores = log_prior + sum(each.combine(piece) for each, piece in pieces)
+        weights = np.exp(np.maximum(scores - scores.max(), -40))
+        return weights / weights.sum(), scores.max() + np.log(weights.sum())
+
+    def objective(moves: Floats) -> tuple[float, Floats]:
+        duals = step_scale * moves
+        weights, log_sum = weigh(duals)
+        means = np.concatenate([each.mean(weights) for each in sets])
+        return log_sum + duals @ (ridge * duals / 2 - wanted), step_scale * (
+            means - wanted + ridge * duals
+        )
+
+    return weigh(
+        step_scale * minimise(objective, np.zeros(len(wanted)), CALIBRATION_STEPS, first_step=0.01)
+    )[0]

@@ -1,24 +1,30 @@
-"""What a decoder aims at: some rows' features and moments, restated in whitened coordinates."""
+"""What a decoder aims at: some rows' features and moments, restated in whitened coordinates.
+
+`FourierOperator` gives the same features for decoded points, so that the two can be compared.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
-from sketchcore.sketching import Frequencies
+from sketchcore.sketching import Frequencies, Moments, Spec, Sums, features_of_products
 
 MAX_RANK = 32
 # A fitted mixture's features are about as far from the truth as those of a sample of this size.
 # That is the yardstick against which noise in a feature is weighed.
-MIXTURE_WORTH = 20_000
+EQUIVALENT_ROWS = 20_000
+
+TILE = 512
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class FeatureSet:
     """Mean features at one set of frequencies, with the variance of the noise on each part."""
 
     frequencies: Frequencies
@@ -67,26 +73,31 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The law of `count` rows. Features of all views are laid end to end."""
+    """The law of `count` rows. Its feature sets are laid end to end."""
 
     count: int
     frame: Frame
-    views: Sequence[View]
+    feature_sets: Sequence[FeatureSet]
     moment_noise: float = 0.0  # The variance of the noise on a whitened second moment.
 
     @cached_property
     def _omega(self) -> Floats:
-        return np.concatenate([view.frequencies.matrix for view in self.views])
+        return np.concatenate([feature_set.frequencies.matrix for feature_set in self.feature_sets])
 
     @cached_property
     def features(self) -> Complexes:
         """The mean features of u − mean."""
-        features = np.concatenate([view.features for view in self.views])
+        features = np.concatenate([feature_set.features for feature_set in self.feature_sets])
         return np.asarray(features * np.exp(1j * (self._omega @ self.frame.mean)))
 
     @cached_property
     def noise(self) -> Floats:
-        return np.concatenate([np.full(len(view.features), view.noise) for view in self.views])
+        return np.concatenate(
+            [
+                np.full(len(feature_set.features), feature_set.noise)
+                for feature_set in self.feature_sets
+            ]
+        )
 
     @cached_property
     def omega(self) -> Floats:
@@ -99,14 +110,14 @@ class Target:
         return np.asarray(((self._omega @ self.frame.rest) ** 2).sum(axis=1))
 
     @cached_property
-    def reach(self) -> Floats:
+    def phase_variance(self) -> Floats:
         """The variance of each phase. Far below 1, a feature only repeats the moments."""
         return np.asarray((self.omega**2).sum(axis=1) + self.damping)
 
     @cached_property
     def variance(self) -> Floats:
         """Roughly how much each feature varies across rows, beyond what the moments explain."""
-        return np.asarray(np.minimum(1, self.reach**2 / 4 + 0.01))
+        return np.asarray(np.minimum(1, self.phase_variance**2 / 4 + 0.01))
 
 
 def _eigen(matrix: Floats, tolerance: float) -> tuple[Floats, Floats]:
@@ -114,3 +125,68 @@ def _eigen(matrix: Floats, tolerance: float) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(matrix)
     kept = values > tolerance * values.max(initial=0)
     return values[kept][::-1], vectors[:, kept][:, ::-1]
+
+
+class FourierOperator:
+    """The features of many fixed points, as a linear map that is cheap to apply and to transpose.
+
+    Paired frequencies never form the points x features matrix, which makes them far faster.
+    """
+
+    def __init__(self, frequencies: Frequencies, points: Floats) -> None:
+        self._paired = frequencies.bands is not None
+        self._tiles, factors = [], 2 if self._paired else 1
+        for start in range(0, len(points), TILE):
+            turns = frequencies.base @ points[start : start + TILE].T
+            phases = ((turns - np.rint(turns)) * math.tau).astype(np.float32)
+            phases = phases.reshape(frequencies.bands or 1, factors, -1, turns.shape[1])
+            # Axes: left or right, band, [cos; sin], point.
+            features = np.concatenate([np.cos(phases), np.sin(phases)], axis=2)
+            self._tiles.append(np.ascontiguousarray(features.swapaxes(0, 1)))
+
+    def mean(self, weights: Floats) -> Complexes:
+        """Return Σ_i weights_i · exp(−iω·x_i) for each frequency."""
+        shares = np.split(weights.astype(np.float32), range(TILE, len(weights), TILE))
+        pairs = zip(self._tiles, shares, strict=True)
+        if self._paired:
+            products = [(left * share) @ right.swapaxes(1, 2) for (left, right), share in pairs]
+            return features_of_products(np.sum(products, axis=0, dtype=np.float64))
+        sums = np.sum([tile[0, 0] @ share for tile, share in pairs], axis=0, dtype=np.float64)
+        cosines, sines = np.split(sums, 2)
+        return np.asarray(cosines - 1j * sines)
+
+    def combine(self, coefficients: Complexes) -> Floats:
+        """Return Re Σ_j conj(coefficients_j) · exp(−iω_j·x) at each point."""
+        single = coefficients.astype(np.complex64)
+        if not self._paired:
+            stacked = np.concatenate([single.real, -single.imag])
+            return np.concatenate([stacked @ tile[0, 0] for tile in self._tiles])
+        _, bands, both, _ = self._tiles[0].shape
+        sums, gaps = single.reshape(bands, 2, both // 2, both // 2).swapaxes(0, 1)
+        plus, minus = gaps + sums, gaps - sums
+        form = np.block([[plus.real, minus.imag], [-plus.imag, minus.real]])
+        return np.concatenate(
+            [np.einsum("ban,ban->n", left, form @ right) for left, right in self._tiles]
+        )
+
+
+def core_target(spec: Spec, sums: Sums) -> Target | None:
+    """Return the rows in no shell, as yet with no features."""
+    core: Moments = sums.usable_moments
+    for shell in sums.shells.values():
+        if shell.count == core.count:
+            return None
+        core = core - shell.moments
+    # Subtraction leaves rounding in proportion to what was taken out.
+    rounding = 1e-14 * np.diag(sums.moments.scatter) / core.count if sums.shells else 0.0
+    varying = np.diag(core.covariance) > rounding
+    frame = Frame.of(core.mean, core.covariance * np.outer(varying, varying), spec.frequencies)
+    shares = sums.noise.shares(len(core.mean))
+    spread = float((shares @ frame.whitener**2).sum()) / max(1, frame.rank)
+    return Target(core.count, frame, [], sums.noise.second * (spread / core.count) ** 2)
+
+
+def with_main_features(target: Target, spec: Spec, features: Complexes, noise: float) -> Target:
+    """Add the main features, given as sums over the target's rows with this noise variance."""
+    feature_set = FeatureSet(spec.frequencies, features / target.count, noise / target.count**2)
+    return replace(target, feature_sets=[*target.feature_sets, feature_set])

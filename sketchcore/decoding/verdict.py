@@ -8,7 +8,22 @@ from sketchcore.records import Record
 
 
 class Verdict(Record):
-    """What the decoder knows about its own result. No warning is evidence, not proof."""
+    """What the decoder knows about its own result. No warning is evidence, not proof.
+
+    Attributes
+    ----------
+    feature_error, moment_error : float or None
+        How far the decoded points are from the sketch's features and second moments, relatively.
+    useful_features : int or None
+        How many features lie at the scale of the data.
+    warnings : list of str
+        Reasons to doubt the result. A decode can be poor even when there is no warning.
+
+    Examples
+    --------
+    >>> sc.coreset(sketch).verdict.moment_error < 0.15
+    True
+    """
 
     feature_error: float | None = Field(
         default=None, description="The coreset's error in the features, relative to their size."

@@ -40,7 +40,7 @@ def _warn(models: list[Model]) -> None:
 
 def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
     """Do what `decode` does, but leave the warnings in the model's verdict."""
-    from sketchcore.decoding import kept_with, noise_warnings
+    from sketchcore.decoding import cached_on, noise_warnings
     from sketchcore.evaluation import assess
 
     require_sketch(sketch)
@@ -53,7 +53,7 @@ def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
     options = kind.Options.checked(given, TaskError, f"The options for {task} are not valid")
     if groups := options.groups:
         whole = sketch
-        sketch = kept_with(whole, ("groups", frozenset(groups)), lambda: whole.select(groups))
+        sketch = cached_on(whole, ("groups", frozenset(groups)), lambda: whole.select(groups))
     with single_threaded_blas():
         problem = Problem(sketch, options, getattr(options, "targets", ()))
         try:

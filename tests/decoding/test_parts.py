@@ -3,43 +3,42 @@ import pytest
 from scipy.optimize import rosen, rosen_der
 
 import sketchcore as sc
-from sketchcore.decoding.fourier import FourierOperator
-from sketchcore.decoding.layers import core_target, with_main_view
 from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.mixture import Mixture, SketchLoss
+from sketchcore.decoding.target import FourierOperator, core_target, with_main_features
 
 
 def test_the_optimiser_finds_the_foot_of_a_curved_valley():
-    found = minimise(lambda x: (rosen(x), rosen_der(x)), np.zeros(4), 300)
-    np.testing.assert_allclose(found, 1, atol=1e-5)
+    lowest = minimise(lambda x: (rosen(x), rosen_der(x)), np.zeros(4), 300)
+    np.testing.assert_allclose(lowest, 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("kernel", ["paired", "gaussian"])
-def test_waves_apply_the_feature_matrix_and_its_transpose(kernel):
+def test_the_operator_applies_the_feature_matrix_and_its_transpose(kernel):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(700, 3))
     frequencies = sc.Spec.from_data(points, size=128, kernel=kernel).frequencies
     matrix = np.exp(-1j * points @ frequencies.matrix.T)
     weights, coefficients = rng.random(700) / 700, rng.normal(size=256).view(complex)
-    waves = FourierOperator(frequencies, points)
-    np.testing.assert_allclose(waves.mean(weights), weights @ matrix, atol=1e-6)
+    operator = FourierOperator(frequencies, points)
+    np.testing.assert_allclose(operator.mean(weights), weights @ matrix, atol=1e-6)
     np.testing.assert_allclose(
-        waves.combine(coefficients), (matrix @ coefficients.conj()).real, atol=1e-4
+        operator.combine(coefficients), (matrix @ coefficients.conj()).real, atol=1e-4
     )
 
 
-def test_the_misfit_gradient_matches_finite_differences():
+def test_the_loss_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
     rows = rng.exponential(size=(500, 3)).clip(0, 3)
     spec = sc.Spec.from_data(rows, size=128)
     sums = sc.sketch(rows, spec).pooled
-    misfit = SketchLoss(with_main_view(core_target(spec, sums), spec, sums.features, 0))
+    loss = SketchLoss(with_main_features(core_target(spec, sums), spec, sums.features, 0))
     at = [np.array([0.3, 0.7]), rng.normal(size=(2, 3)), 0.3 * rng.normal(size=(2, 3, 3))]
-    _, by_weight, by_mean, by_covariance = misfit(Mixture(*at))
+    _, by_weight, by_mean, by_covariance = loss(Mixture(*at))
     for which, gradient in enumerate([by_weight, by_mean, 2 * by_covariance @ at[2]]):
         step = 1e-3 * rng.normal(size=gradient.shape)
         ahead, behind = (
-            misfit(
+            loss(
                 Mixture(*(part + sign * step if j == which else part for j, part in enumerate(at)))
             )[0]
             for sign in (1, -1)

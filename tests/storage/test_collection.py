@@ -175,7 +175,7 @@ def test_the_room_set_aside_covers_what_the_decoder_keeps():
     sketch = sc.sketch(rows(0, 600).assign(g=[0, 1] * 300), spec(by="g"))
     found = cloud.decode_points(sketch, grouped=True)
     size = found.points.nbytes + found.weights.nbytes + found.codes.nbytes
-    assert 1 <= _room_for_coresets(sketch) / (cloud.MAX_KEPT * size) <= 3
+    assert 1 <= _room_for_coresets(sketch) / (cloud.MAX_CACHED * size) <= 3
 
 
 def test_a_retraction_erases_the_sums_from_any_backend(location):
