@@ -13,9 +13,18 @@ from typing import Literal
 
 import numpy as np
 
+from sketchcore.errors import ReadOption
 from sketchcore.tables.options import ReadOptions
 
 Kind = Literal["number", "text", "time", "other"]
+
+CHOOSE_DECIMAL = (
+    "Pass ",
+    ReadOption("decimal", "."),
+    " or ",
+    ReadOption("decimal", ","),
+    " to name the decimal mark.",
+)
 
 _USUAL_NA = ("NA", "N/A", "NaN", "-NaN", "Null", "#N/A", "#NA", "<NA>", "NaT", "\\N")
 # These are missing among numbers, but are fair names for a category.

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, MessagePart, Option, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, Labels
-from sketchcore.tables.cells import Kind, ValueParser, either_mark, looks_numeric
+from sketchcore.tables.cells import CHOOSE_DECIMAL, Kind, ValueParser, either_mark, looks_numeric
 
 Place = Callable[[int], str]
 """Names a row of a block for a message, such as "march.csv, line 12"."""
@@ -100,7 +100,9 @@ def to_numbers(column: pa.Array, name: str, spelling: ValueParser, place: Place)
     if not is_numeric(column.type) and column.null_count < len(column):
         raise DataError(
             f'{place(0)}: column "{name}" holds {column.type} values, not numbers. '
-            "Leave it out with --columns."
+            "Leave it out with ",
+            Option("columns"),
+            ".",
         )
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
@@ -140,23 +142,28 @@ def _parse(column: pa.Array, name: str, spelling: ValueParser, place: Place) -> 
     if spelling.options.malformed == "error" and None in readings:
         code = readings.index(None)
         raise DataError(
-            f'{place(int(np.argmax(codes == code)))}: column "{name}" {_fault(cells[code])}'
+            f'{place(int(np.argmax(codes == code)))}: column "{name}" ', *_fault(cells[code])
         )
     return np.asarray(np.array([*readings, None], np.float64)[codes])
 
 
-def _fault(cell: str) -> str:
+def _fault(cell: str) -> tuple[MessagePart, ...]:
     shown = " ".join(cell.split())[:60]
     if either_mark(cell):
-        return f'holds "{shown}", which can be read in two ways. Pass --decimal . or --decimal ,'
+        return f'holds "{shown}", which can be read in two ways. ', *CHOOSE_DECIMAL
     if looks_numeric(cell) and cell.strip()[-1].isdigit() and cell.strip()[0] not in "<>~":
         return (
             f'holds "{shown}", whose decimal mark is not the one expected. '
-            "Use one mark throughout, and name it with --decimal."
+            "Use one mark throughout, and name it with ",
+            ReadOption("decimal"),
+            ".",
         )
     return (
-        f'holds "{shown}", which is not a number. If it marks a missing value, pass '
-        f"--na '{shown}'; if the column is text, leave it out or name it in --categories."
+        f'holds "{shown}", which is not a number. If it marks a missing value, pass ',
+        ReadOption("na", shown if shown == cell.strip() else None),
+        "; if the column is text, leave it out or name it in ",
+        Option("categories"),
+        ".",
     )
 
 

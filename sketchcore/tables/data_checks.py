@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.errors import SketchWarning
+from sketchcore.errors import Option, ReadOption, SketchWarning
 from sketchcore.tables.blocks import Block
 
 _ROUND = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-[1-9]00+")
@@ -27,9 +27,12 @@ def warn_of_sentinels(table: str, names: Sequence[str], numbers: Floats) -> None
     for sentinel, found in columns.items():
         more = f" and {len(found) - 1} more column(s)" if found[1:] else ""
         warnings.warn(
-            f'{table}: {sentinel} lies apart from the other values of "{found[0]}"{more}, and is '
-            f"read as a number. If it marks a missing value, pass --na {sentinel}.",
-            SketchWarning,
+            SketchWarning(
+                f'{table}: {sentinel} lies apart from the other values of "{found[0]}"{more}, '
+                "and is read as a number. If it marks a missing value, pass ",
+                ReadOption("na", sentinel),
+                ".",
+            ),
             stacklevel=4,
         )
 
@@ -50,10 +53,13 @@ def warn_of_filled_blanks(table: str, sample: Block) -> None:
     absent = [*np.isnan(sample.numbers).T, *(each.codes < 0 for each in sample.labels.values())]
     if len(absent) > 1 and (blank := int(np.all(absent, axis=0).sum())):
         warnings.warn(
-            f"{table}: {blank:,} of {len(sample):,} sampled rows have no value in any sketched "
-            "column, and are filled in like the rest. If they are blank lines, remove them, or "
-            'use missing="skip".',
-            SketchWarning,
+            SketchWarning(
+                f"{table}: {blank:,} of {len(sample):,} sampled rows have no value in any "
+                "sketched column, and are filled in like the rest. If they are blank lines, "
+                "remove them, or use ",
+                Option("missing", "skip"),
+                ".",
+            ),
             stacklevel=4,
         )
 

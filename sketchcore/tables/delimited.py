@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables import dialect
 from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind, ValueParser, looks_numeric
@@ -161,18 +161,27 @@ class CsvLayout(Layout):
                 if not padding and options.malformed == "error":
                     raise DataError(
                         f"{place(record.line)} has {len(cells)} field(s), but the table has "
-                        f"{len(header) or width}. Pass --delimiter if it is not "
-                        f"{self.delimiter!r}, --comment TEXT to ignore lines that start with TEXT, "
-                        "or --malformed missing to count such rows as missing."
+                        f"{len(header) or width}. Pass ",
+                        ReadOption("delimiter"),
+                        f" if it is not {self.delimiter!r}, ",
+                        ReadOption("comment"),
+                        " to ignore lines that start with some text, or ",
+                        ReadOption("malformed", "missing"),
+                        " to count such rows as missing.",
                     )
                 cells = ([*cells, *[""] * width] if padding else [""] * width)[:width]
             yield record._replace(cells=cells)
 
     def _total_error(self, where: str, label: str) -> DataError:
-        remedy = f"Pass --comment {label!r} to ignore it" if label else "Remove it"
+        remedy = (
+            ("Pass ", ReadOption("comment", label), " to ignore it") if label else ("Remove it",)
+        )
         return DataError(
-            f"{where} looks like a row of totals. {remedy}, or pass --text {self.names[0]!r} "
-            "if it is data."
+            f"{where} looks like a row of totals. ",
+            *remedy,
+            ", or pass ",
+            ReadOption("text", self.names[0]),
+            " if it is data.",
         )
 
     def _is_text(self, name: str) -> bool:
@@ -193,8 +202,9 @@ class CsvLayout(Layout):
                 return pa.array(to_numbers(column, name, self.spelling, place), from_pandas=True)
         except (pa.ArrowInvalid, DataError) as error:
             raise DataError(
-                f'{self.name}: column "{name}" changes type after its first rows. '
-                f"Pass --text {name!r} to keep it as text."
+                f'{self.name}: column "{name}" changes type after its first rows. Pass ',
+                ReadOption("text", name),
+                " to keep it as text.",
             ) from error
         return column
 

@@ -11,8 +11,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.cells import (
+    CHOOSE_DECIMAL,
     ValueParser,
     either_mark,
     evident_decimal,
@@ -149,8 +150,11 @@ def find_top(rows: Sequence[Record], spelling: ValueParser, name: str) -> tuple[
         return top, True
     if top and width == 2 and spelling.decimal != "." and _all_whole(body):
         raise DataError(
-            f"{name} may be one column with decimal commas, or two with no header. Pass "
-            "--delimiter ';' for the first, or --no-header for the second."
+            f"{name} may be one column with decimal commas, or two with no header. Pass ",
+            ReadOption("delimiter", ";"),
+            " for the first, or ",
+            ReadOption("header", False),
+            " for the second.",
         )
     if _may_be_header(rows[top].cells, [row.cells for row in rows[top + 1 :]], valued):
         raise _unsure(name, rows[top])
@@ -202,8 +206,13 @@ def _may_be_header(first: Sequence[str], below: list[list[str]], valued: Sequenc
 
 def _unsure(name: str, row: Record) -> DataError:
     return DataError(
-        f"{name}, line {row.line:,}: this row could be the column names or data. "
-        "Pass --header or --no-header, and --skip-rows N for any lines above it."
+        f"{name}, line {row.line:,}: this row could be the column names or data. Pass ",
+        ReadOption("header", True),
+        " or ",
+        ReadOption("header", False),
+        ", and ",
+        ReadOption("skip_rows"),
+        " for any lines above it.",
     )
 
 
@@ -229,4 +238,4 @@ def refuse_late_points(data: bytes, newline: bytes, place: Callable[[int], str])
 
 
 def _two_readings(where: str, cell: str) -> DataError:
-    return DataError(f'{where}: "{cell}" can be read in two ways. Pass --decimal . or --decimal ,')
+    return DataError(f'{where}: "{cell}" can be read in two ways. ', *CHOOSE_DECIMAL)

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind, ValueParser
 from sketchcore.tables.columns import KIND_ROWS, array_of, one_array, to_block
@@ -97,8 +97,9 @@ class JsonLayout(Layout):
         if row is None and self.head.spelling.options.malformed == "error":
             line.decode()
             raise DataError(
-                f"{place(number)} is not a JSON object or list. "
-                "Fix it, or pass --malformed missing to count such rows as missing."
+                f"{place(number)} is not a JSON object or list. Fix it, or pass ",
+                ReadOption("malformed", "missing"),
+                " to count such rows as missing.",
             )
         return row or {}
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind
 
@@ -54,7 +54,11 @@ def reading(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise DataError(
             f"{name} is not valid {getattr(error, 'encoding', 'UTF')} text. "
-            "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
+            "Name its encoding, such as ",
+            ReadOption("encoding", "cp1252"),
+            " or ",
+            ReadOption("encoding", "utf-16"),
+            ".",
         ) from error
     except (OSError, EOFError, ValueError, pa.ArrowException, zlib.error, csv.Error) as error:
         known = error.strerror if isinstance(error, OSError) else None

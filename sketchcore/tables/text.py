@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import BinaryIO
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import Kind
 from sketchcore.tables.locations import Location
@@ -90,7 +90,9 @@ def text_chunks(
         if data is None:
             raise DataError(
                 f"{chunk.place(1)}: this row does not end, or is longer than {RECORD_BYTES >> 20} "
-                'MB. If a " in it opens a field that never closes, fix it or pass --no-quoting.'
+                'MB. If a " in it opens a field that never closes, fix it or pass ',
+                ReadOption("quoting", False),
+                ".",
             )
         yield chunk
         lines += count_byte(data, layout.newline)

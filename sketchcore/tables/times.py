@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.cells import ValueParser
 from sketchcore.tables.columns import is_numeric, is_text, to_numbers
@@ -74,11 +74,14 @@ class TimeParser:
             styles = _styles(values, table.options)
         if len(values) and len(styles) != 1:
             shown = str(values[0])[:40]
+            if not styles:
+                raise _not_a_time(place, shown)
             raise DataError(
-                f'{place} holds "{shown}", which can be read in two ways. '
-                "Pass --time-format day-first or --time-format month-first."
-                if styles
-                else _not_a_time(place, shown)
+                f'{place} holds "{shown}", which can be read in two ways. Pass ',
+                ReadOption("time_format", "day-first"),
+                " or ",
+                ReadOption("time_format", "month-first"),
+                ".",
             )
         return cls(table.name, column, parts, zone, styles[0] if styles else _ISO, table.options)
 
@@ -108,13 +111,16 @@ class TimeParser:
             codes, texts = _distinct_texts(values, spelling)
             seconds, is_wall = _parse(texts, self.style)
             if np.isnan(seconds).any() and self.options.malformed == "error":
-                raise DataError(_not_a_time(place, texts[int(np.isnan(seconds).argmax())][:40]))
+                raise _not_a_time(place, texts[int(np.isnan(seconds).argmax())][:40])
             seconds, is_wall = np.append(seconds, np.nan)[codes], np.append(is_wall, False)[codes]
         far = np.abs(seconds) > _LARGEST_SECONDS
         if far.any() and self.options.malformed == "error":
             raise DataError(
-                f"{place} holds a time outside the years 1678 to 2261. Check --time-format, or "
-                "pass --malformed missing to count such rows as having no time."
+                f"{place} holds a time outside the years 1678 to 2261. Check ",
+                ReadOption("time_format"),
+                ", or pass ",
+                ReadOption("malformed", "missing"),
+                " to count such rows as having no time.",
             )
         seconds[far] = np.nan
         seconds[is_wall] = _localised(seconds[is_wall], self.zone)
@@ -130,10 +136,13 @@ def _joined(block: Block, parts: Sequence[str]) -> pa.Array:
     return pc.binary_join_element_wise(*texts, " ")
 
 
-def _not_a_time(place: str, shown: str) -> str:
-    return (
-        f'{place} holds "{shown}", which is not a time in the form expected. Pass --time-format '
-        "(a pattern such as %d/%m/%Y, a unit such as s, or excel), or --na if it marks no time."
+def _not_a_time(place: str, shown: str) -> DataError:
+    return DataError(
+        f'{place} holds "{shown}", which is not a time in the form expected. Pass ',
+        ReadOption("time_format"),
+        " (a pattern such as %d/%m/%Y, a unit such as s, or excel), or ",
+        ReadOption("na"),
+        " if it marks no time.",
     )
 
 

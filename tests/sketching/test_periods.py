@@ -93,7 +93,7 @@ def test_times_mean_the_same_however_they_are_written(spec, way):
     ],
 )
 def test_doubtful_times_need_their_format(spec, written, style):
-    with pytest.raises(sc.DataError, match="--time-format"):
+    with pytest.raises(sc.DataError, match="time_format="):
         split(rows_at([written]), spec)
     ((start, _),) = split(rows_at([written]), spec, zone="UTC", time_format=style)
     assert start == datetime(2024, 2, 1, tzinfo=UTC)

@@ -85,7 +85,7 @@ def test_truncated_gzip_fails_by_name(tmp_path, frame):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encoding_needs_its_option(frame, encoding):
     content = text(frame).encode(encoding)
-    with pytest.raises(DataError, match="--encoding"):
+    with pytest.raises(DataError, match='encoding="cp1252"'):
         read_labels(content, "city")
     assert read_labels(content, "city", encoding=encoding) == list(frame.city)
 
@@ -111,33 +111,33 @@ def test_numpy_text_file_keeps_its_names(numbers, delimiter):
 
 def test_numbered_header_from_pandas_is_a_header(numbers):
     assert_array_equal(read(text(pd.DataFrame(numbers)).encode()), numbers)
-    with pytest.raises(DataError, match="--no-header"):
+    with pytest.raises(DataError, match="header=False"):
         read(b"0,1,2\n3,4,5\n")
 
 
 @pytest.mark.parametrize(
     ("content", "option", "settled", "expected"),
     [
-        ("2019,2020\n1.5,2.5\n", "--header", {"header": True}, [[1.5, 2.5]]),
+        ("2019,2020\n1.5,2.5\n", "header=True", {"header": True}, [[1.5, 2.5]]),
         (
             "1.5,oops\n2.5,3\n",
-            "--no-header",
+            "header=False",
             {"header": False, "na": "oops"},
             [[1.5, np.nan], [2.5, 3]],
         ),
-        ("a;b\n1.234;2\n", "--decimal", {"decimal": ","}, [[1234, 2]]),
-        ('a,b\n"1,234",2\n', "--decimal", {"decimal": "."}, [[1234, 2]]),
-        ("a\n1,5\n2,25\n", "--delimiter", {"delimiter": ";"}, [[1.5], [2.25]]),
-        ("a,b\n1,2\n3,?\n", r"line 3: column \"b\".*--na '\?'", {"na": "?"}, [[1, 2], [3, np.nan]]),
-        ("a,b\n1,2\n3,4\n2 rows\n", "line 4.*--comment", {"comment": "2 r"}, [[1, 2], [3, 4]]),
+        ("a;b\n1.234;2\n", 'decimal=","', {"decimal": ","}, [[1234, 2]]),
+        ('a,b\n"1,234",2\n', r'decimal="\."', {"decimal": "."}, [[1234, 2]]),
+        ("a\n1,5\n2,25\n", 'delimiter=";"', {"delimiter": ";"}, [[1.5], [2.25]]),
+        ("a,b\n1,2\n3,?\n", r'line 3: column "b".*na="\?"', {"na": "?"}, [[1, 2], [3, np.nan]]),
+        ("a,b\n1,2\n3,4\n2 rows\n", "line 4.*comment=", {"comment": "2 r"}, [[1, 2], [3, 4]]),
         (
             "a,b\n1,2\n3\n5,6\n",
-            "line 3.*--malformed",
+            "line 3.*malformed=",
             {"malformed": "missing"},
             [[1, 2], [np.nan] * 2, [5, 6]],
         ),
-        ("n,a\nx,1\ny,2\nTotal,3\n", "line 4.*--comment 'Total'", {"comment": "Total"}, [[1], [2]]),
-        ('n,a\nx,1\n"y,2\nz,3\n', "line 3.*--no-quoting", {"quoting": False}, [[1], [2], [3]]),
+        ("n,a\nx,1\ny,2\nTotal,3\n", 'line 4.*comment="Total"', {"comment": "Total"}, [[1], [2]]),
+        ('n,a\nx,1\n"y,2\nz,3\n', "line 3.*quoting=False", {"quoting": False}, [[1], [2], [3]]),
     ],
 )
 def test_doubtful_file_names_the_option_that_settles_it(content, option, settled, expected):

@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 
 import sketchcore as sc
 import sketchcore_workers as workers
+from sketchcore.errors import ReadOption
 from sketchcore_workers.running import Pass
 from sketchcore_workers.tasks import Work
 from tests.s3 import free_ports
@@ -21,6 +22,15 @@ def test_corrupt_file_fails_the_pass_by_name(client, tmp_path, path, spec):
     (tmp_path / "torn.parquet").write_bytes(path.read_bytes()[:20_000])
     with pytest.raises(sc.DataError, match=r"torn\.parquet"):
         workers.sketch(tmp_path, spec, client=client)
+
+
+def test_error_from_a_worker_keeps_its_advice(client, tmp_path, frame, spec):
+    frame.assign(price=frame.price.astype(str).mask(frame.row == 900, "?")).to_csv(
+        tmp_path / "a.csv"
+    )
+    with pytest.raises(sc.DataError, match="line 902") as raised:
+        workers.sketch(tmp_path / "a.csv", spec, client=client)
+    assert raised.value.advice[0] == ReadOption("na", "?")
 
 
 def test_worker_with_another_version_is_named(client, path, spec):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 import sketchcore
-from sketchcore.errors import DataError, SketchWarning, TaskError
+from sketchcore.errors import DataError, ReadOption, SketchWarning, TaskError
 from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike
 from sketchcore.tables import (
@@ -165,7 +165,9 @@ class _Predictor:
                 return cast
         raise DataError(
             f'{self.source_name}: column "{name}" holds {wanted} at first, and later '
-            f"{column.type}. Give it one type, or pass --text {name!r} to keep it as text."
+            f"{column.type}. Give it one type, or pass ",
+            ReadOption("text", name),
+            " to keep it as text.",
         )
 
 
