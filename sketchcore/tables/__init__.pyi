@@ -1,13 +1,12 @@
 from .blocks import Block, ColumnSelection, Labels
-from .cells import label_text
-from .data_checks import warn_of_filled_blanks, warn_of_lookalikes, warn_of_sentinels
-from .formats import file_source
-from .locations import Location, expand
+from .formats.files import file_source
+from .locations import Location, expand, is_url, requesting, store_at
 from .opening import dask_parts, is_dask, open_table
 from .options import ReadOptions
 from .table import Partition, Table, read_ahead
 from .times import TimeParser
-from .writing import names_a_table, require_table_name, write_tables, writing
+from .values import label_text, warn_of_filled_blanks, warn_of_lookalikes, warn_of_sentinels
+from .writing import names_a_table, require_table_name, write_tables, writing_to
 
 __all__ = [
     "Block",
@@ -22,14 +21,17 @@ __all__ = [
     "expand",
     "file_source",
     "is_dask",
+    "is_url",
     "label_text",
     "names_a_table",
     "open_table",
     "read_ahead",
+    "requesting",
     "require_table_name",
+    "store_at",
     "warn_of_filled_blanks",
     "warn_of_lookalikes",
     "warn_of_sentinels",
     "write_tables",
-    "writing",
+    "writing_to",
 ]

@@ -1,17 +1,23 @@
-"""What is asked of a table, and the blocks of rows that answer."""
+"""The columns asked of a table, how their names are matched, and the blocks of rows that answer."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sketchcore.arrays import Floats, Integers
+from sketchcore.errors import DataError
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+_BLOCK_CELLS = 1 << 21
+
+_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -47,32 +53,127 @@ class Block:
         return len(self.numbers)
 
     @classmethod
-    def empty(cls, request: ColumnSelection) -> Block:
-        labels = dict.fromkeys(request.labels, Labels(np.empty(0, np.int32), ()))
-        return cls(np.empty((0, len(request.numbers))), labels)
+    def empty(cls, selection: ColumnSelection) -> Block:
+        labels = dict.fromkeys(selection.labels, Labels(np.empty(0, np.int32), ()))
+        return cls(np.empty((0, len(selection.numbers))), labels)
 
-    def select(self, held: ColumnSelection, wanted: ColumnSelection) -> Block:
-        """Narrow a block that answers `held` to one that answers `wanted`."""
-        numbers = self.numbers[:, [held.numbers.index(name) for name in wanted.numbers]]
+    def select(self, current: ColumnSelection, wanted: ColumnSelection) -> Block:
+        """Narrow a block that answers `current` to one that answers `wanted`."""
+        numbers = self.numbers[:, [current.numbers.index(name) for name in wanted.numbers]]
         return Block(numbers, {name: self.labels[name] for name in wanted.labels})
 
-    def as_arrow(self, held: ColumnSelection) -> pa.Table:
+    def as_arrow(self, selection: ColumnSelection) -> pa.Table:
         """Return the numbers and labels under their names, with nulls where they are missing."""
-        import pyarrow as pa
-
-        numbers = zip(held.numbers, self.numbers.T, strict=True)
+        numbers = zip(selection.numbers, self.numbers.T, strict=True)
         return pa.table(
             {name: pa.array(values, from_pandas=True) for name, values in numbers}
-            | {name: pa.array(self.labels[name].as_text(), pa.string()) for name in held.labels}
+            | {
+                name: pa.array(self.labels[name].as_text(), pa.string())
+                for name in selection.labels
+            }
         )
 
     def take(self, rows: Integers | slice) -> Block:
         """Return the block of the rows at these positions."""
         return Block(
             self.numbers[rows],
-            {name: Labels(held.codes[rows], held.names) for name, held in self.labels.items()},
             {
-                name: held[rows] if isinstance(rows, slice) else held.take(rows)
-                for name, held in self.raw.items()
+                name: Labels(column.codes[rows], column.names)
+                for name, column in self.labels.items()
+            },
+            {
+                name: column[rows] if isinstance(rows, slice) else column.take(rows)
+                for name, column in self.raw.items()
             },
         )
+
+
+def block_rows(width: int) -> int:
+    """Return the rows per block: enough to spread a call's overhead, few enough to stay small."""
+    return min(1 << 16, max(1 << 10, _BLOCK_CELLS // max(width, 1)))
+
+
+def array_of(values: Sequence[Any]) -> pa.Array:
+    """Return Python values as one column; those of mixed types become text."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def join_blocks(blocks: Sequence[Block], selection: ColumnSelection) -> Block:
+    """Return the rows of these blocks as one."""
+    if not blocks:
+        return Block(
+            np.empty((0, len(selection.numbers))),
+            {name: Labels(np.empty(0, np.int32), ()) for name in selection.labels},
+            {name: pa.nulls(0) for name in selection.raw},
+        )
+    return Block(
+        np.concatenate([block.numbers for block in blocks]),
+        {name: _join_labels([block.labels[name] for block in blocks]) for name in selection.labels},
+        {name: _join_raw([block.raw[name] for block in blocks]) for name in selection.raw},
+    )
+
+
+def _join_labels(parts: Sequence[Labels]) -> Labels:
+    names: dict[str, int] = {}
+    codes = []
+    for part in parts:
+        recode = np.full(len(part.names) + 1, -1, np.int32)
+        for code in np.unique(part.codes[part.codes >= 0]):
+            recode[code] = names.setdefault(part.names[code], len(names))
+        codes.append(recode[part.codes])
+    return Labels(np.concatenate(codes), tuple(names))
+
+
+def _join_raw(parts: Sequence[pa.Array]) -> pa.Array:
+    if len({part.type for part in parts}) == 1:
+        return pa.concat_arrays(parts)
+    return array_of([value for part in parts for value in part.to_pylist()])
+
+
+def positional_names(count: int) -> tuple[str, ...]:
+    """Return the names of columns that have none of their own."""
+    return tuple(f"x{index}" for index in range(count))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def matches(name: str, columns: Collection[str]) -> list[str]:
+    """Return the exact matches or, failing that, those that differ only in case and spacing."""
+    if name in columns:
+        return [other for other in columns if other == name]
+    folded = _folded(name)
+    return [other for other in columns if _folded(other) == folded]
+
+
+def resolve(name: str, columns: Collection[str], place: str) -> str:
+    """Return the one column of `columns` that `name` means."""
+    matched = matches(name, columns)
+    if len(matched) == 1:
+        return matched[0]
+    if matched:
+        raise DataError(f'{place} has {len(matched)} columns named like "{name}". Rename one.')
+    listed = ", ".join(f'"{other[:60]}"' for other in list(columns)[:_LISTED]) or "none"
+    more = f" and {len(columns) - _LISTED} more" if len(columns) > _LISTED else ""
+    close = difflib.get_close_matches(name, list(columns), n=1)
+    hint = f' Did you mean "{close[0]}"?' if close else ""
+    raise DataError(f'{place} has no column "{name}". Its columns are {listed}{more}.{hint}')
+
+
+def requested(selection: ColumnSelection) -> list[str]:
+    """Return each name in a request, once."""
+    return list(dict.fromkeys((*selection.numbers, *selection.labels, *selection.raw)))
+
+
+def positions(selection: ColumnSelection, columns: Sequence[str], place: str) -> dict[str, int]:
+    """Return the position in `columns` of each requested name."""
+    index = {name: position for position, name in enumerate(columns)}
+    unique = len(index) == len(columns)
+    return {
+        name: index[name if unique and name in index else resolve(name, columns, place)]
+        for name in requested(selection)
+    }

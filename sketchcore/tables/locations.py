@@ -1,4 +1,7 @@
-"""Where files are: paths, globs, folders and URLs, expanded into concrete files."""
+"""Where files are: paths, globs, folders and URLs, and the object stores behind those URLs.
+
+Only URLs travel to workers. Each worker finds credentials in its own environment.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,21 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from sketchcore.errors import DataError, SketchWarning
 from sketchcore.files import PathLike
-from sketchcore.tables import remote
 from sketchcore.tables.options import Format
 from sketchcore.tables.sources import reading
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
 
 Vet = Callable[[str], object]
 """Called with a path or URL before it is listed or read; raises to refuse it."""
@@ -34,6 +42,9 @@ _FORMATS: dict[str, Format] = {
 _MAYBE_DATA = (".txt", ".dat", ".data", ".json", "")
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _WILDCARD = re.compile(r"[*?[]")
+
+_URL = re.compile(r"([a-z][a-z0-9+]*://[^/]*)/?(.*)", re.I | re.S)
+_BUFFER = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -53,18 +64,18 @@ class Location:
     @property
     def name(self) -> str:
         """What messages call it. A URL's password and query may be secret, and are left out."""
-        return self.title or remote.shown(self.path)
+        return self.title or without_secrets(self.path)
 
     @property
     def is_remote(self) -> bool:
-        return self.content is None and remote.is_url(self.path)
+        return self.content is None and is_url(self.path)
 
     def open(self) -> BinaryIO:
         """Open the file's bytes, as stored."""
         if self.content is not None:
             return io.BytesIO(self.content)
         if self.is_remote:
-            return remote.open_object(self.path, self.size)
+            return open_object(self.path, self.size)
         return Path(self.path).open("rb")
 
 
@@ -89,19 +100,19 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
     if text.startswith("file://"):
         text = unquote(urlsplit(text).path)
     check = vet or (lambda _: None)
-    with reading(remote.shown(text)):
-        if not remote.is_url(text) and text.startswith("~"):
+    with reading(without_secrets(text)):
+        if not is_url(text) and text.startswith("~"):
             text = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
         check(text)
-        found = _expand_url(text) if remote.is_url(text) else _expand_path(text, vet)
-        for location in found:
+        locations = _expand_url(text) if is_url(text) else _expand_path(text, vet)
+        for location in locations:
             check(location.path)
-    if not found:
+    if not locations:
         raise DataError(
-            f"Found no data files at {remote.shown(text)}. Check the path; "
+            f"Found no data files at {without_secrets(text)}. Check the path; "
             "a folder is searched for Parquet, CSV, JSON Lines, Arrow, .npy and Zarr."
         )
-    return found
+    return locations
 
 
 def _expand_path(text: str, vet: Vet | None) -> list[Location]:
@@ -111,13 +122,13 @@ def _expand_path(text: str, vet: Vet | None) -> list[Location]:
         raise DataError(f"There is no file or folder {text}. Check the path.")
     root = _fixed_part(text)
     paths = sorted(glob.glob(text, recursive=True))  # noqa: PTH207 (the pattern may be absolute)
-    found = [
+    locations = [
         location
         for path in paths
         if not _is_marker(path.removeprefix(root), text.removeprefix(root))
         for location in _at_path(path, root, vet)
     ]
-    return list(dict.fromkeys(found))  # ** matches both a folder and its files.
+    return list(dict.fromkeys(locations))  # ** matches both a folder and its files.
 
 
 def _fixed_part(pattern: str) -> str:
@@ -171,13 +182,13 @@ def _vet_tree(folder: Path, vet: Vet) -> None:
             vet(str(Path(parent, name)))
 
 
-def _data_files(found: list[Location], folder: str) -> list[Location]:
-    data = [each for each in found if each.is_zarr or format_named(each.path)]
-    data = data or [each for each in found if suffix(each.path) in _MAYBE_DATA]
-    if data and len(data) < len(found):
-        example = min({each.name for each in found} - {each.name for each in data})
+def _data_files(files: list[Location], folder: str) -> list[Location]:
+    data = [each for each in files if each.is_zarr or format_named(each.path)]
+    data = data or [each for each in files if suffix(each.path) in _MAYBE_DATA]
+    if data and len(data) < len(files):
+        example = min({each.name for each in files} - {each.name for each in data})
         warnings.warn(
-            f"Left out {len(found) - len(data):,} file(s) in {folder} that do not look like its "
+            f"Left out {len(files) - len(data):,} file(s) in {folder} that do not look like its "
             f"data, such as {example}. To read them, name them or use a glob.",
             SketchWarning,
             stacklevel=2,
@@ -186,29 +197,29 @@ def _data_files(found: list[Location], folder: str) -> list[Location]:
 
 
 def _expand_url(url: str) -> list[Location]:
-    if remote.is_web(url):
-        return [Location(url, remote.web_size(url))]
+    if is_web(url):
+        return [Location(url, web_size(url))]
     if _WILDCARD.search(url):
         root = _fixed_part(url)
         pattern = _glob_pattern(url.removeprefix(root))
         return [
             Location(path, size, root)
-            for path, size in remote.listing(root)
+            for path, size in list_objects(root)
             if pattern.fullmatch(path.removeprefix(root))
             and not _is_marker(path.removeprefix(root), url.removeprefix(root))
         ]
-    size = None if url.endswith("/") else remote.object_size(url)
+    size = None if url.endswith("/") else object_size(url)
     if size:
         return [Location(url, size, url)]
     root = url.rstrip("/") + "/"
-    if any(remote.object_size(root + mark) for mark in _ZARR_MARKS):
+    if any(object_size(root + mark) for mark in _ZARR_MARKS):
         return [Location(url, 0, url, is_zarr=True)]
-    found = [
+    files = [
         Location(path, size, root)
-        for path, size in remote.listing(root)
+        for path, size in list_objects(root)
         if not _is_marker(path.removeprefix(root))
     ]
-    return _data_files(found, url)
+    return _data_files(files, url)
 
 
 def _glob_pattern(pattern: str) -> re.Pattern[str]:
@@ -228,3 +239,127 @@ def _glob_pattern(pattern: str) -> re.Pattern[str]:
         return re.compile("".join(parts) + "(/.*)?")
     except re.error as error:
         raise DataError(f"{pattern} is not a valid glob: {error}.") from error
+
+
+def is_url(path: str) -> bool:
+    """Return whether a path names a scheme, as in s3://bucket/key."""
+    return bool(_URL.match(path))
+
+
+def is_web(path: str) -> bool:
+    """Return whether this is an HTTP URL, which cannot be listed."""
+    return path.lower().startswith(("http://", "https://"))
+
+
+def without_secrets(path: str) -> str:
+    """Return a path without the parts of a web URL that may be secret."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path) if is_web(path) else path
+
+
+@contextmanager
+def requesting() -> Iterator[None]:
+    """Report an object store's failure as the OSError that a disk would give."""
+    from obstore.exceptions import BaseError
+
+    try:
+        yield
+    except (BaseError, FileNotFoundError) as error:
+        cause = re.sub(r"\?\S+", "", str(error).split("\n")[0])
+        failure = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+        raise failure(cause) from error
+
+
+def store_at(url: str) -> ObjectStore:
+    """Return a store whose keys are relative to `url`."""
+    return _store(url, frozenset(item for item in os.environ.items() if item[0][:4] == "AWS_"))
+
+
+@lru_cache(maxsize=32)
+def _store(url: str, settings: frozenset[tuple[str, str]]) -> ObjectStore:
+    """Keep connections open between files, for as long as the settings stay the same."""
+    from obstore.store import HTTPStore, from_url
+
+    retry: Any = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
+    with requesting():
+        if is_web(url):
+            return HTTPStore.from_url(url, client_options={"allow_http": True}, retry_config=retry)
+        return from_url(url, retry_config=retry)
+
+
+def store_and_key(url: str) -> tuple[ObjectStore, str]:
+    """Return the store that holds an object, and its key there."""
+    parts = _URL.match(url)
+    if parts is None or is_web(url):
+        return store_at(url), ""
+    return store_at(parts[1]), parts[2]
+
+
+def object_size(url: str) -> int | None:
+    """Return an object's size, or None if there is no such object."""
+    store, key = store_and_key(url)
+    try:
+        with requesting():
+            return store.head(key)["size"] if key else None
+    except FileNotFoundError:
+        return None
+
+
+def web_size(url: str) -> int:
+    """Return a web file's size, or -1 if its server sends it only whole."""
+    try:
+        with requesting():
+            return store_at(url).get("", options={"range": (0, 1)}).meta["size"]
+    except FileNotFoundError:
+        raise
+    except OSError:
+        return -1
+
+
+def download(url: str, file: BinaryIO) -> None:
+    """Copy a whole object into `file`."""
+    store, key = store_and_key(url)
+    with requesting():
+        for chunk in store.get(key).stream():
+            file.write(chunk)
+
+
+def list_objects(folder: str) -> list[tuple[str, int]]:
+    """Return the URL and size of every object under a prefix, sorted."""
+    store, key = store_and_key(folder)
+    bucket = folder.removesuffix(key).rstrip("/")
+    with requesting():
+        entries = [entry for page in store.list(key or None) for entry in page if entry["size"]]
+    return sorted((f"{bucket}/{entry['path']}", entry["size"]) for entry in entries)
+
+
+def open_object(url: str, size: int) -> BinaryIO:
+    """Open an object as a seekable file that fetches ranges."""
+    return io.BufferedReader(_Ranges(url, size), _BUFFER)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, url: str, size: int) -> None:
+        self._store, self._key = store_and_key(url)
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = offset + origins[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        length = min(len(buffer), self._size - self._position)
+        if length <= 0:
+            return 0
+        with requesting():
+            data = memoryview(self._store.get_range(self._key, start=self._position, length=length))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

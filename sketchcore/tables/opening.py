@@ -17,18 +17,15 @@ import pyarrow as pa
 
 from sketchcore.errors import DataError, SketchWarning
 from sketchcore.files import PathLike
-from sketchcore.tables import remote
-from sketchcore.tables.blocks import Block, ColumnSelection
-from sketchcore.tables.cells import Kind, ValueParser
-from sketchcore.tables.formats import file_source, once_sources, stream_sources
-from sketchcore.tables.locations import Location, Vet, expand
-from sketchcore.tables.memory import ArraySource, FrameSource
-from sketchcore.tables.names import positional_names
+from sketchcore.tables.blocks import Block, ColumnSelection, positional_names
+from sketchcore.tables.formats.files import file_source, read_once_sources, stream_sources
+from sketchcore.tables.locations import Location, Vet, expand, without_secrets
 from sketchcore.tables.options import ReadOptions
-from sketchcore.tables.sources import Source, reading
+from sketchcore.tables.sources import ArraySource, FrameSource, Source, reading
 from sketchcore.tables.table import Table, name_of_many
+from sketchcore.tables.values import Kind, ValueParser
 
-_HELD_BYTES = 16 << 20
+_IN_MEMORY_BYTES = 16 << 20
 
 
 def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | None = None) -> Table:
@@ -60,14 +57,14 @@ def _open(
         return _open_file(source, name if isinstance(name, str) else "the data", options)
     if is_dask(source):
         return "the Dask collection", [DelayedSource(part, options) for part in dask_parts(source)]
-    if held := _in_memory(source, ValueParser(options, options.decimal)):
-        return held.name, [held]
+    if in_memory := _in_memory(source, ValueParser(options, options.decimal)):
+        return in_memory.name, [in_memory]
     if isinstance(source, list | tuple):
         if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
             return _open_paths(source, options, vet)
         opened = [_open(item, options, vet) for item in source]
-        sources = (each for _, found in opened for each in found)
-        streamed = any(isinstance(found, Iterator) for _, found in opened)
+        sources = (each for _, part in opened for each in part)
+        streamed = any(isinstance(part, Iterator) for _, part in opened)
         return name_of_many([name for name, _ in opened]), sources if streamed else list(sources)
     if hasattr(source, "__arrow_c_stream__"):
         source = pa.RecordBatchReader.from_stream(source)
@@ -93,7 +90,7 @@ def _open_paths(
     if repeated := [each.name for each in locations if times[os.path.normpath(each.path)] > 1]:
         message = f"{repeated[0]} is named more than once, so its rows count more than once."
         warnings.warn(message, SketchWarning, stacklevel=5)
-    names = [remote.shown(os.fspath(path)) for path in paths]
+    names = [without_secrets(os.fspath(path)) for path in paths]
     return name_of_many(names), _open_locations(locations, options)
 
 
@@ -104,7 +101,7 @@ def _open_locations(
         source
         for each in locations
         for source in (
-            once_sources(each, options) if each.size < 0 else [file_source(each, options)]
+            read_once_sources(each, options) if each.size < 0 else [file_source(each, options)]
         )
     )
     return sources if any(each.size < 0 for each in locations) else list(sources)
@@ -119,14 +116,14 @@ def _open_file(
     file = getattr(file, "buffer", file)
     with reading(name):
         compressed = isinstance(file, gzip.GzipFile)  # It can seek, but only by reading.
-        if getattr(file, "seekable", bool)() and not compressed:
+        if hasattr(file, "seekable") and file.seekable() and not compressed:
             start = file.tell()
             size = file.seek(0, os.SEEK_END) - start
             file.seek(start)
-            if size <= _HELD_BYTES:
+            if size <= _IN_MEMORY_BYTES:
                 content = file.read()
-                held = Location("", len(content), content=content, title=name)
-                return name, [file_source(held, options)]
+                location = Location("", len(content), content=content, title=name)
+                return name, [file_source(location, options)]
     return name, stream_sources(name, file, options)
 
 
@@ -155,8 +152,8 @@ class DelayedSource(Source):
     def columns(self) -> dict[str, Kind]:
         return open_table(self.part.compute(), self.options).columns
 
-    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
-        return open_table(self.part.compute(), self.options).blocks(request)
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
+        return open_table(self.part.compute(), self.options).blocks(selection)
 
 
 def _is(value: object, module: str, kind: str) -> bool:
@@ -164,13 +161,13 @@ def _is(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
-def _in_memory(data: Any, spelling: ValueParser) -> Source | None:
+def _in_memory(data: Any, parser: ValueParser) -> Source | None:
     if _is(data, "pandas", "Series"):
         data = data.to_frame()
     if _is(data, "pandas", "DataFrame"):
-        return FrameSource("the DataFrame", data, spelling)
+        return FrameSource("the DataFrame", data, parser)
     if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "polars", "DataFrame"):
-        return FrameSource("the table", pa.table(data), spelling)
+        return FrameSource("the table", pa.table(data), parser)
     if isinstance(data, list | tuple) and data:
         data = _rows_as_columns(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -178,14 +175,16 @@ def _in_memory(data: Any, spelling: ValueParser) -> Source | None:
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "OUT":
         data = dict(zip(positional_names(data.shape[1]), data.T.tolist(), strict=True))
     if isinstance(data, Mapping):
-        if any(isinstance(held, str) or not hasattr(held, "__len__") for held in data.values()):
+        if any(
+            isinstance(column, str) or not hasattr(column, "__len__") for column in data.values()
+        ):
             data = _rows_as_columns([data])
-        return FrameSource.of_columns("the table", data, spelling)
+        return FrameSource.of_columns("the table", data, parser)
     if _is(data, "scipy.sparse", "sparray") or _is(data, "scipy.sparse", "spmatrix"):
         raise DataError("Sparse matrices are not read. Pass an iterator of dense blocks of rows.")
     if hasattr(data, "shape") and hasattr(data, "dtype"):
         known = isinstance(data.dtype, np.dtype)
-        return ArraySource.whole("the array", data if known else np.asarray(data), spelling)
+        return ArraySource.whole("the array", data if known else np.asarray(data), parser)
     return None
 
 
@@ -197,7 +196,7 @@ def _rows_as_columns(rows: Sequence[Any]) -> Any:
     """Turn a list of rows into columns; a list of tables or paths is returned as it is."""
     first = rows[0]
     if all(isinstance(row, Mapping) for row in rows):
-        if first and all(isinstance(held, list | np.ndarray) for held in first.values()):
+        if first and all(isinstance(column, list | np.ndarray) for column in first.values()):
             return rows
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}

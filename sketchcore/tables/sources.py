@@ -1,18 +1,42 @@
-"""The one interface behind every format: a run of rows that can be read, split and pickled."""
+"""A run of rows that can be read, split and pickled: the one interface behind every format.
+
+Arrays, Arrow tables and DataFrames implement it here, and files in `formats` and `text`.
+"""
 
 from __future__ import annotations
 
 import csv
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sketchcore.errors import DataError, ReadOption
-from sketchcore.tables.blocks import Block, ColumnSelection
-from sketchcore.tables.cells import Kind
+from sketchcore.tables.blocks import (
+    Block,
+    ColumnSelection,
+    array_of,
+    block_rows,
+    matches,
+    positional_names,
+    positions,
+    requested,
+)
+from sketchcore.tables.values import (
+    KIND_ROWS,
+    Kind,
+    Place,
+    ValueParser,
+    kind_of,
+    one_array,
+    to_block,
+    without_sentinels,
+)
 
 
 class Source(ABC):
@@ -38,7 +62,7 @@ class Source(ABC):
         """Return each column's kind; nothing if the source is empty and has no header."""
 
     @abstractmethod
-    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         """Yield the rows, in order."""
 
     def split(self, size: int) -> Iterator[Source]:
@@ -66,3 +90,189 @@ def reading(name: str) -> Iterator[None]:
         raise DataError(
             f"Cannot read {name}: {cause}. Check that the file is whole and readable."
         ) from error
+
+
+def row_place(name: str, first: int) -> Place:
+    """Name rows by their number, counted from 1; `first` rows come before the block."""
+    return lambda row: f"{name}, row {first + row + 1:,}"
+
+
+@dataclass(frozen=True)
+class ArraySource(Source):
+    """Rows `start` to `stop` of anything that slices like a 2-D array: NumPy, Zarr, .npy."""
+
+    title: str
+    array: Any
+    parser: ValueParser
+    start: int
+    stop: int
+    first: int = 0
+
+    @classmethod
+    def whole(cls, title: str, array: Any, parser: ValueParser) -> ArraySource:
+        """Check the array's shape and type, and cover all of its rows."""
+        if len(array.shape) != 2:
+            raise DataError(
+                f"{title} has shape {tuple(array.shape)}, but a table is rows x columns. "
+                "Give a 2-D array; reshape(-1, 1) makes one column."
+            )
+        if array.dtype.kind not in "fiub":
+            raise DataError(f"{title} holds {array.dtype} values. Give an array of real numbers.")
+        return cls(title, array, parser, 0, array.shape[0])
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    @property
+    def size(self) -> int:
+        return (self.stop - self.start) * self._row_bytes
+
+    @property
+    def is_file(self) -> bool:
+        return not isinstance(self.array, np.ndarray)
+
+    @property
+    def _row_bytes(self) -> int:
+        return int(max(1, self.array.shape[1] * self.array.dtype.itemsize))
+
+    def _whole_chunks(self, rows: int) -> int:
+        chunk = int(getattr(self.array, "chunks", (1,))[0])
+        return max(1, rows // chunk) * chunk
+
+    def columns(self) -> dict[str, Kind]:
+        return dict.fromkeys(positional_names(self.array.shape[1]), "number")
+
+    def split(self, size: int) -> Iterator[Source]:
+        step = self._whole_chunks(size // self._row_bytes)
+        for start in range(self.start, self.stop, step):
+            stop = min(start + step, self.stop)
+            if isinstance(self.array, np.ndarray):  # A piece must not pickle the whole array.
+                piece = self.array[start:stop]
+                yield replace(self, array=piece, start=0, stop=len(piece), first=self.first + start)
+            else:
+                yield replace(self, start=start, stop=stop)
+
+    def loaded(self) -> Iterator[Source]:
+        """Yield its rows in pieces that no longer need the stored array."""
+        step = block_rows(self.array.shape[1])
+        for start in range(self.start, self.stop, step):
+            piece = self._read(start, min(start + step, self.stop))
+            yield replace(self, array=piece, start=0, stop=len(piece), first=start)
+
+    def _positions(self, selection: ColumnSelection) -> dict[str, int]:
+        columns = positional_names(self.array.shape[1])
+        names = requested(selection)
+        if len(selection.numbers) == len(names) == len(columns) and not any(
+            matches(name, columns) for name in names
+        ):
+            return {name: index for index, name in enumerate(selection.numbers)}
+        return positions(selection, columns, self.name)
+
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
+        at = self._positions(selection)
+        chosen = [at[name] for name in selection.numbers]
+        width = self.array.shape[1]
+        others = replace(selection, numbers=())
+        step = self._whole_chunks(block_rows(width))
+        for start in range(self.start, self.stop, step):
+            with reading(self.name):
+                rows = self._read(start, min(start + step, self.stop))
+            numbers = rows if chosen == list(range(width)) else rows[:, chosen]
+            if numbers.dtype not in (np.float32, np.float64):
+                numbers = numbers.astype(np.float64)
+            columns = {name: pa.array(rows[:, at[name]]) for name in requested(others)}
+            place = row_place(self.name, self.first + start)
+            rest = to_block(columns, len(rows), others, self.parser, place)
+            yield replace(rest, numbers=without_sentinels(numbers, self.parser))
+
+    def _read(self, start: int, stop: int) -> Any:
+        try:
+            rows = self.array[start:stop]
+        except RuntimeError as error:  # How Zarr's codecs report a damaged chunk.
+            raise OSError(str(error)) from error
+        if np.ma.isMaskedArray(rows):
+            rows = np.ma.filled(rows.astype(np.float64), np.nan)
+        return np.asarray(rows, rows.dtype.newbyteorder("="))
+
+
+@dataclass(frozen=True)
+class FrameSource(Source):
+    """An Arrow table or a pandas DataFrame. Only the requested columns are converted."""
+
+    title: str
+    frame: Any
+    parser: ValueParser
+    first: int = 0
+
+    @classmethod
+    def of_columns(
+        cls, title: str, columns: Mapping[Any, Sequence[Any]], parser: ValueParser, first: int = 0
+    ) -> FrameSource:
+        """Hold columns of Python values."""
+        with reading(title):
+            frame = pa.table({str(name): array_of(values) for name, values in columns.items()})
+        return cls(title, frame, parser, first)
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    @property
+    def size(self) -> int:
+        return int(8 * len(self.frame) * self.frame.shape[1])
+
+    def _names(self) -> Sequence[str]:
+        if isinstance(self.frame, pa.Table):
+            return list(self.frame.column_names)
+        names = list(self.frame.columns)
+        if names == list(range(len(names))):  # What pandas calls the columns of an array.
+            return positional_names(len(names))
+        return [str(name) for name in names]
+
+    def _rows(self, start: int, count: int) -> Any:
+        if isinstance(self.frame, pa.Table):
+            return self.frame.slice(start, count)
+        return self.frame.iloc[start : start + count]
+
+    def columns(self) -> dict[str, Kind]:
+        head = self._rows(0, KIND_ROWS)
+        return {
+            name: kind_of(_column(head, index), self.parser)
+            for index, name in enumerate(self._names())
+        }
+
+    def split(self, size: int) -> Iterator[Source]:
+        step = max(1, size * len(self.frame) // max(1, self.size))
+        for start in range(0, len(self.frame), step):
+            piece = self._rows(start, step)
+            yield replace(self, frame=piece, first=self.first + start)
+
+    def __getstate__(self) -> dict[str, Any]:
+        frame = self.frame
+        if isinstance(frame, pa.Table):  # A slice would pickle all of its parent's buffers.
+            frame = frame.take(np.arange(len(frame)))
+        return {**self.__dict__, "frame": frame}
+
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
+        if not self.frame.shape[1]:
+            return
+        at = positions(selection, self._names(), self.name)
+        step = block_rows(len(at))
+        for start in range(0, len(self.frame), step):
+            rows = self._rows(start, step)
+            place = row_place(self.name, self.first + start)
+            with reading(self.name):
+                columns = {name: _column(rows, index) for name, index in at.items()}
+                block = to_block(columns, len(rows), selection, self.parser, place)
+            yield block
+
+
+def _column(frame: Any, index: int) -> pa.Array:
+    if isinstance(frame, pa.Table):
+        return one_array(frame.column(index))
+    series = frame.iloc[:, index]
+    try:
+        return one_array(pa.array(series, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError):
+        return array_of(series.astype(object).where(series.notna(), None).tolist())

@@ -7,19 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, ColumnSelection
-from sketchcore.tables.cells import Kind
-from sketchcore.tables.columns import block_rows, join_blocks
-from sketchcore.tables.names import resolve
+from sketchcore.tables.blocks import Block, ColumnSelection, block_rows, join_blocks, resolve
+from sketchcore.tables.locations import is_url
 from sketchcore.tables.options import ReadOptions
-from sketchcore.tables.remote import is_url
-from sketchcore.tables.sampling import sample_sources, thin
 from sketchcore.tables.sources import Source
+from sketchcore.tables.values import Kind
 
 PARTITION_BYTES = 64 << 20
 _PARTITION_SOURCES = 128
@@ -27,6 +24,16 @@ _KIND_SOURCES = 8
 _READ_AHEAD = 3
 _READ_AHEAD_BYTES = 4 << 20
 _STREAM_HEAD_BYTES = 256 << 20
+
+_SCAN_BYTES = 48 << 20
+_SCAN_SOURCES = 256
+_PROBES = 48
+_PIECES_PER_SOURCE = 1024
+_PIECE_BYTES = 1 << 19
+_WHOLE_EVERY = 8
+_THREADS = 4
+
+Weighted = tuple[Source, float]
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,9 @@ class Partition:
     def is_remote(self) -> bool:
         return any(is_url(source.name) for source in self.sources)
 
-    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         """Yield its rows, in order."""
-        return _coalesced(_blocks(self.sources, request), request)
+        return _coalesced(_blocks(self.sources, selection), selection)
 
 
 class Table:
@@ -62,18 +69,18 @@ class Table:
         self.name = name
         self.options = options
         self._stream = sources if isinstance(sources, Iterator) else None
-        self._held = [] if isinstance(sources, Iterator) else list(sources)
+        self._sources = [] if isinstance(sources, Iterator) else list(sources)
         self._spent = False
 
     @property
     def size(self) -> int | None:
         """Roughly its bytes, or None for a stream."""
-        return sum(source.size for source in self._held) if self._stream is None else None
+        return sum(source.size for source in self._sources) if self._stream is None else None
 
     @property
     def in_files(self) -> bool:
         """Whether its partitions are addresses, from which workers can read for themselves."""
-        return self._stream is None and all(source.is_file for source in self._held)
+        return self._stream is None and all(source.is_file for source in self._sources)
 
     @cached_property
     def columns(self) -> dict[str, Kind]:
@@ -81,13 +88,14 @@ class Table:
         kinds: dict[str, Kind] = {}
         seen = 0
         for source in self._peek():
-            found = source.columns()
+            source_kinds = source.columns()
             # A column that is empty at first takes its kind from a later file.
             kinds = {
-                name: found.get(name, kind) if kind == "other" else kind
-                for name, kind in (kinds or found).items()
+                name: source_kinds.get(name, kind) if kind == "other" else kind
+                for name, kind in (kinds or source_kinds).items()
             }
-            seen += bool(found)
+            if source_kinds:
+                seen += 1
             settled = self._stream is not None or "other" not in kinds.values()
             if kinds and (settled or seen == _KIND_SOURCES):
                 break
@@ -100,11 +108,11 @@ class Table:
         """Return the table's own spelling of a column name, ignoring case and spacing."""
         return resolve(name, self.columns, self.name)
 
-    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         """Yield all rows, in order, in bounded memory. Large files are read ahead on a thread."""
         if self._stream is not None:
-            return _blocks(self._consume(), request)
-        blocks = self.whole().blocks(request)
+            return _blocks(self._consume(), selection)
+        blocks = self.whole().blocks(selection)
         ahead = self.in_files and (self.size or 0) > _READ_AHEAD_BYTES
         return read_ahead(blocks) if ahead else blocks
 
@@ -115,29 +123,29 @@ class Table:
     def partitions(self, size: int = PARTITION_BYTES) -> Iterator[Partition]:
         """Yield all rows, in order, as picklable partitions of about `size` bytes."""
         bundle: list[Source] = []
-        held = 0
+        bundle_bytes = 0
         for source in self._consume():
             for piece in source.split(size) if source.size > size else [source]:
                 bundle.append(piece)
-                held += piece.size
-                if 2 * held >= size or len(bundle) == _PARTITION_SOURCES:
+                bundle_bytes += piece.size
+                if 2 * bundle_bytes >= size or len(bundle) == _PARTITION_SOURCES:
                     yield Partition(tuple(bundle))
-                    bundle, held = [], 0
+                    bundle, bundle_bytes = [], 0
         if bundle:
             yield Partition(tuple(bundle))
 
-    def first_block(self, request: ColumnSelection) -> Block:
+    def first_block(self, selection: ColumnSelection) -> Block:
         """Return the first rows, if any, and leave a stream to be read from its start."""
-        return next(_blocks(self._peek(), request), None) or join_blocks([], request)
+        return next(_blocks(self._peek(), selection), None) or join_blocks([], selection)
 
-    def sample(self, request: ColumnSelection, rows: int, seed: int = 0) -> Block:
+    def sample(self, selection: ColumnSelection, rows: int, seed: int = 0) -> Block:
         """Return at most `rows` rows from all over the table, or the first rows of a stream."""
         if self._stream is None:
-            return sample_sources(self._held, request, rows, seed)
+            return sample_sources(self._sources, selection, rows, seed)
         head: list[Block] = []
         wanted, room = rows, _STREAM_HEAD_BYTES
         for source in self._peek():
-            for block in source.blocks(request):
+            for block in source.blocks(selection):
                 head.append(block.take(np.arange(min(wanted, len(block)))))
                 wanted -= len(head[-1])
                 if not wanted:
@@ -145,23 +153,23 @@ class Table:
             room -= source.size
             if not wanted or room < 0:
                 break
-        return thin(head, request, rows, np.random.default_rng(seed))
+        return thin(head, selection, rows, np.random.default_rng(seed))
 
     def _peek(self) -> Iterator[Source]:
         """Yield the sources, keeping those of a stream to be read again."""
         self._require_unspent()
-        yield from list(self._held)
+        yield from list(self._sources)
         for source in self._stream or ():
-            self._held.append(source)
+            self._sources.append(source)
             yield source
 
     def _consume(self) -> Iterable[Source]:
         if self._stream is None:
-            return self._held
+            return self._sources
         self._require_unspent()
         self._spent = True
-        held, self._held = deque(self._held), []
-        return chain((held.popleft() for _ in range(len(held))), self._stream)
+        peeked, self._sources = deque(self._sources), []
+        return chain((peeked.popleft() for _ in range(len(peeked))), self._stream)
 
     def _require_unspent(self) -> None:
         if self._spent:
@@ -174,26 +182,26 @@ def name_of_many(names: Sequence[str]) -> str:
     return distinct[0] + (f" (and {len(distinct) - 1:,} more)" if len(distinct) > 1 else "")
 
 
-def _blocks(sources: Iterable[Source], request: ColumnSelection) -> Iterator[Block]:
-    return (block for source in sources for block in source.blocks(request) if len(block))
+def _blocks(sources: Iterable[Source], selection: ColumnSelection) -> Iterator[Block]:
+    return (block for source in sources for block in source.blocks(selection) if len(block))
 
 
-def _coalesced(blocks: Iterator[Block], request: ColumnSelection) -> Iterator[Block]:
+def _coalesced(blocks: Iterator[Block], selection: ColumnSelection) -> Iterator[Block]:
     """Join the blocks of tiny files, since whoever takes a block pays a fixed cost for it."""
-    enough = 0 if request.raw else block_rows(len(request.numbers)) // 4
-    held: list[Block] = []
+    enough = 0 if selection.raw else block_rows(len(selection.numbers)) // 4
+    small: list[Block] = []
     rows = 0
     for block in blocks:
         if len(block) < enough:
-            held.append(block)
+            small.append(block)
             rows += len(block)
-        if held and max(rows, len(block)) >= enough:
-            yield join_blocks(held, request)
-            held, rows = [], 0
+        if small and max(rows, len(block)) >= enough:
+            yield join_blocks(small, selection)
+            small, rows = [], 0
         if len(block) >= enough:
             yield block
-    if held:
-        yield join_blocks(held, request)
+    if small:
+        yield join_blocks(small, selection)
 
 
 def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -203,3 +211,77 @@ def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
         while (block := pending.popleft().result()) is not None:
             pending.append(reader.submit(next, blocks, None))
             yield block
+
+
+def sample_sources(
+    sources: Sequence[Source], selection: ColumnSelection, rows: int, seed: int
+) -> Block:
+    """Draw about `rows` rows: uniformly from a small table, from spaced probes of a large one."""
+    generator = np.random.default_rng(seed)
+    if len(sources) <= _SCAN_SOURCES and sum(source.size for source in sources) <= _SCAN_BYTES:
+        blocks = (block for source in sources for block in source.blocks(selection))
+        return thin(blocks, selection, rows, generator)
+
+    pieces = [
+        (piece, weight * piece.size / max(1, source.size))
+        for source, weight in _spread([(s, s.size) for s in sources], _SCAN_SOURCES, generator)
+        for piece in _pieces(source)
+    ]
+    small = sum(piece.size for piece, _ in pieces) <= _SCAN_BYTES
+    probes = _spread(pieces, len(pieces) if small else _PROBES, generator)
+
+    def draw(index: int, probe_generator: np.random.Generator) -> Block:
+        # Where there are many, most give only their head. The rest are read through, in case
+        # each piece is sorted too.
+        piece, weight = probes[index]
+        whole = small or len(probes) <= 2 * _WHOLE_EVERY or index % _WHOLE_EVERY == 0
+        probed = islice(piece.blocks(selection), None if whole else 1)
+        return thin(probed, selection, int(np.ceil(rows * weight)), probe_generator)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        drawn = list(pool.map(draw, range(len(probes)), generator.spawn(len(probes))))
+    return thin(drawn, selection, rows, generator)
+
+
+def _pieces(source: Source) -> Iterable[Source]:
+    size = max(_PIECE_BYTES, source.size // _PIECES_PER_SOURCE)
+    return source.split(size) if source.size > size else [source]
+
+
+def _spread(
+    items: Sequence[Weighted], count: int, generator: np.random.Generator
+) -> list[Weighted]:
+    """Pick at most `count` items at even steps of weight, with the shares that they stand for."""
+    weights = np.array([weight for _, weight in items], np.float64) + 1e-12
+    shares = weights / weights.sum()
+    if len(items) > count:
+        marks = (np.arange(count) + generator.random()) / count
+        hits = np.searchsorted(np.cumsum(shares)[:-1], marks)
+        shares = np.bincount(hits, minlength=len(items)) / count
+    return [(source, share) for (source, _), share in zip(items, shares, strict=True) if share]
+
+
+def thin(
+    blocks: Iterable[Block], selection: ColumnSelection, rows: int, generator: np.random.Generator
+) -> Block:
+    """Keep the `rows` rows with the smallest random keys, in order: a uniform sample.
+
+    The result does not depend on how the rows are cut into blocks.
+    """
+    kept: list[Block] = []
+    keys = np.empty(0)
+    limit = 1.0
+
+    def smallest() -> tuple[Block, np.ndarray]:
+        best = np.sort(np.argsort(keys)[:rows])
+        return join_blocks(kept, selection).take(best), keys[best]
+
+    for block in blocks:
+        drawn = generator.random(len(block))
+        passed = np.flatnonzero(drawn < limit)
+        kept.append(block.take(passed))
+        keys = np.concatenate([keys, drawn[passed]])
+        if len(keys) > 2 * rows:
+            joined, keys = smallest()
+            kept, limit = [joined], float(keys.max(initial=0))
+    return join_blocks([smallest()[0]], selection)

@@ -8,18 +8,15 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError, ReadOption
-from sketchcore.tables.blocks import Block, ColumnSelection
-from sketchcore.tables.cells import ValueParser
-from sketchcore.tables.columns import is_numeric, is_text, to_numbers
-from sketchcore.tables.names import matches
+from sketchcore.tables.blocks import Block, ColumnSelection, matches
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.table import Table
+from sketchcore.tables.values import ValueParser, is_numeric, is_text, to_numbers
 
 _ISO = "ISO8601"
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -57,20 +54,20 @@ class TimeParser:
         """Work out how a table writes its times, from all over it if its head leaves doubt."""
         is_pair = column.count(",") == 1 and not matches(column, table.columns)
         parts = tuple(column.split(",")) if is_pair else (column,)
-        request = ColumnSelection(raw=parts)
-        given = table.options.time_format
+        selection = ColumnSelection(raw=parts)
+        time_format = table.options.time_format
         place = f'{table.name}: column "{column}"'
-        if given and given not in _ORDERS:
-            if "%" not in given and given not in (*_PER_SECOND, "excel"):
+        if time_format and time_format not in _ORDERS:
+            if "%" not in time_format and time_format not in (*_PER_SECOND, "excel"):
                 raise DataError(
-                    f"{given!r} is not a time format. Give day-first, month-first, a pattern such "
-                    "as %d/%m/%Y, s, ms, us, ns or excel."
+                    f"{time_format!r} is not a time format. Give day-first, month-first, "
+                    "a pattern such as %d/%m/%Y, s, ms, us, ns or excel."
                 )
-            return cls(table.name, column, parts, zone, given, table.options)
-        values = _joined(table.first_block(request), parts).drop_null()
+            return cls(table.name, column, parts, zone, time_format, table.options)
+        values = _joined(table.first_block(selection), parts).drop_null()
         styles = _styles(values, table.options)
         if len(styles) != 1:
-            values = _joined(table.sample(request, _SAMPLE_ROWS), parts).drop_null()
+            values = _joined(table.sample(selection, _SAMPLE_ROWS), parts).drop_null()
             styles = _styles(values, table.options)
         if len(values) and len(styles) != 1:
             shown = str(values[0])[:40]
@@ -93,7 +90,7 @@ class TimeParser:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         place = f'{self.table}: column "{self.column}"'
-        spelling = ValueParser(self.options, self.options.decimal, typed=False)
+        parser = ValueParser(self.options, self.options.decimal, typed=False)
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
             moments = values if pa.types.is_timestamp(values.type) else values.cast("timestamp[s]")
             ticks = moments.cast(pa.int64()).fill_null(0).to_numpy()
@@ -101,14 +98,14 @@ class TimeParser:
             seconds[moments.is_null().to_numpy(zero_copy_only=False)] = np.nan
             is_wall = np.full(len(values), moments.type.tz is None)
         elif self.style in (*_PER_SECOND, "excel"):
-            numbers = to_numbers(values, self.column, spelling, lambda _: self.table)
+            numbers = to_numbers(values, self.column, parser, lambda _: self.table)
             is_wall = np.full(len(values), self.style == "excel")
             if self.style == "excel":
                 seconds = np.rint((numbers.astype(np.float64) - _EXCEL_1970) * 86_400)
             else:
                 seconds = np.floor(numbers.astype(np.float64) / _PER_SECOND[self.style])
         else:
-            codes, texts = _distinct_texts(values, spelling)
+            codes, texts = _distinct_texts(values, parser)
             seconds, is_wall = _parse(texts, self.style)
             if np.isnan(seconds).any() and self.options.malformed == "error":
                 raise _not_a_time(place, texts[int(np.isnan(seconds).argmax())][:40])
@@ -146,12 +143,14 @@ def _not_a_time(place: str, shown: str) -> DataError:
     )
 
 
-def _distinct_texts(values: pa.Array, spelling: ValueParser) -> tuple[Any, list[str]]:
+def _distinct_texts(values: pa.Array, parser: ValueParser) -> tuple[Any, list[str]]:
     """Return each row's position among the distinct texts, or -1, and those texts."""
+    import pandas as pd
+
     if not (is_text(values.type) or is_numeric(values.type)):
         values = pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.string())
     texts = pd.Series(values.cast(pa.string()).to_pylist(), dtype=object).str.strip()
-    codes, distinct = pd.factorize(texts.mask(texts.isin(spelling.missing_numbers)))
+    codes, distinct = pd.factorize(texts.mask(texts.isin(parser.missing_numbers)))
     return codes, list(distinct)
 
 
@@ -162,6 +161,8 @@ def _as_seconds(moments: Any) -> Floats:
 
 def _parse(texts: Sequence[str], style: str) -> tuple[Any, Any]:
     """Return the texts' seconds, NaN where one does not fit, and which are wall-clock times."""
+    import pandas as pd
+
     index = pd.Index(texts, dtype=object).str.replace(r"\s?(UTC|GMT)$", "Z", regex=True)
     seconds = np.full(len(index), np.nan)
     is_wall = ~np.asarray(index.str.contains(_OFFSET), bool) & ("%z" not in style)
@@ -172,14 +173,16 @@ def _parse(texts: Sequence[str], style: str) -> tuple[Any, Any]:
         # Apart, because pandas may carry one text's offset over to the next that has none.
         for chosen in (is_wall & np.isnan(seconds), ~is_wall & np.isnan(seconds)):
             try:
-                found = pd.to_datetime(index[chosen], format=pattern, utc=True, errors="coerce")
+                moments = pd.to_datetime(index[chosen], format=pattern, utc=True, errors="coerce")
             except Exception as error:  # A bad pattern fails in `re` as well as in pandas.
                 raise DataError(f"{style!r} is not a valid time format: {error}.") from error
-            seconds[chosen] = _as_seconds(found)
+            seconds[chosen] = _as_seconds(moments)
     return seconds, is_wall
 
 
 def _localised(wall: Floats, zone: ZoneInfo) -> Floats:
+    import pandas as pd
+
     moments = pd.to_datetime(wall, unit="s")
     first = np.ones(len(wall), bool)
     local = moments.tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
@@ -188,6 +191,8 @@ def _localised(wall: Floats, zone: ZoneInfo) -> Floats:
 
 def _styles(values: pa.Array, options: ReadOptions) -> list[str]:
     """Return the styles that fit the most values: two if day and month could be either way."""
+    import pandas as pd
+
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return [_ISO]
     _, texts = _distinct_texts(values, ValueParser(options, None, typed=False))

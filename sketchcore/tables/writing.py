@@ -14,8 +14,8 @@ import pyarrow.parquet
 
 from sketchcore.errors import SketchError
 from sketchcore.files import replacing
-from sketchcore.tables import remote
-from sketchcore.tables.columns import is_text
+from sketchcore.tables.locations import is_url, requesting, store_and_key
+from sketchcore.tables.values import is_text
 
 # Spreadsheets run text that starts with one of these; a leading apostrophe keeps it text.
 _FORMULA = r"^([=@\t\r]|[+-](?:[^0-9.]|[0-9.]+[^0-9.]))"
@@ -38,19 +38,22 @@ def write_tables(path: str, tables: Iterable[pa.Table], schema: pa.Schema) -> No
     writer = pyarrow.parquet.ParquetWriter
     if path.lower().endswith(".csv"):
         writer = pyarrow.csv.CSVWriter
-        tables, schema = map(_inert, tables), _inert(schema.empty_table()).schema
+        tables, schema = (
+            map(_without_formulas, tables),
+            _without_formulas(schema.empty_table()).schema,
+        )
         if len(schema) == 1:  # A lone null would be a blank line, which readers pass over.
             schema = pa.schema({schema.names[0]: pa.string()})
             tables = (
                 pa.table([t[0].cast(pa.string()).fill_null("")], schema=schema) for t in tables
             )
-    with writing(path), _whole_or_absent(path) as file, writer(file, schema) as opened:
+    with writing_to(path), _whole_or_absent(path) as file, writer(file, schema) as opened:
         for table in tables:
             opened.write_table(table)
 
 
 @contextmanager
-def writing(path: str) -> Iterator[None]:
+def writing_to(path: str) -> Iterator[None]:
     """Turn a library's complaint about an output into an error that names it."""
     try:
         yield
@@ -63,27 +66,27 @@ def writing(path: str) -> Iterator[None]:
 
 @contextmanager
 def _whole_or_absent(path: str) -> Iterator[BinaryIO]:
-    if not remote.is_url(path):
+    if not is_url(path):
         with replacing(path) as file:
             yield file
         return
     with TemporaryFile() as spool:
         yield spool
         spool.seek(0)
-        store, key = remote.store_and_key(path)
-        with remote.requesting():
+        store, key = store_and_key(path)
+        with requesting():
             store.put(key, spool)
 
 
-def _inert(table: pa.Table) -> pa.Table:
-    names = _inert_column(pa.array(table.column_names)).to_pylist()
-    return pa.table([_inert_column(column) for column in table.columns], names=names)
+def _without_formulas(table: pa.Table) -> pa.Table:
+    names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+    return pa.table([_escape_formulas(column) for column in table.columns], names=names)
 
 
-def _inert_column(column: pa.Array) -> pa.Array:
-    held = column.type
-    if pa.types.is_dictionary(held):
-        return _inert_column(column.cast(held.value_type))
-    if is_text(held) or pa.types.is_binary(held) or pa.types.is_large_binary(held):
+def _escape_formulas(column: pa.Array) -> pa.Array:
+    dtype = column.type
+    if pa.types.is_dictionary(dtype):
+        return _escape_formulas(column.cast(dtype.value_type))
+    if is_text(dtype) or pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype):
         return pc.replace_substring_regex(column.cast(pa.large_string()), _FORMULA, r"'\1")
     return column

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 
 from sketchcore.tables import ColumnSelection, ReadOptions, open_table
-from sketchcore.tables.columns import join_blocks
+from sketchcore.tables.blocks import join_blocks
 
 
 def numeric(table):
@@ -14,20 +14,20 @@ def numeric(table):
 
 def read(source, columns=None, **options):
     table = open_table(source, ReadOptions(**options))
-    request = ColumnSelection(tuple(columns or numeric(table)))
-    return join_blocks(list(table.blocks(request)), request).numbers
+    selection = ColumnSelection(tuple(columns or numeric(table)))
+    return join_blocks(list(table.blocks(selection)), selection).numbers
 
 
 def read_labels(source, column, **options):
-    request = ColumnSelection(labels=(column,))
-    blocks = open_table(source, ReadOptions(**options)).blocks(request)
-    held = join_blocks(list(blocks), request).labels[column]
-    return [held.names[code] if code >= 0 else None for code in held.codes]
+    selection = ColumnSelection(labels=(column,))
+    blocks = open_table(source, ReadOptions(**options)).blocks(selection)
+    labels = join_blocks(list(blocks), selection).labels[column]
+    return [labels.names[code] if code >= 0 else None for code in labels.codes]
 
 
 def read_in_partitions(source, columns, size, **options):
     """Return the numbers, read as workers would, and the count of partitions."""
     table = open_table(source, ReadOptions(**options))
     parts = [pickle.loads(pickle.dumps(part)) for part in table.partitions(size)]
-    request = ColumnSelection(tuple(columns))
-    return np.concatenate([b.numbers for part in parts for b in part.blocks(request)]), len(parts)
+    selection = ColumnSelection(tuple(columns))
+    return np.concatenate([b.numbers for part in parts for b in part.blocks(selection)]), len(parts)

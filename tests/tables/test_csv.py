@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import ColumnSelection, ReadOptions, open_table, streams
+from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -168,7 +168,7 @@ def test_stray_word_does_not_make_a_column_text():
 
 
 def test_late_fraction_is_kept_and_late_word_is_found_on_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr("sketchcore.tables.text.CHUNK_BYTES", 5000)
     path = tmp_path / "late.csv"
     path.write_text("Title\n\nnote,a\n" + '"two\nlines",1\n\n' * 30_000 + "x,1.5\n")
     assert read(path).sum() == 30_001.5

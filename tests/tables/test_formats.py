@@ -16,7 +16,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import ColumnSelection, label_text, open_table, parquet
+from sketchcore.tables import ColumnSelection, label_text, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -160,7 +160,7 @@ def test_json_values_may_change_type_or_be_absent():
 
 @pytest.mark.parametrize("group_rows", [700, 50_000])
 def test_parquet_partitions_cover_each_row_once(tmp_path, monkeypatch, group_rows):
-    monkeypatch.setattr(parquet, "_SLICE_ROWS", 1000)
+    monkeypatch.setattr("sketchcore.tables.formats.parquet._SLICE_ROWS", 1000)
     values = np.arange(50_000.0)
     pq.write_table(pa.table({"a": values}), tmp_path / "t.parquet", row_group_size=group_rows)
     found, partitions = read_in_partitions(tmp_path / "t.parquet", ["a"], 20_000)

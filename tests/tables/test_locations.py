@@ -8,7 +8,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError, SketchWarning
-from sketchcore.tables import expand, open_table, remote
+from sketchcore.tables import expand, open_table, store_at
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -105,7 +105,7 @@ def test_vet_sees_every_file_behind_a_source(tmp_path, folder, numbers, link):
 
 
 def test_s3_reads_as_the_disk_does(s3_url, folder, numbers):
-    store = remote.store_at(s3_url)
+    store = store_at(s3_url)
     for path in folder.rglob("*.*"):
         store.put(f"data/{path.relative_to(folder)}", path.read_bytes())
     zarr.create_array(zarr.storage.ObjectStore(store), name="t.zarr", data=numbers, chunks=(50, 3))

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import ColumnSelection, open_table, sampling
+from sketchcore.tables import ColumnSelection, open_table
 
 ROWS = 100_000
 REQUEST = ColumnSelection(("at",), ("tenth",))
@@ -30,8 +30,8 @@ def sources(tmp_path_factory):
 )
 def test_sample_of_a_sorted_table_covers_all_of_it(sources, monkeypatch, name, large):
     if large:
-        monkeypatch.setattr(sampling, "_SCAN_BYTES", 1000)
-        monkeypatch.setattr(sampling, "_PIECE_BYTES", 1000)
+        monkeypatch.setattr("sketchcore.tables.table._SCAN_BYTES", 1000)
+        monkeypatch.setattr("sketchcore.tables.table._PIECE_BYTES", 1000)
     sample = open_table(sources[name]).sample(REQUEST, 2000, 1)
     assert len(np.unique(sample.numbers)) == 2000
     assert len(sample.labels["tenth"].names) == 10

@@ -4,7 +4,7 @@ from dask import config
 from distributed import Client, LocalCluster
 
 import sketchcore as sc
-from sketchcore_workers import running
+from sketchcore_workers import passes
 from tests.s3 import s3_server, s3_url  # noqa: F401
 from tests.samples import messy
 
@@ -24,8 +24,8 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_partitions(monkeypatch):
-    monkeypatch.setattr(running, "_PARTITION_BYTES", (30_000, 30_000))
-    monkeypatch.setattr(running, "_SHIPPED_BYTES", 100_000)
+    monkeypatch.setattr(passes, "_PARTITION_BYTES", (30_000, 30_000))
+    monkeypatch.setattr(passes, "_SHIPPED_BYTES", 100_000)
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,8 @@ from distributed import Client, LocalCluster
 import sketchcore as sc
 import sketchcore_workers as workers
 from sketchcore.errors import ReadOption
-from sketchcore_workers.running import Pass
-from sketchcore_workers.tasks import Work
+from sketchcore_workers.passes import Pass
+from sketchcore_workers.worker import Work
 from tests.s3 import free_ports
 from tests.workers.conftest import LOOPBACK
 
@@ -127,6 +127,6 @@ def count_slowly(blocks, number):
 
 
 def test_result_that_is_slow_to_arrive_is_waited_for(path, frame, spec, monkeypatch):
-    monkeypatch.setattr("sketchcore_workers.running._POLL_SECONDS", 0.005)
+    monkeypatch.setattr("sketchcore_workers.passes._POLL_SECONDS", 0.005)
     run = Pass.over(path, None, None, None, None)
     assert sum(run.results(Work(spec.request, count_slowly))) == len(frame)

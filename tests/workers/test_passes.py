@@ -17,7 +17,7 @@ import sketchcore_workers as workers
 from sketchcore.sketching.periods import sketch_periods
 from sketchcore.tables import open_table
 from sketchcore_service.cli import invoke
-from sketchcore_workers.running import fold
+from sketchcore_workers.passes import fold
 
 
 def test_cluster_gives_one_pass_and_the_same_bits_as_threads(client, path, frame, spec):
@@ -59,8 +59,8 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_is_shared_among_workers(client, tmp_path, frame, spec, layout, monkeypatch):
-    monkeypatch.setattr("sketchcore.tables.parquet._SLICE_ROWS", 1000)
-    monkeypatch.setattr("sketchcore_workers.running._PARTITION_BYTES", (150_000, 150_000))
+    monkeypatch.setattr("sketchcore.tables.formats.parquet._SLICE_ROWS", 1000)
+    monkeypatch.setattr("sketchcore_workers.passes._PARTITION_BYTES", (150_000, 150_000))
     LAYOUTS[layout](frame, tmp_path)
     totals = []
     result = workers.sketch(tmp_path, spec, client=client, progress=lambda _, n: totals.append(n))

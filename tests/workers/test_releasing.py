@@ -10,8 +10,7 @@ import sketchcore_workers as workers
 from sketchcore.privacy.calendar import periods_over
 from sketchcore.privacy.releases import Release
 from sketchcore.tables import open_table
-from sketchcore_workers.releasing import tally_of
-from sketchcore_workers.running import Pass
+from sketchcore_workers.passes import Pass, tally_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 

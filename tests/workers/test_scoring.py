@@ -10,7 +10,7 @@ import pytest
 import sketchcore as sc
 import sketchcore_workers as workers
 from sketchcore.tables import ColumnSelection, expand, open_table
-from sketchcore.tables.columns import join_blocks
+from sketchcore.tables.blocks import join_blocks
 
 LINE = {"task": "linear", "columns": ["weight"], "target": "price", "coef": [2], "intercept": 1}
 MODEL = sc.Model.from_dict(LINE)

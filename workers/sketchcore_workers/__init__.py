@@ -1,10 +1,12 @@
-"""Passes over a table on Dask: a task per partition, and only sums come back."""
+"""Passes over a table on Dask: a task per partition, and only sums come back.
 
-from sketchcore_workers.cluster import connect
-from sketchcore_workers.errors import CancelledError, ClusterError
-from sketchcore_workers.passes import sketch, sketch_by_time
-from sketchcore_workers.releasing import release, release_by_time
+`sketching` and `scoring` hold the public passes. `passes` coordinates one, `worker` is what runs on
+each worker, and `cluster` reaches or starts the cluster.
+"""
+
+from sketchcore_workers.cluster import CancelledError, ClusterError, connect
 from sketchcore_workers.scoring import Predictions, predict, risk
+from sketchcore_workers.sketching import release, release_by_time, sketch, sketch_by_time
 
 __all__ = [
     "CancelledError",

@@ -1,4 +1,4 @@
-"""Reaching a Dask cluster, or starting one in this process."""
+"""Reaching a Dask cluster or starting one in this process, and what can go wrong with a pass."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from sketchcore_workers.errors import ClusterError
+from sketchcore.errors import SketchError
 
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
@@ -22,6 +22,14 @@ _UNWATCHED = {
 }
 
 
+class ClusterError(SketchError):
+    """The Dask cluster cannot be reached, or cannot do the work."""
+
+
+class CancelledError(SketchError):
+    """The pass was cancelled, and has no result."""
+
+
 @contextmanager
 def connect(scheduler: str | None = None) -> Iterator[Client]:
     """Give a client of the scheduler at this address or, with none, of threads on loopback.
@@ -30,9 +38,9 @@ def connect(scheduler: str | None = None) -> Iterator[Client]:
     """
     from distributed import Client
 
-    with ExitStack() as held:
+    with ExitStack() as stack:
         if scheduler is None:
-            client = Client(held.enter_context(_embedded()), set_as_default=False)
+            client = Client(stack.enter_context(_embedded()), set_as_default=False)
         else:
             try:
                 client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -42,7 +50,7 @@ def connect(scheduler: str | None = None) -> Iterator[Client]:
                     f"Cannot reach a Dask scheduler at {scheduler}: {cause}. Check the address, "
                     "such as tcp://host:8786, and for tls:// the certificates."
                 ) from error
-        yield held.enter_context(client)
+        yield stack.enter_context(client)
 
 
 def _embedded() -> LocalCluster:

@@ -1,68 +1,252 @@
-"""The passes that give sums."""
+"""The coordinator: it keeps a window of tasks in flight, and takes their results in order.
+
+This module is internal, but the service's client may import `Pass`, `Progress` and `tally_of`. It
+needs a table's exact sums before the noise, to tell whether the rows changed since a release.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
+import asyncio
+import math
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError as FutureLost
+from concurrent.futures import Future as Pending
+from concurrent.futures import wait
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from itertools import islice
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sketchcore.sketching import Accumulator, Period, Periods, Sketch, Spec, TimeSplit, finished
-from sketchcore.tables import Block, ReadOptions
-from sketchcore_workers.running import Pass, Progress, fold
-from sketchcore_workers.tasks import Work
+from sketchcore.privacy import Release, ReleaseByTime
+from sketchcore.tables import Partition, ReadOptions, Table, dask_parts, is_dask, open_table
+from sketchcore_workers.cluster import ClusterError, connect
+from sketchcore_workers.worker import Work, entry_point, pack, stop_if, unwrapped
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
+
+T = TypeVar("T")
+Progress = Callable[[int, int], object]
+"""Called with the partitions done and their total. A stream's total grows as it is read."""
+
+# The partitions depend on the table alone, so that every cluster gives the same bits.
+# They grow as its square root, which balances the cost of tasks against the wait for the last.
+_GROWTH_BYTES = 2 << 20
+_PARTITION_BYTES = (16 << 20, 512 << 20)
+_SHIPPED_BYTES = 6 << 20
+# Below this, starting Dask takes longer than the work.
+_WORTH_A_CLUSTER = 4
+_TASKS_PER_THREAD = 4
+_MOST_SHIPPED = 32
+_POLL_SECONDS = 0.1
+_WORKER_WAIT = "20s"
+
+_LOST = "The Dask scheduler went away or dropped the work. Check it, and run the pass again."
 
 
-def sketch(
-    source: object,
-    spec: Spec,
-    *,
-    client: Client | None = None,
-    read: ReadOptions | None = None,
-    progress: Progress | None = None,
-    cancel: Event | None = None,
-) -> Sketch:
-    """Sketch what `sketchcore.sketch` takes, or a Dask array or DataFrame, on a Dask cluster.
-
-    With no `client`, threads in this process do the work. `progress(done, total)` counts
-    partitions, and setting `cancel` ends the pass with `CancelledError`.
-    """
-    run = Pass.over(source, read, client, progress, cancel)
-    total = fold(run.results(Work(spec.request, partial(_sketch_blocks, spec))))
-    return finished(total or Sketch.empty(spec), run.table.name)
+def fold(results: Iterable[Any]) -> Any:
+    """Add results along a binary tree fixed by their order, holding one sum for each level."""
+    levels: list[tuple[int, Any]] = []
+    for total in results:
+        height = 0
+        while levels and levels[-1][0] == height:
+            total, height = levels.pop()[1] + total, height + 1
+        levels.append((height, total))
+    total = levels.pop()[1] if levels else None
+    while levels:
+        total = levels.pop()[1] + total
+    return total
 
 
-def _sketch_blocks(spec: Spec, blocks: Iterable[Block], number: int) -> Sketch:
-    accumulator = Accumulator(spec)
-    for block in blocks:
-        accumulator.add(block)
-    return accumulator.finish()
+@dataclass(frozen=True)
+class Pass:
+    """One pass over a source."""
+
+    source: object
+    table: Table
+    client: Client | None
+    progress: Progress
+    cancelled: Callable[[], bool]
+
+    @classmethod
+    def over(
+        cls,
+        source: object,
+        read: ReadOptions | None,
+        client: Client | None,
+        progress: Progress | None,
+        cancel: Event | None,
+    ) -> Pass:
+        """Open the source."""
+        report = progress or (lambda done, total: None)
+        return cls(source, open_table(source, read), client, report, (cancel or Event()).is_set)
+
+    def results(self, work: Work[T]) -> Iterator[T]:
+        """Yield the work's result for each partition, in order."""
+        stop_if(self.cancelled())
+        if is_dask(self.source):
+            yield from self._of_collection(work)
+            return
+        low, high = _PARTITION_BYTES
+        size = min(high, max(low, math.isqrt((self.table.size or 0) * _GROWTH_BYTES)))
+        partitions = self.table.partitions(size if self.table.in_files else _SHIPPED_BYTES)
+        known = deque(islice(partitions, None if self.table.in_files else _WORTH_A_CLUSTER))
+        total = len(known)
+        self.progress(0, total)
+        if self.client is None and total < _WORTH_A_CLUSTER:
+            for number, partition in enumerate(known):
+                yield work.run(partition, number, self.cancelled, alone=True)
+                self.progress(number + 1, total)
+            return
+        with nullcontext(self.client) if self.client else connect() as client:
+            tasks = _submitted(client, work, _drained(known, partitions))
+            yield from self._collect(client, tasks, total, ships_rows=not self.table.in_files)
+
+    def _of_collection(self, work: Work[T]) -> Iterator[T]:
+        """A collection's parts may share earlier steps, so its graph is submitted whole."""
+        from dask.delayed import delayed
+
+        task = delayed(entry_point(), pure=False)
+        packed = pack(work, self.table.options)  # One object, which the graph's pickle holds once.
+        parts = [task(packed, number, part) for number, part in enumerate(dask_parts(self.source))]
+        self.progress(0, len(parts))
+        with nullcontext(self.client) if self.client else _default_or_embedded() as client:
+            futures = deque(client.compute(parts))
+            tasks = ((self.table.name, future) for future in _drained(futures, ()))
+            try:
+                yield from self._collect(client, tasks, len(parts), ships_rows=False)
+            finally:
+                _cancel(client, list(futures))
+
+    def _collect(
+        self, client: Client, tasks: Iterator[tuple[str, Future[Any]]], total: int, ships_rows: bool
+    ) -> Iterator[Any]:
+        in_flight: deque[tuple[str, Future[Any]]] = deque()
+        monitor = _SchedulerMonitor(client)
+        done = 0
+        try:
+            while True:
+                window = _TASKS_PER_THREAD * max(2, monitor.threads())
+                window = min(window, _MOST_SHIPPED) if ships_rows else window
+                in_flight.extend(islice(tasks, max(0, window - len(in_flight))))
+                if not in_flight:
+                    return
+                total = max(total, done + len(in_flight))
+                yield self._result(*in_flight[0], monitor)
+                in_flight.popleft()
+                done += 1
+                self.progress(done, total)
+        finally:
+            _cancel(client, [future for _, future in in_flight])
+
+    def _result(self, name: str, future: Future[Any], monitor: _SchedulerMonitor) -> Any:
+        from distributed import KilledWorker
+        from distributed.comm.core import CommClosedError
+
+        fetched = monitor.fetch(future)
+        while True:
+            stop_if(self.cancelled())
+            monitor.threads()
+            if wait([fetched], _POLL_SECONDS).done:
+                break
+        try:
+            return unwrapped(fetched.result())
+        except KilledWorker as error:
+            raise ClusterError(
+                f"Workers died again and again while reading {name}. "
+                "Check their memory limit and their logs."
+            ) from error
+        except (FutureLost, CommClosedError) as error:
+            raise ClusterError(_LOST) from error
 
 
-def sketch_by_time(
-    source: object,
-    spec: Spec,
-    *,
-    column: str,
-    period: Period,
-    zone: str = "UTC",
-    client: Client | None = None,
-    read: ReadOptions | None = None,
-    progress: Progress | None = None,
-    cancel: Event | None = None,
-) -> Periods:
-    """Sketch each hour, day or month of `zone` in one pass, by the time in `column`.
+class _SchedulerMonitor:
+    """Asks the scheduler, about once a second, how many threads there are to work with."""
 
-    The result maps (start, end) in UTC to a sketch, and counts the rows with no time as `undated`.
-    """
-    run = Pass.over(source, read, client, progress, cancel)
-    split = TimeSplit.of(run.table, spec, column, period, zone)
-    total = fold(run.results(Work(split.request, partial(_sketch_periods, split))))
-    return split.finished(Periods() if total is None else total, run.table.name)
+    def __init__(self, client: Client) -> None:
+        from dask import config
+        from dask.utils import parse_timedelta
+
+        self._client = client
+        self._patience = parse_timedelta(config.get("sketchcore.worker-wait", _WORKER_WAIT))
+        self._workers_seen = time.monotonic()
+        self._asked = self._workers_seen - 1
+        self._threads = 0
+
+    def fetch(self, future: Future[Any]) -> Pending[Any]:
+        """Start to wait for a result, on the client's own loop.
+
+        `future.result(timeout)` will not do: a timeout in mid-transfer breaks the next one too.
+        """
+
+        async def result() -> Any:
+            return await future
+
+        loop: Any = self._client.loop
+        if self._client.status != "running" or loop is None:
+            raise ClusterError(_LOST)
+        return asyncio.run_coroutine_threadsafe(result(), loop.asyncio_loop)
+
+    def threads(self) -> int:
+        if (now := time.monotonic()) - self._asked < 1:
+            return self._threads
+        self._asked = now
+        if self._client.status != "running":
+            raise ClusterError(_LOST)
+        try:
+            had, self._threads = self._threads, sum(self._client.nthreads().values())
+        except (OSError, RuntimeError, AttributeError, FutureLost) as error:
+            raise ClusterError(_LOST) from error
+        if had or self._threads:
+            self._workers_seen = now
+        elif now - self._workers_seen > self._patience:
+            raise ClusterError(
+                f"The Dask cluster has had no workers for {self._patience:g} s. Start some with "
+                "`dask worker ADDRESS`, or wait longer with DASK_SKETCHCORE__WORKER_WAIT=5m."
+            )
+        return self._threads
 
 
-def _sketch_periods(split: TimeSplit, blocks: Iterable[Block], number: int) -> Periods:
-    return split.sketch(blocks)
+def _default_or_embedded() -> Any:
+    """A persisted collection lives on the user's own cluster, and can be computed only there."""
+    from distributed import default_client
+
+    try:
+        return nullcontext(default_client())
+    except ValueError:
+        return connect()
+
+
+def _drained(queue: deque[T], rest: Iterable[T]) -> Iterator[T]:
+    while queue:
+        yield queue.popleft()
+    yield from rest
+
+
+def _submitted(
+    client: Client, work: Work[Any], partitions: Iterable[Partition]
+) -> Iterator[tuple[str, Future[Any]]]:
+    # A key of its own keeps Dask from answering with an earlier pass's result.
+    task, run = entry_point(), uuid.uuid4().hex
+    for number, partition in enumerate(partitions):
+        packed = pack(work, partition)
+        if client.status != "running":
+            raise ClusterError(_LOST)
+        key = (f"sketchcore-{run}", number)
+        yield partition.name, client.submit(task, packed, number, key=key, priority=-number)
+
+
+def _cancel(client: Client, futures: list[Future[Any]]) -> None:
+    if futures and client.status == "running":
+        with suppress(OSError):
+            client.cancel(futures)
+
+
+def tally_of(run: Pass, job: Release | ReleaseByTime) -> Any:
+    """Return the exact sums of a whole table, for `job.finish`."""
+    total = fold(run.results(Work(job.request, job.tally)))
+    return job.tally([]) if total is None else total

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
+import secrets
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 import sketchcore
-from sketchcore.errors import DataError, ReadOption, SketchWarning, TaskError
+from sketchcore.errors import DataError, ReadOption, SketchError, SketchWarning, TaskError
 from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike
 from sketchcore.tables import (
@@ -24,17 +27,26 @@ from sketchcore.tables import (
     ColumnSelection,
     ReadOptions,
     Table,
+    is_url,
     names_a_table,
+    requesting,
+    store_at,
     write_tables,
+    writing_to,
 )
 from sketchcore.tasks import Model, adds_over_rows, finished_risk
 from sketchcore.threads import single_threaded_blas
-from sketchcore_workers.outputs import Folder, filling
-from sketchcore_workers.running import Pass, Progress, fold
-from sketchcore_workers.tasks import Work
+from sketchcore_workers.passes import Pass, Progress, fold
+from sketchcore_workers.worker import Work
 
 if TYPE_CHECKING:
     from distributed import Client
+    from obstore.store import ObjectStore
+
+_DONE = "_SUCCESS"
+_PREDICTION_FILE = re.compile(rf"(_[0-9a-f]+-)?predictions-\d+\.parquet|{_DONE}|\.\w+\.partial")
+_FILE_NAME = re.compile(r"\.(jsonl?|tsv|txt|xlsx?|gz|zip|npy|feather|arrow|pq)$", re.I)
+_REQUESTS_AT_ONCE = 16
 
 
 def risk(
@@ -102,7 +114,7 @@ def predict(
         parts = run.results(Work(predictor.request, predictor.gather))
         write_tables(path, predictor.counted(parts, counts), predictor.schema)
     else:
-        with filling(path) as folder:
+        with predictions_folder(path) as folder:
             for part in run.results(Work(predictor.request, partial(predictor.write, folder))):
                 counts.update(part)
             folder.publish(counts["files"])
@@ -128,8 +140,8 @@ class _Predictor:
         first = table.first_block(request)
         if not len(first):
             raise DataError(f"{table.name} has no rows. Check that it is the right table.")
-        kept = [(name, _lasting(first.raw[name].type)) for name in request.raw]
-        added = [field.with_name(_unused(field.name, request.raw)) for field in outputs]
+        kept = [(name, _column_type(first.raw[name].type)) for name in request.raw]
+        added = [field.with_name(_unused_name(field.name, request.raw)) for field in outputs]
         return cls(model, request, pa.schema([*kept, *added]), table.name)
 
     def gather(self, blocks: Iterable[Block], number: int) -> pa.Table:
@@ -171,12 +183,89 @@ class _Predictor:
         )
 
 
-def _lasting(held: pa.DataType) -> pa.DataType:
+def _column_type(dtype: pa.DataType) -> pa.DataType:
     """Return a type that suits the whole column, given that of its first rows."""
-    if pa.types.is_dictionary(held):
-        return held.value_type
-    return pa.string() if pa.types.is_null(held) else held
+    if pa.types.is_dictionary(dtype):
+        return dtype.value_type
+    return pa.string() if pa.types.is_null(dtype) else dtype
 
 
-def _unused(name: str, taken: Sequence[str]) -> str:
-    return _unused(f"{name}_predicted", taken) if name in taken else name
+def _unused_name(name: str, taken: Sequence[str]) -> str:
+    return _unused_name(f"{name}_predicted", taken) if name in taken else name
+
+
+@dataclass(frozen=True)
+class Folder:
+    """One file for each partition, in name order. `_SUCCESS` marks the set as complete.
+
+    Until then their names start with `hidden`, an underscore first, which readers pass over. So a
+    pass that fails leaves earlier predictions as they were.
+    """
+
+    path: str
+    hidden: str
+
+    def part(self, number: int) -> str:
+        """Return where a partition's file is written. A task that runs twice writes it twice."""
+        return f"{self.path}/{self.hidden}{_name(number)}"
+
+    def publish(self, parts: int) -> None:
+        """Put this pass's files in place of any earlier ones."""
+        with writing_to(self.path), requesting():
+            store, present = self._store(), self.names()
+            new = {self.hidden + _name(number) for number in range(parts)}
+            if new - present:
+                raise OSError("the workers' files are not there, so they do not share this folder")
+            if _DONE in present:
+                store.delete(_DONE)
+            _each(store.delete, filter(_PREDICTION_FILE.fullmatch, present - new - {_DONE}))
+            _each(lambda name: store.rename(name, name.removeprefix(self.hidden)), new)
+            store.put(_DONE, b"")
+
+    def discard(self) -> None:
+        """Delete this pass's files. Any that are missed go when the next pass is published."""
+        with suppress(OSError), requesting():
+            _each(self._store().delete, (n for n in self.names() if n.startswith(self.hidden)))
+
+    def names(self) -> set[str]:
+        """Return the names of all that it holds."""
+        with requesting():
+            return {entry["path"] for page in self._store().list() for entry in page}
+
+    def _store(self) -> ObjectStore:
+        from obstore.store import LocalStore
+
+        return store_at(self.path) if is_url(self.path) else LocalStore(self.path)
+
+
+@contextmanager
+def predictions_folder(output: str) -> Iterator[Folder]:
+    """Give a folder that is new, or holds only predictions. A failure leaves it as it was."""
+    local = None if is_url(output) else Path(output).absolute()
+    folder = Folder(str(local or output.rstrip("/")), f"_{secrets.token_hex(4)}-")
+    made = local if local and not local.exists() else None
+    if made and _FILE_NAME.search(output):
+        raise SketchError(f"Cannot write {output}. Name a folder, or a .parquet or .csv file.")
+    with writing_to(output):
+        if local:
+            local.mkdir(parents=True, exist_ok=True)
+        others = [name for name in folder.names() if not _PREDICTION_FILE.fullmatch(name)]
+    if others:
+        raise SketchError(f"{output} holds other files, such as {min(others)}. Name a new folder.")
+    try:
+        yield folder
+    except BaseException:
+        folder.discard()
+        if made:
+            with suppress(OSError):
+                made.rmdir()
+        raise
+
+
+def _name(number: int) -> str:
+    return f"predictions-{number:07}.parquet"
+
+
+def _each(request: Callable[[str], Any], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        list(pool.map(request, names))

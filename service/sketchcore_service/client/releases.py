@@ -24,8 +24,7 @@ from sketchcore.tables import ReadOptions
 from sketchcore_service.client.connection import ServiceError
 from sketchcore_service.client.outbox import Letter, Outbox
 from sketchcore_service.schemas import BatchLine, Placement, Splitting
-from sketchcore_workers.releasing import tally_of
-from sketchcore_workers.running import Pass, Progress
+from sketchcore_workers.passes import Pass, Progress, tally_of
 
 if TYPE_CHECKING:
     from distributed import Client

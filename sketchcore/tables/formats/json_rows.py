@@ -15,14 +15,10 @@ import pyarrow as pa
 import pyarrow.json
 
 from sketchcore.errors import DataError, ReadOption
-from sketchcore.tables.blocks import Block, ColumnSelection
-from sketchcore.tables.cells import Kind, ValueParser
-from sketchcore.tables.columns import KIND_ROWS, array_of, one_array, to_block
-from sketchcore.tables.memory import FrameSource
-from sketchcore.tables.names import positional_names, positions
-from sketchcore.tables.sources import Source
-from sketchcore.tables.streams import RECORD_BYTES, Stream
-from sketchcore.tables.text import Layout, LinePlace
+from sketchcore.tables.blocks import Block, ColumnSelection, array_of, positional_names, positions
+from sketchcore.tables.sources import FrameSource, Source
+from sketchcore.tables.text import RECORD_BYTES, Layout, LinePlace, Stream
+from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, one_array, to_block
 
 _ARRAY = re.compile(r'\s*(\{\s*"(?:rows|data|records)"\s*:\s*)?\[(?=\s*[\[\]{])')
 _SPACE = re.compile(r"\s*")
@@ -54,12 +50,12 @@ def _refuse_wrapper(name: str, only: dict[str, Any]) -> None:
 
 
 def _frame(
-    name: str, rows: Sequence[Any], names: dict[str, None], spelling: ValueParser, first: int
+    name: str, rows: Sequence[Any], names: dict[str, None], parser: ValueParser, first: int
 ) -> FrameSource:
     """Return rows as columns, adding to `names`: a key that a row lacks is a missing value."""
     names.update((key, None) for row in rows for key in row)
     columns = {key: [row.get(key) for row in rows] for key in names}
-    return FrameSource.of_columns(name, columns, spelling, first)
+    return FrameSource.of_columns(name, columns, parser, first)
 
 
 @dataclass(frozen=True)
@@ -71,11 +67,13 @@ class JsonLayout(Layout):
     def columns(self) -> dict[str, Kind]:
         return self.head.columns()
 
-    def block(self, data: bytes, request: ColumnSelection, place: LinePlace, first: bool) -> Block:
+    def block(
+        self, data: bytes, selection: ColumnSelection, place: LinePlace, first: bool
+    ) -> Block:
         schema = self.head.frame.schema
-        at = positions(request, schema.names, self.name)
+        at = positions(selection, schema.names, self.name)
         fields = {name: schema.field(index) for name, index in at.items()}
-        for name in set(request.numbers) - {*request.labels, *request.raw}:
+        for name in set(selection.numbers) - {*selection.labels, *selection.raw}:
             if pa.types.is_integer(fields[name].type):
                 fields[name] = fields[name].with_type(pa.float64())
 
@@ -87,15 +85,15 @@ class JsonLayout(Layout):
 
         if (table := _parse(data, pa.schema(dict.fromkeys(fields.values())))) is not None:
             columns = {name: one_array(table.column(field.name)) for name, field in fields.items()}
-            return to_block(columns, len(table), request, self.head.spelling, row_place)
+            return to_block(columns, len(table), selection, self.head.parser, row_place)
         rows = [self._row(line, place, number) for number, line in numbered()]
         columns = {name: array_of([row.get(fields[name].name) for row in rows]) for name in fields}
-        return to_block(columns, len(rows), request, self.head.spelling, row_place)
+        return to_block(columns, len(rows), selection, self.head.parser, row_place)
 
     def _row(self, line: bytes, place: LinePlace, number: int) -> dict[str, Any]:
         row = _parse_line(line)
-        if row is None and self.head.spelling.options.malformed == "error":
-            line.decode()
+        if row is None and self.head.parser.options.malformed == "error":
+            line.decode()  # A wrong encoding has an error of its own.
             raise DataError(
                 f"{place(number)} is not a JSON object or list. Fix it, or pass ",
                 ReadOption("malformed", "missing"),
@@ -119,7 +117,7 @@ def _parse(data: bytes, schema: pa.Schema) -> pa.Table | None:
 
 
 def lines_layout(
-    name: str, head: bytes, spelling: ValueParser, more_to_come: bool
+    name: str, head: bytes, parser: ValueParser, more_to_come: bool
 ) -> JsonLayout | None:
     """Return the layout of JSON Lines from its first whole lines, or None for other JSON."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
@@ -131,11 +129,11 @@ def lines_layout(
         return None
     if len(rows) == 1 and not more_to_come:
         _refuse_wrapper(name, rows[0])
-    first = _frame(name, list(filter(None, rows)), {}, spelling, 0)
+    first = _frame(name, list(filter(None, rows)), {}, parser, 0)
     return JsonLayout(name, start, 0, b"\n" if b"\n" in head else b"\r", first)
 
 
-def document_sources(name: str, stream: Stream, spelling: ValueParser) -> Iterator[Source]:
+def document_sources(name: str, stream: Stream, parser: ValueParser) -> Iterator[Source]:
     """Yield the rows of a JSON array, or of objects that each span lines, a batch at a time."""
     rows = _Document(name, stream).rows()
     names: dict[str, None] = {}
@@ -143,7 +141,7 @@ def document_sources(name: str, stream: Stream, spelling: ValueParser) -> Iterat
     while batch := list(islice(rows, _BATCH_ROWS)):
         if len(batch) == 1 and not first:
             _refuse_wrapper(name, batch[0])
-        yield _frame(name, batch, names, spelling, first)
+        yield _frame(name, batch, names, parser, first)
         first += len(batch)
 
 

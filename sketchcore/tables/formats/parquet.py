@@ -12,13 +12,10 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sketchcore.tables.blocks import Block, ColumnSelection
-from sketchcore.tables.cells import Kind, ValueParser
-from sketchcore.tables.columns import KIND_ROWS, block_rows, is_text, kind_of, to_block
+from sketchcore.tables.blocks import Block, ColumnSelection, block_rows, positions
 from sketchcore.tables.locations import Location
-from sketchcore.tables.memory import row_place
-from sketchcore.tables.names import positions
-from sketchcore.tables.sources import Source, reading
+from sketchcore.tables.sources import Source, reading, row_place
+from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, is_text, kind_of, to_block
 
 # A slice of a row group has to decode the rows before it, so more slices would not pay.
 _MOST_SLICES = 4
@@ -35,7 +32,7 @@ class ParquetSource(Source):
     """
 
     location: Location
-    spelling: ValueParser
+    parser: ValueParser
     rows: range | None = None
     share: float = 1.0
     plan: str = ""
@@ -73,7 +70,7 @@ class ParquetSource(Source):
             head = next(file.iter_batches(KIND_ROWS, columns=texts, use_threads=False), None)
             values = dict(zip(head.schema.names, head.columns, strict=True)) if head else {}
             kinds = {
-                field.name: kind_of(values.get(field.name, pa.nulls(0, field.type)), self.spelling)
+                field.name: kind_of(values.get(field.name, pa.nulls(0, field.type)), self.parser)
                 for field in schema
             }
         return {
@@ -103,10 +100,10 @@ class ParquetSource(Source):
         with self._open() as file:
             yield from file.iter_batches(block_rows(len(file.schema_arrow)), use_threads=False)
 
-    def blocks(self, request: ColumnSelection) -> Iterator[Block]:
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         with self._open() as file:
-            own = file.schema_arrow.names
-            at = positions(request, own, self.name)
+            names = file.schema_arrow.names
+            at = positions(selection, names, self.name)
             rows = self.rows or range(file.metadata.num_rows)
             groups = {
                 index: group
@@ -119,15 +116,15 @@ class ParquetSource(Source):
             for batch in file.iter_batches(
                 block_rows(len(at)),
                 row_groups=list(groups),
-                columns=list({own[position] for position in at.values()}),
+                columns=list({names[position] for position in at.values()}),
                 use_threads=False,
             ):
                 start, stop = max(first, rows.start), min(first + len(batch), rows.stop)
                 if start < stop:
                     kept = batch.slice(start - first, stop - start)
-                    columns = {name: kept.column(own[at[name]]) for name in at}
+                    columns = {name: kept.column(names[at[name]]) for name in at}
                     place = row_place(self.name, start)
-                    yield to_block(columns, stop - start, request, self.spelling, place)
+                    yield to_block(columns, stop - start, selection, self.parser, place)
                 first += len(batch)
                 if first >= rows.stop:
                     return

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import sketchcore
 from sketchcore.errors import DataError, SketchError
 from sketchcore.tables import Block, ColumnSelection, Partition, ReadOptions, open_table, read_ahead
-from sketchcore_workers.errors import CancelledError, ClusterError
+from sketchcore_workers.cluster import CancelledError, ClusterError
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Work(Generic[T]):
     """What to read, and a picklable function of a partition's blocks and its number."""
 
-    request: ColumnSelection
+    selection: ColumnSelection
     function: Callable[[Iterator[Block], int], T]
 
     def run(
@@ -29,7 +29,7 @@ class Work(Generic[T]):
 
         Reading gets a thread of its own if it waits on a network, or if the work runs `alone`.
         """
-        blocks = rows.blocks(self.request)
+        blocks = rows.blocks(self.selection)
         if rows.in_files and (alone or rows.is_remote):
             blocks = read_ahead(blocks)
         return self.function(_until(cancelled, blocks), number)
@@ -91,12 +91,12 @@ def entry_point() -> Callable[..., Any]:
 
     def sketchcore_task(packed: bytes, number: int, *computed: object) -> object:
         try:
-            from sketchcore import __version__ as found
+            from sketchcore import __version__ as installed
         except ImportError:
             return NotImplementedError("no sketchcore")
-        if found != wanted:
-            return NotImplementedError(f"sketchcore {found}")
-        from sketchcore_workers.tasks import run_packed
+        if installed != wanted:
+            return NotImplementedError(f"sketchcore {installed}")
+        from sketchcore_workers.worker import run_packed
 
         return run_packed(packed, number, *computed)
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from sketchcore.errors import DataError
-from sketchcore.tables import remote
-from sketchcore.tables.locations import Location
+from sketchcore.tables.locations import Location, requesting, store_at
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class ZarrArray:
         return ZarrArray, (self._location,)
 
     def __getitem__(self, rows: slice) -> Any:
-        with remote.requesting():
+        with requesting():
             return self._array[rows]
 
 
@@ -77,12 +76,12 @@ def _open_zarr(location: Location) -> Any:
     from zarr.storage import LocalStore, ObjectStore
 
     store: Any = (
-        ObjectStore(remote.store_at(location.path), read_only=True)
+        ObjectStore(store_at(location.path), read_only=True)
         if location.is_remote
         else LocalStore(location.path, read_only=True)
     )
     try:
-        with remote.requesting():
+        with requesting():
             node = zarr.open(store, mode="r")
             if isinstance(node, zarr.Group):
                 node = _only_table(dict(node.arrays()), location.name)

@@ -12,7 +12,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from sketchcore.errors import DataError, ReadOption
-from sketchcore.tables.cells import (
+from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.values import (
     CHOOSE_DECIMAL,
     ValueParser,
     either_mark,
@@ -20,7 +21,6 @@ from sketchcore.tables.cells import (
     looks_like_time,
     looks_numeric,
 )
-from sketchcore.tables.options import ReadOptions
 
 # On a tie the earlier wins: a comma may be a decimal mark, but a semicolon never is.
 _DELIMITERS = "\t;|,"
@@ -31,7 +31,7 @@ _GROUPING_POINT = re.compile(rb"(?<![^;\r\n])-?[1-9]\d{0,2}\.\d{3}(?=[;\r\n])")
 _DECIMAL_POINT = re.compile(rb"(?<![^;\r\n])-?(0\.\d+|\d+\.(\d\d?|\d{4,}))(?=[;\r\n])")
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     """One row's cells, and the lines that it is on, counted from 1."""
 
     cells: list[str]
@@ -43,7 +43,7 @@ class Record(NamedTuple):
         return sum(map(bool, map(str.strip, self.cells)))
 
 
-def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[Record]:
+def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[CsvRecord]:
     """Yield the records of all but the empty lines."""
     quoting = csv.QUOTE_MINIMAL if options.quoting else csv.QUOTE_NONE
     reader = csv.reader(
@@ -55,20 +55,20 @@ def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[Record]
     line = 0
     for cells in reader:
         if cells:
-            yield Record(cells, line + 1, reader.line_num)
+            yield CsvRecord(cells, line + 1, reader.line_num)
         line = reader.line_num
 
 
-def head_records(text: str, delimiter: str, options: ReadOptions, count: int) -> list[Record]:
+def head_records(text: str, delimiter: str, options: ReadOptions, count: int) -> list[CsvRecord]:
     """Return the first records that hold something, up to any that is too long to look at."""
-    found: list[Record] = []
+    head: list[CsvRecord] = []
     with suppress(csv.Error):
         filled = (row for row in records(text, delimiter, options) if "".join(row.cells).strip())
-        found.extend(islice(filled, count))
-    return found
+        head.extend(islice(filled, count))
+    return head
 
 
-def usual_width(rows: Sequence[Record]) -> int:
+def usual_width(rows: Sequence[CsvRecord]) -> int:
     """Return the commonest number of cells. Titles and notes have one, and count for little."""
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: (counts[width] / (4 if width == 1 else 1), width))
@@ -96,28 +96,30 @@ def find_delimiter(text: str, options: ReadOptions) -> str:
         last = {mark: head_records(text, mark, options, _SNIFFED_ROWS)[-1] for mark in ",;"}
         if any(";" in cell for cell in last[","].cells) and all(map(_is_value, last[";"].cells)):
             return ";"
-    return best if scores[best] else " " if agreement(" ") > 0.5 else ","
+    if scores[best]:
+        return best
+    return " " if agreement(" ") > 0.5 else ","
 
 
 def _is_value(cell: str) -> bool:
     return looks_numeric(cell) or looks_like_time(cell)
 
 
-def find_top(rows: Sequence[Record], spelling: ValueParser, name: str) -> tuple[int, bool]:
+def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> tuple[int, bool]:
     """Return the position of the table's first row, below any title, and whether it is a header."""
-    options = spelling.options
+    options = parser.options
     width = usual_width(rows)
     body = [row.cells for row in rows[1:] if len(row.cells) == width][-_BODY_ROWS:]
     columns = list(zip(*(body or [rows[0].cells]), strict=True))
     used = sum(any(cell.strip() for cell in column) for column in columns)
-    valued = [index for index, column in enumerate(columns) if _holds_values(column, spelling)]
+    valued = [index for index, column in enumerate(columns) if _holds_values(column, parser)]
 
-    def is_full(row: Record) -> bool:
+    def is_full(row: CsvRecord) -> bool:
         return 2 * row.filled > used or (used == 2 and row.cells[0] == "" and row.filled == 1)
 
-    def words(row: Record) -> int:
+    def words(row: CsvRecord) -> int:
         cells = (row.cells[index] for index in valued if index < len(row.cells))
-        return sum(not spelling.is_blank(cell) and not _is_value(cell) for cell in cells)
+        return sum(not parser.is_blank(cell) and not _is_value(cell) for cell in cells)
 
     above: list[int] = []
     for index, row in enumerate(rows):
@@ -133,7 +135,7 @@ def find_top(rows: Sequence[Record], spelling: ValueParser, name: str) -> tuple[
         if options.header is False:
             return (top + 1 if options.skip_rows is None and top + 1 < len(rows) else top), False
         if options.header is None and sum(map(_is_fraction, rows[top].cells)) >= words(rows[top]):
-            raise _unsure(name, rows[top])
+            raise _ambiguous_header(name, rows[top])
         return top, True
 
     top = 0
@@ -146,9 +148,9 @@ def find_top(rows: Sequence[Record], spelling: ValueParser, name: str) -> tuple[
         return top, True
     if _counts_columns(rows[top].cells):
         if _all_whole(body):
-            raise _unsure(name, rows[top])
+            raise _ambiguous_header(name, rows[top])
         return top, True
-    if top and width == 2 and spelling.decimal != "." and _all_whole(body):
+    if top and width == 2 and parser.decimal != "." and _all_whole(body):
         raise DataError(
             f"{name} may be one column with decimal commas, or two with no header. Pass ",
             ReadOption("delimiter", ";"),
@@ -157,16 +159,16 @@ def find_top(rows: Sequence[Record], spelling: ValueParser, name: str) -> tuple[
             " for the second.",
         )
     if _may_be_header(rows[top].cells, [row.cells for row in rows[top + 1 :]], valued):
-        raise _unsure(name, rows[top])
+        raise _ambiguous_header(name, rows[top])
     return top, False
 
 
-def _holds_values(column: Sequence[str], spelling: ValueParser) -> bool:
-    filled = [cell for cell in column if not spelling.is_blank(cell)]
+def _holds_values(column: Sequence[str], parser: ValueParser) -> bool:
+    filled = [cell for cell in column if not parser.is_blank(cell)]
     return bool(filled) and 2 * sum(map(_is_value, filled)) >= len(filled)
 
 
-def _gap_below(rows: Sequence[Record], index: int) -> bool:
+def _gap_below(rows: Sequence[CsvRecord], index: int) -> bool:
     return index + 1 < len(rows) and rows[index + 1].line > rows[index].last_line + 1
 
 
@@ -174,7 +176,7 @@ def _is_fraction(cell: str) -> bool:
     return looks_numeric(cell) and bool(re.search(r"[.,]\d", cell))
 
 
-def _is_title(row: Record, valued: Sequence[int]) -> bool:
+def _is_title(row: CsvRecord, valued: Sequence[int]) -> bool:
     """A sparse first row of a file with no header is not a title."""
     return not any(_is_value(row.cells[index]) for index in valued if index < len(row.cells))
 
@@ -204,7 +206,7 @@ def _may_be_header(first: Sequence[str], below: list[list[str]], valued: Sequenc
     return rising and unlike
 
 
-def _unsure(name: str, row: Record) -> DataError:
+def _ambiguous_header(name: str, row: CsvRecord) -> DataError:
     return DataError(
         f"{name}, line {row.line:,}: this row could be the column names or data. Pass ",
         ReadOption("header", True),
@@ -216,7 +218,7 @@ def _unsure(name: str, row: Record) -> DataError:
     )
 
 
-def find_decimal(body: Sequence[Record], delimiter: str, name: str) -> str | None:
+def find_decimal(body: Sequence[CsvRecord], delimiter: str, name: str) -> str | None:
     """Return the decimal mark that the rows show, or None if they show none."""
     cells = [cell for row in body for cell in row.cells]
     if delimiter == "," and not any("," in cell for cell in cells):
@@ -224,18 +226,32 @@ def find_decimal(body: Sequence[Record], delimiter: str, name: str) -> str | Non
     decimal = evident_decimal(cells)
     if decimal is None and delimiter == ";":
         for row in body:
-            if doubtful := next((c for c in row.cells if "." in c and either_mark(c)), None):
-                raise _two_readings(f"{name}, line {row.line:,}", doubtful)
+            if ambiguous := next((c for c in row.cells if "." in c and either_mark(c)), None):
+                raise _ambiguous_decimal(f"{name}, line {row.line:,}", ambiguous)
     return decimal
 
 
 def refuse_late_points(data: bytes, newline: bytes, place: Callable[[int], str]) -> None:
     """Between semicolons, and below a head with no decimal mark, 1.500 may well be 1500."""
-    doubtful = _GROUPING_POINT.search(data) if b"." in data else None
-    if doubtful and not _DECIMAL_POINT.search(data):
-        line = data.count(newline, 0, doubtful.start()) + 1
-        raise _two_readings(place(line), doubtful[0].decode())
+    ambiguous = _GROUPING_POINT.search(data) if b"." in data else None
+    if ambiguous and not _DECIMAL_POINT.search(data):
+        line = data.count(newline, 0, ambiguous.start()) + 1
+        raise _ambiguous_decimal(place(line), ambiguous[0].decode())
 
 
-def _two_readings(where: str, cell: str) -> DataError:
+def _ambiguous_decimal(where: str, cell: str) -> DataError:
     return DataError(f'{where}: "{cell}" can be read in two ways. ', *CHOOSE_DECIMAL)
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    stripped = [cell.strip() for cell in cells]
+    while stripped and not stripped[-1]:
+        stripped.pop()
+    return stripped
+
+
+def without_comments(data: bytes, options: ReadOptions) -> bytes:
+    """Empty the lines that start with the comment mark, so that the rest keep their numbers."""
+    if options.comment is None or (mark := options.comment.encode()) not in data:
+        return data
+    return re.sub(rb'(?<![^\r\n])[,;\t| ]*"?' + re.escape(mark) + rb"[^\r\n]*", b"", data)

@@ -1,0 +1,286 @@
+"""From a file or a stream of bytes to the sources that read its format.
+
+A file also gets the columns that its folders stand for, as in year=2024/origin=JFK/part-0.parquet.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import shutil
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from tempfile import NamedTemporaryFile, TemporaryFile
+from typing import IO
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from sketchcore.errors import DataError
+from sketchcore.tables.blocks import Block, ColumnSelection, matches, requested
+from sketchcore.tables.csv.layout import csv_layout
+from sketchcore.tables.formats.arrays import NpyArray, ZarrArray
+from sketchcore.tables.formats.json_rows import document_sources, lines_layout
+from sketchcore.tables.formats.parquet import ParquetSource
+from sketchcore.tables.locations import Location, download, format_named
+from sketchcore.tables.options import Format, ReadOptions
+from sketchcore.tables.sources import ArraySource, FrameSource, Source, reading
+from sketchcore.tables.text import (
+    CHUNK_BYTES,
+    HEAD_BYTES,
+    RECORD_BYTES,
+    Layout,
+    Stream,
+    TextRange,
+    compression,
+    decompressed,
+    in_utf8,
+    text_chunks,
+)
+from sketchcore.tables.values import Kind, ValueParser, to_block
+
+_MAGIC_BYTES = 64
+_MAGIC: dict[bytes, Format] = {
+    rb"PAR1[\x00-\x1f]": "parquet",
+    rb"ARROW1\0|\xff{4}": "arrow",
+    rb"\x93NUMPY": "npy",
+}
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*(["\[\]{]|-?\d[\d.e+-]*\s*[,\]]|$))')
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip archive, a workbook or a sketch file",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\xfd7zXZ": "an xz archive",
+    b"\x89HDF": "an HDF5 file",
+    b"SQLite format": "a database",
+}
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def file_source(location: Location, options: ReadOptions) -> Source:
+    """Return the source for a file that can be read again and again."""
+    parser = ValueParser(options, options.decimal)
+    source: Source = FileSource(location, parser)
+    if location.is_zarr:
+        with reading(location.name):
+            source = ArraySource.whole(location.name, ZarrArray(location), parser)
+    elif location.name.endswith(".parquet") and not options.format:  # No need to look inside.
+        source = ParquetSource(location, parser)
+    return with_folder_columns(source, location, parser)
+
+
+def read_once_sources(location: Location, options: ReadOptions) -> Iterator[Source]:
+    """Yield the rows of a named pipe, or of a web file whose server sends it only whole."""
+    with reading(location.name), TemporaryFile() if location.is_remote else location.open() as file:
+        if location.is_remote:
+            download(location.path, file)
+            file.seek(0)
+        yield from stream_sources(location.name, file, options)
+
+
+def stream_sources(name: str, file: IO[bytes], options: ReadOptions) -> Iterator[Source]:
+    """Yield a stream's rows in pieces that are held in memory."""
+    parser = ValueParser(options, options.decimal)
+    with reading(name):
+        stream = decompressed(Stream(file))
+        head = stream.peek(_MAGIC_BYTES)
+        file_format = _format(name, head, options)
+        if file_format == "arrow":
+            yield from _frames(name, _arrow_batches(stream, head), parser)
+        elif file_format == "parquet":
+            with _spooled(stream, name) as location:
+                yield from _frames(name, ParquetSource(location, parser).batches(), parser)
+        elif file_format == "npy":
+            with _spooled(stream, name) as location:
+                yield from ArraySource.whole(name, NpyArray.open(location), parser).loaded()
+        else:
+            stream = in_utf8(stream, options.encoding)
+            file_format = file_format or _format(name, stream.peek(_MAGIC_BYTES), options) or "csv"
+            if layout := _layout(name, stream, file_format, parser):
+                stream.read(layout.start)
+                yield from text_chunks(layout, stream)
+            elif file_format == "json":
+                yield from document_sources(name, stream, parser)
+
+
+@dataclass(frozen=True)
+class FileSource(Source):
+    """A file whose format is worked out when it is first read, perhaps on a worker."""
+
+    location: Location
+    parser: ValueParser
+    is_file = True
+
+    @property
+    def name(self) -> str:
+        return self.location.name
+
+    @property
+    def size(self) -> int:
+        return self.location.size
+
+    def columns(self) -> dict[str, Kind]:
+        with closing(self._pieces()) as pieces:
+            return next((piece.columns() for piece in pieces), {})
+
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
+        for piece in self._pieces():
+            yield from piece.blocks(selection)
+
+    def split(self, size: int) -> Iterator[Source]:
+        with reading(self.name), self.location.open() as file:
+            seekable = self._seekable(Stream(file))
+        return seekable.split(size) if seekable else iter([self])
+
+    def _pieces(self) -> Generator[Source, None, None]:
+        with reading(self.name), self.location.open() as file:
+            if seekable := self._seekable(Stream(file)):
+                yield seekable
+            else:
+                file.seek(0)
+                yield from stream_sources(self.name, file, self.parser.options)
+
+    def _seekable(self, stream: Stream) -> Source | None:
+        """Return a source that can start anywhere in the file, if its format allows that."""
+        options = self.parser.options
+        head = stream.peek(_MAGIC_BYTES)
+        if compression(head):
+            return None
+        file_format = _format(self.name, head, options) or "csv"
+        if file_format == "parquet":
+            return ParquetSource(self.location, self.parser)
+        if file_format == "npy":
+            return ArraySource.whole(self.name, NpyArray.open(self.location), self.parser)
+        if file_format == "arrow" or options.encoding != "utf-8":
+            return None
+        layout = _layout(self.name, stream, file_format, self.parser)
+        return TextRange(self.location, layout, layout.start, self.size) if layout else None
+
+
+def _format(name: str, head: bytes, options: ReadOptions) -> Format | None:
+    """Return the format that the user names, else the content's, else the extension's."""
+    for mark, what in _UNREADABLE.items():
+        if head.startswith(mark):
+            raise DataError(f"{name} is {what}, not a table. Save the rows as CSV or Parquet.")
+    marked = (kind for mark, kind in _MAGIC.items() if re.match(mark, head))
+    looks_json: Format | None = "json" if _JSON.match(head) or name.endswith(".json") else None
+    return options.format or next(marked, None) or format_named(name) or looks_json
+
+
+def _layout(name: str, stream: Stream, file_format: Format, parser: ValueParser) -> Layout | None:
+    options = parser.options
+    lines = (1 if file_format == "json" else 2) + (options.skip_rows or 0)
+
+    def enough(head: bytes) -> bool:
+        return head.count(b"\n") >= lines
+
+    head = stream.peek(HEAD_BYTES, enough)
+    if len(head) == HEAD_BYTES and head.count(b"\n") < 20 * lines:
+        head = stream.peek(RECORD_BYTES if file_format == "csv" else CHUNK_BYTES, enough)
+    if enough(head) if stream.is_pipe else len(stream.peek(len(head) + 1)) > len(head):
+        head = head[: head.rfind(b"\n") + 1 or head.rfind(b"\r") + 1 or None]
+    if file_format == "json":
+        return lines_layout(name, head, parser, more_to_come=stream.is_pipe)
+    return csv_layout(name, head, options)
+
+
+@contextmanager
+def _spooled(stream: Stream, name: str) -> Iterator[Location]:
+    """Copy a stream whose format needs seeking to a file that lasts while it is read."""
+    with NamedTemporaryFile(prefix="sketchcore-") as file:
+        shutil.copyfileobj(stream, file, CHUNK_BYTES)
+        file.flush()
+        yield Location(file.name, file.tell(), title=name)
+
+
+def _arrow_batches(stream: Stream, head: bytes) -> Iterator[pa.RecordBatch]:
+    if not head.startswith(b"ARROW1"):
+        yield from pa.ipc.open_stream(io.BufferedReader(stream))
+        return
+    with _spooled(stream, "") as location, pa.OSFile(location.path) as file:
+        reader = pa.ipc.open_file(file)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _frames(name: str, batches: Iterator[pa.RecordBatch], parser: ValueParser) -> Iterator[Source]:
+    first = 0
+    for batch in batches:
+        batch.validate(full=True)  # Arrow trusts offsets, and these come from outside.
+        if len(batch):
+            yield FrameSource(name, pa.table(batch), parser, first)
+        first += len(batch)
+
+
+def _folder_values(path: str) -> dict[str, str]:
+    pairs = (unquote(folder).partition("=") for folder in path.split("/")[:-1])
+    return {key: "" if value == _NULL else value for key, mark, value in pairs if key and mark}
+
+
+def with_folder_columns(source: Source, location: Location, parser: ValueParser) -> Source:
+    """Add the columns that the file's path names, if there are any."""
+    values = _folder_values(location.name) if location.content is None else {}
+    if not values:
+        return source
+    return HiveSource(source, values, frozenset(_folder_values(f"{location.root}/")), parser)
+
+
+@dataclass(frozen=True)
+class HiveSource(Source):
+    """A file and its folders' values. `label_keys` are the folders that the user spelled out."""
+
+    file: Source
+    values: dict[str, str]
+    label_keys: frozenset[str]
+    parser: ValueParser
+    is_file = True
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    @property
+    def size(self) -> int:
+        return self.file.size
+
+    def columns(self) -> dict[str, Kind]:
+        file_columns = self.file.columns()
+        added: dict[str, Kind] = {
+            key: "text" if key in self.label_keys else self.parser.kind([value])
+            for key, value in self.values.items()
+            if file_columns and not matches(key, file_columns)
+        }
+        return file_columns | added
+
+    def split(self, size: int) -> Iterator[Source]:
+        return (replace(self, file=piece) for piece in self.file.split(size))
+
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
+        keys = {
+            name: matched[0]
+            for name in requested(selection)
+            if (matched := matches(name, self.values))
+        }
+        file_columns = self.file.columns() if keys else {}
+        fixed = {
+            name: self.values[key] for name, key in keys.items() if not matches(name, file_columns)
+        }
+        if not fixed:
+            yield from self.file.blocks(selection)
+            return
+        parts = (selection.numbers, selection.labels, selection.raw)
+        inner = ColumnSelection(
+            *(tuple(name for name in part if name not in fixed) for part in parts)
+        )
+        outer = ColumnSelection(*(tuple(name for name in part if name in fixed) for part in parts))
+        cells = {name: pa.array([value or None], pa.string()) for name, value in fixed.items()}
+        row = to_block(cells, 1, outer, self.parser, lambda _: self.name)
+        is_fixed = np.array([name in fixed for name in selection.numbers], bool)
+        for block in self.file.blocks(inner):
+            repeated = row.take(np.zeros(len(block), np.intp))
+            numbers = block.numbers
+            if outer.numbers:
+                numbers = np.empty((len(block), len(is_fixed)), order="F")
+                numbers[:, is_fixed], numbers[:, ~is_fixed] = row.numbers, block.numbers
+            yield Block(numbers, {**block.labels, **repeated.labels}, {**block.raw, **repeated.raw})

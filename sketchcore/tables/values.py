@@ -1,0 +1,420 @@
+"""What a cell means: a number, a label or a missing value, however it is spelled.
+
+Single cells come first, then whole Arrow columns, then warnings about values that read without
+fault but that a person would query.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import DataError, MessagePart, Option, ReadOption, SketchWarning
+from sketchcore.tables.blocks import Block, ColumnSelection, Labels
+from sketchcore.tables.options import ReadOptions
+
+Kind = Literal["number", "text", "time", "other"]
+
+CHOOSE_DECIMAL = (
+    "Pass ",
+    ReadOption("decimal", "."),
+    " or ",
+    ReadOption("decimal", ","),
+    " to name the decimal mark.",
+)
+
+_USUAL_NA = ("NA", "N/A", "NaN", "-NaN", "Null", "#N/A", "#NA", "<NA>", "NaT", "\\N")
+# These are missing among numbers, but are fair names for a category.
+_NUMERIC_NA = ("None", "n.a.", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_SPACES = " \u00a0\u202f\u2009'’"
+# Labels that differ only in these look the same, and are one.
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\0\u200b\ufeff")
+_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
+_EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WITH_UNIT = re.compile(r"[<>~]?[+-]?\d[\d.,]*\s?%|[<>~]\s?[\d.,]+")
+_CODE = re.compile(r"0\d+")
+_WHOLE = re.compile(r"([+-]?\d+)\.0+")
+_TIME = re.compile(
+    r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})"
+    r"(,?[T ].*)?|\d{1,2}:\d{2}(:\d{2}(\.\d+)?)?( ?[ap]m)?",
+    re.I,
+)
+
+Place = Callable[[int], str]
+"""Names a row of a block for a message, such as "march.csv, line 12"."""
+
+KIND_ROWS = 200
+_FITS_FLOAT32 = {pa.float32(), pa.float16(), pa.bool_(), pa.int8(), pa.uint8(), pa.int16()}
+
+_ROUND = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-[1-9]00+")
+_FEWEST_OTHERS = 10
+_GAP_SHARE = 0.5
+
+
+def label_text(value: object) -> str | None:
+    """Return the text of a group label, or None if it is missing. 1, 1.0 and "1" are one label."""
+    if value is None:
+        return None
+    if isinstance(value, float | np.floating | Decimal):
+        if np.isnan(float(value)):
+            return None
+        if float(value).is_integer():
+            return str(int(value))
+    text = str(float(value) if isinstance(value, Decimal) else value)
+    text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()
+    if text.lower() in _TRUTHS:
+        return text.lower()
+    whole = _WHOLE.fullmatch(text)
+    return (whole[1] if whole else text) or None
+
+
+def _spellings(words: Iterable[str]) -> frozenset[str]:
+    return frozenset(form for word in words for form in (word, word.lower(), word.upper()))
+
+
+def _grouped(decimal: str) -> re.Pattern[str]:
+    marks = _SPACES + ("," if decimal == "." else ".")
+    return re.compile(rf"[+-]?[1-9]\d{{0,2}}(([{marks}])(\d{{2,3}}\2)*)\d{{3}}(\{decimal}\d*)?")
+
+
+_GROUPED = {mark: _grouped(mark) for mark in ".,"}
+
+
+def _bare(text: str) -> str:
+    """Strip what a spreadsheet's number formats put around the digits."""
+    text = text.strip().replace("\u2212", "-")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    elif text.endswith("-") and text[0].isdigit():
+        text = "-" + text[:-1]
+    return _CURRENCY.sub(r"\1", text, count=1)
+
+
+def parse_number(text: str, decimal: str | None) -> float | None:
+    """Return the number that `text` spells, if any. With no known mark, commas are refused."""
+    if decimal != "," and _PLAIN.fullmatch(text):
+        return float(text)
+    text = _bare(text)
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    if decimal is None and "," in text:
+        return None
+    if grouped := _GROUPED[decimal or "."].fullmatch(text):
+        text = text.replace(grouped[2], "")
+    if decimal == ",":
+        if "." in text:
+            return None
+        text = text.replace(",", ".")
+    return float(text) if _PLAIN.fullmatch(text) else None
+
+
+def looks_numeric(text: str) -> bool:
+    """Return whether a person would take this cell for a number."""
+    if parse_number(text, ".") is not None or parse_number(text, ",") is not None:
+        return True
+    return bool(_WITH_UNIT.fullmatch(text.strip()))
+
+
+def looks_like_time(text: str) -> bool:
+    """Return whether this cell has the shape of a date or a time of day."""
+    return bool(_TIME.fullmatch(text.strip()))
+
+
+def either_mark(text: str) -> bool:
+    """Return whether this cell, such as 1,234, is a different number under each decimal mark."""
+    return bool(_EITHER_MARK.fullmatch(_bare(text)))
+
+
+def evident_decimal(cells: Iterable[str]) -> str | None:
+    """Return the decimal mark shown by most of the cells that can be read in only one way."""
+    votes: Counter[str] = Counter()
+    for cell in cells:
+        if "," in cell or "." in cell:
+            marks = [mark for mark in ".," if parse_number(cell, mark) is not None]
+            votes.update(marks if len(marks) == 1 else ())
+    return votes.most_common(1)[0][0] if votes else None
+
+
+@dataclass(frozen=True)
+class ValueParser:
+    """How one source writes its values. A `typed` source has nulls, so "NA" there is a label."""
+
+    options: ReadOptions
+    decimal: str | None
+    typed: bool = True
+
+    @cached_property
+    def missing_labels(self) -> frozenset[str]:
+        usual = _USUAL_NA if self.options.usual_na and not self.typed else ()
+        return _spellings(usual) | {"", *self.options.na}
+
+    @cached_property
+    def missing_numbers(self) -> frozenset[str]:
+        usual = _USUAL_NA + _NUMERIC_NA if self.options.usual_na else ()
+        return _spellings(usual) | {"", *self.options.na}
+
+    @cached_property
+    def sentinels(self) -> tuple[float, ...]:
+        """The `na` values that are numbers: -200 also matches -200.0."""
+        readings = (
+            parse_number(text, "," if "," in text else ".") for text in self.options.na if text
+        )
+        return tuple(value for value in readings if value is not None)
+
+    def number(self, text: str) -> float | None:
+        """Return the cell's number, NaN if it is missing, or None if it is neither."""
+        if text.strip() in self.missing_numbers:
+            return np.nan
+        return parse_number(text, self.decimal)
+
+    def label(self, value: object) -> str | None:
+        """Return the cell's label, or None if it is missing."""
+        if self.decimal == "," and isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
+            value = value.replace(",", ".")
+        text = label_text(value)
+        return None if text in self.missing_labels else text
+
+    def is_blank(self, text: str) -> bool:
+        """Return whether a cell says nothing of its column's kind: missing, or a mark like ?."""
+        return text.strip() in self.missing_numbers or not any(map(str.isalnum, text))
+
+    def kind(self, cells: Iterable[str]) -> Kind:
+        """Judge a column of text by its majority, so that a stray word is an error, not a kind."""
+        filled = [cell.strip() for cell in cells if not self.is_blank(cell)]
+        if not filled:
+            return "other"
+        if 2 * sum(map(looks_numeric, filled)) >= len(filled):
+            # Leading zeros on five or more digits mark codes, such as postcodes.
+            codes = any(len(cell) >= 5 and _CODE.fullmatch(cell) for cell in filled)
+            return "text" if codes else "number"
+        return "time" if 2 * sum(map(looks_like_time, filled)) > len(filled) else "text"
+
+
+def is_text(dtype: pa.DataType) -> bool:
+    """Return whether this is one of Arrow's string types."""
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_numeric(dtype: pa.DataType) -> bool:
+    """Return whether values of this type are numbers as they stand."""
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(dtype) for test in tests)
+
+
+def kind_of(column: pa.Array | pa.ChunkedArray, parser: ValueParser) -> Kind:
+    """Return a column's kind, from its type or, for strings, from its first values."""
+    if is_numeric(column.type):
+        return "number"
+    if is_text(column.type):
+        return parser.kind(filter(None, column.slice(0, KIND_ROWS).to_pylist()))
+    if pa.types.is_dictionary(column.type):
+        return "text"
+    return "time" if pa.types.is_temporal(column.type) else "other"
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column in one piece, copying only if it is in several."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def to_block(
+    columns: Mapping[str, pa.Array],
+    rows: int,
+    selection: ColumnSelection,
+    parser: ValueParser,
+    place: Place,
+) -> Block:
+    """Convert columns, keyed by their requested names, with one copy of each number."""
+    narrow = all(columns[name].type in _FITS_FLOAT32 for name in selection.numbers)
+    numbers = np.empty((rows, len(selection.numbers)), np.float32 if narrow else np.float64, "F")
+    for index, name in enumerate(selection.numbers):
+        numbers[:, index] = to_numbers(columns[name], name, parser, place)
+    return Block(
+        numbers,
+        {name: to_labels(columns[name], name, parser, place) for name in selection.labels},
+        {name: columns[name] for name in selection.raw},
+    )
+
+
+def without_sentinels(numbers: Floats, parser: ValueParser) -> Floats:
+    """Return the numbers with NaN in place of each `na` value."""
+    for sentinel in parser.sentinels:
+        numbers = np.where(numbers == sentinel, np.nan, numbers)
+    return numbers
+
+
+def to_numbers(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Floats:
+    """Return a column's values, with NaN where one is missing."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_text(column.type):
+        return without_sentinels(_parse(column, name, parser, place), parser)
+    if not is_numeric(column.type) and column.null_count < len(column):
+        raise DataError(
+            f'{place(0)}: column "{name}" holds {column.type} values, not numbers. '
+            "Leave it out with ",
+            Option("columns"),
+            ".",
+        )
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())  # Arrow's direct cast does not round correctly.
+    if column.type not in (pa.float32(), pa.float64()):
+        column = column.cast(pa.float64(), safe=False)
+    return without_sentinels(_values(column, np.nan), parser)
+
+
+def _values(column: pa.Array, missing: float) -> Any:
+    """View a primitive column in NumPy. Arrow's own `to_numpy` imports pandas, which is slow."""
+    kind = "f" if pa.types.is_floating(column.type) else "i"
+    validity, data = column.buffers()
+    end = column.offset + len(column)
+    values = np.frombuffer(data or b"", f"{kind}{column.type.byte_width}", end)[column.offset :]
+    if not column.null_count:
+        return values
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")
+    return np.where(valid[column.offset :], values, missing)
+
+
+def _parse(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Floats:
+    column = column.cast(pa.large_string())
+    # Arrow converts a whole column at once if the missing values are all that is odd about it.
+    plain = pc.utf8_trim_whitespace(column)
+    absent = pc.is_in(plain, pa.array(list(parser.missing_numbers), plain.type))
+    plain = pc.if_else(absent, pa.nulls(len(plain), plain.type), plain)
+    if parser.decimal == ",":  # A point there groups thousands, and must not parse.
+        plain = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(_values(plain.cast(pa.float64()), np.nan))
+    encoded = pc.dictionary_encode(column)
+    cells = encoded.dictionary.to_pylist()
+    codes = _values(encoded.indices, -1)
+    readings = [parser.number(cell) for cell in cells]
+    if parser.options.malformed == "error" and None in readings:
+        code = readings.index(None)
+        raise DataError(
+            f'{place(int(np.argmax(codes == code)))}: column "{name}" ', *_fault(cells[code])
+        )
+    return np.asarray(np.array([*readings, None], np.float64)[codes])
+
+
+def _fault(cell: str) -> tuple[MessagePart, ...]:
+    shown = " ".join(cell.split())[:60]
+    if either_mark(cell):
+        return f'holds "{shown}", which can be read in two ways. ', *CHOOSE_DECIMAL
+    if looks_numeric(cell) and cell.strip()[-1].isdigit() and cell.strip()[0] not in "<>~":
+        return (
+            f'holds "{shown}", whose decimal mark is not the one expected. '
+            "Use one mark throughout, and name it with ",
+            ReadOption("decimal"),
+            ".",
+        )
+    return (
+        f'holds "{shown}", which is not a number. If it marks a missing value, pass ',
+        ReadOption("na", shown if shown == cell.strip() else None),
+        "; if the column is text, leave it out or name it in ",
+        Option("categories"),
+        ".",
+    )
+
+
+def to_labels(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Labels:
+    """Return a column as labels. Only those that occur are named."""
+    if pa.types.is_nested(column.type):
+        raise DataError(f'{place(0)}: column "{name}" holds {column.type} values, not labels.')
+    if column.null_count == len(column):
+        return Labels(np.full(len(column), -1, np.int32), ())
+    if pa.types.is_dictionary(column.type):
+        encoded = pc.dictionary_encode(column.indices)
+        distinct = column.dictionary.take(encoded.dictionary)
+    else:
+        encoded = pc.dictionary_encode(column)
+        distinct = encoded.dictionary
+    if distinct.type == pa.float32():
+        distinct = distinct.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
+    elif pa.types.is_binary(distinct.type):
+        distinct = distinct.cast(pa.string())
+    texts = [parser.label(value) for value in distinct.to_pylist()]
+    names = {text: code for code, text in enumerate(t for t in dict.fromkeys(texts) if t)}
+    recode = np.array([*(names[text] if text else -1 for text in texts), -1], np.int32)
+    return Labels(recode[_values(encoded.indices, -1)], tuple(names))
+
+
+def warn_of_sentinels(table: str, names: Sequence[str], numbers: Floats) -> None:
+    """Warn of a value such as -999 or 9999 that lies apart from the rest of its column."""
+    columns: dict[str, list[str]] = {}
+    for name, values in zip(names, numbers.T, strict=True):
+        for sentinel in _sentinels(values[np.isfinite(values)]):
+            columns.setdefault(sentinel, []).append(name)
+    for sentinel, affected in columns.items():
+        more = f" and {len(affected) - 1} more column(s)" if affected[1:] else ""
+        warnings.warn(
+            SketchWarning(
+                f'{table}: {sentinel} lies apart from the other values of "{affected[0]}"{more}, '
+                "and is read as a number. If it marks a missing value, pass ",
+                ReadOption("na", sentinel),
+                ".",
+            ),
+            stacklevel=4,
+        )
+
+
+def _sentinels(values: Floats) -> Iterable[str]:
+    for end in {values.min(), values.max()} if len(values) else ():
+        if not _ROUND.fullmatch(text := np.format_float_positional(end, trim="-")):
+            continue
+        rest = np.unique(values[values != end])
+        if len(rest) >= _FEWEST_OTHERS and (
+            end < 0 <= rest[0] or np.abs(rest - end).min() > _GAP_SHARE * np.ptp(rest)
+        ):
+            yield text
+
+
+def warn_of_filled_blanks(table: str, sample: Block) -> None:
+    """Warn of rows with no value at all, which filling turns into rows at the centre."""
+    absent = [*np.isnan(sample.numbers).T, *(each.codes < 0 for each in sample.labels.values())]
+    if len(absent) > 1 and (blank := int(np.all(absent, axis=0).sum())):
+        warnings.warn(
+            SketchWarning(
+                f"{table}: {blank:,} of {len(sample):,} sampled rows have no value in any "
+                "sketched column, and are filled in like the rest. If they are blank lines, "
+                "remove them, or use ",
+                Option("missing", "skip"),
+                ".",
+            ),
+            stacklevel=4,
+        )
+
+
+def warn_of_lookalikes(table: str, column: str, labels: Iterable[str]) -> None:
+    """Warn of two labels that differ only in letter case, width, spacing or a full stop."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        # Single letters, such as grades or alleles, often differ by case on purpose.
+        if len(folded) > 1 and seen.setdefault(folded, label) != label:
+            warnings.warn(
+                f'{table}: "{seen[folded]}" and "{label}" are different labels in "{column}". '
+                "If they mean the same, spell them alike.",
+                SketchWarning,
+                stacklevel=4,
+            )
+            return
