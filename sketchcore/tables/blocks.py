@@ -144,6 +144,8 @@ def _folded(name: str) -> str:
 
 def matches(name: str, columns: Collection[str]) -> list[str]:
     """Return the exact matches or, failing that, those that differ only in case and spacing."""
+    if not isinstance(name, str):
+        raise DataError(f"{name!r} is not a column name. Give each name as a string.")
     if name in columns:
         return [other for other in columns if other == name]
     folded = _folded(name)

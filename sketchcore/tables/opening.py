@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sketchcore.errors import DataError, SketchWarning
+from sketchcore.errors import DataError, ReadOption, SketchWarning
 from sketchcore.files import PathLike
 from sketchcore.tables.blocks import Block, ColumnSelection, positional_names
 from sketchcore.tables.formats.files import file_source, read_once_sources, stream_sources
@@ -37,6 +37,12 @@ def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | No
     if isinstance(source, Table):
         return source
     options = options or ReadOptions()
+    if not isinstance(options, ReadOptions):
+        raise DataError(
+            f"The options for reading are a {type(options).__name__}. Give them as in ",
+            ReadOption("na", "?"),
+            ".",
+        )
     name, sources = _open(source, options, vet)
     return Table(name, sources, options)
 

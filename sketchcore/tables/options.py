@@ -3,9 +3,10 @@
 import codecs
 from typing import Literal
 
+import numpy as np
 from pydantic import ConfigDict, Field, field_validator
 
-from sketchcore.records import Record
+from sketchcore.records import Record, as_list
 
 Format = Literal["csv", "parquet", "json", "arrow", "npy"]
 
@@ -14,7 +15,51 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 class ReadOptions(Record):
-    """Options for reading a table. What is left unset is worked out from each file's head."""
+    """Options for reading a table. What is left unset is worked out from each file's head.
+
+    Parameters
+    ----------
+    format : {"csv", "parquet", "json", "arrow", "npy"}, optional
+        The file format. JSON may be one row a line, or an array.
+    delimiter : str, optional
+        The CSV field separator: one character, "tab" or "space".
+    decimal : {".", ","}, optional
+        The decimal mark in text. The other mark may group thousands.
+    encoding : str, default "utf-8"
+        The text encoding, such as "cp1252" or "utf-16".
+    na : str or number, or a collection of them
+        Further values that mean missing. A number matches by value, in every format.
+    usual_na : bool, default True
+        Whether NA, N/A, null and the like in text are missing.
+    header : bool, optional
+        Whether a CSV file has a row of column names.
+    skip_rows : int, optional
+        The lines to skip at the top of a CSV file, at most 10,000.
+    comment : str, optional
+        CSV lines that start with this are ignored.
+    quoting : bool, default True
+        Whether double quotes enclose CSV fields.
+    text : str or a collection of str
+        Columns that are text, whatever they look like.
+    time_format : str, optional
+        How a time column is written: "day-first", "month-first", a `strptime` pattern, a unit
+        since 1970 ("s", "ms", "us" or "ns"), or "excel".
+    malformed : {"error", "missing"}, default "error"
+        What a cell that is no number, or a row of the wrong width, becomes.
+
+    Raises
+    ------
+    ValueError
+        If an option is unknown, or has a value that it cannot take.
+
+    Examples
+    --------
+    >>> content = b"x;y\\n1,5;2\\n?;3\\n2,5;4\\n"
+    >>> spec = sc.Spec.from_ranges({"x": (0, 5), "y": (0, 5)})
+    >>> total = sc.sketch(content, spec, read=sc.ReadOptions(na="?"))
+    >>> total.count, total.skipped
+    (2, 1)
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -67,7 +112,9 @@ class ReadOptions(Record):
     @field_validator("na", "text", mode="before")
     @classmethod
     def _allow_one(cls, value: object) -> object:
-        return (value,) if isinstance(value, str | int | float) else value
+        if value is None:
+            return ()
+        return as_list(value.item() if isinstance(value, np.generic) else value)
 
     @field_validator("delimiter")
     @classmethod

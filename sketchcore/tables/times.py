@@ -51,8 +51,8 @@ class TimeParser:
 
     @classmethod
     def of(cls, table: Table, column: str, zone: ZoneInfo) -> TimeParser:
-        """Work out how a table writes its times, from all over it if its head leaves doubt."""
-        is_pair = column.count(",") == 1 and not matches(column, table.columns)
+        """Work out how a table writes its times, from all over it if its head is ambiguous."""
+        is_pair = not matches(column, table.columns) and column.count(",") == 1
         parts = tuple(column.split(",")) if is_pair else (column,)
         selection = ColumnSelection(raw=parts)
         time_format = table.options.time_format

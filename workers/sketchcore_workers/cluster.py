@@ -23,18 +23,57 @@ _UNWATCHED = {
 
 
 class ClusterError(SketchError):
-    """The Dask cluster cannot be reached, or cannot do the work."""
+    """The Dask cluster cannot be reached, or cannot do the work.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> workers.sketch(rows, spec, client="scheduler:8786")
+    Traceback (most recent call last):
+    sketchcore_workers.cluster.ClusterError: The client must be a Dask Client, not str. ...
+    """
 
 
 class CancelledError(SketchError):
-    """The pass was cancelled, and has no result."""
+    """The pass was cancelled, and has no result.
+
+    Examples
+    --------
+    >>> import threading
+    >>> import sketchcore_workers as workers
+    >>> cancel = threading.Event()
+    >>> cancel.set()
+    >>> workers.sketch(rows, spec, cancel=cancel)
+    Traceback (most recent call last):
+    sketchcore_workers.cluster.CancelledError: The pass was cancelled.
+    """
 
 
 @contextmanager
 def connect(scheduler: str | None = None) -> Iterator[Client]:
-    """Give a client of the scheduler at this address or, with none, of threads on loopback.
+    """Connect to a Dask cluster for the length of a ``with`` block.
 
-    A tls:// address takes its certificates from Dask's own configuration.
+    Parameters
+    ----------
+    scheduler : str, optional
+        An address such as ``tcp://host:8786``. A ``tls://`` address takes its certificates from
+        Dask's own configuration. With none, a cluster of threads starts here, bound to loopback.
+
+    Yields
+    ------
+    distributed.Client
+
+    Raises
+    ------
+    ClusterError
+        If the scheduler does not answer within 10 seconds.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> with workers.connect() as client:
+    ...     workers.sketch(rows, spec, client=client).count
+    600
     """
     from distributed import Client
 

@@ -21,6 +21,7 @@ from itertools import islice
 from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from sketchcore.errors import SketchError
 from sketchcore.privacy import Release, ReleaseByTime
 from sketchcore.tables import Partition, ReadOptions, Table, dask_parts, is_dask, open_table
 from sketchcore_workers.cluster import ClusterError, connect
@@ -81,7 +82,16 @@ class Pass:
         progress: Progress | None,
         cancel: Event | None,
     ) -> Pass:
-        """Open the source."""
+        """Check the arguments, and open the source."""
+        if client is not None and not hasattr(client, "submit"):
+            raise ClusterError(
+                f"The client must be a Dask Client, not {type(client).__name__}. "
+                "Get one from sketchcore_workers.connect(address)."
+            )
+        if progress and not callable(progress):
+            raise SketchError("Progress goes to a function. Give one that takes done and total.")
+        if cancel and not hasattr(cancel, "is_set"):
+            raise SketchError("A pass is cancelled through an event. Give a threading.Event.")
         report = progress or (lambda done, total: None)
         return cls(source, open_table(source, read), client, report, (cancel or Event()).is_set)
 

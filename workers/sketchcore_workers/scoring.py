@@ -22,6 +22,7 @@ import sketchcore
 from sketchcore.errors import DataError, ReadOption, SketchError, SketchWarning, TaskError
 from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike
+from sketchcore.records import as_list
 from sketchcore.tables import (
     Block,
     ColumnSelection,
@@ -58,7 +59,27 @@ def risk(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Risk:
-    """Return a model's exact risk on rows. The results of several sites add with `+`."""
+    """Compute a model's exact risk, its mean loss, on the rows of a table.
+
+    Parameters
+    ----------
+    source : path, glob, URL, table or Dask collection
+    model : Model
+    client, read, progress, cancel
+        As for `sketch`.
+
+    Returns
+    -------
+    Risk
+        The results of several sites add with ``+``.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> model = sc.decode(sketch, "pca", k=1)
+    >>> (workers.risk(rows[:200], model) + workers.risk(rows[200:], model)).count
+    600
+    """
     _require_model(model)
     run = Pass.over(source, read, client, progress, cancel)
     if not adds_over_rows(model):
@@ -83,7 +104,26 @@ def _require_model(model: object) -> None:
 
 @dataclass(frozen=True)
 class Predictions:
-    """What was written: a row for each input row, of which `unscored` hold nulls."""
+    """What `predict` wrote.
+
+    Attributes
+    ----------
+    rows : int
+        The rows written, one for each input row.
+    unscored : int
+        Those that lack a value, and so have null predictions.
+    columns : list of str
+        The kept columns, and then the model's.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> model = sc.decode(sketch, "pca", k=1)
+    >>> gappy = rows.assign(x=rows.x.mask(rows.index < 3))
+    >>> written = workers.predict(gappy, model, "scores.csv")
+    >>> written.rows, written.unscored
+    (600, 3)
+    """
 
     rows: int
     unscored: int
@@ -95,20 +135,44 @@ def predict(
     model: Model,
     output: PathLike,
     *,
-    keep: Sequence[str] = (),
+    keep: Iterable[str] = (),
     client: Client | None = None,
     read: ReadOptions | None = None,
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Predictions:
-    """Write each row's `keep` columns and prediction, in order, null where it cannot be scored.
+    """Write each row's prediction, in order, with nulls where a row cannot be scored.
 
-    Workers write Parquet files straight to `output`, a folder or S3 prefix. If it names one
-    .parquet or .csv file, the predictions come back to this process, which writes it.
+    Parameters
+    ----------
+    source : path, glob, URL, table or Dask collection
+    model : Model
+    output : path or URL
+        A folder or S3 prefix, to which workers write Parquet files in place of earlier predictions.
+        If it names one .parquet or .csv file, the predictions come back here to be written.
+    keep : str or a collection of str
+        Input columns to copy into the output, such as an id.
+    client, read, progress, cancel
+        As for `sketch`.
+
+    Returns
+    -------
+    Predictions
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> model = sc.decode(sketch, "pca", k=1)
+    >>> workers.predict(rows, model, "scores", keep="site").columns
+    ['site', 'component_0']
+    >>> len(pd.read_parquet("scores"))
+    600
     """
     _require_model(model)
+    if not isinstance(output, str | os.PathLike):
+        raise SketchError("The third argument must name a folder, or a .parquet or .csv file.")
     run, path = Pass.over(source, read, client, progress, cancel), os.fspath(output)
-    predictor = _Predictor.of(run.table, model, [keep] if isinstance(keep, str) else keep)
+    predictor = _Predictor.of(run.table, model, [] if keep is None else as_list(keep))
     counts: Counter[str] = Counter()
     if names_a_table(path) and not Path(path).is_dir():
         parts = run.results(Work(predictor.request, predictor.gather))
@@ -134,7 +198,7 @@ class _Predictor:
     source_name: str
 
     @classmethod
-    def of(cls, table: Table, model: Model, keep: Sequence[str]) -> _Predictor:
+    def of(cls, table: Table, model: Model, keep: Any) -> _Predictor:
         outputs = model.predict_block(Block.empty(model.request)).schema
         request = replace(model.request, raw=tuple(dict.fromkeys(map(table.resolve, keep))))
         first = table.first_block(request)

@@ -8,6 +8,7 @@ from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
+from sketchcore.errors import PrivacyError, SpecError
 from sketchcore.privacy import DEFAULT_DELTA, Release, ReleaseByTime
 from sketchcore.sketching import Accumulator, Period, Periods, Sketch, Spec, TimeSplit, finished
 from sketchcore.tables import Block, ReadOptions
@@ -27,14 +28,42 @@ def sketch(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Sketch:
-    """Sketch what `sketchcore.sketch` takes, or a Dask array or DataFrame, on a Dask cluster.
+    """Sketch a table on a Dask cluster.
 
-    With no `client`, threads in this process do the work. `progress(done, total)` counts
-    partitions, and setting `cancel` ends the pass with `CancelledError`.
+    Parameters
+    ----------
+    source : path, glob, URL, table or Dask collection
+        Anything that `sketchcore.sketch` takes. Workers read files for themselves.
+    spec : Spec
+    client : distributed.Client, optional
+        See `connect`. With none, threads in this process do the work.
+    read : ReadOptions, optional
+    progress : callable, optional
+        Called with the partitions done and their total. A stream's total grows as it is read.
+    cancel : threading.Event, optional
+        Setting it ends the pass with `CancelledError`.
+
+    Returns
+    -------
+    Sketch
+        The same to the bit for any number of workers of one CPU type.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> rows.to_parquet("rows.parquet")
+    >>> workers.sketch("rows.parquet", spec).count
+    600
     """
+    _require_spec(spec)
     run = Pass.over(source, read, client, progress, cancel)
     total = fold(run.results(Work(spec.request, partial(_sketch_blocks, spec))))
     return finished(total or Sketch.empty(spec), run.table.name)
+
+
+def _require_spec(spec: object) -> None:
+    if not isinstance(spec, Spec):
+        raise SpecError("The second argument must be a Spec. Use Spec.from_data or Spec.load.")
 
 
 def _sketch_blocks(spec: Spec, blocks: Iterable[Block], number: int) -> Sketch:
@@ -56,10 +85,34 @@ def sketch_by_time(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Periods:
-    """Sketch each hour, day or month of `zone` in one pass, by the time in `column`.
+    """Sketch each hour, day or month of a table, in one pass.
 
-    The result maps (start, end) in UTC to a sketch, and counts the rows with no time as `undated`.
+    Parameters
+    ----------
+    source : path, glob, URL, table or Dask collection
+    spec : Spec
+    column : str
+        The time column. A date and a time in two columns are named as ``"Date,Time"``.
+    period : {"hour", "day", "month"}
+    zone : str, default "UTC"
+        The time zone of the periods, and of times that have no offset.
+    client, read, progress, cancel
+        As for `sketch`.
+
+    Returns
+    -------
+    Periods
+        A mapping from (start, end) in UTC to a sketch. Its `undated` counts the rows with no time.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> dated = rows.assign(day=["2024-03-01", "2024-03-02"] * 300)
+    >>> days = workers.sketch_by_time(dated, spec, column="day", period="day")
+    >>> [(start.day, daily.count) for (start, end), daily in days.items()]
+    [(1, 300), (2, 300)]
     """
+    _require_spec(spec)
     run = Pass.over(source, read, client, progress, cancel)
     split = TimeSplit.of(run.table, spec, column, period, zone)
     total = fold(run.results(Work(split.request, partial(_sketch_periods, split))))
@@ -81,7 +134,34 @@ def release(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Sketch:
-    """Do what `sketchcore.release` does on a Dask cluster, which must be the site's own."""
+    """Make a differentially private sketch on a Dask cluster, which must be the site's own.
+
+    Workers return exact sums, and this process adds the noise, as `sketchcore.release` does.
+
+    Parameters
+    ----------
+    source : path, glob, URL, table or Dask collection
+    spec : Spec
+        One that reveals nothing of the rows, as from `Spec.from_ranges`.
+    epsilon : float
+        The privacy budget. A smaller one adds more noise.
+    delta : float, default 1e-6
+    client, read, progress, cancel
+        As for `sketch`.
+
+    Returns
+    -------
+    Sketch
+        Its count is noisy too. Each call spends the budget again.
+
+    Examples
+    --------
+    >>> import sketchcore_workers as workers
+    >>> declared = sc.Spec.from_ranges({"x": (-5, 15), "y": (-5, 15)}, size=32)
+    >>> private = workers.release(rows, declared, epsilon=4)
+    >>> 400 < private.count < 800
+    True
+    """
     job = Release.of(spec, epsilon, delta)
     run = Pass.over(source, read, client, progress, cancel)
     return job.finish(tally_of(run, job), run.table.name)
@@ -103,7 +183,50 @@ def release_by_time(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Periods:
-    """Release every hour, day or month from `start` to `end`, even those that have no rows."""
+    """Make a private sketch of every hour, day or month in a span, even those with no rows.
+
+    Parameters
+    ----------
+    source : path, glob, URL, table or Dask collection
+    spec : Spec
+        One that reveals nothing of the rows, as from `Spec.from_ranges`.
+    start, end : datetime
+        The span to release, which includes `start` and not `end`.
+    column : str
+        The time column. A date and a time in two columns are named as ``"Date,Time"``.
+    period : {"hour", "day", "month"}
+    epsilon : float
+        The privacy budget. A smaller one adds more noise.
+    delta : float, default 1e-6
+    zone : str, default "UTC"
+        The time zone of the periods, and of times that have no offset.
+    client, read, progress, cancel
+        As for `sketch`.
+
+    Returns
+    -------
+    Periods
+        A mapping from (start, end) in UTC to a private sketch.
+
+    Examples
+    --------
+    >>> from datetime import UTC, datetime
+    >>> import sketchcore_workers as workers
+    >>> declared = sc.Spec.from_ranges({"x": (-5, 15), "y": (-5, 15)}, size=32)
+    >>> days = workers.release_by_time(
+    ...     rows.assign(day="2024-03-01"),
+    ...     declared,
+    ...     start=datetime(2024, 3, 1, tzinfo=UTC),
+    ...     end=datetime(2024, 3, 4, tzinfo=UTC),
+    ...     column="day",
+    ...     period="day",
+    ...     epsilon=4,
+    ... )
+    >>> [start.day for start, end in days]
+    [1, 2, 3]
+    """
+    if not all(isinstance(time, datetime | None) for time in (start, end)):
+        raise PrivacyError("The start and the end must be datetimes. Give each with its zone.")
     each = Release.of(spec, epsilon, delta)
     run = Pass.over(source, read, client, progress, cancel)
     job = ReleaseByTime.of(each, run.table, column, period, zone, (start, end))
