@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LOWEST = $(VENV)/lowest
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/sketchcore demo
 
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+
+# Install the wheel with the oldest dependencies that it allows, and follow the manual there.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct '.[plots,privacy]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest
+	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'not table'
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -18,6 +26,9 @@ lint: $(VENV)/.has-dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
 
 $(VENV)/.has-core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
