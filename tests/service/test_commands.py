@@ -10,7 +10,7 @@ import sketchcore as sc
 from sketchcore.storage import Store
 from sketchcore.tables import open_table
 from sketchcore_service.cli import invoke
-from sketchcore_service.client.streams import Follower
+from sketchcore_service.client.streams import StreamBatcher
 from sketchcore_service.schemas import Splitting
 from tests.s3 import free_ports
 from tests.service.servers import COMMAND, ServiceProcess, eventually
@@ -78,17 +78,17 @@ def test_another_stream_loses_nothing_to_an_earlier_one(push, pool, tmp_path):
     assert sorted(one.count for one in pool.contributions()) == [10, 10, 15, 15, 15, 15]
 
 
-def test_a_follower_waits_for_enough_rows_and_sends_what_came_before_an_error():
+def test_a_stream_waits_for_enough_rows_and_sends_what_came_before_an_error():
     def stream():
         yield from (rows(seed, 10) for seed in range(4))
         yield pd.DataFrame({"x": ["oops"], "y": [1]})
 
-    follower = Follower(
+    batches = StreamBatcher(
         open_table(stream()), spec(), Splitting(), rows=10, seconds=None, min_rows=25
     )
     counts = []
     with pytest.raises(sc.DataError, match="oops"):
-        counts.extend(sketch.count for _, sketch in follower)
+        counts.extend(sketch.count for _, sketch in batches)
     assert counts == [30, 10]
 
 

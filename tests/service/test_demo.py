@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sketchcore_service import Client
-from sketchcore_service.cli.demo_data import ELECTRIC_FROM, FIRST_DAY, SITES, TIME, trips
+from sketchcore_service.cli.demo import ELECTRIC_FROM, FIRST_DAY, SITES, TIME, trips
 from tests.service.servers import COMMAND
 
 

@@ -12,7 +12,7 @@ import sketchcore as sc
 from sketchcore.storage import PolicyError, Store
 from sketchcore_service.cli import invoke
 from sketchcore_service.client.connection import Connection
-from sketchcore_service.client.outbox import Letter, Outbox
+from sketchcore_service.client.releases import Outbox, PendingRelease
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
@@ -193,7 +193,7 @@ def test_a_site_sees_only_its_own_budget(tmp_path):
 
 
 def test_of_two_pushes_at_once_both_get_the_first_release(tmp_path):
-    first, second, third = (Letter("settings", "rows", bytes([at])) for at in range(3))
+    first, second, third = (PendingRelease("settings", "rows", bytes([at])) for at in range(3))
     assert [Outbox(tmp_path).put("name", one, None) for one in (first, second)] == [first, first]
     assert [Outbox(tmp_path).put("name", one, first) for one in (second, third)] == [second, second]
     assert (tmp_path / "releases.sqlite").stat().st_mode & 0o077 == 0

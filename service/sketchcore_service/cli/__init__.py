@@ -1,22 +1,29 @@
-"""The command line. Only the module of the command that is asked for gets imported."""
+"""The command line. Only the module of the command that is asked for gets imported.
+
+`COMMANDS` says which module holds each command. They share `arguments` (common arguments and their
+checks), `flags` (options as flags) and `console` (output, errors and the exit status).
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from sketchcore import __version__
-from sketchcore_service.cli.common import new_app, run
+from sketchcore import __version__, sketching
+from sketchcore.errors import Option
+from sketchcore_service.cli.console import run
+from sketchcore_service.cli.flags import flag_of, flags_of, new_app, spell_flag
 
 # Command -> (its module, which has `register(app)`; its line in the help).
 COMMANDS = {
     "demo": ("demo", "See it all work on made-up data, in under a minute."),
-    "spec": ("specs", "Make the spec that every site sketches with."),
-    "summarize": ("specs", "Summarise a table, to agree on a spec without pooling rows."),
+    "spec": ("sketches", "Make the spec that every site sketches with."),
+    "summarize": ("sketches", "Summarise a table, to agree on a spec without pooling rows."),
     "sketch": ("sketches", "Sketch a table in one pass."),
     "merge": ("sketches", "Add up sketches that share a spec."),
     "info": ("sketches", "Show what a sketch holds."),
@@ -57,10 +64,28 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     return app
 
 
+def _spell(arguments: Sequence[str], option: Option) -> str:
+    """Write advice as a flag of the running command, or else name a command that has the flag."""
+    flags = flags_of(_app(arguments), arguments)
+    if any(word.partition("=")[0] == "--spec" for word in arguments):
+        # A spec file has already fixed the flags that make a spec.
+        fixed = map(flag_of, sketching.SpecOptions.model_fields)
+        flags = {flag: flags[flag] for flag in flags.keys() - fixed}
+    if spelled := spell_flag(option, flags):
+        return spelled
+    for name in ("spec", "sketch", "push", "decode", "compare", "predict", "serve"):
+        if spelled := spell_flag(option, flags_of(_app([name]), [name])):
+            return f"{spelled} (a flag of `sketchcore {name}`)"
+    return f"{option} (in Python or over HTTP)"
+
+
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
-    given = [*arguments[arguments[:1] == ["--"] :]] or ["--help"]
-    return run(lambda: _app(given)(given, prog_name="sketchcore", standalone_mode=False))
+    words = list(arguments[1:] if arguments[:1] == ["--"] else arguments) or ["--help"]
+    return run(
+        lambda: _app(words)(words, prog_name="sketchcore", standalone_mode=False),
+        partial(_spell, words),
+    )
 
 
 def main() -> None:

@@ -13,15 +13,20 @@ from sketchcore.comparison import (
     of_groups,
     require_comparable,
 )
-from sketchcore_service.cli.common import (
+from sketchcore.tables import ReadOptions, open_table
+from sketchcore_service.cli.arguments import (
     AsJson,
-    comma_list,
+    PlotColumns,
+    PlotFile,
+    Plotter,
+)
+from sketchcore_service.cli.console import (
     note,
     show_json,
     show_lines,
     show_table,
 )
-from sketchcore_service.cli.plotting import PlotColumns, PlotFile, Plotter
+from sketchcore_service.cli.flags import comma_list, with_flags
 
 # Errors exit with 1, and mistakes in the arguments with 2.
 ABOVE_THRESHOLD = 3
@@ -32,7 +37,9 @@ def register(app: typer.Typer) -> None:
     app.command()(compare)
 
 
+@with_flags("read", ReadOptions)
 def compare(
+    *,
     paths: Annotated[
         list[Path],
         typer.Argument(
@@ -75,6 +82,7 @@ def compare(
     plot: PlotFile = None,
     plot_columns: PlotColumns = None,
     as_json: AsJson = False,
+    read: ReadOptions,
 ) -> int:
     """Say whether sketches differ, by how much, and where."""
     if fail_above is not None and not 0 <= fail_above <= 1:
@@ -89,11 +97,14 @@ def compare(
             second,
             explain=explain or plot is not None,
             model=sc.Model.load(model) if model else None,
-            at=_points(at) if at else None,
+            at=_points(at, read) if at else None,
             level=level,
             seed=seed,
         )
-        show_json(result) if as_json else show_lines(comparison_lines(result))
+        if as_json:
+            show_json(result)
+        else:
+            show_lines(comparison_lines(result))
         plotter.draw(result, first, second, seed=seed)
         effect = result.effect_size
     elif explain or model or at:
@@ -121,10 +132,10 @@ def _sides(paths: list[Path], groups: list[str]) -> list[tuple[str, sc.Sketch]]:
     return [(name, of_groups(sketch, groups)) for name, sketch in loaded]
 
 
-def _points(given: list[str]) -> object:
-    if not any("=" in text and not Path(text).exists() for text in given):
-        return given
-    points = [[item.partition("=") for item in comma_list([text])] for text in given]
+def _points(texts: list[str], read: ReadOptions) -> object:
+    if not any("=" in text and not Path(text).exists() for text in texts):
+        return open_table(texts, read)
+    points = [[item.partition("=") for item in comma_list([text])] for text in texts]
     if not all(sign for point in points for _, sign, _ in point):
         raise typer.BadParameter("--at takes a value for each column, such as age=40,income=3e4.")
     return [{name.strip(): value.strip() for name, _, value in point} for point in points]

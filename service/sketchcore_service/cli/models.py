@@ -9,29 +9,35 @@ from typing import Annotated, Any
 import typer
 
 import sketchcore as sc
+from sketchcore import display
 from sketchcore.files import read_file, write_file
 from sketchcore.records import parse_json
-from sketchcore.tables import ReadOptions
+from sketchcore.tables import ReadOptions, require_table_name
 from sketchcore.tasks import MAX_SWEEP, TASKS, task_named
-from sketchcore_service.cli.common import (
+from sketchcore_service.cli.arguments import (
     AsJson,
     Data,
+    Groups,
+    PlotColumns,
+    PlotFile,
+    Plotter,
     Scheduler,
+    SketchFile,
     client_of,
-    comma_list,
     is_sketch_file,
-    note,
-    progress_bar,
+    load_groups,
     require_not_an_input,
     require_writable,
-    show_json,
-    warn,
-    with_flags,
 )
-from sketchcore_service.cli.flags import union_of
-from sketchcore_service.cli.plotting import PlotColumns, PlotFile, Plotter
-from sketchcore_service.cli.reports import show_model, show_risk, show_sweep
-from sketchcore_service.cli.sketches import Groups, SketchFile, load_groups
+from sketchcore_service.cli.console import (
+    note,
+    progress_bar,
+    show_facts,
+    show_json,
+    show_table,
+    warn,
+)
+from sketchcore_service.cli.flags import comma_list, union_of, with_flags
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `decode`.")]
 _ANY_TASK = union_of({name: kind.Options for name, kind in TASKS.items()})
@@ -80,7 +86,7 @@ def decode(
     model = sc.decode(sketch, task, **options, **({"k": counts[0]} if counts else {}))
     if output:
         model.save(output)
-    (show_json if as_json else show_model)(model)
+    (show_json if as_json else _show_model)(model)
     if output:
         note(f"Wrote {output}.")
     if plot:
@@ -110,7 +116,7 @@ def _report_sweep(models: dict[int, sc.Model], output: Path | None, as_json: boo
     if as_json:
         show_json(list(models.values()))
     else:
-        show_sweep(models)
+        _show_sweep(models)
     if files:
         note(f"Wrote {files[0]} to {files[-1]}.")
 
@@ -156,7 +162,7 @@ def risk(
             )
     if output:
         write_file(output, result.model_dump_json(indent=1).encode())
-    (show_json if as_json else show_risk)(result)
+    (show_json if as_json else _show_risk)(result)
 
 
 def _load_risk(path: str) -> sc.Risk:
@@ -207,8 +213,6 @@ def coreset(
     as_json: AsJson = False,
 ) -> None:
     """Export weighted synthetic rows that stand in for the table. The last column is the weight."""
-    from sketchcore.tables import require_table_name
-
     require_table_name(str(output))
     require_writable(output, [path])
     sketch = load_groups(path, groups)
@@ -218,3 +222,50 @@ def coreset(
         shown = {"points": len(points), "count": sketch.count, "columns": points.columns}
         show_json({**shown, "verdict": points.verdict})
     note(f"Wrote {output}: {len(points):,} weighted points for {sketch.count:,} rows.")
+
+
+def _show_model(model: sc.Model) -> None:
+    """Print what was fitted, its risk and the verdict on it."""
+    if table := display.parameter_table(model):
+        show_table(table[0], table[1:])
+        print()
+    verdict = model.verdict
+    show_facts(
+        {
+            "task": model.task,
+            "lipschitz": getattr(model, "lipschitz", None),
+            **display.model_facts(model),
+            "verdict": _verdict(model),
+            "feature error": verdict.feature_error,
+            "moment error": verdict.moment_error,
+        }
+    )
+
+
+def _show_sweep(models: dict[int, sc.Model]) -> None:
+    """Print the risk for each k."""
+    scored = [(k, model.risk, _verdict(model)) for k, model in models.items() if model.risk]
+    show_table(
+        ["k", scored[0][1].loss, "low", "high", "kind", "verdict"],
+        (
+            [k, risk.estimate, risk.low, risk.high, risk.kind, verdict]
+            for k, risk, verdict in scored
+        ),
+    )
+
+
+def _show_risk(risk: sc.Risk) -> None:
+    """Print a risk and, for a classifier, its confusion matrix."""
+    show_facts(display.risk_facts(risk))
+    if risk.confusion:
+        classes = sorted({*risk.confusion}.union(*risk.confusion.values()))
+        print()
+        show_table(
+            ["true \\ predicted", *classes],
+            ([true, *(row.get(c, 0) for c in classes)] for true, row in risk.confusion.items()),
+        )
+
+
+def _verdict(model: sc.Model) -> str:
+    count = len(model.warnings)
+    return {0: "no warnings", 1: "1 warning"}.get(count, f"{count} warnings")

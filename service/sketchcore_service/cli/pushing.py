@@ -4,32 +4,47 @@ import math
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import typer
 
 import sketchcore as sc
-from sketchcore.storage import Receipt, Selection
-from sketchcore.tables import ReadOptions, Table, open_table
-from sketchcore_service.cli.common import (
+from sketchcore.storage import Receipt
+from sketchcore.tables import ReadOptions
+from sketchcore_service.cli.arguments import (
     AsJson,
+    Delta,
+    Epsilon,
     Scheduler,
     client_of,
+    is_private,
     is_sketch_file,
+)
+from sketchcore_service.cli.console import (
     note,
     progress_bar,
     show_json,
     warn,
-    with_flags,
 )
-from sketchcore_service.cli.releasing import Delta, Epsilon, OutboxFolder, privacy_asked
-from sketchcore_service.client import Client, RemoteCollection, split_collection_url
+from sketchcore_service.cli.flags import with_flags
+from sketchcore_service.client import Client, split_collection_url
 from sketchcore_service.schemas import Splitting
+
+OutboxFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--outbox",
+        metavar="DIR",
+        envvar="SKETCHCORE_OUTBOX",
+        help="Where releases are kept for retries. [default: ~/.local/state/sketchcore/outbox]",
+    ),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -75,19 +90,15 @@ def push(
     read: ReadOptions,
 ) -> None:
     """Send a sketch to a collection. Rows are sketched here with its spec, and never leave."""
-    by_time = Splitting()
-    if (privacy := privacy_asked(epsilon, delta)) and "time_column" in split:
-        # A private release is split over a declared span, so it has both kinds of time.
-        by_time = _placement(dict(split), None, None)
-        split = {"replace": by_time.replace} | ({"zone": by_time.zone} if time or end else {})
-    placed = _placement(split, time, end)
+    times = _times(split, time, end)
+    replace = times.pop("replace", False)
     follows = bool(flush_rows or flush_seconds)
     sketches = [path for path in data if is_sketch_file(path)]
-    if sketches and (len(data) > 1 or follows or placed.time_column):
+    if sketches and (len(data) > 1 or follows or "time_column" in split):
         raise typer.BadParameter("a sketch file is pushed whole, and by itself.")
-    if follows and (placed.replace or scheduler):
+    if follows and (replace or scheduler):
         raise typer.BadParameter("a followed stream takes neither --replace nor --scheduler.")
-    if privacy and (sketches or follows):
+    if is_private(epsilon, delta) and (sketches or follows):
         raise typer.BadParameter(
             "--epsilon takes a table, once: a sketch's rows can no longer be clipped, and when a "
             "stream is flushed would show when rows came. A private sketch file needs no flag."
@@ -97,30 +108,42 @@ def push(
         patience = math.inf if follows else 60
     with Client(base, token, patience=patience) as client:
         collection = client.collection(name)
-        send = partial(_send, collection, site, placed, as_json)
-        if sketches:
-            send(id, sc.load(sketches[0]))
-        elif privacy:
-            from sketchcore.privacy import Release
-            from sketchcore_service.client import Outbox, PrivatePush
+        if follows:
+            with _stop_on_signal() as stop:
+                collection.follow(
+                    data,
+                    site=site,
+                    flush_rows=flush_rows,
+                    flush_seconds=flush_seconds,
+                    id=id,
+                    read=read,
+                    stop=stop,
+                    on_receipt=partial(_show_receipt, as_json=as_json),
+                    **times,
+                )
+            return
+        with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
+            receipt = collection.push(
+                sc.load(sketches[0]) if sketches else data,
+                site=site,
+                id=id,
+                replace=replace,
+                epsilon=epsilon,
+                delta=delta,
+                outbox=outbox,
+                read=read,
+                cluster=cluster,
+                progress=progress,
+                **times,
+            )
+        _show_receipt(receipt, as_json)
 
-            job = Release.of(collection.spec, **privacy)
-            with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
-                PrivatePush(
-                    collection, site, id, data, read, placed, by_time, job, cluster, progress
-                ).run(Outbox(outbox), partial(send, id))
-        elif follows:
-            table = open_table(data, read)
-            _follow(collection, site, table, placed, flush_rows, flush_seconds, id, send)
-        else:
-            table, spec = open_table(data, read), collection.spec
-            with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
-                content = placed.sketch(table, spec, cluster, progress)
-            send(id, content)
 
-
-def _placement(split: dict[str, Any], time: str | None, end: str | None) -> Splitting:
-    zone = split.pop("zone", None) if time or end else None
+def _times(split: dict[str, Any], time: str | None, end: str | None) -> dict[str, Any]:
+    """Return the flags about time as keywords. --zone is also the zone of --time and --end."""
+    if not (time or end):
+        return split
+    zone = split.get("zone") if "time_column" in split else split.pop("zone", None)
     try:
         rules = ZoneInfo(zone) if zone else UTC
         moments = [text and datetime.fromisoformat(text) for text in (time, end)]
@@ -129,24 +152,10 @@ def _placement(split: dict[str, Any], time: str | None, end: str | None) -> Spli
             f"{error}. Write a time like 2013-03-01T09:00:00-05:00, and a zone like Asia/Tokyo."
         ) from None
     first, last = (m.replace(tzinfo=m.tzinfo or rules) if m else None for m in moments)
-    fields = {**split, "start": first, "end": last}
-    return Splitting.checked(fields, sc.SketchError, "The options do not fit together")
+    return {**split, "start": first, "end": last}
 
 
-def _send(
-    collection: RemoteCollection,
-    site: str,
-    placed: Splitting,
-    as_json: bool,
-    id: str | None,
-    content: Any,
-) -> None:
-    if isinstance(content, sc.Sketch):
-        receipt = collection.push(
-            content, site=site, id=id, start=placed.start, end=placed.end, replace=placed.replace
-        )
-    else:
-        receipt = collection.push_periods(content, site=site, id=id, replace=placed.replace)
+def _show_receipt(receipt: Receipt, as_json: bool) -> None:
     for message in receipt.warnings:
         warn(message)
     if as_json:
@@ -159,50 +168,17 @@ def _send(
 def _describe(receipt: Receipt) -> str:
     verb = {"added": "Added", "replaced": "Replaced with", "replayed": "Already counted:"}
     ids = receipt.ids
-    held = f"id {ids[0]}" if len(ids) == 1 else f"{len(ids):,} periods, {ids[0]} to {ids[-1]}"
+    place = f"id {ids[0]}" if len(ids) == 1 else f"{len(ids):,} periods, {ids[0]} to {ids[-1]}"
     rows = f"{receipt.count:,} rows"
     if 0 < receipt.new < receipt.count:
         rows = f"{receipt.new:,} rows, beside {receipt.count - receipt.new:,} already counted"
-    return f"{verb[receipt.outcome]} {rows}, {receipt.skipped:,} skipped ({held})."
-
-
-def _follow(
-    collection: RemoteCollection,
-    site: str,
-    table: Table,
-    placed: Splitting,
-    rows: int | None,
-    seconds: float | None,
-    prefix: str | None,
-    send: Callable[[str, Any], None],
-) -> None:
-    from sketchcore_service.client import Follower
-
-    stop, summary = threading.Event(), collection.summary()
-    held = collection.contributions(Selection(sites=(site,))) if site in summary.sites else []
-    follower = Follower(
-        table,
-        collection.spec,
-        placed,
-        rows=rows,
-        seconds=seconds,
-        min_rows=summary.policy.min_rows,
-        prefix=f"{prefix}-" if prefix else "",
-        sent={one.batch for one in held},
-        stop=stop,
-    )
-    with _stopping_gently(stop):
-        for id, batch in follower:
-            if undated := getattr(batch, "undated", 0):
-                warn(f'{undated:,} rows have no time in "{placed.time_column}", and are left out.')
-            send(id, batch)
-    if follower.unsent:
-        warn(f"The last {follower.unsent:,} rows each lack a value, and were not sent.")
+    return f"{verb[receipt.outcome]} {rows}, {receipt.skipped:,} skipped ({place})."
 
 
 @contextmanager
-def _stopping_gently(stop: threading.Event) -> Iterator[None]:
+def _stop_on_signal() -> Iterator[threading.Event]:
     """Let the first Ctrl-C or SIGTERM push what has been read. A second one ends the command."""
+    stop = threading.Event()
 
     def on_signal(*_: object) -> None:
         if stop.is_set():
@@ -212,7 +188,7 @@ def _stopping_gently(stop: threading.Event) -> Iterator[None]:
 
     before = {kind: signal.signal(kind, on_signal) for kind in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        yield stop
     finally:
         for kind, handler in before.items():
             signal.signal(kind, handler)

@@ -4,16 +4,19 @@ from typing import Annotated, Literal
 
 import typer
 
+from sketchcore import storage
 from sketchcore.errors import SketchError
-from sketchcore_service.cli.common import (
+from sketchcore_service import server
+from sketchcore_service.cli.arguments import (
     AsJson,
-    new_app,
+)
+from sketchcore_service.cli.console import (
     note,
     show_json,
     show_table,
     warn,
-    with_flags,
 )
+from sketchcore_service.cli.flags import new_app, with_flags
 from sketchcore_service.server import Settings
 
 StoreFlag = Annotated[
@@ -37,10 +40,7 @@ def register(app: typer.Typer) -> None:
 @with_flags("settings", Settings, environment="SKETCHCORE_")
 def serve(*, settings: Settings) -> None:
     """Run the HTTP service. It needs no other process."""
-    from sketchcore_service import server
-    from sketchcore_service.server import log_as_json
-
-    log_as_json(settings.log_level)
+    server.log_as_json(settings.log_level)
     server.serve(
         settings, lambda url: print(f"Serving on {url} (the page; routes at /docs)", flush=True)
     )
@@ -54,10 +54,8 @@ def create_token(
     label: Annotated[str, typer.Option(help="A reminder of who holds it.")] = "",
 ) -> None:
     """Print a new token. From the first one on, every request needs a token."""
-    from sketchcore.storage import Store
-
     # Only an admin's token can come before the store, so a mistyped path is caught.
-    opened = Store(store, create=role == "admin")
+    opened = storage.Store(store, create=role == "admin")
     if opened.is_new:
         warn(f"There was no store at {store}, so a new one was made. The token is for it alone.")
     tokens = opened.tokens
@@ -70,8 +68,6 @@ def create_token(
 
 def list_tokens(store: StoreFlag, as_json: AsJson = False) -> None:
     """List the tokens, without their secrets."""
-    from sketchcore.storage import Store
-
     header = ("id", "role", "collection", "site", "label", "created", "revoked")
     rows = [
         (
@@ -79,7 +75,7 @@ def list_tokens(store: StoreFlag, as_json: AsJson = False) -> None:
             *(token.site, token.label, token.created.isoformat(timespec="seconds")),
             token.revoked is not None,
         )
-        for token in Store(store, create=False).tokens.all()
+        for token in storage.Store(store, create=False).tokens.all()
     ]
     if as_json:
         show_json([dict(zip(header, row, strict=True)) for row in rows])
@@ -91,17 +87,13 @@ def revoke_token(
     id: Annotated[str, typer.Argument(help="The id from `token list`.")], store: StoreFlag
 ) -> None:
     """Revoke a token."""
-    from sketchcore.storage import Store
-
-    token = Store(store, create=False).tokens.revoke(id)
+    token = storage.Store(store, create=False).tokens.revoke(id)
     note(f"Revoked {token.role} token {token.id}.")
 
 
 def verify(store: StoreFlag, as_json: AsJson = False) -> None:
     """Read a whole store, and name whatever is missing or altered. Nothing is changed."""
-    from sketchcore.storage import Store
-
-    opened = Store(store, create=False)
+    opened = storage.Store(store, create=False)
     findings = opened.verify()
     if as_json:
         show_json({"damage": findings})

@@ -1,4 +1,4 @@
-"""Commands that make, merge and show sketches."""
+"""Commands that agree on a spec, and that make, merge and show sketches."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,45 +6,149 @@ from typing import Annotated
 import typer
 
 import sketchcore as sc
+from sketchcore import privacy
 from sketchcore.sketching import SpecOptions, moment_table
-from sketchcore.tables import ReadOptions, open_table
-from sketchcore_service.cli.common import (
+from sketchcore.tables import ReadOptions, Table, open_table
+from sketchcore_service.cli.arguments import (
     AsJson,
     Data,
+    Delta,
+    Epsilon,
+    Groups,
     Scheduler,
+    SketchFile,
     client_of,
-    comma_list,
+    is_private,
     is_sketch_file,
+    load_groups,
+    require_writable,
+)
+from sketchcore_service.cli.console import (
     note,
     progress_bar,
-    require_writable,
     show_facts,
     show_json,
     show_table,
     warn,
-    with_flags,
 )
-from sketchcore_service.cli.releasing import Delta, Epsilon, privacy_asked
-from sketchcore_service.cli.specs import spec_of_table
+from sketchcore_service.cli.flags import comma_list, flag_of, with_flags
 
-SketchFile = Annotated[Path, typer.Argument(metavar="SKETCH", help="A sketch file.")]
-Groups = Annotated[
-    list[str] | None,
-    typer.Option("--groups", "--group", metavar="A,B", help="Use only these values of `by`."),
-]
 Output = Annotated[Path, typer.Option("-o", "--output", help="The sketch file to write.")]
+_LISTED = 12
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(sketch)
-    app.command()(merge)
-    app.command()(info)
+    for command in (spec, summarize, sketch, merge, info):
+        app.command()(command)
 
 
-def load_groups(path: Path, groups: list[str] | None) -> sc.Sketch:
-    """Load a sketch, or the groups of it that are named."""
-    whole = sc.load(path)
-    return whole.select(comma_list(groups)) if groups else whole
+@with_flags("read", ReadOptions)
+@with_flags("options", SpecOptions)
+def spec(
+    *,
+    data: Annotated[
+        list[str] | None, typer.Argument(metavar="DATA", help="A pilot table to sample.")
+    ] = None,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The spec file to write.")],
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option("--range", metavar="COLUMN=LOW:HIGH", help="Declare a numeric column."),
+    ] = None,
+    levels: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=A,B", help="Declare a category column.")
+    ] = None,
+    summaries: Annotated[
+        list[str] | None,
+        typer.Option("--summary", metavar="FILE", help="A site's file from `summarize`."),
+    ] = None,
+    as_json: AsJson = False,
+    options: SpecOptions,
+    read: ReadOptions,
+) -> None:
+    """Make the spec that every site sketches with: from data, declared ranges or summaries."""
+    if sum(map(bool, (data, ranges or levels, summaries))) != 1:
+        raise typer.BadParameter("give one of DATA, --range (with any --levels), or --summary.")
+    require_writable(output, [*(data or ()), *(summaries or ())])
+    chosen = options.model_dump(exclude_unset=True)
+    if data:
+        new_spec = _spec_of_table(open_table(data, read), options)
+    elif summaries:
+        new_spec = sc.Spec.from_summaries(map(sc.Summary.load, comma_list(summaries)), **chosen)
+    else:
+        declared = dict(map(_range, comma_list(ranges)))
+        new_spec = sc.Spec.from_ranges(declared, levels=dict(map(_levels, levels or ())), **chosen)
+    new_spec.save(output)
+    if as_json:
+        show_json(
+            {name: getattr(new_spec, name) for name in ("columns", "by", "size", "fingerprint")}
+        )
+    else:
+        rows = zip(
+            new_spec.coordinates, new_spec.centre.tolist(), new_spec.scale.tolist(), strict=True
+        )
+        show_table(["column", "centre", "scale"], rows)
+    note(f"Wrote {output}.")
+
+
+def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
+    """Make a spec from a table and, if the user named no columns, report the choice."""
+    new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
+    if options.columns is None:
+        rest = {n: k for n, k in table.columns.items() if n not in (*new_spec.columns, new_spec.by)}
+        reasons = {
+            "not numeric": [name for name, kind in rest.items() if kind in ("text", "time")],
+            "unnamed, nested or empty at first": [n for n, kind in rest.items() if kind == "other"],
+        }
+        left_out = (
+            f" Left out, as {why}: {_some(names)}." for why, names in reasons.items() if names
+        )
+        note(f"Columns: {_some(new_spec.columns)}.{''.join(left_out)}")
+    return new_spec
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def _range(text: str) -> tuple[str, tuple[float, float]]:
+    try:
+        name, ends = text.rsplit("=", 1)
+        low, high = map(float, ends.split(":"))
+    except ValueError:
+        raise typer.BadParameter(f'--range takes the form age=0:120, not "{text}".') from None
+    return name, (low, high)
+
+
+def _levels(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    if not values:
+        raise typer.BadParameter(f'--levels takes the form size=small,large, not "{text}".')
+    return name, comma_list([values])
+
+
+@with_flags("read", ReadOptions)
+def summarize(
+    *,
+    data: Data,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The summary file to write.")],
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="By default, every numeric column.")
+    ] = None,
+    as_json: AsJson = False,
+    read: ReadOptions,
+) -> None:
+    """Write a table's count, means and covariance, for `spec --summary`."""
+    require_writable(output, data)
+    summary = sc.summarize(data, comma_list(columns) or None, read=read)
+    summary.save(output)
+    if as_json:
+        show_json(summary)
+    else:
+        deviations = [abs(row[at]) ** 0.5 for at, row in enumerate(summary.covariance)]
+        rows = zip(summary.columns, summary.mean, deviations, strict=True)
+        show_table(["column", "mean", "std"], rows)
+    note(f"Wrote {output}: {summary.count:,} rows, {summary.skipped:,} skipped.")
 
 
 @with_flags("read", ReadOptions)
@@ -68,19 +172,24 @@ def sketch(
     import sketchcore_workers
 
     if spec and options.model_fields_set:
-        flag = min(options.model_fields_set).replace("_", "-")
-        raise typer.BadParameter(f"--spec already fixes --{flag}. Give only one of them.")
-    if (privacy := privacy_asked(epsilon, delta)) and not spec:
+        flag = flag_of(min(options.model_fields_set))
+        raise typer.BadParameter(f"--spec already fixes {flag}. Give only one of them.")
+    if is_private(epsilon, delta) and not spec:
         raise typer.BadParameter(
             "--epsilon needs --spec, since a spec made from these rows would give them away. Make "
             "one with `spec --range`, or from public rows with `spec --public`."
         )
     require_writable(output, [*data, *([spec] if spec else [])])
     table = open_table(data, read)
-    agreed = _load_spec(spec) if spec else spec_of_table(table, options)
+    agreed = _load_spec(spec) if spec else _spec_of_table(table, options)
     with client_of(scheduler) as client, progress_bar("Sketching") as progress:
-        run = sketchcore_workers.release if privacy else sketchcore_workers.sketch
-        result = run(table, agreed, client=client, progress=progress, **privacy or {})
+        if epsilon is None:
+            result = sketchcore_workers.sketch(table, agreed, client=client, progress=progress)
+        else:
+            delta = privacy.DEFAULT_DELTA if delta is None else delta
+            result = sketchcore_workers.release(
+                table, agreed, epsilon=epsilon, delta=delta, client=client, progress=progress
+            )
     _save(result, output, as_json)
 
 
@@ -113,8 +222,8 @@ def _save(result: sc.Sketch, output: Path, as_json: bool) -> None:
         show_json(result.summary())
     if result.exposure:
         warn(result.exposure)
-    privacy = f" The counts are noisy. Privacy: {result.privacy}." if result.privacy else ""
-    note(f"Wrote {output}: {result.count:,} rows, {result.skipped:,} skipped.{privacy}")
+    noise = f" The counts are noisy. Privacy: {result.privacy}." if result.privacy else ""
+    note(f"Wrote {output}: {result.count:,} rows, {result.skipped:,} skipped.{noise}")
 
 
 def info(path: SketchFile, groups: Groups = None, as_json: AsJson = False) -> None:

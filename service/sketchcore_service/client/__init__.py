@@ -1,4 +1,8 @@
-"""The Python client of the service."""
+"""The Python client of the service.
+
+`service` has `Client`, and `collection` has `RemoteCollection`. They send their requests through
+`connection`. A private push is carried out by `releases`, and a stream is cut up by `streams`.
+"""
 
 import lazy_loader
 

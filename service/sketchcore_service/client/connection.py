@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -12,21 +13,56 @@ import httpx
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from sketchcore.errors import SketchError, SketchWarning
+from sketchcore.errors import MessagePart, Option, ReadOption, SketchError, SketchWarning
 from sketchcore.storage import check_name
+from sketchcore.tables import ReadOptions
 from sketchcore_service.schemas import is_loopback
 
 Result = TypeVar("Result")
-_PASSING = {408, 429, 502, 503, 504}
+_TRANSIENT = {408, 429, 502, 503, 504}
 _LONGEST_PAUSE = 10.0
 
 
 class ServiceError(SketchError):
-    """The service refused a request, or could not be reached, in which case `status` is None."""
+    """The service refused a request, or could not be reached.
 
-    def __init__(self, detail: str, status: int | None = None) -> None:
-        super().__init__(detail)
+    Parameters
+    ----------
+    detail : str, or sequence of str and Option
+        The cause and the fix.
+    status : int, optional
+
+    Attributes
+    ----------
+    status : int or None
+        The HTTP status of a refusal, or None if there was no answer.
+    advice : list of Option
+        The options that the message advises, if any.
+
+    Examples
+    --------
+    >>> from sketchcore_service import ServiceError
+    >>> try:
+    ...     client.collection("absent").summary()
+    ... except ServiceError as error:
+    ...     print(error.status)
+    404
+    """
+
+    def __init__(self, detail: str | Sequence[MessagePart], status: int | None = None) -> None:
+        super().__init__(*([detail] if isinstance(detail, str) else detail))
         self.status = status
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args, self.status)
+
+
+def _message_part(part: str | dict[str, Any]) -> MessagePart:
+    """Read one of the `parts` of a problem document."""
+    if isinstance(part, str):
+        return part
+    kind = ReadOption if part["option"] in ReadOptions.model_fields else Option
+    return kind(part["option"], part.get("value"))
 
 
 def segment(name: str, what: str) -> str:
@@ -39,10 +75,12 @@ def parsed(response: httpx.Response, kind: type[Result]) -> Result:
     return TypeAdapter(kind).validate_json(response.content, extra="ignore")
 
 
-def given(**fields: Any) -> dict[str, Any]:
+def json_fields(**fields: Any) -> dict[str, Any]:
     """Return the fields that have a value, as JSON values."""
-    held = {name: value for name, value in fields.items() if value is not None}
-    return dict(to_jsonable_python(held, exclude_none=True, fallback=lambda array: array.tolist()))
+    present = {name: value for name, value in fields.items() if value is not None}
+    return dict(
+        to_jsonable_python(present, exclude_none=True, fallback=lambda array: array.tolist())
+    )
 
 
 class Connection:
@@ -58,7 +96,7 @@ class Connection:
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise ServiceError("The token has characters that no token has. Copy it again.")
-        self._place, self._patience = f"{base.scheme}://{base.netloc.decode()}", patience
+        self._origin, self._patience = f"{base.scheme}://{base.netloc.decode()}", patience
         self._http = httpx.Client(
             base_url=base,
             headers={"Authorization": f"Bearer {token}"} if token else None,
@@ -74,34 +112,36 @@ class Connection:
         """Return a successful response, trying again for as long as a failure may pass."""
         pause, deadline = 0.1, None
         while True:
-            asked = 0.0
+            retry_after = 0.0
             try:
                 response = self._http.request(method, path, **request)
             except httpx.TransportError as error:
                 cause = str(error).rstrip(".") or type(error).__name__
-                failure = ServiceError(f"Cannot reach {self._place}: {cause}. Is it running?")
+                failure = ServiceError(f"Cannot reach {self._origin}: {cause}. Is it running?")
             else:
                 if response.is_success:
                     return response
                 failure = self._refusal(response)
-                if response.status_code not in _PASSING:
+                if response.status_code not in _TRANSIENT:
                     raise failure
                 if (after := response.headers.get("retry-after", "")).isdecimal():
-                    asked = float(after)
+                    retry_after = float(after)
             if deadline is None:
                 deadline = time.monotonic() + self._patience
                 if self._patience:
-                    warnings.warn(f"{failure} Trying again.", SketchWarning, stacklevel=3)
+                    warnings.warn(SketchWarning(*failure.args, " Trying again."), stacklevel=3)
             if (left := deadline - time.monotonic()) <= 0:
                 raise failure
-            time.sleep(min(left, max(asked, pause * random.uniform(0.5, 1))))
+            time.sleep(min(left, max(retry_after, pause * random.uniform(0.5, 1))))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _refusal(self, response: httpx.Response) -> ServiceError:
         if response.status_code == 401 and "authorization" not in self._http.headers:
-            how = "token= in Python, and --token or SKETCHCORE_TOKEN on the command line"
-            return ServiceError(f"{self._place} needs a token. Give it as {how}.", 401)
+            how = ("Pass ", Option("token"), ". The command line also reads SKETCHCORE_TOKEN.")
+            return ServiceError([f"{self._origin} needs a token. ", *how], 401)
         if response.headers.get("content-type") == "application/problem+json":
-            return ServiceError(response.json()["detail"], response.status_code)
-        answer = f"{self._place} answered {response.status_code} {response.reason_phrase}"
+            problem = response.json()
+            parts = problem.get("parts") or [problem["detail"]]
+            return ServiceError([_message_part(part) for part in parts], response.status_code)
+        answer = f"{self._origin} answered {response.status_code} {response.reason_phrase}"
         return ServiceError(f"{answer}. Check the URL.", response.status_code)

@@ -11,13 +11,36 @@ from sketchcore.files import PathLike
 from sketchcore.sketching import Spec
 from sketchcore.storage import CollectionSummary, Job
 from sketchcore_service.client.collection import RemoteCollection
-from sketchcore_service.client.connection import Connection, ServiceError, given, parsed, segment
+from sketchcore_service.client.connection import (
+    Connection,
+    ServiceError,
+    json_fields,
+    parsed,
+    segment,
+)
 
 _COLLECTION_URL = re.compile(r"(https?://.+?)/(?:v1/)?collections/([^/?#]+)/?")
 
 
 class Client:
-    """A service at `url`. While it is away or busy, each call retries for `patience` seconds."""
+    """A connection to a sketchcore service. Use it in a `with` statement, or call `close`.
+
+    Parameters
+    ----------
+    url : str
+        Such as "http://localhost:8000".
+    token : str, optional
+        Needed once the service has any token.
+    patience : float, default 60
+        While the service is away or busy, each call tries again for this many seconds.
+
+    Examples
+    --------
+    >>> from sketchcore_service import Client
+    >>> with Client(url) as client:
+    ...     client.create("orders", spec).push(rows, site="north").count
+    600
+    """
 
     def __init__(self, url: str, token: str | None = None, *, patience: float = 60) -> None:
         self._connection = Connection(url, token, patience)
@@ -29,12 +52,39 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connections to the service."""
         self._connection.close()
 
     def collections(self) -> list[CollectionSummary]:
+        """List the collections.
+
+        Returns
+        -------
+        list of CollectionSummary
+
+        Examples
+        --------
+        >>> [summary.name for summary in client.collections()]
+        ['trips']
+        """
         return parsed(self._connection.send("GET", "collections"), list[CollectionSummary])
 
     def collection(self, name: str) -> RemoteCollection:
+        """Return a collection by name. No request is made until it is used.
+
+        Parameters
+        ----------
+        name : str
+
+        Returns
+        -------
+        RemoteCollection
+
+        Examples
+        --------
+        >>> client.collection("trips").spec == spec
+        True
+        """
         return RemoteCollection(self._connection, name)
 
     def create(
@@ -48,27 +98,107 @@ class Client:
     ) -> RemoteCollection:
         """Create a collection, or return the one that has this name and spec.
 
-        For `private` and the `budget_` options, see `Policy`.
+        Parameters
+        ----------
+        name : str
+        spec : Spec or path
+        min_rows : int, optional
+            The fewest rows in any group, shell or selection.
+        retention_days : int, optional
+            Erase each contribution this many days after its end.
+        **privacy
+            `private` takes only private releases. `budget_epsilon` and `budget_delta` limit what
+            each site's releases add up to, anew in each `budget_period` of `budget_zone`.
+
+        Returns
+        -------
+        RemoteCollection
+
+        Examples
+        --------
+        >>> client.create("orders", spec, min_rows=10).summary().count
+        0
         """
         self._connection.send(
             "PUT",
             f"collections/{segment(name, 'collection')}",
-            params=given(min_rows=min_rows, retention_days=retention_days, **privacy),
+            params=json_fields(min_rows=min_rows, retention_days=retention_days, **privacy),
             content=(spec if isinstance(spec, Spec) else Spec.load(spec)).to_json(),
         )
         return self.collection(name)
 
     def jobs(self) -> list[Job]:
+        """List the jobs that `RemoteCollection.submit` has started.
+
+        Returns
+        -------
+        list of Job
+
+        Examples
+        --------
+        >>> job = trips.submit("rows.csv")
+        >>> job.id in [each.id for each in client.jobs()]
+        True
+        """
         return parsed(self._connection.send("GET", "jobs"), list[Job])
 
     def job(self, id: str) -> Job:
+        """Return the present state of a job.
+
+        Parameters
+        ----------
+        id : str
+
+        Returns
+        -------
+        Job
+
+        Examples
+        --------
+        >>> job = trips.submit("rows.csv")
+        >>> client.job(job.id).source
+        'rows.csv'
+        """
         return parsed(self._connection.send("GET", f"jobs/{segment(id, 'job')}"), Job)
 
     def cancel(self, id: str) -> Job:
+        """Stop a job, if it is still running.
+
+        Parameters
+        ----------
+        id : str
+
+        Returns
+        -------
+        Job
+
+        Examples
+        --------
+        >>> job = trips.submit("rows.csv")
+        >>> client.cancel(job.id).id == job.id
+        True
+        """
         return parsed(self._connection.send("DELETE", f"jobs/{segment(id, 'job')}"), Job)
 
     def wait(self, id: str, *, timeout: float = float("inf")) -> Job:
-        """Return a job once it is done, and raise if it ends any other way."""
+        """Return a job once it is done, and raise `ServiceError` if it ends any other way.
+
+        Parameters
+        ----------
+        id : str
+        timeout : float, optional
+            The most seconds to wait. The job itself goes on.
+
+        Returns
+        -------
+        Job
+
+        Examples
+        --------
+        >>> job = trips.submit("rows.csv")
+        >>> client.wait(job.id).state
+        'done'
+        """
         deadline = time.monotonic() + timeout
         while (job := self.job(id)).state == "running":
             if time.monotonic() > deadline:

@@ -21,7 +21,7 @@ _DRAIN_SECONDS = 2.0
 _ROWS_IN_ID = re.compile(r"[0-9a-f]{20}-(\d+)-(\d+)$")
 
 
-class Follower:
+class StreamBatcher:
     """Iterating gives (id, batch). Only sums wait between batches, never rows.
 
     An id names its batch's place in the stream. Given the ids `sent` before, a stream that starts
@@ -110,17 +110,17 @@ class Follower:
         return accumulator.finish()
 
     def _restart(self) -> None:
-        self._held: Any = Periods() if self._split.time_column else Sketch.empty(self._spec)
+        self._batch: Any = Periods() if self._split.time_column else Sketch.empty(self._spec)
         self._seen, self._since = 0, 0.0
 
     def _add(self, piece: Sketch | Periods, rows: int) -> None:
         self._since = self._since or time.monotonic()
-        self._held += piece
+        self._batch += piece
         self._seen += rows
         self._position += rows
 
     def _parts(self) -> list[Sketch]:
-        return list(self._held.values()) if isinstance(self._held, Periods) else [self._held]
+        return list(self._batch.values()) if isinstance(self._batch, Periods) else [self._batch]
 
     def _is_due(self, idle: bool) -> bool:
         sizes = [part.smallest_part for part in self._parts() if part.count]
@@ -135,13 +135,13 @@ class Follower:
 
     def _identify(self) -> tuple[str, str]:
         """Return the hash of the stream so far, which keeps equal batches apart, and the id."""
-        starts = [start for start, _ in self._held] if isinstance(self._held, Periods) else [None]
+        starts = [start for start, _ in self._batch] if isinstance(self._batch, Periods) else [None]
         tags = [content_tags(*pair)[0] for pair in zip(self._parts(), starts, strict=True)]
         chain = short_hash(self._chain + "".join(tags), 20)
         return chain, f"{self._prefix}{chain}-{self._position - self._seen}-{self._position}"
 
     def _flush(self) -> tuple[str, Sketch | Periods]:
-        batch, (self._chain, id) = self._held, self._identify()
+        batch, (self._chain, id) = self._batch, self._identify()
         self._repeating = id in self._sent
         self._restart()
         return id, batch

@@ -1,4 +1,4 @@
-"""What commands share: arguments, errors and output. Results go to stdout, all else to stderr."""
+"""What a command prints. Results go to standard output, and all else to standard error."""
 
 from __future__ import annotations
 
@@ -10,75 +10,32 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 import typer
 
-from sketchcore.errors import SketchError, SketchWarning
-from sketchcore_service.cli.flags import comma_list, with_flags
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-__all__ = [
-    "AsJson",
-    "Data",
-    "Scheduler",
-    "client_of",
-    "comma_list",
-    "is_sketch_file",
-    "new_app",
-    "note",
-    "progress_bar",
-    "require_not_an_input",
-    "require_writable",
-    "run",
-    "show_facts",
-    "show_json",
-    "show_lines",
-    "show_table",
-    "warn",
-    "with_flags",
-]
-
-Data = Annotated[
-    list[str],
-    typer.Argument(metavar="DATA", help="Files, folders, globs, URLs, or - for standard input."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Scheduler = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="A Dask scheduler; by default, threads do the work."),
-]
+from sketchcore.errors import Option, SketchError, SketchWarning
 
 _INTERRUPTED = 130
-_KEYWORDS = {"extremes=False": "--no-extremes"} | {
-    f'missing="{policy}"': f"--missing {policy}" for policy in ("skip", "fill", "error")
-}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
-def new_app(**settings: Any) -> typer.Typer:
-    """Return an application, or a group of commands, with plain help that loads quickly."""
-    return typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-        **settings,
-    )
+def run(command: Callable[[], object], spell: Callable[[Option], str]) -> int:
+    """Run a command, turning any failure into one line and an exit status.
 
+    `spell` writes the options that errors and warnings advise.
+    """
 
-def run(command: Callable[[], object]) -> int:
-    """Run a command, turning any failure into one line and an exit status."""
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        warn(message.spelled(spell) if isinstance(message, SketchWarning) else str(message))
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", SketchWarning)
-            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            warnings.showwarning = show_warning
             status = command()
             sys.stdout.flush()
         return status if isinstance(status, int) else 0
@@ -90,13 +47,13 @@ def run(command: Callable[[], object]) -> int:
     except Exception as error:
         if os.environ.get("SKETCHCORE_DEBUG"):
             raise
-        note(f"Error: {_describe(error)}")
+        note(f"Error: {_describe(error, spell)}")
         return int(getattr(error, "exit_code", 1))
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: Exception, spell: Callable[[Option], str]) -> str:
     if isinstance(error, SketchError):
-        return str(error)
+        return error.spelled(spell)
     if hasattr(error, "format_message"):  # A usage error, whose class Typer does not export.
         path = getattr(getattr(error, "ctx", None), "command_path", "sketchcore")
         return f"{error.format_message()} See `{path} --help`."
@@ -109,9 +66,7 @@ def _one_line(text: str) -> str:
 
 
 def note(message: str) -> None:
-    """Print one line to standard error, with the library's keywords written as flags."""
-    for keyword, flag in _KEYWORDS.items():
-        message = message.replace(keyword, flag)
+    """Print one line to standard error."""
     print(_one_line(message), file=sys.stderr)
 
 
@@ -142,9 +97,9 @@ def _cell(value: object) -> str:
 
 def show_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns, with numbers to the right. Nothing is cut off or wrapped."""
-    held = list(rows)
-    numeric = [any(type(row[at]) in (int, float) for row in held) for at in range(len(header))]
-    lines = [[_cell(value) for value in row] for row in (header, *held)]
+    body = list(rows)
+    numeric = [any(type(row[at]) in (int, float) for row in body) for at in range(len(header))]
+    lines = [[_cell(value) for value in row] for row in (header, *body)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(line, widths, numeric, strict=True)
@@ -171,42 +126,3 @@ def progress_bar(action: str) -> Iterator[Callable[[int, int], None] | None]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(action, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-@contextmanager
-def client_of(scheduler: str | None) -> Iterator[Client | None]:
-    """Connect to a scheduler if one is named; otherwise each pass decides what it needs."""
-    if scheduler is None:
-        yield None
-        return
-    from sketchcore_workers import connect
-
-    with connect(scheduler) as client:
-        yield client
-
-
-def require_writable(output: Path | None, inputs: Iterable[str | Path] = ()) -> None:
-    """Refuse, before any long work, an output that cannot be written or that is an input."""
-    if output is None:
-        return
-    if output.is_dir() or not os.access(output.parent, os.W_OK):
-        raise SketchError(f"Cannot write {output}. Name a file in a folder that exists.")
-    require_not_an_input(output, inputs)
-
-
-def require_not_an_input(output: Path, inputs: Iterable[str | Path]) -> None:
-    """Refuse an output that would take an input's place."""
-    if output.exists() and any(Path(given).exists() and output.samefile(given) for given in inputs):
-        raise SketchError(f"{output} is an input, and would be lost. Choose another -o.")
-
-
-def is_sketch_file(path: str) -> bool:
-    """Return whether a path names a sketch rather than rows."""
-    import zipfile
-
-    if path.endswith(".sketch"):
-        return True
-    if not (Path(path).is_file() and zipfile.is_zipfile(path)):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return "zarr.json" in archive.namelist()
