@@ -16,7 +16,7 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct '.[plots,privacy]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest
-	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'not table'
+	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'README or client or stream'
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

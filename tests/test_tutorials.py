@@ -44,12 +44,19 @@ def check_stream(folder, output):
     assert json.loads((folder / "worn.json").read_text())["coef"] == pytest.approx([0.2], abs=0.01)
 
 
+def check_client(folder, output):
+    for line in ("added 3000", "replayed", "30 days", "followed 1000", "True"):
+        assert line in output.splitlines()
+    assert "<html" in (folder / "page.html").read_text()
+
+
 # Each page, and a check of what its text promises; None if its commands need only succeed.
 PAGES = {
     "README.md": None,
     "docs/tutorial-table.md": check_table,
     "docs/tutorial-sites.md": check_sites,
     "docs/tutorial-stream.md": check_stream,
+    "docs/client.md": check_client,
     "docs/page.md": None,
 }
 

@@ -134,9 +134,9 @@ def test_a_service_that_stays_away_is_one_line(tmp_path, capsys):
 def test_a_setting_comes_from_its_flag_or_else_its_variable(monkeypatch):
     started = []
     monkeypatch.setattr(
-        "sketchcore_service.server.process.serve", lambda given, _: started.append(given)
+        "sketchcore_service.server.serve", lambda settings, _: started.append(settings)
     )
-    monkeypatch.setattr("sketchcore_service.server.monitoring.log_as_json", lambda level: None)
+    monkeypatch.setattr("sketchcore_service.server.log_as_json", lambda level: None)
     for name, value in {"STORE": "here", "CACHE_MB": "7", "PORT": "1"}.items():
         monkeypatch.setenv(f"SKETCHCORE_{name}", value)
     assert invoke(["serve", "--port", "2"]) == 0

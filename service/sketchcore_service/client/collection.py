@@ -143,7 +143,8 @@ class RemoteCollection:
 
         Examples
         --------
-        >>> client.create("visits", spec, budget_epsilon=2).budget("north").policy.budget_epsilon
+        >>> visits = client.create("visits", sc.Spec.from_ranges({"x": (-5, 15)}), budget_epsilon=2)
+        >>> visits.budget("north").policy.budget_epsilon
         2.0
         """
         return parsed(self._send("GET", f"/sites/{segment(site, 'site')}/budget"), Budget)

@@ -163,7 +163,7 @@ class PrivatePush:
     def _times(self) -> str:
         split = self.split
         by = split.time_column and f"by {split.period} of {split.time_column} in {split.zone}"
-        start, end = (moment and moment.isoformat() for moment in self._span)
+        start, end = (moment.isoformat() if moment else None for moment in self._span)
         return " ".join(filter(None, [start and f"from {start}", end and f"to {end}", by]))
 
     @property
@@ -214,13 +214,13 @@ class PrivatePush:
 def _paths_of(data: object) -> list[str]:
     """Return the paths and URLs by which a release with no id is known."""
     sources = data if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(source, str | os.PathLike) for source in sources):
+    paths = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
+    if len(paths) < len(sources):
         raise PrivacyError(
             "Rows that are not in files need a name, by which a retry is known. Pass ",
             Option("id"),
             ".",
         )
-    paths = map(os.fspath, sources)
     return sorted(p if p == "-" or "://" in p else str(Path(p).resolve()) for p in paths)
 
 
