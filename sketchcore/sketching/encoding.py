@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, Option
 from sketchcore.records import Record
 from sketchcore.tables import Block, ColumnSelection, Labels
 
@@ -200,6 +200,11 @@ def recode(labels: Labels, levels: Sequence[str]) -> Integers:
 
 def missing_value_error(column: str) -> DataError:
     return DataError(
-        f'Column "{column}" has a missing or infinite value, and the spec says missing="error". '
-        'Repair the data, or make the spec with missing="skip" or "fill".'
+        f'Column "{column}" has a missing or infinite value, and the spec says ',
+        Option("missing", "error"),
+        ". Repair the data, or make the spec with ",
+        Option("missing", "skip"),
+        " or ",
+        Option("missing", "fill"),
+        ".",
     )

@@ -45,9 +45,10 @@ def test_advice_on_a_table_of_points_can_be_followed(shell):
     write_rows(3)
     shell("sketch rows.csv --size 64 --local-moments 1 -o a.sketch")
     shell("sketch rows.csv --spec a.sketch -o b.sketch")
-    Path("at.csv").write_bytes("x,y,place\n3,3,Nîmes\n".encode("cp1252"))
-    assert "--encoding cp1252 or" in shell.refusal("compare a.sketch b.sketch --at at.csv")
-    assert shell.json("compare a.sketch b.sketch --at at.csv --encoding cp1252")["local"]
+    Path("at.csv").write_text('x,y\n"1,500",3\n')
+    command = "compare a.sketch b.sketch --at at.csv"
+    assert "--decimal . or --decimal ," in shell.refusal(command)
+    assert shell.json(command, "--decimal", ",")["local"]
 
 
 @pytest.mark.parametrize(

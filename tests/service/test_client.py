@@ -3,13 +3,17 @@
 import pickle
 import threading
 import uuid
+from contextlib import closing
+from functools import partial
 
 import pandas as pd
 import pytest
 
 import sketchcore as sc
 from sketchcore_service import ServiceError
-from sketchcore_service.cli import invoke
+from sketchcore_service.cli import _spell, invoke
+from sketchcore_service.cli.console import run
+from sketchcore_service.client.connection import Connection
 from tests.storage.batches import batch, day, pooled, rows, spec
 
 
@@ -102,15 +106,13 @@ def test_options_that_do_not_fit_send_nothing(
     assert pool.summary().count == 0
 
 
-def test_the_services_advice_is_spelled_for_python_and_for_the_shell(
-    service, pool, tmp_path, capsys
-):
-    pool.push(batch(0), site="a", id="one")
-    with pytest.raises(ServiceError, match="replace=True") as refusal:
-        pool.push(batch(1), site="a", id="one")
+def test_the_services_advice_is_spelled_for_python_and_for_the_shell(service, pool, capsys):
+    path, content = f"collections/{pool.name}/sites/a/rows", "x,y\n1,2\n3,4\n12-34,5\n"
+    with closing(Connection(service.url, None, patience=0)) as connection:
+        upload = partial(connection.send, "POST", path, content=content)
+        with pytest.raises(ServiceError, match=r'read=ReadOptions\(na="12-34"\)') as refusal:
+            upload()
+        assert run(upload, partial(_spell, ["push"])) == 1
+    assert "--na 12-34" in capsys.readouterr().err
     copy = pickle.loads(pickle.dumps(refusal.value))
-    assert (copy.status, copy.advice) == (409, [sc.Option("replace", True)])
-    batch(1).save(file := tmp_path / "a.sketch")
-    url = f"{service.url}/v1/collections/{pool.name}"
-    assert invoke(["push", str(file), url, "--site", "a", "--id", "one"]) == 1
-    assert "--replace" in capsys.readouterr().err
+    assert (copy.status, copy.advice) == (422, refusal.value.advice)
