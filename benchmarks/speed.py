@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import sketchcore as sc
 from benchmarks.report import print_table, verdict
-from sketchcore.sketching.vectors import BYTES
+from sketchcore.sketching.kernel.vectors import BYTES
 
 WIDTHS = (2, 10, 32, 128)
 LAYOUTS = {

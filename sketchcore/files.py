@@ -41,6 +41,8 @@ def read_file(path: PathLike, failure: type[SketchError]) -> bytes:
     """Return a file's bytes, or raise `failure` with the reason."""
     try:
         return Path(path).read_bytes()
+    except TypeError:
+        raise failure(f"Expected the path of a file, not a {type(path).__name__}.") from None
     except OSError as error:
         if re.match(r"\w{2,}:/", os.fspath(path)):
             raise failure(

@@ -14,6 +14,8 @@ from typing import Any
 # A former module, and the subpackage whose interface now has its classes.
 _FORMER_MODULES = {
     "decoding.cloud": "decoding",
+    "sketching.local": "sketching",
+    "sketching.sums": "sketching",
     "tasks.risks": "evaluation",
 }
 _FORMER_NAMES = {"Cloud": "WeightedPoints"}

@@ -72,13 +72,13 @@ class Record(BaseModel):
         return super().__reduce_ex__(protocol)
 
 
-def as_list(names: object) -> object:
+def as_list(names: object) -> Any:
     """Let one name, or any collection such as a DataFrame's columns, stand for a list of names."""
-    if isinstance(names, str | int | float):
+    if names is None or isinstance(names, Mapping):
+        return names
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
         return [names]
-    if isinstance(names, Iterable) and not isinstance(names, Mapping | bytes):
-        return names.tolist() if hasattr(names, "tolist") else list(names)
-    return names
+    return names.tolist() if hasattr(names, "tolist") else list(names)
 
 
 Names = Annotated[list[str], BeforeValidator(as_list)]

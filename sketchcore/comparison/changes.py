@@ -15,7 +15,7 @@ from sketchcore.comparison.discrepancy import effect_size
 from sketchcore.comparison.results import GroupChange, RateChange, Shift
 from sketchcore.comparison.significance import Spectrum, adjusted, mean_p_values
 from sketchcore.decoding import cached_on
-from sketchcore.privacy import CREDIBLE, SHARES
+from sketchcore.privacy import missing_count_variance
 from sketchcore.sketching import Sketch
 
 MAX_SHIFTS = 3
@@ -91,12 +91,7 @@ def _missing_noise(sketch: Sketch, share: float) -> float:
     """Return a generous variance for what privacy noise does to a rate of missing values."""
     if sketch.privacy is None:
         return 0.0
-    noise, spec = sketch.pooled.noise, sketch.spec
-    # Counts of skipped rows get the whole budget, and the count of rows only its share.
-    on_count = (len(spec.columns) + 2) * SHARES.count_ * noise.count
-    on_count += noise.first * (spec.missing == "fill")
-    # Each release reports a count near zero as zero, and those errors do not average out.
-    on_count *= 1 + CREDIBLE * sketch.privacy.releases
+    noise, on_count = sketch.pooled.noise, missing_count_variance(sketch)
     return (on_count + noise.count * share**2) / (sketch.count + sketch.skipped) ** 2
 
 

@@ -1,4 +1,8 @@
-"""Differentially private releases: exact integer sums, and noise from OpenDP."""
+"""Differentially private releases.
+
+`plans` sums the rows as whole numbers of known sensitivity, `mechanism` adds OpenDP's noise, and
+`releases` runs the two over a table or its periods. `accounting` converts between guarantees.
+"""
 
 import lazy_loader
 

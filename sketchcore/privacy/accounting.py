@@ -30,8 +30,8 @@ class _Asked(Record):
 
 def guarantee_of(epsilon: float, delta: float) -> Guarantee:
     """Return the guarantee of one release, or refuse values that give none."""
-    given = {"epsilon": epsilon, "delta": delta}
-    asked = _Asked.checked(given, PrivacyError, "Choose another epsilon or delta")
+    values = {"epsilon": epsilon, "delta": delta}
+    asked = _Asked.checked(values, PrivacyError, "Choose another epsilon or delta")
     rho = rho_of(asked.epsilon, asked.delta)
     return Guarantee(epsilon=asked.epsilon, delta=asked.delta, rho=rho, total_rho=rho)
 

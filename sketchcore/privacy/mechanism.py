@@ -6,7 +6,7 @@ Only `_gaussian` sees exact sums. All that follows is post-processing, and costs
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,9 +15,8 @@ import numpy as np
 
 from sketchcore.arrays import Integers
 from sketchcore.errors import PrivacyError
-from sketchcore.privacy.plans import SHARES, Blocks, Plan, scale_for
-from sketchcore.privacy.tallies import Tally
-from sketchcore.sketching import Guarantee, Moments, Noise, Sketch, Sums
+from sketchcore.privacy.plans import IntegerSums, Plan, scale_for
+from sketchcore.sketching import Guarantee, Noise, Sketch, Sums
 
 # A count of skipped rows or missing values within this many deviations of 0 is reported as 0.
 CREDIBLE = 3.0
@@ -51,40 +50,33 @@ def _gaussian(squared_sensitivity: int, rho: float) -> Callable[[Integers], Inte
     return lambda sums: np.array(measurement(sums.tolist()), np.int64)
 
 
-def add_noise(plan: Plan, tally: Tally, guarantee: Guarantee) -> Sketch:
-    """Release a tally. Each call is a new release, with new noise.
+def add_noise(plan: Plan, exact: IntegerSums, guarantee: Guarantee) -> Sketch:
+    """Release some sums. Each call is a new release, with new noise.
 
     A row is in one group or is skipped, so each group and the skipped counts get the whole of ρ.
     """
-    mechanisms = [
-        _gaussian(squared, share * guarantee.rho)
-        for squared, share in zip(plan.squared_sensitivity, SHARES, strict=True)
-    ]
+    mechanisms = {
+        each.name: _gaussian(each.squared_sensitivity, each.share * guarantee.rho)
+        for each in plan.released
+    }
     noise, parts = plan.noise(guarantee.rho), {}
     for label in plan.labels:
-        pairs = zip(mechanisms, tally.blocks(plan, label), strict=True)
-        parts[label] = _as_sums(plan, Blocks(*(add(sums) for add, sums in pairs)), noise)
-    gaps = _gaussian(plan.skipped_squared_sensitivity, guarantee.rho)(tally.skipped)
+        pairs = zip(mechanisms, exact.of_group(plan, label), strict=True)
+        parts[label] = _as_sums(plan, {name: mechanisms[name](sums) for name, sums in pairs}, noise)
 
+    gaps = _gaussian(plan.skipped_squared_sensitivity, guarantee.rho)(exact.skipped)
     gaps[gaps < CREDIBLE * scale_for(plan.skipped_squared_sensitivity, guarantee.rho)] = 0
     skipped, *by_column = gaps.tolist()
     missing = {name: min(count, skipped) for name, count in zip(plan.gaps, by_column, strict=True)}
     missing |= _filled(Sketch(plan.spec, parts))
-    found = {name: count for name, count in sorted(missing.items()) if count}
-    return Sketch(plan.spec, parts, skipped, found, guarantee)
+    missing = {name: count for name, count in sorted(missing.items()) if count}
+    return Sketch(plan.spec, parts, skipped, missing, guarantee)
 
 
-def _as_sums(plan: Plan, noisy: Blocks[Integers], noise: Noise) -> Sums:
-    from sketchcore.privacy import waves
-
-    steps, found = plan.steps, int(noisy.count_[0])
-    count = max(1, found)
-    mean = noisy.first * steps / count
-    second = noisy.second.reshape(len(steps), -1) * np.outer(steps, steps)
-    scatter = (second + second.T) / 2 - count * np.outer(mean, mean)
-    features = (noisy.features / waves.feature_unit(plan.spec.frequencies)).view(np.complex128)
-    padded = replace(noise, padding=count - found)
-    return Sums(Moments(count, mean, scatter), features, noise=padded)
+def _as_sums(plan: Plan, noisy: Mapping[str, Integers], noise: Noise) -> Sums:
+    noise = replace(noise, padding=max(0, 1 - int(noisy["count"][0])))
+    values = {statistic.name: statistic.from_noisy(noisy, noise) for statistic in plan.statistics}
+    return Sums(**values, noise=noise)
 
 
 def _filled(sketch: Sketch) -> dict[str, int]:
@@ -96,3 +88,15 @@ def _filled(sketch: Sketch) -> dict[str, int]:
     totals[totals < CREDIBLE * np.sqrt(sums.noise.on_first(len(totals)))] = 0
     spans = sketch.spec.encoding.spans
     return {name: min(sums.count, round(totals[span.stop - 1])) for name, span in spans.items()}
+
+
+def missing_count_variance(sketch: Sketch) -> float:
+    """Return a generous variance for what noise does to a column's count of missing values."""
+    if sketch.privacy is None:
+        return 0.0
+    noise, spec = sketch.pooled.noise, sketch.spec
+    # Counts of skipped rows get the whole budget, and the count of rows only its share.
+    variance = (len(spec.columns) + 2) * Plan(spec).released[0].share * noise.count
+    variance += noise.first if spec.missing == "fill" else 0
+    # Each release reports a count near zero as zero, and those errors do not average out.
+    return variance * (1 + CREDIBLE * sketch.privacy.releases)

@@ -1,37 +1,37 @@
-"""What a release under a spec holds, and how far one row can move each block of it."""
+"""What a release under a spec holds, and the exact sums behind it, which stay at the site."""
 
 from __future__ import annotations
 
+import hashlib
 import math
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import PrivacyError, SpecError
-from sketchcore.sketching import UNGROUPED, Noise, Spec, standard_box
+from sketchcore.arrays import Integers
+from sketchcore.errors import MessagePart, Option, PrivacyError, SpecError
+from sketchcore.sketching import (
+    UNGROUPED,
+    Noise,
+    ReleasedSum,
+    Spec,
+    Statistic,
+    add_by_key,
+    recode,
+    standard_box,
+    statistics_of,
+)
+from sketchcore.tables import Block
+from sketchcore.threads import single_threaded_blas
 
-T = TypeVar("T")
-
-# The length of the longest row on the grid. Its square, times MAX_ROWS, must fit in an int64.
-GRID = 2**15
+# Times the square of any row's largest entry, this must fit in an int64.
 MAX_ROWS = 2**32
-# In standard deviations. Long before this, the noise on the moments would drown them.
-MAX_REACH = 1e6
-
-
-class Blocks(NamedTuple, Generic[T]):
-    """A value for each kind of sum over a group's rows."""
-
-    count_: T
-    first: T
-    second: T
-    features: T
-
-
-SHARES = Blocks(count_=0.03, first=0.07, second=0.25, features=0.65)
+# With at most this many rows at a time, float64 sums of products of 16-bit numbers are exact.
+CHUNK_VALUES = 2**19
 
 
 def require_releasable(spec: Spec) -> None:
@@ -39,40 +39,41 @@ def require_releasable(spec: Spec) -> None:
     if not isinstance(spec, Spec):
         raise SpecError("The second argument must be a Spec. Use Spec.from_ranges or Spec.load.")
     if reason := _objection(spec):
-        raise PrivacyError(f"This spec cannot be used for a private release: {reason}.")
+        raise PrivacyError("This spec cannot be used for a private release: ", *reason, ".")
 
 
-def _objection(spec: Spec) -> str | None:
+def _objection(spec: Spec) -> Sequence[MessagePart]:
     if spec.origin == "data":
-        return (
+        return [
             "its centres, scales and levels come from rows that were not stated to be public, and "
-            "every sketch carries them. Make it from declared ranges, or from public rows with "
-            "`spec --public`"
-        )
-    box = standard_box(spec.encoding)
-    if box is None or np.abs(box).max() > MAX_REACH:
-        return (
-            f"a column has no bounds within {MAX_REACH:,.0f} standard deviations of its centre. "
-            "Declare narrower ranges, or mark its sentinels missing"
-        )
+            "every sketch carries them. Make it from declared ranges, or from public rows with ",
+            Option("public", True),
+        ]
     if spec.by is not None and not spec.groups:
-        return (
+        return [
             f'it does not list the values of "{spec.by}", and a value read off the rows would '
-            "show who is there. Declare them with `groups`"
-        )
+            "show who is there. Declare them with ",
+            Option("groups"),
+        ]
     if spec.missing == "error":
-        return (
-            'with missing="error", one row could decide whether there is a release at all. '
-            'Make it with missing="skip" or "fill"'
-        )
-    if spec.local:
-        return "it keeps local moments, which a release does not cover. Make it without them"
-    return None
+        return [
+            "a missing value is an error under it, so one row could decide whether there is a "
+            "release at all. Make it with ",
+            Option("missing", "skip"),
+            " or ",
+            Option("missing", "fill"),
+        ]
+    return [reason for each in statistics_of(spec) if (reason := each.objection())][:1]
+
+
+def scale_for(squared_sensitivity: int, rho: float) -> float:
+    """Return the Gaussian's scale for ρ-zCDP, with a margin for the rounding in this formula."""
+    return math.sqrt(squared_sensitivity / (2 * rho)) * (1 + 1e-12)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """The grid and the sensitivities of a spec. Nothing in it depends on the private rows."""
+    """The released sums of a spec and their sensitivities. No private row affects any of it."""
 
     spec: Spec
 
@@ -94,36 +95,15 @@ class Plan:
         return columns if spec.by is None else (*columns, spec.by)
 
     @cached_property
-    def box(self) -> Floats:
-        box = standard_box(self.spec.encoding)
-        assert box is not None
-        return box
+    def statistics(self) -> list[Statistic[Any]]:
+        return [statistic for statistic in statistics_of(self.spec) if statistic.released()]
 
     @cached_property
-    def _reach(self) -> Floats:
-        return np.asarray(np.abs(self.box).max(axis=0))
-
-    @cached_property
-    def limits(self) -> Floats:
-        """How many grid steps each coordinate's reach is given.
-
-        Steps in proportion to √reach minimise the summed variance of the noise on the moments.
-        """
-        length = self._per_column(self._reach).sum() or 1
-        return np.asarray(np.maximum(1, np.floor(GRID * np.sqrt(self._reach / length))))
-
-    @cached_property
-    def steps(self) -> Floats:
-        """The size of each coordinate's grid step, in standardised units."""
-        return self._reach / self.limits
-
-    @cached_property
-    def squared_sensitivity(self) -> Blocks[int]:
-        """The most that one row can add to each block, as a squared Euclidean norm."""
-        from sketchcore.privacy import waves
-
-        length = int(self._per_column(self.limits**2).sum())
-        return Blocks(1, length, length**2, waves.squared_sensitivity(self.spec.frequencies))
+    def released(self) -> list[ReleasedSum]:
+        """The sums that each group gets, with shares of the budget that add up to 1."""
+        sums = [each for statistic in self.statistics for each in statistic.released()]
+        total = math.fsum(each.share for each in sums)
+        return [each._replace(share=each.share / total) for each in sums]
 
     @property
     def skipped_squared_sensitivity(self) -> int:
@@ -132,29 +112,104 @@ class Plan:
 
     def noise(self, rho: float) -> Noise:
         """Return the noise that a release at this ρ puts on each group."""
-        from sketchcore.privacy import waves
-
-        count, first, second, features = (
-            scale_for(squared, share * rho) ** 2
-            for squared, share in zip(self.squared_sensitivity, SHARES, strict=True)
-        )
-        step, unit = float(self.steps.max()), waves.feature_unit(self.spec.frequencies)
-        return Noise(count, first * step**2, second * step**4, features / unit**2, box=self.box)
+        variances: dict[str, Any] = {
+            each.name: (scale_for(each.squared_sensitivity, each.share * rho) * each.unit) ** 2
+            for each in self.released
+        }
+        return Noise(**variances, box=standard_box(self.spec.encoding))
 
     def rho_for(self, noise: Noise) -> float:
-        """Return the ρ that this much noise on a group's blocks gives."""
-        costs = zip(SHARES, self.noise(1.0).variances, noise.variances, strict=True)
+        """Return the ρ that this much noise on a group's sums gives."""
+        needed, actual = self.noise(1.0).variances, noise.variances
         return sum(
-            share * needed / found if found else math.inf
-            for share, needed, found in costs
-            if needed
+            each.share * needed[each.name] / actual[each.name] if actual[each.name] else math.inf
+            for each in self.released
+            if needed[each.name]
         )
 
-    def _per_column(self, values: Floats) -> Floats:
-        """Take each column's largest value: a row is non-zero in only one of its coordinates."""
-        return np.array([values[span].max() for span in self.spec.encoding.spans.values()])
+
+@dataclass(frozen=True, eq=False)
+class IntegerSums:
+    """Whole numbers to which each row adds an amount that depends on that row alone.
+
+    A row adds either to one group's released sums, laid end to end, or to `skipped`: the count,
+    and then the plan's gaps. `notes` counts what was done to rows, for the site's own eyes.
+    """
+
+    groups: Mapping[str, Integers]
+    skipped: Integers
+    notes: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def empty(cls, plan: Plan) -> IntegerSums:
+        return cls({}, np.zeros(1 + len(plan.gaps), np.int64))
+
+    @property
+    def count(self) -> int:
+        return sum(int(sums[0]) for sums in self.groups.values())
+
+    def __add__(self, other: IntegerSums) -> IntegerSums:
+        if self.count + other.count > MAX_ROWS:
+            raise PrivacyError(f"One release holds at most {MAX_ROWS:,} rows. Release in parts.")
+        groups = add_by_key(self.groups, other.groups)
+        return IntegerSums(groups, self.skipped + other.skipped, self.notes + other.notes)
+
+    def of_group(self, plan: Plan, label: str) -> list[Integers]:
+        """Return each of a group's released sums, which are zero if it has no rows."""
+        edges = np.cumsum([each.length for each in plan.released])
+        sums = self.groups[label] if label in self.groups else np.zeros(edges[-1], np.int64)
+        return np.split(sums, edges[:-1])
+
+    def digest(self) -> str:
+        """Identify the rows, in whatever order they came. This too must stay at the site."""
+        digest = hashlib.sha256(self.skipped.tobytes())
+        for label, sums in sorted(self.groups.items()):
+            digest.update(ascii(label).encode() + sums.tobytes())
+        return digest.hexdigest()
 
 
-def scale_for(squared_sensitivity: int, rho: float) -> float:
-    """Return the Gaussian's scale for ρ-zCDP, with a margin for the rounding in this formula."""
-    return math.sqrt(squared_sensitivity / (2 * rho)) * (1 + 1e-12)
+def integer_sums(plan: Plan, blocks: Iterable[Block]) -> IntegerSums:
+    """Sum blocks that were read with the spec's request."""
+    total, rows = IntegerSums.empty(plan), CHUNK_VALUES // max(8, len(plan.spec.encoding.names))
+    with single_threaded_blas():
+        for block in blocks:
+            for start in range(0, len(block), rows):
+                total += _sum_chunk(plan, block.take(slice(start, start + rows)))
+    return total
+
+
+def _sum_chunk(plan: Plan, block: Block) -> IntegerSums:
+    spec, encoding = plan.spec, plan.spec.encoding
+    absent = encoding.absences(block)
+    codes = np.zeros(len(block), np.intp)
+    notes: Counter[str] = Counter()
+    if spec.by is not None:
+        codes = recode(block.labels[spec.by], plan.labels)
+        undeclared = codes == len(plan.labels)
+        absent[spec.by] = absent[spec.by] | undeclared
+        notes[f'rows were skipped as their "{spec.by}" is not a declared group'] = undeclared.sum()
+    skipped = np.zeros(len(block), bool)
+    for name in plan.gaps:
+        skipped |= absent[name]
+    for column in encoding.categories:
+        levels = column.levels or ()
+        unseen = recode(block.labels[column.name], levels) == len(levels)
+        notes[f'values of "{column.name}" are not levels in the spec'] = unseen[~skipped].sum()
+
+    numbers = np.array(block.numbers, np.float64, order="F")
+    for column, values in zip(encoding.numbers, numbers.T, strict=True):
+        assert column.bounds is not None
+        clipped = np.where(absent[column.name], np.nan, values.clip(*column.bounds))
+        moved = (clipped != values) & ~absent[column.name] & ~skipped
+        notes[f'values of "{column.name}" were clipped to its bounds'] = moved.sum()
+        values[:] = clipped
+    block = replace(block, numbers=numbers)
+    points = ((encoding.encode(block) - spec.centre) / spec.scale).T
+    groups = {}
+    for code in np.unique(codes[~skipped]):
+        members = np.flatnonzero((codes == code) & ~skipped)
+        rows = block.take(members), points[:, members]
+        sums = [each for statistic in plan.statistics for each in statistic.integer_sums(*rows)]
+        groups[plan.labels[code]] = np.concatenate(sums)
+    gaps = [skipped.sum(), *(absent[name].sum() for name in plan.gaps)]
+    return IntegerSums(groups, np.array(gaps, np.int64), +notes)

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from zoneinfo import ZoneInfo
 
-from sketchcore.errors import SketchWarning
+import numpy as np
+
+from sketchcore.errors import Option, PrivacyError, SketchWarning
 from sketchcore.privacy.accounting import DEFAULT_DELTA, guarantee_of
 from sketchcore.privacy.mechanism import add_noise, opendp
-from sketchcore.privacy.plans import Plan
-from sketchcore.privacy.tallies import Tally, tally_blocks
-from sketchcore.sketching import Guarantee, Sketch, Spec
-
-if TYPE_CHECKING:
-    from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.privacy.plans import IntegerSums, Plan, integer_sums
+from sketchcore.sketching import (
+    Guarantee,
+    Period,
+    Periods,
+    Sketch,
+    Span,
+    Spec,
+    TimeSplit,
+    add_by_key,
+    span_of,
+)
+from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table, TimeParser, open_table
 
 MOST_NOTES = 6
+# Periods times groups. The noise for each takes about a tenth of a second.
+MAX_SETS = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,25 +52,25 @@ class Release:
     def request(self) -> ColumnSelection:
         return self.plan.spec.request
 
-    def tally(self, blocks: Iterable[Block], number: int = 0) -> Tally:
-        """Sum the blocks of one partition. Tallies add."""
-        return tally_blocks(self.plan, blocks)
+    def tally(self, blocks: Iterable[Block], number: int = 0) -> IntegerSums:
+        """Sum the blocks of one partition. The results add."""
+        return integer_sums(self.plan, blocks)
 
-    def finish(self, tally: Tally, name: str) -> Sketch:
+    def finish(self, sums: IntegerSums, name: str) -> Sketch:
         """Add the noise. A table of no rows is released like any other."""
-        warn_site(self.plan, tally, name)
-        return add_noise(self.plan, tally, self.guarantee)
+        warn_site(self.plan, sums, name)
+        return add_noise(self.plan, sums, self.guarantee)
 
 
-def warn_site(plan: Plan, tally: Tally, name: str) -> None:
+def warn_site(plan: Plan, sums: IntegerSums, name: str) -> None:
     """Tell whoever holds the rows what was done to them. None of this is in the release."""
-    notes = [] if tally.count else ["no row is left, so the release is pure noise"]
-    if skipped := int(tally.skipped[0]):
-        worst = sorted(zip(tally.skipped[1:].tolist(), plan.gaps, strict=True), reverse=True)[:5]
+    notes = [] if sums.count else ["no row is left, so the release is pure noise"]
+    if skipped := int(sums.skipped[0]):
+        worst = sorted(zip(sums.skipped[1:].tolist(), plan.gaps, strict=True), reverse=True)[:5]
         causes = ", ".join(f'{count:,} in "{column}"' for count, column in worst if count)
-        share = skipped / (skipped + tally.count)
+        share = skipped / (skipped + sums.count)
         notes.append(f"skipped {skipped:,} rows ({share:.2%}) with no usable value: {causes}")
-    notes += [f"{count:,} {what}" for what, count in tally.notes.most_common(MOST_NOTES)]
+    notes += [f"{count:,} {what}" for what, count in sums.notes.most_common(MOST_NOTES)]
     if notes:
         message = f"{name}: {'; '.join(notes)}. These counts are exact: keep them at this site."
         warnings.warn(message, SketchWarning, stacklevel=4)
@@ -74,9 +88,130 @@ def release(
 
     Rows are clipped to the spec's bounds, which must be declared or public. Each call draws new
     noise and spends the budget again, so save the result and send that file.
-    """
-    from sketchcore.tables import open_table
 
+    Parameters
+    ----------
+    data : path, glob, URL, DataFrame, Arrow table, 2-D array, or an iterator of these
+    spec : Spec
+        From `Spec.from_ranges`, or from public rows with ``public=True``. If it has `by`, it must
+        declare its `groups`.
+    epsilon, delta : float
+        The guarantee. A smaller value gives more privacy, and more noise.
+    read : ReadOptions, optional
+
+    Returns
+    -------
+    Sketch
+        Its `privacy` holds the guarantee. It merges and decodes like any other.
+
+    Examples
+    --------
+    >>> declared = sc.Spec.from_ranges({"x": (-5, 15), "y": (-5, 15)}, size=64)
+    >>> sc.release(rows, declared, epsilon=1).privacy.epsilon
+    1.0
+    """
     job = Release.of(spec, epsilon, delta)
     table = open_table(data, read)
     return job.finish(job.tally(table.blocks(job.request)), table.name)
+
+
+def periods_over(start: datetime, end: datetime, period: Period, zone: ZoneInfo) -> Iterator[Span]:
+    """Yield the whole periods that overlap [start, end), or the one that holds an instant."""
+    try:
+        first = span_of(start, period, zone)[0]
+        while True:
+            last = span_of(first, period, zone)[1]
+            if last <= first:  # Clocks that go back by half an hour leave a stub.
+                last = span_of(first + timedelta(hours=1), period, zone)[0]
+            if last > start:
+                yield first, last
+                if last >= end:
+                    return
+            first = last
+    except (OverflowError, ValueError):
+        raise PrivacyError("A period lies outside the years 1 to 9999. Check the times.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class SumsByPeriod:
+    """The sums of each period that has rows, by its position, and how many rows are in none."""
+
+    periods: Mapping[int, IntegerSums]
+    outside: int = 0
+
+    def __add__(self, other: SumsByPeriod) -> SumsByPeriod:
+        return SumsByPeriod(add_by_key(self.periods, other.periods), self.outside + other.outside)
+
+    def digest(self) -> str:
+        return " ".join(f"{at}:{sums.digest()}" for at, sums in sorted(self.periods.items()))
+
+
+@dataclass(frozen=True)
+class ReleaseByTime:
+    """A release for each period. A row is in at most one, so each gets the whole guarantee."""
+
+    each: Release
+    times: TimeParser
+    spans: tuple[Span, ...]
+
+    @classmethod
+    def of(
+        cls,
+        each: Release,
+        table: Table,
+        column: str,
+        period: Period,
+        zone: str,
+        span: tuple[datetime | None, datetime | None],
+    ) -> ReleaseByTime:
+        start, end = span
+        if not (start and end and start.tzinfo and end.tzinfo and start < end):
+            raise PrivacyError(
+                "Periods read off the rows would show when there were any. Declare the span to "
+                "release: ",
+                Option("start"),
+                " and a later ",
+                Option("end"),
+                ", each with its zone.",
+            )
+        times = TimeSplit.of(table, each.plan.spec, column, period, zone).times
+        most = MAX_SETS // len(each.plan.labels)
+        whole = list(islice(periods_over(start, end, period, times.zone), most + 1))
+        if len(whole) > most:
+            raise PrivacyError(
+                f"One release has at most {MAX_SETS:,} periods times groups. Choose a longer "
+                "period, or a shorter span."
+            )
+        start, end = start.astimezone(UTC), end.astimezone(UTC)
+        return cls(each, times, tuple((max(a, start), min(b, end)) for a, b in whole))
+
+    @property
+    def request(self) -> ColumnSelection:
+        return replace(self.each.request, raw=self.times.parts)
+
+    def tally(self, blocks: Iterable[Block], number: int = 0) -> SumsByPeriod:
+        edges = [moment.timestamp() for moment in (self.spans[0][0], *(b for _, b in self.spans))]
+        total = SumsByPeriod({})
+        for block in blocks:
+            # A missing time is NaN, which sorts past the last edge.
+            seconds = self.times.seconds(block)
+            places = np.searchsorted(edges, seconds, side="right") - 1
+            inside = (places >= 0) & (places < len(self.spans))
+            rows = replace(block, raw={})
+            periods = {
+                at: self.each.tally([rows.take(np.flatnonzero(places == at))])
+                for at in np.unique(places[inside]).tolist()
+            }
+            total += SumsByPeriod(periods, int(np.count_nonzero(~inside)))
+        return total
+
+    def finish(self, sums: SumsByPeriod, name: str) -> Periods:
+        plan = self.each.plan
+        empty = IntegerSums.empty(plan)
+        left_out = f'rows were left out as their "{self.times.column}" is not in the span'
+        noted = replace(empty, notes=Counter({left_out: sums.outside}))
+        warn_site(plan, sum(sums.periods.values(), empty + noted), name)
+        return Periods(
+            (span, add_noise(plan, sums.periods.get(at, empty), self.each.guarantee))
+            for at, span in enumerate(self.spans)
+        )

@@ -1,4 +1,9 @@
-"""Specs, the kernel, the sketch and its file."""
+"""From a table to a sketch.
+
+`pilot` designs a `spec`, which holds an `encoding` of the columns and the `frequencies`. The
+`accumulator` passes over the rows, with the compiled `kernel`, and keeps each of the `statistics`.
+The result is in `sketches`, and its stored form in `file`. `periods` splits a pass by time.
+"""
 
 import lazy_loader
 

@@ -1,12 +1,9 @@
 from .accumulator import Accumulator, finished, sketch
-from .bands import MAX_RANK
 from .encoding import Column, Encoding, MissingPolicy, missing_value_error, recode
-from .frequencies import Frequencies, features_of_products
-from .kernel import compiled
-from .local import LocalFeatures
+from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
+from .kernel.loops import compiled
 from .moments import Moments
 from .noise import Guarantee, Noise, standard_box
-from .options import SpecOptions
 from .periods import (
     MAX_PERIODS,
     Period,
@@ -17,9 +14,9 @@ from .periods import (
     span_of,
     zone_named,
 )
+from .pilot import SpecOptions
 from .sketches import (
     FEW_ROWS,
-    UNGROUPED,
     Sketch,
     SketchSummary,
     load,
@@ -27,9 +24,10 @@ from .sketches import (
     moment_table,
     require_sketch,
 )
-from .spec import MAX_GROUPS, Spec
+from .spec import MAX_GROUPS, UNGROUPED, Spec
+from .statistics.base import ReleasedSum, Statistic, add_by_key
+from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
-from .sums import Sums, add_by_key
 
 __all__ = [
     "FEW_ROWS",
@@ -48,11 +46,13 @@ __all__ = [
     "Noise",
     "Period",
     "Periods",
+    "ReleasedSum",
     "Sketch",
     "SketchSummary",
     "Span",
     "Spec",
     "SpecOptions",
+    "Statistic",
     "Summary",
     "Sums",
     "TimeSplit",
@@ -70,6 +70,7 @@ __all__ = [
     "sketch_periods",
     "span_of",
     "standard_box",
+    "statistics_of",
     "summarize",
     "zone_named",
 ]

@@ -63,13 +63,13 @@ class Encoding:
         self.spans: dict[str, slice] = {}
         names: list[str] = []
         for column in columns:
-            own = [column.name]
+            coordinates = [column.name]
             if column.levels is not None:
-                own = [f"{column.name}={level}" for level in self.levels(column)]
+                coordinates = [f"{column.name}={level}" for level in self.levels(column)]
             elif missing == "fill":
-                own.append(f"{column.name}={MISSING}")
-            self.spans[column.name] = slice(len(names), len(names) + len(own))
-            names += own
+                coordinates.append(f"{column.name}={MISSING}")
+            self.spans[column.name] = slice(len(names), len(names) + len(coordinates))
+            names += coordinates
         self.names = tuple(names)
 
     def check(self) -> None:
@@ -156,8 +156,8 @@ class Encoding:
     def absences(self, block: Block) -> dict[str, Flags]:
         """Return, for each column read, which rows have no usable value."""
         absent = ~np.isfinite(block.numbers)
-        found = {column.name: absent[:, at] for at, column in enumerate(self.numbers)}
-        return found | {name: labels.codes < 0 for name, labels in block.labels.items()}
+        numbers = {column.name: absent[:, at] for at, column in enumerate(self.numbers)}
+        return numbers | {name: labels.codes < 0 for name, labels in block.labels.items()}
 
     def transform(self, points: Floats) -> Floats:
         """Put the log-scaled coordinates of points in the table's units on their scale."""
@@ -200,9 +200,8 @@ def recode(labels: Labels, levels: Sequence[str]) -> Integers:
 
 def missing_value_error(column: str) -> DataError:
     return DataError(
-        f'Column "{column}" has a missing or infinite value, and the spec says ',
-        Option("missing", "error"),
-        ". Repair the data, or make the spec with ",
+        f'Column "{column}" has a missing or infinite value, which the spec treats as an error. '
+        "Repair the data, or make the spec with ",
         Option("missing", "skip"),
         " or ",
         Option("missing", "fill"),

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import base64
 import math
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from sketchcore.arrays import Complexes, Floats
+from sketchcore.arrays import Complexes, Floats, Integers
+from sketchcore.errors import SpecError
 from sketchcore.records import Record
-
-if TYPE_CHECKING:
-    from sketchcore.sketching.tally import Tallies
 
 MAX_SIZE = 65_536
 
@@ -98,12 +97,6 @@ class Frequencies(Record):
     def scaled(self, factor: float) -> Frequencies:
         return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)
 
-    def tallies(self, centre: Floats | float = 0.0, scale: Floats | float = 1.0) -> Tallies:
-        """Start summing over (row − centre) / scale. This is what first imports Numba."""
-        from sketchcore.sketching.tally import Tallies
-
-        return Tallies(self, centre, scale)
-
 
 def features_of_products(products: Floats) -> Complexes:
     """Apply the angle-sum identities to each band's [cos; sin] [cos; sin]ᵀ."""
@@ -114,3 +107,156 @@ def features_of_products(products: Floats) -> Complexes:
     features.real[:, 0], features.imag[:, 0] = cc - ss, -sc - cs
     features.real[:, 1], features.imag[:, 1] = cc + ss, cs - sc
     return features.ravel()
+
+
+# Features cannot resolve more directions than this; the exact moments describe the rest.
+MAX_RANK = 24
+SHELL_SIZE = 288
+SHELL_RADII = (0.15, 6.0)
+
+Directions = Callable[[int, np.random.Generator], Floats]
+
+
+def main_frequencies(
+    size: int, width: int, known: Floats | None, rng: np.random.Generator
+) -> Frequencies:
+    """Draw at least `size` frequencies, given the standardised covariance where it is `known`."""
+    covariance = np.eye(width) if known is None else known + 1e-6 * np.eye(width)
+    variances, axes = np.linalg.eigh(covariance)
+    if width > MAX_RANK:
+        if known is not None:
+            variances, axes = variances[-MAX_RANK:], axes[:, -MAX_RANK:]
+        even = _along(axes, variances)
+        return _draw(size, _radii(variances), [even], even, rng)
+    diagonal = np.diag(covariance)
+    even = _along(np.eye(width), diagonal)
+    # Every other band leans towards the thin directions, on which likelihoods depend.
+    leaning = _along(axes, variances, (variances + 0.01) ** -0.25)
+    # Sums of two columns' frequencies show each column and pair sharply, where a projection
+    # of many columns would be blurred.
+    finest = partial(_columns, width, 0.8 / _typical(diagonal)) if width > 3 else even
+    return _draw(size, _radii(diagonal), [even, leaning], finest, rng)
+
+
+def shell_frequencies(width: int, rng: np.random.Generator) -> Frequencies:
+    even = partial(_orthogonal, np.eye(width))
+    return _draw(SHELL_SIZE, SHELL_RADII, [even], even, rng)
+
+
+def _draw(
+    size: int,
+    radii: tuple[float, float],
+    in_turn: Sequence[Directions],
+    finest: Directions,
+    rng: np.random.Generator,
+) -> Frequencies:
+    layouts = [(bands, math.ceil(math.sqrt(size / (2 * bands)))) for bands in range(4, 9)]
+    bands, side = min(layouts, key=lambda layout: layout[0] * layout[1] ** 2)
+    kinds = [*(in_turn[band % len(in_turn)] for band in range(bands - 1)), finest]
+    # Equal lengths would repeat frequencies when there are few directions to choose from.
+    lengths = np.exp(rng.uniform(-0.5, 0.5, (bands, 2 * side, 1)))
+    lengths *= np.geomspace(*radii, bands)[:, None, None] / math.sqrt(2)
+    base = lengths * np.array([kind(2 * side, rng) for kind in kinds])
+    return Frequencies.of(np.concatenate(base), bands)
+
+
+def _radii(variances: Floats) -> tuple[float, float]:
+    """Return the lowest and highest band, in radians per standard deviation.
+
+    Below the first, features only repeat the moments or, in few directions, each other. The more
+    directions really vary, the more a projection blurs fine structure, and the sooner high
+    frequencies see nothing.
+    """
+    rank = np.searchsorted(np.cumsum(np.sort(variances)[::-1]), 0.97 * variances.sum()) + 1
+    lowest = max(min(1.2, 0.6 * rank**0.25), min(3, 5 / rank**1.1))
+    return lowest, float(np.clip(32 / rank**0.7, 4.5, 24))
+
+
+def _typical(variances: Floats) -> float:
+    """Return the root mean variance, or 1 if nothing varied in the pilot."""
+    return math.sqrt(variances.mean()) if variances.mean() > 1e-4 else 1.0
+
+
+def _along(axes: Floats, variances: Floats, stretch: Floats | float = 1.0) -> Directions:
+    """Return directions among stretched axes, whose phases have a mean variance of 1."""
+    return partial(_orthogonal, axes * stretch / _typical(variances * stretch**2))
+
+
+def _orthogonal(axes: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Draw unit combinations of the axes, orthogonal in runs."""
+    rank = axes.shape[1]
+    runs = [
+        np.linalg.qr(rng.standard_normal((rank, min(rank, count))))[0].T
+        for _ in range(0, count, rank)
+    ]
+    return np.asarray(np.concatenate(runs)[:count] @ axes.T)
+
+
+def _columns(width: int, length: float, count: int, rng: np.random.Generator) -> Floats:
+    """Draw directions along single columns, each in turn."""
+    order = np.concatenate([rng.permutation(width) for _ in range(0, count, width)])
+    return np.asarray(length * np.eye(width)[order[:count]])
+
+
+# In more dimensions no point has rows near it, and densities leave the range of a float.
+MAX_LOCAL_WIDTH = 16
+BANDWIDTHS = (1e-3, 1e3)
+
+
+class LocalFeatures(Record):
+    """Sums of g(u)·exp(−iω·u) for g = 1, then each u_k, then each u_k², up to some order.
+
+    Each order has a bandwidth τ, and the frequencies take turns to come from each N(0, I/τ²).
+    """
+
+    bandwidths: tuple[Annotated[float, Field(ge=BANDWIDTHS[0], le=BANDWIDTHS[1])], ...] = Field(
+        min_length=1, max_length=3
+    )
+    frequencies: Frequencies
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.frequencies.bands or self.frequencies.width > MAX_LOCAL_WIDTH:
+            raise ValueError(
+                f"local moments need independent frequencies, at most {MAX_LOCAL_WIDTH} wide"
+            )
+        return self
+
+    @classmethod
+    def draw(
+        cls, bandwidths: tuple[float, ...], size: int, width: int, rng: np.random.Generator
+    ) -> LocalFeatures:
+        if width > MAX_LOCAL_WIDTH:
+            raise SpecError(
+                f"Local moments work with at most {MAX_LOCAL_WIDTH} coordinates, and this spec has "
+                f"{width}. Choose fewer columns."
+            )
+        if not BANDWIDTHS[0] <= min(bandwidths) <= max(bandwidths) <= BANDWIDTHS[1]:
+            raise SpecError(
+                "The bandwidths of local moments are in standard deviations. Give each between "
+                f"{BANDWIDTHS[0]:g} and {BANDWIDTHS[1]:g}."
+            )
+        base = rng.standard_normal((size, width)) / np.resize(bandwidths, (size, 1))
+        return cls(bandwidths=bandwidths, frequencies=Frequencies.of(base))
+
+    @property
+    def orders(self) -> Integers:
+        """The order of each moment."""
+        return np.append(0, np.arange(1, len(self.bandwidths)).repeat(self.frequencies.width))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.orders), self.frequencies.size
+
+    @cached_property
+    def windows(self) -> Floats:
+        """Each order's blur exp(−τ²‖ω‖²/2), orders x size."""
+        squared_lengths = (self.frequencies.matrix**2).sum(axis=1)
+        return np.asarray(np.exp(-np.outer(np.square(self.bandwidths), squared_lengths) / 2))
+
+    @cached_property
+    def quadrature(self) -> Floats:
+        """Weights a for which Σ a·h(ω) estimates (2π)^−d ∫ h(ω) dω, by importance sampling."""
+        counts = np.bincount(np.arange(self.frequencies.size) % len(self.bandwidths))
+        heights = (math.tau * np.square(self.bandwidths)) ** (self.frequencies.width / 2)
+        return np.asarray(1 / ((counts * heights) @ self.windows + 1e-150))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchcore.arrays import Floats
+from sketchcore.sketching.noise import Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +49,28 @@ class Moments:
     def rescaled(self, scale: Floats | float, shift: Floats | float = 0.0) -> Moments:
         """Return the moments of x * scale + shift."""
         return Moments(self.count, self.mean * scale + shift, self.scatter * np.outer(scale, scale))
+
+    def repaired(self, noise: Noise) -> Moments:
+        """Return nearby moments that rows could have.
+
+        Noise hides any variance below its own size, so no direction is given less than that.
+        """
+        count, mean, width = self.count, self.mean, len(self.mean)
+        # Plain rows that were merged in may lie outside the box, so only noise is clipped away.
+        slack = 6 * np.sqrt(noise.on_first(width) + noise.count * mean**2) / count
+        if noise.box is not None:
+            mean = mean + (mean.clip(*noise.box) - mean).clip(-slack, slack)
+        scatter = self.scatter + count * (np.outer(self.mean, self.mean) - np.outer(mean, mean))
+        blur = np.sqrt(np.diag(noise.on_scatter(mean)))
+        noisy = np.ix_(blur > 0, blur > 0)
+        units = np.sqrt(np.outer(blur, blur))[noisy]
+        values, vectors = np.linalg.eigh(scatter[noisy] / units)
+        scatter[noisy] = (vectors * np.maximum(values, 1)) @ vectors.T * units
+        if noise.box is not None:
+            diagonal, widest = np.diag(scatter), count * (np.ptp(noise.box, axis=0) / 2) ** 2
+            allowed = np.maximum(widest, diagonal - (6 + width) * blur)
+            shrink = np.sqrt(
+                np.divide(allowed, diagonal, out=np.ones(width), where=diagonal > allowed)
+            )
+            scatter *= np.outer(shrink, shrink)
+        return Moments(count, mean, (scatter + scatter.T) / 2)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from pydantic import Field, model_validator
 from sketchcore.arrays import Floats
 from sketchcore.records import Record
 from sketchcore.sketching.encoding import Encoding
-from sketchcore.sketching.moments import Moments
 
 
 class Guarantee(Record):
@@ -63,28 +63,36 @@ class Noise:
     padding: int = 0
     box: Floats | None = field(default=None, compare=False, repr=False)  # See `standard_box`.
 
+    def stored(self) -> dict[str, float]:
+        """Return the entry for a file's header."""
+        return {**self.variances, "padding": self.padding}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, float], box: Floats | None) -> Noise:
+        variances = dict(stored)
+        padding = variances.pop("padding", 0)
+        if set(variances) - set(NOISY_SUMS) or not isinstance(padding, int) or padding > 2**53:
+            raise ValueError("its noise is of an unknown kind")
+        return cls(**variances, padding=padding, box=box)
+
     @property
-    def variances(self) -> tuple[float, float, float, float]:
-        return self.count, self.first, self.second, self.features
+    def variances(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in NOISY_SUMS}
 
     def __add__(self, other: Noise) -> Noise:
         return Noise(
-            self.count + other.count,
-            self.first + other.first,
-            self.second + other.second,
-            self.features + other.features,
-            self.padding + other.padding,
-            other.box if self.box is None else self.box,
+            **{name: getattr(self, name) + getattr(other, name) for name in NOISY_SUMS},
+            padding=self.padding + other.padding,
+            box=other.box if self.box is None else self.box,
         )
 
     def __bool__(self) -> bool:
-        return any(self.variances)
+        return any(self.variances.values())
 
     def deviations(self, rows: int) -> dict[str, float]:
         """Return the standard deviation on the count, and on each kind of mean over `rows`."""
-        count, first, second, features = np.sqrt(self.variances).tolist()
-        means = {"mean": first, "second_moment": second, "feature": features}
-        return {"count": count} | {name: value / rows for name, value in means.items()}
+        means = {"mean": self.first, "second_moment": self.second, "feature": self.features}
+        return {"count": self.count**0.5} | {name: means[name] ** 0.5 / rows for name in means}
 
     def on_first(self, width: int) -> Floats:
         """Return the variance on each entry of Σu."""
@@ -112,30 +120,9 @@ class Noise:
         reach = np.abs(self.box).max(axis=0)
         return np.asarray(reach / (reach.max() or 1))
 
-    def repair(self, moments: Moments) -> Moments:
-        """Return nearby moments that rows could have.
 
-        Noise hides any variance below its own size, so no direction is given less than that.
-        """
-        count, mean, width = moments.count, moments.mean, len(moments.mean)
-        # Plain rows that were merged in may lie outside the box, so only noise is clipped away.
-        slack = 6 * np.sqrt(self.on_first(width) + self.count * mean**2) / count
-        if self.box is not None:
-            mean = mean + (mean.clip(*self.box) - mean).clip(-slack, slack)
-        scatter = moments.scatter + count * (
-            np.outer(moments.mean, moments.mean) - np.outer(mean, mean)
-        )
-        blur = np.sqrt(np.diag(self.on_scatter(mean)))
-        noisy = np.ix_(blur > 0, blur > 0)
-        units = np.sqrt(np.outer(blur, blur))[noisy]
-        values, vectors = np.linalg.eigh(scatter[noisy] / units)
-        scatter[noisy] = (vectors * np.maximum(values, 1)) @ vectors.T * units
-        if self.box is not None:
-            own, widest = np.diag(scatter), count * (np.ptp(self.box, axis=0) / 2) ** 2
-            allowed = np.maximum(widest, own - (6 + width) * blur)
-            shrink = np.sqrt(np.divide(allowed, own, out=np.ones(width), where=own > allowed))
-            scatter *= np.outer(shrink, shrink)
-        return Moments(count, mean, (scatter + scatter.T) / 2)
+NO_NOISE = Noise()
+NOISY_SUMS = [each.name for each in fields(Noise) if each.name not in ("padding", "box")]
 
 
 def standard_box(encoding: Encoding) -> Floats | None:

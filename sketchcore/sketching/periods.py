@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -16,11 +16,8 @@ from sketchcore.errors import DataError, SketchWarning
 from sketchcore.sketching.accumulator import Accumulator, finished
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.sums import add_by_key
-from sketchcore.tables import Block, ColumnSelection
-
-if TYPE_CHECKING:
-    from sketchcore.tables import Table, TimeParser
+from sketchcore.sketching.statistics.base import add_by_key
+from sketchcore.tables import Block, ColumnSelection, Table, TimeParser
 
 Period = Literal["hour", "day", "month"]
 Span = tuple[datetime, datetime]
@@ -34,7 +31,7 @@ class Periods(dict[Span, Sketch]):
     undated = 0
 
     def __add__(self, other: Periods) -> Periods:
-        total = Periods(sorted(add_by_key(self, other).items()))  # type: ignore[type-var, unused-ignore]
+        total = Periods(add_by_key(self, other))
         total.undated = self.undated + other.undated
         _require_few(len(total))
         return total
@@ -45,52 +42,50 @@ class TimeSplit:
     """How to split one table's rows by time and sketch each period. It can be sent to workers."""
 
     spec: Spec
-    clock: TimeParser
+    times: TimeParser
     period: Period
 
     @classmethod
     def of(cls, table: Table, spec: Spec, column: str, period: Period, zone: str) -> TimeSplit:
         """Check the choices, and work out how the table writes its times."""
-        from sketchcore.tables import TimeParser
-
         if period not in get_args(Period):
             raise DataError(f"{period!r} is not a period. Choose hour, day or month.")
         return cls(spec, TimeParser.of(table, column, zone_named(zone)), period)
 
     @property
     def request(self) -> ColumnSelection:
-        return replace(self.spec.request, raw=self.clock.parts)
+        return replace(self.spec.request, raw=self.times.parts)
 
     def sketch(self, blocks: Iterable[Block]) -> Periods:
         """Sketch blocks that were read with `request`."""
-        found = Periods()
+        periods = Periods()
         for block in blocks:
-            seconds = self.clock.seconds(block)
-            found.undated += int(np.isnan(seconds).sum())
+            seconds = self.times.seconds(block)
+            periods.undated += int(np.isnan(seconds).sum())
             for span, rows in self._spans(seconds):
                 accumulator = Accumulator(self.spec)
                 accumulator.add(replace(block, raw={}).take(rows))
                 part = accumulator.finish()
-                found[span] = found[span] + part if span in found else part
-                _require_few(len(found))
-        return found
+                periods[span] = periods[span] + part if span in periods else part
+                _require_few(len(periods))
+        return periods
 
-    def finished(self, found: Periods, name: str) -> Periods:
+    def finished(self, periods: Periods, name: str) -> Periods:
         """Refuse a whole table's result if it is empty, and warn of the rows left out."""
-        undated = f'{name}: {found.undated:,} rows have no time in "{self.clock.column}"'
-        if found.undated and not found:
+        undated = f'{name}: {periods.undated:,} rows have no time in "{self.times.column}"'
+        if periods.undated and not periods:
             raise DataError(f"{undated}, and no row has one. Choose another column.")
-        finished(sum(found.values(), Sketch.empty(self.spec)), name)
-        if found.undated:
+        finished(sum(periods.values(), Sketch.empty(self.spec)), name)
+        if periods.undated:
             warnings.warn(f"{undated}, and are left out.", SketchWarning, stacklevel=3)
-        starts = {start.astimezone(self.clock.zone).hour for start, _ in found}
-        if self.period == "hour" and starts == {0} and len(found) > 1:
+        starts = {start.astimezone(self.times.zone).hour for start, _ in periods}
+        if self.period == "hour" and starts == {0} and len(periods) > 1:
             message = (
-                f'{name}: every time in "{self.clock.column}" is in the first hour of a day. '
+                f'{name}: every time in "{self.times.column}" is in the first hour of a day. '
                 "If it holds only dates, split by day, or name a column of times too: DATE,TIME."
             )
             warnings.warn(message, SketchWarning, stacklevel=3)
-        return found + Periods()
+        return periods + Periods()
 
     def _spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:
         """Yield each period that has rows, with their positions."""
@@ -99,7 +94,7 @@ class TimeSplit:
         first = 0
         while first < len(order):
             span = span_of(
-                datetime.fromtimestamp(ordered[first], UTC), self.period, self.clock.zone
+                datetime.fromtimestamp(ordered[first], UTC), self.period, self.times.zone
             )
             stop = max(first + 1, int(np.searchsorted(ordered, span[1].timestamp())))
             yield span, order[first:stop]

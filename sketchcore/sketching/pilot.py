@@ -1,24 +1,38 @@
-"""Agreeing on a spec: from a sample, from declared ranges, or from the sites' summaries."""
+"""Designing a spec: from a pilot sample, from declared ranges, or from the sites' summaries."""
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError, SketchWarning, SpecError
-from sketchcore.sketching.design import checked_encoding, design_spec
-from sketchcore.sketching.encoding import MAX_COORDINATES, MISSING, OTHER, Column
-from sketchcore.sketching.options import SpecOptions
-from sketchcore.sketching.sketches import require_few_groups
-from sketchcore.sketching.spec import MAX_GROUPS, Spec
+from sketchcore.records import Record, as_list
+from sketchcore.sketching.encoding import (
+    MAX_COORDINATES,
+    MISSING,
+    OTHER,
+    Column,
+    Encoding,
+    MissingPolicy,
+)
+from sketchcore.sketching.frequencies import (
+    Frequencies,
+    Kernel,
+    KernelName,
+    LocalFeatures,
+    main_frequencies,
+    shell_frequencies,
+)
 from sketchcore.sketching.summaries import Summary
 from sketchcore.tables import (
     ColumnSelection,
@@ -31,6 +45,7 @@ from sketchcore.tables import (
     warn_of_sentinels,
 )
 
+MAX_GROUPS = 256
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
 MAX_LEVELS = 32
@@ -38,17 +53,137 @@ MAX_LEVELS = 32
 RANGE_IN_DEVIATIONS = 6.0
 ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$")
 
+# The fields of a `Spec`.
+Design = dict[str, Any]
 
-def _options(given: Mapping[str, Any], *unused: str) -> SpecOptions:
-    options = SpecOptions.checked(given, SpecError, "The spec's options are not valid")
+
+class SpecOptions(Record):
+    """The options of a spec, for Python, the command line and HTTP."""
+
+    columns: list[str] | None = Field(
+        default=None,
+        min_length=1,
+        description="Columns to sketch; by default every numeric one.",
+    )
+    by: str | None = Field(
+        default=None, description="Keep one set of sums per value of this column."
+    )
+    size: int = Field(default=2048, ge=8, le=32_768, description="Complex features per group.")
+    seed: int = Field(default=0, ge=0, description="Seeds the sample and the frequencies.")
+    categories: list[str] = Field(default=[], description="Columns to sketch as categories.")
+    log: list[str] = Field(default=[], description="Skewed columns to model on a log-like scale.")
+    missing: MissingPolicy = Field(
+        default="skip", description="For a missing value: skip the row, stop, or fill it in."
+    )
+    extremes: bool = Field(
+        default=True, description="Keep the exact range and tail shells, which can expose rows."
+    )
+    public: bool = Field(
+        default=False, description="State that the pilot is public, to allow private releases."
+    )
+    groups: list[str] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_GROUPS,
+        description="Declare the values of `by`, for private releases.",
+    )
+    kernel: Literal["paired"] | KernelName = Field(
+        default="paired", description="A named kernel has standard errors, and is slower."
+    )
+    bandwidth: PositiveFloat | None = Field(
+        default=None, description="Of a named kernel, in standard deviations; by default √columns."
+    )
+    nu: float | None = Field(
+        default=None,
+        ge=0.25,
+        le=100,
+        description="Smoothness of the matern kernel; by default 1.5.",
+    )
+    mean_weight: float = Field(
+        default=0.0, ge=0, description="Add this multiple of x·y to a named kernel."
+    )
+    local_moments: list[PositiveFloat] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=3,
+        description="Keep local moments: a bandwidth for each of the orders 0, 1 and 2.",
+    )
+
+    @field_validator("columns", "categories", "log", "local_moments", mode="before")
+    @classmethod
+    def _as_list(cls, values: Any) -> Any:
+        return as_list(values)
+
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _as_labels(cls, groups: Any) -> Any:
+        return None if groups is None else [label_text(group) for group in as_list(groups)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kernel == "paired" and (self.bandwidth or self.mean_weight):
+            raise ValueError("bandwidth and mean_weight need a named kernel, such as gaussian")
+        if self.nu and self.kernel != "matern":
+            raise ValueError("nu needs the matern kernel")
+        if self.groups and self.by is None:
+            raise ValueError("groups needs `by`")
+        return self
+
+
+def _checked_encoding(columns: Sequence[Column], options: SpecOptions) -> Encoding:
+    if not columns:
+        raise SpecError("There is no column to sketch. Name some, or check the table's format.")
+    encoding = Encoding(columns, options.missing)
+    try:
+        encoding.check()
+    except ValueError as error:
+        raise SpecError(f"Cannot make this spec: {error}.") from None
+    return encoding
+
+
+def _design(
+    encoding: Encoding, covariance: Floats | None, options: SpecOptions, **fields: Any
+) -> Design:
+    """Draw the frequencies, given the standardised covariance where it is known."""
+    width = len(encoding.names)
+    rng = np.random.default_rng(options.seed)
+    if options.kernel == "paired":
+        fields["frequencies"] = main_frequencies(options.size, width, covariance, rng)
+    else:
+        fields["kernel"] = kernel = Kernel(
+            name=options.kernel,
+            bandwidth=options.bandwidth or math.sqrt(len(encoding.columns)),
+            nu=(options.nu or 1.5) if options.kernel == "matern" else None,
+            mean_weight=options.mean_weight,
+        )
+        fields["frequencies"] = Frequencies.of(kernel.draw(options.size, width, rng))
+    if options.extremes:
+        fields["shell_frequencies"] = shell_frequencies(width, rng)
+    if options.local_moments:
+        fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, width, rng)
+    fields |= {"inputs": encoding.columns, "by": options.by, "missing": options.missing}
+    return fields
+
+
+def require_few_groups(by: str | None, groups: int) -> None:
+    if groups > MAX_GROUPS:
+        raise DataError(
+            f'The `by` column "{by}" has more than {MAX_GROUPS} different values. Choose a '
+            "column with fewer, or put its values into bins."
+        )
+
+
+def _options(keywords: Mapping[str, Any], *unused: str) -> SpecOptions:
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    options = SpecOptions.checked(keywords, SpecError, "The spec's options are not valid")
     for name in unused:
         if getattr(options, name):
             raise SpecError(f"The option {name} applies only to a spec made from data.")
     return options
 
 
-def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | None) -> Spec:
-    options = _options(given)
+def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOptions | None) -> Design:
+    options = _options(keywords)
     table = open_table(data, read)
     names, categories = _choose_columns(table, options)
     by = None if options.by is None else table.resolve(options.by)
@@ -63,7 +198,7 @@ def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | N
     warn_of_sentinels(table.name, numbers, sample.numbers)
     if options.missing == "fill":
         warn_of_filled_blanks(table.name, sample)
-    found = {name: _category(name, sample.labels[name]) for name in categories}
+    columns = {name: _category(name, sample.labels[name]) for name in categories}
     for name, values in zip(numbers, sample.numbers.T, strict=True):
         values = values[np.isfinite(values)].astype(np.float64)
         if not len(values):
@@ -72,27 +207,27 @@ def spec_from_data(data: object, given: Mapping[str, Any], read: ReadOptions | N
                 raise DataError(f"{empty}. Leave it out.")
             warnings.warn(f"{empty}, and is left out.", SketchWarning, stacklevel=3)
             continue
-        found[name] = _number(name, values, name in logged, options.public)
-        if not options.columns and _looks_like_an_id(found[name], values):
+        columns[name] = _number(name, values, name in logged, options.public)
+        if not options.columns and _looks_like_an_id(columns[name], values):
             message = (
                 f'Column "{name}" looks like an id. To leave it out, name the columns to sketch.'
             )
             warnings.warn(message, SketchWarning, stacklevel=3)
-    encoding = checked_encoding([found[name] for name in names if name in found], options)
+    encoding = _checked_encoding([columns[name] for name in names if name in columns], options)
 
-    sample = replace(sample, numbers=sample.numbers[:, [name in found for name in numbers]])
+    sample = replace(sample, numbers=sample.numbers[:, [name in columns for name in numbers]])
     points = (encoding.encode(sample) - encoding.centre) / encoding.scale
     points = np.nan_to_num(points, posinf=0, neginf=0).clip(-10, 10)
     seen = [] if by is None else _by_frequency(sample.labels[by])
-    spec = design_spec(
+    if by is not None:
+        require_few_groups(by, len(seen))
+    return _design(
         encoding,
         np.atleast_2d(np.cov(points.T, ddof=0)),
         options.copy_with(by=by),
         origin="public" if options.public else "data",
         groups=options.groups or (sorted(seen[:MAX_GROUPS]) if options.public and seen else None),
     )
-    require_few_groups(spec, len(seen))
-    return spec
 
 
 def _choose_columns(table: Table, options: SpecOptions) -> tuple[list[str], list[str]]:
@@ -167,12 +302,14 @@ def _category(name: str, labels: Labels) -> Column:
     return Column(name=name, levels=tuple(sorted(levels[:MAX_LEVELS])))
 
 
-def spec_from_ranges(
+def design_from_ranges(
     ranges: Mapping[str, tuple[float, float]],
     levels: Mapping[str, Sequence[object]],
-    given: Mapping[str, Any],
-) -> Spec:
-    options = _options(given, "columns", "categories")
+    keywords: Mapping[str, Any],
+) -> Design:
+    options = _options(keywords, "columns", "categories")
+    if not isinstance(ranges, Mapping) or not isinstance(levels, Mapping):
+        raise SpecError('Give ranges and levels as dicts by column, such as {"age": (0, 110)}.')
     _require_numbers(set(options.log), list(ranges))
     columns = []
     for name, bounds in ranges.items():
@@ -186,16 +323,16 @@ def spec_from_ranges(
         scale = (high - low) / (RANGE_IN_DEVIATIONS / 2)
         columns.append(column.copy_with(centre=float(low + high), scale=float(max(scale, 0) or 1)))
     for name, values in levels.items():
-        category = {"name": name, "levels": [label_text(value) for value in values]}
+        category = {"name": name, "levels": [label_text(value) for value in as_list(values) or ()]}
         columns.append(Column.checked(category, SpecError, "A list of levels is not valid"))
-    encoding = checked_encoding(columns, options)
-    return design_spec(encoding, None, options, origin="declared", groups=options.groups)
+    encoding = _checked_encoding(columns, options)
+    return _design(encoding, None, options, origin="declared", groups=options.groups)
 
 
-def spec_from_summaries(summaries: Sequence[Summary], given: Mapping[str, Any]) -> Spec:
-    options = _options(given, "categories", "log", "public")
-    if not summaries:
-        raise SpecError("There are no summaries. Give at least one.")
+def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, Any]) -> Design:
+    options = _options(keywords, "categories", "log", "public")
+    if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
+        raise SpecError("Give at least one Summary, from sc.summarize or sc.Summary.load.")
     names = options.columns or [name for name in summaries[0].columns if name != options.by]
     moments = reduce(operator.add, (summary.moments(names) for summary in summaries))
     scale = np.sqrt(np.diag(moments.covariance).clip(0))
@@ -204,9 +341,9 @@ def spec_from_summaries(summaries: Sequence[Summary], given: Mapping[str, Any]) 
         Column.checked({"name": name, "centre": centre, "scale": spread}, SpecError, "A summary")
         for name, centre, spread in zip(names, moments.mean, scale, strict=True)
     ]
-    encoding = checked_encoding(columns, options)
+    encoding = _checked_encoding(columns, options)
     covariance = np.zeros((len(encoding.names),) * 2)
     covariance[np.ix_(encoding.measured, encoding.measured)] = moments.rescaled(
         1 / scale
     ).covariance
-    return design_spec(encoding, covariance, options, groups=options.groups)
+    return _design(encoding, covariance, options, groups=options.groups)

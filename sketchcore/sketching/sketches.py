@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
 
@@ -14,12 +14,16 @@ from sketchcore.arrays import Complexes, Floats
 from sketchcore.errors import DataError, SketchFileError, TaskError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
-from sketchcore.records import Record
+from sketchcore.pickling import restore
+from sketchcore.records import Record, as_list
+from sketchcore.sketching.file import SketchContent, pack, unpack
 from sketchcore.sketching.noise import Guarantee
-from sketchcore.sketching.spec import MAX_GROUPS, Spec
-from sketchcore.sketching.sums import Sums, add_by_key
+from sketchcore.sketching.pilot import require_few_groups
+from sketchcore.sketching.spec import Spec
+from sketchcore.sketching.statistics.base import add_by_key
+from sketchcore.sketching.statistics.sums import Sums, statistics_of
+from sketchcore.tables import label_text
 
-UNGROUPED = ""
 FEW_ROWS = 10
 
 
@@ -63,14 +67,35 @@ def moment_table(summary: SketchSummary) -> Rows:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sketch:
-    """A spec and sums over rows, one set for each value of the spec's `by`. `a + b` merges."""
+class Sketch(SketchContent):
+    """A spec and sums over rows. It is immutable, and ``a + b`` merges two.
 
-    spec: Spec
-    parts: Mapping[str, Sums]
-    skipped: int = 0
-    missing: Mapping[str, int] = field(default_factory=dict)
-    privacy: Guarantee | None = None
+    Get one from `sketch`, `release` or `load`.
+
+    Attributes
+    ----------
+    spec : Spec
+    count : int
+        The rows in the sums.
+    skipped : int
+        The rows that were left out because they lack a value.
+    missing : dict
+        The number of missing or infinite values in each column that has any.
+    groups : dict
+        The number of rows for each value of the spec's `by`.
+    mean, covariance : ndarray
+        Indexed by ``spec.coordinates``. The covariance has the divisor `count`.
+    features : ndarray
+        The mean Fourier features.
+    privacy : Guarantee or None
+        The guarantee of a private release.
+
+    Examples
+    --------
+    >>> total = sc.sketch(rows[:100], spec) + sc.sketch(rows[100:], spec)
+    >>> total.count, np.allclose(total.mean, rows[["x", "y"]].mean())
+    (600, True)
+    """
 
     @classmethod
     def empty(cls, spec: Spec) -> Sketch:
@@ -123,16 +148,26 @@ class Sketch:
             return (
                 "Before you share this sketch: a group, or a tail shell of far rows, holds only "
                 f"{self.smallest_part} row(s), which can be read back, and its range holds real "
-                "values. A spec with extremes=False leaves out the shells and the range."
+                "values. A spec without extremes leaves out the shells and the range."
             )
         return None
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the sums take."""
+        return sum(
+            statistic.nbytes(value)
+            for statistic in statistics_of(self.spec)
+            for part in self.parts.values()
+            if (value := getattr(part, statistic.name)) is not None
+        )
 
     def __add__(self, other: Sketch) -> Sketch:
         if not isinstance(other, Sketch):
             return NotImplemented
         self.spec.require_same(other.spec)
         parts = add_by_key(self.parts, other.parts)
-        require_few_groups(self.spec, len(parts))
+        require_few_groups(self.spec.by, len(parts))
         missing = add_by_key(self.missing, other.missing)
         privacy = self._privacy_with(other)
         if privacy:
@@ -151,13 +186,21 @@ class Sketch:
         """Let the built-in `sum` start from 0."""
         return self if other == 0 else NotImplemented
 
-    def select(self, groups: Iterable[object]) -> Sketch:
-        """Return the sketch of some groups. Skipped rows belong to no group, and stay counted."""
-        from sketchcore.tables import label_text
+    def select(self, groups: object) -> Sketch:
+        """Return the sketch of some groups. Skipped rows belong to no group, and stay counted.
 
+        Parameters
+        ----------
+        groups : a value of the spec's `by`, or several
+
+        Examples
+        --------
+        >>> sc.sketch(rows, sc.Spec.from_data(rows, by="site")).select("north").count
+        300
+        """
         if self.spec.by is None:
             raise TaskError("The sketch has no groups. Make its spec with `by` set to a column.")
-        wanted = {label_text(group) for group in ([groups] if isinstance(groups, str) else groups)}
+        wanted = {label_text(group) for group in as_list(groups) or ()}
         if unknown := wanted - set(self.parts):
             raise TaskError(
                 f'The sketch has no group "{min(map(str, unknown))}" in "{self.spec.by}". '
@@ -175,9 +218,10 @@ class Sketch:
         )
 
     def summary(self) -> SketchSummary:
-        held, fills = bool(self.parts), self.spec.missing == "fill"
-        extent = self.pooled.extent if held else None
-        noise = self.pooled.noise.deviations(self.count) if held and self.pooled.noise else None
+        """Return the counts, moments and range, as `sketchcore info` shows them."""
+        has_rows, fills = bool(self.parts), self.spec.missing == "fill"
+        extent = self.pooled.extent if has_rows else None
+        noise = self.pooled.noise.deviations(self.count) if has_rows and self.pooled.noise else None
         return SketchSummary(
             count=self.count,
             skipped=self.skipped,
@@ -190,8 +234,8 @@ class Sketch:
             groups=self.groups,
             size=self.spec.size,
             fingerprint=self.spec.fingerprint,
-            mean=self.mean.tolist() if held else [],
-            covariance=self.covariance.tolist() if held else [],
+            mean=self.mean.tolist() if has_rows else [],
+            covariance=self.covariance.tolist() if has_rows else [],
             minimum=None if extent is None else extent[0].tolist(),
             maximum=None if extent is None else extent[1].tolist(),
             kind="noisy" if noise or self.privacy else "exact",
@@ -201,22 +245,30 @@ class Sketch:
         )
 
     def to_bytes(self) -> bytes:
-        from sketchcore.sketching.archive import pack
-
+        """Return the content of the sketch's file."""
         return pack(self)
 
     @staticmethod
     def from_bytes(content: bytes, spec: Spec | None = None, name: str = "The sketch") -> Sketch:
-        """Read and check a sketch file. If `spec` is given, the file must have that spec."""
-        from sketchcore.sketching.archive import unpack
+        """Read and check the content of a sketch file.
 
-        return unpack(content, spec, name)
+        Parameters
+        ----------
+        content : bytes
+        spec : Spec, optional
+            If given, the file must have this spec.
+        name : str
+            What errors call the file.
+        """
+        return Sketch(**vars(unpack(content, spec, name)))
 
     def save(self, path: PathLike) -> None:
+        """Write the sketch's file, which `load` reads. A crash leaves the old file or the new."""
         write_file(path, self.to_bytes())
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Many sketches in one pickle then share one spec.
+        return restore, ("Sketch.from_bytes", self.to_bytes(), self.spec)
 
     def _repr_html_(self) -> str:
         summary = self.summary()
@@ -230,29 +282,54 @@ class Sketch:
         return f"Sketch(count={self.count}, skipped={self.skipped}, spec={self.spec!r}{privacy})"
 
 
-def require_few_groups(spec: Spec, groups: int) -> None:
-    if groups > MAX_GROUPS:
-        raise DataError(
-            f'The `by` column "{spec.by}" has more than {MAX_GROUPS} different values. Choose a '
-            "column with fewer, or put its values into bins."
-        )
-
-
-def require_sketch(given: object) -> None:
-    if not isinstance(given, Sketch):
+def require_sketch(value: object) -> None:
+    if not isinstance(value, Sketch):
         raise TaskError(
-            f"Expected a Sketch, not a {type(given).__name__}. Get one from sc.sketch or sc.load."
+            f"Expected a Sketch, not a {type(value).__name__}. Get one from sc.sketch or sc.load."
         )
 
 
 def merge(sketches: Iterable[Sketch]) -> Sketch:
-    """Return the sum of sketches that share a spec."""
-    total = sum(sketches)
-    if not isinstance(total, Sketch):
+    """Add up sketches that share a spec.
+
+    Parameters
+    ----------
+    sketches : iterable of Sketch
+        A row that is in two of them counts twice.
+
+    Returns
+    -------
+    Sketch
+
+    Examples
+    --------
+    >>> sc.merge(sc.sketch(part, spec) for _, part in rows.groupby("site")).close_to(sketch)
+    True
+    """
+    total = None
+    for each in sketches if isinstance(sketches, Iterable) else [sketches]:
+        require_sketch(each)
+        total = each if total is None else total + each
+    if total is None:
         raise DataError("There are no sketches to merge. Give at least one.")
     return total
 
 
 def load(path: PathLike) -> Sketch:
-    """Read a sketch file, and check it whole."""
+    """Read a sketch file, and check it whole.
+
+    Parameters
+    ----------
+    path : str or Path
+
+    Returns
+    -------
+    Sketch
+
+    Examples
+    --------
+    >>> sketch.save("rows.sketch")
+    >>> sc.load("rows.sketch").count
+    600
+    """
     return Sketch.from_bytes(read_file(path, SketchFileError), name=str(path))

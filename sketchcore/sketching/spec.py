@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, computed_field, model_validator
 from pydantic.functional_validators import ModelWrapValidatorHandler
@@ -16,22 +16,43 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
-from sketchcore.records import Record, parse_json, require_version
+from sketchcore.records import Record, as_list, parse_json, require_version
+from sketchcore.sketching import pilot
 from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
-from sketchcore.sketching.frequencies import Frequencies, Kernel
-from sketchcore.sketching.local import LocalFeatures
-from sketchcore.tables import ColumnSelection
+from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
+from sketchcore.sketching.pilot import MAX_GROUPS as MAX_GROUPS
+from sketchcore.sketching.summaries import Summary
+from sketchcore.tables import ColumnSelection, ReadOptions
 
-if TYPE_CHECKING:
-    from sketchcore.sketching.summaries import Summary
-    from sketchcore.tables import ReadOptions
-
-MAX_GROUPS = 256
+UNGROUPED = ""  # The label of the one group of a spec with no `by`.
 SHELLS = 10
 
 
 class Spec(Record):
-    """Columns, their centre and scale, and the frequencies. Sketches merge only under one spec."""
+    """Columns, their centre and scale, and the frequencies. Sketches merge only under one spec.
+
+    Make one with `from_data`, `from_ranges` or `from_summaries`, and give its file to every site.
+
+    Attributes
+    ----------
+    columns : list of str
+        The table's columns that are sketched.
+    coordinates : list of str
+        What means and centres are indexed by: the columns, with levels and indicators.
+    by : str or None
+        The column whose values each have sums of their own.
+    centre, scale : ndarray
+        A row is standardised as (coordinates − centre) / scale.
+    size : int
+        The number of complex features in each group.
+    fingerprint : str
+        Equal for two specs only if their sketches can merge.
+
+    Examples
+    --------
+    >>> sc.Spec.from_data(rows, categories=["site"]).coordinates
+    ['x', 'y', 'site=north', 'site=south', 'site=(other)']
+    """
 
     version: Literal[1] = 1
     inputs: tuple[Column, ...] = Field(min_length=1)
@@ -48,13 +69,13 @@ class Spec(Record):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _check(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+    def _check(cls, content: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
         claimed = None
-        if isinstance(given, dict):
-            require_version(given, 1)
-            given = dict(given)
-            claimed = given.pop("fingerprint", None)
-        spec = build(given)
+        if isinstance(content, dict):
+            require_version(content, 1)
+            content = dict(content)
+            claimed = content.pop("fingerprint", None)
+        spec = build(content)
         spec.encoding.check()
         banks = [spec.frequencies, spec.shell_frequencies, spec.local and spec.local.frequencies]
         if any(bank and bank.width != len(spec.coordinates) for bank in banks):
@@ -77,11 +98,39 @@ class Spec(Record):
         read: ReadOptions | None = None,
         **options: Any,
     ) -> Spec:
-        """Make a spec from a bounded sample spread over `data`. See `SpecOptions` for the rest."""
-        from sketchcore.sketching import pilot
+        """Make a spec from a bounded sample spread over a table.
 
-        chosen = {"columns": columns, "by": by, "size": size, "seed": seed, **options}
-        return pilot.spec_from_data(data, chosen, read)
+        Parameters
+        ----------
+        data : path, glob, URL, DataFrame, Arrow table, 2-D array, or an iterator of these
+        columns : list of str, optional
+            The columns to sketch; by default every numeric one.
+        by : str, optional
+            Keep one set of sums for each value of this column, at most 256.
+        size : int
+            Complex features for each group, from 8 to 32,768.
+        seed : int
+            Seeds the sample and the frequencies.
+        read : ReadOptions, optional
+        **options
+            categories : columns to sketch as categories.
+            log : skewed columns to model on a log-like scale.
+            missing : "skip" such a row (the default), raise an "error", or "fill" the value in.
+            extremes : False leaves out the range and the tail shells, which can expose rows.
+            public, groups : for private releases; see `release`.
+            kernel, bandwidth, nu, mean_weight, local_moments : for comparisons; see `compare`.
+
+        Returns
+        -------
+        Spec
+
+        Examples
+        --------
+        >>> sc.Spec.from_data(rows, ["x", "y"], by="site")
+        Spec(columns=['x', 'y'], by='site', size=2048)
+        """
+        keywords = {"columns": columns, "by": by, "size": size, "seed": seed, **options}
+        return cls._designed(pilot.design_from_data(data, keywords, read))
 
     @classmethod
     def from_ranges(
@@ -91,30 +140,72 @@ class Spec(Record):
         levels: Mapping[str, Sequence[object]] | None = None,
         **options: Any,
     ) -> Spec:
-        """Make a spec from declared ranges and category levels, with no row seen."""
-        from sketchcore.sketching import pilot
+        """Make a spec from declared ranges and category levels, with no row seen.
 
-        return pilot.spec_from_ranges(ranges, levels or {}, options)
+        Parameters
+        ----------
+        ranges : dict
+            The lowest and highest value of each numeric column.
+        levels : dict, optional
+            The levels of each category.
+        **options
+            As for `from_data`, less `columns` and `categories`.
+
+        Returns
+        -------
+        Spec
+            It can be used for private releases.
+
+        Examples
+        --------
+        >>> sc.Spec.from_ranges({"age": (0, 110)}, levels={"plan": ["free", "paid"]}).columns
+        ['age', 'plan']
+        """
+        return cls._designed(pilot.design_from_ranges(ranges, levels or {}, options))
 
     @classmethod
     def from_summaries(cls, summaries: Iterable[Summary], **options: Any) -> Spec:
-        """Make a spec from the sites' moment summaries, with no row pooled."""
-        from sketchcore.sketching import pilot
+        """Make a spec from the sites' summaries, with no row pooled.
 
-        return pilot.spec_from_summaries(list(summaries), options)
+        Parameters
+        ----------
+        summaries : iterable of Summary
+            What `summarize` gave at each site.
+        **options
+            As for `from_data`, less `categories`, `log` and `public`.
+
+        Returns
+        -------
+        Spec
+
+        Examples
+        --------
+        >>> sc.Spec.from_summaries(sc.summarize(part) for _, part in rows.groupby("site")).columns
+        ['x', 'y']
+        """
+        summaries = [summaries] if isinstance(summaries, Summary) else as_list(summaries)
+        return cls._designed(pilot.design_from_summaries(summaries, options))
+
+    @classmethod
+    def _designed(cls, design: pilot.Design) -> Spec:
+        return cls.checked(design, SpecError, "Cannot make this spec")
 
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "The spec") -> Spec:
+        """Read what `to_json` gave. Errors call it `name`."""
         return cls.checked(parse_json(text, SpecError, name), SpecError, f"{name} is not valid")
 
     @classmethod
     def load(cls, path: PathLike) -> Spec:
+        """Read the file that `save` wrote. An edited spec is refused."""
         return cls.from_json(read_file(path, SpecError), f"The spec {path}")
 
     def to_json(self) -> str:
+        """Return the content of the spec's file."""
         return self.model_dump_json(indent=1, exclude_none=True)
 
     def save(self, path: PathLike) -> None:
+        """Write the spec as JSON, for the sites to `load`."""
         write_file(path, self.to_json().encode())
 
     @computed_field  # type: ignore[prop-decorator]

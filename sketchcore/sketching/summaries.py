@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from sketchcore.errors import DataError, SpecError
 from sketchcore.files import PathLike, read_file, write_file
-from sketchcore.records import Record, parse_json
+from sketchcore.records import Record, as_list, parse_json
 from sketchcore.sketching.encoding import MAX_COORDINATES
 from sketchcore.sketching.moments import Moments
-from sketchcore.tables import ColumnSelection
-
-if TYPE_CHECKING:
-    from sketchcore.tables import ReadOptions
+from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 
 
 class Summary(Record):
-    """The count, mean and covariance of the complete rows of a table."""
+    """The count, mean and covariance of the complete rows of a table.
+
+    Get one from `summarize`, and give the sites' summaries to `Spec.from_summaries`.
+
+    Examples
+    --------
+    >>> sc.summarize(rows).save("north.json")
+    >>> sc.Summary.load("north.json").count
+    600
+    """
 
     version: Literal[1] = 1
     columns: list[str] = Field(min_length=1, max_length=MAX_COORDINATES)
@@ -45,10 +51,12 @@ class Summary(Record):
         return Moments(self.count, np.array(self.mean)[at], scatter)
 
     def save(self, path: PathLike) -> None:
+        """Write the summary as JSON."""
         write_file(path, self.model_dump_json().encode())
 
     @classmethod
     def load(cls, path: PathLike) -> Summary:
+        """Read the file that `save` wrote."""
         content = parse_json(read_file(path, SpecError), SpecError, str(path))
         return cls.checked(content, SpecError, f"{path} is not a summary")
 
@@ -56,11 +64,27 @@ class Summary(Record):
 def summarize(
     data: object, columns: Sequence[str] | None = None, *, read: ReadOptions | None = None
 ) -> Summary:
-    """Summarise a table's numeric columns in one pass, for `Spec.from_summaries`."""
-    from sketchcore.tables import open_table
+    """Summarise a table's numeric columns in one pass, for `Spec.from_summaries`.
 
+    Parameters
+    ----------
+    data : path, glob, URL, DataFrame, Arrow table, 2-D array, or an iterator of these
+    columns : list of str, optional
+        By default every numeric column.
+    read : ReadOptions, optional
+
+    Returns
+    -------
+    Summary
+
+    Examples
+    --------
+    >>> sc.summarize(rows).columns
+    ['x', 'y']
+    """
     table = open_table(data, read)
-    names = list(columns or [name for name, kind in table.columns.items() if kind == "number"])
+    names = [table.resolve(str(name)) for name in as_list(columns) or ()]
+    names = names or [name for name, kind in table.columns.items() if kind == "number"]
     total, seen = None, 0
     for block in table.blocks(ColumnSelection(tuple(names))) if names else ():
         seen += len(block)

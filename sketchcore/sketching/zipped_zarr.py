@@ -11,6 +11,7 @@ import io
 import json
 import math
 import zipfile
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -83,6 +84,7 @@ class GroupReader:
             raise ValueError(f"its zip structure is damaged ({error})") from None
         if len(self._entries) != len(listed):
             raise ValueError("it has duplicate entries")
+        self._rows: dict[str, deque[NDArray[Any]]] = {}
         group = json.loads(self._pop("zarr.json"))
         self.attributes: Any = group.get("attributes") if isinstance(group, dict) else None
 
@@ -91,27 +93,27 @@ class GroupReader:
             raise ValueError(f"it lacks the entry {key}")
         return self._entries.pop(key)
 
-    def array(self, name: str, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-        """Return an array, which must have exactly this shape and type, and be finite."""
-        kind = np.dtype(dtype).newbyteorder("<")
-        if not math.prod(shape):
-            return np.empty(shape, kind)
-        described, chunk = (
-            json.loads(self._pop(f"{name}/zarr.json")),
-            self._pop(_chunk_key(name, shape)),
-        )
-        if (
-            described != _describe(shape, kind)
-            or len(chunk) != math.prod(shape) * kind.itemsize + 4
-        ):
+    def next_row(self, name: str, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+        """Return an array's next row, which must have exactly this shape and type."""
+        if name not in self._rows:
+            self._rows[name] = deque(self._array(name, shape, np.dtype(dtype).newbyteorder("<")))
+        if not self._rows[name]:
+            raise ValueError(f'its array "{name}" does not have the form that its spec implies')
+        return self._rows[name].popleft()
+
+    def _array(self, name: str, row: tuple[int, ...], kind: np.dtype[Any]) -> NDArray[Any]:
+        described = json.loads(self._pop(f"{name}/zarr.json"))
+        chunk = self._pop(_chunk_key(name, (1, *row)))
+        count, spare = divmod(len(chunk) - 4, math.prod(row) * kind.itemsize)
+        if spare or described != _describe((count, *row), kind):
             raise ValueError(f'its array "{name}" does not have the form that its spec implies')
         if google_crc32c.value(chunk[:-4]) != int.from_bytes(chunk[-4:], "little"):
             raise ValueError(f'the checksum of its array "{name}" is wrong')
-        values = np.frombuffer(chunk[:-4], kind).reshape(shape)
+        values = np.frombuffer(chunk[:-4], kind).reshape(count, *row)
         if not np.isfinite(values).all():
             raise ValueError(f'its array "{name}" is not finite')
         return values
 
     def require_nothing_else(self) -> None:
-        if self._entries:
-            raise ValueError("it has unknown entries")
+        if self._entries or any(self._rows.values()):
+            raise ValueError("it has entries or rows that its spec does not imply")

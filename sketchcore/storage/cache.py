@@ -39,12 +39,7 @@ class SketchCache:
 
 
 def _size_of(sketch: Sketch) -> int:
-    size = 4096
-    for part in sketch.parts.values():
-        for sums in (part, *part.shells.values()):
-            size += 2048 + sums.features.nbytes + sums.moments.scatter.nbytes
-        size += 0 if part.local is None else part.local.nbytes
-    return size
+    return 4096 + sketch.nbytes + 2048 * sum(1 + len(each.shells) for each in sketch.parts.values())
 
 
 def _room_for_coresets(sketch: Sketch) -> int:

@@ -9,10 +9,9 @@ from scipy.special import ndtri
 import sketchcore as sc
 from sketchcore.comparison import discrepancy, inequalities
 from sketchcore.sketching.encoding import Column
-from sketchcore.sketching.frequencies import Frequencies, Kernel
-from sketchcore.sketching.local import LocalFeatures
+from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
 from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching.statistics.sums import Sums
 
 # Evenly spaced quantiles in place of random frequencies make a sketch's averages exact integrals.
 NORMAL = ndtri((np.arange(2**16)[:, None] + 0.5) / 2**17 + 0.5)

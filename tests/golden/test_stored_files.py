@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
+from sketchcore.sketching import Sums
 
 FOLDER = Path(__file__).with_name("v1")
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
@@ -65,7 +66,9 @@ def test_an_old_sketch_equals_a_new_one_made_with_the_old_spec(name):
     assert (old.missing, (old + new).count) == ({"x": 1}, 2 * new.count)
     np.testing.assert_array_equal(old.pooled.extent, new.pooled.extent)
     assert old.pooled.shells.keys() == new.pooled.shells.keys() != set()
-    assert all(shell.close_to(new.pooled.shells[at]) for at, shell in old.pooled.shells.items())
+    for level, shell in old.pooled.shells.items():
+        twin = new.pooled.shells[level]
+        assert Sums(shell.moments, shell.features).close_to(Sums(twin.moments, twin.features))
     if old.spec.local:
         np.testing.assert_allclose(old.pooled.local, new.pooled.local, rtol=1e-3)
 

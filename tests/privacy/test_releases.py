@@ -2,6 +2,7 @@ import json
 import math
 import sys
 import zipfile
+from collections import Counter
 from dataclasses import replace
 from io import BytesIO
 
@@ -15,7 +16,7 @@ from sketchcore.privacy import mechanism
 from sketchcore.privacy.accounting import epsilon_of, rho_of
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Noise
-from sketchcore.sketching.sums import Sums
+from sketchcore.sketching.statistics.sums import Sums
 from tests.samples import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
@@ -195,11 +196,11 @@ def test_guarantees_and_noise_survive_merging_and_saving():
         False,
     )
     assert privacy.total_rho == strict.privacy.rho + loose.privacy.rho
-    added = np.add(strict.pooled.noise.variances, loose.pooled.noise.variances)
-    assert total.pooled.noise.variances == pytest.approx(added)
+    added = Counter(strict.pooled.noise.variances) + Counter(loose.pooled.noise.variances)
+    assert total.pooled.noise.variances == pytest.approx(dict(added))
     summary = total.summary()
     assert (summary.kind, summary.minimum, summary.privacy) == ("noisy", None, total.privacy)
-    assert summary.noise["feature"] == pytest.approx(math.sqrt(added[3]) / total.count)
+    assert summary.noise["feature"] == pytest.approx(math.sqrt(added["features"]) / total.count)
 
 
 def test_plain_rows_merged_in_are_not_called_private_and_stay_exposed():

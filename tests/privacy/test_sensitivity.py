@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sketchcore as sc
-from sketchcore.privacy import waves
-from sketchcore.privacy.plans import GRID, MAX_ROWS, Plan
-from sketchcore.privacy.tallies import tally_blocks
+from sketchcore.privacy.plans import MAX_ROWS, Plan, integer_sums
+from sketchcore.sketching.statistics.features import LARGEST_SQUARE
+from sketchcore.sketching.statistics.moments import GRID, MomentStatistic
 from sketchcore.tables import open_table
 from tests.samples import messy
 
@@ -37,7 +37,7 @@ KINDS = ["skip", "fill", "named", "public"]
 
 
 def tally(plan, frame):
-    return tally_blocks(plan, open_table(frame).blocks(plan.spec.request))
+    return integer_sums(plan, open_table(frame).blocks(plan.spec.request))
 
 
 def squared_gap(first, second):
@@ -48,8 +48,10 @@ def moved(plan, before, after):
     """Return each group's and the skipped counts' squared movement, over what is allowed."""
     shares = {"": [squared_gap(before.skipped, after.skipped) / plan.skipped_squared_sensitivity]}
     for label in plan.labels:
-        blocks = before.blocks(plan, label), after.blocks(plan, label), plan.squared_sensitivity
-        shares[label] = [squared_gap(a, b) / limit for a, b, limit in zip(*blocks, strict=True)]
+        blocks = before.of_group(plan, label), after.of_group(plan, label), plan.released
+        shares[label] = [
+            squared_gap(a, b) / c.squared_sensitivity for a, b, c in zip(*blocks, strict=True)
+        ]
     assert set(before.groups) | set(after.groups) <= set(plan.labels)
     return shares
 
@@ -109,5 +111,5 @@ def test_the_sums_are_the_same_in_any_order_and_split(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_sum_can_overflow_with_half_of_an_int64_left_for_noise(kind):
-    assert plan(kind).limits.max() <= GRID
-    assert max(GRID**2, waves.LARGEST_SQUARE) * MAX_ROWS <= 2**62
+    assert MomentStatistic(plan(kind).spec).limits.max() <= GRID
+    assert max(GRID**2, LARGEST_SQUARE) * MAX_ROWS <= 2**62

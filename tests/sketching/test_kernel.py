@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from sketchcore.sketching.frequencies import Frequencies
-from sketchcore.sketching.kernel import TILE
+from sketchcore.sketching.kernel.accumulators import KernelAccumulators
+from sketchcore.sketching.kernel.loops import TILE
 
 # Bands and base frequencies: sides that fill vectors, fall short of one, and spill past one.
 LAYOUTS = [(4, 128), (4, 8), (5, 70), (2, 68), (None, 1), (None, 64), (None, 75)]
@@ -19,21 +20,24 @@ def mean_features(points, frequencies):
     return np.exp(-1j * points @ frequencies.matrix.T).mean(axis=0)
 
 
-def tally_of(rows, frequencies, pieces=None, centre=0.0, scale=1.0):
-    tallies, squared_norms = frequencies.tallies(centre, scale), np.full(len(rows), np.nan)
+def accumulated(rows, frequencies, pieces=None, centre=0.0, scale=1.0):
+    accumulators, squared_norms = (
+        KernelAccumulators(frequencies, centre, scale),
+        np.full(len(rows), np.nan),
+    )
     pieces = [np.arange(len(rows))] if pieces is None else pieces
-    tallies.add(rows, [("", piece) for piece in pieces], squared_norms)
-    return tallies.get(""), squared_norms
+    accumulators.add(rows, [("", piece) for piece in pieces], squared_norms)
+    return accumulators.get(""), squared_norms
 
 
-def assert_sums(tally, rows, frequencies, centre=0.0, scale=1.0):
+def assert_sums(sums, rows, frequencies, centre=0.0, scale=1.0):
     points = (rows.astype(np.float64) - centre) / scale
     centred = points - points.mean(axis=0)
-    assert tally.count == len(rows)
-    np.testing.assert_array_equal(tally.extent, [rows.min(axis=0), rows.max(axis=0)])
-    np.testing.assert_allclose(tally.moments.mean, points.mean(axis=0), rtol=0, atol=1e-13)
-    np.testing.assert_allclose(tally.moments.scatter, centred.T @ centred, rtol=1e-12, atol=1e-11)
-    error = np.abs(tally.features / len(rows) - mean_features(points, frequencies)).max()
+    assert sums.count == len(rows)
+    np.testing.assert_array_equal(sums.extent, [rows.min(axis=0), rows.max(axis=0)])
+    np.testing.assert_allclose(sums.mean, points.mean(axis=0), rtol=0, atol=1e-13)
+    np.testing.assert_allclose(sums.scatter, centred.T @ centred, rtol=1e-12, atol=1e-11)
+    error = np.abs(sums.features / len(rows) - mean_features(points, frequencies)).max()
     assert error < (1e-6 if len(rows) > 100 else 4e-6)
 
 
@@ -44,14 +48,14 @@ def test_every_layout_of_frequencies_gives_the_reference_sums(width, bands, coun
         np.random.default_rng(0).normal(size=(301, width)),
         drawn(width, bands, count),
     )
-    assert_sums(tally_of(rows, frequencies)[0], rows, frequencies)
+    assert_sums(accumulated(rows, frequencies)[0], rows, frequencies)
 
 
 @pytest.mark.parametrize("bands", [4, None])
 @pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 15, 17, TILE - 1, TILE, TILE + 1, 3 * TILE + 2])
 def test_any_number_of_rows_gives_the_reference_sums(length, bands):
     rows, frequencies = np.random.default_rng(length).normal(size=(length, 5)), drawn(5, bands)
-    assert_sums(tally_of(rows, frequencies)[0], rows, frequencies)
+    assert_sums(accumulated(rows, frequencies)[0], rows, frequencies)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -68,8 +72,8 @@ def test_any_number_of_rows_gives_the_reference_sums(length, bands):
 def test_rows_are_read_and_standardised_from_any_memory_layout(view, dtype):
     rows = view(np.random.default_rng(0).normal(50, 9, (400, 10)).astype(dtype))
     frequencies, centre, scale = drawn(10), np.linspace(45, 55, 10), np.linspace(7, 12, 10)
-    tally, squared_norms = tally_of(rows, frequencies, None, centre, scale)
-    assert_sums(tally, rows, frequencies, centre, scale)
+    sums, squared_norms = accumulated(rows, frequencies, None, centre, scale)
+    assert_sums(sums, rows, frequencies, centre, scale)
     np.testing.assert_allclose(squared_norms, (((rows - centre) / scale) ** 2).sum(axis=1))
 
 
@@ -81,18 +85,18 @@ def test_unusable_rows_leave_no_trace(bad, bands):
     spoiled = rng.random(len(rows)) < 0.3
     spoiled[[0, -1]] = spoiled[TILE : 2 * TILE] = True
     rows[spoiled, rng.integers(19, size=spoiled.sum())] = bad
-    tally, squared_norms = tally_of(rows, frequencies)
-    assert_sums(tally, rows[~spoiled], frequencies)
+    sums, squared_norms = accumulated(rows, frequencies)
+    assert_sums(sums, rows[~spoiled], frequencies)
     np.testing.assert_array_equal(np.isnan(squared_norms), spoiled)
-    assert tally_of(rows[spoiled], frequencies)[0] is None
+    assert accumulated(rows[spoiled], frequencies)[0] is None
 
 
 @pytest.mark.parametrize("bands", [4, None])
 def test_values_beyond_float32_keep_the_sums_finite(bands):
     rows = np.array([[1e100, -1e100], [3e38, 1e-320], [1e9, 0.5]])
-    tally = tally_of(rows, drawn(2, bands))[0]
-    assert np.abs(tally.features).max() <= 3.00001
-    np.testing.assert_allclose(tally.moments.covariance, np.cov(rows.T, ddof=0))
+    sums = accumulated(rows, drawn(2, bands))[0]
+    assert np.abs(sums.features).max() <= 3.00001
+    np.testing.assert_allclose(sums.scatter / sums.count, np.cov(rows.T, ddof=0))
 
 
 @pytest.mark.parametrize(("bands", "count"), [(4, 128), (None, 2048)])
@@ -103,11 +107,11 @@ def test_order_and_chunking_do_not_matter_even_for_runs_of_equal_rows(bands, cou
         np.repeat(rng.normal(size=(2, 3)), [950, 50], axis=0),
         drawn(3, bands, count),
     )
-    whole = tally_of(rows, frequencies)[0]
+    whole = accumulated(rows, frequencies)[0]
     for cuts in (1, 37, 1000):
-        parts = tally_of(rows, frequencies, np.array_split(rng.permutation(1000), cuts))[0]
+        parts = accumulated(rows, frequencies, np.array_split(rng.permutation(1000), cuts))[0]
         assert np.abs(parts.features - whole.features).max() / 1000 < 1e-6
-        np.testing.assert_allclose(parts.moments.scatter, whole.moments.scatter, rtol=1e-12)
+        np.testing.assert_allclose(parts.scatter, whole.scatter, rtol=1e-12)
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -116,6 +120,6 @@ def test_clusters_far_from_the_centre_keep_their_variance(shuffled):
     if shuffled:
         np.random.default_rng(0).shuffle(offsets)
     rows = np.column_stack([1e9 + offsets, np.full(len(offsets), 0.1)])
-    moments = tally_of(rows, drawn(2, 4, 8))[0].moments
-    assert moments.covariance[0, 0] == pytest.approx(offsets.var(), rel=1e-12)
-    assert (moments.mean[1], moments.covariance[1, 1]) == (0.1, 0)
+    moments = accumulated(rows, drawn(2, 4, 8))[0]
+    assert moments.scatter[0, 0] / moments.count == pytest.approx(offsets.var(), rel=1e-12)
+    assert (moments.mean[1], moments.scatter[1, 1] / moments.count) == (0.1, 0)

@@ -1,4 +1,5 @@
 import pickle
+import pickletools
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -168,3 +169,47 @@ def test_a_pickle_carries_sums_and_no_caches():
     sent = pickle.dumps(result)
     assert len(sent) < 45_000
     assert pickle.loads(sent).to_bytes() == result.to_bytes()
+
+
+def test_names_may_come_as_one_name_or_as_any_collection():
+    frame = pd.DataFrame({"a": [1.0, 2, 4], "b": [3.0, 1, 1], "g": [1, 1, 2]})
+    assert sc.summarize(frame, frame.columns).columns == ["a", "b", "g"]
+    assert sc.summarize(frame, "b").columns == ["b"]
+    spec = sc.Spec.from_data(frame, frame.columns[:2], "g", size=8, categories=None, log="a")
+    assert (spec.columns, spec.inputs[0].knee is not None) == (["a", "b"], True)
+    sketch = sc.sketch(frame, spec)
+    for one in (1, 1.0, "1", np.int64(1), np.array([1]), frame.g[:1]):
+        assert sketch.select(one).groups == {"1": 2}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: sc.merge(["a.sketch"]),
+        lambda: sc.merge(None),
+        lambda: sc.load(None),
+        lambda: sc.Spec.from_summaries(["a.json"]),
+        lambda: sc.Spec.from_ranges([(0, 1)]),
+        lambda: sc.Sketch.from_bytes("a.sketch"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_gets_a_deliberate_error(call):
+    with pytest.raises(sc.SketchError):
+        call()
+
+
+def test_a_changed_copy_of_a_spec_has_its_own_fingerprint_and_encoding():
+    spec = sc.Spec.from_ranges({"a": (0, 1)}, size=8)
+    before = spec.fingerprint, spec.encoding
+    for deep in (False, True):
+        changed = spec.model_copy(update={"by": "site"}, deep=deep)
+        assert changed.fingerprint == sc.Spec.from_json(changed.to_json()).fingerprint != before[0]
+        assert changed.encoding is not before[1]
+
+
+def test_a_pickle_holds_the_file_and_names_no_module_that_could_move():
+    sketch = sc.sketch(np.eye(3), sc.Spec.from_data(np.eye(3), size=8))
+    pickled = pickle.dumps(sketch, 2)
+    names = {name for step, name, _ in pickletools.genops(pickled) if step.name == "GLOBAL"}
+    assert {name for name in names if "sketchcore" in name} == {"sketchcore.pickling restore"}
+    assert pickle.loads(pickled).to_bytes() == sketch.to_bytes()

@@ -17,7 +17,7 @@ if {"+avx2", "+fma", "+avx512f"} <= set(get_host_cpu_features().split(",")):
 
 SKETCH_THREE_LAYOUTS = """
 import numpy as np, sketchcore as sc
-from sketchcore.sketching.kernel import add_rows
+from sketchcore.sketching.kernel.loops import add_rows
 rows = np.random.default_rng(0).normal(size=(50, 3))
 spec = sc.Spec.from_data(rows, size=8)
 frozen = np.frombuffer(rows.tobytes()).reshape(50, 3)
@@ -58,7 +58,7 @@ def test_an_installation_with_nowhere_to_cache_still_sketches(tmp_path):
         Path(sketchcore.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
     )
     # A file in the folder's place stops even root, whom permissions would not.
-    blocked = package / "sketching" / "__pycache__"
+    blocked = package / "sketching" / "kernel" / "__pycache__"
     blocked.touch()
     found = python("-c", SKETCH_THREE_LAYOUTS, cwd=tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked)
     assert found.startswith("125 1 0") and str(package) in found

@@ -7,8 +7,7 @@ import pytest
 
 import sketchcore as sc
 import sketchcore_workers as workers
-from sketchcore.privacy.calendar import periods_over
-from sketchcore.privacy.releases import Release
+from sketchcore.privacy.releases import Release, periods_over
 from sketchcore.tables import open_table
 from sketchcore_workers.passes import Pass, tally_of
 

@@ -1,6 +1,6 @@
 """The compiled pass over rows, a tile at a time so that every step works in cache.
 
-Vectors run along the last axis of each array, which `tally.py` pads with zeros to fit them.
+Vectors run along the last axis of each array, which `accumulators.py` pads with zeros to fit them.
 There is no fast-math here: each sum is taken in the order in which it is written.
 """
 
@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numba
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching import vectors as v
-from sketchcore.sketching.vectors import DOUBLES, SINGLES, fma
+from sketchcore.sketching.kernel import vectors as v
+from sketchcore.sketching.kernel.vectors import DOUBLES, SINGLES, fma
 
 TILE = 128
 # Equal terms round the same way each time, so a float32 sum takes this many of them at most.

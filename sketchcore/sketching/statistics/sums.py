@@ -1,45 +1,50 @@
-"""The sums over one group's rows, in the spec's standardised coordinates."""
+"""All the sums over one group's rows, and the list of their kinds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.noise import Noise
+from sketchcore.sketching.noise import NO_NOISE, Noise
+from sketchcore.sketching.spec import Spec
+from sketchcore.sketching.statistics.base import (
+    Statistic,
+)
+from sketchcore.sketching.statistics.extremes import RangeStatistic, Shells, ShellStatistic
+from sketchcore.sketching.statistics.features import FeatureStatistic, LocalStatistic
+from sketchcore.sketching.statistics.moments import MomentStatistic
 
-NO_NOISE = Noise()
+if TYPE_CHECKING:
+    pass
+
+# In the order in which a file stores them.
+KINDS: tuple[type[Statistic[Any]], ...] = (
+    MomentStatistic,
+    FeatureStatistic,
+    RangeStatistic,
+    ShellStatistic,
+    LocalStatistic,
+)
 
 
-class _Addable(Protocol):
-    def __add__(self, other: Self, /) -> Self: ...
-
-
-Key = TypeVar("Key", str, int)
-Value = TypeVar("Value", bound=_Addable)
-
-
-def add_by_key(first: Mapping[Key, Value], second: Mapping[Key, Value]) -> dict[Key, Value]:
-    """Add the values that share a key. The result is in the order of its keys."""
-    total = dict(first)
-    for key, value in second.items():
-        total[key] = total[key] + value if key in total else value
-    return {key: total[key] for key in sorted(total)}
+def statistics_of(spec: Spec) -> list[Statistic[Any]]:
+    """Return the statistics that sketches keep under a spec."""
+    return [kind(spec) for kind in KINDS if kind.is_kept(spec)]
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Moments and summed features of some rows. A tail shell is a `Sums` with nothing else."""
+    """A value for each kind of statistic, in the spec's standardised coordinates, and its noise."""
 
     moments: Moments
     features: Complexes
-    extent: Floats | None = None  # Lowest and highest values, 2 x coordinates, not standardised.
-    shells: Mapping[int, Sums] = field(default_factory=dict)
+    extent: Floats | None = None
+    shells: Shells = field(default_factory=dict)
     local: Complexes | None = None
     noise: Noise = NO_NOISE
 
@@ -54,7 +59,7 @@ class Sums:
     @cached_property
     def usable_moments(self) -> Moments:
         """The moments, repaired if they are noisy so that they could be real ones."""
-        return self.noise.repair(self.moments) if self.noise else self.moments
+        return self.moments.repaired(self.noise) if self.noise else self.moments
 
     def unpadded(self) -> Sums:
         """Take back as much padding as leaves a count of 1, so that it does not pile up."""
@@ -69,18 +74,12 @@ class Sums:
         )
 
     def __add__(self, other: Sums) -> Sums:
-        extent: Any = None
-        if self.extent is not None and other.extent is not None:
-            extent = np.minimum(self.extent, other.extent)
-            np.maximum(self.extent[1], other.extent[1], out=extent[1])
-        return Sums(
-            self.moments + other.moments,
-            self.features + other.features,
-            extent,
-            add_by_key(self.shells, other.shells),
-            None if self.local is None or other.local is None else self.local + other.local,
-            self.noise + other.noise if other.noise else self.noise,
-        )
+        merged = {}
+        for kind in KINDS:
+            ours, theirs = getattr(self, kind.name), getattr(other, kind.name)
+            if ours is not None and theirs is not None:
+                merged[kind.name] = kind.merge(ours, theirs)
+        return Sums(**merged, noise=self.noise + other.noise if other.noise else self.noise)
 
     def close_to(self, other: Sums) -> bool:
         """Say whether these could be the same rows, summed in another order."""

@@ -10,9 +10,8 @@ import numpy as np
 
 from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.sketching.frequencies import Frequencies, features_of_products
-from sketchcore.sketching.kernel import TILE, Workspace, add_rows
-from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.vectors import BYTES, SINGLES
+from sketchcore.sketching.kernel.loops import TILE, Workspace, add_rows
+from sketchcore.sketching.kernel.vectors import BYTES, SINGLES
 
 CACHE_LINE = 64
 
@@ -29,7 +28,7 @@ def _padded(shape: tuple[int, ...], dtype: Any = np.float64) -> Floats:
     return np.asarray(memory[start : start + size].view(dtype).reshape(*shape[:-1], -1))
 
 
-class Tally:
+class KernelAccumulator:
     """The count, moments, extent and features of the rows added so far."""
 
     def __init__(self, space: Workspace) -> None:
@@ -52,11 +51,13 @@ class Tally:
         self.count = add_rows(table, positions, squared_norms, self._space, self.count, *totals)
 
     @property
-    def moments(self) -> Moments:
+    def mean(self) -> Floats:
+        return np.asarray(self._mean[:, : self._width].sum(axis=0))
+
+    @property
+    def scatter(self) -> Floats:
         upper = np.triu(self._scatter[: self._width, : self._width])
-        return Moments(
-            self.count, self._mean[:, : self._width].sum(axis=0), upper + np.triu(upper, 1).T
-        )
+        return upper + np.triu(upper, 1).T
 
     @property
     def extent(self) -> Floats:
@@ -72,8 +73,8 @@ class Tally:
         return features_of_products(self._products[:, cosines_first[:, None], cosines_first])
 
 
-class Tallies(dict[str, Tally]):
-    """A tally for each label that has a usable row. They share one thread's workspace."""
+class KernelAccumulators(dict[str, KernelAccumulator]):
+    """An accumulator for each label that has a usable row. They share one thread's workspace."""
 
     def __init__(
         self, frequencies: Frequencies, centre: Floats | float, scale: Floats | float
@@ -103,10 +104,10 @@ class Tallies(dict[str, Tally]):
         table = np.broadcast_to(rows, (2, *rows.shape))
         added = 0
         for label, positions in groups:
-            tally = self.get(label) or Tally(self._space)
-            before = tally.count
-            tally.add(table, positions, squared_norms)
-            added += tally.count - before
-            if tally.count:
-                self[label] = tally
+            accumulator = self.get(label) or KernelAccumulator(self._space)
+            before = accumulator.count
+            accumulator.add(table, positions, squared_norms)
+            added += accumulator.count - before
+            if accumulator.count:
+                self[label] = accumulator
         return added

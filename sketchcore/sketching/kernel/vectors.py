@@ -1,7 +1,7 @@
 """SIMD vectors for Numba, in portable LLVM IR, which lowers them to any processor's registers.
 
 Arithmetic is IEEE, lane by lane, and a scalar operand stands for a vector of copies. Array
-access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache watches only kernel.py, so a change
+access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache watches only loops.py, so a change
 here takes effect once that file changes too.
 """
 
@@ -43,15 +43,15 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, mask)
 
 
-def _convert(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
+def _convert(context: Any, builder: Any, value: Any, source: Any, wanted: Any) -> Any:
     """Change the precision of a value, and broadcast a scalar where a vector is wanted."""
-    if given == wanted or not isinstance(wanted, Vector):
-        return context.cast(builder, value, given, wanted)
+    if source == wanted or not isinstance(wanted, Vector):
+        return context.cast(builder, value, source, wanted)
     target = context.get_value_type(wanted)
-    if isinstance(given, Vector):
-        wider = wanted.dtype.bitwidth > given.dtype.bitwidth
+    if isinstance(source, Vector):
+        wider = wanted.dtype.bitwidth > source.dtype.bitwidth
         return (builder.fpext if wider else builder.fptrunc)(value, target)
-    scalar = context.cast(builder, value, given, wanted.dtype)
+    scalar = context.cast(builder, value, source, wanted.dtype)
     first = builder.insert_element(target(ir.Undefined), scalar, cgutils.int32_t(0))
     return _shuffle(builder, first, first, [0] * wanted.lanes)
 
@@ -89,11 +89,11 @@ def load(_: Any, array: Any, i: Any, j: Any) -> Any:
 
 def _write(adding: bool) -> Any:
     def write(_: Any, array: Any, i: Any, j: Any, value: Any) -> Any:
-        held = Vector(array.dtype, value.lanes) if isinstance(value, Vector) else array.dtype
+        stored = Vector(array.dtype, value.lanes) if isinstance(value, Vector) else array.dtype
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            pointer = _address(context, builder, signature, values, held)
-            new = _convert(context, builder, values[3], value, held)
+            pointer = _address(context, builder, signature, values, stored)
+            new = _convert(context, builder, values[3], value, stored)
             if adding:
                 new = builder.fadd(builder.load(pointer, align=1), new)
             builder.store(new, pointer, align=1)

@@ -1,0 +1,158 @@
+"""The exact range and the tail shells. Both can show real rows, so no private release has them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sketchcore.arrays import Complexes, Floats
+from sketchcore.sketching.moments import Moments
+from sketchcore.sketching.noise import NO_NOISE, Noise
+from sketchcore.sketching.spec import SHELLS, Spec
+from sketchcore.sketching.statistics.base import (
+    Batch,
+    GroupHeader,
+    Statistic,
+    add_by_key,
+)
+from sketchcore.sketching.statistics.features import FeatureStatistic
+from sketchcore.sketching.statistics.moments import MomentStatistic
+from sketchcore.sketching.zipped_zarr import GroupReader
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.kernel.accumulators import KernelAccumulator, KernelAccumulators
+
+
+class RangeStatistic(Statistic[Floats]):
+    """The lowest and highest values, 2 x coordinates, not standardised."""
+
+    name = "extent"
+    optional = True
+
+    @staticmethod
+    def is_kept(spec: Spec) -> bool:
+        return spec.extremes
+
+    def result(self, label: str, kernel: KernelAccumulator) -> Floats:
+        return kernel.extent
+
+    @staticmethod
+    def merge(first: Floats, second: Floats) -> Floats:
+        return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
+
+    def arrays(self, value: Floats) -> dict[str, list[Floats]]:
+        return {"range": [value]}
+
+    def read(self, file: GroupReader, group: GroupHeader) -> Floats:
+        return file.next_row("range", (2, len(self.spec.encoding.names)), np.float64)
+
+    def check(self, value: Floats, sums: Any) -> None:
+        low, high = (value - self.spec.encoding.centre) / self.spec.encoding.scale
+        mean, slack = sums.moments.mean, 1e-6 * (np.abs(low) + np.abs(high))
+        if not sums.noise and (np.any(mean < low - slack) or np.any(mean > high + slack)):
+            raise ValueError("its mean lies outside its range")
+
+
+@dataclass(frozen=True, eq=False)
+class Shell:
+    """A small sketch, at their own scale, of the rows at one range of distances from the centre."""
+
+    moments: Moments
+    features: Complexes
+    noise: ClassVar[Noise] = NO_NOISE
+
+    @property
+    def count(self) -> int:
+        return self.moments.count
+
+    @property
+    def mean_features(self) -> Complexes:
+        return self.features / self.count
+
+    def __add__(self, other: Shell) -> Shell:
+        return Shell(self.moments + other.moments, self.features + other.features)
+
+
+Shells = Mapping[int, Shell]
+
+
+class ShellStatistic(Statistic[Shells]):
+    """Rare far rows barely move the main features, yet dominate a squared loss."""
+
+    name = "shells"
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        assert spec.shell_frequencies is not None
+        self._frequencies = spec.shell_frequencies
+        self._moments, self._features = MomentStatistic(spec), FeatureStatistic(spec)
+        self._kernels: dict[int, KernelAccumulators] = {}
+
+    @staticmethod
+    def is_kept(spec: Spec) -> bool:
+        return spec.extremes
+
+    def add(self, batch: Batch) -> None:
+        from sketchcore.sketching.kernel.accumulators import KernelAccumulators
+
+        spec = self.spec
+        far = np.flatnonzero(batch.squared_norms > spec.shell_radius(0) ** 2)
+        if not len(far):
+            return
+        edges = [spec.shell_radius(level) ** 2 for level in range(1, SHELLS)]
+        levels = np.searchsorted(edges, batch.squared_norms[far])
+        unused = np.empty_like(batch.squared_norms)
+        for level in np.flatnonzero(np.bincount(levels)).tolist():
+            if level not in self._kernels:
+                scale = spec.scale * spec.shell_radius(level)
+                self._kernels[level] = KernelAccumulators(self._frequencies, spec.centre, scale)
+            self._kernels[level].add(batch.points, batch.by_group(far[levels == level]), unused)
+
+    def result(self, label: str, kernel: KernelAccumulator) -> Shells:
+        return {
+            level: Shell(
+                self._moments.result(label, outer).rescaled(self.spec.shell_radius(level)),
+                outer.features,
+            )
+            for level in sorted(self._kernels)
+            if (outer := self._kernels[level].get(label))
+        }
+
+    @staticmethod
+    def merge(first: Shells, second: Shells) -> Shells:
+        # The shells of a pickle made with format 1 are `Sums`, which do not add to a `Shell`.
+        plain = {level: Shell(shell.moments, shell.features) for level, shell in first.items()}
+        return add_by_key(plain, second)
+
+    def header(self, value: Shells) -> dict[str, Any]:
+        return {"shells": {level: shell.count for level, shell in value.items()}}
+
+    def arrays(self, value: Shells) -> dict[str, list[NDArray[Any]]]:
+        # The kernel works in float32, so the narrower type loses nothing that it knew.
+        arrays = {"shell_features": [each.features.astype(np.complex64) for each in value.values()]}
+        for shell in value.values():
+            for name, rows in self._moments.arrays(shell.moments).items():
+                arrays.setdefault(name, []).extend(rows)  # type: ignore[arg-type]
+        return arrays
+
+    def read(self, file: GroupReader, group: GroupHeader) -> Shells:
+        shape = (self._frequencies.size,)
+        shells = {
+            level: Shell(
+                self._moments.read_counted(file, count),
+                file.next_row("shell_features", shape, np.complex64).astype(np.complex128),
+            )
+            for level, count in group.shells.items()
+        }
+        return dict(sorted(shells.items()))
+
+    def check(self, value: Shells, sums: Any) -> None:
+        if sum(shell.count for shell in value.values()) > sums.count:
+            raise ValueError("its shells hold more rows than their group")
+        for shell in value.values():
+            self._features.check(shell.features, shell)
+            self._moments.check(shell.moments, shell)
