@@ -144,7 +144,7 @@ def test_a_setting_comes_from_its_flag_or_else_its_variable(monkeypatch):
 
 
 def test_the_service_starts_without_the_slow_libraries():
-    code = "import sys, sketchcore_service.server; print(*sys.modules)"
+    code = "import sys; from sketchcore_service.server import serve; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"distributed", "numba", "pandas", "scipy.stats", "sklearn"} & set(loaded)
 
