@@ -51,7 +51,18 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
     random_state: Seed
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Sketch X, forgetting any earlier rows, and decode the model."""
+        """Sketch X, forgetting any earlier rows, and decode the model.
+
+        Parameters
+        ----------
+        X : array-like, rows x columns
+            Dense and finite.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=self._options()["k"])
         self._start(X)
         self._add(X)
@@ -59,7 +70,18 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
-        """Add X to the sketch. Without a `spec`, the first batch should resemble the rest."""
+        """Add X to the sketch. Without a `spec`, the first batch should resemble the rest.
+
+        Parameters
+        ----------
+        X : array-like, rows x columns
+            Dense and finite.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         first = not hasattr(self, "sketch_")
         X = validate_data(self, X, dtype=np.float64, reset=first)
         if first:
@@ -118,8 +140,32 @@ class SketchKMeans(
 ):
     """k-means from a sketch. Like `KMeans`, it works in the units of X unless told to standardise.
 
-    `size` is that of the spec made from the first rows; pass `spec` to use an agreed one. After
-    fitting, `sketch_` merges with other sketches of its spec, and `model_` is the decoded model.
+    Parameters
+    ----------
+    n_clusters : int, default 8
+    standardize : bool, default False
+        Measure each column in its standard deviations.
+    size : int, default 2048
+        The size of the spec that is made from the first rows.
+    spec : Spec, optional
+        An agreed spec, to use in place of that one.
+    random_state : int, RandomState or None, default 0
+
+    Attributes
+    ----------
+    sketch_ : Sketch
+        Of all the rows seen. It merges with other sketches of its spec.
+    model_ : KMeansModel
+    cluster_centers_, labels_, inertia_
+        As in `KMeans`, but `inertia_` is an estimate and only `fit` sets `labels_`.
+
+    Examples
+    --------
+    >>> kmeans = sc.SketchKMeans(3, size=32)
+    >>> for _, batch in rows.groupby("site"):
+    ...     kmeans = kmeans.partial_fit(batch[["x", "y"]])
+    >>> kmeans.cluster_centers_.shape
+    (3, 2)
     """
 
     _task = "kmeans"
@@ -147,7 +193,6 @@ class SketchKMeans(
     def inertia_(self) -> float:
         """An estimate, from the sketch, of the summed squared distance of all the rows seen."""
         risk = self.model_.risk
-        assert risk is not None
         return risk.estimate * risk.count
 
     @property
@@ -163,13 +208,36 @@ class SketchKMeans(
 
     def score(self, X: Any, y: object = None) -> float:
         """Return minus the summed squared distance of the rows of X to their centres."""
-        return -float(self.model_._losses(self._points(X)).sum())
+        return -float(self.model_.point_losses(self._points(X)).sum())
 
 
 class SketchGaussianMixture(DensityMixin, _SketchEstimator[MixtureModel]):  # type: ignore[misc]
-    """A Gaussian mixture from a sketch. `size`, `spec`, `sketch_` and `model_`: see SketchKMeans.
+    """A Gaussian mixture from a sketch.
 
-    `regularization` is added to each variance, as a share of that column's variance.
+    Parameters
+    ----------
+    n_components : int, default 1
+    covariance_type : {"full", "diag"}, default "full"
+    regularization : float, default 1e-4
+        Added to each variance, as a share of that column's variance.
+    size : int, default 2048
+        The size of the spec that is made from the first rows.
+    spec : Spec, optional
+        An agreed spec, to use in place of that one.
+    random_state : int, RandomState or None, default 0
+
+    Attributes
+    ----------
+    sketch_ : Sketch
+        Of all the rows seen. It merges with other sketches of its spec.
+    model_ : MixtureModel
+    weights_, means_, covariances_
+        As in `GaussianMixture`.
+
+    Examples
+    --------
+    >>> sc.SketchGaussianMixture(3, size=32).fit(rows[["x", "y"]]).means_.shape
+    (3, 2)
     """
 
     _task = "gmm"
@@ -209,6 +277,7 @@ class SketchGaussianMixture(DensityMixin, _SketchEstimator[MixtureModel]):  # ty
         return self.model_.covariances
 
     def fit_predict(self, X: Any, y: object = None) -> Integers:
+        """Fit to X, and return each row's component."""
         return self.fit(X).labels_
 
     def predict_proba(self, X: Any) -> Floats:
@@ -224,7 +293,9 @@ class SketchGaussianMixture(DensityMixin, _SketchEstimator[MixtureModel]):  # ty
         return float(self.score_samples(X).mean())
 
     def aic(self, X: Any) -> float:
+        """Return Akaike's information criterion on X; lower is better."""
         return float(self.model_.to_sklearn()[-1].aic(self._points(X)))
 
     def bic(self, X: Any) -> float:
+        """Return the Bayesian information criterion on X; lower is better."""
         return float(self.model_.to_sklearn()[-1].bic(self._points(X)))

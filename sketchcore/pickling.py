@@ -26,6 +26,11 @@ def restore(reader: str, *content: Any) -> Any:
     return attrgetter(reader)(import_module("sketchcore"))(*content)
 
 
+def pipeline_step(name: str, columns: list[dict[str, Any]]) -> Any:
+    """Make one of our steps in a scikit-learn pipeline, which have no public names."""
+    return getattr(import_module("sketchcore.tasks"), name).from_dicts(columns)
+
+
 def _moved_class(subpackage: str, name: str) -> Any:
     # Tools that walk `sys.modules` ask for names such as `__file__`, and must not import anything.
     if name.startswith("_"):

@@ -1,4 +1,8 @@
-"""Results laid out for the eye: pictures, plots, tables and notebook displays."""
+"""Results laid out for the eye. What a model shows of itself is in its task's file.
+
+- `pictures`: a decoded density under a model's marks, as data for the page.
+- `plots`: Matplotlib figures of pictures, sweeps and comparisons.
+"""
 
 import lazy_loader
 

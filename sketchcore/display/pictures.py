@@ -10,13 +10,13 @@ from scipy.ndimage import gaussian_filter
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding import decode_points
-from sketchcore.display.marks import Mark, marks_of
-from sketchcore.display.plane import Axis, Plane, telling_columns
-from sketchcore.display.tables import parameter_table
 from sketchcore.errors import TaskError
+from sketchcore.evaluation import sketched_columns
 from sketchcore.records import Record
 from sketchcore.sketching import Encoding, Sketch
-from sketchcore.tasks import Model, sketched_columns
+from sketchcore.tasks import Axis, Mark, Model, Plane
+
+PARTED_CENTRES = 30
 
 
 class Picture(Record):
@@ -46,10 +46,10 @@ def picture(
         _require_same_layout(sketch, model)
     cloud = decode_points(sketch, grouped=False, seed=seed)
     plane = Plane(sketch.spec, cloud, _columns(sketch, model, x, y))
-    marks, meaning = marks_of(model, plane)
+    marks, meaning = _marks(model, plane)
     shares = _cells(plane, cloud.shares, blur=0.8)
     outside = 1 - shares.sum()
-    beyond = f"About {outside:.1%} of rows lie outside the picture." * bool(outside >= 0.0005)
+    beyond = f"About {outside:.1%} of rows lie outside the picture." if outside >= 0.0005 else ""
     return Picture(
         x=plane.x,
         y=plane.y,
@@ -57,7 +57,7 @@ def picture(
         peak=shares.max() or 1,
         caption=" ".join(filter(None, ["Darker cells hold more rows.", meaning, beyond])),
         marks=marks,
-        parameters=parameter_table(model) if model else [],
+        parameters=model.parameter_table() if model else [],
     )
 
 
@@ -85,15 +85,49 @@ def change_picture(
 
 def _columns(sketch: Sketch, model: Model | None, x: str | None, y: str | None) -> list[str]:
     if x is None or y is None:
-        free = [name for name in telling_columns(sketch, model) if name not in (x, y)]
+        free = [name for name in _telling_columns(sketch, model) if name not in (x, y)]
         x, y = x or next(iter(free), None), y or next(reversed(free), None)
     return [name for name in dict.fromkeys([x, y]) if name is not None]
 
 
+def _telling_columns(sketch: Sketch, model: Model | None) -> list[str]:
+    """Return a target and its closest input, or else the columns that best part any centres."""
+    spec = sketch.spec
+    names = model.columns if model else spec.columns
+    numbers = [column.name for column in sketched_columns(spec, names) if column.levels is None]
+    targets = [*model.targets] if model else []
+    if len(numbers) + len(targets[:1]) < 2:
+        return [*(numbers or names)[:1], *(targets or [n for n in names if n not in numbers][-1:])]
+    landmarks = model.landmarks if model else None
+    if not targets and landmarks is None:
+        return numbers[:2]
+    at = [spec.encoding.spans[name].start for name in [*numbers, *targets[:1]]]
+    covariance = sketch.covariance[np.ix_(at, at)]
+    deviation = np.sqrt(np.diag(covariance).clip(1e-300))
+    if model is None or landmarks is None:
+        return [numbers[int(np.abs(covariance[-1] / deviation)[:-1].argmax())], targets[0]]
+    in_model = [model.encoding.spans[name].start for name in numbers]
+    centres = model.encoding.transform(landmarks[:PARTED_CENTRES])[:, in_model] / deviation
+    gaps = ((centres[:, None] - centres) ** 2).reshape(-1, len(in_model))
+    # Past about a deviation, two centres are as well parted as they need to be.
+    first = int(np.exp(-gaps).sum(axis=0).argmin())
+    overlaps = np.exp(-gaps - gaps[:, [first]]).sum(axis=0)
+    overlaps[first] = np.inf
+    return [numbers[at] for at in sorted([first, int(overlaps.argmin())])]
+
+
+def _marks(model: Model | None, plane: Plane) -> tuple[list[Mark], str]:
+    if model is None:
+        return [], ""
+    if lacking := [name for name in plane.names if name not in model.encoding.spans]:
+        return [], f'The model does not use "{lacking[0]}".'
+    return model.marks(plane)
+
+
 def _require_same_layout(sketch: Sketch, model: Model) -> None:
     names = [column.name for column in model.encoding.columns]
-    held = Encoding(sketched_columns(sketch.spec, names), sketch.spec.missing)
-    if held.names != model.encoding.names:
+    sketched = Encoding(sketched_columns(sketch.spec, names), sketch.spec.missing)
+    if sketched.names != model.encoding.names:
         raise TaskError(
             "The model encodes its columns otherwise than the sketch does, so it cannot be drawn "
             "over it. Use a model that was decoded under this spec."

@@ -14,11 +14,10 @@ import numpy as np
 
 from sketchcore.comparison import Comparison, ComparisonMatrix
 from sketchcore.display.pictures import Picture, change_picture, picture
-from sketchcore.display.tables import risk_facts
 from sketchcore.errors import SketchError, TaskError
 from sketchcore.files import PathLike, replacing
 from sketchcore.sketching import Sketch, require_sketch
-from sketchcore.tasks import Model
+from sketchcore.tasks import Model, require_seed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,11 +38,29 @@ def plot(
     y: str | None = None,
     seed: int = 0,
 ) -> Figure:
-    """Return a Matplotlib figure. `x` and `y` name the columns; by default, two telling ones.
+    """Draw a sketch, a model, a sweep or a comparison. It needs the `plots` extra.
 
-    Give a sketch; a model and its sketch; the models of a sweep; a comparison and its two
-    sketches; or a comparison matrix.
+    Parameters
+    ----------
+    result : Sketch, Model, list of Model, Comparison or ComparisonMatrix
+    *sketches : Sketch
+        A model's sketch, or a comparison's two. The other results take none.
+    x, y : str, optional
+        The columns on the axes; by default, two that tell most.
+    seed : int, default 0
+        Seeds the decoder.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = sc.plot(sc.decode(sketch, "kmeans", k=3), sketch)
+    >>> figure.axes[0].get_xlabel()
+    'x'
     """
+    require_seed(seed)
     _require_matplotlib()
     from matplotlib.figure import Figure
 
@@ -55,7 +72,7 @@ def plot(
             _draw_picture(figure.subplots(), picture(sketch, None, x, y, seed))
         case Model() as model, [sketch]:
             _draw_picture(figure.subplots(), picture(sketch, model, x, y, seed))
-            risk = f": risk {risk_facts(model.risk)['risk']}" if model.risk else ""
+            risk = f": risk {model.risk.facts()['risk']}" if model.risk else ""
             figure.suptitle(model.task + risk)
         case Comparison() as comparison, [first, second]:
             ranked = comparison.explanation.columns if comparison.explanation else []
@@ -109,17 +126,19 @@ def _name(name: str) -> str:
     return _text(name if len(name) <= 40 else f"{name[:39]}…")
 
 
-def _draw_picture(axes: Axes, found: Picture) -> None:
+def _draw_picture(axes: Axes, content: Picture) -> None:
     from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.ticker import LogLocator
 
-    shares = np.array(found.shares) / found.peak
+    shares = np.array(content.shares) / content.peak
     # The square root keeps thin parts visible beside the peak.
-    shown = shares if found.is_change else np.sqrt(shares)
-    colours = LinearSegmentedColormap.from_list("", CHANGES if found.is_change else SHADES)
-    limits: dict[str, Any] = {"vmin": -1 if found.is_change else 0, "vmax": 1}
-    axes.pcolormesh(found.x.edges, found.y.edges, shown, cmap=colours, rasterized=True, **limits)
-    for letter, axis, ruler in (("x", found.x, axes.xaxis), ("y", found.y, axes.yaxis)):
+    shown = shares if content.is_change else np.sqrt(shares)
+    colours = LinearSegmentedColormap.from_list("", CHANGES if content.is_change else SHADES)
+    limits: dict[str, Any] = {"vmin": -1 if content.is_change else 0, "vmax": 1}
+    axes.pcolormesh(
+        content.x.edges, content.y.edges, shown, cmap=colours, rasterized=True, **limits
+    )
+    for letter, axis, ruler in (("x", content.x, axes.xaxis), ("y", content.y, axes.yaxis)):
         ends, scale = (axis.edges[0], axis.edges[-1]), "log" if axis.log else "linear"
         axes.set(**{f"{letter}scale": scale, f"{letter}lim": ends})
         ruler.set_label_text(_name(axis.name))
@@ -130,14 +149,14 @@ def _draw_picture(axes: Axes, found: Picture) -> None:
         if axis.levels is not None:
             slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if letter == "x" else {}
             ruler.set_ticks(range(len(axis.levels)), [*map(_name, axis.levels)], **slant)
-    _draw_marks(axes, found)
-    axes.figure.supxlabel("\n".join(textwrap.wrap(_text(found.caption), 110)), fontsize="small")
+    _draw_marks(axes, content)
+    axes.figure.supxlabel("\n".join(textwrap.wrap(_text(content.caption), 110)), fontsize="small")
 
 
-def _draw_marks(axes: Axes, found: Picture) -> None:
-    labels = [*dict.fromkeys(mark.label for mark in found.marks)]
+def _draw_marks(axes: Axes, content: Picture) -> None:
+    labels = [*dict.fromkeys(mark.label for mark in content.marks)]
     handles = {}
-    for mark in found.marks:
+    for mark in content.marks:
         place = labels.index(mark.label)
         colour = MARK_COLOURS[place % len(MARK_COLOURS)]
         if mark.shape == "centre" and len(labels) <= MOST_LABELS:
@@ -148,7 +167,7 @@ def _draw_marks(axes: Axes, found: Picture) -> None:
         else:
             line = "-" if mark.shape == "line" else "."
             (handles[_name(mark.label)],) = axes.plot(mark.x, mark.y, line, color=colour)
-    if handles and all(mark.shape != "centre" for mark in found.marks):
+    if handles and all(mark.shape != "centre" for mark in content.marks):
         axes.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1))
 
 
@@ -175,10 +194,10 @@ def _draw_matrix(axes: Axes, matrix: ComparisonMatrix) -> None:
 
 
 def _draw_sweep(axes: Axes, models: Sequence[Any]) -> None:
-    if not all(getattr(model, "risk", None) and _k_of(model) for model in models):
+    if not all(isinstance(model, Model) and model.risk and model.k for model in models):
         raise TaskError("A curve over k needs the models of sc.sweep.")
-    models = sorted(models, key=_k_of)
-    k, risks = [*map(_k_of, models)], [model.risk for model in models]
+    models = sorted(models, key=lambda model: model.k)
+    k, risks = [model.k for model in models], [model.risk for model in models]
     axes.fill_between(k, [r.low for r in risks], [r.high for r in risks], color=SHADES[1])
     axes.plot(k, [risk.estimate for risk in risks], "o-", color=SHADES[4])
     axes.locator_params(axis="x", integer=True)
@@ -187,7 +206,3 @@ def _draw_sweep(axes: Axes, models: Sequence[Any]) -> None:
         ylabel=_name(risks[0].loss),
         title=f"{models[0].task}: risk, with its 90% interval",
     )
-
-
-def _k_of(model: Model) -> int:
-    return len(getattr(model, "centers", getattr(model, "components", ())))

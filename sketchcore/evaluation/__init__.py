@@ -1,4 +1,9 @@
-"""Risks, their intervals, and models from elsewhere."""
+"""A model's risk, from rows or from a sketch. It knows a model only by its declared traits.
+
+- `risks`: what a scorer declares, the `Risk` record, and risks on rows.
+- `intervals`: risks from a sketch, with their intervals.
+- `external`: scorers for scikit-learn estimators and loss functions.
+"""
 
 import lazy_loader
 

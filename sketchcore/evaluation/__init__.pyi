@@ -1,16 +1,32 @@
-from .estimation import assess
-from .external import ExternalScorer
-from .risks import Confusion, Constant, Risk, Scorer, mean_loss, tally
-from .transport_risk import transport_risk
+from .external import column_names, external_scorer
+from .intervals import Marginal, assess, sketched_columns
+from .risks import (
+    LIKELIHOOD,
+    Confusion,
+    Constant,
+    LossTraits,
+    Risk,
+    block_risk,
+    blocks_of,
+    confusion_matrix,
+    finished_risk,
+    risk_on_table,
+)
 
 __all__ = [
+    "LIKELIHOOD",
     "Confusion",
     "Constant",
-    "ExternalScorer",
+    "LossTraits",
+    "Marginal",
     "Risk",
-    "Scorer",
     "assess",
-    "mean_loss",
-    "tally",
-    "transport_risk",
+    "block_risk",
+    "blocks_of",
+    "column_names",
+    "confusion_matrix",
+    "external_scorer",
+    "finished_risk",
+    "risk_on_table",
+    "sketched_columns",
 ]

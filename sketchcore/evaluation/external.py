@@ -2,55 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import TaskError
-from sketchcore.evaluation.risks import Confusion, Constant, tally
+from sketchcore import tables
+from sketchcore.arrays import Flags, Floats
+from sketchcore.errors import Option, TaskError
+from sketchcore.evaluation.risks import (
+    LIKELIHOOD,
+    Confusion,
+    Constant,
+    LossTraits,
+    confusion_matrix,
+)
+from sketchcore.records import as_list
 from sketchcore.tables import Block, ColumnSelection
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+def external_scorer(
+    model: Any, is_number: Mapping[str, bool], columns: list[str], targets: list[str]
+) -> ExternalScorer:
+    """Return the scorer for this kind of model. `is_number` has each column that the data holds."""
+    return _scorer_class(model)(model, is_number, columns, targets)
+
+
+def _scorer_class(model: Any) -> type[ExternalScorer]:
+    if isinstance(model, type):
+        raise TaskError(f"{model.__name__} is a class. Give a fitted instance of it.")
+    if hasattr(model, "__sklearn_tags__"):
+        kind = model.__sklearn_tags__().estimator_type
+        if kind == "classifier":
+            return _Classifier
+        if kind == "regressor":
+            return _Regressor
+        if kind == "clusterer" and hasattr(model, "transform"):
+            return _Clusterer
+        if hasattr(model, "score_samples"):
+            return _Density
+    elif callable(model):
+        return ExternalScorer
+    raise TaskError(
+        f"A {type(model).__name__} has no known loss. Give a Model, a scikit-learn classifier, "
+        "regressor, k-means or density, or a function from a DataFrame to a loss for each row."
+    )
+
+
 class ExternalScorer:
-    """`available` maps each column that the data holds to whether it is a number."""
+    """Scores with a function from a DataFrame to losses. Subclasses score with estimators."""
+
+    loss_traits = LossTraits("custom")
+    # None for a model that has no target.
+    _target_is_number: bool | None = None
 
     def __init__(
-        self,
-        model: Any,
-        available: Mapping[str, bool],
-        columns: Sequence[str] | None,
-        target: str | None,
+        self, model: Any, is_number: Mapping[str, bool], columns: list[str], targets: list[str]
     ) -> None:
-        self._model, self._named = (
-            model,
-            not hasattr(model, "fit") or hasattr(model, "feature_names_in_"),
-        )
-        self.loss_name = _loss_of(model)
-        supervised = self.loss_name in ("zero_one", "squared_error")
-        if supervised and target is None:
-            raise TaskError("Name the column that the estimator predicts, with target=.")
-        self._target = target if supervised else None
-        default = [
-            n for n, number in available.items() if n != self._target and (number or self._named)
-        ]
-        self._columns = list(columns or getattr(model, "feature_names_in_", default))
-        kinds = {name: available.get(name, True) for name in self._columns}
-        if self._target is not None:
-            kinds[self._target] = self.loss_name == "squared_error"
+        self._model = model
+        self._takes_names = not hasattr(model, "fit") or hasattr(model, "feature_names_in_")
+        target_kinds: dict[str, bool] = {}
+        if self._target_is_number is not None:
+            if len(targets) != 1:
+                raise TaskError(
+                    "Name the column that the estimator predicts, with ", Option("target"), "."
+                )
+            self._target = targets[0]
+            target_kinds[self._target] = self._target_is_number
+        readable = [name for name, number in is_number.items() if number or self._takes_names]
+        default = [name for name in readable if name not in target_kinds]
+        self._columns = columns or list(getattr(model, "feature_names_in_", default))
+        kinds = {name: is_number.get(name, True) for name in self._columns} | target_kinds
         self.scoring_request = ColumnSelection(
             tuple(name for name in kinds if kinds[name]),
             tuple(name for name in kinds if not kinds[name]),
         )
+        self.fingerprint = _fingerprint(model, list(target_kinds))
 
     def constant(self) -> Constant:
         return Constant(reason="The Lipschitz constant of a loss defined elsewhere is not known.")
 
-    def _complete(self, block: Block) -> tuple[pd.DataFrame, np.ndarray]:
+    def losses(self, block: Block) -> Floats:
+        frame, complete = self._complete(block)
+        losses = np.full(len(block), np.nan)
+        if len(frame):
+            values = self._frame_losses(frame)
+            if values.shape != (len(frame),):
+                raise TaskError(
+                    f"A loss gives one number for each row, not an array of {values.shape}."
+                )
+            try:
+                losses[complete] = values
+            except (ValueError, TypeError) as error:
+                raise TaskError(f"A loss gives one number for each row: {error}.") from None
+        return losses
+
+    def confusion(self, block: Block, weights: Floats) -> Confusion | None:
+        return None
+
+    def _frame_losses(self, frame: pd.DataFrame) -> np.ndarray:
+        return self._apply(self._model, frame)
+
+    def _complete(self, block: Block) -> tuple[pd.DataFrame, Flags]:
         frame = block.as_arrow(self.scoring_request).to_pandas()
         complete = np.isfinite(block.numbers).all(axis=1) & frame.notna().all(axis=1).to_numpy()
         return frame[complete], complete
@@ -58,66 +117,108 @@ class ExternalScorer:
     def _apply(self, method: Any, frame: pd.DataFrame) -> np.ndarray:
         inputs = frame[self._columns]
         try:
-            return np.asarray(method(inputs if self._named else inputs.to_numpy()))
-        except (ValueError, KeyError) as error:
+            return np.asarray(method(inputs if self._takes_names else inputs.to_numpy()))
+        except (ValueError, KeyError, AttributeError) as error:
             raise TaskError(
                 f"The model failed on the columns {self._columns}: {error}. Pass the columns that "
-                "it takes as columns=."
+                "it takes as ",
+                Option("columns"),
+                ".",
             ) from error
 
+
+class _Classifier(ExternalScorer):
+    loss_traits = LossTraits("zero_one")
+    _target_is_number = False
+
+    def _frame_losses(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.asarray(self._classes(frame) != frame[self._target].to_numpy())
+
     def _classes(self, frame: pd.DataFrame) -> np.ndarray:
-        from sketchcore.tables import label_text
-
         names, codes = np.unique(self._apply(self._model.predict, frame), return_inverse=True)
-        return np.asarray(np.array([label_text(name) for name in names.tolist()], object)[codes])
+        labels = np.array([tables.label_text(name) for name in names.tolist()], object)
+        return np.asarray(labels[codes])
 
-    def losses(self, block: Block) -> Floats:
-        frame, complete = self._complete(block)
-        losses = np.full(len(block), np.nan)
-        if len(frame):
-            own = self._losses(frame)
-            if own.shape != (len(frame),):
-                raise TaskError(
-                    f"A loss gives one number for each row, not an array of {own.shape}."
-                )
-            losses[complete] = own
-        return losses
-
-    def _losses(self, frame: pd.DataFrame) -> np.ndarray:
-        model = self._model
-        match self.loss_name:
-            case "zero_one":
-                return np.asarray(self._classes(frame) != frame[self._target].to_numpy())
-            case "squared_error":
-                predicted = self._apply(model.predict, frame).ravel()
-                return np.asarray((predicted - frame[self._target].to_numpy()) ** 2)
-            case "squared_distance":
-                return np.asarray(self._apply(model.transform, frame).min(axis=1) ** 2)
-            case "negative_log_likelihood":
-                return -self._apply(model.score_samples, frame)
-        return self._apply(model, frame)
-
-    def confusion(self, block: Block, weights: Floats) -> Confusion | None:
-        if self.loss_name != "zero_one":
-            return None
+    def confusion(self, block: Block, weights: Floats) -> Confusion:
         frame, complete = self._complete(block)
         if not len(frame):
             return {}
-        return tally(frame[self._target].to_numpy(), self._classes(frame), weights[complete])
+        truth = frame[self._target].to_numpy()
+        return confusion_matrix(truth, self._classes(frame), weights[complete])
 
 
-def _loss_of(model: Any) -> str:
-    if hasattr(model, "__sklearn_tags__"):
-        kind = model.__sklearn_tags__().estimator_type
-        if kind in ("classifier", "regressor"):
-            return "zero_one" if kind == "classifier" else "squared_error"
-        if kind == "clusterer" and hasattr(model, "transform"):
-            return "squared_distance"
-        if hasattr(model, "score_samples"):
-            return "negative_log_likelihood"
-    elif callable(model):
-        return "custom"
-    raise TaskError(
-        f"A {type(model).__name__} has no known loss. Give a Model, a scikit-learn classifier, "
-        "regressor, k-means or density, or a function from a DataFrame to a loss for each row."
-    )
+class _Regressor(ExternalScorer):
+    loss_traits = LossTraits("squared_error")
+    _target_is_number = True
+
+    def _frame_losses(self, frame: pd.DataFrame) -> np.ndarray:
+        predicted = self._apply(self._model.predict, frame).ravel()
+        if len(predicted) != len(frame):
+            raise TaskError("The estimator predicts several targets. Score it with a function.")
+        return np.asarray((predicted - frame[self._target].to_numpy()) ** 2)
+
+
+class _Clusterer(ExternalScorer):
+    loss_traits = LossTraits("squared_distance")
+
+    def _frame_losses(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.asarray(self._apply(self._model.transform, frame).min(axis=1) ** 2)
+
+
+class _Density(ExternalScorer):
+    loss_traits = LIKELIHOOD
+
+    def _frame_losses(self, frame: pd.DataFrame) -> np.ndarray:
+        return -self._apply(self._model.score_samples, frame)
+
+
+def column_names(value: object, option: str) -> list[str]:
+    """Return the names that an option holds: none, one, or any collection of them."""
+    names = [] if value is None else as_list(value)
+    if not isinstance(names, list):
+        raise TaskError("Give column names as ", Option(option), f", not a {type(value).__name__}.")
+    return [str(name) for name in names]
+
+
+def _fingerprint(model: Any, targets: list[str]) -> str:
+    """Hash what a model computes with, in a way that its copies in other processes agree on."""
+    return sha256(repr([targets, _parameters(model, depth=12)]).encode()).hexdigest()[:16]
+
+
+def _parameters(value: Any, depth: int) -> object:
+    """Return the numbers, text and code within a value.
+
+    A pickle would not do, since those of an estimator and of its copy can differ.
+    """
+    if isinstance(value, str | bytes | int | float | np.generic):
+        return str(value)
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return [
+            _parameters(value[name], depth) for name in value.dtype.names
+        ]  # Without their padding.
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return sha256(value.tobytes()).hexdigest()
+    if not depth or inspect.ismodule(value) or isinstance(value, type):
+        return None
+    if isinstance(value, list | tuple | np.ndarray):
+        parts = list(value)
+    elif isinstance(value, dict):
+        parts = [value[key] for key in sorted(value, key=str) if key != "_sklearn_version"]
+    elif inspect.isfunction(value):
+        outer, code = inspect.getclosurevars(value), value.__code__
+        # Lists and dicts outside a function are as often its logs and caches as its parameters.
+        used = {
+            name: each
+            for name, each in {**outer.globals, **outer.nonlocals}.items()
+            if not isinstance(each, list | dict)
+        }
+        parts = [code.co_code, code.co_names, code.co_consts, value.__defaults__, used]
+    elif inspect.ismethod(value):
+        parts = [value.__name__, value.__self__]
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif type(value).__module__.startswith(("sklearn", "sketchcore")) or hasattr(value, "fit"):
+        parts = [type(value).__name__, value.__getstate__()]
+    else:
+        return type(value).__name__
+    return [_parameters(part, depth - 1) for part in parts]

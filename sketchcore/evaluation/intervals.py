@@ -1,19 +1,35 @@
-"""The 90% interval around an estimated risk, and when it is too wide to trust."""
+"""A risk from a sketch: exact from the moments, or estimated on a coreset with a 90% interval."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from sketchcore import decoding
+from sketchcore.arrays import Floats
 from sketchcore.decoding import Verdict
-from sketchcore.evaluation.risks import Risk
+from sketchcore.errors import TaskError
+from sketchcore.evaluation.risks import (
+    EncodedScorer,
+    LossTraits,
+    Risk,
+    Scorer,
+    mean_loss,
+    transport_risk,
+)
+from sketchcore.sketching import MAX_RANK, Column, Encoding, Sketch, Spec
+from sketchcore.tables import Block
+
+if TYPE_CHECKING:
+    from sketchcore.decoding import WeightedPoints
 
 NORMAL_90 = 1.645
 # Two decodes of one sketch blur the rows alike. The error that they share was measured to be that
-# of a sample with about one row for each useful feature. A likelihood feels blur more, and most of
-# all if its components can be thin in any direction.
+# of a sample with about one row for each useful feature.
 SHARED_ERROR = 0.8
-IN_DIAGONAL_LIKELIHOOD = 3.0
-IN_LIKELIHOOD = 5.0
 # A larger relative error in the features means only that they are all near zero.
 MOST_FEATURE_ERROR = 0.05
 # Past this half-width, relative to the risk or in nats, the estimate gets a warning.
@@ -21,30 +37,155 @@ VAGUE = 0.15
 VAGUE_NATS = 1.0
 # A classifier's loss has a scale of its own, on which a half-width below this is small.
 SLIGHT_IN_CLASSES = 0.03
+PROBES = 64
 
 
-def half_width(risk: Risk, verdict: Verdict, gap: float, spread: float, diagonal: bool) -> float:
+def sketched_columns(spec: Spec, names: Sequence[str]) -> list[Column]:
+    """Return the spec's columns of these names, or raise naming one that it lacks."""
+    by_name = {column.name: column for column in spec.inputs}
+    for name in names:
+        if name not in by_name:
+            role = " but as its groups" if name == spec.by else ""
+            raise TaskError(
+                f'The sketch does not hold "{name}" as a column{role}. It holds: '
+                f"{', '.join(spec.columns[:30])}. Use those, or sketch the table again."
+            )
+        if names.count(name) > 1:
+            raise TaskError(f'Column "{name}" is used twice. Name each column once.')
+    return [by_name[name] for name in names]
+
+
+class Marginal:
+    """A sketch narrowed to some columns: where their coordinates are `at`, and their moments."""
+
+    def __init__(self, sketch: Sketch, names: Sequence[str]) -> None:
+        spec = sketch.spec
+        self.sketch, self.count = sketch, sketch.pooled.count
+        self.encoding = Encoding(sketched_columns(spec, names), spec.missing)
+        self.at = spec.encoding.positions(names)
+        moments = sketch.pooled.usable_moments.rescaled(spec.scale, spec.centre)
+        self.mean = moments.mean[self.at]
+        self.covariance = moments.covariance[np.ix_(self.at, self.at)]
+
+    def imputed_shares(self, names: Sequence[str]) -> Floats:
+        """Return the share of each of these columns' values that were filled in."""
+        is_indicator = self.encoding.is_imputed(np.eye(len(self.mean)), names)
+        return self.mean @ is_indicator
+
+    def moment_points(self) -> Floats:
+        """Return a few points that have mean 0 and exactly the covariance.
+
+        Any quadratic loss has the same mean on them as on the centred rows.
+        """
+        spread = np.sqrt(np.diag(self.covariance))
+        divisor = np.where(spread > 0, spread, 1)
+        values, vectors = np.linalg.eigh(self.covariance / np.outer(divisor, divisor))
+        values[values < 1e-14 * values.max()] = 0
+        axes = (vectors * np.sqrt(len(values) * values)).T * spread
+        return np.concatenate([axes, -axes])
+
+
+def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict]:
+    """Return the risk, and the verdict on whatever had to be decoded to get it."""
+    grouped = _require_columns(sketch.spec, scorer)
+    traits = scorer.loss_traits
+    if traits.quadratic and (exact := _from_moments(sketch, scorer)):
+        verdict = Verdict().warning(*decoding.noise_warnings(sketch) or exact.warnings)
+        return exact.copy_with(warnings=verdict.warnings), verdict
+    fitting, checking = decoding.decode_both(sketch, grouped=grouped, seed=seed)
+    verdict = fitting.verdict.warning(*decoding.noise_warnings(sketch, grouped=grouped))
+    if not traits.additive:
+        block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
+        risk = transport_risk(scorer, block, checking.weights)
+        extra = _coreset_allowance(sketch, traits, risk.estimate)
+        interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
+        return risk.copy_with(**interval, warnings=verdict.warnings), verdict
+
+    risk, spread, deviation = _score(sketch.spec, scorer, checking)
+    if fitting.exact:  # Only the rounding in the recovered rows is left.
+        rounding = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
+        risk = _with_interval(risk, traits, rounding)
+    else:
+        gap = abs(risk.estimate - _score(sketch.spec, scorer, fitting)[0].estimate)
+        half = _half_width(traits, verdict, gap, spread)
+        risk = _with_interval(risk, traits, half + _coreset_allowance(sketch, traits, deviation))
+        verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.pooled.noise)))
+    return risk.copy_with(warnings=verdict.warnings), verdict
+
+
+def _require_columns(spec: Spec, scorer: Scorer) -> bool:
+    """Raise unless the sketch holds what the scorer reads. Say whether that includes the groups."""
+    request = scorer.scoring_request
+    labels = [name for name in request.labels if name != spec.by]
+    for names, as_labels in ((list(request.numbers), False), (labels, True)):
+        for column in sketched_columns(spec, names):
+            if (column.levels is not None) != as_labels:
+                sketched, wanted = ("number", "label") if as_labels else ("category", "number")
+                raise TaskError(
+                    f'The model reads "{column.name}" as a {wanted}, and the sketch holds it as a '
+                    f"{sketched}. Score the model on rows, or sketch the table again."
+                )
+    return spec.by in request.labels
+
+
+def _score(spec: Spec, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk, float, float]:
+    """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
+    block = cloud.as_block(spec).select(spec.request, scorer.scoring_request)
+    losses = scorer.losses(block)
+    risk = mean_loss(scorer, block, losses, cloud.weights)
+    if np.isnan(losses).all():
+        raise TaskError("The model can score none of the sketch's rows. Check its classes.")
+    gaps = np.abs(np.nan_to_num(losses - risk.estimate))
+    return risk, float(cloud.shares @ gaps), float(np.sqrt(cloud.shares @ gaps**2))
+
+
+def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
+    """Return the risk of a quadratic loss, if the sketch encodes rows as the model does."""
+    assert isinstance(model, EncodedScorer)
+    traits, names = model.loss_traits, [column.name for column in model.encoding.columns]
+    if sketch.spec.by in names:
+        return None
+    marginal = Marginal(sketch, names)
+    filled = model.encoding.missing == "fill"
+    for ours, theirs in zip(model.encoding.columns, marginal.encoding.columns, strict=True):
+        if (ours.knee, ours.levels) != (theirs.knee, theirs.levels) or (filled and ours != theirs):
+            return None
+    if model.encoding.names != marginal.encoding.names or marginal.imputed_shares(model.targets).any():
+        return None
+    losses = model.point_losses(marginal.mean + marginal.moment_points())
+    if np.isnan(losses).any():  # Noise on an indicator can make a target look missing.
+        return None
+    weights = np.full(len(losses), marginal.count / len(losses))
+    risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
+    if not sketch.pooled.noise:
+        return risk
+    risk = _with_interval(risk, traits, NORMAL_90 * _quadratic_deviation(marginal, model))
+    return risk.copy_with(warnings=_vagueness(risk, traits, noisy=True))
+
+
+def _half_width(traits: LossTraits, verdict: Verdict, gap: float, spread: float) -> float:
     """Join the gap between two decodes with an allowance for the error that they share.
 
     `spread` is the mean absolute deviation of a row's loss, which known far rows barely sway.
     """
     unseen = SHARED_ERROR / math.sqrt((verdict.useful_features or 0) + 4)
     unmatched = min(verdict.feature_error or 0, MOST_FEATURE_ERROR)
-    shared = spread * math.hypot(unseen, unmatched)
-    if "likelihood" in risk.loss:
-        shared *= IN_DIAGONAL_LIKELIHOOD if diagonal else IN_LIKELIHOOD
+    shared = spread * math.hypot(unseen, unmatched) * traits.interval_inflation
     return NORMAL_90 * math.hypot(gap, shared)
 
 
-def with_interval(risk: Risk, half: float) -> Risk:
-    low = risk.estimate - half if _is_signed(risk) else max(0.0, risk.estimate - half)
-    return risk.copy_with(kind="estimate", low=float(low), high=float(risk.estimate + half))
+def _with_interval(risk: Risk, traits: LossTraits, half: float) -> Risk:
+    low = risk.estimate - half if _is_signed(risk, traits) else max(0.0, risk.estimate - half)
+    high = risk.estimate + half
+    return risk.copy_with(kind="estimate", low=float(low), high=float(high), model=None)
 
 
-def vagueness(risk: Risk, *, noisy: bool) -> list[str]:
+def _vagueness(risk: Risk, traits: LossTraits, *, noisy: bool) -> list[str]:
     """Return a warning if the interval is too wide for the estimate to be relied on."""
-    limit = VAGUE_NATS if _is_signed(risk) else VAGUE * risk.estimate
-    if risk.high - risk.estimate <= max(limit, SLIGHT_IN_CLASSES * (risk.confusion is not None)):
+    limit = VAGUE_NATS if _is_signed(risk, traits) else VAGUE * risk.estimate
+    if risk.confusion is not None:
+        limit = max(limit, SLIGHT_IN_CLASSES)
+    if risk.high - risk.estimate <= limit:
         return []
     cause, advice = (
         ("Privacy noise", "Pool more rows, or release with a larger epsilon or tighter bounds")
@@ -54,5 +195,35 @@ def vagueness(risk: Risk, *, noisy: bool) -> list[str]:
     return [f"{cause} leaves this model's risk uncertain, and the model may be off too. {advice}."]
 
 
-def _is_signed(risk: Risk) -> bool:
-    return "likelihood" in risk.loss or risk.estimate < 0
+def _is_signed(risk: Risk, traits: LossTraits) -> bool:
+    return traits.signed or risk.estimate < 0
+
+
+def _coreset_allowance(sketch: Sketch, traits: LossTraits, deviation: float) -> float:
+    """Return what to add to each side of the interval of a risk that was read off a coreset."""
+    blur = np.sqrt(sketch.pooled.noise.features) / sketch.count
+    return float(traits.noise_error * min(len(sketch.spec.inputs), MAX_RANK) * blur * deviation)
+
+
+def _quadratic_deviation(marginal: Marginal, model: EncodedScorer) -> float:
+    """Return the standard deviation of the risk of a fixed model over the noise.
+
+    With loss = c + b·u + uᵀHu, the risk is c + (b·Σu + tr(H Σuuᵀ)) / count. The norms of b and
+    H are read off the loss along random directions.
+    """
+    spec, noise = marginal.sketch.spec, marginal.sketch.pooled.noise
+    centre, scale = spec.centre[marginal.at], spec.scale[marginal.at]
+    rng = np.random.default_rng(0)
+    # Short steps keep indicators on their side of any threshold.
+    scale = scale * np.sqrt(noise.shares(len(spec.scale))[marginal.at])
+    first, second = 0.01 * scale * rng.standard_normal((2, PROBES, len(scale)))
+    ahead, behind, aside, both = (
+        model.point_losses(centre + step) for step in (first, -first, second, first + second)
+    )
+    level = model.point_losses(centre[None])[0]
+    slope = np.mean(((ahead - behind) / 0.02) ** 2)
+    curvature = np.mean(((both - ahead - aside + level) / 2e-4) ** 2)
+    offset = (model.point_losses(marginal.mean + marginal.moment_points()).mean() - level) ** 2
+    variance = noise.count * offset + noise.first * slope + noise.second * curvature
+    # Repairing the covariance can add as much again.
+    return float(np.sqrt(2 * variance) / marginal.count)

@@ -1,23 +1,88 @@
-"""A model's mean loss, and what kind of number it is."""
+"""A model's mean loss: what a scorer declares, and its exact risk on rows."""
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections import Counter
-from typing import Literal, Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from pydantic import Field
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import TaskError
+from sketchcore import decoding, tables
+from sketchcore.arrays import Flags, Floats
+from sketchcore.errors import DataError, SketchWarning, TaskError
 from sketchcore.records import Record
-from sketchcore.tables import Block, ColumnSelection
+from sketchcore.sketching import Encoding
+from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
 
 Confusion = dict[str, dict[str, int]]
 
+TRANSPORTED_ROWS = 50_000
+_UNMARKED = (
+    "One of the risks that were added does not name its model, so they could not be checked to be "
+    "of the same one. To be sure, compute that risk again."
+)
+
+
+@dataclass(frozen=True)
+class LossTraits:
+    """What evaluation needs to know about a loss.
+
+    Attributes
+    ----------
+    name : str
+    signed : bool
+        The loss can be negative, so its error is judged in its own units and not relatively.
+    additive : bool
+        The risk is a mean over rows. If not, it is W₁ from the draws of a `DensityScorer`.
+    quadratic : bool
+        The moments give the risk exactly, for an `EncodedScorer`.
+    interval_inflation : float
+        How much more than a distance the loss feels the blur in a coreset.
+    noise_error : float
+        Decodes of one sketch fit the same privacy noise, so their agreement hides it. Their error
+        was measured to be within this many deviations of a row's loss, per column and per unit of
+        a feature's noise.
+    """
+
+    name: str
+    signed: bool = False
+    additive: bool = True
+    quadratic: bool = False
+    interval_inflation: float = 1.0
+    noise_error: float = 0.6
+
+
+# A likelihood feels blur most if its components can be thin in any direction.
+LIKELIHOOD = LossTraits(
+    "negative_log_likelihood", signed=True, interval_inflation=5.0, noise_error=2.0
+)
+
 
 class Constant(Record):
-    """C in |R(P)^(1/p) − R(Q)^(1/p)| ≤ C·W_p(P, Q) (Vayer & Gribonval, 2021, Proposition 5)."""
+    """C in |R(P)^(1/p) − R(Q)^(1/p)| ≤ C·W_p(P, Q) (Vayer & Gribonval, 2021, Proposition 5).
+
+    Attributes
+    ----------
+    order : {1, 2} or None
+        The p in W_p.
+    constant : float or None
+        C, for distances in the model's `scale`.
+    within_classes : bool
+        Whether P and Q must be rows of one class.
+    reason : str or None
+        Why there is no constant.
+
+    Examples
+    --------
+    >>> bound = sc.decode(sketch, "kmeans", k=3).risk.wasserstein
+    >>> bound.order, bound.constant
+    (2, 1.0)
+    """
 
     order: Literal[1, 2] | None = Field(default=None, description="The p in W_p.")
     constant: float | None = None
@@ -26,7 +91,33 @@ class Constant(Record):
 
 
 class Risk(Record):
-    """The mean loss per row. An estimate comes with a 90% interval; exact risks add with `+`."""
+    """The mean loss per row. An estimate comes with a 90% interval; exact risks add with `+`.
+
+    Attributes
+    ----------
+    loss : str
+        The name of the loss.
+    kind : {"exact", "estimate"}
+    estimate, low, high : float
+        The risk and the ends of its interval, which are all equal if it is exact.
+    count, skipped : int
+        The rows that were scored, and those that could not be.
+    accuracy : float or None
+    confusion : dict or None
+        For a classifier, the rows by true class and then by predicted class.
+    wasserstein : Constant
+        How far the risk can move when the rows do.
+    model : str or None
+        For an exact risk, the fingerprint of the model. Risks of different models do not add.
+    warnings : list of str
+
+    Examples
+    --------
+    >>> model = sc.decode(sketch, "kmeans", k=3)
+    >>> total = sum(sc.risk(part, model) for _, part in rows.groupby("site"))
+    >>> total.kind, total.count
+    ('exact', 600)
+    """
 
     loss: str
     kind: Literal["exact", "estimate"]
@@ -39,16 +130,44 @@ class Risk(Record):
     confusion: Confusion | None = Field(default=None, description="True class, predicted, rows.")
     wasserstein: Constant
     warnings: list[str] = Field(default=[])
+    model: str | None = Field(
+        default=None,
+        exclude_if=lambda fingerprint: fingerprint is None,
+        description="The fingerprint of the model, by which exact risks are known to add.",
+    )
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        state["__dict__"].setdefault("model", None)  # Older pickles have no fingerprint.
+        super().__setstate__(state)
+
+    def __radd__(self, other: int) -> Risk:
+        """Let `sum` start from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def __add__(self, other: Risk) -> Risk:
         if not isinstance(other, Risk):
             return NotImplemented
         if "estimate" in (self.kind, other.kind) or self.loss != other.loss:
             raise TaskError("Only exact risks of one loss add. Merge the sketches instead.")
+        if self._is_of_another_model(other):
+            raise TaskError(
+                "These risks are of different models, so they do not add. Score one model on each "
+                "part of the rows."
+            )
+        messages = [*self.warnings, *other.warnings]
+        if None in (self.model, other.model) and _UNMARKED not in messages:
+            messages.append(_UNMARKED)
+            warnings.warn(_UNMARKED, SketchWarning, stacklevel=2)
         count = self.count + other.count
         mean = self.estimate + (other.estimate - self.estimate) * other.count / max(1, count)
         total = self.copy_with(
-            estimate=mean, low=mean, high=mean, count=count, skipped=self.skipped + other.skipped
+            estimate=mean,
+            low=mean,
+            high=mean,
+            count=count,
+            skipped=self.skipped + other.skipped,
+            warnings=messages,
+            model=self.model or other.model,
         )
         if self.confusion is None or other.confusion is None:
             return total
@@ -61,6 +180,29 @@ class Risk(Record):
             }
         )
 
+    def _is_of_another_model(self, other: Risk) -> bool:
+        if self.model and other.model:
+            return self.model != other.model
+        # With no fingerprint, the constant still tells many models apart.
+        first, second = (risk.wasserstein.constant or 0 for risk in (self, other))
+        return not math.isclose(first, second, rel_tol=1e-6)
+
+    def facts(self) -> dict[str, object]:
+        """Return what a report says of this risk, by label."""
+        interval = f"estimate; 90% interval {self.low:.6g} to {self.high:.6g}"
+        bound = self.wasserstein
+        within = ", within each class" if bound.within_classes else ""
+        return {
+            "loss": self.loss,
+            "risk": f"{self.estimate:.6g} ({'exact' if self.kind == 'exact' else interval})",
+            "accuracy": self.accuracy,
+            "rows": self.count,
+            "not scored": self.skipped or None,
+            "wasserstein": f"no constant. {bound.reason}"
+            if bound.constant is None
+            else f"constant {bound.constant:.6g} for W{bound.order}{within}",
+        }
+
     def with_confusion(self, confusion: Confusion) -> Risk:
         right = sum(row.get(label, 0) for label, row in confusion.items())
         rows = sum(sum(row.values()) for row in confusion.values())
@@ -71,7 +213,10 @@ class Scorer(Protocol):
     """Anything with a loss for each row."""
 
     @property
-    def loss_name(self) -> str: ...
+    def loss_traits(self) -> LossTraits: ...
+
+    @property
+    def fingerprint(self) -> str: ...
 
     @property
     def scoring_request(self) -> ColumnSelection: ...
@@ -84,6 +229,64 @@ class Scorer(Protocol):
     def confusion(self, block: Block, weights: Floats) -> Confusion | None: ...
 
 
+@runtime_checkable
+class EncodedScorer(Scorer, Protocol):
+    """A scorer whose loss is a function of points: rows x coordinates, in the modelled units."""
+
+    @property
+    def encoding(self) -> Encoding: ...
+
+    @property
+    def targets(self) -> Sequence[str]: ...
+
+    def point_losses(self, points: Floats) -> Floats: ...
+
+
+@runtime_checkable
+class DensityScorer(Scorer, Protocol):
+    """A scorer that can be drawn from."""
+
+    @property
+    def unit(self) -> Floats: ...
+
+    def usable_points(self, block: Block) -> tuple[Floats, Flags]: ...
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats: ...
+
+
+def risk_on_table(table: Table, scorer: Scorer) -> Risk:
+    """Return the risk on a table's rows, which is exact if the loss adds over them."""
+    if not scorer.loss_traits.additive:
+        sample = table.sample(scorer.scoring_request, TRANSPORTED_ROWS, 0)
+        return transport_risk(scorer, sample, np.ones(len(sample)))
+    risks = (block_risk(scorer, block) for block in blocks_of(table, scorer.scoring_request))
+    return finished_risk(sum(risks, next(risks)), table.name)
+
+
+def blocks_of(
+    rows: object, request: ColumnSelection, read: ReadOptions | None = None
+) -> Iterator[Block]:
+    """Yield a table's blocks after an empty one, so that even no rows give a result its form."""
+    yield Block.empty(request)
+    yield from tables.open_table(rows, read).blocks(request)
+
+
+def block_risk(scorer: Scorer, block: Block) -> Risk:
+    return mean_loss(scorer, block, scorer.losses(block), np.ones(len(block)))
+
+
+def finished_risk(total: Risk, name: str) -> Risk:
+    """Refuse the exact risk of a whole table if no row was scored, and note any that were not."""
+    if not total.count:
+        raise DataError(f"{name} has no row that the model can score. Check its values and labels.")
+    if not total.skipped:
+        return total
+    cause = "lack a value or have an unknown class"
+    return total.copy_with(
+        warnings=[f"{name}: {total.skipped:,} rows {cause}, and were not scored."]
+    )
+
+
 def mean_loss(scorer: Scorer, block: Block, losses: Floats, weights: Floats) -> Risk:
     """Return the risk over exactly these weighted rows."""
     scored = ~np.isnan(losses)
@@ -92,7 +295,7 @@ def mean_loss(scorer: Scorer, block: Block, losses: Floats, weights: Floats) -> 
     if not np.isfinite(mean):
         raise TaskError("The loss overflows on these rows. Check the model's numbers and units.")
     risk = Risk(
-        loss=scorer.loss_name,
+        loss=scorer.loss_traits.name,
         kind="exact",
         estimate=mean,
         low=mean,
@@ -100,12 +303,13 @@ def mean_loss(scorer: Scorer, block: Block, losses: Floats, weights: Floats) -> 
         count=round(count),
         skipped=round(weights[~scored].sum()),
         wasserstein=scorer.constant(),
+        model=scorer.fingerprint,
     )
     confusion = scorer.confusion(block, weights * scored)
     return risk if confusion is None else risk.with_confusion(confusion)
 
 
-def tally(truth: np.ndarray, predicted: np.ndarray, weights: Floats) -> Confusion:
+def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, weights: Floats) -> Confusion:
     """Return the weighted count of each pair of text labels."""
     import pandas as pd
 
@@ -116,3 +320,29 @@ def tally(truth: np.ndarray, predicted: np.ndarray, weights: Floats) -> Confusio
         if round(rows):
             confusion.setdefault(true, {})[guess] = round(rows)
     return confusion
+
+
+def transport_risk(model: Scorer, block: Block, weights: Floats) -> Risk:
+    """Transport between samples overstates W₁, by up to what two samples of the model show."""
+    assert isinstance(model, DensityScorer)
+    points, usable = model.usable_points(block)
+    if not len(points):
+        raise TaskError("No row has a value in each of the model's columns. Check the table.")
+    rng, usable_weights = np.random.default_rng(0), weights[usable]
+    rows = rng.choice(points, decoding.MAX_POINTS, p=usable_weights / usable_weights.sum())
+    first, second = model.draw(decoding.MAX_POINTS, rng), model.draw(decoding.MAX_POINTS, rng)
+    rows, first, second = ((each - rows[0]) / model.unit for each in (rows, first, second))
+    distance, floor = (
+        decoding.transport_distance(rows, first, 1),
+        decoding.transport_distance(first, second, 1),
+    )
+    return Risk(
+        loss=model.loss_traits.name,
+        kind="estimate",
+        estimate=distance,
+        low=max(0.0, distance - floor),
+        high=distance + 0.1 * floor,
+        count=round(usable_weights.sum()),
+        skipped=round(weights[~usable].sum()),
+        wasserstein=model.constant(),
+    )

@@ -1,28 +1,49 @@
-from .base import Model
+from .base import TASKS, Model, task_named
+from .classifier import ClassifierModel
 from .coresets import Coreset, coreset
-from .fitting import MAX_SWEEP, decode, sweep
+from .dictionary import DictionaryModel
+from .fitting import MAX_SWEEP, decode, risk, sweep
 from .gmm import MixtureModel
 from .kmeans import KMeansModel
-from .problem import Problem, TaskOptions, sketched_columns
-from .registry import TASKS, AnyModel, task_named
-from .scoring import adds_over_rows, finished_risk, risk
+from .kmedians import KMediansModel
+from .linear import LinearModel
+from .mlp import Layer, MlpModel
+from .nmf import NmfModel
+from .pca import PcaModel
+from .pipelines import RowEncoder, TargetScale
+from .plane import Axis, Mark, Plane
+from .problem import TaskOptions, require_seed
+from .quantiles import Histogram, QuantileModel
+from .registry import AnyModel
 
 __all__ = [
     "MAX_SWEEP",
     "TASKS",
     "AnyModel",
+    "Axis",
+    "ClassifierModel",
     "Coreset",
+    "DictionaryModel",
+    "Histogram",
     "KMeansModel",
+    "KMediansModel",
+    "Layer",
+    "LinearModel",
+    "Mark",
     "MixtureModel",
+    "MlpModel",
     "Model",
-    "Problem",
+    "NmfModel",
+    "PcaModel",
+    "Plane",
+    "QuantileModel",
+    "RowEncoder",
+    "TargetScale",
     "TaskOptions",
-    "adds_over_rows",
     "coreset",
     "decode",
-    "finished_risk",
+    "require_seed",
     "risk",
-    "sketched_columns",
     "sweep",
     "task_named",
 ]

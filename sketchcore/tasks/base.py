@@ -1,35 +1,109 @@
-"""What every model shares: its columns, its JSON form, and scoring raw rows."""
+"""What every model shares: what a task declares, its JSON form, and scoring raw rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from hashlib import sha256
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import Field, model_validator
+import pyarrow as pa
+from pydantic import Field, GetPydanticSchema, field_serializer, model_validator
+from pydantic_core import CoreSchema, core_schema
 
 from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding import Verdict
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import Confusion, Constant, Risk, mean_loss
+from sketchcore.evaluation import (
+    Confusion,
+    Constant,
+    LossTraits,
+    Risk,
+    block_risk,
+    blocks_of,
+)
 from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, parse_json, require_version
 from sketchcore.sketching import Column, Encoding, MissingPolicy, missing_value_error
-from sketchcore.tables import Block, ColumnSelection
-from sketchcore.tasks.fields import Vector, require_shape
+from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import Problem, TaskOptions
 
+# As in typeshed, `X | MaybeNone` is checked as an X that a caller may, but need not, test for None.
 if TYPE_CHECKING:
-    import pyarrow as pa
+    MaybeNone: TypeAlias = Any
+else:
+    MaybeNone = None
 
-    from sketchcore.tables import ReadOptions
+# Every task by name. `registry.py` fills it.
+TASKS: dict[str, type[Model]] = {}
+
+
+def _frozen(values: Any) -> Floats:
+    array = np.array(values, dtype=np.float64)
+    array.flags.writeable = False
+    return array
+
+
+def _array_of(*depths: int) -> GetPydanticSchema:
+    def nested(depth: int) -> CoreSchema:
+        if not depth:
+            return core_schema.float_schema(allow_inf_nan=False)
+        return core_schema.list_schema(nested(depth - 1), min_length=1)
+
+    lists = core_schema.union_schema([nested(d) for d in depths]) if depths[1:] else nested(*depths)
+    from_arrays = core_schema.no_info_before_validator_function(
+        lambda value: value.tolist() if isinstance(value, np.ndarray) else value, lists
+    )
+    to_lists = core_schema.plain_serializer_function_ser_schema(
+        lambda array: array.tolist(), return_schema=lists
+    )
+    schema = core_schema.no_info_after_validator_function(
+        _frozen, from_arrays, serialization=to_lists
+    )
+    return GetPydanticSchema(lambda _source, _handler: schema)
+
+
+# Fields that are NumPy arrays in Python and nested lists in JSON.
+NumberOrVector = Annotated[Floats, _array_of(0, 1)]
+Vector = Annotated[Floats, _array_of(1)]
+VectorOrMatrix = Annotated[Floats, _array_of(1, 2)]
+Matrix = Annotated[Floats, _array_of(2)]
+Matrices = Annotated[Floats, _array_of(2, 3)]
+
+
+def require_shape(name: str, array: Floats, *shape: int | None) -> None:
+    """Raise ValueError unless the array has this shape; None stands for any length."""
+    lengths = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or any(wanted not in (None, length) for wanted, length in lengths):
+        wanted = " x ".join("k" if length is None else str(length) for length in shape)
+        raise ValueError(f"{name} has shape {array.shape}, where its columns call for {wanted}")
 
 
 class Model(Record):
     """A fitted task, in the table's own units and column names.
 
     Inside, *points* are rows x coordinates in the modelled units: the columns, then any targets.
+
+    Attributes
+    ----------
+    task : str
+    columns : list of str
+        The columns that the model reads. Its arrays are indexed by `coordinates`.
+    scale : ndarray or None
+        The unit of each coordinate in distances.
+    risk : Risk
+        The mean loss on the sketched rows. It is None only for a model written by hand.
+    verdict : Verdict
+        What the decoder knows about its own result.
+
+    Examples
+    --------
+    >>> model = sc.Model.from_dict({"task": "kmeans", "columns": ["x"], "centers": [[0], [10]]})
+    >>> model.predict(rows[:3]).tolist()
+    [0, 1, 0]
     """
 
     Options: ClassVar[type[TaskOptions]]
@@ -42,7 +116,7 @@ class Model(Record):
     scale: Vector | None = Field(
         default=None, description="The unit of each coordinate in distances; by default 1."
     )
-    risk: Risk | None = None
+    risk: Risk | MaybeNone = None
     verdict: Verdict = Verdict()
 
     @model_validator(mode="after")
@@ -52,22 +126,32 @@ class Model(Record):
         if self.unit.min() < 1e-300:
             raise ValueError("scale must be positive")
         self._check_shapes()
+        if self.risk and self.risk.kind == "exact":
+            self.__dict__["risk"] = self.risk.copy_with(model=self.fingerprint)
         return self
+
+    @field_serializer("risk")
+    def _without_fingerprint(self, risk: Risk | None) -> Risk | None:
+        # A model's file need not say whose risk it holds: `_check` puts that back.
+        return risk.copy_with(model=None) if risk else None
 
     # What a task supplies.
 
     @classmethod
-    def _fit(cls, problem: Problem, options: Any) -> Self:
+    def from_problem(cls, problem: Problem, options: Any) -> Self:
+        """Fit the task. Users call `decode`, which adds the risk and the verdict."""
         raise NotImplementedError
 
     def _check_shapes(self) -> None:
         raise NotImplementedError
 
     @property
-    def loss_name(self) -> str:
+    def loss_traits(self) -> LossTraits:
+        """The name of the loss, and how its risk is to be estimated."""
         raise NotImplementedError
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
+        """Return the loss of each point, or NaN where it has none."""
         raise NotImplementedError
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
@@ -82,15 +166,62 @@ class Model(Record):
         raise TaskError(f"scikit-learn has no estimator for {self.task}. Use the model itself.")
 
     @property
-    def _targets(self) -> Sequence[str]:
+    def targets(self) -> Sequence[str]:
+        """The sketched columns that the model predicts."""
         return ()
 
+    # How a task is shown.
+
     @property
-    def _is_quadratic(self) -> bool:
-        """Whether the moments give the risk exactly."""
-        return False
+    def k(self) -> int | None:
+        """The number of clusters or components, if the task has them."""
+        return None
+
+    @property
+    def landmarks(self) -> Floats | None:
+        """Points in the table's units that a picture's axes should keep apart."""
+        return None
+
+    def parameter_table(self) -> Rows:
+        """Return a header and what was fitted, or nothing if that would tell a reader nothing."""
+        return []
+
+    def marks(self, plane: Plane) -> Marks:
+        """Return what to draw over two of the model's columns, and how to read it."""
+        return [], ""
+
+    def facts(self) -> dict[str, object]:
+        """Return what a report or a notebook says above the parameters, by label."""
+        logged = ", ".join(column.name for column in self.encodings if column.knee)
+        meaning = "the loss and any coefficients are of asinh(value / knee)"
+        risk = self.risk.facts() if self.risk else {}
+        return {**risk, "log scale": f"{logged}: {meaning}" if logged else None}
+
+    def _numbered_table(self, name: str, matrix: Floats, **figures: Floats | None) -> Rows:
+        """Lay out a row for each centre or component, after any figures that there are for it."""
+        leading: dict[str, Any] = {
+            key: each for key, each in figures.items() if np.shape(each) == (len(matrix),)
+        }
+        # An indicator that is 0 but for rounding should not read 3e-17.
+        is_number = np.isin(np.arange(matrix.shape[1]), self.encoding.measured)
+        matrix = np.where(is_number | (np.abs(matrix) > 1e-12), matrix, 0.0)
+        values = np.column_stack([*leading.values(), matrix]).tolist()
+        return [[name, *leading, *self.coordinates], *([at, *row] for at, row in enumerate(values))]
+
+    def _coefficient_table(self, coef: Floats, intercept: Floats, outputs: Sequence[str]) -> Rows:
+        values = np.column_stack([np.atleast_2d(coef), np.atleast_1d(intercept)])
+        logged = {each.name: f"{each.name} (log scale)" for each in self.encodings if each.knee}
+        terms = zip([*self.coordinates, "(intercept)"], values.T.tolist(), strict=True)
+        header = ["coefficient", *(logged.get(name, name) for name in outputs[-len(values) :])]
+        return [header, *([logged.get(term, term), *row] for term, row in terms)]
 
     # What follows from those.
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the model's parameters, which its exact risks carry."""
+        content = self.model_dump_json(exclude={"risk", "verdict"}, exclude_none=True)
+        return sha256(content.encode()).hexdigest()[:16]
 
     def _encoding_of(self, names: Sequence[str]) -> Encoding:
         special = {column.name: column for column in self.encodings}
@@ -98,7 +229,7 @@ class Model(Record):
 
     @cached_property
     def encoding(self) -> Encoding:
-        return self._encoding_of([*self.columns, *self._targets])
+        return self._encoding_of([*self.columns, *self.targets])
 
     @cached_property
     def _inputs(self) -> Encoding:
@@ -125,6 +256,10 @@ class Model(Record):
         """Return the Wasserstein constant, for distances in `unit` or else the model's scale."""
         return self._lipschitz(self.unit if unit is None else unit)
 
+    def usable_points(self, block: Block) -> tuple[Floats, Flags]:
+        """Return the points of the rows that can be scored, and which rows those are."""
+        return self._usable(self.encoding, block)
+
     def _usable(self, encoding: Encoding, block: Block) -> tuple[Floats, Flags]:
         points = encoding.encode(block).astype(np.float64)
         usable = np.asarray(np.isfinite(points).all(axis=1))
@@ -134,9 +269,9 @@ class Model(Record):
         return points[usable], usable
 
     def losses(self, block: Block) -> Floats:
-        points, usable = self._usable(self.encoding, block)
+        points, usable = self.usable_points(block)
         losses = np.full(len(block), np.nan)
-        losses[usable] = self._losses(points)
+        losses[usable] = self.point_losses(points)
         return losses
 
     def confusion(self, block: Block, weights: Floats) -> Confusion | None:
@@ -144,18 +279,14 @@ class Model(Record):
 
     def score_block(self, block: Block) -> Risk:
         """Return the exact risk on a block read with `scoring_request`."""
-        return mean_loss(self, block, self.losses(block), np.ones(len(block)))
+        return block_risk(self, block)
 
     def predict_block(self, block: Block) -> pa.Table:
         """Return a row for each row of a block read with `request`; null if it cannot score."""
-        import pyarrow as pa
-
         points, usable = self._usable(self._inputs, block)
         return pa.table(self._outputs(points)).take(pa.array(usable.cumsum() - 1, mask=~usable))
 
     def _over_rows(self, rows: object, read: ReadOptions | None) -> pa.Table:
-        import pyarrow as pa
-
         return pa.concat_tables(map(self.predict_block, blocks_of(rows, self.request, read)))
 
     def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
@@ -163,11 +294,34 @@ class Model(Record):
         return np.asarray(columns[0] if len(columns) == 1 else np.stack(columns, axis=1))
 
     def predict(self, rows: object, *, read: ReadOptions | None = None) -> np.ndarray:
-        """Return a result for each row: NaN, cluster −1 or class None where it lacks a value."""
+        """Return a result for each row: NaN, cluster −1 or class None where it lacks a value.
+
+        Parameters
+        ----------
+        rows : table
+            A path, DataFrame, Arrow table or array that has the model's columns.
+        read : ReadOptions, optional
+            How to read a file.
+
+        Returns
+        -------
+        ndarray
+            Clusters, classes, targets or codes, as the task has them.
+        """
         return self._as_prediction(self._over_rows(rows, read))
 
     def to_sklearn(self) -> Any:
-        """Return a fitted scikit-learn pipeline that takes raw rows."""
+        """Return a fitted scikit-learn pipeline that takes raw rows.
+
+        Returns
+        -------
+        sklearn.pipeline.Pipeline
+
+        Examples
+        --------
+        >>> sc.decode(sketch, "pca", k=1).to_sklearn().transform(rows).shape
+        (600, 1)
+        """
         from sklearn.pipeline import make_pipeline
 
         from sketchcore.tasks.pipelines import RowEncoder
@@ -176,18 +330,36 @@ class Model(Record):
 
     @property
     def warnings(self) -> list[str]:
+        """What the user should know about this fit."""
         return self.verdict.warnings
 
     def to_json(self) -> str:
+        """Return the text that `save` writes."""
         return self.model_dump_json(indent=1)
 
     def save(self, path: PathLike) -> None:
+        """Write the model as JSON.
+
+        Parameters
+        ----------
+        path : str or path
+        """
         write_file(path, self.to_json().encode())
 
     @staticmethod
     def from_dict(content: object, name: str = "The model") -> Model:
-        from sketchcore.tasks.registry import task_named
+        """Make a model of any task from its parsed JSON.
 
+        Parameters
+        ----------
+        content : dict
+        name : str, optional
+            What an error calls the content.
+
+        Returns
+        -------
+        Model
+        """
         if not isinstance(content, dict) or "task" not in content:
             raise TaskError(f'{name} has no "task", so it is not a model. Check the file.')
         try:
@@ -198,6 +370,16 @@ class Model(Record):
 
     @staticmethod
     def load(path: PathLike) -> Model:
+        """Read a model that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Model
+        """
         content = read_file(path, TaskError)
         if b"{" not in content.lstrip()[:8]:
             raise TaskError(
@@ -207,9 +389,8 @@ class Model(Record):
         return Model.from_dict(parse_json(content, TaskError, str(path)), str(path))
 
     def _repr_html_(self) -> str:
-        from sketchcore.display import model_html
-
-        return model_html(self)
+        lines, table = fact_lines(self.facts()), self.parameter_table()
+        return html_card(f"Model: {self.task}", lines, [table], self.warnings)
 
     def __repr__(self) -> str:
         risk = f", risk={self.risk.estimate:.6g} ({self.risk.kind})" if self.risk else ""
@@ -218,20 +399,16 @@ class Model(Record):
     __str__ = __repr__
 
 
-def blocks_of(
-    rows: object, request: ColumnSelection, read: ReadOptions | None = None
-) -> Iterator[Block]:
-    """Yield a table's blocks after an empty one, so that even no rows give a result its form."""
-    from sketchcore.tables import open_table
-
-    yield Block.empty(request)
-    yield from open_table(rows, read).blocks(request)
-
-
-def stretch(unit: Floats, own: Floats) -> float:
-    """Return the most by which a distance in `own` units exceeds the same one in `unit`."""
-    return float((unit / own).max())
+def stretch(unit: Floats, fitted_unit: Floats) -> float:
+    """Return the most by which a distance in `fitted_unit` exceeds the same one in `unit`."""
+    return float((unit / fitted_unit).max())
 
 
 def numbered(prefix: str, values: Floats) -> dict[str, np.ndarray]:
     return {f"{prefix}_{at}": column for at, column in enumerate(values.T)}
+
+
+def task_named(name: object) -> type[Model]:
+    if not isinstance(name, str) or name not in TASKS:
+        raise TaskError(f'There is no task "{name}". Choose from: {", ".join(TASKS)}.')
+    return TASKS[name]

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import scipy
 from pydantic import ConfigDict, Field
 
+from sketchcore import decoding, tables
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import TaskError
-from sketchcore.evaluation import Confusion, Constant, tally
+from sketchcore.errors import Option, TaskError
+from sketchcore.evaluation import Confusion, Constant, LossTraits, confusion_matrix
+from sketchcore.notebook import Rows
 from sketchcore.sketching import recode
-from sketchcore.tables import Block, ColumnSelection
-from sketchcore.tasks.base import Model
-from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
+from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import Problem, TaskOptions
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from sketchcore.tables import ReadOptions
 
 Loss = Literal["logistic", "hinge", "squared_hinge"]
 
 
+SHOWN_POINTS = 800
+
+
 class ClassifierOptions(TaskOptions):
+    target: str | None = Field(
+        default=None, description="The column to predict, which must be the spec's `by`."
+    )
     loss: Loss = Field(default="logistic", description="Only logistic gives probabilities.")
     alpha: float = Field(
         default=1.0, gt=0, le=1e12, description="The ridge penalty: 1 / C in scikit-learn."
@@ -35,7 +40,23 @@ class ClassifierOptions(TaskOptions):
 
 
 class ClassifierModel(Model):
-    """A linear classifier. Two classes share one score, which is positive for the second."""
+    """A linear classifier. Two classes share one score, which is positive for the second.
+
+    Attributes
+    ----------
+    label : str
+        The spec's `by` column.
+    classes : list of str
+    coef : ndarray, scores x coordinates
+    intercept : ndarray
+
+    Examples
+    --------
+    >>> sides = rows.assign(side=np.where(rows.x > 5, "right", "left"))
+    >>> labelled = sc.sketch(sides, sc.Spec.from_data(sides, by="side", size=32))
+    >>> sc.decode(labelled, "classifier").predict(rows[:2]).tolist()
+    ['left', 'right']
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -49,11 +70,19 @@ class ClassifierModel(Model):
     intercept: Vector
 
     @classmethod
-    def _fit(cls, problem: Problem, options: ClassifierOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: ClassifierOptions) -> Self:
         label, groups = problem.sketch.spec.by, problem.sketch.groups
+        if options.target not in (None, label):
+            raise TaskError(
+                "A classifier predicts the spec's `by` column. Sketch the table again, with ",
+                Option("by", options.target),
+                ".",
+            )
         if label is None:
             raise TaskError(
-                "Classification needs labels. Make the spec with `by` set to the label."
+                "Classification needs labels. Make the spec with ",
+                Option("by"),
+                " naming the label.",
             )
         if len(groups) < 2:
             raise TaskError(
@@ -87,8 +116,8 @@ class ClassifierModel(Model):
         return np.ones(len(self.classes)) if self.class_weights is None else self.class_weights
 
     @property
-    def loss_name(self) -> str:
-        return self.loss
+    def loss_traits(self) -> LossTraits:
+        return LossTraits(self.loss)
 
     @property
     def scoring_request(self) -> ColumnSelection:
@@ -98,24 +127,24 @@ class ClassifierModel(Model):
         return points @ self.coef.T + self.intercept
 
     def losses(self, block: Block) -> Floats:
-        points, usable = self._usable(self.encoding, block)
+        points, usable = self.usable_points(block)
         codes = recode(block.labels[self.label], self.classes)[usable]
         known = (codes >= 0) & (codes < len(self.classes))
-        own = _loss_and_slope(self._scores(points[known]), codes[known], self.loss, 0)[0]
+        unweighted = _loss_and_slope(self._scores(points[known]), codes[known], self.loss, 0)[0]
         losses = np.full(len(block), np.nan)
-        losses[np.flatnonzero(usable)[known]] = own * self._weights[codes[known]]
+        losses[np.flatnonzero(usable)[known]] = unweighted * self._weights[codes[known]]
         return losses
 
     def confusion(self, block: Block, weights: Floats) -> Confusion:
-        points, usable = self._usable(self.encoding, block)
+        points, usable = self.usable_points(block)
         truth = block.labels[self.label].as_text()[usable]
-        return tally(truth, self._outputs(points)["prediction"], weights[usable])
+        return confusion_matrix(truth, self._outputs(points)["prediction"], weights[usable])
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
         scores = _per_class(self._scores(points))
         outputs = {"prediction": np.array(self.classes)[scores.argmax(axis=1)]}
         if self.loss == "logistic":
-            chances = zip(self.classes, np.exp(_log_chances(scores)).T, strict=True)
+            chances = zip(self.classes, scipy.special.softmax(scores, axis=1).T, strict=True)
             outputs |= {f"probability_{name}": chance for name, chance in chances}
         return outputs
 
@@ -123,9 +152,25 @@ class ClassifierModel(Model):
         return np.asarray(outputs["prediction"].to_numpy())
 
     def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
-        """Return rows x classes."""
+        """Return the probability of each class, under the logistic loss.
+
+        Parameters
+        ----------
+        rows : table
+            A path, DataFrame, Arrow table or array that has the model's columns.
+        read : ReadOptions, optional
+            How to read a file.
+
+        Returns
+        -------
+        ndarray, rows x classes
+        """
         if self.loss != "logistic":
-            raise TaskError(f'The {self.loss} loss gives no probabilities. Use loss="logistic".')
+            raise TaskError(
+                f"The {self.loss} loss gives no probabilities. Fit with ",
+                Option("loss", "logistic"),
+                ".",
+            )
         return super()._as_prediction(self._over_rows(rows, read).drop_columns("prediction"))
 
     def _lipschitz(self, unit: Floats) -> Constant:
@@ -134,10 +179,24 @@ class ClassifierModel(Model):
             bound = np.sqrt(heaviest) * np.linalg.norm(slopes, 2)
             return Constant(order=2, constant=bound, within_classes=True)
         if self.loss == "logistic" and len(slopes) > 1:
-            bound = max(np.linalg.norm(slopes - own, axis=1).max() for own in slopes)
+            bound = max(np.linalg.norm(slopes - slope, axis=1).max() for slope in slopes)
         else:
             bound = np.linalg.norm(slopes, axis=1).sum()
         return Constant(order=1, constant=heaviest * bound, within_classes=True)
+
+    def parameter_table(self) -> Rows:
+        return self._coefficient_table(self.coef, self.intercept, self.classes)
+
+    def marks(self, plane: Plane) -> Marks:
+        rng = np.random.default_rng(0)
+        chosen = plane.cloud.resampled(SHOWN_POINTS, rng)
+        predicted = self._as_prediction(self.predict_block(plane.rows(self.request)))[chosen]
+        placed = plane.positions[:, chosen]
+        for values, axis in zip(placed, (plane.x, plane.y), strict=True):
+            if axis.whole:  # Dots that share a value would hide each other.
+                values += rng.uniform(-0.3, 0.3, len(values)) * (axis.edges[1] - axis.edges[0])
+        marks = [Mark.at("points", label, placed[:, predicted == label]) for label in self.classes]
+        return marks, "Dots are synthetic rows, coloured by the class that the model predicts."
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.linear_model import LogisticRegression
@@ -155,24 +214,19 @@ class ClassifierModel(Model):
 
 
 def _class_weights(groups: dict[str, int], options: ClassifierOptions) -> Floats:
-    from sketchcore.tables import label_text
-
     counts = np.array(list(groups.values()))
     if options.class_weight == "balanced":
         return np.asarray(counts.mean() / counts)
-    given = {label_text(name): weight for name, weight in (options.class_weight or {}).items()}
-    if unknown := set(given) - set(groups):
+    weights = {
+        tables.label_text(name): weight for name, weight in (options.class_weight or {}).items()
+    }
+    if unknown := set(weights) - set(groups):
         raise TaskError(f'class_weight names "{unknown.pop()}", which is not among {list(groups)}.')
-    return np.array([given.get(name, 1.0) for name in groups])
+    return np.array([weights.get(name, 1.0) for name in groups])
 
 
 def _per_class(scores: Floats) -> Floats:
     return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
-
-
-def _log_chances(scores: Floats) -> Floats:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
 def _loss_and_slope(
@@ -182,7 +236,7 @@ def _loss_and_slope(
     count = scores.shape[1]
     truth = np.eye(max(2, count))[codes]
     if loss == "logistic":
-        logs = _log_chances(_per_class(scores))
+        logs = scipy.special.log_softmax(_per_class(scores), axis=1)
         return -(logs * truth).sum(axis=1), (np.exp(logs) - truth)[:, -count:]
     signs = 2 * truth[:, -count:] - 1  # Each class against the rest.
     short = (1 - signs * scores).clip(0)
@@ -196,8 +250,6 @@ def _solve(
     points: Floats, codes: Integers, weights: Floats, classes: int, options: ClassifierOptions
 ) -> Floats:
     """Minimise Σ weight·loss + alpha·‖coef‖²/2. Unlike liblinear's, its time ignores the count."""
-    from sketchcore.decoding import minimise
-
     design = np.hstack([points, np.ones((len(points), 1))])
     shares, count = weights / weights.sum(), classes if classes > 2 else 1
     ridge = np.append(np.full(points.shape[1], options.alpha / weights.sum()), 0)[:, None]
@@ -214,4 +266,4 @@ def _solve(
         return float(shares @ losses + (ridge * solution**2).sum() / 2), gradient.ravel()
 
     start = np.zeros(design.shape[1] * count)
-    return np.asarray(whitener @ minimise(objective, start, 250, 1.0).reshape(-1, count))
+    return np.asarray(whitener @ decoding.minimise(objective, start, 250, 1.0).reshape(-1, count))

@@ -8,17 +8,17 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict
-from sketchcore.tasks.base import Model
-from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.notebook import Rows
+from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
+from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import MAX_K, Problem, ScaledOptions
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from sketchcore.decoding import WeightedPoints
 
 SEARCH_POINTS = 2000
@@ -46,11 +46,25 @@ class CentreModel(Model):
             **problem.fields(scale),
             centers=problem.encoding.restore(centres[order]),
             weights=weights[order],
-            verdict=judge_clusters(problem, cloud, len(centres), k),
+            verdict=cluster_verdict(problem, cloud, len(centres), k),
         )
 
     def _check_shapes(self) -> None:
         require_shape("centers", self.centers, None, len(self.unit))
+
+    @property
+    def k(self) -> int:
+        return len(self.centers)
+
+    @property
+    def landmarks(self) -> Floats:
+        return self.centers
+
+    def parameter_table(self) -> Rows:
+        return self._numbered_table("cluster", self.centers, share=self.weights)
+
+    def marks(self, plane: Plane) -> Marks:
+        return plane.centres(self.encoding, self.centers)
 
     def _nearest(self, points: Floats) -> tuple[Integers, Floats]:
         centres = self.encoding.transform(self.centers)
@@ -63,11 +77,11 @@ class CentreModel(Model):
         return np.asarray(outputs["cluster"].fill_null(-1).to_numpy())
 
 
-def judge_clusters(problem: Problem, cloud: WeightedPoints, found: int, k: int) -> Verdict:
-    if found < k:
+def cluster_verdict(problem: Problem, cloud: WeightedPoints, distinct: int, k: int) -> Verdict:
+    if distinct < k:
         return Verdict(
             warnings=[
-                f"Found only {found} distinct points, so there are {found} clusters, not {k}."
+                f"Found only {distinct} distinct points, so there are {distinct} clusters, not {k}."
             ]
         )
     # Recovery needs several times as many real numbers as the centres have (Keriven et al., 2018).
@@ -126,15 +140,15 @@ def search_centres(
     # Clusters of a wide table differ along its leading axes, so the search needs no others.
     scatter = (cloud.points.T * cloud.shares) @ cloud.points
     axes = np.linalg.eigh(scatter)[1][:, -max(SEARCH_WIDTH, k) :]
-    flat, found = replace(cloud, points=cloud.points @ axes), []
+    flat, fits = replace(cloud, points=cloud.points @ axes), []
     for _ in range(starts or min(8, 2 + 150 // k)):
         # Each start has its own few points, whose noise leads it to another of the good optima.
         few, seed = flat.thinned(max(SEARCH_POINTS, 60 * k), rng), int(rng.integers(2**31))
         few = few if len(few.points) > 2 * k else flat
         start = kmeans_plusplus(few.points, k, sample_weight=few.weights, random_state=seed)[0]
         best = _breathe(few.points, few.weights, lloyd(few.points, few.weights, start), rng)
-        found.append(lloyd(flat.points, flat.weights, best.cluster_centers_, 1e-3))
-    centres = min(found, key=lambda result: result.inertia_).cluster_centers_ @ axes.T
+        fits.append(lloyd(flat.points, flat.weights, best.cluster_centers_, 1e-3))
+    centres = min(fits, key=lambda result: result.inertia_).cluster_centers_ @ axes.T
     return np.asarray(lloyd(cloud.points, cloud.weights, centres, 1e-5).cluster_centers_)
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
+from sketchcore import sketching
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import Constant
-from sketchcore.tasks.base import Model, numbered, stretch
-from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.evaluation import Constant, LossTraits
+from sketchcore.notebook import Rows
+from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
+from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import Problem, ScaledOptions
 
 if TYPE_CHECKING:
@@ -23,7 +27,20 @@ class DictionaryOptions(ScaledOptions):
 
 
 class DictionaryModel(Model):
-    """Rows as sparse sums of atoms. The loss is the least ‖x − a H‖² + 2·alpha·‖a‖₁."""
+    """Rows as sparse sums of atoms. The loss is the least ‖x − a H‖² + 2·alpha·‖a‖₁.
+
+    Attributes
+    ----------
+    alpha : float
+    mean : ndarray
+    components : ndarray, k x coordinates
+        The atoms: unit rows that act on (x − mean) / scale.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "dictionary", k=3, alpha=0.5).predict(rows).shape
+    (600, 3)
+    """
 
     Options = DictionaryOptions
     task: Literal["dictionary"] = "dictionary"
@@ -32,16 +49,16 @@ class DictionaryModel(Model):
     components: Matrix = Field(description="Unit rows that act on (x − mean) / scale.")
 
     @classmethod
-    def _fit(cls, problem: Problem, options: DictionaryOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: DictionaryOptions) -> Self:
         problem.require_rows(options.k)
         scale, rng = problem.scale(options.standardize), problem.rng
         cloud = problem.cloud().scaled(problem.mean, scale)
-        few, found = cloud.thinned(4000, rng), []
+        few, fits = cloud.thinned(4000, rng), []
         for _ in range(3):
             start = rng.choice(few.points, options.k, p=few.shares)
             start = start + 1e-3 * rng.standard_normal(start.shape)
-            found.append(_alternate(few, start, options.alpha, 60))
-        atoms = _alternate(cloud, min(found, key=lambda each: each[0])[1], options.alpha, 40)[1]
+            fits.append(_alternate(few, start, options.alpha, 60))
+        atoms = _alternate(cloud, min(fits, key=lambda each: each[0])[1], options.alpha, 40)[1]
         mean = problem.encoding.restore(problem.mean)
         return cls(**problem.fields(scale), alpha=options.alpha, mean=mean, components=atoms)
 
@@ -50,16 +67,14 @@ class DictionaryModel(Model):
         require_shape("components", self.components, None, len(self.unit))
 
     @property
-    def loss_name(self) -> str:
-        return "penalised_reconstruction_error"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("penalised_reconstruction_error")
 
     def _coded(self, points: Floats) -> tuple[Floats, Floats]:
-        from sketchcore.tasks.codes import best_codes
-
         scaled = (points - self.encoding.transform(self.mean)) / self.unit
         return scaled, best_codes(scaled, self.components, self.alpha)
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         return _penalised_errors(*self._coded(points), self.components, self.alpha)
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
@@ -68,6 +83,16 @@ class DictionaryModel(Model):
     def _lipschitz(self, unit: Floats) -> Constant:
         # For each code the root of the loss is a distance in a larger space, so 1-Lipschitz.
         return Constant(order=2, constant=stretch(unit, self.unit))
+
+    @property
+    def k(self) -> int:
+        return len(self.components)
+
+    def parameter_table(self) -> Rows:
+        return self._numbered_table("atom", self.components)
+
+    def marks(self, plane: Plane) -> Marks:
+        return plane.directions(self.encoding, self.components, self.mean, self.unit)
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.decomposition import SparseCoder
@@ -88,8 +113,6 @@ def _alternate(
     cloud: WeightedPoints, atoms: Floats, alpha: float, steps: int
 ) -> tuple[float, Floats]:
     """Improve codes and atoms in turn, with the weights that scikit-learn's solver lacks."""
-    from sketchcore.tasks.codes import best_codes
-
     atoms = atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
     codes: Floats = np.zeros((len(cloud.points), len(atoms)))
     for _ in range(steps):
@@ -100,3 +123,47 @@ def _alternate(
             atom = pulls[j] - overlaps[j] @ atoms + overlaps[j, j] * atoms[j]
             atoms[j] = atom / np.linalg.norm(atom)
     return float(cloud.shares @ _penalised_errors(cloud.points, codes, atoms, alpha)), atoms
+
+
+def best_codes(
+    points: Floats,
+    atoms: Floats,
+    alpha: float = 0.0,
+    *,
+    positive: bool = False,
+    start: Floats | None = None,
+) -> Floats:
+    """Minimise ‖x − a H‖² + 2·alpha·‖a‖₁ for each point. From a `start`, only improve on it."""
+    codes = np.zeros((len(points), len(atoms))) if start is None else start
+    gram = atoms @ atoms.T
+    _compiled_descent()(
+        points @ atoms.T - codes @ gram, gram, codes, alpha, positive, 5000 if start is None else 8
+    )
+    return codes
+
+
+@cache
+def _compiled_descent() -> Callable[..., None]:
+    """Compile on first use, so that loading the tasks does not load Numba."""
+    return sketching.compiled("contract")(_descend)
+
+
+def _descend(
+    pulls: Floats, gram: Floats, codes: Floats, alpha: float, positive: bool, sweeps: int
+) -> None:
+    for row in range(len(codes)):
+        pull, code, gained = pulls[row], codes[row], 0.0
+        for _ in range(sweeps):
+            gain = 0.0
+            for j in range(len(code)):
+                wanted = pull[j] + gram[j, j] * code[j]
+                shrunk = max(wanted - alpha, 0.0) + (0.0 if positive else min(wanted + alpha, 0.0))
+                step = shrunk / (gram[j, j] + 1e-300) - code[j]
+                if step:
+                    code[j] += step
+                    gain += step * step * gram[j, j]
+                    for other in range(len(code)):
+                        pull[other] -= step * gram[j, other]
+            gained += gain
+            if gain <= 1e-17 * gained:
+                break

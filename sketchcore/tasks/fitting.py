@@ -1,74 +1,254 @@
-"""From a sketch to a model, with its risk and verdict."""
+"""From a sketch to a model, and from any model to its risk."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from itertools import islice
+from typing import Any, Literal, overload
 
-from sketchcore.errors import SketchWarning, TaskError
+import numpy as np
+
+from sketchcore import decoding, tables
+from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.evaluation import Risk, assess, column_names, external_scorer, risk_on_table
+from sketchcore.records import as_list
 from sketchcore.sketching import Sketch, require_sketch
-from sketchcore.tasks.base import Model
+from sketchcore.tables import ReadOptions
+from sketchcore.tasks.base import Model, task_named
+from sketchcore.tasks.classifier import ClassifierModel
+from sketchcore.tasks.dictionary import DictionaryModel
+from sketchcore.tasks.gmm import MixtureModel
+from sketchcore.tasks.kmeans import KMeansModel
+from sketchcore.tasks.kmedians import KMediansModel
+from sketchcore.tasks.linear import LinearModel
+from sketchcore.tasks.mlp import MlpModel
+from sketchcore.tasks.nmf import NmfModel
+from sketchcore.tasks.pca import PcaModel
 from sketchcore.tasks.problem import Problem
-from sketchcore.tasks.registry import task_named
+from sketchcore.tasks.quantiles import QuantileModel
 from sketchcore.threads import single_threaded_blas
 
 MAX_SWEEP = 64
 
+Counts = int | Iterable[int]
 
+
+@overload
+def decode(sketch: Sketch, task: Literal["kmeans"], **options: Any) -> KMeansModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["kmedians"], **options: Any) -> KMediansModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["gmm"], **options: Any) -> MixtureModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["pca"], **options: Any) -> PcaModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["nmf"], **options: Any) -> NmfModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["dictionary"], **options: Any) -> DictionaryModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["linear"], **options: Any) -> LinearModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["mlp"], **options: Any) -> MlpModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["classifier"], **options: Any) -> ClassifierModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["quantiles"], **options: Any) -> QuantileModel: ...
+@overload
+def decode(sketch: Sketch, task: str, **options: Any) -> Model: ...
 def decode(sketch: Sketch, task: str, **options: Any) -> Model:
-    """Fit a task from a sketch alone. Tasks that need the coreset share one per sketch."""
-    model = fit_model(sketch, task, options)
-    _warn([model])
+    """Fit a model to a sketch, without the original rows.
+
+    The first task that needs the sketch's coreset decodes it, and later ones reuse it.
+
+    Parameters
+    ----------
+    sketch : Sketch
+    task : str
+        One of these, each shown with its options and their defaults:
+
+        - "kmeans": k, standardize=True, decoder="coreset" or "matching"
+        - "kmedians": k, standardize=True
+        - "gmm": k, covariance="full" or "diagonal", regularization=1e-4,
+          loss="log_likelihood" or "wasserstein", decoder="coreset" or "matching"
+        - "pca": k=None, standardize=True
+        - "nmf": k, standardize=False
+        - "dictionary": k, alpha=1, standardize=True
+        - "linear": target, loss="squared" or "absolute", penalty="none", "ridge" or "lasso",
+          alpha=1, standardize=False
+        - "mlp": target, hidden=[32, 32], alpha=1e-4, epochs=40
+        - "classifier": loss="logistic", "hinge" or "squared_hinge", alpha=1, class_weight=None,
+          target=None (the label is always the spec's `by` column)
+        - "quantiles": probabilities=[0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99], bins=20
+    **options
+        The task's options. Every task also takes `columns` and `groups`, to use a part of what
+        was sketched, and `seed`.
+
+    Returns
+    -------
+    Model
+        Of the task's own class. ``model.risk`` is the mean loss, exact or with a 90% interval.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "kmeans", k=3).centers.shape
+    (3, 2)
+    """
+    model = _fit(sketch, task, options)
+    _warn(model.warnings)
     return model
 
 
-def sweep(sketch: Sketch, task: str, k: Iterable[int], **options: Any) -> list[Model]:
-    """Fit a task for each k, all from one coreset. Each model carries its risk."""
-    counts = list(k)
+@overload
+def sweep(
+    sketch: Sketch, task: Literal["kmeans"], k: Counts, **options: Any
+) -> list[KMeansModel]: ...
+@overload
+def sweep(
+    sketch: Sketch, task: Literal["kmedians"], k: Counts, **options: Any
+) -> list[KMediansModel]: ...
+@overload
+def sweep(
+    sketch: Sketch, task: Literal["gmm"], k: Counts, **options: Any
+) -> list[MixtureModel]: ...
+@overload
+def sweep(sketch: Sketch, task: Literal["pca"], k: Counts, **options: Any) -> list[PcaModel]: ...
+@overload
+def sweep(sketch: Sketch, task: Literal["nmf"], k: Counts, **options: Any) -> list[NmfModel]: ...
+@overload
+def sweep(
+    sketch: Sketch, task: Literal["dictionary"], k: Counts, **options: Any
+) -> list[DictionaryModel]: ...
+@overload
+def sweep(sketch: Sketch, task: str, k: Counts, **options: Any) -> list[Model]: ...
+def sweep(sketch: Sketch, task: str, k: Counts, **options: Any) -> list[Any]:
+    """Fit a task for each of several values of k, all from one coreset.
+
+    Parameters
+    ----------
+    sketch : Sketch
+    task : {"kmeans", "kmedians", "gmm", "pca", "nmf", "dictionary"}
+    k : int or iterable of int
+        At most 64 values.
+    **options
+        As for `decode`.
+
+    Returns
+    -------
+    list of Model
+        In the order of `k`, each with its risk.
+
+    Examples
+    --------
+    >>> [round(model.risk.estimate, 1) for model in sc.sweep(sketch, "kmeans", k=[1, 3])]
+    [2.0, 0.1]
+    """
+    counts = list(islice(k, MAX_SWEEP + 1)) if np.iterable(k) and not isinstance(k, str) else [k]
     if not 0 < len(counts) <= MAX_SWEEP:
-        raise TaskError(f"A sweep takes 1 to {MAX_SWEEP} values of k, not {len(counts)}.")
-    models = [fit_model(sketch, task, {**options, "k": count}) for count in counts]
-    _warn(models)
+        raise TaskError(f"A sweep takes 1 to {MAX_SWEEP} values of k.")
+    models = [_fit(sketch, task, {**options, "k": count}) for count in counts]
+    _warn(message for model in models for message in model.warnings)
     return models
 
 
-def _warn(models: list[Model]) -> None:
-    for message in dict.fromkeys(message for model in models for message in model.warnings):
-        warnings.warn(message, SketchWarning, stacklevel=3)
-
-
-def fit_model(sketch: Sketch, task: str, given: Mapping[str, Any]) -> Model:
-    """Do what `decode` does, but leave the warnings in the model's verdict."""
-    from sketchcore.decoding import cached_on, noise_warnings
-    from sketchcore.evaluation import assess
-
+def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
     require_sketch(sketch)
     kind = task_named(task)
-    if task == "classifier" and "target" in given:
-        given = _without_target(sketch, given)
-    if unknown := set(given) - set(kind.Options.model_fields):
+    if unknown := set(values) - set(kind.Options.model_fields):
         known = ", ".join(kind.Options.model_fields)
         raise TaskError(f'{task} has no option "{min(unknown)}". Its options are: {known}.')
-    options = kind.Options.checked(given, TaskError, f"The options for {task} are not valid")
+    lists = {name: as_list(values[name]) for name in ("columns", "groups") if name in values}
+    options = kind.Options.checked(
+        {**values, **lists}, TaskError, f"The options for {task} are not valid"
+    )
     if groups := options.groups:
         whole = sketch
-        sketch = cached_on(whole, ("groups", frozenset(groups)), lambda: whole.select(groups))
+        sketch = decoding.cached_on(
+            whole, ("groups", frozenset(groups)), lambda: whole.select(groups)
+        )
     with single_threaded_blas():
-        problem = Problem(sketch, options, getattr(options, "targets", ()))
+        problem = Problem(sketch, options)
         try:
-            model = kind._fit(problem, options)
+            model = kind.from_problem(problem, options)
         except TaskError as error:  # Noise may be the real cause.
-            raise TaskError(" ".join([str(error), *noise_warnings(sketch)])) from None
+            notes = [f" {message}" for message in decoding.noise_warnings(sketch)]
+            raise TaskError(*error.args, *notes) from None
         risk, verdict = assess(sketch, model, options.seed)
     return model.copy_with(risk=risk, verdict=verdict.warning(*model.warnings))
 
 
-def _without_target(sketch: Sketch, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Let a classifier's label be named, as a regression's target is, though the spec fixed it."""
-    if given["target"] != sketch.spec.by:
+def risk(
+    data: object,
+    model: Any,
+    *,
+    columns: Iterable[str] | None = None,
+    target: str | None = None,
+    read: ReadOptions | None = None,
+) -> Risk:
+    """Return a model's mean loss on a sketch, or exactly on rows.
+
+    Parameters
+    ----------
+    data : Sketch or table
+    model : Model, dict, scikit-learn estimator or function
+        A model or its JSON; a fitted classifier, regressor, k-means or density; or a function
+        from a DataFrame to a loss for each row.
+    columns : list of str, optional
+        What an estimator or a function reads. By default, what it was fitted on, or every column.
+    target : str, optional
+        The column that an estimator predicts.
+    read : ReadOptions, optional
+        How to read a file.
+
+    Returns
+    -------
+    Risk
+
+    Examples
+    --------
+    >>> sc.risk(rows, lambda frame: frame.x > 5).estimate
+    0.333...
+    >>> sc.risk(sketch, lambda frame: frame.x > 5).kind
+    'estimate'
+    """
+    if isinstance(data, Model) or isinstance(model, Sketch):
+        raise TaskError("Give the sketch or rows first, and then the model.")
+    if isinstance(model, dict):
+        model = Model.from_dict(model)
+    names, targets = column_names(columns, "columns"), column_names(target, "target")
+    if isinstance(model, Model) and (names or targets):
         raise TaskError(
-            "A classifier predicts the spec's `by` column. Sketch the table again, with `by` set "
-            f"to {given['target']!r}."
+            "A Model names its own columns. Leave out ",
+            Option("columns"),
+            " and ",
+            Option("target"),
+            ".",
         )
-    return {name: value for name, value in given.items() if name != "target"}
+    with np.errstate(over="ignore", invalid="ignore"):  # An overflow gets its own error.
+        if isinstance(data, Sketch):
+            result = _on_sketch(data, model, names, targets)
+        else:
+            table = tables.open_table(data, read)
+            if not isinstance(model, Model):
+                is_number = {name: kind == "number" for name, kind in table.columns.items()}
+                model = external_scorer(model, is_number, names, targets)
+            result = risk_on_table(table, model)
+    _warn(result.warnings)
+    return result
+
+
+def _on_sketch(sketch: Sketch, model: Any, columns: list[str], targets: list[str]) -> Risk:
+    if not isinstance(model, Model):
+        spec = sketch.spec
+        is_number = {column.name: column.levels is None for column in spec.inputs}
+        if spec.by is not None and not hasattr(model, "fit"):
+            is_number[spec.by] = False
+        labels = [spec.by] if spec.by and hasattr(model, "classes_") else []
+        model = external_scorer(model, is_number, columns, targets or labels)
+    with single_threaded_blas():
+        return assess(sketch, model)[0]
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, SketchWarning, stacklevel=3)

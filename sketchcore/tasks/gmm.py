@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import scipy
 from pydantic import Field
 
+from sketchcore import decoding
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import Constant
-from sketchcore.tasks.base import Model, stretch
-from sketchcore.tasks.clustering import judge_clusters, lloyd, nearest, search_centres
-from sketchcore.tasks.fields import Matrices, Matrix, Vector, require_shape
-from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.errors import TaskError
+from sketchcore.evaluation import LIKELIHOOD, Constant, LossTraits
+from sketchcore.notebook import Rows
+from sketchcore.tables import ReadOptions
+from sketchcore.tasks.base import Matrices, Matrix, Model, Vector, require_shape, stretch
+from sketchcore.tasks.clustering import cluster_verdict, lloyd, nearest, search_centres
+from sketchcore.tasks.plane import Mark, Marks, Plane
+from sketchcore.tasks.problem import Problem, TaskOptions, require_seed
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from sketchcore.decoding import WeightedPoints
-    from sketchcore.tables import ReadOptions
 
 Loss = Literal["log_likelihood", "wasserstein"]
 # Weights, means, and full covariances or their diagonals.
@@ -41,7 +45,22 @@ class MixtureOptions(TaskOptions):
 
 
 class MixtureModel(Model):
-    """A Gaussian mixture. Covariances and the density are on a column's log scale, if any."""
+    """A Gaussian mixture. Covariances and the density are on a column's log scale, if any.
+
+    Attributes
+    ----------
+    weights : ndarray
+        Each component's share of the rows, the largest first.
+    means : ndarray, k x coordinates
+        In the table's units.
+    covariances : ndarray
+        A matrix for each component, or its diagonal.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "gmm", k=3).sample(5).shape
+    (5, 2)
+    """
 
     Options = MixtureOptions
     task: Literal["gmm"] = "gmm"
@@ -51,17 +70,18 @@ class MixtureModel(Model):
     covariances: Matrices = Field(description="A matrix for each component, or its diagonal.")
 
     @classmethod
-    def _fit(cls, problem: Problem, options: MixtureOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: MixtureOptions) -> Self:
         problem.require_rows(options.k)
         scale, full = problem.deviation, options.covariance == "full"
         cloud = problem.cloud().scaled(problem.mean, scale)
         decode = _match if options.decoder == "matching" and not cloud.exact else _search
         weights, means, covariances = decode(problem, cloud, options)
         order = np.argsort(-weights, kind="stable")
+        categories = problem.encoding.categories if options.k > 1 else ()
         notes = [
             f'A mixture spends its components on the levels of "{column.name}". To find other '
-            "structure, leave that column out with `columns`."
-            for column in problem.encoding.categories[: options.k > 1]
+            "structure, leave that column out of the fit."
+            for column in categories
         ]
         return cls(
             **problem.fields(scale),
@@ -69,7 +89,7 @@ class MixtureModel(Model):
             weights=weights[order],
             means=problem.encoding.restore(means[order] * scale + problem.mean),
             covariances=covariances[order] * (np.outer(scale, scale) if full else scale**2),
-            verdict=judge_clusters(problem, cloud, len(weights), options.k).warning(*notes),
+            verdict=cluster_verdict(problem, cloud, len(weights), options.k).warning(*notes),
         )
 
     def _check_shapes(self) -> None:
@@ -91,15 +111,20 @@ class MixtureModel(Model):
 
     @cached_property
     def _full_covariances(self) -> Floats:
-        held = self.covariances
-        return held if held.ndim == 3 else held[:, :, None] * np.eye(held.shape[1])
+        covariances = self.covariances
+        return (
+            covariances
+            if covariances.ndim == 3
+            else covariances[:, :, None] * np.eye(covariances.shape[1])
+        )
 
     def _joint(self, points: Floats) -> Floats:
         return _log_joint(
             points, (self.weights, self.encoding.transform(self.means), self.covariances)
         )
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Floats:
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw points in the modelled units."""
         factors, means = (
             np.linalg.cholesky(self._full_covariances),
             self.encoding.transform(self.means),
@@ -112,21 +137,47 @@ class MixtureModel(Model):
         return rng.permutation(np.concatenate(pieces))
 
     def sample(self, count: int, seed: int = 0) -> Floats:
-        """Draw points, count x coordinates, in the table's units."""
-        return self.encoding.restore(self._draw(count, np.random.default_rng(seed)))
+        """Draw points, count x coordinates, in the table's units.
+
+        Parameters
+        ----------
+        count : int
+        seed : int, default 0
+
+        Returns
+        -------
+        ndarray
+        """
+        require_seed(seed)
+        if not isinstance(count, int | np.integer) or count < 0:
+            raise TaskError(f"Cannot draw {count!r} points. Give a whole number, 0 or more.")
+        return self.encoding.restore(self.draw(count, np.random.default_rng(seed)))
 
     def log_density(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
+        """Return the log density at each row, or NaN where it lacks a value.
+
+        Parameters
+        ----------
+        rows : table
+            A path, DataFrame, Arrow table or array that has the model's columns.
+        read : ReadOptions, optional
+            How to read a file.
+
+        Returns
+        -------
+        ndarray
+        """
         return np.asarray(self._over_rows(rows, read)["log_density"].to_numpy())
 
     @property
-    def loss_name(self) -> str:
-        return "negative_log_likelihood" if self.loss == "log_likelihood" else "wasserstein_1"
+    def loss_traits(self) -> LossTraits:
+        if self.loss == "wasserstein":
+            return LossTraits("wasserstein_1", additive=False)
+        traits = replace(LIKELIHOOD, quadratic=self.k == 1)
+        # Diagonal components can be thin in fewer directions, so they feel a coreset's blur less.
+        return replace(traits, interval_inflation=3.0) if self.covariances.ndim == 2 else traits
 
-    @property
-    def _is_quadratic(self) -> bool:
-        return len(self.weights) == 1 and self.loss == "log_likelihood"
-
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         return -_normalise(self._joint(points))[0]
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
@@ -139,7 +190,34 @@ class MixtureModel(Model):
     def _lipschitz(self, unit: Floats) -> Constant:
         if self.loss == "wasserstein":
             return Constant(order=1, constant=stretch(unit, self.unit))
-        return Constant(reason='No power of a log-likelihood is Lipschitz. Use loss="wasserstein".')
+        return Constant(
+            reason="No power of a log-likelihood is Lipschitz. The wasserstein loss has one."
+        )
+
+    @property
+    def k(self) -> int:
+        return len(self.weights)
+
+    @property
+    def landmarks(self) -> Floats:
+        return self.means
+
+    def parameter_table(self) -> Rows:
+        return self._numbered_table("component", self.means, share=self.weights)
+
+    def marks(self, plane: Plane) -> Marks:
+        centres, meaning = plane.centres(self.encoding, self.means)
+        if not plane.is_numeric:
+            return centres, meaning
+        at = [self.encoding.spans[name].start for name in plane.names]
+        turn = np.linspace(0, 2 * np.pi, 65)
+        rings = []
+        for number, mean in enumerate(self.encoding.transform(self.means)):
+            root = np.linalg.cholesky(self._full_covariances[number][np.ix_(at, at)])
+            ring = np.tile(mean, (len(turn), 1))
+            ring[:, at] += 2 * (root @ [np.cos(turn), np.sin(turn)]).T
+            rings.append(Mark.at("line", number, plane.place(self.encoding, ring)))
+        return [*rings, *centres], f"{meaning} Rings are two standard deviations out."
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.mixture import GaussianMixture
@@ -178,8 +256,9 @@ def _log_joint(points: Floats, parameters: Parameters) -> Floats:
 def _normalise(joint: Floats) -> tuple[Floats, Floats]:
     """Return each point's log density, and each component's responsibility for it."""
     top = joint.max(axis=0)
-    shares = np.exp(np.maximum(joint - top, -60))
-    return top + np.log(shares.sum(axis=0)), shares / shares.sum(axis=0)
+    # The floor keeps out subnormal numbers, on which arithmetic is slow.
+    shares = scipy.special.softmax(np.maximum(joint - top, -60), axis=0)
+    return top - np.log(shares.max(axis=0)), shares
 
 
 def _maximise(cloud: WeightedPoints, responsibility: Floats, options: MixtureOptions) -> Parameters:
@@ -215,14 +294,14 @@ def _expect_and_maximise(
 
 
 def _search(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
-    few, found = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
+    few, fits = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
     centres = search_centres(few, options.k, problem.rng, starts=1)
     for _ in range(4 if len(centres) == options.k > 1 else 1):
         start = np.eye(len(centres))[:, nearest(few.points, centres)[0]]
-        found.append(_expect_and_maximise(few, _maximise(few, start, options), options, 60))
+        fits.append(_expect_and_maximise(few, _maximise(few, start, options), options, 60))
         chosen = problem.rng.choice(len(few.points), len(centres), replace=False, p=few.shares)
         centres = lloyd(few.points, few.weights, few.points[chosen], 1e-2).cluster_centers_
-    return _expect_and_maximise(cloud, max(found, key=lambda each: each[0])[1], options, 30)[1]
+    return _expect_and_maximise(cloud, max(fits, key=lambda each: each[0])[1], options, 30)[1]
 
 
 def _match(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
@@ -232,9 +311,7 @@ def _match(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> 
 
 
 def _pursued(problem: Problem, options: MixtureOptions) -> Parameters:
-    from sketchcore.decoding import pursue
-
-    mixture = pursue(problem.sketch, options.k, options.covariance, problem.rng)
+    mixture = decoding.pursue(problem.sketch, options.k, options.covariance, problem.rng)
     factors = mixture.factors[:, problem.at] / problem.deviation[:, None]
     full = options.covariance == "full"
     covariances = factors @ factors.transpose(0, 2, 1) if full else (factors**2).sum(axis=2)

@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
+from sketchcore import decoding
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import Constant
+from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
 from sketchcore.tasks.problem import Problem
@@ -24,21 +25,34 @@ class KMeansOptions(ClusterOptions):
 
 
 class KMeansModel(CentreModel):
-    """k-means clustering."""
+    """k-means clustering.
+
+    Attributes
+    ----------
+    centers : ndarray, k x coordinates
+        In the table's units, the largest cluster first.
+    weights : ndarray
+        Each cluster's share of the rows.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "kmeans", k=3).weights.round(1).tolist()
+    [0.3, 0.3, 0.3]
+    """
 
     Options = KMeansOptions
     task: Literal["kmeans"] = "kmeans"
 
     @classmethod
-    def _fit(cls, problem: Problem, options: KMeansOptions) -> Self:
-        from sketchcore.decoding import pursue
-
+    def from_problem(cls, problem: Problem, options: KMeansOptions) -> Self:
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
         cloud = problem.cloud().scaled(problem.mean, scale)
         if options.decoder == "matching" and not cloud.exact:
             tried = [
-                pursue(problem.sketch, options.k, "dirac", problem.rng, reach).means[:, problem.at]
+                decoding.pursue(problem.sketch, options.k, "dirac", problem.rng, reach).means[
+                    :, problem.at
+                ]
                 for reach in MATCHING_REACHES
             ]
             centres: Floats = min(
@@ -50,14 +64,10 @@ class KMeansModel(CentreModel):
         return cls._of(problem, centres * scale + problem.mean, scale, options.k)
 
     @property
-    def loss_name(self) -> str:
-        return "squared_distance"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("squared_distance", quadratic=self.k == 1)
 
-    @property
-    def _is_quadratic(self) -> bool:
-        return len(self.centers) == 1
-
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         return self._nearest(points)[1]
 
     def _lipschitz(self, unit: Floats) -> Constant:

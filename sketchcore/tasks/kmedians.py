@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
+import scipy
 
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import Constant
+from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
 from sketchcore.tasks.problem import Problem
@@ -17,33 +18,47 @@ if TYPE_CHECKING:
 
 
 class KMediansModel(CentreModel):
-    """k-medians clustering, which far rows sway less than k-means."""
+    """k-medians clustering, which far rows sway less than k-means.
+
+    Attributes
+    ----------
+    centers : ndarray, k x coordinates
+        In the table's units, the largest cluster first.
+    weights : ndarray
+        Each cluster's share of the rows.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "kmedians", k=3).centers.shape
+    (3, 2)
+    """
 
     Options = ClusterOptions
     task: Literal["kmedians"] = "kmedians"
 
     @classmethod
-    def _fit(cls, problem: Problem, options: ClusterOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: ClusterOptions) -> Self:
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
         cloud = problem.cloud().scaled(problem.mean, scale)
-        reweighted, found = cloud, []
+        reweighted, fits = cloud, []
         for _ in range(4):
             start = search_centres(reweighted, options.k, problem.rng, starts=2)
-            found.append(weiszfeld(cloud, start))
-            # Weights of one over the distance make the next k-means search look like k-medians.
-            distances = np.sqrt(nearest(cloud.points, found[-1][1])[1])
-            reweighted = cloud.weighted(cloud.weights / (distances + found[-1][0] / 2 + 1e-300))
-            if not found[-1][0]:
+            risk, centres = weiszfeld(cloud, start)
+            fits.append((risk, centres))
+            if not risk:
                 break
-        centres = min(found, key=lambda result: result[0])[1]
+            # Weights of one over the distance make the next k-means search look like k-medians.
+            distances = np.sqrt(nearest(cloud.points, centres)[1])
+            reweighted = cloud.weighted(cloud.weights / (distances + risk / 2 + 1e-300))
+        centres = min(fits, key=lambda fit: fit[0])[1]
         return cls._of(problem, centres * scale + problem.mean, scale, options.k)
 
     @property
-    def loss_name(self) -> str:
-        return "distance"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("distance")
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         return np.sqrt(self._nearest(points)[1])
 
     def _lipschitz(self, unit: Floats) -> Constant:
@@ -52,8 +67,6 @@ class KMediansModel(CentreModel):
 
 def weiszfeld(cloud: WeightedPoints, centres: Floats) -> tuple[float, Floats]:
     """Move each centre to the geometric median of its points. Return the risk, and the centres."""
-    from scipy.sparse import csr_array
-
     risk, shares, rows = np.inf, cloud.shares, np.arange(len(cloud.points))
     for _ in range(100):
         labels, squares = nearest(cloud.points, centres)
@@ -61,7 +74,7 @@ def weiszfeld(cloud: WeightedPoints, centres: Floats) -> tuple[float, Floats]:
         before, risk = risk, float(shares @ distances)
         if risk >= before * (1 - 1e-5) or not risk:
             break
-        pulls = csr_array(
+        pulls = scipy.sparse.csr_array(
             (shares / (distances + 1e-4 * risk), (labels, rows)), (len(centres), len(rows))
         )
         totals = pulls.sum(axis=1)[:, None]

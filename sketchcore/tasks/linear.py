@@ -9,10 +9,9 @@ from pydantic import Field, model_validator
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding import Verdict
-from sketchcore.errors import TaskError
-from sketchcore.evaluation import Constant
-from sketchcore.tasks.fields import NumberOrVector, VectorOrMatrix, require_shape
-from sketchcore.tasks.noisy_moments import quadratic_points
+from sketchcore.evaluation import Constant, LossTraits
+from sketchcore.notebook import Rows
+from sketchcore.tasks.base import NumberOrVector, VectorOrMatrix, require_shape
 from sketchcore.tasks.problem import Problem
 from sketchcore.tasks.regression import (
     RegressionModel,
@@ -23,10 +22,13 @@ from sketchcore.tasks.regression import (
 
 Loss = Literal["squared", "absolute"]
 
-
+# The noise on a column's variance, relative to the part that the other columns leave unexplained.
+BLURRED = 0.05
+# The repaired moments keep a share, as a ridge against a coreset that is too thin.
+MOMENTS_SHARE = 0.15
 _FILLED = (
     "Some rows lack the target, so this fit is an estimate from the coreset. For exact least "
-    'squares, sketch with missing="skip".'
+    "squares, make a spec that skips rows with missing values."
 )
 
 
@@ -46,7 +48,20 @@ class LinearOptions(RegressionOptions):
 
 
 class LinearModel(RegressionModel):
-    """Linear regression: target = coef · x + intercept."""
+    """Linear regression: target = coef · x + intercept.
+
+    Attributes
+    ----------
+    target : str or list of str
+    coef : ndarray
+        One for each coordinate; a row for each target, if `target` is a list.
+    intercept : ndarray
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "linear", target="y").coef.round(1).tolist()
+    [-0.5]
+    """
 
     Options = LinearOptions
     task: Literal["linear"] = "linear"
@@ -55,17 +70,14 @@ class LinearModel(RegressionModel):
     intercept: NumberOrVector
 
     @classmethod
-    def _fit(cls, problem: Problem, options: LinearOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: LinearOptions) -> Self:
         at, width = target_positions(problem.encoding, options.targets), problem.width
-        filled = problem.encoding.missing == "fill" and problem.mean[at + 1].max() > 0
+        filled = problem.imputed_shares(options.targets).max() > 0
         if options.loss == "squared" and not filled:
-            points, weights = quadratic_points(problem)
+            points, weights = _quadratic_points(problem)
         else:
-            cloud = problem.cloud()
-            cloud = cloud.take(with_known_targets(problem, cloud.points, at))
+            cloud = with_known_targets(problem, options.targets)
             points, weights = cloud.points - problem.mean, cloud.weights
-        if not len(points):
-            raise TaskError("No row has a value for the target. Choose another target.")
         # With no penalty the answer does not depend on the scale, so the best-conditioned serves.
         scale = problem.scale(options.standardize or options.penalty == "none")[:width]
         solve = _least_squares if options.loss == "squared" else _least_absolute
@@ -87,17 +99,13 @@ class LinearModel(RegressionModel):
         require_shape("intercept", np.atleast_1d(self.intercept), len(self._at))
 
     @property
-    def loss_name(self) -> str:
-        return f"{self.loss}_error"
-
-    @property
-    def _is_quadratic(self) -> bool:
-        return self.loss == "squared"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits(f"{self.loss}_error", quadratic=self.loss == "squared")
 
     def _regress(self, inputs: Floats) -> Floats:
         return inputs @ np.atleast_2d(self.coef).T + self.intercept
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         power = 2 if self.loss == "squared" else 1
         return np.asarray((np.abs(self._residuals(points)) ** power).sum(axis=1))
 
@@ -109,6 +117,9 @@ class LinearModel(RegressionModel):
         if self.loss == "squared":
             return Constant(order=2, constant=float(np.linalg.norm(residual, 2)))
         return Constant(order=1, constant=np.linalg.norm(residual, axis=1).sum())
+
+    def parameter_table(self) -> Rows:
+        return self._coefficient_table(self.coef, self.intercept, self.targets)
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.linear_model import LinearRegression
@@ -154,3 +165,30 @@ def _least_absolute(
             inputs, target, weights / (errors + 1e-4 * risk), options, weights.sum()
         )
     return fit
+
+
+def _quadratic_points(problem: Problem) -> tuple[Floats, Floats]:
+    """Return centred points, and their weights, on which to minimise a quadratic loss.
+
+    Noise on the moments grows with the bounds and noise on the features does not, so where the
+    moments are blurred, the coreset knows the covariance better than they do.
+    """
+    points = problem.moment_points()
+    weights = np.full(len(points), problem.count / len(points))
+    if not _is_blurred(problem):
+        return points, weights
+    cloud = problem.cloud()
+    return (
+        np.concatenate([points, cloud.points - problem.mean]),
+        np.concatenate([MOMENTS_SHARE * weights, (1 - MOMENTS_SHARE) * cloud.weights]),
+    )
+
+
+def _is_blurred(problem: Problem) -> bool:
+    sums, at = problem.sketch.pooled, problem.at
+    if not sums.noise:
+        return False
+    moments = sums.usable_moments
+    blur = np.sqrt(np.diag(sums.noise.on_scatter(moments.mean)))[at]
+    precision = np.diag(np.linalg.pinv(moments.scatter[np.ix_(at, at)], hermitian=True))
+    return bool((blur * precision).max() > BLURRED)

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import Constant
+from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.records import Record
-from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.tasks.base import Matrix, Vector, require_shape
 from sketchcore.tasks.problem import Problem
 from sketchcore.tasks.regression import (
     RegressionModel,
@@ -30,12 +30,40 @@ class MlpOptions(RegressionOptions):
 
 
 class Layer(Record):
+    """One layer of a network.
+
+    Attributes
+    ----------
+    weights : ndarray, inputs x outputs
+    bias : ndarray
+
+    Examples
+    --------
+    >>> sc.Layer(weights=[[1.0, -1.0]], bias=[0.0, 0.0]).weights.shape
+    (1, 2)
+    """
+
     weights: Matrix = Field(description="Inputs x outputs.")
     bias: Vector
 
 
 class MlpModel(RegressionModel):
-    """A network on (x − mean) / scale, with ReLU between its layers."""
+    """A network on (x − mean) / scale, with ReLU between its layers.
+
+    Attributes
+    ----------
+    target : str or list of str
+    mean : ndarray
+    layers : list of Layer
+    lipschitz : float
+        A bound on the change in prediction per unit of scale.
+
+    Examples
+    --------
+    >>> model = sc.decode(sketch, "mlp", target="y", hidden=[4], epochs=2)
+    >>> [layer.weights.shape for layer in model.layers]
+    [(1, 4), (4, 1)]
+    """
 
     Options = MlpOptions
     task: Literal["mlp"] = "mlp"
@@ -46,13 +74,12 @@ class MlpModel(RegressionModel):
     )
 
     @classmethod
-    def _fit(cls, problem: Problem, options: MlpOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: MlpOptions) -> Self:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.neural_network import MLPRegressor
 
         at, width = target_positions(problem.encoding, options.targets), problem.width
-        cloud = problem.cloud()
-        cloud = cloud.take(with_known_targets(problem, cloud.points, at))
+        cloud = with_known_targets(problem, options.targets)
         cloud = cloud.scaled(problem.mean, problem.deviation)
         inputs, targets = cloud.points[:, :width], cloud.points[:, at if len(at) > 1 else at[0]]
         network = MLPRegressor(
@@ -84,8 +111,8 @@ class MlpModel(RegressionModel):
         require_shape("the last bias", self.layers[-1].bias, len(self._at))
 
     @property
-    def loss_name(self) -> str:
-        return "squared_error"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("squared_error")
 
     def _regress(self, inputs: Floats) -> Floats:
         values = (inputs - self.mean) / self.unit[: self._width]
@@ -93,7 +120,7 @@ class MlpModel(RegressionModel):
             values = (values @ layer.weights + layer.bias).clip(0)
         return values @ self.layers[-1].weights + self.layers[-1].bias
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         return np.asarray((self._residuals(points) ** 2).sum(axis=1))
 
     def _network_bound(self, unit: Floats) -> float:
@@ -103,6 +130,9 @@ class MlpModel(RegressionModel):
 
     def _lipschitz(self, unit: Floats) -> Constant:
         return Constant(order=2, constant=np.hypot(self._network_bound(unit), unit[self._at].max()))
+
+    def facts(self) -> dict[str, object]:
+        return {"lipschitz": self.lipschitz, **super().facts()}
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.neural_network import MLPRegressor

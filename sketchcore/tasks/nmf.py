@@ -10,9 +10,11 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import Constant
-from sketchcore.tasks.base import Model, numbered, stretch
-from sketchcore.tasks.fields import Matrix, require_shape
+from sketchcore.evaluation import Constant, LossTraits
+from sketchcore.notebook import Rows
+from sketchcore.tasks.base import Matrix, Model, numbered, require_shape, stretch
+from sketchcore.tasks.dictionary import best_codes
+from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import Problem, TaskOptions
 
 
@@ -22,14 +24,27 @@ class NmfOptions(TaskOptions):
 
 
 class NmfModel(Model):
-    """Rows as non-negative sums of non-negative components."""
+    """Rows as non-negative sums of non-negative components.
+
+    Attributes
+    ----------
+    components : ndarray, k x coordinates
+        Unit rows that act on x / scale.
+
+    Examples
+    --------
+    >>> sizes = rows[["x", "y"]].abs()
+    >>> model = sc.decode(sc.sketch(sizes, sc.Spec.from_data(sizes, size=32)), "nmf", k=2)
+    >>> model.predict(sizes).shape
+    (600, 2)
+    """
 
     Options = NmfOptions
     task: Literal["nmf"] = "nmf"
     components: Matrix = Field(description="Rows that act on x / scale.")
 
     @classmethod
-    def _fit(cls, problem: Problem, options: NmfOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: NmfOptions) -> Self:
         from sklearn.decomposition import NMF
         from sklearn.exceptions import ConvergenceWarning
 
@@ -49,15 +64,13 @@ class NmfModel(Model):
         require_shape("components", self.components, None, len(self.unit))
 
     @property
-    def loss_name(self) -> str:
-        return "squared_reconstruction_error"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("squared_reconstruction_error")
 
     def _codes(self, points: Floats) -> Floats:
-        from sketchcore.tasks.codes import best_codes
-
         return best_codes(points / self.unit, self.components, positive=True)
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         errors = points / self.unit - self._codes(points) @ self.components
         return np.asarray((errors**2).sum(axis=1))
 
@@ -66,6 +79,16 @@ class NmfModel(Model):
 
     def _lipschitz(self, unit: Floats) -> Constant:
         return Constant(order=2, constant=stretch(unit, self.unit))
+
+    @property
+    def k(self) -> int:
+        return len(self.components)
+
+    def parameter_table(self) -> Rows:
+        return self._numbered_table("component", self.components)
+
+    def marks(self, plane: Plane) -> Marks:
+        return plane.directions(self.encoding, self.components, None, self.unit)
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.decomposition import NMF

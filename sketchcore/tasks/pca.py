@@ -9,9 +9,10 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import Constant
-from sketchcore.tasks.base import Model, numbered, stretch
-from sketchcore.tasks.fields import Matrix, Vector, require_shape
+from sketchcore.evaluation import Constant, LossTraits
+from sketchcore.notebook import Rows
+from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
+from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import Problem, ScaledOptions
 
 
@@ -22,7 +23,21 @@ class PcaOptions(ScaledOptions):
 
 
 class PcaModel(Model):
-    """Principal component analysis."""
+    """Principal component analysis.
+
+    Attributes
+    ----------
+    mean : ndarray
+    components : ndarray, k x coordinates
+        Orthonormal rows, acting on (x − mean) / scale.
+    explained_variance, explained_variance_ratio : ndarray
+        Along each component, with divisor count − 1, and as a share of the whole.
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "pca").explained_variance_ratio.round(1).tolist()
+    [0.7, 0.3]
+    """
 
     Options = PcaOptions
     task: Literal["pca"] = "pca"
@@ -32,7 +47,7 @@ class PcaModel(Model):
     explained_variance_ratio: Vector | None = None
 
     @classmethod
-    def _fit(cls, problem: Problem, options: PcaOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: PcaOptions) -> Self:
         k = options.k or min(problem.width, problem.count)
         problem.require_rows(k)
         if k > problem.width:
@@ -57,17 +72,13 @@ class PcaModel(Model):
             raise ValueError("components must be orthonormal")
 
     @property
-    def loss_name(self) -> str:
-        return "squared_reconstruction_error"
-
-    @property
-    def _is_quadratic(self) -> bool:
-        return True
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("squared_reconstruction_error", quadratic=True)
 
     def _scaled(self, points: Floats) -> Floats:
         return (points - self.encoding.transform(self.mean)) / self.unit
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         scaled = self._scaled(points)
         return np.asarray(
             ((scaled - scaled @ self.components.T @ self.components) ** 2).sum(axis=1)
@@ -78,6 +89,18 @@ class PcaModel(Model):
 
     def _lipschitz(self, unit: Floats) -> Constant:
         return Constant(order=2, constant=stretch(unit, self.unit))
+
+    @property
+    def k(self) -> int:
+        return len(self.components)
+
+    def parameter_table(self) -> Rows:
+        return self._numbered_table(
+            "component", self.components, explained=self.explained_variance_ratio
+        )
+
+    def marks(self, plane: Plane) -> Marks:
+        return plane.directions(self.encoding, self.components, self.mean, self.unit)
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.decomposition import PCA

@@ -10,25 +10,50 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import StandardScaler
 
 from sketchcore.arrays import Floats
+from sketchcore.evaluation import blocks_of
+from sketchcore.pickling import pipeline_step
 from sketchcore.sketching import Column, Encoding, MissingPolicy
-from sketchcore.tasks.base import blocks_of
 
 
-class RowEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Picks columns by name, and applies the spec's log scales, levels and filling."""
+class _ColumnStep(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A step that a spec's columns determine, so that it has nothing to fit."""
 
     def __init__(self, columns: Sequence[Column], missing: MissingPolicy) -> None:
         self.columns, self.missing = columns, missing
 
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        return np.array([column.name for column in self.columns], dtype=object)
+    @classmethod
+    def from_dicts(cls, columns: Sequence[dict[str, Any]]) -> Self:
+        return cls(tuple(map(Column.model_validate, columns)), "skip")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The columns go as a spec's file has them, and the rest is plain values.
+        state = dict(vars(self))
+        columns = [column.model_dump(mode="json") for column in state.pop("columns")]
+        return pipeline_step, (type(self).__name__, columns), state
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
     def fit(self, X: object, y: object = None) -> Self:
         return self
+
+
+class TargetScale(_ColumnStep):
+    """Puts a regression's targets on their log scales, and takes its predictions off them."""
+
+    def transform(self, X: Floats) -> Floats:
+        return Encoding(self.columns, self.missing).transform(X)
+
+    def inverse_transform(self, X: Floats) -> Floats:
+        return Encoding(self.columns, self.missing).restore(X)
+
+
+class RowEncoder(_ColumnStep):
+    """Picks columns by name, and applies the spec's log scales, levels and filling."""
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array([column.name for column in self.columns], dtype=object)
 
     def transform(self, X: object) -> Floats:
         encoding = Encoding(self.columns, self.missing)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ConfigDict, Field
 
+from sketchcore import decoding
 from sketchcore.arrays import Floats
-from sketchcore.errors import TaskError
+from sketchcore.errors import Option, TaskError
+from sketchcore.evaluation import Marginal
 from sketchcore.records import Record
-from sketchcore.sketching import Column, Encoding, Sketch, Spec
+from sketchcore.sketching import Sketch
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -33,6 +34,11 @@ class TaskOptions(Record):
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder and the fit.")
 
+    @property
+    def targets(self) -> list[str]:
+        """The sketched columns that the task predicts from the others."""
+        return []
+
 
 class ScaledOptions(TaskOptions):
     standardize: bool = Field(
@@ -40,39 +46,24 @@ class ScaledOptions(TaskOptions):
     )
 
 
-def sketched_columns(spec: Spec, names: Sequence[str]) -> list[Column]:
-    """Return the spec's columns of these names, or raise naming one that it lacks."""
-    held = {column.name: column for column in spec.inputs}
-    for name in names:
-        if name not in held:
-            role = " but as its groups" if name == spec.by else ""
-            raise TaskError(
-                f'The sketch does not hold "{name}" as a column{role}. It holds: '
-                f"{', '.join(spec.columns[:30])}. Use those, or sketch the table again."
-            )
-        if names.count(name) > 1:
-            raise TaskError(f'Column "{name}" is used twice. Name each column once.')
-    return [held[name] for name in names]
+def require_seed(seed: object) -> None:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise TaskError(
+            f"The seed is {seed!r}. Give a whole number, not negative, as ", Option("seed"), "."
+        )
 
 
-class Problem:
-    """The coordinates of some columns and then of any targets, in the modelled units."""
+class Problem(Marginal):
+    """A sketch narrowed to a task's columns and then its targets, with the task's seed."""
 
-    def __init__(self, sketch: Sketch, options: TaskOptions, targets: Sequence[str] = ()) -> None:
-        self.sketch, self.seed, self.count = sketch, options.seed, sketch.pooled.count
-        spec = sketch.spec
-        self.columns = options.columns or [name for name in spec.columns if name not in targets]
-        self.encoding = Encoding(sketched_columns(spec, [*self.columns, *targets]), spec.missing)
+    def __init__(self, sketch: Sketch, options: TaskOptions) -> None:
+        others = [name for name in sketch.spec.columns if name not in options.targets]
+        self.columns = options.columns or others
+        super().__init__(sketch, [*self.columns, *options.targets])
         if not self.columns:
             raise TaskError("The sketch holds no column besides the target. Sketch more columns.")
-        self.at = spec.encoding.positions([*self.columns, *targets])
         self.width = self.encoding.spans[self.columns[-1]].stop
-        self.rng = np.random.default_rng(options.seed)
-        moments = sketch.pooled.usable_moments.rescaled(spec.scale, spec.centre)
-        self.mean, self.covariance = (
-            moments.mean[self.at],
-            moments.covariance[np.ix_(self.at, self.at)],
-        )
+        self.seed, self.rng = options.seed, np.random.default_rng(options.seed)
 
     @cached_property
     def deviation(self) -> Floats:
@@ -86,21 +77,7 @@ class Problem:
         return self.deviation if standardize else np.ones(len(self.mean))
 
     def cloud(self, *, grouped: bool = False) -> WeightedPoints:
-        from sketchcore.decoding import decode_both
-
-        return decode_both(self.sketch, grouped=grouped, seed=self.seed)[0].on(self.at)
-
-    def moment_points(self) -> Floats:
-        """Return a few points that have mean 0 and exactly the covariance.
-
-        Any quadratic loss has the same mean on them as on the centred rows.
-        """
-        spread = np.sqrt(np.diag(self.covariance))
-        divisor = np.where(spread > 0, spread, 1)
-        values, vectors = np.linalg.eigh(self.covariance / np.outer(divisor, divisor))
-        values[values < 1e-14 * values.max()] = 0
-        axes = (vectors * np.sqrt(len(values) * values)).T * spread
-        return np.concatenate([axes, -axes])
+        return decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed)[0].on(self.at)
 
     def require_rows(self, k: int) -> None:
         if k > self.count:
@@ -108,11 +85,11 @@ class Problem:
 
     def fields(self, scale: Floats) -> dict[str, Any]:
         """Return the fields that every model has."""
-        special = self.encoding.missing == "fill"
+        filled = self.encoding.missing == "fill"
         return {
             "columns": self.columns,
             "encodings": [
-                c for c in self.encoding.columns if special or c.knee or c.levels is not None
+                c for c in self.encoding.columns if filled or c.knee or c.levels is not None
             ],
             "missing": self.encoding.missing,
             "scale": scale,

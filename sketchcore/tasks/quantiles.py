@@ -9,10 +9,11 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import Constant
+from sketchcore.evaluation import Constant, LossTraits
+from sketchcore.notebook import Rows
 from sketchcore.records import Record
-from sketchcore.tasks.base import Model
-from sketchcore.tasks.fields import Vector, require_shape
+from sketchcore.tasks.base import Model, Vector, require_shape
+from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import Problem, TaskOptions
 
 Probabilities = Annotated[
@@ -28,12 +29,39 @@ class QuantileOptions(TaskOptions):
 
 
 class Histogram(Record):
+    """The estimated rows in each bin of one column.
+
+    Attributes
+    ----------
+    edges : ndarray
+        In the table's units; one more than there are bins.
+    counts : ndarray
+
+    Examples
+    --------
+    >>> round(sc.decode(sketch, "quantiles").histograms["x"].counts.sum())
+    600
+    """
+
     edges: Vector
     counts: Vector
 
 
 class QuantileModel(Model):
-    """Each numeric column's quantiles and histogram. The loss is the mean pinball loss."""
+    """Each numeric column's quantiles and histogram. The loss is the mean pinball loss.
+
+    Attributes
+    ----------
+    probabilities : list of float
+    quantiles : dict of ndarray
+        By column, a value for each probability.
+    histograms : dict of Histogram
+
+    Examples
+    --------
+    >>> sc.decode(sketch, "quantiles", probabilities=[0.85]).quantiles["x"].round().tolist()
+    [10.0]
+    """
 
     Options = QuantileOptions
     task: Literal["quantiles"] = "quantiles"
@@ -42,20 +70,18 @@ class QuantileModel(Model):
     histograms: dict[str, Histogram] = Field(default={})
 
     @classmethod
-    def _fit(cls, problem: Problem, options: QuantileOptions) -> Self:
+    def from_problem(cls, problem: Problem, options: QuantileOptions) -> Self:
         encoding, cloud, extent = problem.encoding, problem.cloud(), problem.sketch.pooled.extent
         chances, quantiles, histograms = np.array(options.probabilities), {}, {}
         for column, at in zip(encoding.numbers, encoding.measured, strict=True):
-            real = (
-                cloud.take(cloud.points[:, at + 1] < 0.5) if encoding.missing == "fill" else cloud
-            )
+            real = cloud.take(~encoding.is_imputed(cloud.points, [column.name])[:, 0])
             values, weights = real.points[:, at], real.weights
             if not len(values):
                 continue
             ends = (values.min(), values.max()) if extent is None else extent[:, problem.at[at]]
-            found = np.quantile(values, chances, weights=weights, method="inverted_cdf")
+            modelled = np.quantile(values, chances, weights=weights, method="inverted_cdf")
             quantiles[column.name] = column.restore(
-                np.select([chances == 0, chances == 1], ends, found)
+                np.select([chances == 0, chances == 1], ends, modelled)
             )
             counts, edges = np.histogram(
                 values.clip(*ends), options.bins, tuple(ends), weights=weights
@@ -77,15 +103,15 @@ class QuantileModel(Model):
             require_shape("quantiles", values, len(self.probabilities))
 
     @property
-    def loss_name(self) -> str:
-        return "pinball"
+    def loss_traits(self) -> LossTraits:
+        return LossTraits("pinball")
 
-    def _losses(self, points: Floats) -> Floats:
+    def point_losses(self, points: Floats) -> Floats:
         losses = np.zeros(len(points))
         for column, at in zip(self.encoding.numbers, self.encoding.measured, strict=True):
-            real = 1 - points[:, at + 1] if self.missing == "fill" else 1
-            found = column.transform(self.quantiles.get(column.name, np.empty(0)))
-            for chance, quantile in zip(self.probabilities, found, strict=False):
+            real = ~self.encoding.is_imputed(points, [column.name])[:, 0]
+            modelled = column.transform(self.quantiles.get(column.name, np.empty(0)))
+            for chance, quantile in zip(self.probabilities, modelled, strict=False):
                 above = (points[:, at] - quantile) / self.unit[at]
                 losses += real * above * (chance - (above < 0))
         return losses / (len(self.quantiles) * len(self.probabilities))
@@ -94,3 +120,18 @@ class QuantileModel(Model):
         slope = max(np.mean(self.probabilities), 1 - np.mean(self.probabilities))
         ratios = (unit / self.unit)[self.encoding.measured]
         return Constant(order=1, constant=slope * np.linalg.norm(ratios) / len(self.quantiles))
+
+    def parameter_table(self) -> Rows:
+        header = ["column", *(f"{100 * chance:g}%" for chance in self.probabilities)]
+        return [header, *([name, *values.tolist()] for name, values in self.quantiles.items())]
+
+    def marks(self, plane: Plane) -> Marks:
+        marks = []
+        for at, name in enumerate(plane.names):
+            other = (plane.x, plane.y)[1 - at].edges
+            for chance, value in zip(
+                self.probabilities, self.quantiles.get(name, ()), strict=False
+            ):
+                line = np.array([[value, value], [other[0], other[-1]]])
+                marks.append(Mark.at("line", f"{100 * chance:g}%", line[::-1] if at else line))
+        return marks, "Lines mark each column's quantiles."

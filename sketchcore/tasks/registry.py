@@ -4,8 +4,7 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from sketchcore.errors import TaskError
-from sketchcore.tasks.base import Model
+from sketchcore.tasks.base import TASKS
 from sketchcore.tasks.classifier import ClassifierModel
 from sketchcore.tasks.dictionary import DictionaryModel
 from sketchcore.tasks.gmm import MixtureModel
@@ -31,12 +30,4 @@ _Models = (
 )
 AnyModel = Annotated[_Models, Field(discriminator="task")]
 
-TASKS: dict[str, type[Model]] = {
-    kind.model_fields["task"].default: kind for kind in get_args(_Models)
-}
-
-
-def task_named(name: object) -> type[Model]:
-    if not isinstance(name, str) or name not in TASKS:
-        raise TaskError(f'There is no task "{name}". Choose from: {", ".join(TASKS)}.')
-    return TASKS[name]
+TASKS.update({kind.model_fields["task"].default: kind for kind in get_args(_Models)})

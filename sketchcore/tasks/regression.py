@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
 
+from sketchcore.errors import Option
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Column, Encoding
 from sketchcore.tasks.base import Model
+from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import Problem, TaskOptions
+
+if TYPE_CHECKING:
+    from sketchcore.decoding import WeightedPoints
 
 
 class RegressionOptions(TaskOptions):
@@ -28,17 +33,18 @@ def target_positions(encoding: Encoding, targets: Sequence[str]) -> Integers:
     for column in encoding.categories:
         if column.name in targets:
             raise TaskError(
-                f'The target "{column.name}" is a category. To predict it, sketch with it as '
-                "`by` and use the classifier task."
+                f'The target "{column.name}" is a category. To predict it, sketch with ', Option("by", column.name), " and use the classifier task."
             )
     return np.array([encoding.spans[name].start for name in targets])
 
 
-def with_known_targets(problem: Problem, points: Floats, at: Integers) -> np.ndarray:
-    """Return which points have real targets, as opposed to filled ones."""
-    if problem.encoding.missing != "fill":
-        return np.ones(len(points), bool)
-    return np.asarray((points[:, at + 1] < 0.5).all(axis=1))
+def with_known_targets(problem: Problem, targets: Sequence[str]) -> WeightedPoints:
+    """Return the coreset without the points whose targets were filled in."""
+    cloud = problem.cloud()
+    known = ~problem.encoding.is_imputed(cloud.points, targets).any(axis=1)
+    if not known.any():
+        raise TaskError("No row has a value for the target. Choose another target.")
+    return cloud.take(known)
 
 
 class RegressionModel(Model):
@@ -51,12 +57,12 @@ class RegressionModel(Model):
         raise NotImplementedError
 
     @property
-    def _targets(self) -> list[str]:
+    def targets(self) -> list[str]:
         return [self.target] if isinstance(self.target, str) else self.target
 
     @cached_property
     def _at(self) -> Integers:
-        return target_positions(self.encoding, self._targets)
+        return target_positions(self.encoding, self.targets)
 
     @property
     def _width(self) -> int:
@@ -64,8 +70,8 @@ class RegressionModel(Model):
 
     def _residuals(self, points: Floats) -> Floats:
         residuals = points[:, self._at] - self._regress(points[:, : self._width])
-        if self.missing == "fill":  # A filled target is no truth to be scored against.
-            residuals[points[:, self._at + 1] > 0.5] = np.nan
+        # A filled target is no truth to be scored against.
+        residuals[self.encoding.is_imputed(points, self.targets)] = np.nan
         return residuals
 
     @property
@@ -75,18 +81,39 @@ class RegressionModel(Model):
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
         predicted = self._plain_targets.restore(self._regress(points))
-        return {f"predicted_{name}": predicted[:, at] for at, name in enumerate(self._targets)}
+        return {f"predicted_{name}": predicted[:, at] for at, name in enumerate(self.targets)}
+
+    def marks(self, plane: Plane) -> Marks:
+        shown = [at for at, name in enumerate(plane.names) if name in self.targets]
+        if not shown or len(plane.names) < 2:
+            return [], "To see the fit, show the target against another column."
+        target = shown[-1]
+        along, edges = plane.positions[1 - target], (plane.x, plane.y)[1 - target].edges
+        predicted = self._as_prediction(self.predict_block(plane.rows(self.request))).reshape(
+            len(along), -1
+        )
+        predicted = predicted[:, self.targets.index(plane.names[target])]
+        seen = np.isfinite(along) & np.isfinite(predicted)
+        along, predicted, weights = along[seen], predicted[seen], plane.cloud.shares[seen]
+        edges = [*edges[: -1 : 1 + len(edges) // 32], edges[-1]]
+        mass, *sums = (
+            np.histogram(along, edges, weights=weights * each)[0] for each in (1, along, predicted)
+        )
+        means = np.array(sums)[:, mass > 1e-3] / mass[mass > 1e-3]
+        line = Mark.at("line", "mean prediction", means if target else means[::-1])
+        return [line], "The line is the model's mean prediction for the rows at each value."
 
     def _in_table_units(self, estimator: Any) -> Any:
         """Wrap a fitted regressor so that it undoes any log scale on the targets."""
         from sklearn.compose import TransformedTargetRegressor
-        from sklearn.preprocessing import FunctionTransformer
+
+        from sketchcore.tasks.pipelines import TargetScale
 
         targets = self._plain_targets
         if not any(column.knee for column in targets.columns):
             return estimator
-        transformer = FunctionTransformer(targets.transform, targets.restore, check_inverse=False)
+        transformer = TargetScale(targets.columns, targets.missing)
         wrapped = TransformedTargetRegressor(estimator, transformer=transformer)
         wrapped.regressor_, wrapped.transformer_ = estimator, transformer
-        wrapped._training_dim = 1 if len(self._targets) == 1 else 2
+        wrapped._training_dim = 1 if len(self.targets) == 1 else 2
         return wrapped

@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sketchcore.display.tables import moment_table
 
 import sketchcore as sc
 from sketchcore.display.pictures import change_picture, picture
-from sketchcore.display.tables import moment_table
-from sketchcore.tasks.registry import TASKS
+from sketchcore.tasks import TASKS
 from tests.samples import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
