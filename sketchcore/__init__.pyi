@@ -6,6 +6,7 @@ from .comparison import (
     local_moments,
     truncate_symbol,
 )
+from .decoding import Verdict
 from .display import plot
 from .errors import (
     DataError,
@@ -19,21 +20,53 @@ from .errors import (
     TaskError,
 )
 from .estimators import SketchGaussianMixture, SketchKMeans
-from .evaluation import Risk
+from .evaluation import Constant, Risk
 from .privacy import release
 from .sketching import Sketch, Spec, Summary, load, merge, sketch, summarize
 from .tables import ReadOptions
-from .tasks import Coreset, Model, coreset, decode, risk, sweep
+from .tasks import (
+    ClassifierModel,
+    Coreset,
+    DictionaryModel,
+    Histogram,
+    KMeansModel,
+    KMediansModel,
+    Layer,
+    LinearModel,
+    MixtureModel,
+    MlpModel,
+    Model,
+    NmfModel,
+    PcaModel,
+    QuantileModel,
+    coreset,
+    decode,
+    risk,
+    sweep,
+)
 
 __version__: str
 
 __all__ = [
+    "ClassifierModel",
     "Comparison",
+    "Constant",
     "Coreset",
     "DataError",
+    "DictionaryModel",
+    "Histogram",
+    "KMeansModel",
+    "KMediansModel",
+    "Layer",
+    "LinearModel",
+    "MixtureModel",
+    "MlpModel",
     "Model",
+    "NmfModel",
     "Option",
+    "PcaModel",
     "PrivacyError",
+    "QuantileModel",
     "ReadOptions",
     "Risk",
     "Sketch",
@@ -47,6 +80,7 @@ __all__ = [
     "SpecMismatchError",
     "Summary",
     "TaskError",
+    "Verdict",
     "compare",
     "compare_many",
     "coreset",

@@ -12,6 +12,8 @@ PUBLIC = {
         SketchFileError SketchGaussianMixture SketchKMeans SketchWarning Spec SpecError
         SpecMismatchError Summary TaskError compare compare_many coreset decode drift_over_time load
         local_moments merge plot release risk sketch summarize sweep truncate_symbol
+        ClassifierModel Constant DictionaryModel Histogram KMeansModel KMediansModel Layer
+        LinearModel MixtureModel MlpModel NmfModel PcaModel QuantileModel Verdict
     """,
     "sketchcore_workers": """
         CancelledError ClusterError Predictions connect predict release release_by_time risk sketch

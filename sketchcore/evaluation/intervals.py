@@ -150,7 +150,10 @@ def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
     for ours, theirs in zip(model.encoding.columns, marginal.encoding.columns, strict=True):
         if (ours.knee, ours.levels) != (theirs.knee, theirs.levels) or (filled and ours != theirs):
             return None
-    if model.encoding.names != marginal.encoding.names or marginal.imputed_shares(model.targets).any():
+    if (
+        model.encoding.names != marginal.encoding.names
+        or marginal.imputed_shares(model.targets).any()
+    ):
         return None
     losses = model.point_losses(marginal.mean + marginal.moment_points())
     if np.isnan(losses).any():  # Noise on an indicator can make a target look missing.

@@ -199,8 +199,10 @@ class Model(Record):
 
     def _numbered_table(self, name: str, matrix: Floats, **figures: Floats | None) -> Rows:
         """Lay out a row for each centre or component, after any figures that there are for it."""
-        leading: dict[str, Any] = {
-            key: each for key, each in figures.items() if np.shape(each) == (len(matrix),)
+        leading = {
+            key: each
+            for key, each in figures.items()
+            if each is not None and len(each) == len(matrix)
         }
         # An indicator that is 0 but for rounding should not read 3e-17.
         is_number = np.isin(np.arange(matrix.shape[1]), self.encoding.measured)

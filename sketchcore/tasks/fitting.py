@@ -143,7 +143,10 @@ def sweep(sketch: Sketch, task: str, k: Counts, **options: Any) -> list[Any]:
     >>> [round(model.risk.estimate, 1) for model in sc.sweep(sketch, "kmeans", k=[1, 3])]
     [2.0, 0.1]
     """
-    counts = list(islice(k, MAX_SWEEP + 1)) if np.iterable(k) and not isinstance(k, str) else [k]
+    if isinstance(k, Iterable) and not isinstance(k, str):
+        counts: list[object] = list(islice(k, MAX_SWEEP + 1))
+    else:
+        counts = [] if k is None else [k]
     if not 0 < len(counts) <= MAX_SWEEP:
         raise TaskError(f"A sweep takes 1 to {MAX_SWEEP} values of k.")
     models = [_fit(sketch, task, {**options, "k": count}) for count in counts]

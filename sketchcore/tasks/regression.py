@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from sketchcore.errors import Option
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import TaskError
+from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Column, Encoding
 from sketchcore.tasks.base import Model
 from sketchcore.tasks.plane import Mark, Marks, Plane
@@ -33,7 +32,9 @@ def target_positions(encoding: Encoding, targets: Sequence[str]) -> Integers:
     for column in encoding.categories:
         if column.name in targets:
             raise TaskError(
-                f'The target "{column.name}" is a category. To predict it, sketch with ', Option("by", column.name), " and use the classifier task."
+                f'The target "{column.name}" is a category. To predict it, sketch with ',
+                Option("by", column.name),
+                " and use the classifier task.",
             )
     return np.array([encoding.spans[name].start for name in targets])
 
@@ -44,7 +45,7 @@ def with_known_targets(problem: Problem, targets: Sequence[str]) -> WeightedPoin
     known = ~problem.encoding.is_imputed(cloud.points, targets).any(axis=1)
     if not known.any():
         raise TaskError("No row has a value for the target. Choose another target.")
-    return cloud.take(known)
+    return cloud.take(np.flatnonzero(known))
 
 
 class RegressionModel(Model):

@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import confusion_matrix
 
 import sketchcore as sc
-from sketchcore.tasks.registry import TASKS
+from sketchcore.tasks import TASKS
 from tests.samples import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")

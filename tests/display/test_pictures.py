@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sketchcore.display.tables import moment_table
 
 import sketchcore as sc
 from sketchcore.display.pictures import change_picture, picture
+from sketchcore.sketching import moment_table
 from sketchcore.tasks import TASKS
 from tests.samples import messy
 

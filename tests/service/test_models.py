@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 
 import sketchcore as sc
 from sketchcore.decoding import points as cloud
-from sketchcore.tasks.registry import TASKS
+from sketchcore.tasks import TASKS
 from sketchcore_service import Selection, ServiceError
 from tests.samples import blobs
 from tests.service.servers import eventually, refusal, served

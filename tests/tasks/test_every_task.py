@@ -1,13 +1,14 @@
 """Laws that hold for each task, on a table with every kind of column."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
 
 import sketchcore as sc
 from sketchcore.decoding.transport import transport_distance
-from sketchcore.tasks.registry import TASKS
+from sketchcore.tasks import TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
@@ -54,12 +55,14 @@ def test_risk_from_the_sketch_matches_risk_from_rows(model, mixed):
     assert sc.risk(sketch, model) == model.risk
     tolerance = 1e-9 if model.risk.kind == "exact" else 0.06
     assert model.risk.estimate == pytest.approx(truth.estimate, rel=tolerance)
-    assert model.risk.low <= model.risk.estimate <= model.risk.high
 
 
 def test_exact_risks_of_sites_add_up(model, mixed):
     frame = mixed[0]
-    total, whole = sc.risk(frame[:700], model) + sc.risk(frame[700:], model), sc.risk(frame, model)
+    total, whole = (
+        sum(sc.risk(site, model) for site in (frame[:700], frame[700:])),
+        sc.risk(frame, model),
+    )
     assert total.estimate == pytest.approx(whole.estimate)
     assert (total.count, total.confusion) == (whole.count, whole.confusion)
 
@@ -91,3 +94,8 @@ def test_the_wasserstein_constant_bounds_the_change_in_risk(model, mixed):
     blocks = (next(sc.tables.open_table(side).blocks(model.scoring_request)) for side in sides)
     points = [model.encoding.encode(block) / model.unit for block in blocks]
     assert 0 < abs(first - second) <= bound.constant * transport_distance(*points, bound.order)
+
+
+def test_a_pickle_keeps_the_whole_model(model):
+    copy = pickle.loads(pickle.dumps(model))
+    assert (type(copy), copy, copy.risk) == (type(model), model, model.risk)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 import sketchcore as sc
 from tests.samples import blobs
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
         ("linear", {"target": "label"}, "as its groups"),
         ("linear", {"target": "c0", "columns": ["c0"]}, "used twice"),
         ("linear", {"target": "c0", "alpha": 2}, "needs a penalty"),
+        ("classifier", {"target": "c0"}, 'again, with by="c0"'),
         ("classifier", {"groups": [1]}, "only the class"),
         ("classifier", {"class_weight": {"9": 2}}, "not among"),
     ],
@@ -105,3 +107,46 @@ def test_a_csv_export_keeps_formulas_as_text(tmp_path):
     sc.coreset(sc.sketch(frame, spec)).save(tmp_path / "points.csv")
     points = pd.read_csv(tmp_path / "points.csv").sort_values("'=a")
     assert points[["'=a", "kind"]].to_numpy().tolist() == [[-1, "'=1+1"], [2, "-5"]]
+
+
+def test_one_name_or_any_collection_names_columns(clusters):
+    frame, sketch = clusters
+    names = frame.columns[:2]
+    assert sc.decode(sketch, "pca", columns=names).columns == ["c0", "c1"]
+    assert sc.decode(sketch, "pca", columns="c0", groups=1).risk.count == (frame.label == 1).sum()
+    assert sc.decode(sketch, "classifier", target="label").label == "label"
+    assert [model.k for model in sc.sweep(sketch, "pca", 3)] == [3]
+    assert [model.k for model in sc.sweep(sketch, "pca", np.arange(1, 3))] == [1, 2]
+    for columns in (names, "c0"):
+        total = sc.risk(frame, lambda rows: rows.sum(axis=1), columns=columns)
+        assert total.estimate == pytest.approx(np.sum(frame[columns].mean()))
+    line = sc.coreset(sketch).fit(Ridge(), target="c2", columns=names)
+    assert list(line.feature_names_in_) == ["c0", "c1"]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda rows, sketch: sc.sweep(sketch, "pca", None), "values of k"),
+        (lambda rows, sketch: sc.sweep(sketch, "pca", "2-3"), "k: "),
+        (lambda rows, sketch: sc.sweep(sketch, "pca", range(10**12)), "values of k"),
+        (lambda rows, sketch: sc.coreset(sketch, seed=None), "seed="),
+        (lambda rows, sketch: sc.coreset(sketch).fit(Ridge, target="c0"), "an instance"),
+        (lambda rows, sketch: sc.coreset(sketch).fit(Ridge(), target=["c0"]), "target="),
+        (lambda rows, sketch: sc.risk(rows, Ridge, target="c0"), "is a class"),
+        (lambda rows, sketch: sc.risk(rows, Ridge(), target=["c0", "c1"]), "target="),
+        (lambda rows, sketch: sc.risk(rows, lambda frame: frame.c9), "c9"),
+        (lambda rows, sketch: sc.risk(rows, lambda frame: ["a"] * len(frame)), "one number"),
+        (lambda rows, sketch: sc.decode(sketch, "gmm", k=1).sample(2.5), "whole number"),
+    ],
+)
+def test_a_wrong_argument_is_named(clusters, call, cause):
+    with pytest.raises(sc.TaskError, match=cause):
+        call(*clusters)
+
+
+def test_a_table_of_only_categories_has_a_coreset():
+    frame = pd.DataFrame({"kind": ["p", "q", "q", "q"] * 50})
+    sketch = sc.sketch(frame, sc.Spec.from_data(frame, categories=["kind"], size=32))
+    counts = sc.coreset(sketch).to_pandas().groupby("kind").weight.sum()
+    assert counts.to_dict() == pytest.approx({"p": 50, "q": 150}, abs=1)

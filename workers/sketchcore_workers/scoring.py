@@ -20,7 +20,7 @@ import pyarrow as pa
 
 import sketchcore
 from sketchcore.errors import DataError, ReadOption, SketchError, SketchWarning, TaskError
-from sketchcore.evaluation import Risk
+from sketchcore.evaluation import Risk, finished_risk
 from sketchcore.files import PathLike
 from sketchcore.records import as_list
 from sketchcore.tables import (
@@ -35,7 +35,7 @@ from sketchcore.tables import (
     write_tables,
     writing_to,
 )
-from sketchcore.tasks import Model, adds_over_rows, finished_risk
+from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas
 from sketchcore_workers.passes import Pass, Progress, fold
 from sketchcore_workers.worker import Work
@@ -82,7 +82,7 @@ def risk(
     """
     _require_model(model)
     run = Pass.over(source, read, client, progress, cancel)
-    if not adds_over_rows(model):
+    if not model.loss_traits.additive:
         return sketchcore.risk(run.table, model)
     total = fold(run.results(Work(model.scoring_request, partial(_score, model))))
     result = finished_risk(total or _score(model, (), 0), run.table.name)

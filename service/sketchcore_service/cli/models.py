@@ -226,15 +226,14 @@ def coreset(
 
 def _show_model(model: sc.Model) -> None:
     """Print what was fitted, its risk and the verdict on it."""
-    if table := display.parameter_table(model):
+    if table := display.model.parameter_table():
         show_table(table[0], table[1:])
         print()
     verdict = model.verdict
     show_facts(
         {
             "task": model.task,
-            "lipschitz": getattr(model, "lipschitz", None),
-            **display.model_facts(model),
+            **display.model.facts(),
             "verdict": _verdict(model),
             "feature error": verdict.feature_error,
             "moment error": verdict.moment_error,
@@ -256,7 +255,7 @@ def _show_sweep(models: dict[int, sc.Model]) -> None:
 
 def _show_risk(risk: sc.Risk) -> None:
     """Print a risk and, for a classifier, its confusion matrix."""
-    show_facts(display.risk_facts(risk))
+    show_facts(display.risk.facts())
     if risk.confusion:
         classes = sorted({*risk.confusion}.union(*risk.confusion.values()))
         print()
