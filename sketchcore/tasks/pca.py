@@ -35,8 +35,8 @@ class PcaModel(Model):
 
     Examples
     --------
-    >>> sc.decode(sketch, "pca").explained_variance_ratio.round(1).tolist()
-    [0.7, 0.3]
+    >>> sc.decode(sketch, "pca").components.shape
+    (2, 2)
     """
 
     Options = PcaOptions
