@@ -176,7 +176,7 @@ class Encoding:
     def decode(self, points: Floats) -> Block:
         """Return the rows that these points stand for: the inverse of `encode`."""
         numbers = self.restore(points)[:, self.measured]
-        whole = [column.integer for column in self.numbers]
+        whole = np.array([column.integer for column in self.numbers], bool)
         rounded = np.rint(numbers)
         # The round trip through the spec's scale must not leave 2.9999999999 for 3.
         numbers = np.where(whole & np.isclose(numbers, rounded, 1e-12, 1e-9), rounded, numbers)
