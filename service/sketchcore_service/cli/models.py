@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 import sketchcore as sc
-from sketchcore import display
 from sketchcore.files import read_file, write_file
 from sketchcore.records import parse_json
 from sketchcore.tables import ReadOptions, require_table_name
@@ -226,14 +225,14 @@ def coreset(
 
 def _show_model(model: sc.Model) -> None:
     """Print what was fitted, its risk and the verdict on it."""
-    if table := display.model.parameter_table():
+    if table := model.parameter_table():
         show_table(table[0], table[1:])
         print()
     verdict = model.verdict
     show_facts(
         {
             "task": model.task,
-            **display.model.facts(),
+            **model.facts(),
             "verdict": _verdict(model),
             "feature error": verdict.feature_error,
             "moment error": verdict.moment_error,
@@ -255,7 +254,7 @@ def _show_sweep(models: dict[int, sc.Model]) -> None:
 
 def _show_risk(risk: sc.Risk) -> None:
     """Print a risk and, for a classifier, its confusion matrix."""
-    show_facts(display.risk.facts())
+    show_facts(risk.facts())
     if risk.confusion:
         classes = sorted({*risk.confusion}.union(*risk.confusion.values()))
         print()
