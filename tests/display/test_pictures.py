@@ -67,7 +67,7 @@ def untidy():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_is_drawn_over_any_two_kinds_of_column(untidy, task):
-    wanted = {"k": 2, "target": "price", "epochs": 2}
+    wanted = {"k": 2, "target": "site" if task == "classifier" else "price", "epochs": 2}
     options = {name: wanted[name] for name in wanted.keys() & TASKS[task].Options.model_fields}
     model = sc.decode(untidy, task, **options)
     assert picture(untidy, model, "weight", "price").marks
