@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeA
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, GetPydanticSchema, field_serializer, model_validator
+from pydantic import Field, GetPydanticSchema, WrapSerializer, model_validator
 from pydantic_core import CoreSchema, core_schema
 
 from sketchcore.arrays import Flags, Floats
@@ -72,6 +72,8 @@ Vector = Annotated[Floats, _array_of(1)]
 VectorOrMatrix = Annotated[Floats, _array_of(1, 2)]
 Matrix = Annotated[Floats, _array_of(2)]
 Matrices = Annotated[Floats, _array_of(2, 3)]
+# A model's file need not say whose risk it holds: `Model._check` puts that back.
+_StoredRisk = Annotated[Risk, WrapSerializer(lambda risk, write: write(risk.copy_with(model=None)))]
 
 
 def require_shape(name: str, array: Floats, *shape: int | None) -> None:
@@ -116,7 +118,7 @@ class Model(Record):
     scale: Vector | None = Field(
         default=None, description="The unit of each coordinate in distances; by default 1."
     )
-    risk: Risk | MaybeNone = None
+    risk: _StoredRisk | MaybeNone = None
     verdict: Verdict = Verdict()
 
     @model_validator(mode="after")
@@ -129,11 +131,6 @@ class Model(Record):
         if self.risk and self.risk.kind == "exact":
             self.__dict__["risk"] = self.risk.copy_with(model=self.fingerprint)
         return self
-
-    @field_serializer("risk")
-    def _without_fingerprint(self, risk: Risk | None) -> Risk | None:
-        # A model's file need not say whose risk it holds: `_check` puts that back.
-        return risk.copy_with(model=None) if risk else None
 
     # What a task supplies.
 

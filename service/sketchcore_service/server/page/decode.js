@@ -30,7 +30,7 @@ function taskOptions(collection, { properties, required }) {
       properties.k &&
       optionControl("k", properties.k, needsK ? { required: true, value: USUAL_K } : {}),
     target:
-      properties.target &&
+      required.includes("target") &&
       menu("Target", collection.columns, {
         chosen: collection.columns.at(-1),
         hint: "The column to predict.",
