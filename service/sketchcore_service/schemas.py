@@ -134,6 +134,10 @@ class SampleOptions(SpecOptions, ReadOptions, Message):
         return names[0].split(",") if one_text else names  # type: ignore[index]
 
 
+class Question(Message):
+    select: Selection = Selection()
+
+
 class Page(Selection):
     offset: int = Field(default=0, ge=0, le=10**9)
     limit: int = Field(default=1000, ge=1, le=10_000)

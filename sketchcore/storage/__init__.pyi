@@ -1,12 +1,11 @@
-from .budgets import Budget, require_private, require_raw_rows_allowed
+from .admission import content_tags, short_hash
+from .budgets import Budget, charge, require_private, require_raw_rows_allowed
 from .catalogue import Role, Token
-from .collection import EVERYTHING, ByPeriod, Collection
+from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary
 from .entries import Contribution, Job, Message, Name, Policy, Receipt, Selection, Time, check_name
 from .errors import ConflictError, DamageError, NotFoundError, PolicyError, StoreError
-from .identity import content_tags, short_hash
 from .jobs import INTERRUPTED
-from .stores import Store
-from .summaries import CollectionSummary
+from .store import Store
 
 __all__ = [
     "EVERYTHING",
@@ -31,6 +30,7 @@ __all__ = [
     "StoreError",
     "Time",
     "Token",
+    "charge",
     "check_name",
     "content_tags",
     "require_private",

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+import json
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from sketchcore.errors import DataError, SketchError, SketchFileError
-from sketchcore.sketching import MAX_GROUPS, MAX_PERIODS, Sketch, merge
+import numpy as np
+
+from sketchcore.errors import DataError, Option, SketchError, SketchFileError
+from sketchcore.sketching import MAX_GROUPS, MAX_PERIODS, Moments, Sketch, merge
 from sketchcore.storage.backends import unique_name
-from sketchcore.storage.budgets import charges_for
-from sketchcore.storage.entries import NAME_LENGTH, Charge, Policy, Receipt, Stored
+from sketchcore.storage.budgets import charge, require_private
+from sketchcore.storage.entries import NAME_LENGTH, Charge, ContributionRecord, Policy, Receipt
 from sketchcore.storage.errors import ConflictError, PolicyError
-from sketchcore.storage.holdings import Holdings
-from sketchcore.storage.identity import content_tags, short_hash
 from sketchcore.storage.ledger import now
-from sketchcore.storage.overlaps import in_same_periods, split_otherwise
+from sketchcore.storage.state import CollectionState
 
 MAX_ROWS = 2**53
 
@@ -62,9 +64,9 @@ class Draft:
     def _sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
 
-    def stored(self, site: str, id: str, batch: str) -> Stored:
+    def record(self, site: str, id: str, batch: str) -> ContributionRecord:
         sketch = self.part.sketch
-        return Stored(
+        return ContributionRecord(
             site=site,
             id=id,
             batch=batch,
@@ -84,8 +86,8 @@ class Draft:
 @dataclass(frozen=True)
 class Decision:
     receipt: Receipt
-    added: list[Stored]
-    retracted: list[Stored]
+    added: list[ContributionRecord]
+    retracted: list[ContributionRecord]
     charges: tuple[Charge, ...]
 
 
@@ -101,7 +103,7 @@ class Submission:
         split: bool,
         replace: bool,
         warnings: Sequence[str],
-        read: Callable[[Stored], Sketch],
+        read: Callable[[ContributionRecord], Sketch],
     ) -> None:
         if not any(part.sketch.count for part in parts):
             raise DataError("The sketch holds no rows, so there is nothing to add.")
@@ -110,7 +112,9 @@ class Submission:
         if split and len({part.start for part in parts} - {None}) < len(parts):
             raise SketchError("Each part of a split table needs a start of its own.")
         if replace and id is None and not split:
-            raise SketchError("Replacing needs the id of what is replaced. Give an id.")
+            raise SketchError(
+                "Replacing needs the id of what is replaced. Pass ", Option("id"), "."
+            )
         if split and id and len(id) > NAME_LENGTH - 30:
             raise SketchError(f"The id of a split table has at most {NAME_LENGTH - 30} characters.")
         self._site, self._id, self._split, self._replace = site, id, split, replace
@@ -124,69 +128,83 @@ class Submission:
         elif id is None and parts[0].start is None:
             self._table_tags = self.drafts[0].tags
 
-    def decide(self, holdings: Holdings) -> Decision:
-        site, horizon = self._site, holdings.horizon()
+    def decide(self, state: CollectionState) -> Decision:
+        site, horizon = self._site, state.horizon()
         drafts = [draft for draft in self.drafts if not horizon or draft.end >= horizon]
         if not drafts:
             raise PolicyError(
-                f"These rows are older than the {holdings.policy.retention_days} days that the "
+                f"These rows are older than the {state.policy.retention_days} days that the "
                 "collection keeps. Check their time, or lengthen its retention."
             )
-        wanted = {self._id_for(draft, holdings): draft for draft in drafts}
-        taken = holdings.ids_under(site, self._id) if self._id else []
+        drafts_by_id = {self._id_for(draft, state): draft for draft in drafts}
+        taken = state.ids_under(site, self._id) if self._id else []
         added, retracted = [], []
-        for id, draft in wanted.items():
-            held = holdings.live.get((site, id))
-            if held and self._repeats(draft, held):
+        for id, draft in drafts_by_id.items():
+            previous = state.live.get((site, id))
+            if previous and self._repeats(draft, previous):
                 continue
-            self._refuse_revival(id, draft, holdings)
-            added.append(draft.stored(site, id, held.batch if held else self._batch or id))
-            retracted += [held] if held else []
+            self._refuse_revival(id, draft, state)
+            added.append(draft.record(site, id, previous.batch if previous else self._batch or id))
+            if previous:
+                retracted.append(previous)
         for id in taken:
-            held = holdings.live.get((site, id))
-            if held and id not in wanted and not (horizon and held.end < horizon):
-                retracted.append(held)
+            record = state.live.get((site, id))
+            if record and id not in drafts_by_id and not (horizon and record.end < horizon):
+                retracted.append(record)
         if (retracted or (added and taken)) and not self._replace:
             raise ConflictError(
                 f'Site "{site}" has already sent other rows or another time as "{self._id}". '
-                "Use a new id to add these, or ask to replace it."
+                "Use a new id to add these or, to replace it, pass ",
+                Option("replace", True),
+                ".",
             )
         notes: list[str] = []
         if added and self._id is None:
-            superseded, notes = self._overlaps(added, wanted, holdings)
+            superseded, notes = self._overlaps(added, drafts_by_id, state)
             retracted += superseded
-        _admit(added, retracted, holdings)
-        charges = charges_for(holdings, site, [wanted[held.id].part for held in added])
-        return Decision(self._receipt(wanted, added, retracted, notes), added, retracted, charges)
+        _admit(added, retracted, state)
+        charges = _charges(state, site, [drafts_by_id[record.id].part for record in added])
+        return Decision(
+            self._receipt(drafts_by_id, added, retracted, notes), added, retracted, charges
+        )
 
     def _overlaps(
-        self, added: list[Stored], wanted: dict[str, Draft], holdings: Holdings
-    ) -> tuple[list[Stored], list[str]]:
+        self,
+        added: list[ContributionRecord],
+        drafts_by_id: dict[str, Draft],
+        state: CollectionState,
+    ) -> tuple[list[ContributionRecord], list[str]]:
         """Return what these rows replace, and any warning. Refuse to count the same rows twice."""
-        twins = split_otherwise(added, wanted, self._table_tags, holdings)
-        beside = in_same_periods(added, wanted, holdings)
+        twins = split_otherwise(added, drafts_by_id, self._table_tags, state)
+        beside = in_same_periods(added, drafts_by_id, state)
         if self._replace:
-            return list({held.id: held for held in twins + beside}.values()), []
+            return list({record.id: record for record in twins + beside}.values()), []
         if twins:
             raise ConflictError(
                 f'Site "{self._site}" has already sent these rows as "{twins[0].batch}", with '
-                "another split by time. Retract that first or, if they are other rows, give an id."
+                "another split by time. Retract that first or, if they are other rows, pass ",
+                Option("id"),
+                ".",
             )
         if not beside:
             return [], []
         other = (
             f'"{self._site}" has other rows for the period from {beside[0].start:%Y-%m-%d %H:%MZ}'
         )
-        if len(added) < len(wanted):
+        if len(added) < len(drafts_by_id):
             raise ConflictError(
                 f"Part of this table is already counted, and {other}, so it seems to have grown or "
-                "changed. Ask to replace the periods that differ, or give an id to add every row."
+                "changed. To replace the periods that differ, pass ",
+                Option("replace", True),
+                "; to add every row, pass ",
+                Option("id"),
+                ".",
             )
         return [], [
             f'These rows were added, though {other}. If they repeat any, retract "{beside[0].id}".'
         ]
 
-    def _id_for(self, draft: Draft, holdings: Holdings) -> str:
+    def _id_for(self, draft: Draft, state: CollectionState) -> str:
         if self._id and self._split:
             return f"{self._id}@{draft.start.isoformat().replace('+00:00', 'Z')}"
         if self._id:
@@ -195,23 +213,25 @@ class Submission:
         for number in itertools.count():
             ids = [f"{tag}-{number}" if number else tag for tag in draft.tags]
             for id in ids:
-                held = holdings.live.get((self._site, id))
-                if self._repeats(draft, held) if held else (self._site, id) in holdings.former:
+                record = state.live.get((self._site, id))
+                if self._repeats(draft, record) if record else (self._site, id) in state.former:
                     return id
-            if (self._site, ids[0]) not in holdings.live:
+            if (self._site, ids[0]) not in state.live:
                 break
         return ids[0]
 
-    def _repeats(self, draft: Draft, held: Stored) -> bool:
+    def _repeats(self, draft: Draft, record: ContributionRecord) -> bool:
         part = draft.part
-        same_time = part.start in (None, held.start) and part.end in (None, held.end)
+        same_time = part.start in (None, record.start) and part.end in (None, record.end)
         return (
-            same_time and held.count == part.sketch.count and self._read(held).close_to(part.sketch)
+            same_time
+            and record.count == part.sketch.count
+            and self._read(record).close_to(part.sketch)
         )
 
-    def _refuse_revival(self, id: str, draft: Draft, holdings: Holdings) -> None:
-        former = holdings.former.get((self._site, id), [])
-        if any(held.tag in draft.tags for held in former):
+    def _refuse_revival(self, id: str, draft: Draft, state: CollectionState) -> None:
+        former = state.former.get((self._site, id), [])
+        if any(record.tag in draft.tags for record in former):
             raise ConflictError(
                 f'These rows of site "{self._site}" were retracted or replaced as "{id}", and a '
                 "resend does not bring them back. To count them again, send them under a new id."
@@ -219,12 +239,12 @@ class Submission:
 
     def _receipt(
         self,
-        wanted: dict[str, Draft],
-        added: list[Stored],
-        retracted: list[Stored],
+        drafts_by_id: dict[str, Draft],
+        added: list[ContributionRecord],
+        retracted: list[ContributionRecord],
         notes: list[str],
     ) -> Receipt:
-        sketches = [draft.part.sketch for draft in wanted.values()]
+        sketches = [draft.part.sketch for draft in drafts_by_id.values()]
         count, skipped = sum(s.count for s in sketches), sum(s.skipped for s in sketches)
         warnings = [*self._warnings, *notes]
         if exposed := [sketch for sketch in sketches if sketch.exposure]:
@@ -234,34 +254,106 @@ class Submission:
         return Receipt(
             outcome="replaced" if retracted else "added" if added else "replayed",
             site=self._site,
-            ids=tuple(wanted),
+            ids=tuple(drafts_by_id),
             count=count,
-            new=sum(held.count for held in added),
+            new=sum(record.count for record in added),
             skipped=skipped,
             warnings=tuple(warnings),
         )
 
 
-def _admit(added: list[Stored], retracted: list[Stored], holdings: Holdings) -> None:
+def _admit(
+    added: list[ContributionRecord], retracted: list[ContributionRecord], state: CollectionState
+) -> None:
     """Refuse what the policy forbids, and what would leave the pool impossible to merge."""
-    for held in added:
-        require_enough_rows(held.smallest_part, holdings.policy, "This contribution")
-    labels = holdings.groups.copy()
-    for held in retracted:
-        labels.subtract(held.groups)
-    if len({*(+labels), *(label for held in added for label in held.groups)}) > MAX_GROUPS:
+    for record in added:
+        require_enough_rows(record.smallest_part, state.policy, "This contribution")
+    labels = state.groups.copy()
+    for record in retracted:
+        labels.subtract(record.groups)
+    if len({*(+labels), *(label for record in added for label in record.groups)}) > MAX_GROUPS:
         raise PolicyError(
             f"With this contribution the collection would have more than {MAX_GROUPS} groups. "
             "Check that it spells the values of `by` as the other sites do."
         )
-    if holdings.rows + sum(held.count + held.skipped for held in added) > MAX_ROWS:
+    if state.rows + sum(record.count + record.skipped for record in added) > MAX_ROWS:
         raise PolicyError("A collection holds at most 2^53 rows. Check the sketch's count.")
+
+
+def _charges(state: CollectionState, site: str, new: list[Part]) -> tuple[Charge, ...]:
+    """Return the privacy spending to commit along with some parts that are not replays."""
+    if not state.policy.private:
+        return ()
+    costs = [(part.start, part.end, require_private(part.sketch)) for part in new]
+    return charge(state.policy, site, state.spent.get(site, {}), costs)
 
 
 def require_enough_rows(smallest_part: int, policy: Policy, what: str) -> None:
     if 0 < smallest_part < policy.min_rows:
         raise PolicyError(
             f"{what} has a group or tail shell of fewer than the {policy.min_rows:,} rows that the "
-            "collection requires. Take more rows at a time, or use a spec with extremes=False, "
-            "which has no shells."
+            "collection requires. Take more rows at a time, or use a spec made with ",
+            Option("extremes", False),
+            ", which has no shells.",
         )
+
+
+def in_same_periods(
+    added: Sequence[ContributionRecord], sent_ids: Collection[str], state: CollectionState
+) -> list[ContributionRecord]:
+    """Return what the site sent earlier, also without an id, for the very same spans of time."""
+    return [
+        record
+        for new in added
+        if new.start < new.end and new.site in state.sites
+        for record in state.sites[new.site].between(new.start, new.start + timedelta.resolution)
+        if record.end == new.end and record.id.startswith(record.tag) and record.id not in sent_ids
+    ]
+
+
+def split_otherwise(
+    added: Sequence[ContributionRecord],
+    sent_ids: Collection[str],
+    tags: Sequence[str],
+    state: CollectionState,
+) -> list[ContributionRecord]:
+    """Return the contributions that a table with one of these tags was sent as before."""
+    site, first, last = added[0].site, added[0].start, added[-1].end
+    ids = {id for tag in tags for id in state.ids_under(site, tag)}.difference(sent_ids)
+    earlier = [state.live[site, id] for id in sorted(ids) if (site, id) in state.live]
+    if first == last:  # Unsplit. Another unsplit table with its tag is told apart by its sums.
+        return [record for record in earlier if record.start < record.end]
+    # Equal values at other times are other rows.
+    return [
+        old for old in earlier if old.start == old.end or (old.start < last and first < old.end)
+    ]
+
+
+# Far above the rounding of float64 moments, and far below any real difference.
+_CELL = 1e-6
+
+
+def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
+    """Return a sketch's tag, then the others that rounding could have given the same rows.
+
+    A tag hashes the exact counts, the time if one was given, and the cells of a grid in which two
+    mixtures of the moments fall. It is all that remains of a retracted contribution's content.
+    """
+    cells = _cells(sketch.pooled.moments) if sketch.parts else []
+    exact = [sketch.count, sketch.skipped, sketch.groups, start and start.timestamp()]
+    return [short_hash(json.dumps([exact, cell]), 20) for cell in itertools.product(*cells)]
+
+
+def _cells(moments: Moments) -> list[tuple[int, int]]:
+    """Return, for the means and for the spreads, their cell and its nearer neighbour."""
+    weights = 1 / np.sqrt(np.arange(2, len(moments.mean) + 2))
+    cells = []
+    for values in (moments.mean, np.sqrt(np.abs(np.diag(moments.covariance)))):
+        place = float(weights @ np.arcsinh(values)) / _CELL
+        cell = round(place)
+        cells.append((cell, cell + int(math.copysign(1, place - cell))))
+    return cells
+
+
+def short_hash(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import secrets
@@ -12,7 +13,7 @@ from datetime import timedelta
 from typing import Protocol
 
 from sketchcore.files import PathLike
-from sketchcore.storage.errors import StoreError
+from sketchcore.storage.errors import DamageError, StoreError
 
 SCRATCH = "scratch"
 
@@ -97,10 +98,10 @@ class LocalBackend:
     def names(self, folder: str, after: str = "") -> list[str]:
         with self._failures("list", folder):
             try:
-                found = os.listdir(f"{self._root}/{folder}")
+                names = os.listdir(f"{self._root}/{folder}")
             except FileNotFoundError:
                 return []
-        return sorted(name for name in found if name > after and not name.startswith("."))
+        return sorted(name for name in names if name > after and not name.startswith("."))
 
     def clear(self, folder: str) -> None:
         with self._failures("delete", folder):
@@ -199,7 +200,7 @@ class S3Backend:
         start = len(folder) + 1 if folder else 0
         with self._failures("list", folder):
             pages = self._bucket.list(folder or None, offset=f"{folder}/{after}" if after else None)
-            return sorted(found["path"][start:] for page in pages for found in page)
+            return sorted(entry["path"][start:] for page in pages for entry in page)
 
     def clear(self, folder: str) -> None:
         for name in self.names(folder):
@@ -217,3 +218,19 @@ class S3Backend:
                 f"Cannot {action} {key} in the store: {cause}. "
                 "Check the bucket and the AWS_* variables, and try again."
             ) from error
+
+
+def add_checksum(key: str, content: bytes) -> bytes:
+    """Put a checksum line in front. It covers the key too, so a misplaced file shows."""
+    return _checksum(key, content) + b"\n" + content
+
+
+def verified_content(key: str, stored: bytes) -> bytes:
+    checksum, _, content = stored.partition(b"\n")
+    if checksum != _checksum(key, content):
+        raise DamageError(key, "does not match its checksum")
+    return content
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + b"\n" + content).hexdigest().encode()

@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from pydantic import AwareDatetime, Field
 
+from sketchcore.errors import Option
 from sketchcore.privacy import Plan, epsilon_of, periods_over, require_releasable, rho_of
 from sketchcore.records import Record
 from sketchcore.sketching import MAX_PERIODS, Sketch, Spec
 from sketchcore.storage.entries import Charge, Policy
 from sketchcore.storage.errors import PolicyError
-
-if TYPE_CHECKING:
-    from sketchcore.storage.admission import Part
-    from sketchcore.storage.holdings import Holdings
+from sketchcore.storage.state import CollectionState
 
 # Another machine may round the last digits of a release's ρ differently.
 _ROUNDING = 1 + 1e-9
-_HOW = "Release the rows at the site, with `push --epsilon` or sketchcore.release."
+_HOW = ("Make a private release at the site, by pushing the rows with ", Option("epsilon"), ".")
 
 Spent = Mapping[datetime | None, float]
 Cost = tuple[datetime | None, datetime | None, float]  # A start, an end and a ρ.
@@ -70,7 +67,7 @@ def _epsilon_left(rho: float, delta: float) -> float:
 
 def require_raw_rows_allowed(policy: Policy) -> None:
     if policy.private:
-        raise PolicyError(f"This collection requires privacy, so it takes no rows. {_HOW}")
+        raise PolicyError("This collection requires privacy, so it takes no rows. ", *_HOW)
 
 
 def require_private(sketch: Sketch) -> float:
@@ -78,22 +75,14 @@ def require_private(sketch: Sketch) -> float:
     privacy = sketch.privacy
     if privacy is None or privacy.partial:
         raise PolicyError(
-            f"This collection requires privacy, and the sketch holds sums without noise. {_HOW}"
+            "This collection requires privacy, and the sketch holds sums without noise. ", *_HOW
         )
     plan = Plan(sketch.spec)
     if set(sketch.parts) - set(plan.labels) or any(
         plan.rho_for(part.noise) > privacy.rho * (1 + 1e-6) for part in sketch.parts.values()
     ):
-        raise PolicyError(f"The sketch's groups or noise do not fit its guarantee. {_HOW}")
+        raise PolicyError("The sketch's groups or noise do not fit its guarantee. ", *_HOW)
     return privacy.total_rho
-
-
-def charges_for(holdings: Holdings, site: str, new: Iterable[Part]) -> tuple[Charge, ...]:
-    """Return what to commit along with some parts that are not replays."""
-    if not holdings.policy.private:
-        return ()
-    costs = [(part.start, part.end, require_private(part.sketch)) for part in new]
-    return charge(holdings.policy, site, holdings.spent.get(site, {}), costs)
 
 
 def charge(policy: Policy, site: str, spent: Spent, costs: Iterable[Cost]) -> tuple[Charge, ...]:
@@ -129,22 +118,26 @@ def _periods(
     if start is None:
         raise PolicyError(
             f"The privacy budget is kept by the {policy.budget_period}, so a release must declare "
-            "when its rows are from. Give its start (--time), and its end if it spans several."
+            "when its rows are from. Pass ",
+            Option("start"),
+            ", and also ",
+            Option("end"),
+            " if it spans several.",
         )
     spans = periods_over(start, end or start, policy.budget_period, ZoneInfo(policy.budget_zone))
     return (first for first, _ in spans)
 
 
-def check_policy(policy: Policy, spec: Spec, holdings: Holdings | None = None) -> Policy:
+def check_policy(policy: Policy, spec: Spec, state: CollectionState | None = None) -> Policy:
     """Return a collection's first policy, or its next, unless it would break a promise made."""
     if policy.private:
         require_releasable(spec)
-    if holdings is None:
+    if state is None:
         return policy
-    old = holdings.policy
+    old = state.policy
     if old.private and not policy.private:
         raise PolicyError("A collection that requires privacy always will. Make another one.")
-    if policy.private and not old.private and (holdings.live or holdings.former):
+    if policy.private and not old.private and (state.live or state.former):
         raise PolicyError(
             "This collection has taken contributions with no budget kept. Make a new one that "
             "requires privacy from the start."
@@ -153,7 +146,7 @@ def check_policy(policy: Policy, spec: Spec, holdings: Holdings | None = None) -
         policy.budget_period,
         policy.budget_zone,
     )
-    if holdings.spent and not same_periods:
+    if state.spent and not same_periods:
         raise PolicyError(
             "The budget's period and zone are fixed once a site has spent from it. Make another "
             "collection."

@@ -1,23 +1,25 @@
-"""A named spec and its ledger of contributions."""
+"""What a collection holds, told from its ledger alone."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from sketchcore.sketching import Sketch, Span, Spec
+from pydantic import AwareDatetime, Field
+
+from sketchcore.records import Record
+from sketchcore.sketching import FEW_ROWS, Sketch, Span, Spec
 from sketchcore.storage.admission import Part, Submission
-from sketchcore.storage.backends import Backend, age_of
+from sketchcore.storage.backends import Backend, add_checksum, age_of, verified_content
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
-from sketchcore.storage.cache import SketchCache
-from sketchcore.storage.catalogue import Listing
+from sketchcore.storage.catalogue import CollectionRef
 from sketchcore.storage.entries import (
     Change,
     Contribution,
+    ContributionRecord,
     Policy,
     Receipt,
     Selection,
-    Stored,
     check_name,
 )
 from sketchcore.storage.errors import (
@@ -27,64 +29,127 @@ from sketchcore.storage.errors import (
     PolicyError,
     StoreError,
 )
-from sketchcore.storage.holdings import Holdings
 from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
-from sketchcore.storage.seals import seal, unseal
-from sketchcore.storage.shelf import ORPHAN_SECONDS, Shelf
-from sketchcore.storage.summaries import CollectionSummary, summarize
-from sketchcore.storage.totals import Totals
+from sketchcore.storage.state import CollectionState
+from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
+
+
+class SiteSummary(Record):
+    count: int
+    skipped: int
+    contributions: int
+    start: AwareDatetime
+    end: AwareDatetime
+    exposed: int = Field(description=f"Contributions with a group or shell under {FEW_ROWS} rows.")
+
+
+class CollectionSummary(Record):
+    name: str
+    created: AwareDatetime
+    columns: list[str]
+    by: str | None
+    size: int
+    fingerprint: str
+    policy: Policy
+    position: int = Field(description="The number of commits so far.")
+    count: int
+    skipped: int
+    contributions: int
+    sites: dict[str, SiteSummary]
+    warnings: list[str]
+
+
+def summarize(
+    ref: CollectionRef,
+    spec: Spec,
+    policy: Policy,
+    position: int,
+    by_site: Mapping[str, Sequence[Contribution]],
+) -> CollectionSummary:
+    sites = {
+        site: SiteSummary(
+            count=sum(one.count for one in contributions),
+            skipped=sum(one.skipped for one in contributions),
+            contributions=len(contributions),
+            start=contributions[0].start,
+            end=max(one.end for one in contributions),
+            exposed=sum(0 < one.smallest_part < FEW_ROWS for one in contributions),
+        )
+        for site, contributions in by_site.items()
+    }
+    exposed = sum(site.exposed for site in sites.values())
+    warning = (
+        f"{exposed:,} contribution(s) hold a group or tail shell of fewer than {FEW_ROWS} rows, "
+        "which can be read back. A minimum row count and a spec without extremes prevent this."
+    )
+    return CollectionSummary(
+        name=ref.name,
+        created=ref.created,
+        columns=spec.columns,
+        by=spec.by,
+        size=spec.size,
+        fingerprint=spec.fingerprint,
+        policy=policy,
+        position=position,
+        count=sum(site.count for site in sites.values()),
+        skipped=sum(site.skipped for site in sites.values()),
+        contributions=sum(site.contributions for site in sites.values()),
+        sites=sites,
+        warnings=[warning] if exposed else [],
+    )
+
 
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
 
 
-def folder_of(listing: Listing) -> str:
-    return f"collections/{listing.uid}"
+def folder_of(ref: CollectionRef) -> str:
+    return f"collections/{ref.uid}"
 
 
-def lay_out(backend: Backend, listing: Listing, spec: Spec, policy: Policy) -> None:
+def lay_out(backend: Backend, ref: CollectionRef, spec: Spec, policy: Policy) -> None:
     """Write what a collection needs before the catalogue names it."""
     check_policy(policy, spec)
-    key = f"{folder_of(listing)}/spec"
-    backend.create(key, seal(key, spec.to_json().encode()))
-    ledger_of(backend, listing).begin(Change(policy=policy))
+    key = f"{folder_of(ref)}/spec"
+    backend.create(key, add_checksum(key, spec.to_json().encode()))
+    ledger_of(backend, ref).begin(Change(policy=policy))
 
 
-def ledger_of(backend: Backend, listing: Listing) -> Ledger[Holdings, Change]:
+def ledger_of(backend: Backend, ref: CollectionRef) -> Ledger[CollectionState, Change]:
     def absent() -> Exception:
-        return NotFoundError(f'The collection "{listing.name}" has been deleted.')
+        return NotFoundError(f'The collection "{ref.name}" has been deleted.')
 
-    return Ledger(backend, folder_of(listing), Holdings, Change, absent)
+    return Ledger(backend, folder_of(ref), CollectionState, Change, absent)
 
 
 class Collection:
     """Safe to use from many threads, and beside other processes on the same store."""
 
-    def __init__(self, backend: Backend, listing: Listing, cache: SketchCache) -> None:
-        self.listing = listing
-        folder = folder_of(listing)
+    def __init__(self, backend: Backend, ref: CollectionRef, cache: SketchCache) -> None:
+        self.ref = ref
+        folder = folder_of(ref)
         key = f"{folder}/spec"
-        if (sealed := backend.get(key)) is None:
+        if (stored := backend.get(key)) is None:
             raise DamageError(key, "is missing")
-        self.spec = Spec.from_json(unseal(key, sealed), f'The spec of "{listing.name}"')
-        self._ledger = ledger_of(backend, listing)
-        self._shelf = Shelf(backend, folder, self.spec, cache)
-        self.jobs = Jobs(backend, folder, listing, self._ledger)
-        self._totals = Totals(folder, self._ledger, self._shelf, cache)
+        self.spec = Spec.from_json(verified_content(key, stored), f'The spec of "{ref.name}"')
+        self._ledger = ledger_of(backend, ref)
+        self._blob_store = BlobStore(backend, folder, self.spec, cache)
+        self.jobs = Jobs(backend, folder, ref, self._ledger)
+        self._rollups = Rollups(folder, self._ledger, self._blob_store, cache)
 
     @property
     def policy(self) -> Policy:
-        with self._ledger.current() as holdings:
-            return holdings.policy
+        with self._ledger.current() as state:
+            return state.policy
 
     def set_policy(self, **changes: object) -> None:
         """Change fields of the policy. A shorter retention erases contributions at once."""
 
-        def decide(holdings: Holdings) -> tuple[Change, None]:
-            fields = holdings.policy.model_dump() | changes
+        def decide(state: CollectionState) -> tuple[Change, None]:
+            fields = state.policy.model_dump() | changes
             policy = Policy.checked(fields, PolicyError, "Not a policy")
-            return Change(policy=check_policy(policy, self.spec, holdings)), None
+            return Change(policy=check_policy(policy, self.spec, state)), None
 
         self._ledger.commit(decide)
         self._expire()
@@ -114,7 +179,7 @@ class Collection:
         else:
             parts = [Part(sketch, *span) for span, sketch in sorted(content.items())]
         for part in parts:
-            self.spec.require_same(part.sketch.spec, f'add this to "{self.listing.name}"')
+            self.spec.require_same(part.sketch.spec, f'add this to "{self.ref.name}"')
         submission = Submission(
             check_name(site, "site"),
             None if id is None else check_name(id, "contribution"),
@@ -122,44 +187,45 @@ class Collection:
             split=not isinstance(content, Sketch),
             replace=replace,
             warnings=warnings,
-            read=self._shelf.read,
+            read=self._blob_store.read,
         )
-        return self._totals.retrying(lambda: self._submit(submission, job))
+        return self._rollups.retrying(lambda: self._submit(submission, job))
 
     def retract(self, site: str, id: str | None = None) -> list[Contribution]:
         """Take back one contribution, a batch or a whole site, and erase its sums."""
 
-        def decide(holdings: Holdings) -> tuple[Change | None, list[Stored]]:
+        def decide(state: CollectionState) -> tuple[Change | None, list[ContributionRecord]]:
             if id is None:
-                ids = sorted({of for at, of in (*holdings.live, *holdings.former) if at == site})
+                known = (*state.live, *state.former)
+                ids = sorted({its_id for its_site, its_id in known if its_site == site})
             else:
-                ids = holdings.ids_under(site, id)
+                ids = state.ids_under(site, id)
             if not ids:
                 what = "no contributions" if id is None else f'no contribution "{id}"'
                 raise NotFoundError(f'Site "{site}" has {what} here. Check the spelling.')
-            held = [holdings.live[site, one] for one in ids if (site, one) in holdings.live]
-            return Change(retracted=tuple(held)) if held else None, held
+            live = [state.live[site, one] for one in ids if (site, one) in state.live]
+            return Change(retracted=tuple(live)) if live else None, live
 
         retracted = self._ledger.commit(decide)
         # Sweeping, even if nothing changed, finishes a retraction that a crash cut short.
-        self._totals.sweep()
+        self._rollups.sweep()
         return list(retracted)
 
     def contributions(self, selection: Selection = EVERYTHING) -> Sequence[Contribution]:
         """Return the contributions of the selected sites and times, earliest first."""
-        with self._ledger.current() as holdings:
-            return holdings.selected(selection)
+        with self._ledger.current() as state:
+            return state.selected(selection)
 
     def budget(self, site: str) -> Budget:
-        with self._ledger.current() as holdings:
-            policy, spent = holdings.policy, dict(holdings.spent.get(site, {}))
+        with self._ledger.current() as state:
+            policy, spent = state.policy, dict(state.spent.get(site, {}))
         return budget_of(policy, spent)
 
     def summary(self) -> CollectionSummary:
-        with self._ledger.current() as holdings:
-            sites = {site: line.between() for site, line in sorted(holdings.sites.items())}
-            policy, position = holdings.policy, self._ledger.position
-        return summarize(self.listing, self.spec, policy, position, sites)
+        with self._ledger.current() as state:
+            sites = {site: line.between() for site, line in sorted(state.sites.items())}
+            policy, position = state.policy, self._ledger.position
+        return summarize(self.ref, self.spec, policy, position, sites)
 
     def sketch(self, selection: Selection = EVERYTHING, *, decoding: bool = False) -> Sketch:
         """Return the sum of a selection.
@@ -167,77 +233,77 @@ class Collection:
         While its contributions stay the same, so does the object returned, and with it its coreset.
         `decoding` sets cache memory aside for that.
         """
-        return self._totals.retrying(lambda: self._totals.select(selection, decoding))
+        return self._rollups.retrying(lambda: self._rollups.select(selection, decoding))
 
-    def tidy(self, *, thorough: bool = False) -> None:
+    def compact(self, *, thorough: bool = False) -> None:
         """Update roll-ups and the checkpoint. A `thorough` pass also expires and erases."""
         if thorough:
             self._expire()
-            self._totals.sweep()
+            self._rollups.sweep()
             self.jobs.sweep()
-        self._totals.retrying(lambda: self._totals.roll_up(thorough))
-        self._ledger.checkpoint(trim=lambda holdings: holdings.policy.retention_days is not None)
+        self._rollups.retrying(lambda: self._rollups.roll_up(thorough))
+        self._ledger.checkpoint(trim=lambda state: state.policy.retention_days is not None)
 
-    def damage(self) -> Iterator[DamageError]:
+    def verify(self) -> Iterator[DamageError]:
         """Read every contribution and roll-up afresh, and yield what is wrong with them."""
-        with self._ledger.current() as holdings:
-            live = holdings.pool.between()
-        for held in live:
-            if error := self._shelf.blob_damage(held):
-                with self._ledger.current() as holdings:
-                    still_held = holdings.live.get((held.site, held.id)) == held
-                if still_held:
+        with self._ledger.current() as state:
+            live = state.pool.between()
+        for record in live:
+            if error := self._blob_store.verify_blob(record):
+                with self._ledger.current() as state:
+                    still_live = state.live.get((record.site, record.id)) == record
+                if still_live:
                     yield error
-        yield from self._shelf.rollup_damage()
+        yield from self._blob_store.verify_rollups()
 
     def _submit(self, submission: Submission, job: str | None) -> Receipt:
         drafts = {draft.blob: draft for draft in submission.drafts}
         written: set[str] = set()
 
-        def write(added: list[Stored]) -> None:
-            for held in added:
-                if age_of(held.blob) > ORPHAN_SECONDS / 2:
+        def write(added: list[ContributionRecord]) -> None:
+            for record in added:
+                if age_of(record.blob) > ORPHAN_SECONDS / 2:
                     raise StoreError("The store took too long to write to. Try again.")
-                if held.blob not in written:
-                    written.add(held.blob)
-                    self._shelf.write(held, drafts[held.blob])
+                if record.blob not in written:
+                    written.add(record.blob)
+                    self._blob_store.write(record, drafts[record.blob])
 
-        def decide(holdings: Holdings) -> tuple[Change | None, tuple[Receipt, set[str]]]:
-            decision = submission.decide(holdings)
-            jobs = (self.jobs.finished(holdings, job, decision.receipt),) if job else ()
+        def decide(state: CollectionState) -> tuple[Change | None, tuple[Receipt, set[str]]]:
+            decision = submission.decide(state)
+            jobs = (self.jobs.finished(state, job, decision.receipt),) if job else ()
             write(decision.added)
             added, retracted = tuple(decision.added), tuple(decision.retracted)
             change = Change(added=added, retracted=retracted, charges=decision.charges, jobs=jobs)
-            result = decision.receipt, {held.blob for held in added}
+            result = decision.receipt, {record.blob for record in added}
             return change if added or retracted or jobs else None, result
 
-        with self._ledger.current() as holdings:
-            expected = submission.decide(holdings)
+        with self._ledger.current() as state:
+            expected = submission.decide(state)
         # Files go first, and outside the lock, so that commits queue only for their entry.
         try:
             write(expected.added)
         except StoreError:
-            self._shelf.erase(written)
+            self._blob_store.erase(written)
             raise
         try:
             receipt, used = self._ledger.commit(decide)
         except (ConflictError, PolicyError):
-            self._shelf.erase(written - self._totals.live_blobs())
+            self._blob_store.erase(written - self._rollups.live_blobs())
             raise
         if written - used:
-            self._shelf.erase(written - self._totals.live_blobs())
+            self._blob_store.erase(written - self._rollups.live_blobs())
         if receipt.outcome == "replaced":
-            self._totals.sweep()
+            self._rollups.sweep()
         return receipt
 
     def _expire(self) -> None:
-        def decide(holdings: Holdings) -> tuple[Change | None, list[Stored]]:
-            if (horizon := holdings.horizon()) is None:
+        def decide(state: CollectionState) -> tuple[Change | None, list[ContributionRecord]]:
+            if (horizon := state.horizon()) is None:
                 return None, []
-            known = (*holdings.live.values(), *holdings.retracted())
-            old = [held for held in known if held.end < horizon]
+            known = (*state.live.values(), *state.retracted())
+            old = [record for record in known if record.end < horizon]
             return Change(expired_before=horizon) if old else None, old
 
         if expired := self._ledger.commit(decide):
-            self._shelf.erase(held.blob for held in expired)
-            self._totals.sweep()
+            self._blob_store.erase(record.blob for record in expired)
+            self._rollups.sweep()

@@ -52,14 +52,14 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("the time is outside the years 1 to 9999") from None
 
 
-def _written_out(given: object) -> object:
+def _written_out(time: object) -> object:
     """Refuse a bare number: pydantic would read 20130301 as seconds since 1970."""
-    if isinstance(given, datetime):
-        return given
-    if not (isinstance(given, str) and re.match(r"\d{4}-", given)):
+    if isinstance(time, datetime):
+        return time
+    if not (isinstance(time, str) and re.match(r"\d{4}-", time)):
         raise ValueError("write a time like 2013-03-01T00:00:00Z")
     # In a query string, an unescaped "+" arrives as a space.
-    return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", given)
+    return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", time)
 
 
 Time = Annotated[datetime, BeforeValidator(_written_out), AfterValidator(_in_utc)]
@@ -102,10 +102,12 @@ class Policy(Message):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_budget_implies_privacy(cls, given: object) -> object:
-        if isinstance(given, dict) and (given.get("budget_epsilon") or given.get("budget_period")):
-            return given | {"private": True}
-        return given
+    def _a_budget_implies_privacy(cls, fields: object) -> object:
+        if isinstance(fields, dict) and (
+            fields.get("budget_epsilon") or fields.get("budget_period")
+        ):
+            return fields | {"private": True}
+        return fields
 
 
 class Selection(Message):
@@ -139,7 +141,7 @@ class Contribution(Record):
     rho: float | None = Field(default=None, description="What it cost in zCDP, if it is private.")
 
 
-class Stored(Contribution):
+class ContributionRecord(Contribution):
     """A contribution and where its sums are. The ledger itself holds no sums."""
 
     blob: str
@@ -183,7 +185,7 @@ class Receipt(Record):
 
 
 class Charge(Record):
-    """Privacy that a site has spent, in one period or in all. It is never given back."""
+    """Privacy that a site has spent, in one period or in all. It is never fields back."""
 
     site: str
     period: AwareDatetime | None = None
@@ -195,7 +197,7 @@ class Change(Entry):
 
     policy: Policy | None = None
     expired_before: AwareDatetime | None = None
-    retracted: tuple[Stored, ...] = ()
-    added: tuple[Stored, ...] = ()
+    retracted: tuple[ContributionRecord, ...] = ()
+    added: tuple[ContributionRecord, ...] = ()
     charges: tuple[Charge, ...] = ()
     jobs: tuple[Job, ...] = ()

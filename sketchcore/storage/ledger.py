@@ -15,9 +15,8 @@ from typing import Generic, Protocol, TypeVar
 from pydantic import AwareDatetime, Field, ValidationError
 
 from sketchcore.records import Record
-from sketchcore.storage.backends import Backend, unique_name
+from sketchcore.storage.backends import Backend, add_checksum, unique_name, verified_content
 from sketchcore.storage.errors import DamageError, StoreError
-from sketchcore.storage.seals import seal, unseal
 
 CHECKPOINT_EVERY = 256
 
@@ -93,9 +92,9 @@ class Ledger(Generic[S, E]):
                 if entry is None:
                     return result
                 key = self._key(self._position + 1)
-                sealed = _encode(key, entry)
-                if self._backend.create(key, sealed) and self._anchored():
-                    self._advance(entry, sealed)
+                stored = _encode(key, entry)
+                if self._backend.create(key, stored) and self._anchored():
+                    self._advance(entry, stored)
                     return result
 
     def checkpoint(self, trim: Callable[[S], bool] = lambda _: False) -> None:
@@ -120,15 +119,15 @@ class Ledger(Generic[S, E]):
             if number < position:
                 self._backend.delete(self._key(number))
 
-    def damage(self) -> Iterator[DamageError]:
+    def verify(self) -> Iterator[DamageError]:
         """Read every entry and checkpoint afresh, and yield what is wrong with them."""
         present = self._numbers(self._log)
         saved = self._numbers(self._checkpoints)
         keys = [self._key(number) for number in present]
         for key in keys + [_numbered(self._checkpoints, number) for number in saved]:
             try:
-                if (sealed := self._backend.get(key)) is not None:
-                    self._decode(key, sealed)
+                if (stored := self._backend.get(key)) is not None:
+                    self._decode(key, stored)
             except DamageError as error:
                 yield error
         first = max(saved, default=0)
@@ -145,8 +144,8 @@ class Ledger(Generic[S, E]):
         if not self._anchored():
             self._load()
             return
-        for entry, sealed in fresh:
-            self._advance(entry, sealed)
+        for entry, stored in fresh:
+            self._advance(entry, stored)
 
     def _anchored(self) -> bool:
         """Say whether the last entry read is still there.
@@ -182,26 +181,26 @@ class Ledger(Generic[S, E]):
         self._advance(self._decode(key, base), anchor)
         # Without this, a lost entry would look like the end of the log, and be written over.
         newest = max(self._numbers(self._log, after=start), default=start)
-        for entry, sealed in self._read_after(start):
-            self._advance(entry, sealed)
+        for entry, stored in self._read_after(start):
+            self._advance(entry, stored)
         if self._position < max(newest, reached):
             raise DamageError(self._key(self._position + 1), "is missing")
         if self._backend.get(self._key(start)) != anchor:
             raise DamageError(self._key(start), "is missing")
 
     def _read_after(self, position: int) -> Iterator[tuple[E, bytes]]:
-        while (sealed := self._backend.get(key := self._key(position + 1))) is not None:
-            yield self._decode(key, sealed), sealed
+        while (stored := self._backend.get(key := self._key(position + 1))) is not None:
+            yield self._decode(key, stored), stored
             position += 1
 
-    def _advance(self, entry: E, sealed: bytes) -> None:
+    def _advance(self, entry: E, stored: bytes) -> None:
         self._state.apply(entry)
         self._position += 1
-        self._last = sealed
+        self._last = stored
 
-    def _decode(self, key: str, sealed: bytes) -> E:
+    def _decode(self, key: str, stored: bytes) -> E:
         try:
-            return self._entries.model_validate_json(unseal(key, sealed))
+            return self._entries.model_validate_json(verified_content(key, stored))
         except ValidationError:
             raise StoreError(
                 f"{key} in the store was written by a later release. Upgrade sketchcore."
@@ -221,4 +220,4 @@ def _numbered(folder: str, number: int) -> str:
 
 def _encode(key: str, entry: Entry) -> bytes:
     # Leaving defaults out lets an earlier release read entries that use nothing new.
-    return seal(key, entry.model_dump_json(exclude_defaults=True).encode())
+    return add_checksum(key, entry.model_dump_json(exclude_defaults=True).encode())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import httpx
 
 from sketchcore_service import Client, Settings
-from sketchcore_service.server.process import serving
+from sketchcore_service.server.app import serving
 
 COMMAND = [sys.executable, "-m", "sketchcore_service.cli"]
 

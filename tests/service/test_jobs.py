@@ -6,7 +6,7 @@ import pytest
 
 from sketchcore.storage import Store
 from sketchcore_service import Client, ServiceError
-from sketchcore_service.server import runner
+from sketchcore_service.schemas import JobRequest
 from sketchcore_workers import CancelledError
 from tests.service.servers import ServiceProcess, eventually, refusal, served
 from tests.storage.batches import pooled, rows, spec
@@ -37,7 +37,7 @@ def held_job(monkeypatch):
         cancelled.set()
         raise CancelledError("cancelled")
 
-    monkeypatch.setattr(runner, "sketch_table", wait)
+    monkeypatch.setattr(JobRequest, "sketch", wait)
     return cancelled
 
 

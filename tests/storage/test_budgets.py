@@ -68,7 +68,7 @@ def test_a_replay_is_free_and_nothing_is_ever_refunded(make, tmp_path):
     pool.set_policy(retention_days=1)
     for days in range(2, 600):  # Enough entries for a checkpoint, which then stands for them.
         pool.set_policy(retention_days=1 + days % 2)
-    pool.tidy(thorough=True)
+    pool.compact(thorough=True)
     assert list(tmp_path.glob("collections/*/checkpoint*"))
     reopened = Store(tmp_path).collection("pool")
     assert spent(reopened) == {None: 2 * rho}
@@ -136,7 +136,7 @@ def test_roll_ups_keep_the_guarantee_the_noise_and_an_unbiased_count(make, tmp_p
         (day(at), day(at + 1)): sc.release(rows(at, 3), spec(), epsilon=1) for at in range(80)
     }
     pool.add("a", quiet_days)
-    pool.tidy(thorough=True)
+    pool.compact(thorough=True)
     assert files(tmp_path, "rollups")
     assert Store(tmp_path).verify() == []
     total, parts = (

@@ -6,11 +6,10 @@ import pytest
 
 import sketchcore as sc
 from sketchcore.decoding import points as cloud
-from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store, totals
+from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store, sums
 from sketchcore.storage.backends import open_backend
-from sketchcore.storage.cache import _room_for_coresets
 from sketchcore.storage.collection import folder_of
-from sketchcore.storage.shelf import Shelf
+from sketchcore.storage.sums import BlobStore, _room_for_coresets
 from tests.storage.batches import batch, day, files, pooled, rounded_otherwise, rows, spec
 
 
@@ -99,7 +98,7 @@ def test_no_stored_file_holds_a_retracted_sites_sums(collection, tmp_path):
     far = sc.sketch(rows(0) + 1000, spec())
     collection.add("a", days({n: n for n in range(70)}))
     collection.add("b", {(day(n), day(n + 1)): far for n in range(70)})
-    collection.tidy()
+    collection.compact()
 
     def highest():
         stored = [path.read_bytes() for path in files(tmp_path, "blobs")]
@@ -130,20 +129,20 @@ def test_a_query_that_loses_a_file_to_a_retraction_answers_without_it(
 ):
     collection.add("a", batch(0))
     collection.add("b", batch(1))
-    total = Shelf.total
+    total = BlobStore.total
 
     def retract_first(*arguments):
         Store(tmp_path).collection("pool").retract("b")
         return total(*arguments)
 
-    monkeypatch.setattr(Shelf, "total", retract_first)
+    monkeypatch.setattr(BlobStore, "total", retract_first)
     assert collection.sketch().close_to(batch(0))
 
 
 def test_a_selection_reads_few_files(collection, tmp_path, monkeypatch):
     for site in "abc":
         collection.add(site, {(day(n), day(n + 1)): batch(n % 7) for n in range(300)})
-    collection.tidy()
+    collection.compact()
     reads, from_bytes = [], sc.Sketch.from_bytes
     monkeypatch.setattr(sc.Sketch, "from_bytes", lambda *a: reads.append(1) or from_bytes(*a))
     total = Store(tmp_path).collection("pool").sketch(Selection(start=day(11), end=day(290)))
@@ -183,8 +182,8 @@ def test_a_retraction_erases_the_sums_from_any_backend(location):
     collection, backend = Store(location).collection("pool"), open_backend(location)
     collection.add("a", days({n: n for n in range(9)}))
     collection.add("b", batch(9))
-    collection.tidy(thorough=True)
-    folder = folder_of(collection.listing)
+    collection.compact(thorough=True)
+    folder = folder_of(collection.ref)
     assert backend.names(f"{folder}/rollups")
     collection.retract("a")
     assert [len(backend.names(f"{folder}/{kind}")) for kind in ("blobs", "rollups")] == [1, 0]
@@ -192,10 +191,10 @@ def test_a_retraction_erases_the_sums_from_any_backend(location):
 
 
 def test_superseded_rollups_do_not_pile_up(collection, tmp_path, monkeypatch):
-    monkeypatch.setattr(totals, "ROLL_UP_EVERY", 1)
+    monkeypatch.setattr(sums, "ROLL_UP_EVERY", 1)
     for n in range(40):
         collection.add("a", batch(0), start=day(n))
-        collection.tidy()
+        collection.compact()
     assert 4 <= len(files(tmp_path, "rollups")) <= 12
 
 

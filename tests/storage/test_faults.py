@@ -70,7 +70,7 @@ def test_a_damaged_contribution_can_be_retracted(collection, tmp_path):
 
 def test_a_damaged_rollup_is_made_again(collection, tmp_path):
     fill(collection)
-    collection.tidy(thorough=True)
+    collection.compact(thorough=True)
     flip(files(tmp_path, "rollups")[0])
     assert "rollups" in Store(tmp_path).verify()[0]
     assert Store(tmp_path).collection("pool").sketch().close_to(pooled(range(12)))
@@ -84,8 +84,8 @@ def test_what_a_crash_leaves_is_erased_once_it_is_old(collection, tmp_path):
     for name in (young, old):
         kept.with_stem(name).write_bytes(b"sums")
         (tmp_path / "scratch" / name).write_bytes(b"sums")
-    collection.tidy(thorough=True)
-    Store(tmp_path).tidy(thorough=True)
+    collection.compact(thorough=True)
+    Store(tmp_path).compact(thorough=True)
     assert {path.stem for path in files(tmp_path, "blobs")} == {kept.stem, young}
     assert [path.name for path in files(tmp_path, "scratch")] == [young]
 
@@ -99,7 +99,7 @@ def test_a_slow_writer_loses_nothing_to_a_trimmed_log(collection, tmp_path, monk
         if "/log/" in key and not overtaken:
             overtaken.append(key)
             fill(other, 4)
-            other.tidy()
+            other.compact()
             assert len(list(tmp_path.glob("collections/*/log/*"))) == 1
         return create(backend, key, content)
 

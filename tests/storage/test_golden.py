@@ -45,7 +45,7 @@ def write(folder):
     pool.add("b", sc.sketch(table(20), spec), id="mistake", start=day(9))
     pool.retract("b", "mistake")
     with patch.object(ledger, "CHECKPOINT_EVERY", 2):
-        pool.tidy(thorough=True)
+        pool.compact(thorough=True)
     pool.add("b", sc.sketch(table(9), spec), start=day(9), job=pool.jobs.start("b", "9.csv").id)
 
 

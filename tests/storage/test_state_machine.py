@@ -81,8 +81,8 @@ class Machine(RuleBasedStateMachine):
                 self.views[view].sketch(selection)
 
     @rule(view=views)
-    def tidy(self, view):
-        self.views[view].tidy(thorough=True)
+    def compact(self, view):
+        self.views[view].compact(thorough=True)
 
     @rule(view=views)
     def restart(self, view):

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
+from pydantic import BaseModel
 from starlette.datastructures import Headers
 
-from sketchcore.storage import Collection, Role, Selection, Store
+from sketchcore.sketching import Sketch
+from sketchcore.storage import Collection, Name, Role, Selection, Store
 from sketchcore_service.schemas import is_loopback
+from sketchcore_service.server.runtime import Runtime, Service
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Caller:
             return store.collection(name)
         if name == self.collection:
             collection = store.collection(name)
-            if collection.listing.uid == self.uid:
+            if collection.ref.uid == self.uid:
                 return collection
         raise _forbidden("This token is for another collection.")
 
@@ -85,10 +89,10 @@ _BEARER = HTTPBearer(auto_error=False, description="Needed once the store has an
 
 def _one_of(*roles: Role) -> Any:
     async def caller(request: Request, _: Annotated[object, Depends(_BEARER)]) -> Caller:
-        found: Caller = request.state.caller
-        if found.role not in roles:
+        identified: Caller = request.state.caller
+        if identified.role not in roles:
             raise _forbidden(f"This needs a token with the role {' or '.join(roles)}.")
-        return found
+        return identified
 
     return Depends(caller)
 
@@ -97,3 +101,49 @@ Admin = Annotated[Caller, _one_of("admin")]
 Reader = Annotated[Caller, _one_of("admin", "reader")]
 Writer = Annotated[Caller, _one_of("admin", "site")]
 Anyone = Annotated[Caller, _one_of("admin", "reader", "site")]
+
+
+@dataclass(frozen=True)
+class CollectionView:
+    """A collection as one caller may see it. Every route that reads sums goes through here.
+
+    `collection` and `sketch` read the store, so they belong inside a pool's work.
+    """
+
+    service: Runtime
+    caller: Caller
+    name: str
+
+    @property
+    def collection(self) -> Collection:
+        return self.caller.open(self.service.store, self.name)
+
+    def sketch(
+        self, selection: Selection, *, or_pool: bool = False, decoding: bool = False
+    ) -> Sketch:
+        """Return the sum of a selection, if the caller's role and the minimum row count allow.
+
+        `or_pool` lets a site use the whole pool, for answers that do not give its sums away.
+        `decoding` sets cache memory aside for the coreset, which later requests then reuse.
+        """
+        collection = self.collection
+        self.caller.require_view(selection, or_pool=or_pool)
+        return collection.sketch(selection, decoding=decoding)
+
+    async def heavy(self, work: Callable[[], BaseModel | Response]) -> Response:
+        """Answer with what `work` returns, made and serialised in the bounded pool."""
+
+        def answer() -> Response:
+            result = work()
+            if isinstance(result, Response):
+                return result
+            return Response(result.model_dump_json(), media_type="application/json")
+
+        return await self.service.heavy.run(answer)
+
+
+async def _view(service: Service, caller: Anyone, name: Name) -> CollectionView:
+    return CollectionView(service, caller, name)
+
+
+Viewer = Annotated[CollectionView, Depends(_view)]

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import signal
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
+import uvicorn
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 import sketchcore
+from sketchcore.errors import Option, SketchError
 from sketchcore_service.schemas import SpecRequest
 from sketchcore_service.server import problems
-from sketchcore_service.server.gate import Gate
+from sketchcore_service.server.middleware import RequestMiddleware
 from sketchcore_service.server.routes import (
-    budgets,
     collections,
     comparisons,
     contributions,
     jobs,
     models,
     page,
-    pictures,
     specs,
 )
 from sketchcore_service.server.runtime import Runtime
@@ -50,8 +54,8 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.runtime = runtime
     problems.install(app)
-    app.add_middleware(Gate, runtime=runtime)
-    for routes in (specs, collections, contributions, budgets, jobs, models, comparisons, pictures):
+    app.add_middleware(RequestMiddleware, runtime=runtime)
+    for routes in (specs, collections, contributions, jobs, models, comparisons):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 
@@ -82,3 +86,58 @@ def _describe_spec_request(app: FastAPI) -> None:
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, str]:
+    """Open the store and then the port, so that nothing listens if either is refused."""
+    config = uvicorn.Config(
+        create_app(settings),
+        http="h11",  # Unlike httptools, it bounds the size of the headers.
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=settings.shutdown_seconds,
+    )
+    is_ipv6 = ":" in settings.host
+    try:
+        listener = socket.create_server(
+            (settings.host, settings.port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        )
+    except OSError as error:
+        raise SketchError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. "
+            "Choose another ",
+            Option("port"),
+            " or ",
+            Option("host"),
+            ".",
+        ) from error
+    # Accepted sockets inherit this; without it, a small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The event loop takes the interpreter back from decoding threads this often.
+    sys.setswitchinterval(0.001)
+    host = f"[{settings.host}]" if is_ipv6 else settings.host
+    return uvicorn.Server(config), listener, f"http://{host}:{listener.getsockname()[1]}"
+
+
+def serve(settings: Settings, announce: Callable[[str], object]) -> None:
+    """Serve until SIGINT or SIGTERM, then let requests finish. `announce` is given the URL."""
+    server, listener, url = _prepare(settings)
+    # Uvicorn raises the signal again after its shutdown, which would make a clean exit look bad.
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, server.handle_exit)
+    announce(url)
+    server.run([listener])
+
+
+@contextmanager
+def serving(settings: Settings) -> Iterator[str]:
+    """Serve on a thread of this process, and give the URL."""
+    server, listener, url = _prepare(settings)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield url
+    finally:
+        server.should_exit = True
+        thread.join()

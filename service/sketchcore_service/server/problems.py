@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +16,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sketchcore.errors import MessagePart, Option, ReadOption, SketchError, describe_invalid
+from sketchcore.errors import (
+    MessagePart,
+    Option,
+    ReadOption,
+    SketchError,
+    SketchWarning,
+    describe_invalid,
+)
 from sketchcore.storage import ConflictError, DamageError, NotFoundError, StoreError
 from sketchcore_service.schemas import Problem
 from sketchcore_service.server.monitoring import logger
@@ -76,7 +86,7 @@ def problem_for(error: Exception, spell: Callable[[Option], str] = in_query) -> 
         return problem(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
         stray = {each["loc"][-1] for each in error.errors() if each["type"] == "extra_forbidden"}
-        hint = ' A selection goes in "select".' * bool(stray & {"sites", "start", "end"})
+        hint = ' A selection goes in "select".' if stray & {"sites", "start", "end"} else ""
         return problem(422, f"The request is not valid: {describe_invalid(error)}.{hint}")  # type: ignore[arg-type]
     if isinstance(error, ClientDisconnect):
         return problem(400, "The upload broke off, and nothing was added. Send it again.")
@@ -96,3 +106,37 @@ def install(app: FastAPI) -> None:
 
     for kind in (SketchError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, answer)
+
+
+_caught: ContextVar[list[SketchWarning] | None] = ContextVar("caught", default=None)
+
+
+class _ShowWarning:
+    def __init__(self, fallback: Any) -> None:
+        self._fallback = fallback
+
+    def __call__(self, message: Warning | str, category: type[Warning], *place: Any) -> None:
+        caught = _caught.get()
+        if caught is not None and isinstance(message, SketchWarning):
+            caught.append(message)
+        else:
+            self._fallback(message, category, *place)
+
+
+@contextmanager
+def capture_warnings() -> Iterator[list[SketchWarning]]:
+    """Like `warnings.catch_warnings(record=True)`, which is not safe among threads."""
+    if not isinstance(warnings.showwarning, _ShowWarning):
+        warnings.showwarning = _ShowWarning(warnings.showwarning)  # type: ignore[assignment]
+    warnings.simplefilter("always", SketchWarning)
+    caught: list[SketchWarning] = []
+    mark = _caught.set(caught)
+    try:
+        yield caught
+    finally:
+        _caught.reset(mark)
+
+
+def warnings_header(messages: Sequence[str]) -> dict[str, str]:
+    """Return the header that carries warnings beside a file: a JSON list, short and in ASCII."""
+    return {"Sketch-Warnings": json.dumps([message[:300] for message in messages[:10]])}

@@ -1,16 +1,19 @@
-"""Running this process's jobs. Workers only return sums; the one commit happens here."""
+"""The one place from which the service reads tables by name."""
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fastapi import HTTPException
 
 import sketchcore_workers as workers
-from sketchcore.errors import SketchError, SketchWarning
+from sketchcore.errors import DataError, SketchError, SketchWarning
 from sketchcore.sketching import Sketch
 from sketchcore.storage import (
     INTERRUPTED,
@@ -20,13 +23,59 @@ from sketchcore.storage import (
     NotFoundError,
     require_raw_rows_allowed,
 )
-from sketchcore.tables import Table
+from sketchcore.tables import ReadOptions, Table, open_table
 from sketchcore_service.schemas import JobRequest
-from sketchcore_service.server.data_root import DataRoot
 from sketchcore_service.server.monitoring import Metrics, logger
-from sketchcore_service.server.notices import capture_warnings
-from sketchcore_service.server.problems import RETRY_SOON, in_json
+from sketchcore_service.server.problems import RETRY_SOON, capture_warnings, in_json
 from sketchcore_service.server.settings import Settings
+
+
+class DataRoot:
+    """The one place from which the service reads tables by name."""
+
+    def __init__(self, root: str | None) -> None:
+        self._is_remote = bool(root and root.startswith("s3://"))
+        if root and not self._is_remote:
+            if not Path(root).is_dir():
+                raise SketchError(f"The data root {root} is not a folder or an s3:// URL.")
+            root = os.path.realpath(root)
+        self._prefix = root.rstrip("/") + "/" if root else None
+
+    def open(self, source: str, read: ReadOptions) -> Table:
+        """Open a file, folder or glob, named from the root or in full."""
+        if self._prefix is None:
+            raise HTTPException(403, "This service reads no files. Start it with --data-root.")
+        relative = source.removeprefix(self._prefix)
+        if relative.startswith("/") or "://" in relative or ".." in relative.split("/"):
+            raise _outside()
+        with self.relative_errors():
+            return open_table(self._prefix + relative, read, vet=self._vet)
+
+    def shorten(self, message: str) -> str:
+        """Name files in a message as the user does, from the root."""
+        return (
+            message.replace(self._prefix, "") if self._prefix and self._prefix != "/" else message
+        )
+
+    @contextmanager
+    def relative_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            parts = (self.shorten(part) if isinstance(part, str) else part for part in error.args)
+            raise DataError(*parts) from error
+
+    def _vet(self, path: str) -> None:
+        real = path if self._is_remote else os.path.realpath(path)
+        if self._prefix is None or not f"{real}/".startswith(self._prefix):
+            raise _outside()
+
+
+def _outside() -> HTTPException:
+    return HTTPException(
+        403, "The source leads outside the data root. Name a file, folder or glob under it."
+    )
+
 
 _AT_ONCE = 2
 
@@ -42,6 +91,8 @@ class _Running:
 
 
 class Runner:
+    """This process's jobs. Workers only return sums; the one commit happens here."""
+
     def __init__(self, settings: Settings, root: DataRoot, metrics: Metrics) -> None:
         self._settings, self._root, self._metrics = settings, root, metrics
         self._threads = ThreadPoolExecutor(_AT_ONCE, "sketchcore-job")

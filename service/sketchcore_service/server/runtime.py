@@ -1,4 +1,4 @@
-"""What one service process holds, and its work in the background."""
+"""Blocking work off the event loop, with a bounded line of those who wait."""
 
 from __future__ import annotations
 
@@ -7,20 +7,48 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from fastapi import Depends, Request
+import anyio
+from fastapi import Depends, HTTPException, Request
 
 from sketchcore.errors import SketchError
 from sketchcore.storage import NotFoundError, Store
 from sketchcore_service.schemas import is_loopback
-from sketchcore_service.server.data_root import DataRoot
 from sketchcore_service.server.monitoring import Metrics, logger
-from sketchcore_service.server.pools import Pool
-from sketchcore_service.server.runner import Runner
+from sketchcore_service.server.problems import RETRY_SOON, capture_warnings
+from sketchcore_service.server.runner import DataRoot, Runner
 from sketchcore_service.server.settings import Settings
 
-TIDY_SECONDS = 2.0
+Result = TypeVar("Result")
+
+
+class Pool:
+    """Blocking work off the event loop, with a bounded line of those who wait."""
+
+    def __init__(self, name: str, workers: int, queue: int, metrics: Metrics) -> None:
+        self._name, self._room = name, workers + queue
+        self._threads = anyio.CapacityLimiter(workers)
+        self._admitted = 0
+        metrics.admitted.labels(name).set_function(lambda: self._admitted)
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        if self._admitted >= self._room:
+            detail = f"The service is busy with {self._name} requests. Try again shortly."
+            raise HTTPException(429, detail, RETRY_SOON)
+
+        def quietly() -> Result:
+            with capture_warnings():
+                return work()
+
+        self._admitted += 1
+        try:
+            return await anyio.to_thread.run_sync(quietly, limiter=self._threads)
+        finally:
+            self._admitted -= 1
+
+
+COMPACT_SECONDS = 2.0
 THOROUGH_SECONDS = 3600.0
 
 
@@ -47,7 +75,7 @@ class Runtime:
     @contextmanager
     def running(self) -> Iterator[None]:
         beat_seconds = min(1.0, self.settings.job_lease_seconds / 4)
-        loops = [(self.runner.beat, beat_seconds), (self._tidy, TIDY_SECONDS)]
+        loops = [(self.runner.beat, beat_seconds), (self._compact, COMPACT_SECONDS)]
         threads = [threading.Thread(target=self._repeat, args=loop, daemon=True) for loop in loops]
         for thread in threads:
             thread.start()
@@ -57,26 +85,26 @@ class Runtime:
             self._stopping.set()
             self.runner.close()
             for thread in threads:
-                # Tidying can be cut off anywhere, so a long pass does not hold up the exit.
-                thread.join(TIDY_SECONDS)
+                # Compacting can be cut off anywhere, so a long pass does not hold up the exit.
+                thread.join(COMPACT_SECONDS)
 
     def _repeat(self, step: Callable[[], None], seconds: float) -> None:
         while not self._stopping.wait(seconds):
             self._survive(step)
 
-    def _tidy(self) -> None:
+    def _compact(self) -> None:
         thorough = time.monotonic() - self._thorough_at > THOROUGH_SECONDS
         if thorough:
             self._thorough_at = time.monotonic()
-        self.store.tidy(thorough=thorough)
+        self.store.compact(thorough=thorough)
         for name in self.store.names():
-            self._survive(partial(self._tidy_collection, name, thorough))
+            self._survive(partial(self._compact_collection, name, thorough))
 
-    def _tidy_collection(self, name: str, thorough: bool) -> None:
+    def _compact_collection(self, name: str, thorough: bool) -> None:
         with suppress(NotFoundError):
             collection = self.store.collection(name)
             collection.jobs.reap(self.settings.job_lease_seconds)
-            collection.tidy(thorough=thorough)
+            collection.compact(thorough=thorough)
 
     def _survive(self, step: Callable[[], None]) -> None:
         try:

@@ -3,7 +3,7 @@
 import { send } from "./api.js";
 import { entry, form, group, submit } from "./controls.js";
 import { card, h, muted, notice, stack } from "./dom.js";
-import { placeOf } from "./places.js";
+import { routeTo } from "./router.js";
 import { addFileForm, nameControl, rowOptions } from "./upload.js";
 
 export function addView(collection) {
@@ -47,7 +47,7 @@ function jobForm({ name, api, refresh }) {
     const body = { ...fields.value(), ...options.split.value(), read: options.read.value() };
     await send("POST", ["collections", name, "jobs"], { body });
     await refresh();
-    location.hash = placeOf(name);
+    location.hash = routeTo(name);
     return notice("done", "The job was started. The overview shows its progress.");
   }
   return form(

@@ -8,7 +8,7 @@ import { fill, h, later, muted, stack } from "./dom.js";
 import { driftView } from "./drift.js";
 import { count } from "./format.js";
 import { noRows, overview } from "./overview.js";
-import { placeOf } from "./places.js";
+import { routeTo } from "./router.js";
 
 const needingRows = (view) => (collection) =>
   collection.count ? view(collection) : noRows(collection);
@@ -34,7 +34,7 @@ async function fetchCollection(name, { role, site }) {
 
 export async function collectionPage(name, identity) {
   const tabs = [...TABS.keys()].filter((tab) => tab !== "add" || identity.role !== "reader");
-  const links = tabs.map((tab) => h("a", { href: placeOf(name, tab) }, TABS.get(tab)[0]));
+  const links = tabs.map((tab) => h("a", { href: routeTo(name, tab) }, TABS.get(tab)[0]));
   const [subtitle, body, panels] = [muted(), stack(), new Map()];
   let collection, current;
 

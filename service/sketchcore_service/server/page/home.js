@@ -4,7 +4,7 @@ import { get, openapi } from "./api.js";
 import { newCollectionForm } from "./create.js";
 import { card, empty, fill, h, stack, table } from "./dom.js";
 import { jobsCard } from "./jobs.js";
-import { placeOf } from "./places.js";
+import { routeTo } from "./router.js";
 
 function listing(collections, role) {
   if (!collections.length) {
@@ -14,7 +14,7 @@ function listing(collections, role) {
     );
   }
   const rows = collections.map(({ name, count, sites, contributions, columns }) => [
-    h("a", { href: placeOf(name) }, name),
+    h("a", { href: routeTo(name) }, name),
     count,
     Object.keys(sites).length,
     columns.length,

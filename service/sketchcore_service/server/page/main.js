@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { collectionPage } from "./collection.js";
 import { fill, h, show } from "./dom.js";
 import { homePage } from "./home.js";
-import { currentPlace } from "./places.js";
+import { currentRoute } from "./router.js";
 
 const main = document.querySelector("main");
 const account = document.querySelector("#account");
@@ -19,19 +19,19 @@ async function page(name) {
   if (!identity) return h("section.card", {}, h("h1", {}, "Enter a token"), tokenForm(load));
   if (!name) return homePage(identity);
   const made = await collectionPage(name, identity);
-  if (name === currentPlace().name) (opened = made).turnTo(currentPlace().tab);
+  if (name === currentRoute().name) (opened = made).turnTo(currentRoute().tab);
   return made.element;
 }
 
 function load() {
-  const { name } = currentPlace();
+  const { name } = currentRoute();
   opened = undefined;
   document.title = name ? `${name} · sketchcore` : "sketchcore";
   return show(main, "Loading…", () => page(name));
 }
 
 addEventListener("hashchange", async () => {
-  const { name, tab } = currentPlace();
+  const { name, tab } = currentRoute();
   if (name && name === opened?.name) return opened.turnTo(tab);
   await load();
   main.focus({ preventScroll: true });

@@ -5,7 +5,7 @@ import { card, empty, h, later, muted, notice, table, warnings } from "./dom.js"
 import { downloads } from "./downloads.js";
 import { day, number } from "./format.js";
 import { jobsCard } from "./jobs.js";
-import { placeOf } from "./places.js";
+import { routeTo } from "./router.js";
 import { timeline } from "./timeline.js";
 
 const CHARTED_SITES = 12;
@@ -13,7 +13,7 @@ const CHARTED_SITES = 12;
 export function noRows({ name, role, columns }) {
   const add = role !== "reader" && [
     " ",
-    h("a", { href: placeOf(name, "add") }, "Add a table or a sketch"),
+    h("a", { href: routeTo(name, "add") }, "Add a table or a sketch"),
     ".",
   ];
   return empty(`No rows yet. They need these columns: ${columns.join(", ")}.`, add);

@@ -5,7 +5,7 @@ import { entry, form, group, submit } from "./controls.js";
 import { h, more, muted, notice, stack, warnings } from "./dom.js";
 import { count } from "./format.js";
 import { optionGroup } from "./options.js";
-import { placeOf } from "./places.js";
+import { routeTo } from "./router.js";
 
 export const isSketch = (file) => /\.(sketch|zarr\.zip)$/i.test(file.name);
 
@@ -73,7 +73,7 @@ export async function contribute(name, site, file, { read, split }) {
       ? `These ${count(rows, "row")} were already counted, so nothing changed.`
       : `Added ${count(added, "row")} to site ${site}${skipped ? `, and skipped ${count(skipped, "row")}` : ""}.`;
   return [
-    notice("done", told, " ", h("a", { href: placeOf(name) }, `Open ${name}`)),
+    notice("done", told, " ", h("a", { href: routeTo(name) }, `Open ${name}`)),
     warnings(messages),
   ];
 }

@@ -10,9 +10,8 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from sketchcore.sketching import SketchSummary, Spec
 from sketchcore.storage import CollectionSummary, Name, NotFoundError, Policy, Selection
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, Identity, SpecFile
-from sketchcore_service.server.access import Admin, Anyone
+from sketchcore_service.server.access import Admin, Anyone, Viewer
 from sketchcore_service.server.runtime import Service
-from sketchcore_service.server.views import Viewer
 
 router = APIRouter(tags=["collections"])
 
@@ -31,11 +30,11 @@ async def identity(caller: Anyone) -> Identity:
 @router.get("/collections")
 def list_collections(service: Service, caller: Anyone) -> list[CollectionSummary]:
     """List the collections that the caller can see."""
-    found = []
+    summaries = []
     for name in service.store.names():
         with suppress(NotFoundError, HTTPException):
-            found.append(get_collection(service, caller, name))
-    return found
+            summaries.append(get_collection(service, caller, name))
+    return summaries
 
 
 @router.put("/collections/{name}", status_code=201, responses={200: {"model": CollectionSummary}})
@@ -59,8 +58,8 @@ def get_collection(service: Service, caller: Anyone, name: Name) -> CollectionSu
     """Count the rows and contributions, in all and by site. A site sees no other site listed."""
     summary = caller.open(service.store, name).summary()
     if caller.role == "site":
-        own = {site: held for site, held in summary.sites.items() if site == caller.site}
-        return summary.model_copy(update={"sites": own})
+        visible = {site: counts for site, counts in summary.sites.items() if site == caller.site}
+        return summary.copy_with(sites=visible)
     return summary
 
 

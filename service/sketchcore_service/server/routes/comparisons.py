@@ -24,9 +24,9 @@ from sketchcore.comparison import (
 from sketchcore.sketching import Period, Span, span_of, zone_named
 from sketchcore.storage import Contribution, Message, PolicyError, Selection
 from sketchcore.tasks import AnyModel
+from sketchcore_service.schemas import Question
+from sketchcore_service.server.access import CollectionView, Viewer
 from sketchcore_service.server.problems import in_json
-from sketchcore_service.server.questions import Question
-from sketchcore_service.server.views import View, Viewer
 
 router = APIRouter(prefix="/collections/{name}", tags=["comparisons"])
 
@@ -64,7 +64,7 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
 
     def work() -> Comparison:
         selections = question.first, question.second
-        ours, theirs = (set(map(_identity, _held(view, each))) for each in selections)
+        ours, theirs = (set(map(_identity, _contributions(view, each))) for each in selections)
         decoding = question.explain or question.model is not None
         first, second = (
             of_groups(view.sketch(each, decoding=decoding), each.groups) for each in selections
@@ -82,15 +82,17 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
 @router.post("/matrix", response_model=ComparisonMatrix)
 async def matrix(view: Viewer, question: MatrixQuestion | None = None) -> Response:
     """Compare every two sites or groups of a selection, and each with the rest."""
-    asked = question or MatrixQuestion()
+    request = question or MatrixQuestion()
 
     def work() -> ComparisonMatrix:
-        if asked.across == "groups":
-            return sc.compare_many(view.sketch(asked.select), level=asked.level)
-        sites = sorted({held.site for held in _held(view, asked.select)})
+        if request.across == "groups":
+            return sc.compare_many(view.sketch(request.select), level=request.level)
+        sites = sorted({contribution.site for contribution in _contributions(view, request.select)})
         require_few_members(len(sites))
-        found, notes = _each(view, {site: asked.select.copy_with(sites=(site,)) for site in sites})
-        result = sc.compare_many(found, level=asked.level)
+        sketches, notes = _pooled_sketches(
+            view, {site: request.select.copy_with(sites=(site,)) for site in sites}
+        )
+        result = sc.compare_many(sketches, level=request.level)
         return result.copy_with(warnings=[*notes, *result.warnings])
 
     return await view.heavy(work)
@@ -101,28 +103,32 @@ async def drift(view: Viewer, question: DriftQuestion) -> Response:
     """Compare each hour, day or month of a selection with a reference, and raise alarms."""
 
     def work() -> DriftHistory:
-        wanted = [_windows(view, each, question) for each in (question.select, question.reference)]
-        (windows, notes), (reference, more) = (_each(view, each) for each in wanted)
+        split = [_windows(view, each, question) for each in (question.select, question.reference)]
+        (windows, notes), (reference, more) = (_pooled_sketches(view, each) for each in split)
         result = sc.drift_over_time(windows, reference, level=question.level)
         return result.copy_with(warnings=[*dict.fromkeys([*notes, *more, *result.warnings])])
 
     return await view.heavy(work)
 
 
-def _identity(held: Contribution) -> tuple[str, str]:
-    return held.site, held.id
+def _identity(contribution: Contribution) -> tuple[str, str]:
+    return contribution.site, contribution.id
 
 
-def _held(view: View, selection: Selection) -> list[Contribution]:
+def _contributions(view: CollectionView, selection: Selection) -> list[Contribution]:
     collection = view.collection
     view.caller.require_view(selection)
-    return [held for held in collection.contributions(selection) if held.count]
+    return [
+        contribution for contribution in collection.contributions(selection) if contribution.count
+    ]
 
 
-def _windows(view: View, selection: Selection, question: DriftQuestion) -> dict[Span, Selection]:
+def _windows(
+    view: CollectionView, selection: Selection, question: DriftQuestion
+) -> dict[Span, Selection]:
     """Split a selection by the period in which each contribution starts."""
     zone = zone_named(question.zone)
-    starts: set[datetime] = {held.start for held in _held(view, selection)}
+    starts: set[datetime] = {contribution.start for contribution in _contributions(view, selection)}
     try:
         spans = sorted({span_of(start, question.period, zone) for start in starts})
     except OverflowError:
@@ -140,17 +146,19 @@ def _windows(view: View, selection: Selection, question: DriftQuestion) -> dict[
     }
 
 
-def _each(view: View, wanted: Mapping[Key, Selection]) -> tuple[dict[Key, sc.Sketch], list[str]]:
+def _pooled_sketches(
+    view: CollectionView, selections: Mapping[Key, Selection]
+) -> tuple[dict[Key, sc.Sketch], list[str]]:
     """Return each selection's sums over its groups, and a note on any that cannot be shown."""
-    found, refusals = {}, []
-    for key, selection in wanted.items():
+    sketches, refusals = {}, []
+    for key, selection in selections.items():
         try:
             sketch = view.sketch(selection)
         except (PolicyError, sc.TaskError) as refusal:
             refusals.append(refusal)
         else:
-            found[key] = sc.Sketch(sketch.spec, {"": sketch.pooled})
-    if refusals and not found:
+            sketches[key] = sc.Sketch(sketch.spec, {"": sketch.pooled})
+    if refusals and not sketches:
         raise refusals[0]
-    left_out = f"{len(refusals):,} of {len(wanted):,} are left out. "
-    return found, [left_out + refusal.spelled(in_json) for refusal in refusals[:1]]
+    left_out = f"{len(refusals):,} of {len(selections):,} are left out. "
+    return sketches, [left_out + refusal.spelled(in_json) for refusal in refusals[:1]]

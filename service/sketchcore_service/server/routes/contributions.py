@@ -11,8 +11,8 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from sketchcore.errors import DataError
 from sketchcore.records import parse_json
 from sketchcore.sketching import MAX_PERIODS, Sketch, sketch, sketch_periods
-from sketchcore.storage import ByPeriod, Collection, Name, Receipt, require_raw_rows_allowed
-from sketchcore.tables import ReadOptions, open_table
+from sketchcore.storage import Budget, ByPeriod, Collection, Name, Receipt, require_raw_rows_allowed
+from sketchcore.tables import open_table
 from sketchcore_service.schemas import (
     SKETCH_MEDIA_TYPE,
     BatchLine,
@@ -23,29 +23,16 @@ from sketchcore_service.schemas import (
     RowsOptions,
 )
 from sketchcore_service.server.access import Anyone, Caller, Writer
-from sketchcore_service.server.bodies import Upload, binary_body
-from sketchcore_service.server.notices import capture_warnings
-from sketchcore_service.server.pools import Pool
-from sketchcore_service.server.problems import in_query
-from sketchcore_service.server.runtime import Runtime, Service
+from sketchcore_service.server.problems import capture_warnings, in_query
+from sketchcore_service.server.runtime import Pool, Runtime, Service
+from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
 
 router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
 
-ROW_TYPES = (
-    "text/csv",
-    "application/x-ndjson",
-    "application/vnd.apache.parquet",
-    "application/vnd.apache.arrow.stream",
-)
 _SKETCH_BODY = binary_body("A sketch file.", SKETCH_MEDIA_TYPE)
 _REPEATED: dict[int | str, dict[str, Any]] = {
     200: {"model": Receipt, "description": "A replay or a replacement."}
 }
-
-
-def read_options(given: ReadOptions) -> ReadOptions:
-    """Return only the options for reading, from a query that has others too."""
-    return ReadOptions(**given.model_dump(include=set(ReadOptions.model_fields)))
 
 
 async def _add(
@@ -195,9 +182,9 @@ def list_contributions(
     caller.require_view(page)
     if page.groups:
         raise DataError("Contributions are listed by site and time. Leave out groups.")
-    found = collection.contributions(page)
-    shown = list(found[page.offset : page.offset + page.limit])
-    return Contributions(total=len(found), contributions=shown)
+    selected = collection.contributions(page)
+    shown = list(selected[page.offset : page.offset + page.limit])
+    return Contributions(total=len(selected), contributions=shown)
 
 
 @router.delete("/sites/{site}/contributions/{id}")
@@ -218,3 +205,11 @@ def _retract(service: Runtime, caller: Caller, name: str, site: str, id: str | N
     caller.require_site(site)
     taken = caller.open(service.store, name).retract(site, id)
     return Retraction(ids=[one.id for one in taken], count=sum(one.count for one in taken))
+
+
+@router.get("/sites/{site}/budget")
+def get_budget(service: Service, caller: Anyone, name: Name, site: Name) -> Budget:
+    """Give a site's privacy allowance, and what it has spent in all or in each period."""
+    collection = caller.open(service.store, name)
+    caller.require_site(site)
+    return collection.budget(site)

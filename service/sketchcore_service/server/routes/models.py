@@ -1,28 +1,104 @@
-"""Models, risks and coresets, decoded from a selection."""
+"""What decode, sweep, risk and coreset take and give. Task options come from the tasks."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
+from pydantic import Field, create_model
 
 import sketchcore as sc
+from sketchcore.decoding import Verdict
+from sketchcore.display import Picture, change_picture, picture
+from sketchcore.errors import TaskError
 from sketchcore.evaluation import Risk
-from sketchcore.tasks import AnyModel
-from sketchcore_service.server.notices import as_header
-from sketchcore_service.server.questions import (
-    CoresetPoints,
-    CoresetQuestion,
-    DecodeQuestion,
-    Question,
-    RiskQuestion,
-    Sweep,
-    SweepQuestion,
-    TaskQuestion,
-)
-from sketchcore_service.server.views import View, Viewer
+from sketchcore.records import Record
+from sketchcore.storage import Message, Selection
+from sketchcore.tasks import MAX_SWEEP, TASKS, AnyModel, TaskOptions
+from sketchcore_service.schemas import Question
+from sketchcore_service.server.access import CollectionView, Viewer
+from sketchcore_service.server.problems import warnings_header
+
+
+class TaskQuestion(Question, TaskOptions):
+    task: str
+
+    @property
+    def selection(self) -> Selection:
+        """The option `groups` selects too, so it is held to the same rules."""
+        return self.select.copy_with(groups=tuple(self.groups)) if self.groups else self.select
+
+    @property
+    def options(self) -> dict[str, Any]:
+        names = self.model_fields_set - {"task", "select", "groups"}
+        return {name: getattr(self, name) for name in names}
+
+    def model_post_init(self, _: Any) -> None:
+        if self.groups and self.select.groups:
+            raise ValueError("give groups as an option or in select, not in both")
+
+
+def _question(task: str, kind: str, **fields: Any) -> type[TaskQuestion]:
+    bases: Any = TASKS[task].Options, TaskQuestion
+    fields["task"] = Literal[task], ...
+    question: type[TaskQuestion] = create_model(
+        f"{task.title()}{kind}",
+        __base__=bases,
+        __doc__=TASKS[task].__doc__,
+        __config__=Message.model_config,
+        **fields,
+    )
+    return question
+
+
+def _sweep_question(task: str) -> type[TaskQuestion]:
+    one = Annotated[int, *TASKS[task].Options.model_fields["k"].metadata]
+    many = Field(min_length=1, max_length=MAX_SWEEP, description="A model is fitted for each.")
+    return _question(task, "Sweep", k=(list[one], many))
+
+
+def _by_task(questions: Iterable[type[TaskQuestion]]) -> Any:
+    return Annotated[reduce(operator.or_, questions), Field(discriminator="task")]
+
+
+if TYPE_CHECKING:
+    DecodeQuestion = TaskQuestion
+    SweepQuestion = TaskQuestion
+else:
+    DecodeQuestion = _by_task(_question(task, "Decode") for task in TASKS)
+    SweepQuestion = _by_task(
+        _sweep_question(task) for task, kind in TASKS.items() if "k" in kind.Options.model_fields
+    )
+
+
+class RiskQuestion(Question):
+    model: AnyModel = Field(description="Decoded here, or trained elsewhere and written as JSON.")
+
+
+class CoresetQuestion(Question):
+    format: Literal["json", "parquet", "csv"] = "json"
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
+
+
+class Sweep(Record):
+    models: list[AnyModel] = Field(description="One for each k, in the order asked.")
+
+
+class CoresetPoints(Record):
+    """Weighted synthetic rows, in the table's units."""
+
+    columns: list[str]
+    coordinates: list[str] = Field(description="What each point is indexed by.")
+    points: list[list[float]]
+    weights: list[float] = Field(description="They sum to the row count.")
+    groups: list[str] | None = Field(description="Each point's value of `by`, if there is one.")
+    verdict: Verdict
+
 
 router = APIRouter(prefix="/collections/{name}", tags=["models"])
 
@@ -32,7 +108,7 @@ _FILES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def _sketch(view: View, question: Question) -> sc.Sketch:
+def _sketch(view: CollectionView, question: Question) -> sc.Sketch:
     selection = question.selection if isinstance(question, TaskQuestion) else question.select
     return view.sketch(selection, or_pool=True, decoding=True)
 
@@ -65,27 +141,56 @@ async def risk(view: Viewer, question: RiskQuestion) -> Response:
 @router.post("/coreset", response_model=CoresetPoints, responses=_FILES)
 async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Response:
     """Give weighted synthetic rows. They reproduce the sums, so a site gets only its own."""
-    asked = question or CoresetQuestion()
+    request = question or CoresetQuestion()
 
     def work() -> CoresetPoints | Response:
-        found = sc.coreset(view.sketch(asked.select, decoding=True), seed=asked.seed)
-        if asked.format != "json":
-            return _as_file(found, asked.format)
+        synthetic = sc.coreset(view.sketch(request.select, decoding=True), seed=request.seed)
+        if request.format != "json":
+            return _as_file(synthetic, request.format)
         return CoresetPoints(
-            columns=found.columns,
-            coordinates=found.coordinates,
-            points=found.points.tolist(),
-            weights=found.weights.tolist(),
-            groups=None if found.groups is None else list(found.groups),
-            verdict=found.verdict,
+            columns=synthetic.columns,
+            coordinates=synthetic.coordinates,
+            points=synthetic.points.tolist(),
+            weights=synthetic.weights.tolist(),
+            groups=None if synthetic.groups is None else list(synthetic.groups),
+            verdict=synthetic.verdict,
         )
 
     return await view.heavy(work)
 
 
-def _as_file(found: sc.Coreset, kind: str) -> Response:
+def _as_file(synthetic: sc.Coreset, kind: str) -> Response:
     with TemporaryDirectory(prefix="sketchcore-") as folder:
-        found.save(path := Path(folder, f"coreset.{kind}"))
-        headers = as_header(found.verdict.warnings)
+        synthetic.save(path := Path(folder, f"coreset.{kind}"))
+        headers = warnings_header(synthetic.verdict.warnings)
         headers["Content-Disposition"] = f'attachment; filename="{path.name}"'
         return Response(path.read_bytes(), 200, headers, _FILE_TYPES[kind])
+
+
+class PictureQuestion(Question):
+    model: AnyModel | None = None
+    against: Selection | None = Field(
+        default=None, description="Show the change from `select` to this, in place of a model."
+    )
+    x: str | None = Field(default=None, description="By default, two telling columns are chosen.")
+    y: str | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
+
+
+@router.post("/picture", response_model=Picture)
+async def draw_picture(view: Viewer, question: PictureQuestion) -> Response:
+    """Give the decoded density of two columns, and a model's marks on it, ready to be drawn.
+
+    As with a coreset, a site gets only that of its own rows.
+    """
+
+    def work() -> Picture:
+        sketch = view.sketch(question.select, decoding=True)
+        plane = (question.x, question.y, question.seed)
+        if question.against is None:
+            return picture(sketch, question.model, *plane)
+        if question.model is not None:
+            raise TaskError("A picture shows a model or a change. Leave out model or against.")
+        return change_picture(sketch, view.sketch(question.against, decoding=True), *plane)
+
+    return await view.heavy(work)

@@ -15,11 +15,9 @@ from sketchcore.sketching import Sketch, Spec, SpecOptions
 from sketchcore.tables import Location, Table, file_source
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
 from sketchcore_service.server.access import Admin
-from sketchcore_service.server.bodies import Upload, binary_body
-from sketchcore_service.server.notices import as_header, capture_warnings
-from sketchcore_service.server.problems import in_json, in_query
-from sketchcore_service.server.routes.contributions import ROW_TYPES, read_options
+from sketchcore_service.server.problems import capture_warnings, in_json, in_query, warnings_header
 from sketchcore_service.server.runtime import Runtime, Service
+from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
 
 router = APIRouter(tags=["specs"])
 
@@ -63,7 +61,9 @@ async def make_spec(
             else:
                 request.state.is_json, spell = True, in_json
                 spec = _from_request(service, fields)
-        headers = as_header([service.root.shorten(warning.spelled(spell)) for warning in caught])
+        headers = warnings_header(
+            [service.root.shorten(warning.spelled(spell)) for warning in caught]
+        )
         return Response(spec.to_json(), 200, headers, "application/json")
 
     return await service.rows.run(work)
@@ -99,5 +99,5 @@ def _from_request(service: Runtime, fields: dict[str, Any]) -> Spec:
     return Spec.from_ranges(asked.ranges or {}, levels=asked.levels, **options)
 
 
-def _spec_options(given: SpecOptions) -> dict[str, Any]:
-    return given.model_dump(include=set(SpecOptions.model_fields), exclude_defaults=True)
+def _spec_options(request: SpecOptions) -> dict[str, Any]:
+    return request.model_dump(include=set(SpecOptions.model_fields), exclude_defaults=True)

@@ -20,10 +20,10 @@ from sketchcore_service.server.runtime import Runtime
 _STREAMED = re.compile(r"/v1/(specs|collections/[^/]+/sites/[^/]+/(rows|batches))")
 _PROBES = ("/healthz", "/metrics")
 # In a frame, another origin's page could steer a user's clicks.
-_GUARDS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+_SECURITY_HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 
 
-class Gate:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
         self._app, self._runtime = app, runtime
 
@@ -37,7 +37,7 @@ class Gate:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message).update(_GUARDS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
         try:

@@ -12,7 +12,14 @@ import anyio
 from fastapi import Request
 
 from sketchcore.errors import DataError
+from sketchcore.tables import ReadOptions
 
+ROW_TYPES = (
+    "text/csv",
+    "application/x-ndjson",
+    "application/vnd.apache.parquet",
+    "application/vnd.apache.arrow.stream",
+)
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
@@ -21,7 +28,7 @@ class _Body(io.RawIOBase):
 
     def __init__(self, request: Request) -> None:
         self._chunks = request.stream()
-        self._held = memoryview(b"")
+        self._unread = memoryview(b"")
         self._loop = anyio.lowlevel.current_token()
         self.failure: Exception | None = None
         self.one_line: bool | None = None  # Text but not JSON, and so far with no line end.
@@ -31,19 +38,19 @@ class _Body(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._held:
-            self._held = memoryview(self._fetch(self._next))
-        size = min(len(buffer), len(self._held))
-        buffer[:size], self._held = self._held[:size], self._held[size:]
+        if not self._unread:
+            self._unread = memoryview(self._fetch(self._next))
+        size = min(len(buffer), len(self._unread))
+        buffer[:size], self._unread = self._unread[:size], self._unread[size:]
         return size
 
     def readall(self) -> bytes:
         """Take the body in one trip to the event loop, rather than one for each piece."""
 
         async def rest() -> bytes:
-            return b"".join([self._held, *[chunk async for chunk in self._chunks]])
+            return b"".join([self._unread, *[chunk async for chunk in self._chunks]])
 
-        content, self._held = self._fetch(rest), memoryview(b"")
+        content, self._unread = self._fetch(rest), memoryview(b"")
         return content
 
     def _fetch(self, receive: Callable[[], Coroutine[Any, Any, bytes]]) -> bytes:
@@ -89,3 +96,8 @@ def binary_body(description: str, *media_types: str) -> dict[str, Any]:
     kinds = (*media_types, "application/octet-stream")
     content = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in kinds}
     return {"requestBody": {"required": True, "description": description, "content": content}}
+
+
+def read_options(query: ReadOptions) -> ReadOptions:
+    """Return only the options for reading, from a query that has others too."""
+    return ReadOptions(**query.model_dump(include=set(ReadOptions.model_fields)))

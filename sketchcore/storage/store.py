@@ -10,15 +10,13 @@ from collections.abc import Iterator
 from sketchcore.files import PathLike
 from sketchcore.sketching import Spec
 from sketchcore.storage.backends import SCRATCH, age_of, open_backend, unique_name
-from sketchcore.storage.cache import SketchCache
-from sketchcore.storage.catalogue import Catalogue, CatalogueChange, Listing
+from sketchcore.storage.catalogue import Catalogue, CatalogueChange, CollectionRef, Tokens
 from sketchcore.storage.collection import Collection, folder_of, lay_out, ledger_of
 from sketchcore.storage.entries import Policy, check_name
 from sketchcore.storage.errors import ConflictError, DamageError, NotFoundError, StoreError
 from sketchcore.storage.jobs import no_such_job
 from sketchcore.storage.ledger import Ledger, now
-from sketchcore.storage.shelf import ORPHAN_SECONDS
-from sketchcore.storage.tokens import Tokens
+from sketchcore.storage.sums import ORPHAN_SECONDS, SketchCache
 
 FORMAT = {"format": "sketchcore.store", "version": 1}
 _FORMAT_KEY = "format.json"
@@ -45,18 +43,18 @@ class Store:
 
     def create(self, name: str, spec: Spec, policy: Policy | None = None) -> bool:
         """Make a collection, and return False if it was already there with this spec."""
-        listing = Listing(name=check_name(name, "collection"), uid=unique_name(), created=now())
+        ref = CollectionRef(name=check_name(name, "collection"), uid=unique_name(), created=now())
 
         def decide(catalogue: Catalogue) -> tuple[CatalogueChange | None, bool]:
             if name in catalogue.collections:
                 return None, False
-            return CatalogueChange(created=(listing,)), True
+            return CatalogueChange(created=(ref,)), True
 
         if name not in self.names():
-            lay_out(self._backend, listing, spec, policy or Policy())
+            lay_out(self._backend, ref, spec, policy or Policy())
             if self._catalogue.commit(decide):
                 return True
-            self._backend.clear(folder_of(listing))
+            self._backend.clear(folder_of(ref))
         existing = self.collection(name)
         if existing.spec.fingerprint != spec.fingerprint:
             raise ConflictError(
@@ -68,15 +66,15 @@ class Store:
 
     def collection(self, name: str) -> Collection:
         with self._catalogue.current() as catalogue:
-            listing = catalogue.listing(name)
-        return self._opened(listing)
+            ref = catalogue.ref(name)
+        return self._opened(ref)
 
     def collection_of_job(self, id: str) -> Collection:
         with self._catalogue.current() as catalogue:
-            found = [one for one in catalogue.collections.values() if id.startswith(one.uid)]
-        if not found:
+            owners = [ref for ref in catalogue.collections.values() if id.startswith(ref.uid)]
+        if not owners:
             raise no_such_job(id)
-        return self._opened(found[0])
+        return self._opened(owners[0])
 
     def names(self) -> list[str]:
         with self._catalogue.current() as catalogue:
@@ -85,33 +83,33 @@ class Store:
     def delete(self, name: str) -> None:
         """Remove a collection and erase all that it held. Its site tokens stop working."""
 
-        def decide(catalogue: Catalogue) -> tuple[CatalogueChange, Listing]:
-            listing = catalogue.listing(name)
-            return CatalogueChange(deleted=(listing,)), listing
+        def decide(catalogue: Catalogue) -> tuple[CatalogueChange, CollectionRef]:
+            ref = catalogue.ref(name)
+            return CatalogueChange(deleted=(ref,)), ref
 
         self._erase(self._catalogue.commit(decide))
 
-    def tidy(self, *, thorough: bool = False) -> None:
+    def compact(self, *, thorough: bool = False) -> None:
         """Keep the catalogue quick to read. A `thorough` pass erases what crashes left behind."""
         self._catalogue.checkpoint()
         with self._catalogue.current() as catalogue:
             deleted = [one for one in catalogue.deleted if thorough or one.uid in self._open]
-        for listing in deleted:
-            self._erase(listing)
+        for ref in deleted:
+            self._erase(ref)
         for name in self._backend.names(SCRATCH) if thorough else ():
             if age_of(name) > ORPHAN_SECONDS:
                 self._backend.delete(f"{SCRATCH}/{name}")
 
     def verify(self) -> list[str]:
         """Read everything, change nothing, and return a line for each thing missing or altered."""
-        findings = [error.finding for error in self._catalogue.damage()]
+        findings = [error.finding for error in self._catalogue.verify()]
         if findings:
             return findings
         with self._catalogue.current() as catalogue:
-            listings = list(catalogue.collections.values())
-        for listing in listings:
-            found = dict.fromkeys(self._verify(listing))
-            findings += [f'collection "{listing.name}": {finding}' for finding in found]
+            refs = list(catalogue.collections.values())
+        for ref in refs:
+            distinct = dict.fromkeys(self._findings(ref))
+            findings += [f'collection "{ref.name}": {finding}' for finding in distinct]
         return findings
 
     def require_atomic_create(self) -> None:
@@ -125,27 +123,27 @@ class Store:
                 "commits. Use an S3 server that honours If-None-Match, or a local disk."
             )
 
-    def _verify(self, listing: Listing) -> Iterator[str]:
+    def _findings(self, ref: CollectionRef) -> Iterator[str]:
         try:
-            yield from (error.finding for error in ledger_of(self._backend, listing).damage())
-            fresh = Collection(self._backend, listing, self._cache)
-            yield from (error.finding for error in fresh.damage())
+            yield from (error.finding for error in ledger_of(self._backend, ref).verify())
+            fresh = Collection(self._backend, ref, self._cache)
+            yield from (error.finding for error in fresh.verify())
         except DamageError as error:
             yield error.finding
         except NotFoundError:
             return
 
-    def _opened(self, listing: Listing) -> Collection:
+    def _opened(self, ref: CollectionRef) -> Collection:
         with self._lock:
-            if listing.uid not in self._open:
-                self._open[listing.uid] = Collection(self._backend, listing, self._cache)
-            return self._open[listing.uid]
+            if ref.uid not in self._open:
+                self._open[ref.uid] = Collection(self._backend, ref, self._cache)
+            return self._open[ref.uid]
 
-    def _erase(self, listing: Listing) -> None:
+    def _erase(self, ref: CollectionRef) -> None:
         with self._lock:
-            self._open.pop(listing.uid, None)
-        self._cache.forget(folder_of(listing))
-        self._backend.clear(folder_of(listing))
+            self._open.pop(ref.uid, None)
+        self._cache.forget(folder_of(ref))
+        self._backend.clear(folder_of(ref))
 
     def _check_format(self, location: str, create: bool) -> None:
         marker = self._backend.get(_FORMAT_KEY)

@@ -1,0 +1,235 @@
+"""Contributions in time order, and the few roll-ups that cover any range of them.
+
+Halving a run at the highest bit in which its times differ makes a binary trie that depends only
+on what is in it, so every process finds the same one. A run is rolled up where its length first
+reaches a power of eight, which gives about eight children each and logarithmic covers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
+
+from sketchcore.storage.entries import Change, Charge, ContributionRecord, Job, Policy, Selection
+from sketchcore.storage.errors import NotFoundError
+from sketchcore.storage.ledger import now
+
+Run = list[tuple[int, ContributionRecord]]
+
+_FANOUT_BITS = 3
+_TIE_BITS = 64
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_place = itemgetter(0)
+
+
+def _place_of(moment: datetime) -> int:
+    return ((moment - _EARLIEST) // timedelta(microseconds=1)) << _TIE_BITS
+
+
+def _placed(record: ContributionRecord) -> tuple[int, ContributionRecord]:
+    # The random end of the blob's name breaks ties.
+    return _place_of(record.start) | int(record.blob[-_TIE_BITS // 4 :], 16), record
+
+
+class Timeline:
+    """Contributions in time order."""
+
+    def __init__(self) -> None:
+        self._run: Run = []
+
+    def __len__(self) -> int:
+        return len(self._run)
+
+    def add(self, record: ContributionRecord) -> None:
+        insort(self._run, _placed(record), key=_place)
+
+    def remove(self, record: ContributionRecord) -> None:
+        del self._run[bisect_left(self._run, _placed(record)[0], key=_place)]
+
+    def between(
+        self, start: datetime | None = None, end: datetime | None = None
+    ) -> list[ContributionRecord]:
+        """Return the contributions that start in [start, end), earliest first."""
+        low, high = self._bounds(start, end)
+        return [record for _, record in self._run[low:high]]
+
+    def cover(self, start: datetime | None = None, end: datetime | None = None) -> list[Run]:
+        """Return roll-ups and single contributions that together are `between(start, end)`."""
+        return list(_cover(self._run[:], *self._bounds(start, end)))
+
+    def _bounds(self, start: datetime | None, end: datetime | None) -> tuple[int, int]:
+        low = bisect_left(self._run, _place_of(start), key=_place) if start else 0
+        high = bisect_left(self._run, _place_of(end), key=_place) if end else len(self._run)
+        return low, high
+
+
+def children(run: Run) -> list[Run]:
+    """Return the parts whose sum is this roll-up."""
+    return [part for half in _halves(run) for part in _cover(half, 0, len(half))]
+
+
+def rollups(runs: Iterable[Run]) -> Iterator[Run]:
+    """Yield every roll-up in or under `runs`, each after those that it is made of."""
+    for run in runs:
+        if len(run) > 1:
+            yield from rollups(children(run))
+            yield run
+
+
+def name_of(run: Run) -> str:
+    """Name a run by its members, so that a stored sum can never be out of date."""
+    return hashlib.sha256("".join([record.blob for _, record in run]).encode()).hexdigest()[:32]
+
+
+def _cover(run: Run, low: int, high: int) -> Iterator[Run]:
+    """Yield the parts that make up run[low:high]."""
+    low, high = max(low, 0), min(high, len(run))
+    if low >= high:
+        return
+    if _rank(run) == 0:
+        yield from ([member] for member in run[low:high])
+        return
+    left, right = _halves(run)
+    if high - low == len(run) and _rank(run) > max(_rank(left), _rank(right)):
+        yield run
+    else:
+        yield from _cover(left, low, high)
+        yield from _cover(right, low - len(left), high - len(left))
+
+
+def _rank(run: Run) -> int:
+    return (len(run).bit_length() - 1) // _FANOUT_BITS
+
+
+def _halves(run: Run) -> tuple[Run, Run]:
+    first, last = run[0][0], run[-1][0]
+    bit = (first ^ last).bit_length() - 1
+    middle = bisect_left(run, last >> bit << bit, key=_place)
+    return run[:middle], run[middle:]
+
+
+FINISHED_JOBS_KEPT = 1000
+
+
+class CollectionState:
+    """What a collection holds at one position of its ledger."""
+
+    def __init__(self) -> None:
+        self.policy = Policy()
+        self.pool = Timeline()
+        self.sites: dict[str, Timeline] = {}
+        self.live: dict[tuple[str, str], ContributionRecord] = {}
+        # What each id held before it was retracted or replaced: a replay must not revive it.
+        self.former: dict[tuple[str, str], list[ContributionRecord]] = {}
+        self.jobs: dict[str, Job] = {}
+        self.spent: dict[str, dict[datetime | None, float]] = {}
+        self.groups: Counter[str] = Counter()
+        self.rows = 0
+        self.additions = 0
+        # The nonce of the last entry that may have removed anything; a checkpoint is one.
+        self.last_removal = ""
+        self._batches: dict[tuple[str, str], set[str]] = defaultdict(set)
+
+    def apply(self, entry: Change) -> None:
+        self.policy = entry.policy or self.policy
+        if entry.expired_before or entry.retracted or entry.policy:
+            self.last_removal = entry.nonce
+        if entry.expired_before:
+            self._expire(entry.expired_before)
+        for record in entry.retracted:
+            if (record.site, record.id) in self.live:
+                self._remove(record)
+            self.former.setdefault((record.site, record.id), []).append(record)
+            self._batches[record.site, record.batch].add(record.id)
+        for record in entry.added:
+            self.live[record.site, record.id] = record
+            self._batches[record.site, record.batch].add(record.id)
+            self.sites.setdefault(record.site, Timeline()).add(record)
+            self.pool.add(record)
+            self.additions += 1
+            self.groups.update(record.groups)
+            self.rows += record.count + record.skipped
+        for charge in entry.charges:
+            spent = self.spent.setdefault(charge.site, {})
+            spent[charge.period] = spent.get(charge.period, 0.0) + charge.rho
+        if entry.jobs:
+            self.jobs.update({job.id: job for job in entry.jobs})
+            finished = [job.id for job in self.jobs.values() if job.state != "running"]
+            for id in finished[:-FINISHED_JOBS_KEPT]:
+                del self.jobs[id]
+
+    def as_entry(self) -> Change:
+        return Change(
+            policy=self.policy,
+            retracted=tuple(self.retracted()),
+            added=tuple(self.pool.between()),
+            charges=tuple(
+                Charge(site=site, period=period, rho=rho)
+                for site, spent in self.spent.items()
+                for period, rho in spent.items()
+            ),
+            jobs=tuple(self.jobs.values()),
+        )
+
+    def retracted(self) -> Iterator[ContributionRecord]:
+        return (record for versions in self.former.values() for record in versions)
+
+    def ids_under(self, site: str, id: str) -> list[str]:
+        """Return the ids, live or retracted, that are `id` or were sent in a batch of that id."""
+        known = (site, id) in self.live or (site, id) in self.former
+        return sorted(self._batches.get((site, id), set()) | ({id} if known else set()))
+
+    def horizon(self) -> datetime | None:
+        """Return the time before which retention keeps nothing."""
+        days = self.policy.retention_days
+        return None if days is None else now() - timedelta(days=days)
+
+    def selected(self, selection: Selection) -> list[ContributionRecord]:
+        """Return the contributions of the selected sites and times, earliest first."""
+        lines = self._timelines(selection)
+        records = [
+            record for line in lines for record in line.between(selection.start, selection.end)
+        ]
+        return sorted(records, key=lambda record: (record.start, record.site, record.id))
+
+    def cover(self, selection: Selection) -> list[Run]:
+        lines = self._timelines(selection)
+        return [run for line in lines for run in line.cover(selection.start, selection.end)]
+
+    def covers(self) -> list[Run]:
+        """Return the tops of the pool's tree of roll-ups and of every site's."""
+        return [run for line in (*self.sites.values(), self.pool) for run in line.cover()]
+
+    def _timelines(self, selection: Selection) -> list[Timeline]:
+        sites = sorted(set(selection.sites or self.sites))
+        # Leaving out a misspelt site would give a plausible, wrong answer.
+        for site in sites:
+            if site not in self.sites:
+                raise NotFoundError(
+                    f'The site "{site}" has no contributions here. Check its spelling.'
+                )
+        return [self.pool] if len(sites) == len(self.sites) else [self.sites[s] for s in sites]
+
+    def _remove(self, record: ContributionRecord) -> None:
+        del self.live[record.site, record.id]
+        self.pool.remove(record)
+        self.sites[record.site].remove(record)
+        if not self.sites[record.site]:
+            del self.sites[record.site]
+        self.groups -= Counter(record.groups)
+        self.rows -= record.count + record.skipped
+
+    def _expire(self, horizon: datetime) -> None:
+        for record in self.pool.between(end=horizon):
+            if record.end < horizon:
+                self._remove(record)
+        kept = [record for record in self.retracted() if record.end >= horizon]
+        self.former, self._batches = {}, defaultdict(set)
+        for record in kept:
+            self.former.setdefault((record.site, record.id), []).append(record)
+        for record in (*kept, *self.live.values()):
+            self._batches[record.site, record.batch].add(record.id)
