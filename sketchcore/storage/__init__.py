@@ -1,4 +1,13 @@
-"""Collections and their ledger, on a local disk or on S3."""
+"""Collections and their ledger, on a local disk or on S3.
+
+`store` opens a store, and `collection` is what can be done with one collection in it. Below them:
+
+- `backends` keeps bytes under keys, and `ledger` makes a shared log of them.
+- `catalogue` is the store's own log, of collections and tokens.
+- `entries` is what a collection's log records, and `state` is what those entries add up to.
+- `admission` decides whether a submission is new, a replay or refused, and `budgets` charges it.
+- `sums` keeps the sketch files, their roll-ups and the cache. `jobs` records the service's jobs.
+"""
 
 import lazy_loader
 

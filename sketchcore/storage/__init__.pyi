@@ -3,7 +3,14 @@ from .budgets import Budget, charge, require_private, require_raw_rows_allowed
 from .catalogue import Role, Token
 from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary
 from .entries import Contribution, Job, Message, Name, Policy, Receipt, Selection, Time, check_name
-from .errors import ConflictError, DamageError, NotFoundError, PolicyError, StoreError
+from .errors import (
+    CheckedRecord,
+    ConflictError,
+    DamageError,
+    NotFoundError,
+    PolicyError,
+    StoreError,
+)
 from .jobs import INTERRUPTED
 from .store import Store
 
@@ -12,6 +19,7 @@ __all__ = [
     "INTERRUPTED",
     "Budget",
     "ByPeriod",
+    "CheckedRecord",
     "Collection",
     "CollectionSummary",
     "ConflictError",

@@ -1,4 +1,7 @@
-"""Deciding, against what a collection holds, whether a submission is new, a replay or refused."""
+"""Deciding whether a submission is new, a replay or refused.
+
+The same rows are recognised although their sums were rounded another way, or cut up by time.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,36 @@ from sketchcore.storage.ledger import now
 from sketchcore.storage.state import CollectionState
 
 MAX_ROWS = 2**53
+
+
+# Far above the rounding of float64 moments, and far below any real difference.
+_CELL = 1e-6
+
+
+def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
+    """Return a sketch's tag, then the others that rounding could have given the same rows.
+
+    A tag hashes the exact counts, the time if one was given, and the cells of a grid in which two
+    mixtures of the moments fall. It is all that remains of a retracted contribution's content.
+    """
+    cells = _cells(sketch.pooled.moments) if sketch.parts else []
+    exact = [sketch.count, sketch.skipped, sketch.groups, start and start.timestamp()]
+    return [short_hash(json.dumps([exact, cell]), 20) for cell in itertools.product(*cells)]
+
+
+def _cells(moments: Moments) -> list[tuple[int, int]]:
+    """Return, for the means and for the spreads, their cell and its nearer neighbour."""
+    weights = 1 / np.sqrt(np.arange(2, len(moments.mean) + 2))
+    cells = []
+    for values in (moments.mean, np.sqrt(np.abs(np.diag(moments.covariance)))):
+        place = float(weights @ np.arcsinh(values)) / _CELL
+        cell = round(place)
+        cells.append((cell, cell + int(math.copysign(1, place - cell))))
+    return cells
+
+
+def short_hash(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,8 +208,8 @@ class Submission:
         state: CollectionState,
     ) -> tuple[list[ContributionRecord], list[str]]:
         """Return what these rows replace, and any warning. Refuse to count the same rows twice."""
-        twins = split_otherwise(added, drafts_by_id, self._table_tags, state)
-        beside = in_same_periods(added, drafts_by_id, state)
+        twins = _split_otherwise(added, drafts_by_id, self._table_tags, state)
+        beside = _in_same_periods(added, drafts_by_id, state)
         if self._replace:
             return list({record.id: record for record in twins + beside}.values()), []
         if twins:
@@ -298,7 +331,7 @@ def require_enough_rows(smallest_part: int, policy: Policy, what: str) -> None:
         )
 
 
-def in_same_periods(
+def _in_same_periods(
     added: Sequence[ContributionRecord], sent_ids: Collection[str], state: CollectionState
 ) -> list[ContributionRecord]:
     """Return what the site sent earlier, also without an id, for the very same spans of time."""
@@ -311,7 +344,7 @@ def in_same_periods(
     ]
 
 
-def split_otherwise(
+def _split_otherwise(
     added: Sequence[ContributionRecord],
     sent_ids: Collection[str],
     tags: Sequence[str],
@@ -327,33 +360,3 @@ def split_otherwise(
     return [
         old for old in earlier if old.start == old.end or (old.start < last and first < old.end)
     ]
-
-
-# Far above the rounding of float64 moments, and far below any real difference.
-_CELL = 1e-6
-
-
-def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
-    """Return a sketch's tag, then the others that rounding could have given the same rows.
-
-    A tag hashes the exact counts, the time if one was given, and the cells of a grid in which two
-    mixtures of the moments fall. It is all that remains of a retracted contribution's content.
-    """
-    cells = _cells(sketch.pooled.moments) if sketch.parts else []
-    exact = [sketch.count, sketch.skipped, sketch.groups, start and start.timestamp()]
-    return [short_hash(json.dumps([exact, cell]), 20) for cell in itertools.product(*cells)]
-
-
-def _cells(moments: Moments) -> list[tuple[int, int]]:
-    """Return, for the means and for the spreads, their cell and its nearer neighbour."""
-    weights = 1 / np.sqrt(np.arange(2, len(moments.mean) + 2))
-    cells = []
-    for values in (moments.mean, np.sqrt(np.abs(np.diag(moments.covariance)))):
-        place = float(weights @ np.arcsinh(values)) / _CELL
-        cell = round(place)
-        cells.append((cell, cell + int(math.copysign(1, place - cell))))
-    return cells
-
-
-def short_hash(text: str, length: int) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]

@@ -1,4 +1,7 @@
-"""Bytes under keys, on a local disk or on S3. `create` is the only atomic step a store needs."""
+"""Bytes under keys, on a local disk or on S3, and their checksums.
+
+`create` is the only atomic step that a store needs.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,22 @@ def age_of(name: str) -> float:
         return time.time() - int(name[:-16], 16)
     except ValueError:
         return 0.0
+
+
+def add_checksum(key: str, content: bytes) -> bytes:
+    """Put a checksum line in front. It covers the key too, so a misplaced file shows."""
+    return _checksum(key, content) + b"\n" + content
+
+
+def verified_content(key: str, stored: bytes) -> bytes:
+    checksum, _, content = stored.partition(b"\n")
+    if checksum != _checksum(key, content):
+        raise DamageError(key, "does not match its checksum")
+    return content
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + b"\n" + content).hexdigest().encode()
 
 
 class Backend(Protocol):
@@ -218,19 +237,3 @@ class S3Backend:
                 f"Cannot {action} {key} in the store: {cause}. "
                 "Check the bucket and the AWS_* variables, and try again."
             ) from error
-
-
-def add_checksum(key: str, content: bytes) -> bytes:
-    """Put a checksum line in front. It covers the key too, so a misplaced file shows."""
-    return _checksum(key, content) + b"\n" + content
-
-
-def verified_content(key: str, stored: bytes) -> bytes:
-    checksum, _, content = stored.partition(b"\n")
-    if checksum != _checksum(key, content):
-        raise DamageError(key, "does not match its checksum")
-    return content
-
-
-def _checksum(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + b"\n" + content).hexdigest().encode()

@@ -1,4 +1,4 @@
-"""The ledger of a whole store: its collections and its tokens."""
+"""The ledger of a whole store: its collections and its bearer tokens."""
 
 from __future__ import annotations
 

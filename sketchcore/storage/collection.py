@@ -1,4 +1,4 @@
-"""What a collection holds, told from its ledger alone."""
+"""A named spec and its ledger of contributions, and the summary of what it holds."""
 
 from __future__ import annotations
 
@@ -34,6 +34,9 @@ from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
 
+ByPeriod = Mapping[Span, Sketch]
+EVERYTHING = Selection()
+
 
 class SiteSummary(Record):
     count: int
@@ -60,7 +63,7 @@ class CollectionSummary(Record):
     warnings: list[str]
 
 
-def summarize(
+def _summarize(
     ref: CollectionRef,
     spec: Spec,
     policy: Policy,
@@ -98,10 +101,6 @@ def summarize(
         sites=sites,
         warnings=[warning] if exposed else [],
     )
-
-
-ByPeriod = Mapping[Span, Sketch]
-EVERYTHING = Selection()
 
 
 def folder_of(ref: CollectionRef) -> str:
@@ -225,7 +224,7 @@ class Collection:
         with self._ledger.current() as state:
             sites = {site: line.between() for site, line in sorted(state.sites.items())}
             policy, position = state.policy, self._ledger.position
-        return summarize(self.ref, self.spec, policy, position, sites)
+        return _summarize(self.ref, self.spec, policy, position, sites)
 
     def sketch(self, selection: Selection = EVERYTHING, *, decoding: bool = False) -> Sketch:
         """Return the sum of a selection.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -21,8 +22,9 @@ from pydantic import (
 
 from sketchcore.errors import SketchError
 from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
-from sketchcore.records import Record
+from sketchcore.records import Record, as_list
 from sketchcore.sketching import Period
+from sketchcore.storage.errors import CheckedRecord
 from sketchcore.storage.ledger import Entry
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
@@ -37,8 +39,8 @@ def check_name(name: str, what: str) -> str:
         return _NAMES.validate_python(name)
     except ValidationError:
         raise SketchError(
-            f"{name[:NAME_LENGTH]!r} cannot name a {what}. Use 1 to {NAME_LENGTH} characters, "
-            'not only dots, with no "/" and no control character.'
+            f"{str(name)[:NAME_LENGTH]!r} cannot name a {what}. Use text of 1 to {NAME_LENGTH} "
+            'characters, not only dots, with no "/" and no control character.'
         ) from None
 
 
@@ -78,7 +80,7 @@ def _known_zone(name: str) -> str:
         raise ValueError("give a time zone such as UTC or America/New_York") from None
 
 
-class Policy(Message):
+class Policy(CheckedRecord, Message):
     """What a collection accepts, shows and keeps."""
 
     min_rows: int = Field(
@@ -110,8 +112,33 @@ class Policy(Message):
         return fields
 
 
-class Selection(Message):
-    """A part of a collection. Whatever is left out selects everything."""
+class Selection(CheckedRecord, Message):
+    """A part of a collection. Whatever is left out selects everything.
+
+    Parameters
+    ----------
+    sites : str or collection of str, optional
+        The sites whose contributions count.
+    groups : str or collection of str, optional
+        The values of the spec's `by` column that count.
+    start, end : datetime or str, optional
+        Take the contributions that start in [start, end). A time needs its zone.
+
+    Raises
+    ------
+    SketchError
+        If a value is not valid. The error is also a ValueError.
+
+    Examples
+    --------
+    >>> from sketchcore_service import Selection
+    >>> march = Selection(sites="north", start="2013-03-01T00:00:00-05:00")
+    >>> march.sites, march.start.isoformat()
+    (('north',), '2013-03-01T05:00:00+00:00')
+    >>> Selection(start="2013-03-01T00:00:00")
+    Traceback (most recent call last):
+    sketchcore.storage.errors.InvalidValueError: Invalid Selection: start: add the zone, as in ...
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -119,6 +146,23 @@ class Selection(Message):
     groups: Annotated[tuple[str, ...], Field(min_length=1, max_length=10_000)] | None = None
     start: Time | None = Field(default=None, description="Contributions starting at or after this.")
     end: Time | None = Field(default=None, description="Contributions starting before this.")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            sites: Iterable[str] | None = None,
+            groups: Iterable[str | float] | float | None = None,
+            start: datetime | str | None = None,
+            end: datetime | str | None = None,
+        ) -> None: ...
+
+    @classmethod
+    def _from_python(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {
+            name: as_list(fields[name]) for name in fields.keys() & {"sites", "groups"}
+        }
 
     @model_validator(mode="after")
     def _runs_forward(self) -> Self:

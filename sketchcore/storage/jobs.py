@@ -73,8 +73,8 @@ class Jobs:
     def stop(self, id: str, state: Literal["failed", "cancelled"], error: str | None = None) -> Job:
         """End a job with nothing added. One that has already ended is returned as it is."""
 
-        def decide(state: CollectionState) -> tuple[Change | None, Job]:
-            job = _find(state, id)
+        def decide(current: CollectionState) -> tuple[Change | None, Job]:
+            job = _find(current, id)
             if job.state != "running":
                 return None, job
             job = self._with_progress(job).copy_with(state=state, error=error, finished=now())

@@ -1,4 +1,4 @@
-"""Contributions in time order, and the few roll-ups that cover any range of them.
+"""What a collection holds: its contributions in time order, and the roll-ups that cover them.
 
 Halving a run at the highest bit in which its times differ makes a binary trie that depends only
 on what is in it, so every process finds the same one. A run is rolled up where its length first
@@ -20,6 +20,7 @@ from sketchcore.storage.ledger import now
 
 Run = list[tuple[int, ContributionRecord]]
 
+FINISHED_JOBS_KEPT = 1000
 _FANOUT_BITS = 3
 _TIE_BITS = 64
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
@@ -110,9 +111,6 @@ def _halves(run: Run) -> tuple[Run, Run]:
     bit = (first ^ last).bit_length() - 1
     middle = bisect_left(run, last >> bit << bit, key=_place)
     return run[:middle], run[middle:]
-
-
-FINISHED_JOBS_KEPT = 1000
 
 
 class CollectionState:

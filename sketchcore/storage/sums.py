@@ -1,4 +1,4 @@
-"""Recently used sketches, within a memory budget that all of a store's collections share."""
+"""A collection's sums: its sketch files, the roll-ups made from them, and their cache."""
 
 from __future__ import annotations
 
@@ -21,6 +21,13 @@ from sketchcore.storage.entries import Change, ContributionRecord, Selection
 from sketchcore.storage.errors import DamageError, StoreError
 from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.state import CollectionState, Run, children, name_of, rollups
+
+# A file that no entry names may belong to a commit under way, until it is this old.
+ORPHAN_SECONDS = 3600
+
+logger = logging.getLogger("sketchcore.storage")
+Result = TypeVar("Result")
+ROLL_UP_EVERY = 64
 
 # The decoder keeps a few coresets with a sketch. Each has a bulk, which is smaller for a wide
 # table, and some more points for each group and shell.
@@ -65,12 +72,6 @@ def _room_for_coresets(sketch: Sketch) -> int:
     parts = sum(1 + len(part.shells) for part in sketch.parts.values())
     points = min(_BULK_POINTS, _BULK_VALUES // width) + _POINTS_A_PART * parts
     return 8 * _CORESETS_KEPT * points * (width + 2)
-
-
-# A file that no entry names may belong to a commit under way, until it is this old.
-ORPHAN_SECONDS = 3600
-
-logger = logging.getLogger("sketchcore.storage")
 
 
 class BlobStore:
@@ -184,10 +185,6 @@ class BlobStore:
 
     def _blob_key(self, blob: str) -> str:
         return f"{self._blobs}/{blob}.sketch"
-
-
-Result = TypeVar("Result")
-ROLL_UP_EVERY = 64
 
 
 class Rollups:

@@ -108,6 +108,13 @@ def test_a_dropped_sketch_starts_a_collection_and_a_job_adds_to_it(visit, servic
     expect(visit.page.get_by_role("alert")).to_contain_text('"y"')
     visit.expect_refusals(422)
 
+    (tmp_path / "odd.csv").write_text(f"{COLUMN},y\n1,2\n3,4\n5,12-34\n")
+    visit.field("Table or sketch file").set_input_files(tmp_path / "odd.csv")
+    visit.press("Add")
+    visit.sees("“12-34” in the field “NA” (under “How to read the file”)")
+    visit.sees("“categories” (this page has no field for it")
+    visit.expect_refusals(422)
+
     two_clusters(1).to_csv(tmp_path / "more.csv", index=False)
     visit.field("Source").fill("more.csv")
     visit.press("Start job")

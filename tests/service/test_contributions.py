@@ -11,7 +11,7 @@ import pytest
 import sketchcore as sc
 from sketchcore.sketching.periods import sketch_periods
 from sketchcore.tables import open_table
-from sketchcore_service import Selection, ServiceError
+from sketchcore_service import Selection, ServiceError, Settings
 from tests.service.servers import eventually, refusal, served
 from tests.storage.batches import batch, day, pooled, rounded_otherwise, rows, spec
 
@@ -201,3 +201,51 @@ def test_the_client_takes_the_paths_of_a_spec_and_a_sketch(service, tmp_path):
     made = service.client.create("from files", tmp_path / "spec.json")
     made.push(tmp_path / "a.sketch", site="a")
     assert made.sketch().close_to(batch(0))
+
+
+@pytest.mark.parametrize(
+    ("cell", "spelled"), [("12-34", "na=12-34"), ("a&b #1", "na=a%26b%20%231")]
+)
+def test_advice_is_a_query_parameter_that_works(service, pool, cell, spelled):
+    route, body = f"/collections/{pool.name}/sites/a/rows", f"x,y\n1,2\n3,4\n5,{cell}\n"
+    problem = service.http.post(route, content=body).json()
+    assert spelled in problem["detail"]
+    assert {"option": "na", "value": cell} in problem["parts"]
+    receipt = service.http.post(f"{route}?{spelled}", content=body).json()
+    assert (receipt["count"], receipt["skipped"]) == (2, 1)
+
+
+def test_a_refusal_without_advice_has_no_parts(service):
+    assert set(service.http.get("/collections/none").json()) == {
+        "type",
+        "title",
+        "status",
+        "detail",
+    }
+
+
+@pytest.mark.parametrize(
+    ("fields", "fix"),
+    [
+        ({"start": "2013-03-01T00:00:00"}, "add the zone"),
+        ({"start": "2013-03-02T00:00:00Z", "end": "2013-03-01T00:00:00Z"}, "end must come after"),
+        ({"site": "a"}, "no such name"),
+    ],
+)
+def test_a_bad_selection_names_its_fix_in_python_and_over_http(service, pool, fields, fix):
+    with pytest.raises(sc.SketchError, match=fix) as error:
+        Selection(**fields)
+    assert isinstance(error.value, ValueError)
+    for answer in (
+        service.http.get(f"/collections/{pool.name}/info", params=fields),
+        service.http.post(f"/collections/{pool.name}/coreset", json={"select": fields}),
+    ):
+        status, detail = refusal(answer)
+        assert (status, fix in detail, "Invalid Selection" in detail) == (422, True, False)
+
+
+def test_python_may_pass_one_name_any_collection_or_a_path(tmp_path):
+    assert Selection(sites="north", groups=pd.Index([1, 2])) == Selection(
+        sites=["north"], groups=["1", "2"]
+    )
+    assert Settings(store=tmp_path).store == str(tmp_path)

@@ -30,8 +30,10 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
     def write(writer, urls):
         # Writers come in pairs that send the same ids, so replays race with first sends.
         site, rng = f"site{writer // 2}", random.Random(writer)
-        with ExitStack() as held:
-            pools = [held.enter_context(Client(url, patience=0)).collection("pool") for url in urls]
+        with ExitStack() as stack:
+            pools = [
+                stack.enter_context(Client(url, patience=0)).collection("pool") for url in urls
+            ]
             for number in itertools.takewhile(lambda _: not finishing.is_set(), itertools.count()):
                 # Only retries go on during a restart, which leaves it the processor.
                 both_up.wait()
@@ -46,9 +48,9 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
                         time.sleep(0.02)
                 acknowledged.append((site, number, receipt.outcome))
 
-    with ExitStack() as held:
-        services = [held.enter_context(ServiceProcess(location)) for _ in range(2)]
-        threads = held.enter_context(ThreadPoolExecutor(4))
+    with ExitStack() as stack:
+        services = [stack.enter_context(ServiceProcess(location)) for _ in range(2)]
+        threads = stack.enter_context(ThreadPoolExecutor(4))
         writers = [threads.submit(write, n, [one.url for one in services]) for n in range(4)]
         try:
             for turn in range(6 if backend == "disk" else 3):

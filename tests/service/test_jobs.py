@@ -31,7 +31,7 @@ def held_job(monkeypatch):
     """Make each job report some progress, then wait until it is cancelled."""
     cancelled = threading.Event()
 
-    def wait(table, spec, split, client, progress, cancel):
+    def wait(request, table, spec, client, progress, cancel):
         progress(3, 10)
         cancel.wait(60)
         cancelled.set()
@@ -162,3 +162,19 @@ def test_a_job_runs_on_worker_processes(tmp_path, data_root):
         running.client.wait(pool.submit("good").id, timeout=120)
         assert pool.sketch().close_to(pooled(range(3)))
         assert cluster.scheduler.n_tasks > 0
+
+
+def test_advice_on_a_source_is_json_that_works(service, pool, data_root):
+    (data_root / "odd.csv").write_text("x,y\n1,2\n3,4\n5,12-34\n")
+    advice = '"read": {"na": "12-34"}'
+
+    def run(body):
+        job = service.http.post(f"/collections/{pool.name}/jobs", content=body).json()
+        eventually(lambda: service.http.get(f"/jobs/{job['id']}").json()["finished"])
+        return service.http.get(f"/jobs/{job['id']}").json()
+
+    assert advice in run('{"source": "odd.csv"}')["error"]
+    assert run(f'{{"source": "odd.csv", {advice}}}')["count"] == 2
+    problem = service.http.post("/specs", json={"source": "odd.csv", "columns": ["y"]}).json()
+    assert advice in problem["detail"]
+    assert {"option": "na", "value": "12-34"} in problem["parts"]

@@ -32,7 +32,7 @@ def test_only_sketches_that_are_private_throughout_are_taken(make):
     pool, private = make(private=True), released(1)
     quiet = {"": replace(private.pooled, noise=Noise(1, 1, 1, 1))}
     for refused in (batch(0), private + batch(0), replace(private, parts=quiet)):
-        with pytest.raises(PolicyError, match="push --epsilon"):
+        with pytest.raises(PolicyError, match="pushing the rows with epsilon="):
             pool.add("a", refused)
     pool.add("a", private)
     assert pool.sketch().privacy == private.privacy

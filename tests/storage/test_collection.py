@@ -153,9 +153,9 @@ def test_a_selection_reads_few_files(collection, tmp_path, monkeypatch):
 def test_a_selection_keeps_its_sketch_until_its_contributions_change(collection):
     only_a = Selection(sites=["a"])
     collection.add("a", batch(0))
-    held = collection.sketch(only_a)
+    cached = collection.sketch(only_a)
     collection.add("b", batch(1))
-    assert collection.sketch(only_a) is held
+    assert collection.sketch(only_a) is cached
     collection.add("a", batch(2))
     assert collection.sketch(only_a).count == 80
 
@@ -163,11 +163,11 @@ def test_a_selection_keeps_its_sketch_until_its_contributions_change(collection)
 def test_the_cache_stays_within_its_budget(collection, tmp_path):
     collection.add("a", days({n: n for n in range(5)}))
     small = Store(tmp_path, cache_mb=1).collection("pool")
-    held = small.sketch(Selection(start=day(1)))
+    cached = small.sketch(Selection(start=day(1)))
     small.sketch(Selection(start=day(2)))
-    assert small.sketch(Selection(start=day(1)), decoding=True) is held
+    assert small.sketch(Selection(start=day(1)), decoding=True) is cached
     small.sketch(Selection(start=day(2)), decoding=True)
-    assert small.sketch(Selection(start=day(1))) is not held
+    assert small.sketch(Selection(start=day(1))) is not cached
 
 
 def test_the_room_set_aside_covers_what_the_decoder_keeps():

@@ -1,4 +1,4 @@
-"""Who is calling, and what each role may do."""
+"""Who is calling, what each role may do, and what each may see of a collection."""
 
 from __future__ import annotations
 

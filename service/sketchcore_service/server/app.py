@@ -1,4 +1,4 @@
-"""The HTTP service."""
+"""The ASGI application, and running it under uvicorn."""
 
 from __future__ import annotations
 
@@ -34,7 +34,28 @@ from sketchcore_service.server.settings import Settings
 
 
 def create_app(settings: Settings) -> FastAPI:
-    """Open the store, and return the ASGI application that serves it."""
+    """Open the store, and return the ASGI application that serves it.
+
+    Parameters
+    ----------
+    settings : Settings
+        The server that runs the application opens the port and sets up logging. Give the `host`
+        that it will listen on: beyond loopback, a store with no token is refused.
+
+    Returns
+    -------
+    fastapi.FastAPI
+        The routes and the page. Run it with its lifespan, which keeps jobs and roll-ups going.
+
+    Examples
+    --------
+    >>> app = create_app(Settings(store="store"))
+    >>> app.url_path_for("decode", name="trips")
+    '/v1/collections/trips/decode'
+    >>> uvicorn.run(app, port=8000)  # doctest: +SKIP
+    """
+    if not isinstance(settings, Settings):
+        raise SketchError('create_app takes settings, as in create_app(Settings(store="store")).')
     runtime = Runtime(settings)
 
     @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Every failure as an RFC 9457 problem document."""
+"""Failures as RFC 9457 problem documents, warnings, and how both spell their advice."""
 
 from __future__ import annotations
 

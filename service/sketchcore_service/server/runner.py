@@ -1,4 +1,4 @@
-"""The one place from which the service reads tables by name."""
+"""The data root, and this process's jobs, which sketch tables under it."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ from sketchcore_service.schemas import JobRequest
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.problems import RETRY_SOON, capture_warnings, in_json
 from sketchcore_service.server.settings import Settings
+
+_AT_ONCE = 2
 
 
 class DataRoot:
@@ -75,9 +77,6 @@ def _outside() -> HTTPException:
     return HTTPException(
         403, "The source leads outside the data root. Name a file, folder or glob under it."
     )
-
-
-_AT_ONCE = 2
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Blocking work off the event loop, with a bounded line of those who wait."""
+"""What one service process holds: its store, its thread pools and its background work."""
 
 from __future__ import annotations
 
@@ -19,6 +19,9 @@ from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.problems import RETRY_SOON, capture_warnings
 from sketchcore_service.server.runner import DataRoot, Runner
 from sketchcore_service.server.settings import Settings
+
+COMPACT_SECONDS = 2.0
+THOROUGH_SECONDS = 3600.0
 
 Result = TypeVar("Result")
 
@@ -46,10 +49,6 @@ class Pool:
             return await anyio.to_thread.run_sync(quietly, limiter=self._threads)
         finally:
             self._admitted -= 1
-
-
-COMPACT_SECONDS = 2.0
-THOROUGH_SECONDS = 3600.0
 
 
 class Runtime:

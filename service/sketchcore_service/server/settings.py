@@ -2,15 +2,61 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import os
+from typing import Any, Literal
 
 from pydantic import Field
 
-from sketchcore.records import Record
+from sketchcore.storage import CheckedRecord
 
 
-class Settings(Record):
-    """The settings of one service process."""
+class Settings(CheckedRecord):
+    """The settings of one service process. Each is also a flag of ``sketchcore serve``.
+
+    Parameters
+    ----------
+    store : str or path
+        A folder or s3:// URL that holds the collections. It is created if absent.
+    host : str, default "127.0.0.1"
+        Any host beyond loopback is refused until the store has a token.
+    port : int, default 8000
+        0 picks a free port.
+    data_root : str or path, optional
+        The folder or s3:// URL that jobs may read. Without it, they read nothing.
+    scheduler : str, optional
+        The address of a Dask scheduler for jobs. Without it, they run on threads.
+    heavy_workers, heavy_queue : int, default 2 and 8
+        The decodes and comparisons that run at once, and that may wait.
+    max_jobs : int, default 16
+        The most unfinished jobs.
+    cache_mb : int, default 512
+        Memory for recently used sketches and their coresets.
+    max_body_mb : int, default 64
+        The largest sketch file or JSON body.
+    max_rows_mb : int, default 1024
+        The largest body of rows, sample or batch of sketches.
+    stall_seconds : float, default 60
+        How long an upload may be silent.
+    job_lease_seconds : float, default 30
+        A job whose process is silent this long is reported as failed.
+    shutdown_seconds : int, default 30
+        The time that requests get to finish when the service stops.
+    log_level : {"info", "warning", "error"}, default "info"
+        At "info", ``sketchcore serve`` logs each request.
+
+    Raises
+    ------
+    SketchError
+        If a value is not valid. The error is also a ValueError.
+
+    Examples
+    --------
+    >>> Settings(store="store", cache_mb=128).port
+    8000
+    >>> Settings(store="store", port=80_000)
+    Traceback (most recent call last):
+    sketchcore.storage.errors.InvalidValueError: Invalid Settings: port: ... equal to 65535.
+    """
 
     store: str = Field(min_length=1, description="A folder or s3:// URL that holds collections.")
     host: str = Field(default="127.0.0.1", description="Beyond loopback, tokens are required.")
@@ -37,3 +83,10 @@ class Settings(Record):
     log_level: Literal["info", "warning", "error"] = Field(
         default="info", description="At info, each request is logged."
     )
+
+    @classmethod
+    def _from_python(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for name, value in fields.items()
+        }

@@ -19,8 +19,8 @@ export const token = {
 
 /** Send a request to a route, given as its segments, and return the response if it succeeded. */
 export async function send(method, route, { query = {}, body } = {}) {
-  const pairs = Object.entries(query).flatMap(([name, given]) =>
-    [given ?? []].flat().map((value) => [name, value]),
+  const pairs = Object.entries(query).flatMap(([name, values]) =>
+    [values ?? []].flat().map((value) => [name, value]),
   );
   const url = `v1/${route.map(encodeURIComponent).join("/")}?${new URLSearchParams(pairs)}`;
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};

@@ -24,12 +24,12 @@ const TABS = new Map([
 async function fetchCollection(name, { role, site }) {
   const summary = await get(["collections", name]);
   // A site's token shows only that site's sums. Too few rows to show is no reason to fail.
-  const own = role === "site" ? { sites: [site] } : {};
+  const ownSelection = role === "site" ? { sites: [site] } : {};
   const unseen = ({ message }) => ({ groups: {}, refusal: message });
-  const info = Object.values(summary.sites).some((held) => held.count)
-    ? await get(["collections", name, "info"], own).catch(unseen)
+  const info = Object.values(summary.sites).some((counts) => counts.count)
+    ? await get(["collections", name, "info"], ownSelection).catch(unseen)
     : unseen({ message: "No row has had a value in every column." });
-  return { ...summary, info, own, role, site, api: await openapi() };
+  return { ...summary, info, ownSelection, role, site, api: await openapi() };
 }
 
 export async function collectionPage(name, identity) {
@@ -48,7 +48,7 @@ export async function collectionPage(name, identity) {
       );
       body.append(panels.get(current));
     }
-    for (const [own, panel] of panels) panel.hidden = own !== current;
+    for (const [tabName, panel] of panels) panel.hidden = tabName !== current;
   }
 
   /** Read the collection again and, if it has changed, drop the tabs that show its old state. */

@@ -29,7 +29,7 @@ export function compareView(collection) {
   );
 
   async function work() {
-    const [first, second] = sides.map((side) => ({ ...side.value(), ...collection.own }));
+    const [first, second] = sides.map((side) => ({ ...side.value(), ...collection.ownSelection }));
     const result = await ask(collection, "compare", { first, second, explain: true });
     return differenceView(collection, [first, second], result);
   }
@@ -45,7 +45,7 @@ export function compareView(collection) {
       card(
         title,
         later("Measuring…", async () =>
-          matrixView(await ask(collection, "matrix", { across, select: collection.own })),
+          matrixView(await ask(collection, "matrix", { across, select: collection.ownSelection })),
         ),
       ),
     h(

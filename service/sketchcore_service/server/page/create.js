@@ -10,7 +10,7 @@ import { contribute, dropZone, isSketch, nameControl, rowOptions } from "./uploa
 const SPEC_OPTIONS = ["by", "categories", "log", "missing", "size", "extremes"];
 
 export function newCollectionForm(api, refresh) {
-  const [file, options, found, place] = [dropZone(inspect), rowOptions(api), stack(), stack()];
+  const [file, options, preview, place] = [dropZone(inspect), rowOptions(api), stack(), stack()];
   const design = optionGroup(api.components.schemas.SpecRequest.properties, SPEC_OPTIONS);
   const name = nameControl("Collection name");
   const site = nameControl("Site", { value: "default", hint: "Who the rows come from." });
@@ -38,12 +38,12 @@ export function newCollectionForm(api, refresh) {
   function inspect() {
     if (!file.value()) return;
     name.input.value ||= file.value().name.replace(/\..*/, "");
-    inspection = show(found, "Reading the columns…", readColumns);
+    inspection = show(preview, "Reading the columns…", readColumns);
   }
 
   async function work() {
     await inspection;
-    if (found.querySelector("[role=alert]")) found.replaceChildren(); // It is about to recur.
+    if (preview.querySelector("[role=alert]")) preview.replaceChildren(); // It is about to recur.
     const spec = await (
       await makeSpec(columns?.element.isConnected ? columns.value() : undefined)
     ).blob();
@@ -65,7 +65,7 @@ export function newCollectionForm(api, refresh) {
     "form.stack",
     { place, activity: "Sketching…", work },
     file.element,
-    found,
+    preview,
     group({ name, site }).element,
     options.element,
     more("What to sketch", design.element),

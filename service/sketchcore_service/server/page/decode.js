@@ -75,7 +75,7 @@ export function decodeView(collection) {
   async function work() {
     // A site may fit the whole pool, but select only among its own rows.
     const chosen = selection.value();
-    const select = Object.keys(chosen).length ? { ...chosen, ...collection.own } : {};
+    const select = Object.keys(chosen).length ? { ...chosen, ...collection.ownSelection } : {};
     const question = { task: task.value(), ...options.value(), select };
     const title = TASK_NAMES[question.task] ?? question.task;
     const model = await ask(collection, "decode", question);

@@ -84,8 +84,8 @@ function heatMap({ x, y, shares, peak, is_change }) {
   };
 }
 
-export function densityChart(found) {
-  const { x, y, marks, caption } = found;
+export function densityChart(picture) {
+  const { x, y, marks, caption } = picture;
   const labels = [...new Set(marks.map((mark) => mark.label))];
   const centres = marks.filter((mark) => mark.shape === "centre").length;
   // Later traces lie on top, so the largest clusters come last.
@@ -95,5 +95,5 @@ export function densityChart(found) {
     showlegend: order.findIndex((other) => other.label === mark.label) === at,
   }));
   const layout = { x: axisOf(x), y: axisOf(y), tall: true, showlegend: !centres };
-  return chart(`${y.name} against ${x.name}. ${caption}`, [heatMap(found), ...traces], layout);
+  return chart(`${y.name} against ${x.name}. ${caption}`, [heatMap(picture), ...traces], layout);
 }

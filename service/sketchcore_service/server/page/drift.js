@@ -48,7 +48,7 @@ export function driftView(collection) {
   const place = stack();
 
   async function work() {
-    const select = { ...rows.value(), ...collection.own };
+    const select = { ...rows.value(), ...collection.ownSelection };
     const question = { ...windows.value(), select, reference: { ...select, ...times.value() } };
     return historyView(collection, question, await ask(collection, "drift", question));
   }

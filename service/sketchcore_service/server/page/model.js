@@ -15,7 +15,7 @@ export function modelView(collection, title, question, model) {
     download(`${collection.name}.${model.task}.json`, file),
   );
   // A site may fit the whole pool, but sees the density and coreset of its own rows only.
-  const select = { ...question.select, ...collection.own };
+  const select = { ...question.select, ...collection.ownSelection };
   const parameters = stack();
   const showParameters = ({ parameters: [header, ...rows] }) =>
     fill(parameters, header && table("Parameters", header, rows));

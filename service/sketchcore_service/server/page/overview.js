@@ -33,14 +33,14 @@ export function overview(collection) {
         later("Counting…", () => timeline(collection)),
       ),
     ),
-    card("Columns", columns(collection), downloads(collection, collection.own, ["spec", "sketch"])),
+    card("Columns", columns(collection), downloads(collection, collection.ownSelection, ["spec", "sketch"])),
     warnings(collection.warnings),
   ];
 }
 
 function sites({ sites }) {
-  const held = Object.entries(sites).sort(([, a], [, b]) => b.count - a.count);
-  const charted = held.slice(0, CHARTED_SITES);
+  const bySize = Object.entries(sites).sort(([, a], [, b]) => b.count - a.count);
+  const charted = bySize.slice(0, CHARTED_SITES);
   const bars = {
     type: "bar",
     orientation: "h",
@@ -57,7 +57,7 @@ function sites({ sites }) {
   const drawn = chart("Rows by site", [bars], { x: { title: "rows" }, y });
   drawn.style.height = `${4 + 1.8 * charted.length}rem`;
   const date = (time) => h("time", {}, day(time));
-  const rows = held.map(([name, site]) => [
+  const rows = bySize.map(([name, site]) => [
     name,
     site.count,
     site.skipped,

@@ -20,11 +20,11 @@ export function picture(collection, names, question, onfirst = () => {}) {
     // The place keeps its height meanwhile, so the page does not jump.
     place.style.minHeight = `${place.offsetHeight}px`;
     await show(place, "Drawing…", async () => {
-      const found = await ask(collection, "picture", { ...question, ...columns });
-      if (!columns) [showAxes, onfirst].forEach((step) => step(found));
+      const density = await ask(collection, "picture", { ...question, ...columns });
+      if (!columns) [showAxes, onfirst].forEach((step) => step(density));
       return [
-        densityChart(found),
-        muted(found.caption, collection.site && " The rows are this site's own."),
+        densityChart(density),
+        muted(density.caption, collection.site && " The rows are this site's own."),
       ];
     });
     place.style.minHeight = "";

@@ -17,16 +17,16 @@ const PERIODS = [
   ["year", 366 * DAY, 4],
 ];
 
-async function allContributions({ name, own }) {
-  let found = [];
+async function allContributions({ name, ownSelection }) {
+  let contributions = [];
   for (;;) {
     const page = await get(["collections", name, "contributions"], {
-      ...own,
-      offset: found.length,
+      ...ownSelection,
+      offset: contributions.length,
       limit: PAGE,
     });
-    found = found.concat(page.contributions);
-    if (page.contributions.length < PAGE) return found;
+    contributions = contributions.concat(page.contributions);
+    if (page.contributions.length < PAGE) return contributions;
   }
 }
 

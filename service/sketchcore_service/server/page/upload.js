@@ -78,11 +78,11 @@ export async function contribute(name, site, file, { read, split }) {
   ];
 }
 
-export function addFileForm({ name, site: own, api, refresh }) {
+export function addFileForm({ name, site: tokenSite, api, refresh }) {
   const [file, options, place] = [dropZone(), rowOptions(api), stack()];
   const site = nameControl("Site", {
-    value: own,
-    readonly: Boolean(own),
+    value: tokenSite,
+    readonly: Boolean(tokenSite),
     hint: "Who the rows come from.",
   });
   async function work() {

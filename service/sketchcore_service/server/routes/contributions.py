@@ -1,4 +1,4 @@
-"""Adding sketches and rows, and taking them back."""
+"""Adding sketches and rows, taking them back, and the privacy budget that they spend."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What decode, sweep, risk and coreset take and give. Task options come from the tasks."""
+"""Models, risks, coresets and pictures, decoded from a selection.
+
+The requests for decode and sweep are made from the tasks' own options.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,6 @@ from pydantic import Field, create_model
 import sketchcore as sc
 from sketchcore.decoding import Verdict
 from sketchcore.display import Picture, change_picture, picture
-from sketchcore.errors import TaskError
 from sketchcore.evaluation import Risk
 from sketchcore.records import Record
 from sketchcore.storage import Message, Selection
@@ -23,6 +25,13 @@ from sketchcore.tasks import MAX_SWEEP, TASKS, AnyModel, TaskOptions
 from sketchcore_service.schemas import Question
 from sketchcore_service.server.access import CollectionView, Viewer
 from sketchcore_service.server.problems import warnings_header
+
+router = APIRouter(prefix="/collections/{name}", tags=["models"])
+
+_FILE_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv"}
+_FILES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {media_type: {} for media_type in _FILE_TYPES.values()}}
+}
 
 
 class TaskQuestion(Question, TaskOptions):
@@ -85,6 +94,16 @@ class CoresetQuestion(Question):
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
 
 
+class PictureQuestion(Question):
+    model: AnyModel | None = None
+    against: Selection | None = Field(
+        default=None, description="Show the change from `select` to this, in place of a model."
+    )
+    x: str | None = Field(default=None, description="By default, two telling columns are chosen.")
+    y: str | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
+
+
 class Sweep(Record):
     models: list[AnyModel] = Field(description="One for each k, in the order asked.")
 
@@ -98,14 +117,6 @@ class CoresetPoints(Record):
     weights: list[float] = Field(description="They sum to the row count.")
     groups: list[str] | None = Field(description="Each point's value of `by`, if there is one.")
     verdict: Verdict
-
-
-router = APIRouter(prefix="/collections/{name}", tags=["models"])
-
-_FILE_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv"}
-_FILES: dict[int | str, dict[str, Any]] = {
-    200: {"content": {media_type: {} for media_type in _FILE_TYPES.values()}}
-}
 
 
 def _sketch(view: CollectionView, question: Question) -> sc.Sketch:
@@ -167,16 +178,6 @@ def _as_file(synthetic: sc.Coreset, kind: str) -> Response:
         return Response(path.read_bytes(), 200, headers, _FILE_TYPES[kind])
 
 
-class PictureQuestion(Question):
-    model: AnyModel | None = None
-    against: Selection | None = Field(
-        default=None, description="Show the change from `select` to this, in place of a model."
-    )
-    x: str | None = Field(default=None, description="By default, two telling columns are chosen.")
-    y: str | None = None
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
-
-
 @router.post("/picture", response_model=Picture)
 async def draw_picture(view: Viewer, question: PictureQuestion) -> Response:
     """Give the decoded density of two columns, and a model's marks on it, ready to be drawn.
@@ -190,7 +191,7 @@ async def draw_picture(view: Viewer, question: PictureQuestion) -> Response:
         if question.against is None:
             return picture(sketch, question.model, *plane)
         if question.model is not None:
-            raise TaskError("A picture shows a model or a change. Leave out model or against.")
+            raise sc.TaskError("A picture shows a model or a change. Leave out model or against.")
         return change_picture(sketch, view.sketch(question.against, decoding=True), *plane)
 
     return await view.heavy(work)
