@@ -20,7 +20,8 @@ from sketchcore.evaluation.risks import (
     LossTraits,
     confusion_matrix,
 )
-from sketchcore.records import as_list
+from sketchcore.records import Record, as_list
+from sketchcore.sketching import Sketch
 from sketchcore.tables import Block, ColumnSelection
 
 if TYPE_CHECKING:
@@ -217,8 +218,14 @@ def _parameters(value: Any, depth: int) -> object:
         parts = [value.__name__, value.__self__]
     elif isinstance(value, partial):
         parts = [value.func, value.args, value.keywords]
-    elif type(value).__module__.startswith(("sklearn", "sketchcore")) or hasattr(value, "fit"):
-        parts = [type(value).__name__, value.__getstate__()]
+    elif isinstance(value, Record):
+        return value.model_dump_json()
+    elif isinstance(value, Sketch):
+        parts = [value.count, value.features]
+    elif hasattr(value, "fit") or type(value).__module__.startswith("sklearn"):
+        # A search tree's state is a tuple, with counters that each query changes.
+        state = value.__getstate__()
+        parts = [type(value).__name__, None if isinstance(state, tuple) else state]
     else:
         return type(value).__name__
     return [_parameters(part, depth - 1) for part in parts]

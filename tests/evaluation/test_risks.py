@@ -6,6 +6,7 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -73,6 +74,7 @@ def test_with_no_fingerprint_the_constant_still_tells_models_apart():
         lambda: RandomForestRegressor(2, max_depth=2, random_state=0),
         lambda: HistGradientBoostingRegressor(max_iter=2),
         lambda: KMeans(2, random_state=0),
+        KNeighborsRegressor,
     ],
 )
 def test_an_estimator_adds_with_its_copy_and_not_with_another_fit(make):
