@@ -51,7 +51,7 @@ def test_mixture_is_as_likely_as_em():
 def test_batches_give_the_sketch_of_all_rows_and_one_decode(monkeypatch):
     decodes = []
     monkeypatch.setattr(
-        estimators, "decode", lambda *given, **k: decodes.append(1) or sc.decode(*given, **k)
+        estimators, "decode", lambda *args, **k: decodes.append(1) or sc.decode(*args, **k)
     )
     estimator = SketchKMeans(4, standardize=True, size=256)
     for start in range(0, len(ROWS), 500):

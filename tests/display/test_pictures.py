@@ -25,16 +25,16 @@ def sketch():
     return sketched(ROWS)
 
 
-def share_above(found, x):
-    return np.array(found.shares)[:, np.array(found.x.edges[:-1]) > x].sum()
+def share_above(drawn, x):
+    return np.array(drawn.shares)[:, np.array(drawn.x.edges[:-1]) > x].sum()
 
 
 def test_the_density_is_the_tables_and_the_centres_are_the_models(sketch):
     model = sc.decode(sketch, "kmeans", k=2)
-    found = picture(sketch, model)
-    assert (found.x.name, found.y.name) == ("x", "y")
-    assert share_above(found, 4) == pytest.approx((ROWS.x > 4).mean(), abs=0.01)
-    assert [[*mark.x, *mark.y] for mark in found.marks] == model.centers[:, 1:].tolist()
+    drawn = picture(sketch, model)
+    assert (drawn.x.name, drawn.y.name) == ("x", "y")
+    assert share_above(drawn, 4) == pytest.approx((ROWS.x > 4).mean(), abs=0.01)
+    assert [[*mark.x, *mark.y] for mark in drawn.marks] == model.centers[:, 1:].tolist()
 
 
 def test_a_ring_is_two_deviations_from_its_mean(sketch):
@@ -54,9 +54,9 @@ def test_a_regression_is_drawn_as_its_line_either_way_up(sketch):
 
 
 def test_a_change_is_positive_where_the_second_side_gained(sketch):
-    found = change_picture(sketch, sc.sketch(ROWS[ROWS.x > 4], sketch.spec), "x", "y")
-    assert share_above(found, 4) == pytest.approx((ROWS.x <= 4).mean(), abs=0.02)
-    assert np.sum(found.shares) == pytest.approx(0, abs=0.01)
+    drawn = change_picture(sketch, sc.sketch(ROWS[ROWS.x > 4], sketch.spec), "x", "y")
+    assert share_above(drawn, 4) == pytest.approx((ROWS.x <= 4).mean(), abs=0.02)
+    assert np.sum(drawn.shares) == pytest.approx(0, abs=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -72,15 +72,15 @@ def test_every_task_is_drawn_over_any_two_kinds_of_column(untidy, task):
     model = sc.decode(untidy, task, **options)
     assert picture(untidy, model, "weight", "price").marks
     for x, y in [("size", "price"), ("items", "size"), ("weight", "weight"), (None, None)]:
-        found = picture(untidy, model, x, y)
-        assert np.shape(found.shares) == (len(found.y.edges) - 1, len(found.x.edges) - 1)
-        assert 0.95 < np.sum(found.shares) < 1.001
+        drawn = picture(untidy, model, x, y)
+        assert np.shape(drawn.shares) == (len(drawn.y.edges) - 1, len(drawn.x.edges) - 1)
+        assert 0.95 < np.sum(drawn.shares) < 1.001
 
 
 def test_whole_numbers_and_levels_get_a_cell_each(untidy):
-    found = picture(untidy, None, "items", "size")
-    assert set(np.diff(found.x.edges)) == {1}
-    shares = dict(zip(found.y.levels, np.sum(found.shares, axis=1), strict=True))
+    drawn = picture(untidy, None, "items", "size")
+    assert set(np.diff(drawn.x.edges)) == {1}
+    shares = dict(zip(drawn.y.levels, np.sum(drawn.shares, axis=1), strict=True))
     assert shares["small"] == pytest.approx(0.5, abs=0.04)
 
 
@@ -91,6 +91,6 @@ def test_moments_on_a_log_scale_are_named_so(untidy):
 
 @pytest.mark.parametrize("values", [[2.5] * 30, [0] * 30, [1e18, 2e18] * 15, [7.25]])
 def test_a_lone_column_of_few_values_is_a_strip_that_holds_them(values):
-    found = picture(sketched(pd.DataFrame({"only": values})))
-    assert np.sum(found.shares) == pytest.approx(1, abs=1e-5)
-    assert len(found.shares) == 1
+    drawn = picture(sketched(pd.DataFrame({"only": values})))
+    assert np.sum(drawn.shares) == pytest.approx(1, abs=1e-5)
+    assert len(drawn.shares) == 1

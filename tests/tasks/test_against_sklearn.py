@@ -174,9 +174,9 @@ def test_quantiles_and_histograms_match_the_rows(clusters):
     frame, sketch = clusters
     model = sc.decode(sketch, "quantiles", probabilities=[0, 0.1, 0.5, 0.9, 1], bins=8)
     for name in COLUMNS:
-        found, histogram = model.quantiles[name], model.histograms[name]
-        assert (found[0], found[-1]) == (frame[name].min(), frame[name].max())
-        ranks = [np.mean(frame[name] <= value) for value in found[1:-1]]
+        quantiles, histogram = model.quantiles[name], model.histograms[name]
+        assert (quantiles[0], quantiles[-1]) == (frame[name].min(), frame[name].max())
+        ranks = [np.mean(frame[name] <= value) for value in quantiles[1:-1]]
         np.testing.assert_allclose(ranks, [0.1, 0.5, 0.9], atol=0.01)
         np.testing.assert_allclose(histogram.counts, np.histogram(frame[name], 8)[0], atol=60)
 

@@ -169,7 +169,7 @@ def _load_risk(path: str) -> sc.Risk:
     loaded = sc.Risk.checked(content, sc.TaskError, f"{path} is not a file from `risk -o`")
     for message in loaded.warnings:
         warn(message)
-    return loaded.copy_with(warnings=[])
+    return loaded
 
 
 @with_flags("read", ReadOptions)
