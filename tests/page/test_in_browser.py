@@ -191,3 +191,14 @@ def test_a_site_signs_in_by_keyboard_and_sees_only_its_own(visit, service):
     visit.press("Sign out")
     visit.sees("Enter a token")
     visit.expect_refusals(401)
+
+
+def test_a_classifier_predicts_the_groups_with_no_target_chosen(visit, service):
+    frame = two_clusters(0).assign(kind=["near", "far"] * 300)
+    spec = sc.Spec.from_data(frame, by="kind", size=32, extremes=False)
+    service.client.create("pool", spec).push(sc.sketch(frame, spec), site="a")
+    visit.open("pool")
+    visit.follow("Model")
+    visit.field("Task").select_option("Linear classifier")
+    visit.press("Decode")
+    assert sc.Model.load(visit.download("Download model")).task == "classifier"

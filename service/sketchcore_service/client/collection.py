@@ -31,7 +31,7 @@ from sketchcore.storage import (
     Job,
     Receipt,
     Selection,
-    budgets,
+    charge,
     require_private,
 )
 from sketchcore.tables import ReadOptions, open_table
@@ -724,7 +724,7 @@ class RemoteCollection:
         """Find out what the service would refuse, since it sees even a release that it refuses."""
         budget = self.budget(site)
         spent = {spending.period: spending.rho for spending in budget.spent}
-        budgets.charge(budget.policy, site, spent, [(start, end, rho) for start, end in spans])
+        charge(budget.policy, site, spent, [(start, end, rho) for start, end in spans])
         if new_id is None:
             return
         try:
