@@ -13,6 +13,8 @@ from typing import Any
 
 # A former module, and the subpackage whose interface now has its classes.
 _FORMER_MODULES = {
+    "comparison.monitoring": "comparison",
+    "comparison.symbols": "comparison",
     "decoding.cloud": "decoding",
     "sketching.local": "sketching",
     "sketching.sums": "sketching",

@@ -1,4 +1,9 @@
-"""How sketches differ: a test, Wasserstein distances, and where the change lies."""
+"""How sketches differ: a test, Wasserstein distances, and where the change lies.
+
+`pairs` compares two sketches and `many` several, into the records of `results`. They draw on
+`discrepancy` (the MMD), `significance` (its p-value), `bounds` (what is proved), `explanation`
+(what is estimated from decoded points) and `locality` (local moments).
+"""
 
 import lazy_loader
 

@@ -1,21 +1,29 @@
-from .changes import of_groups
-from .locality import local_moments
-from .matrix import compare_many, require_few_members
-from .monitoring import DriftHistory, drift_over_time
-from .pairs import compare, require_comparable
-from .results import Comparison, ComparisonMatrix
-from .symbols import truncate_symbol
-from .wording import chance, comparison_lines
+from .locality import SymbolSums, Truncation, local_moments, truncate_symbol
+from .many import compare_many, drift_over_time, require_few_members
+from .pairs import compare, of_groups, require_comparable
+from .results import (
+    Comparison,
+    ComparisonMatrix,
+    DriftHistory,
+    LocalMoments,
+    Window,
+    comparison_lines,
+    format_p_value,
+)
 
 __all__ = [
     "Comparison",
     "ComparisonMatrix",
     "DriftHistory",
-    "chance",
+    "LocalMoments",
+    "SymbolSums",
+    "Truncation",
+    "Window",
     "compare",
     "compare_many",
     "comparison_lines",
     "drift_over_time",
+    "format_p_value",
     "local_moments",
     "of_groups",
     "require_comparable",

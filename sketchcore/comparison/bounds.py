@@ -1,17 +1,33 @@
-"""Which inequalities hold for two sketches, and the tightest of them."""
+"""Proved limits on Wasserstein distances, for the Euclidean cost, and on a model's risk.
+
+First come the inequalities, then which of them hold for two sketches, then what follows for a
+model. "VG" is Vayer & Gribonval (2021), Controlling Wasserstein distances by kernel norms.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from sketchcore.arrays import Floats
-from sketchcore.comparison import inequalities
+from sketchcore.arrays import Floats, Integers
+from sketchcore.comparison import discrepancy
 from sketchcore.comparison.discrepancy import root_mean_limit, squared_gaps
-from sketchcore.comparison.results import Bound, Distance, DistanceName, Wasserstein
-from sketchcore.sketching import Spec, Sums
+from sketchcore.comparison.results import (
+    Bound,
+    Comparison,
+    Distance,
+    DistanceName,
+    ExcessRisk,
+    ModelImpact,
+    Wasserstein,
+)
+from sketchcore.decoding import FourierOperator, decode_points
+from sketchcore.evaluation import assess
+from sketchcore.sketching import Moments, Sketch, Spec, Sums
+from sketchcore.tasks import Model
 
 # The chance, over the spec's frequencies, that any bound which needs the true MMD fails.
 FAILURE = 0.05
@@ -21,13 +37,97 @@ MOMENT_POWERS = (2, 3, 4, 6, 8, 12, 16, 32, 64)
 FLOAT32_STEP = 2.0**-24
 
 NOISY = "Privacy noise makes the sums inexact, so nothing is proved from them."
-NO_RANGE = "It needs the rows' range, which a spec with extremes=False leaves out."
+NO_RANGE = "It needs the rows' range, which a spec without extremes leaves out."
 NOT_LAPLACE = "It needs one coordinate, and the laplace or sliced kernel."
 NOT_SLICED = "It needs the sliced kernel."
 NOT_GAUSSIAN = "It needs the gaussian kernel."
 
 # A bound's name, its distance, and its value or the reason that it has none.
-Found = tuple[str, DistanceName, float | str]
+Candidate = tuple[str, DistanceName, float | str]
+
+OTHER_ENCODING = "The model encodes its columns otherwise than the spec does."
+NO_SHARED_CLASS = "The constant holds within each class, and the sides share no such group."
+NO_KERNEL_BOUND = (
+    "A figure for the population needs a spec with the gaussian kernel, or with the laplace "
+    "kernel on one column, and with its range kept."
+)
+
+
+def mean_gap(first: Moments, second: Moments) -> float:
+    """Return the distance between the means: at most every W_p (VG, Lemma 14)."""
+    return float(np.linalg.norm(first.mean - second.mean))
+
+
+def gelbrich(first: Moments, second: Moments) -> float:
+    """Return W₂ between Gaussians with these moments: at most W₂ (Gelbrich, 1990)."""
+    # As the distance between the best-aligned square roots, it has no cancellation near zero.
+    ours, theirs = _square_root(first.covariance), _square_root(second.covariance)
+    left, _, right = np.linalg.svd(theirs.T @ ours)
+    return math.hypot(mean_gap(first, second), np.linalg.norm(ours - theirs @ left @ right))
+
+
+def _square_root(covariance: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(covariance)
+    return np.asarray(vectors * np.sqrt(values.clip(0)))
+
+
+def all_frequencies(gaps: Floats, omega: Floats) -> float:
+    """Return the MMD over its features' Lipschitz constant: at most W₁ (VG, Corollary 1)."""
+    steepest = np.linalg.eigvalsh(omega.T @ omega)[-1]
+    return math.sqrt(gaps @ gaps / steepest) if steepest else 0.0
+
+
+def one_frequency(gaps: Floats, omega: Floats) -> float:
+    """Return the same for the best single feature, whose Lipschitz constant is ‖ω‖."""
+    lengths = np.linalg.norm(omega, axis=1)
+    return float((gaps[lengths > 0] / lengths[lengths > 0]).max(initial=0))
+
+
+def independent_coupling(first: Moments, second: Moments) -> float:
+    """Return the root-mean-square distance between random rows: at least W₂."""
+    variance = np.trace(first.covariance) + np.trace(second.covariance)
+    return math.hypot(mean_gap(first, second), math.sqrt(variance))
+
+
+def laplace_factor(bandwidth: float, length: float) -> float:
+    """Return C in W₁ ≤ C·MMD, for the Laplace kernel and laws on an interval of this length."""
+    return math.sqrt(length * (bandwidth / 2 + length / 4 + length * length / (24 * bandwidth)))
+
+
+def cramer_terms(squared_gaps: Floats, omega: Floats, bandwidth: float) -> Floats:
+    """Return terms whose mean over Laplace frequencies is ∫(F − G)². W₁² ≤ length·∫(F − G)²."""
+    squared_lengths = (omega**2).sum(axis=1) + 1e-100
+    return np.asarray(squared_gaps * (bandwidth / 2 + 1 / (2 * bandwidth * squared_lengths)))
+
+
+def gaussian_radius(width: int, power: float) -> float:
+    """Return (E‖g‖^power)^(1/power) for a standard normal g."""
+    return math.sqrt(2) * math.exp(
+        (math.lgamma((width + power) / 2) - math.lgamma(width / 2)) / power
+    )
+
+
+def smoothing(
+    mmd: float, bandwidth: float, width: int, order: int, power: float, radii: Sequence[float]
+) -> float:
+    """Return an upper limit on W_order from a Gaussian kernel's MMD (VG, Proposition 11).
+
+    `radii` are each side's (E‖x − c‖^power)^(1/power) about one centre, and power > order. With
+    Minkowski's inequality for the smoothed moments, this is never above VG's Theorem 5.
+    """
+    noise = bandwidth / math.sqrt(2)
+    blur = 2 * noise * gaussian_radius(width, order)
+    if not mmd:
+        return blur
+    moment_exponent = (2 * order + width) / ((width + 2 * power) * order)
+    exponent = 2 * (power - order) / ((width + 2 * power) * order)
+    log_ball = width / 2 * math.log(math.pi) - math.lgamma(width / 2 + 1)
+    log_constant = (1 + 1 / order - 1 / power) * math.log(2) + log_ball * exponent / 2
+    log_density_gap = math.log(mmd) - width / 4 * math.log(4 * math.pi * noise**2)
+    smoothed = np.add(radii, noise * gaussian_radius(width, power))
+    log_moments = np.logaddexp.reduce(power * np.log(smoothed))
+    log_bound = log_constant + moment_exponent * log_moments + exponent * log_density_gap
+    return math.exp(min(700.0, log_bound)) + blur
 
 
 def bounds_between(spec: Spec, first: Sums, second: Sums) -> list[Bound]:
@@ -36,20 +136,20 @@ def bounds_between(spec: Spec, first: Sums, second: Sums) -> list[Bound]:
     most = np.minimum(2, gaps + slack) ** 2
     # Two averages over the frequencies are used, so each may fail half as often.
     mmd = root_mean_limit(float(most.mean()), spec.size, FAILURE / 2)
-    from_kernel = [*from_true_mmd(spec, first, second, mmd), *_cramer(spec, first, second, most)]
-    kinds: list[tuple[dict[str, object], Iterable[Found]]] = [
+    from_kernel = [*_from_true_mmd(spec, first, second, mmd), *_cramer(spec, first, second, most)]
+    kinds: list[tuple[dict[str, object], Iterable[Candidate]]] = [
         ({"side": "lower"}, _lower(spec, first, second, np.maximum(0, gaps - slack))),
         ({"side": "upper"}, _coupling(first, second)),
         ({"side": "upper", "confidence": 1 - FAILURE}, from_kernel),
     ]
     bounds = []
-    for fields, found in kinds:
-        for name, distance, value in found:
+    for fields, candidates in kinds:
+        for name, distance, value in candidates:
             outcome = NOISY if first.noise or second.noise else value
             if isinstance(outcome, float) and not math.isfinite(outcome):
                 outcome = "The rows' range is so wide that it overflows."
-            given = {"reason" if isinstance(outcome, str) else "value": outcome, **fields}
-            bounds.append(Bound.model_validate({"name": name, "distance": distance, **given}))
+            content = {"reason" if isinstance(outcome, str) else "value": outcome, **fields}
+            bounds.append(Bound.model_validate({"name": name, "distance": distance, **content}))
     return bounds
 
 
@@ -57,9 +157,9 @@ def _rounding(spec: Spec, first: Sums, second: Sums) -> Floats:
     """Return the most that float32 phases and sums can have moved each feature's gap."""
     frequencies = spec.frequencies
     lengths = math.tau * np.linalg.norm(frequencies.base.astype(np.float64), axis=1)
-    reach = np.full(spec.size, 2 * lengths.max()) if frequencies.bands else lengths
+    largest = np.full(spec.size, 2 * lengths.max()) if frequencies.bands else lengths
     norms = sum(_radius(side, np.zeros(frequencies.width)) for side in (first, second))
-    return np.asarray(FLOAT32_STEP * (1024 + (frequencies.width + 2) * reach * norms))
+    return np.asarray(FLOAT32_STEP * (1024 + (frequencies.width + 2) * largest * norms))
 
 
 def _radius(sums: Sums, centre: Floats) -> float:
@@ -68,32 +168,32 @@ def _radius(sums: Sums, centre: Floats) -> float:
     return math.hypot(math.sqrt(np.trace(moments.covariance)), *(moments.mean - centre))
 
 
-def _lower(spec: Spec, first: Sums, second: Sums, gaps: Floats) -> Iterator[Found]:
+def _lower(spec: Spec, first: Sums, second: Sums, gaps: Floats) -> Iterator[Candidate]:
     ours, theirs, omega = first.usable_moments, second.usable_moments, spec.frequencies.matrix
     size = _radius(first, ours.mean) + _radius(second, theirs.mean)
     rounding = 1e-14 * (size + float(np.linalg.norm(ours.mean)))
-    means = max(0.0, inequalities.mean_gap(ours, theirs) - rounding)
+    means = max(0.0, mean_gap(ours, theirs) - rounding)
     yield "means", "w1", means
-    yield "all_frequencies", "w1", inequalities.all_frequencies(gaps, omega)
-    yield "one_frequency", "w1", inequalities.one_frequency(gaps, omega)
+    yield "all_frequencies", "w1", all_frequencies(gaps, omega)
+    yield "one_frequency", "w1", one_frequency(gaps, omega)
     # A square root turns rounding in a singular covariance into about this much.
-    yield "gelbrich", "w2", max(0.0, inequalities.gelbrich(ours, theirs) - 1e-7 * size - rounding)
+    yield "gelbrich", "w2", max(0.0, gelbrich(ours, theirs) - 1e-7 * size - rounding)
     # The mean of |θ·v| over unit vectors θ is ‖v‖·E|g₁| / E‖g‖.
-    shrink = inequalities.gaussian_radius(1, 1) / inequalities.gaussian_radius(len(ours.mean), 1)
+    shrink = gaussian_radius(1, 1) / gaussian_radius(len(ours.mean), 1)
     yield "means", "sliced_w1", means * shrink
 
 
-def _coupling(first: Sums, second: Sums) -> Iterator[Found]:
-    most = inequalities.independent_coupling(first.usable_moments, second.usable_moments)
+def _coupling(first: Sums, second: Sums) -> Iterator[Candidate]:
+    most = independent_coupling(first.usable_moments, second.usable_moments)
     yield "independent_coupling", "w2", most
     yield "independent_coupling", "sliced_w1", most / math.sqrt(len(first.moments.mean))
 
 
-def from_true_mmd(spec: Spec, first: Sums, second: Sums, mmd: float) -> Iterator[Found]:
+def _from_true_mmd(spec: Spec, first: Sums, second: Sums, mmd: float) -> Iterator[Candidate]:
     """Yield the upper bounds that follow from an upper limit on the kernel's own MMD."""
     refusal = _why_not_sliced(spec, first, second)
     if refusal is None and spec.kernel:
-        factor = inequalities.laplace_factor(spec.kernel.bandwidth, _diameter(spec, first, second))
+        factor = laplace_factor(spec.kernel.bandwidth, _diameter(spec, first, second))
         yield from _from_sliced("laplace", spec, first, second, factor * mmd)
     else:
         yield from _from_sliced("laplace", spec, first, second, refusal or NOT_SLICED)
@@ -101,14 +201,14 @@ def from_true_mmd(spec: Spec, first: Sums, second: Sums, mmd: float) -> Iterator
     yield "smoothing", "w2", _smoothing(spec, first, second, mmd, 2)
 
 
-def _cramer(spec: Spec, first: Sums, second: Sums, squared: Floats) -> Iterator[Found]:
+def _cramer(spec: Spec, first: Sums, second: Sums, squared: Floats) -> Iterator[Candidate]:
     value: float | str = _why_not_sliced(spec, first, second) or ""
     if not value and spec.kernel:
         bandwidth = spec.kernel.bandwidth
         # |Δz| is at most 2, and at most ‖ω‖·W₁, which limits every term.
-        most = inequalities.independent_coupling(first.usable_moments, second.usable_moments)
+        most = independent_coupling(first.usable_moments, second.usable_moments)
         largest = 2 * bandwidth + most * most / (2 * bandwidth)
-        terms = inequalities.cramer_terms(squared, spec.frequencies.matrix, bandwidth)
+        terms = cramer_terms(squared, spec.frequencies.matrix, bandwidth)
         mean = float(terms.clip(max=largest).mean())
         value = root_mean_limit(mean, spec.size, FAILURE / 2, largest)
         value *= math.sqrt(_diameter(spec, first, second))
@@ -126,7 +226,7 @@ def _why_not_sliced(spec: Spec, first: Sums, second: Sums) -> str | None:
 
 def _from_sliced(
     name: str, spec: Spec, first: Sums, second: Sums, sliced: float | str
-) -> Iterator[Found]:
+) -> Iterator[Candidate]:
     """On a line, sliced W₁ is W₁, and W₂² ≤ diameter·W₁. Elsewhere it limits neither."""
     w1 = w2 = sliced if spec.frequencies.width == 1 else NOT_LAPLACE
     if isinstance(w1, float):
@@ -149,9 +249,7 @@ def _smoothing(spec: Spec, first: Sums, second: Sums, mmd: float, order: int) ->
                 farthest ** (1 - 2 / power) * _radius(side, centre) ** (2 / power)
                 for side in (first, second)
             ]
-            values.append(
-                inequalities.smoothing(mmd, spec.kernel.bandwidth, len(centre), order, power, radii)
-            )
+            values.append(smoothing(mmd, spec.kernel.bandwidth, len(centre), order, power, radii))
     return min(values) if values else NO_RANGE
 
 
@@ -179,12 +277,12 @@ def tightest(bounds: Sequence[Bound]) -> Wasserstein:
             if bound.value is not None and bound.side == side and bound.distance in distances
         ]
 
-    found = dict.fromkeys(order, Distance())
+    distances = dict.fromkeys(order, Distance())
     for at, name in enumerate(order):
         below, above = among("lower", order[: at + 1]), among("upper", order[at:])
         if below and above:
             (lower, lower_by, _), (upper, upper_by, confidence) = max(below), min(above)
-            found[name] = Distance(
+            distances[name] = Distance(
                 lower=lower,
                 lower_by=lower_by,
                 upper=upper,
@@ -192,4 +290,103 @@ def tightest(bounds: Sequence[Bound]) -> Wasserstein:
                 confidence=confidence,
                 too_wide=upper > WIDE * lower,
             )
-    return Wasserstein(**found)
+    return Wasserstein(**distances)
+
+
+def with_impact(
+    result: Comparison, first: Sketch, second: Sketch, model: Model, seed: int
+) -> Comparison:
+    """Add the model's risk on each side, and how far it can have moved (VG, section 3)."""
+    risks = assess(first, model, seed)[0], assess(second, model, seed)[0]
+    impact = _with_limits(ModelImpact(risks=risks), result, first, second, model, seed)
+    notes = [*result.warnings, *risks[0].warnings, *risks[1].warnings]
+    return result.copy_with(model=impact, warnings=notes)
+
+
+def _with_limits(
+    impact: ModelImpact, result: Comparison, first: Sketch, second: Sketch, model: Model, seed: int
+) -> ModelImpact:
+    spec, at = first.spec, _coordinates(first.spec, model)
+    if at is None:
+        return impact.copy_with(reason=OTHER_ENCODING)
+    lipschitz = model.constant(spec.scale[at])
+    order, constant = lipschitz.order, lipschitz.constant
+    if order is None or constant is None:
+        return impact.copy_with(reason=lipschitz.reason)
+    impact = impact.copy_with(
+        order=order, constant=constant, within_classes=lipschitz.within_classes
+    )
+    distance: Distance = getattr(result.wasserstein, f"w{order}")
+    if distance.estimate is not None and not impact.within_classes:
+        impact = impact.copy_with(limit_estimate=constant * distance.estimate)
+    if distance.upper is None:
+        return impact.copy_with(reason=NOISY)
+    # Distances on the model's own columns are no larger than those on all of them.
+    if not impact.within_classes:
+        upper = min(distance.upper, _coupling_on(first.pooled, second.pooled, at))
+    elif spec.by in model.scoring_request.labels and (shared := {*first.parts} & {*second.parts}):
+        upper = max(_coupling_on(first.parts[label], second.parts[label], at) for label in shared)
+    else:
+        return impact.copy_with(reason=NO_SHARED_CLASS)
+    roots = [max(0.0, risk.estimate) ** (1 / order) for risk in impact.risks]
+    impact = impact.copy_with(limit=constant * upper, too_wide=constant * upper > max(roots))
+    if impact.within_classes:
+        return impact
+    return impact.copy_with(excess=_excess(first, at, order, constant, roots[0], seed))
+
+
+def _coordinates(spec: Spec, model: Model) -> Integers | None:
+    """Return where the model's coordinates are in the spec, if a row has the same in both."""
+    inputs = {column.name: column for column in spec.inputs}
+    for column in model.encoding.columns:
+        twin = inputs.get(column.name)
+        if twin is None or (twin.knee, twin.levels) != (column.knee, column.levels):
+            return None
+        if model.missing == "fill" and twin.centre != column.centre:
+            return None
+    if (model.missing == "fill") != (spec.missing == "fill"):
+        return None
+    return spec.encoding.positions([column.name for column in model.encoding.columns])
+
+
+def _coupling_on(first: Sums, second: Sums, at: Integers) -> float:
+    ours, theirs = (
+        Moments(side.count, side.moments.mean[at], side.moments.scatter[np.ix_(at, at)])
+        for side in (first, second)
+    )
+    return independent_coupling(ours, theirs)
+
+
+def _excess(
+    sketch: Sketch, at: Integers, order: int, constant: float, root: float, seed: int
+) -> ExcessRisk:
+    """The best model on a coreset is within 2·C·W_p(rows, coreset) of the best on the rows."""
+    spec, sums = sketch.spec, sketch.pooled
+    coreset = decode_points(sketch, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
+    mean = coreset.shares @ coreset.points
+    centred = coreset.points - mean
+    features = sum(
+        FourierOperator(spec.frequencies, coreset.points[part]).mean(coreset.weights[part])
+        for part in np.array_split(np.arange(len(centred)), 16)
+        if len(part)
+    )
+    moments = Moments(sums.count, mean, (centred.T * coreset.weights) @ centred)
+    decoded = replace(sums, moments=moments, features=np.asarray(features))
+    bound = 2 * constant * _coupling_on(sums, decoded, at)
+    residual = math.sqrt(discrepancy.squared_mmd(sums, decoded))
+    sample_term = discrepancy.sample_term(sums.count, FAILURE)
+    # The coreset was fitted at these frequencies, so its residual understates the kernel's MMD.
+    # What follows from the residual is therefore an estimate.
+    distances = [
+        value
+        for _, distance, value in _from_true_mmd(spec, sums, decoded, residual + sample_term)
+        if distance == f"w{order}" and isinstance(value, float) and math.isfinite(value)
+    ]
+    return ExcessRisk(
+        bound=bound,
+        too_wide=bound > root,
+        residual=residual,
+        sample_term=sample_term,
+        population_estimate=2 * constant * min(distances) if distances else None,
+        reason=None if distances else NO_KERNEL_BOUND,
+    )

@@ -1,25 +1,47 @@
-"""Comparing two sketches."""
+"""Comparing two sketches, with the changes that their counts and moments show directly."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from numbers import Integral, Real
 from typing import Any
 
-from sketchcore.comparison import changes, discrepancy, wording
-from sketchcore.comparison.bounds import bounds_between, tightest
+import numpy as np
+from scipy.special import ndtr
+
+from sketchcore.arrays import Floats
+from sketchcore.comparison import discrepancy
+from sketchcore.comparison.bounds import bounds_between, tightest, with_impact
+from sketchcore.comparison.explanation import with_explanation
 from sketchcore.comparison.locality import compare_locally
-from sketchcore.comparison.results import Comparison
-from sketchcore.comparison.significance import Null
-from sketchcore.errors import SketchWarning, TaskError
+from sketchcore.comparison.results import (
+    Comparison,
+    GroupChange,
+    RateChange,
+    Shift,
+    verdict_sentence,
+)
+from sketchcore.comparison.significance import NullLaw, Spectrum, adjusted, mean_p_values
+from sketchcore.decoding import cached_on
+from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.privacy import missing_count_variance
 from sketchcore.sketching import Sketch, require_sketch
 from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas
 
 FEW_ROWS = 20
 # Past this effect size, a change that any user would call large could hide in chance.
-BLIND = 0.25
+LARGE_EFFECT = 0.25
+
+MAX_SHIFTS = 3
+# The sketch has no fourth moments, so a spread or correlation must move by this many of a
+# Gaussian table's standard errors, and by a visible amount, to be mentioned.
+CLEAR_SCORE = 8.0
+VISIBLE = 0.05
 
 
 def compare(
@@ -34,28 +56,50 @@ def compare(
 ) -> Comparison:
     """Say whether two sketches of different rows differ, and by how much.
 
-    `explain` decodes both, to estimate Wasserstein distances and find where they differ. A `model`
-    is scored on both. `at` is a table of points at which to give local moments.
+    Parameters
+    ----------
+    first, second : Sketch
+        Made with one spec, each of at least two rows, and with no row in both.
+    explain : bool
+        Decode both, to estimate Wasserstein distances and find the columns and regions that
+        changed. It takes seconds.
+    model : Model or dict, optional
+        A model to score on both sides, with a limit on how far its risk can have moved.
+    at : table, dict, or list of dict, optional
+        Points at which to give local moments, if the spec has them.
+    level : float
+        The chance of reporting drift where there is none.
+    seed : int
+        For the decodes.
+
+    Returns
+    -------
+    Comparison
+        With many rows any real difference is significant, so read its `effect_size`.
+
+    Examples
+    --------
+    >>> early, late = sc.sketch(rows[:300], spec), sc.sketch(rows[300:], spec)
+    >>> sc.compare(early, late).drift
+    False
+    >>> sc.compare(early, sc.sketch(rows[300:].assign(x=0), spec)).drift
+    True
     """
     require_comparable({"the first side": first, "the second side": second}, level)
     if isinstance(model, dict):
         model = Model.from_dict(model)
     if not isinstance(model, Model | None):
         raise TaskError("model must be a Model from sc.decode. For any other, use sc.risk on each.")
-    if seed < 0:
-        raise TaskError("The seed is negative. Give 0 or more.")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise TaskError(f"The seed is {seed!r}. Give a whole number that is not negative.")
     with single_threaded_blas():
         result = _tested(first, second, level).copy_with(local=compare_locally(first, second, at))
         if explain:
-            from sketchcore.comparison.explaining import explained
-
-            result = explained(result, first, second, seed)
+            result = with_explanation(result, first, second, seed)
         if model is not None:
-            from sketchcore.comparison.impact import with_impact
-
             result = with_impact(result, first, second, model, seed)
     result = result.copy_with(
-        verdict=wording.verdict(result), warnings=[*dict.fromkeys(result.warnings)]
+        verdict=verdict_sentence(result), warnings=[*dict.fromkeys(result.warnings)]
     )
     warn(result.warnings)
     return result
@@ -63,13 +107,13 @@ def compare(
 
 def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
     spec, ours, theirs = first.spec, first.pooled, second.pooled
-    null, noisy = Null.of(spec, ours + theirs), bool(ours.noise or theirs.noise)
+    null, noisy = NullLaw.of(spec, ours + theirs), bool(ours.noise or theirs.noise)
     p_value, floor = null.p_value(ours, theirs), null.effect_floor(ours, theirs, level)
     mean_weight = spec.kernel.mean_weight if spec.kernel else 0.0
     bounds, notes = bounds_between(spec, ours, theirs), []
     if min(ours.count, theirs.count) < FEW_ROWS:
         notes.append(f"A side has fewer than {FEW_ROWS} rows, so the p-value is only rough.")
-    elif noisy and floor > BLIND:
+    elif noisy and floor > LARGE_EFFECT:
         notes.append(
             "Privacy noise hides all but very large changes. Pool more rows, release with a larger "
             "epsilon, or use a smaller size."
@@ -97,9 +141,9 @@ def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
         mmd_squared_unbiased=discrepancy.unbiased_squared_mmd(ours, theirs, mean_weight),
         wasserstein=tightest(bounds),
         bounds=bounds,
-        shifts=changes.largest_shifts(first, second, level) if p_value < level else [],
-        missing=changes.missing_changes(first, second, level),
-        groups=changes.group_changes(first, second, level),
+        shifts=_largest_shifts(first, second, level) if p_value < level else [],
+        missing=_missing_changes(first, second, level),
+        groups=_group_changes(first, second, level),
         warnings=notes,
     )
 
@@ -111,8 +155,12 @@ def _beyond_bounds(sketch: Sketch) -> bool:
 
 def require_comparable(named: Mapping[str, Sketch], level: float, least: int = 2) -> None:
     """Raise unless these are sketches under one spec, each with at least `least` rows."""
-    if not 0 < level < 1:
-        raise TaskError(f"The level is {level}. Give one between 0 and 1, such as 0.05.")
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise TaskError(
+            f"The level is {level!r}. Give a number between 0 and 1, such as ",
+            Option("level", 0.05),
+            ".",
+        )
     for name, sketch in named.items():
         require_sketch(sketch)
         leader = next(iter(named))
@@ -127,3 +175,130 @@ def require_comparable(named: Mapping[str, Sketch], level: float, least: int = 2
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
         warnings.warn(message, SketchWarning, stacklevel=3)
+
+
+def of_groups(sketch: Sketch, groups: Sequence[str] | None) -> Sketch:
+    """Narrow a sketch to any named groups, and forget its missing values, which have no group."""
+    if not groups:
+        return sketch
+    chosen = sketch if set(groups) == set(sketch.groups) else sketch.select(groups)
+    # The same object comes back each time, so that its coreset is decoded once.
+    return cached_on(chosen, "complete", lambda: replace(chosen, skipped=0, missing={}))
+
+
+def _missing_changes(first: Sketch, second: Sketch, level: float) -> list[RateChange]:
+    """Compare the rates of missing values, most changed first."""
+    if not _share_groups(first, second):
+        return []
+    totals = first.count + first.skipped, second.count + second.skipped
+    names, changes = sorted({*first.missing, *second.missing}), []
+    for name in names:
+        counts = first.missing.get(name, 0), second.missing.get(name, 0)
+        shares = counts[0] / totals[0], counts[1] / totals[1]
+        noise = _missing_noise(first, max(shares)) + _missing_noise(second, max(shares))
+        p_value = adjusted(_rate_p_value(counts, totals, noise), len(names))
+        changes.append(
+            RateChange(name=name, shares=shares, p_value=p_value, changed=p_value < level)
+        )
+    return sorted(changes, key=lambda change: -abs(change.shares[1] - change.shares[0]))
+
+
+def _group_changes(first: Sketch, second: Sketch, level: float) -> list[GroupChange]:
+    """Compare the groups' shares, most changed first, and the rows within each group."""
+    names = sorted({*first.groups, *second.groups})
+    if not names or not _share_groups(first, second):
+        return []
+    totals, changes = (first.count, second.count), []
+    for name in names:
+        ours, theirs = first.parts.get(name), second.parts.get(name)
+        counts = ours.count if ours else 0, theirs.count if theirs else 0
+        noise = _share_noise(first, name) + _share_noise(second, name)
+        p_value = adjusted(
+            _rate_p_value(counts, totals, noise), len(names) if len(names) > 2 else 1
+        )
+        effect, drift = None, False
+        if ours and theirs and min(counts) > 1:
+            effect = discrepancy.effect_size(ours, theirs)
+            within = Spectrum.cautious(ours + theirs).p_value(ours, theirs)
+            drift = adjusted(within, len(names)) < level
+        changes.append(
+            GroupChange(
+                name=name,
+                shares=(counts[0] / totals[0], counts[1] / totals[1]),
+                p_value=p_value,
+                changed=p_value < level,
+                effect_size=effect,
+                drift=drift,
+            )
+        )
+    return sorted(changes, key=lambda change: -abs(change.shares[1] - change.shares[0]))
+
+
+def _share_groups(first: Sketch, second: Sketch) -> bool:
+    """Sides with no group in common were chosen by group, and skipped rows belong to none."""
+    return not set(first.parts).isdisjoint(second.parts)
+
+
+def _missing_noise(sketch: Sketch, share: float) -> float:
+    """Return a generous variance for what privacy noise does to a rate of missing values."""
+    if sketch.privacy is None:
+        return 0.0
+    noise, on_count = sketch.pooled.noise, missing_count_variance(sketch)
+    return (on_count + noise.count * share**2) / (sketch.count + sketch.skipped) ** 2
+
+
+def _share_noise(sketch: Sketch, name: str) -> float:
+    """Return the variance that privacy noise gives a group's share."""
+    share, in_all = sketch.groups.get(name, 0) / sketch.count, sketch.pooled.noise.count
+    in_group = sketch.parts[name].noise.count if name in sketch.parts else in_all
+    return (in_group * (1 - 2 * share) + in_all * share**2) / sketch.count**2
+
+
+def _rate_p_value(counts: tuple[int, int], totals: tuple[int, int], noise: float = 0.0) -> float:
+    """Use Fisher's exact test where counts are small, and else the normal approximation."""
+    share = min(1.0, sum(counts) / sum(totals))
+    if not noise and min(share, 1 - share) * min(totals) < 100 and sum(totals) < 10**6:
+        from scipy.stats import hypergeom  # Slow to import, and the service starts without it.
+
+        law = hypergeom(sum(totals), sum(counts), totals[0])
+        return float(min(1.0, 2 * law.cdf(counts[0]), 2 * law.sf(counts[0] - 1)))
+    inverse = 1 / totals[0] + 1 / totals[1]
+    gap = max(0.0, abs(counts[0] / totals[0] - counts[1] / totals[1]) - inverse / 2)
+    return float(2 * ndtr(-gap / math.sqrt(share * (1 - share) * inverse + noise))) if gap else 1.0
+
+
+def _largest_shifts(first: Sketch, second: Sketch, level: float) -> list[Shift]:
+    """Return the means, standard deviations and correlations that moved most."""
+    spec, sides = first.spec, (first.pooled, second.pooled)
+    names, numbers = spec.coordinates, spec.encoding.measured
+    covariances = np.array([side.usable_moments.covariance for side in sides])
+    deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)) + 1e-12
+    typical = np.sqrt((deviations**2).mean(axis=0))
+    noise = sum(side.noise.second / side.count**2 for side in sides) / typical**4
+    least = np.maximum(VISIBLE, CLEAR_SCORE * np.sqrt(1 / first.count + 1 / second.count + noise))
+    shifts: list[tuple[float, Shift]] = []
+
+    def note(
+        statistic: str, sizes: Floats, values: Floats, places: Sequence[Sequence[int]]
+    ) -> None:
+        for at in np.argsort(-sizes)[: min(MAX_SHIFTS, np.count_nonzero(sizes))]:
+            fields = {
+                "coordinates": [names[place] for place in places[at]],
+                "values": values[:, at],
+            }
+            shifts.append((sizes[at], Shift.model_validate({"statistic": statistic, **fields})))
+
+    means = np.array([side.moments.mean for side in sides])
+    sizes = np.abs(means[1] - means[0]) / typical * (mean_p_values(*sides) < level)
+    note("mean", sizes, means * spec.scale + spec.centre, [(at,) for at in range(len(names))])
+    sizes = np.abs(deviations[1] - deviations[0]) / typical
+    values = (deviations - 1e-12) * spec.scale
+    note("deviation", (sizes * (sizes > least))[numbers], values[:, numbers], [*zip(numbers)])
+    if pairs := list(combinations(numbers.tolist(), 2)):
+        rows, columns = np.array(pairs).T
+        values = covariances[:, rows, columns] / (deviations[:, rows] * deviations[:, columns])
+        sizes = np.abs(values[1] - values[0])
+        note(
+            "correlation", sizes * (sizes > np.maximum(least[rows], least[columns])), values, pairs
+        )
+    return [shift for _, shift in sorted(shifts, key=lambda item: -item[0])[:MAX_SHIFTS]]

@@ -1,10 +1,14 @@
-"""What a comparison reports. A pair of values is always (first, second)."""
+"""What a comparison reports, and the same in a few plain lines, verdict first.
+
+A pair of values is always (first, second).
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from sketchcore.evaluation import Risk
 from sketchcore.notebook import Rows, html_card
@@ -12,6 +16,9 @@ from sketchcore.records import Record
 
 DistanceName = Literal["w1", "w2", "sliced_w1"]
 Both = tuple[float, float]
+
+MAX_LISTED = 3
+_STATISTICS = {"mean": "mean", "deviation": "standard deviation", "correlation": "correlation"}
 
 
 class Bound(Record):
@@ -120,7 +127,21 @@ class ModelImpact(Record):
 
 
 class LocalMoments(Record):
-    """The rows near one point. `mean` and `variance` are None where they are unknown."""
+    """The rows near one point. `mean` and `variance` are None where they are unknown.
+
+    Attributes
+    ----------
+    density, density_error : float
+        Per unit volume in the spec's scale, and its standard error.
+    mean, mean_error, variance : dict or None
+        By coordinate.
+
+    Examples
+    --------
+    >>> local = sc.sketch(rows, sc.Spec.from_data(rows, size=512, local_moments=[0.5, 0.5]))
+    >>> print(sc.local_moments(local, {"x": 40, "y": 40})[0].mean)  # No row is near.
+    None
+    """
 
     density: float = Field(description="Per unit volume in the spec's scale.")
     density_error: float
@@ -153,7 +174,37 @@ class LocalComparison(Record):
 
 
 class Comparison(Record):
-    """Whether two sketches differ, by how much, and where. `print` gives it in words."""
+    """Whether two sketches differ, by how much, and where. `print` gives it in words.
+
+    Attributes
+    ----------
+    verdict : str
+        The finding, in one sentence.
+    drift, p_value, level
+        `drift` is whether `p_value` is below `level`. The test assumes independent rows.
+    effect_size, effect_floor : float
+        The relative MMD (0 if alike, about 1 with no overlap), and what chance alone can give.
+    counts : (int, int)
+        The rows on each side.
+    kind : {"exact", "noisy"}
+        "noisy" if a side is private; nothing is then exact or proved.
+    mmd, mmd_standard_error, mmd_squared_unbiased
+        The MMD at the spec's frequencies, its error for a named kernel, and its unbiased square.
+    wasserstein, bounds
+        The tightest `lower` and `upper` bounds on `w1`, `w2` and `sliced_w1`; and every bound.
+    shifts, missing, groups : list
+        Changes in the moments, in the rates of missing values, and in the groups.
+    explanation, model, local
+        What `compare` adds for `explain`, for a `model`, and for a spec with local moments.
+    warnings : list of str
+
+    Examples
+    --------
+    >>> print(sc.compare(sketch, sc.sketch(rows.assign(x=rows.x + 5), spec)))
+    Drift: effect size ...
+    The mean of x went from 3.264 to 8.264.
+    W2, in the spec's scale: proved at least ...
+    """
 
     verdict: str
     drift: bool = Field(description="Whether `p_value` is below `level`.")
@@ -177,8 +228,6 @@ class Comparison(Record):
     warnings: list[str] = Field(default=[])
 
     def __str__(self) -> str:
-        from sketchcore.comparison.wording import comparison_lines
-
         return "\n".join(comparison_lines(self))
 
     def _repr_html_(self) -> str:
@@ -203,7 +252,25 @@ class Member(Record):
 
 
 class ComparisonMatrix(Record):
-    """Distances between every two sketches, indexed by `names`, and each against the rest."""
+    """Distances between every two sketches, indexed by `names`, and each against the rest.
+
+    Attributes
+    ----------
+    names : list of str
+    effect_sizes, mmd : list of list of float
+        Symmetric matrices, in the order of `names`.
+    against_rest : list
+        Each sketch's `name`, `count`, `effect_size`, `p_value` and `drift` against all the others.
+    level, kind, warnings
+        As in a `Comparison`.
+
+    Examples
+    --------
+    >>> halves = {"a": sc.sketch(rows[:300], spec), "b": sc.sketch(rows[300:], spec)}
+    >>> matrix = sc.compare_many(halves)
+    >>> matrix.names, matrix.effect_sizes[0][1] < 0.1
+    (['a', 'b'], True)
+    """
 
     names: list[str]
     effect_sizes: list[list[float]]
@@ -219,3 +286,189 @@ class ComparisonMatrix(Record):
         rest: Rows = [["against the rest", "rows", "effect size", "p-value"]]
         rest += [[one.name, one.count, one.effect_size, one.p_value] for one in self.against_rest]
         return html_card("Comparison matrix", [], [effects, rest], self.warnings)
+
+
+class Window(Record):
+    start: AwareDatetime
+    end: AwareDatetime
+    count: int
+    effect_size: float | None = Field(description="None if the window has under two rows.")
+    p_value: float | None = Field(description="As if rows were independent; it is not the alarm.")
+    alarm: bool
+    in_reference: bool = Field(description="If so, it is compared with the rest of the reference.")
+
+
+class DriftHistory(Record):
+    """Each window's effect size against the reference, and the threshold for an alarm.
+
+    Attributes
+    ----------
+    windows : list
+        Each window's `start`, `end`, `count`, `effect_size`, `p_value`, `alarm` and `in_reference`.
+    threshold : float or None
+        The effect size that an alarm must exceed. None with fewer than five reference windows.
+    reference_windows, reference_count : int
+        The reference's windows and rows.
+    level, kind, warnings
+        As in a `Comparison`.
+
+    Examples
+    --------
+    >>> day = tuple(pd.date_range("2025-01-01", periods=2, tz="UTC"))
+    >>> history = sc.drift_over_time({day: sketch}, {day: sketch})
+    >>> history.reference_count, history.threshold
+    (600, None)
+    """
+
+    windows: list[Window]
+    threshold: float | None = Field(description="None if the reference has too few windows.")
+    reference_windows: int
+    reference_count: int
+    level: float
+    kind: Literal["exact", "noisy"]
+    warnings: list[str]
+
+
+def _number(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def format_p_value(p_value: float) -> str:
+    return "p < 1e-9" if p_value < 1e-9 else f"p = {p_value:.2g}"
+
+
+def verdict_sentence(result: Comparison) -> str:
+    changed = {
+        "the rate of missing values": any(change.changed for change in result.missing),
+        "the mix of groups": any(change.changed for change in result.groups),
+        "the rows within groups": not result.drift and any(group.drift for group in result.groups),
+    }
+    also = [what for what in changed if changed[what]]
+    figures = f"effect size {result.effect_size:.3f}, {format_p_value(result.p_value)}"
+    if result.drift:
+        return f"Drift: {figures}." + (f" Also changed: {' and '.join(also)}." if also else "")
+    if also:
+        return f"No drift found in the pooled values ({figures}), but {' and '.join(also)} changed."
+    return f"No drift found: {figures}."
+
+
+def comparison_lines(result: Comparison) -> Iterator[str]:
+    yield result.verdict
+    noise = " and privacy noise" if result.kind == "noisy" else ""
+    yield (
+        f"{result.counts[0]:,} rows against {result.counts[1]:,}. The effect size is the relative "
+        f"MMD (0 alike, 1 no overlap); chance{noise} can give {result.effect_floor:.3f}."
+    )
+    for shift in result.shifts:
+        before, after = (_number(value, 4) for value in shift.values)
+        names = " and ".join(shift.coordinates)
+        yield f"The {_STATISTICS[shift.statistic]} of {names} went from {before} to {after}."
+    yield from _rate_lines("Missing values in", result.missing)
+    yield from _rate_lines("The share of group", list(result.groups))
+    for group in [group for group in result.groups if group.drift][:MAX_LISTED]:
+        yield f"Within group {group.name}, the effect size is {group.effect_size:.3f}."
+    distances = result.wasserstein
+    if result.kind == "noisy":
+        yield "With privacy noise, no Wasserstein bound is proved."
+    if result.explanation:
+        yield from _distance_line("W1", distances.w1)
+    yield from _distance_line("W2", distances.w2)
+    if result.explanation:
+        yield from _distance_line("Sliced W1", distances.sliced_w1)
+        yield from _explanation_lines(result.explanation)
+    if result.local:
+        yield from _local_lines(result.local)
+    if result.model:
+        yield from _model_lines(result.model)
+
+
+def _rate_lines(subject: str, changes: list[RateChange]) -> Iterator[str]:
+    for change in [change for change in changes if change.changed][:MAX_LISTED]:
+        yield f"{subject} {change.name} went from {change.shares[0]:.2%} to {change.shares[1]:.2%}."
+
+
+def _distance_line(name: str, distance: Distance) -> Iterator[str]:
+    parts = []
+    if distance.estimate is not None and distance.noise_floor is not None:
+        floor = _number(distance.noise_floor)
+        parts.append(f"estimated at {_number(distance.estimate)} (noise floor {floor})")
+    if distance.lower is not None and distance.upper is not None:
+        caveats = f", with {distance.confidence:.0%} confidence" if distance.confidence < 1 else ""
+        caveats += ", too wide to use" if distance.too_wide else ""
+        parts.append(
+            f"proved at least {_number(distance.lower)} ({distance.lower_by}) and at most "
+            f"{_number(distance.upper)} ({distance.upper_by}{caveats})"
+        )
+    if parts:
+        yield f"{name}, in the spec's scale: {'; '.join(parts)}."
+
+
+def _explanation_lines(explanation: Explanation) -> Iterator[str]:
+    if not explanation.columns:
+        yield "With no drift explanation, there is nothing to locate."
+        return
+    columns = (
+        f"{each.column} {each.share:.0%}" for each in explanation.columns[:5] if each.share > 0.01
+    )
+    yield f"Estimated share in the change, by column: {', '.join(columns)}."
+    if pairs := [pair for pair in explanation.pairs[:MAX_LISTED] if pair.share > 0.01]:
+        shown = (f"{' with '.join(pair.columns)} {pair.share:.0%}" for pair in pairs)
+        yield f"In how columns relate: {', '.join(shown)}."
+    yield from map(_region_line, explanation.regions[:MAX_LISTED])
+
+
+def _region_line(region: Region) -> str:
+    limits = (
+        f"{name} is {_number(low, 4)}" + (f" to {_number(high, 4)}" if high > low else "")
+        for name, (low, high) in region.ranges.items()
+    )
+    return (
+        f"{'Gained' if region.change > 0 else 'Lost'} about {abs(region.change):.1%} of rows "
+        f"({region.shares[0]:.1%} to {region.shares[1]:.1%}) where {', '.join(limits)}."
+    )
+
+
+def _local_lines(local: LocalComparison) -> Iterator[str]:
+    terms = (
+        f"{['density', f'{term.coordinate}', f'{term.coordinate} squared'][term.order]} "
+        f"{term.share:.0%}"
+        for term in local.terms[:MAX_LISTED]
+    )
+    yield (
+        f"Local moments: block MMD {_number(local.block_mmd)} ({', '.join(terms)}); "
+        f"PDO form {_number(local.pdo_mmd)}."
+    )
+    for near in local.points:
+        place = ", ".join(f"{name} = {_number(value, 6)}" for name, value in near.point.items())
+        for side, moments in zip(("first", "second"), near.moments, strict=True):
+            yield f"Near {place}, {side} side: {_local_moments(moments)}."
+
+
+def _local_moments(moments: LocalMoments) -> str:
+    shown = [
+        f"{label} of {name} {_number(value, 4)}"
+        for label, values in (("mean", moments.mean), ("variance", moments.variance))
+        for name, value in (values or {}).items()
+    ]
+    return ", ".join(shown) or "unknown, for want of rows there"
+
+
+def _model_lines(impact: ModelImpact) -> Iterator[str]:
+    before, after = (f"{_number(risk.estimate, 4)} ({risk.kind})" for risk in impact.risks)
+    yield f"The model's risk ({impact.risks[0].loss}) went from {before} to {after}."
+    root = "square root of the risk" if impact.order == 2 else "risk"
+    wide = ", which is valid but too wide to use"
+    if impact.limit is None:
+        yield f"No limit on that change is proved. {impact.reason}"
+    else:
+        scope = " within each class" if impact.within_classes else ""
+        scope += wide if impact.too_wide else ""
+        yield f"Proved: the {root} moves by at most {_number(impact.limit)}{scope}."
+    if impact.limit_estimate is not None:
+        yield f"From the estimated distance, that limit would be {_number(impact.limit_estimate)}."
+    if impact.excess and impact.excess.bound is not None:
+        caveat = wide if impact.excess.too_wide else ""
+        yield (
+            f"If it was decoded from the first side, the {root} there is at most "
+            f"{_number(impact.excess.bound)} above the best{caveat}."
+        )

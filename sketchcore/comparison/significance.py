@@ -8,17 +8,25 @@ not hold that covariance, so it is taken from points drawn from a quick mixture 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.optimize import brentq
+from scipy.special import ndtr, stdtr
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.comparison import discrepancy
-from sketchcore.comparison.chi_squares import SMALLEST_P, ChiSquares
-from sketchcore.comparison.surrogate import stand_ins, unexplained_energy
-from sketchcore.sketching import Spec, Sums
+from sketchcore.decoding import (
+    FeatureSet,
+    FourierOperator,
+    Frame,
+    Support,
+    Target,
+    draw_points,
+    grow_mixture,
+)
+from sketchcore.sketching import Frequencies, Spec, Sums
 
 # Low frequencies vary most, and in one statistic they would drown a change in fine structure.
 BANDS = 3
@@ -29,6 +37,14 @@ GRAM_FEATURES = 1400
 LEVEL_SHARES = (0.9, 0.09, 0.01)
 # About the most that float32 leaves in a mean feature.
 ROUNDING = 1e-6
+
+SURROGATE_COMPONENTS = 13
+FITTED_FEATURES = 512
+SURROGATE_POINTS = 3200
+# Shells with no more than this share of the rows are far rows, and would distort the mixture.
+TAIL_SHARE = 0.05
+
+SMALLEST_P = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +65,12 @@ class Spectrum:
     @classmethod
     def of(cls, pooled: Sums, gram: Floats, repeats: float) -> Spectrum:
         """Take the shape from some points' Gram matrix, and the trace from the sketch."""
-        shown, cautious = float(np.trace(gram)), cls.cautious(pooled)
-        if shown < ROUNDING:  # Whatever varies was too rare to be drawn.
+        gram_trace, cautious = float(np.trace(gram)), cls.cautious(pooled)
+        if gram_trace < ROUNDING:  # Whatever varies was too rare to be drawn.
             return cautious
         # Without its diagonal, the Gram matrix gives unbiased sums of powers of the eigenvalues.
-        hollow = (gram + shown / len(gram) ** 2) * (1 - np.eye(len(gram)))
-        eigenvalues = np.linalg.eigvalsh(hollow) * cautious.trace / shown
+        hollow = (gram + gram_trace / len(gram) ** 2) * (1 - np.eye(len(gram)))
+        eigenvalues = np.linalg.eigvalsh(hollow) * cautious.trace / gram_trace
         return replace(cautious, eigenvalues=eigenvalues, repeats=repeats)
 
     def law(self, first: Sums, second: Sums) -> ChiSquares:
@@ -79,7 +95,7 @@ class Spectrum:
 
 
 @dataclass(frozen=True, eq=False)
-class Null:
+class NullLaw:
     """How samples from one law vary: at all frequencies, and in each band of them."""
 
     spec: Spec
@@ -87,10 +103,10 @@ class Null:
     bands: Sequence[tuple[Integers, Spectrum]]
 
     @classmethod
-    def of(cls, spec: Spec, pooled: Sums) -> Null:
+    def of(cls, spec: Spec, pooled: Sums) -> NullLaw:
         rng, omega = np.random.default_rng(0), spec.frequencies.matrix
-        drawn, weights = stand_ins(spec, pooled, rng)
-        repeats = unexplained_energy(spec, pooled, drawn, weights)
+        drawn, weights = _surrogate_points(spec, pooled, rng)
+        repeats = _unexplained_energy(spec, pooled, drawn, weights)
         points = rng.choice(drawn, GRAM_POINTS, replace=False, p=weights / weights.sum())
         bands = np.array_split(np.argsort(np.linalg.norm(omega, axis=1)), min(BANDS, spec.size))
         grams = [_gram(points, omega[rng.permutation(band)[:GRAM_FEATURES]]) for band in bands]
@@ -162,10 +178,89 @@ def _product_p_value(spec: Spec, first: Sums, second: Sums) -> float:
     small = min(first.moments, second.moments, key=lambda moments: moments.count)
     both = first.moments + second.moments
     ends = (np.concatenate([first.extent, second.extent]) - spec.centre) / spec.scale
-    reach = np.abs(ends - both.mean).max(axis=0) + 1e-9 * (1 + np.abs(both.mean))
-    # In units of its reach, every coordinate and every product of two lies in [−1, 1].
-    small, both = (each.rescaled(1 / reach, -both.mean / reach) for each in (small, both))
+    radii = np.abs(ends - both.mean).max(axis=0) + 1e-9 * (1 + np.abs(both.mean))
+    # In units of its radius, every coordinate and every product of two lies in [−1, 1].
+    small, both = (each.rescaled(1 / radii, -both.mean / radii) for each in (small, both))
     gaps = np.abs(small.covariance + np.outer(small.mean, small.mean) - both.covariance)
     variances = np.minimum.outer(np.diag(both.covariance), np.diag(both.covariance))
     exponent = small.count * (gaps**2 / (2 * variances + 4 * gaps / 3 + 1e-9)).max()
-    return min(1.0, len(reach) * (len(reach) + 1) * math.exp(-exponent))
+    return min(1.0, len(radii) * (len(radii) + 1) * math.exp(-exponent))
+
+
+def _surrogate_points(spec: Spec, pooled: Sums, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Draw weighted points from a small mixture with about these sums."""
+    moments = pooled.usable_moments
+    for level in sorted(pooled.shells, reverse=True):
+        if moments.count - pooled.shells[level].count < (1 - TAIL_SHARE) * pooled.count:
+            break
+        moments = moments - pooled.shells[level].moments
+    varying = np.diag(moments.scatter) > 1e-14 * np.diag(pooled.usable_moments.scatter)
+    chosen = rng.permutation(spec.size)[:FITTED_FEATURES]
+    feature_set = FeatureSet(
+        Frequencies.of(spec.frequencies.matrix[chosen]),
+        pooled.features[chosen] / moments.count,
+        pooled.noise.features / moments.count**2,
+    )
+    frame = Frame.of(
+        moments.mean, moments.covariance * np.outer(varying, varying), spec.frequencies
+    )
+    mixture = grow_mixture(Target(moments.count, frame, [feature_set]), SURROGATE_COMPONENTS, rng)
+    support = Support.of(spec.encoding, pooled.extent)
+    return draw_points(mixture, frame, support, SURROGATE_POINTS, rng)
+
+
+def _unexplained_energy(spec: Spec, pooled: Sums, points: Floats, weights: Floats) -> float:
+    """Return the energy that the points miss at high frequencies, where only repeated rows show."""
+    lengths = np.linalg.norm(spec.frequencies.matrix, axis=1)
+    highest = np.argsort(-lengths)[: min(spec.size // 3 + 1, FITTED_FEATURES)]
+    features = FourierOperator(Frequencies.of(spec.frequencies.matrix[highest]), points).mean(
+        weights
+    )
+    missed = np.mean(np.abs(pooled.mean_features[highest] - features) ** 2)
+    noise = discrepancy.noise_energy(pooled) * (1 + 3 / math.sqrt(len(highest)))
+    return max(0.0, float(missed - 1 / pooled.count - noise - weights @ weights))
+
+
+@dataclass(frozen=True, eq=False)
+class ChiSquares:
+    """Σ weights·(χ²(degrees) − degrees), plus a centred normal with a positive variance.
+
+    Its tail is found by the saddlepoint method (Kuonen, 1999).
+    """
+
+    weights: Floats
+    degrees: Floats
+    normal_variance: float
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(2 * self.degrees @ self.weights**2 + self.normal_variance)
+
+    def tail(self, value: float) -> float:
+        """Return the chance of `value` or more."""
+        return self._at(self._solve(lambda slope: self._at(slope)[0] - value))[1]
+
+    def quantile(self, tail: float) -> float:
+        """Return the value that is exceeded with this chance."""
+        return self._at(self._solve(lambda slope: tail - self._at(slope)[1]))[0]
+
+    def _solve(self, rising: Callable[[float], float]) -> float:
+        far = 1e4 / self.deviation
+        low = -1 / (1 / far - 2 * self.weights.min(initial=0))
+        high = 1 / (1 / far + 2 * self.weights.max(initial=0))
+        if rising(low) >= 0 or rising(high) <= 0:
+            return float(low if rising(low) >= 0 else high)
+        return float(brentq(rising, low, high, xtol=1e-9 / self.deviation))
+
+    def _at(self, slope: float) -> tuple[float, float]:
+        """Return the value whose saddlepoint is `slope`, and the tail there."""
+        # The formula is 0/0 at the mean, and smooth around it.
+        slope = math.copysign(max(abs(slope), 1e-3 / self.deviation), slope)
+        shrunk = 2 * slope * self.weights
+        normal = self.normal_variance * slope
+        cumulant = -self.degrees @ (np.log1p(-shrunk) + shrunk) / 2 + normal * slope / 2
+        value = self.degrees @ (self.weights * shrunk / (1 - shrunk)) + normal
+        curvature = 2 * self.degrees @ (self.weights / (1 - shrunk)) ** 2 + self.normal_variance
+        root = math.copysign(math.sqrt(2 * (slope * value - cumulant)), slope)
+        score = root + math.log(slope * math.sqrt(curvature) / root) / root
+        return float(value), max(SMALLEST_P, float(ndtr(-score)))

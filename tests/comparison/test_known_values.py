@@ -7,7 +7,7 @@ import pytest
 from scipy.special import ndtri
 
 import sketchcore as sc
-from sketchcore.comparison import discrepancy, inequalities
+from sketchcore.comparison import bounds, discrepancy
 from sketchcore.sketching.encoding import Column
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
 from sketchcore.sketching.moments import Moments
@@ -41,8 +41,8 @@ def test_two_frequencies_on_two_pairs_of_points():
         result = sc.compare(first, second)
     assert (result.mmd, result.mmd_squared_unbiased) == near((0.707107, -1))
     gaps = np.abs(first.features - second.features)
-    assert inequalities.all_frequencies(gaps, omega) == near(0.284705)
-    assert inequalities.one_frequency(gaps, omega) == near(0.636620)
+    assert bounds.all_frequencies(gaps, omega) == near(0.284705)
+    assert bounds.one_frequency(gaps, omega) == near(0.636620)
     assert (result.wasserstein.w1.lower, result.wasserstein.w1.lower_by) == (near(1), "means")
 
 
@@ -73,18 +73,18 @@ def test_each_kernels_frequencies_average_to_its_value_at_one_bandwidth(name, nu
 
 def test_bounds_from_the_moments_of_two_normals():
     first, second = normal(0, 1), normal(3, 4)
-    assert inequalities.mean_gap(first, second) == near(3)
-    assert inequalities.gelbrich(first, second) == near(3.162278)
-    assert inequalities.independent_coupling(first, second) == near(3.741657)
+    assert bounds.mean_gap(first, second) == near(3)
+    assert bounds.gelbrich(first, second) == near(3.162278)
+    assert bounds.independent_coupling(first, second) == near(3.741657)
 
 
 def test_laplace_and_cramer_bounds_between_two_points():
-    factor = inequalities.laplace_factor(1, 1)
+    factor = bounds.laplace_factor(1, 1)
     assert (factor, factor * math.sqrt(2 - 2 / math.e)) == near((0.889757, 1.000429))
     # The sum over a regular grid is exact, since the points are less than its period apart.
     omega = np.arange(2 * 10**6)[:, None] + 0.5
     density = 2 / (math.pi * (1 + omega[:, 0] ** 2))
-    terms = inequalities.cramer_terms(2 - 2 * np.cos(omega[:, 0]), omega, 1)
+    terms = bounds.cramer_terms(2 - 2 * np.cos(omega[:, 0]), omega, 1)
     assert math.sqrt(terms @ density) == near(1)
 
 
@@ -96,11 +96,11 @@ def test_smoothing_bound_between_two_points(width, power, blur, tighter, theorem
     noise, mmd = 0.5, math.sqrt(2 - 2 / math.e)
 
     def bound(mmd, radius):
-        return inequalities.smoothing(mmd, noise * math.sqrt(2), width, 1, power, [radius] * 2)
+        return bounds.smoothing(mmd, noise * math.sqrt(2), width, 1, power, [radius] * 2)
 
     assert (bound(0, 0.5), bound(mmd, 0.5)) == near((blur, tighter))
     # The theorem differs only in its looser limit on the smoothed moments.
-    smoothing = noise * inequalities.gaussian_radius(width, power)
+    smoothing = noise * bounds.gaussian_radius(width, power)
     looser = 2 * (0.5**power + smoothing**power) ** (1 / power)
     assert bound(mmd, looser - smoothing) == near(theorem)
 

@@ -100,9 +100,12 @@ def test_what_cannot_be_compared_is_named(spec):
         "first side has only one row": {"first": sc.sketch(table[:1], spec)},
         "Expected a Sketch": {"first": pd.DataFrame()},
         "between 0 and 1": {"level": 5},
+        "level is '0.05'": {"level": "0.05"},
+        "seed is None": {"seed": None},
+        "seed is 1.5": {"seed": 1.5},
         "must be a Model": {"model": len},
         "no local moments": {"at": table[:1]},
     }
-    for message, given in refusals.items():
+    for message, arguments in refusals.items():
         with pytest.raises(sc.SketchError, match=message):
-            sc.compare(**{"first": sketch, "second": sketch, **given})
+            sc.compare(**{"first": sketch, "second": sketch, **arguments})

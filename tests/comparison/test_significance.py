@@ -5,9 +5,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import chi2
 
 import sketchcore as sc
-from sketchcore.comparison.chi_squares import ChiSquares
 from sketchcore.comparison.discrepancy import unbiased_squared_mmd
-from sketchcore.comparison.significance import Null
+from sketchcore.comparison.significance import ChiSquares, NullLaw
 from tests.samples import blobs
 
 TABLES = {
@@ -32,7 +31,7 @@ def test_random_splits_are_flagged_at_about_the_level(name):
     rng = np.random.default_rng(0)
     table = TABLES[name](rng)
     spec = sc.Spec.from_data(table, size=512)
-    null, p_values = Null.of(spec, sc.sketch(table, spec).pooled), []
+    null, p_values = NullLaw.of(spec, sc.sketch(table, spec).pooled), []
     for _ in range(200):
         sides = np.split(rng.permutation(table), [200])
         p_values.append(null.p_value(*(sc.sketch(side, spec).pooled for side in sides)))
@@ -87,7 +86,7 @@ def test_private_sketches_are_flagged_at_about_the_level_and_prove_nothing():
     spec = sc.Spec.from_ranges({"x0": (-6, 6), "x1": (-6, 6)}, size=32)
     sketches = [sc.release(rng.normal(size=(500, 2)), spec, epsilon=1) for _ in range(400)]
     pairs = [(a.pooled, b.pooled) for a, b in zip(sketches[::2], sketches[1::2], strict=True)]
-    null = Null.of(spec, sum(sketches[:2]).pooled)
+    null = NullLaw.of(spec, sum(sketches[:2]).pooled)
     # The noise has no seed, so the range is wide enough to fail once in 10,000 runs.
     assert 4 <= sum(null.p_value(*sides) < 0.1 for sides in pairs) <= 40
     assert abs(np.mean([unbiased_squared_mmd(*sides) for sides in pairs])) < 1e-3

@@ -8,8 +8,8 @@ import typer
 import sketchcore as sc
 from sketchcore.comparison import (
     ComparisonMatrix,
-    chance,
     comparison_lines,
+    format_p_value,
     of_groups,
     require_comparable,
 )
@@ -148,7 +148,10 @@ def _show_matrix(matrix: ComparisonMatrix) -> None:
     show_lines([verdict if drifting else "No drift found: none differs from the rest.", ""])
     show_table(
         ["name", "rows", "effect size", "against the rest", "drift"],
-        ([m.name, m.count, f"{m.effect_size:.3f}", chance(m.p_value), m.drift] for m in members),
+        (
+            [m.name, m.count, f"{m.effect_size:.3f}", format_p_value(m.p_value), m.drift]
+            for m in members
+        ),
     )
     if len(members) > MAX_SHOWN_MATRIX:
         note("The matrix is too wide to print. It is in --json.")

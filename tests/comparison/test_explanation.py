@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import sketchcore as sc
-from sketchcore.comparison import explaining
+from sketchcore.comparison import explanation
 from tests.samples import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
@@ -14,7 +14,7 @@ POINTS = 400
 
 @pytest.fixture(autouse=True)
 def quick_transport(monkeypatch):
-    monkeypatch.setattr(explaining, "MAX_POINTS", POINTS)
+    monkeypatch.setattr(explanation, "MAX_POINTS", POINTS)
 
 
 def people(seed, rows=20_000):
@@ -121,3 +121,11 @@ def test_the_sample_term_reaches_the_excess_risk_where_a_kernel_bound_applies():
     sketch = sc.sketch(rows, sc.Spec.from_data(rows, kernel="laplace", bandwidth=5, size=128))
     excess = sc.compare(sketch, sketch, model=sc.decode(sketch, "kmedians", k=2)).model.excess
     assert excess.sample_term < excess.population_estimate < excess.bound
+
+
+def test_the_sliced_distance_is_that_of_pot():
+    first, second = np.random.default_rng(1).exponential(size=(2, 300, 3)) * [[[1]], [[2]]]
+    directions = np.random.default_rng(0).standard_normal((3, explanation.DIRECTIONS))
+    directions /= np.linalg.norm(directions, axis=0)
+    exact = ot.sliced_wasserstein_distance(first, second, p=1, projections=directions)
+    assert explanation._distance("sliced_w1", first, second) == pytest.approx(exact, rel=1e-9)

@@ -97,3 +97,10 @@ def test_a_translation_invariant_kernel_compares_one_constant_moment():
     assert np.abs(cut.moments(nodes + 5)) == pytest.approx(np.ones((50, 1)))
     with pytest.raises(sc.TaskError, match=r"shape \(m, n\)"):
         sc.truncate_symbol(lambda omega, x: omega * x, nodes, bandwidth=1, tolerance=1)
+    for wrong in ({"symbol": 3}, {"bandwidth": "1"}, {"size": 64.0}, {"seed": None}):
+        arguments = {"symbol": gaussian, "nodes": nodes, "bandwidth": 1, "tolerance": 1, **wrong}
+        with pytest.raises(sc.TaskError, match="must be"):
+            sc.truncate_symbol(**arguments)
+    with pytest.raises(sc.TaskError, match="one Truncation"):
+        cut.mmd(nodes, nodes)
+    assert sum(cut.sketch(part) for part in np.split(nodes, 5)).count == 50
