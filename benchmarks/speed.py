@@ -20,13 +20,14 @@ from functools import partial
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 
+import numba
 import numpy as np
 import pyarrow as pa
+from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import sketchcore as sc
 from benchmarks.report import print_table, verdict
-from sketchcore.sketching.kernel.vectors import BYTES
 
 WIDTHS = (2, 10, 32, 128)
 LAYOUTS = {
@@ -169,7 +170,8 @@ def report(trials: dict[Hashable, Trial], messy: dict[str, Trial]) -> bool:
         return f"{trials[name, width].nanoseconds:,.0f} ns, {share(name, width):.0%}"
 
     blas = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
-    print(f"sgemm: {rate:.0f} GFLOP/s on {blas}; the kernel's vectors hold {BYTES} bytes")
+    processor = numba.config.CPU_NAME or get_host_cpu_name()
+    print(f"sgemm: {rate:.0f} GFLOP/s on {blas}; the kernel is compiled for {processor}")
     names = [*LAYOUTS, "independent frequencies"]
     print_table(["d", *names], [[d, *(cell(name, d) for name in names)] for d in WIDTHS])
     print_table(

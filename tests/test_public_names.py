@@ -8,7 +8,7 @@ import pytest
 
 PUBLIC = {
     "sketchcore": """
-        ComparisonMatrix DriftHistory LocalMoments SymbolSums Truncation
+        ComparisonMatrix DriftHistory LocalMoments Option SymbolSums Truncation
         Comparison Coreset DataError Model PrivacyError ReadOptions Risk Sketch SketchError
         SketchFileError SketchGaussianMixture SketchKMeans SketchWarning Spec SpecError
         SpecMismatchError Summary TaskError compare compare_many coreset decode drift_over_time load

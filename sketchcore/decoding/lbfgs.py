@@ -15,7 +15,7 @@ Objective = Callable[[Floats], tuple[float, Floats]]
 def minimise(objective: Objective, start: Floats, steps: int, first_step: float = 0.1) -> Floats:
     """Run L-BFGS (Liu & Nocedal, 1989) for a fixed number of evaluations.
 
-    SciPy's L-BFGS-B is about as accurate, but with it a wide table takes a quarter longer to decode.
+    SciPy's L-BFGS-B is about as accurate, but takes a quarter longer to decode a wide table.
     """
     point = start
     value, gradient = objective(point)
