@@ -154,6 +154,10 @@ class PrivacyError(SketchError):
     """
 
 
+class InvalidValueError(SketchError, ValueError):
+    """A set of options, such as a selection, was given a value that it cannot take."""
+
+
 class SketchWarning(_Advising, UserWarning):
     """The result stands, but the user should know something about it.
 

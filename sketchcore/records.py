@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import Annotated, Any, Self, SupportsIndex
+from typing import TYPE_CHECKING, Annotated, Any, Self, SupportsIndex
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 import sketchcore
-from sketchcore.errors import SketchError, describe_invalid
+from sketchcore.errors import InvalidValueError, SketchError, describe_invalid
 from sketchcore.pickling import restore
 
 _NUMPYDOC_SECTION = re.compile(r"\n\n[A-Z][\w ]+\n-{3,}\n")
@@ -70,6 +70,27 @@ class Record(BaseModel):
         if name in sketchcore.__all__ and getattr(sketchcore, name) is type(self):
             return restore, (f"{name}.model_validate", self.model_dump(mode="json"))
         return super().__reduce_ex__(protocol)
+
+
+class CheckedRecord(Record):
+    """A record that programs make by hand. Its constructor raises `InvalidValueError`."""
+
+    @classmethod
+    def _from_python(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Convert what only Python may pass, such as a path. JSON stays as strict as its schema."""
+        return fields
+
+    if not TYPE_CHECKING:  # Type checkers derive the signature from the fields.
+
+        def __init__(self, /, **fields: Any) -> None:
+            try:
+                super().__init__(**self._from_python(fields))
+            except ValidationError as error:
+                name = type(self).__name__
+                raise InvalidValueError(f"Invalid {name}: {describe_invalid(error)}.") from None
+
+        # Without this mark, pydantic would validate JSON and requests through the constructor.
+        __init__.__pydantic_base_init__ = True
 
 
 def as_list(names: object) -> Any:

@@ -31,8 +31,6 @@ SHELLS = 10
 class Spec(Record):
     """Columns, their centre and scale, and the frequencies. Sketches merge only under one spec.
 
-    Make one with `from_data`, `from_ranges` or `from_summaries`, and give its file to every site.
-
     Attributes
     ----------
     columns : list of str
@@ -47,6 +45,10 @@ class Spec(Record):
         The number of complex features in each group.
     fingerprint : str
         Equal for two specs only if their sketches can merge.
+
+    Notes
+    -----
+    Make one with `from_data`, `from_ranges` or `from_summaries`, and give its file to every site.
 
     Examples
     --------

@@ -19,6 +19,8 @@ from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 class Summary(Record):
     """The count, mean and covariance of the complete rows of a table.
 
+    Notes
+    -----
     Get one from `summarize`, and give the sites' summaries to `Spec.from_summaries`.
 
     Examples

@@ -4,7 +4,6 @@ from .catalogue import Role, Token
 from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary
 from .entries import Contribution, Job, Message, Name, Policy, Receipt, Selection, Time, check_name
 from .errors import (
-    CheckedRecord,
     ConflictError,
     DamageError,
     NotFoundError,
@@ -19,7 +18,6 @@ __all__ = [
     "INTERRUPTED",
     "Budget",
     "ByPeriod",
-    "CheckedRecord",
     "Collection",
     "CollectionSummary",
     "ConflictError",

@@ -22,9 +22,8 @@ from pydantic import (
 
 from sketchcore.errors import SketchError
 from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
-from sketchcore.records import Record, as_list
+from sketchcore.records import CheckedRecord, Record, as_list
 from sketchcore.sketching import Period
-from sketchcore.storage.errors import CheckedRecord
 from sketchcore.storage.ledger import Entry
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
@@ -137,7 +136,7 @@ class Selection(CheckedRecord, Message):
     (('north',), '2013-03-01T05:00:00+00:00')
     >>> Selection(start="2013-03-01T00:00:00")
     Traceback (most recent call last):
-    sketchcore.storage.errors.InvalidValueError: Invalid Selection: start: add the zone, as in ...
+    sketchcore.errors.InvalidValueError: Invalid Selection: start: add the zone, as in ...
     """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)

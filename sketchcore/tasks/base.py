@@ -29,7 +29,7 @@ from sketchcore.records import Record, parse_json, require_version
 from sketchcore.sketching import Column, Encoding, MissingPolicy, missing_value_error
 from sketchcore.tables import Block, ColumnSelection, ReadOptions
 from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.problem import FitProblem, TaskOptions
 
 # As in typeshed, `X | MaybeNone` is checked as an X that a caller may, but need not, test for None.
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class Model(Record):
     # What a task supplies.
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: Any) -> Self:
+    def from_problem(cls, problem: FitProblem, options: Any) -> Self:
         """Fit the task. Users call `decode`, which adds the risk and the verdict."""
         raise NotImplementedError
 

@@ -18,7 +18,7 @@ from sketchcore.sketching import recode
 from sketchcore.tables import Block, ColumnSelection, ReadOptions
 from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
 from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.problem import FitProblem, TaskOptions
 
 Loss = Literal["logistic", "hinge", "squared_hinge"]
 
@@ -70,7 +70,7 @@ class ClassifierModel(Model):
     intercept: Vector
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: ClassifierOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: ClassifierOptions) -> Self:
         label, groups = problem.sketch.spec.by, problem.sketch.groups
         if options.target not in (None, label):
             raise TaskError(

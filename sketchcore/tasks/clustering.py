@@ -16,7 +16,7 @@ from sketchcore.decoding import Verdict
 from sketchcore.notebook import Rows
 from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
 from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import MAX_K, Problem, ScaledOptions
+from sketchcore.tasks.problem import MAX_K, FitProblem, ScaledOptions
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -36,7 +36,7 @@ class CentreModel(Model):
     weights: Vector | None = Field(default=None, description="Each cluster's share of the rows.")
 
     @classmethod
-    def _of(cls, problem: Problem, centres: Floats, scale: Floats, k: int) -> Self:
+    def _of(cls, problem: FitProblem, centres: Floats, scale: Floats, k: int) -> Self:
         """Build the model from centres in the modelled units, the largest cluster first."""
         cloud = problem.cloud()
         labels = nearest(cloud.points / scale, centres / scale)[0]
@@ -77,7 +77,7 @@ class CentreModel(Model):
         return np.asarray(outputs["cluster"].fill_null(-1).to_numpy())
 
 
-def cluster_verdict(problem: Problem, cloud: WeightedPoints, distinct: int, k: int) -> Verdict:
+def cluster_verdict(problem: FitProblem, cloud: WeightedPoints, distinct: int, k: int) -> Verdict:
     if distinct < k:
         return Verdict(
             warnings=[

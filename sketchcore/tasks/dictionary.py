@@ -15,7 +15,7 @@ from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
 from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import Problem, ScaledOptions
+from sketchcore.tasks.problem import FitProblem, ScaledOptions
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -49,7 +49,7 @@ class DictionaryModel(Model):
     components: Matrix = Field(description="Unit rows that act on (x − mean) / scale.")
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: DictionaryOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: DictionaryOptions) -> Self:
         problem.require_rows(options.k)
         scale, rng = problem.scale(options.standardize), problem.rng
         cloud = problem.cloud().scaled(problem.mean, scale)

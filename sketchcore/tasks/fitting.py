@@ -25,7 +25,7 @@ from sketchcore.tasks.linear import LinearModel
 from sketchcore.tasks.mlp import MlpModel
 from sketchcore.tasks.nmf import NmfModel
 from sketchcore.tasks.pca import PcaModel
-from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.problem import FitProblem
 from sketchcore.tasks.quantiles import QuantileModel
 from sketchcore.threads import single_threaded_blas
 
@@ -170,7 +170,7 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
             whole, ("groups", frozenset(groups)), lambda: whole.select(groups)
         )
     with single_threaded_blas():
-        problem = Problem(sketch, options)
+        problem = FitProblem(sketch, options)
         try:
             model = kind.from_problem(problem, options)
         except TaskError as error:  # Noise may be the real cause.

@@ -20,7 +20,7 @@ from sketchcore.tables import ReadOptions
 from sketchcore.tasks.base import Matrices, Matrix, Model, Vector, require_shape, stretch
 from sketchcore.tasks.clustering import cluster_verdict, lloyd, nearest, search_centres
 from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import Problem, TaskOptions, require_seed
+from sketchcore.tasks.problem import FitProblem, TaskOptions, require_seed
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -70,7 +70,7 @@ class MixtureModel(Model):
     covariances: Matrices = Field(description="A matrix for each component, or its diagonal.")
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: MixtureOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: MixtureOptions) -> Self:
         problem.require_rows(options.k)
         scale, full = problem.deviation, options.covariance == "full"
         cloud = problem.cloud().scaled(problem.mean, scale)
@@ -293,7 +293,7 @@ def _expect_and_maximise(
     return score, parameters
 
 
-def _search(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
+def _search(problem: FitProblem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
     few, fits = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
     centres = search_centres(few, options.k, problem.rng, starts=1)
     for _ in range(4 if len(centres) == options.k > 1 else 1):
@@ -304,13 +304,13 @@ def _search(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) ->
     return _expect_and_maximise(cloud, max(fits, key=lambda each: each[0])[1], options, 30)[1]
 
 
-def _match(problem: Problem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
+def _match(problem: FitProblem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
     """Greedy pursuit often ends in a poor optimum, so keep the likeliest of a few."""
     tried = [_pursued(problem, options) for _ in range(3)]
     return max(tried, key=lambda each: cloud.shares @ _normalise(_log_joint(cloud.points, each))[0])
 
 
-def _pursued(problem: Problem, options: MixtureOptions) -> Parameters:
+def _pursued(problem: FitProblem, options: MixtureOptions) -> Parameters:
     mixture = decoding.pursue(problem.sketch, options.k, options.covariance, problem.rng)
     factors = mixture.factors[:, problem.at] / problem.deviation[:, None]
     full = options.covariance == "full"

@@ -12,7 +12,7 @@ from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
-from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.problem import FitProblem
 
 # The best scale for Diracs depends on the clusters, so the matching decoder tries these.
 MATCHING_REACHES = (1.0, 3.0, 9.0)
@@ -44,7 +44,7 @@ class KMeansModel(CentreModel):
     task: Literal["kmeans"] = "kmeans"
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: KMeansOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: KMeansOptions) -> Self:
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
         cloud = problem.cloud().scaled(problem.mean, scale)

@@ -11,7 +11,7 @@ from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
-from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.problem import FitProblem
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -37,7 +37,7 @@ class KMediansModel(CentreModel):
     task: Literal["kmedians"] = "kmedians"
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: ClusterOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: ClusterOptions) -> Self:
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
         cloud = problem.cloud().scaled(problem.mean, scale)

@@ -12,7 +12,7 @@ from sketchcore.decoding import Verdict
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tasks.base import NumberOrVector, VectorOrMatrix, require_shape
-from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.problem import FitProblem
 from sketchcore.tasks.regression import (
     RegressionModel,
     RegressionOptions,
@@ -70,7 +70,7 @@ class LinearModel(RegressionModel):
     intercept: NumberOrVector
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: LinearOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: LinearOptions) -> Self:
         at, width = target_positions(problem.encoding, options.targets), problem.width
         filled = problem.imputed_shares(options.targets).max() > 0
         if options.loss == "squared" and not filled:
@@ -167,7 +167,7 @@ def _least_absolute(
     return fit
 
 
-def _quadratic_points(problem: Problem) -> tuple[Floats, Floats]:
+def _quadratic_points(problem: FitProblem) -> tuple[Floats, Floats]:
     """Return centred points, and their weights, on which to minimise a quadratic loss.
 
     Noise on the moments grows with the bounds and noise on the features does not, so where the
@@ -184,7 +184,7 @@ def _quadratic_points(problem: Problem) -> tuple[Floats, Floats]:
     )
 
 
-def _is_blurred(problem: Problem) -> bool:
+def _is_blurred(problem: FitProblem) -> bool:
     sums, at = problem.sketch.pooled, problem.at
     if not sums.noise:
         return False

@@ -12,7 +12,7 @@ from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.records import Record
 from sketchcore.tasks.base import Matrix, Vector, require_shape
-from sketchcore.tasks.problem import Problem
+from sketchcore.tasks.problem import FitProblem
 from sketchcore.tasks.regression import (
     RegressionModel,
     RegressionOptions,
@@ -74,7 +74,7 @@ class MlpModel(RegressionModel):
     )
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: MlpOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: MlpOptions) -> Self:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.neural_network import MLPRegressor
 

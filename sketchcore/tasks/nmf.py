@@ -15,7 +15,7 @@ from sketchcore.notebook import Rows
 from sketchcore.tasks.base import Matrix, Model, numbered, require_shape, stretch
 from sketchcore.tasks.dictionary import best_codes
 from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.problem import FitProblem, TaskOptions
 
 
 class NmfOptions(TaskOptions):
@@ -44,7 +44,7 @@ class NmfModel(Model):
     components: Matrix = Field(description="Rows that act on x / scale.")
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: NmfOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: NmfOptions) -> Self:
         from sklearn.decomposition import NMF
         from sklearn.exceptions import ConvergenceWarning
 
@@ -101,7 +101,7 @@ class NmfModel(Model):
         return [scaler(np.zeros(width), self.unit), estimator]
 
 
-def _require_non_negative(problem: Problem) -> None:
+def _require_non_negative(problem: FitProblem) -> None:
     extent = problem.sketch.pooled.extent
     if extent is not None:
         negative = extent[0, problem.at] < 0

@@ -13,7 +13,7 @@ from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
 from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import Problem, ScaledOptions
+from sketchcore.tasks.problem import FitProblem, ScaledOptions
 
 
 class PcaOptions(ScaledOptions):
@@ -47,7 +47,7 @@ class PcaModel(Model):
     explained_variance_ratio: Vector | None = None
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: PcaOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: PcaOptions) -> Self:
         k = options.k or min(problem.width, problem.count)
         problem.require_rows(k)
         if k > problem.width:

@@ -53,7 +53,7 @@ def require_seed(seed: object) -> None:
         )
 
 
-class Problem(Marginal):
+class FitProblem(Marginal):
     """A sketch narrowed to a task's columns and then its targets, with the task's seed."""
 
     def __init__(self, sketch: Sketch, options: TaskOptions) -> None:

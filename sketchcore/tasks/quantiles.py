@@ -14,7 +14,7 @@ from sketchcore.notebook import Rows
 from sketchcore.records import Record
 from sketchcore.tasks.base import Model, Vector, require_shape
 from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.problem import FitProblem, TaskOptions
 
 Probabilities = Annotated[
     list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1, max_length=1001)
@@ -70,7 +70,7 @@ class QuantileModel(Model):
     histograms: dict[str, Histogram] = Field(default={})
 
     @classmethod
-    def from_problem(cls, problem: Problem, options: QuantileOptions) -> Self:
+    def from_problem(cls, problem: FitProblem, options: QuantileOptions) -> Self:
         encoding, cloud, extent = problem.encoding, problem.cloud(), problem.sketch.pooled.extent
         chances, quantiles, histograms = np.array(options.probabilities), {}, {}
         for column, at in zip(encoding.numbers, encoding.measured, strict=True):

@@ -14,7 +14,7 @@ from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Column, Encoding
 from sketchcore.tasks.base import Model
 from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import Problem, TaskOptions
+from sketchcore.tasks.problem import FitProblem, TaskOptions
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -39,7 +39,7 @@ def target_positions(encoding: Encoding, targets: Sequence[str]) -> Integers:
     return np.array([encoding.spans[name].start for name in targets])
 
 
-def with_known_targets(problem: Problem, targets: Sequence[str]) -> WeightedPoints:
+def with_known_targets(problem: FitProblem, targets: Sequence[str]) -> WeightedPoints:
     """Return the coreset without the points whose targets were filled in."""
     cloud = problem.cloud()
     known = ~problem.encoding.is_imputed(cloud.points, targets).any(axis=1)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from sketchcore.storage import CheckedRecord
+from sketchcore.records import CheckedRecord
 
 
 class Settings(CheckedRecord):
@@ -55,7 +55,7 @@ class Settings(CheckedRecord):
     8000
     >>> Settings(store="store", port=80_000)
     Traceback (most recent call last):
-    sketchcore.storage.errors.InvalidValueError: Invalid Settings: port: ... equal to 65535.
+    sketchcore.errors.InvalidValueError: Invalid Settings: port: ... equal to 65535.
     """
 
     store: str = Field(min_length=1, description="A folder or s3:// URL that holds collections.")
