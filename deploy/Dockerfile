@@ -9,7 +9,8 @@ RUN python -m venv /opt/sketchcore && /opt/sketchcore/bin/pip install --no-cache
 
 FROM python:3.11-slim
 COPY --from=build /opt/sketchcore /opt/sketchcore
-RUN useradd --uid 10001 --create-home sketchcore
+# A new volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --create-home sketchcore && install -d -o 10001 -m 700 /var/lib/sketchcore
 USER 10001
 WORKDIR /home/sketchcore
 ENV PATH=/opt/sketchcore/bin:$PATH NUMBA_CACHE_DIR=/home/sketchcore/.numba PYTHONUNBUFFERED=1

@@ -8,17 +8,23 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import random
 import secrets
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Protocol
 
-from sketchcore.files import PathLike
+from sketchcore.files import PathLike, sync, sync_folder
 from sketchcore.storage.errors import DamageError, StoreError
 
 SCRATCH = "scratch"
+_RACED_KEYS, _RACERS = 16, 2
+_CONFLICT_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 def unique_name() -> str:
@@ -55,7 +61,10 @@ class Backend(Protocol):
         """Return the bytes under `key`, or None if there are none."""
 
     def create(self, key: str, content: bytes) -> bool:
-        """Store `content` durably unless `key` is taken, and say whether it was free."""
+        """Store `content` durably unless `key` is taken, and say whether it was free.
+
+        False means that the key was seen to hold something. Any other failure is a `StoreError`.
+        """
 
     def put(self, key: str, content: bytes) -> None:
         """Store `content` whole, over whatever is there. A power cut may lose it."""
@@ -65,6 +74,9 @@ class Backend(Protocol):
 
     def names(self, folder: str, after: str = "") -> list[str]:
         """Return the sorted names in `folder` that come after `after`."""
+
+    def walk(self) -> list[str]:
+        """Return every key, sorted."""
 
     def clear(self, folder: str) -> None:
         """Remove everything under `folder`."""
@@ -78,6 +90,48 @@ def open_backend(location: PathLike) -> Backend:
     if "://" in text:
         raise StoreError(f"Cannot keep a store at {text}. Give a folder or an s3:// URL.")
     return LocalBackend(text)
+
+
+def create_unique(backend: Backend, key: str, content: bytes) -> None:
+    """Store `content` durably, under a key that no other writer uses."""
+    if not backend.create(key, content) and backend.get(key) != content:
+        raise StoreError(f"The store would not create {key}, so nothing was added. Try again.")
+
+
+def require_atomic_create(backend: Backend, *, raced: bool) -> None:
+    """Refuse a backend that lets two writers take one key.
+
+    Some S3 servers refuse the second writer only if the first has finished, which a race shows.
+    """
+    keys = [f"{SCRATCH}/{unique_name()}" for _ in range(_RACED_KEYS if raced else 1)]
+    at_once = len(keys) * _RACERS if raced else 1
+    start = threading.Barrier(at_once)
+
+    def attempt(key: str, racer: int) -> bool:
+        start.wait()
+        return backend.create(key, bytes([racer]) * 4096)
+
+    with ThreadPoolExecutor(at_once) as threads:
+        races = {key: [threads.submit(attempt, key, n) for n in range(_RACERS)] for key in keys}
+    try:
+        winners = [sum(racer.result() for racer in racers) for racers in races.values()]
+    finally:
+        for key in keys:
+            backend.delete(key)
+    if set(winners) != {1}:
+        raise StoreError(
+            "This store overwrites a key that it was asked only to create, which would lose "
+            "commits. Use a local disk, or an S3 server that honours If-None-Match even when "
+            "requests overlap, as SeaweedFS 4.18 does and 4.09 does not."
+        )
+
+
+def copy_keys(source: Backend, target: Backend, *, last: str) -> None:
+    """Copy all but the scratch files, durably. A copy that was cut short can be run again."""
+    keys = [key for key in source.walk() if not key.startswith(f"{SCRATCH}/") and key != last]
+    for key in [*keys, last]:
+        if (content := source.get(key)) is not None:
+            create_unique(target, key, content)
 
 
 class LocalBackend:
@@ -101,7 +155,7 @@ class LocalBackend:
                 os.link(staged, target)
             except FileExistsError:
                 return False
-            _sync_folder(folder)
+            sync_folder(folder)
             return True
 
     def put(self, key: str, content: bytes) -> None:
@@ -122,6 +176,11 @@ class LocalBackend:
                 return []
         return sorted(name for name in names if name > after and not name.startswith("."))
 
+    def walk(self) -> list[str]:
+        with self._failures("list", "the files"):
+            files = [path for path in Path(self._root).rglob("[!.]*") if path.is_file()]
+        return sorted(file.relative_to(self._root).as_posix() for file in files)
+
     def clear(self, folder: str) -> None:
         with self._failures("delete", folder):
             for parent, _, files in os.walk(f"{self._root}/{folder}", topdown=False):
@@ -140,7 +199,7 @@ class LocalBackend:
                 file.write(content)
                 if durable:
                     file.flush()
-                    os.fsync(file.fileno())
+                    sync(file.fileno())
             yield staged
         finally:
             _remove(staged)
@@ -165,16 +224,7 @@ def _make_folder(folder: str) -> None:
     if not os.path.isdir(folder):
         _make_folder(parent := os.path.dirname(folder))
         os.makedirs(folder, exist_ok=True)
-        _sync_folder(parent)
-
-
-def _sync_folder(folder: str) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_folder(parent)
 
 
 class S3Backend:
@@ -199,13 +249,18 @@ class S3Backend:
     def create(self, key: str, content: bytes) -> bool:
         from obstore.exceptions import AlreadyExistsError
 
-        with self._failures("write", key):
-            try:
+        for wait in _CONFLICT_WAITS:
+            with self._failures("write", key), suppress(AlreadyExistsError):
                 self._bucket.put(key, content, mode="create", use_multipart=False)
-            except AlreadyExistsError:
-                # The client retries a lost reply, so the key may hold this very write.
-                return self.get(key) == content
-        return True
+                return True
+            # The client retries a lost reply, so the key may hold this very write.
+            if (stored := self.get(key)) is not None:
+                return stored == content
+            # S3's 409 arrives as the same error, but means that no writer may have won yet.
+            time.sleep(random.uniform(wait / 2, wait))
+        raise StoreError(
+            f"Cannot write {key} in the store: it keeps reporting a conflict. Try again."
+        )
 
     def put(self, key: str, content: bytes) -> None:
         with self._failures("write", key):
@@ -220,6 +275,9 @@ class S3Backend:
         with self._failures("list", folder):
             pages = self._bucket.list(folder or None, offset=f"{folder}/{after}" if after else None)
             return sorted(entry["path"][start:] for page in pages for entry in page)
+
+    def walk(self) -> list[str]:
+        return self.names("")
 
     def clear(self, folder: str) -> None:
         for name in self.names(folder):

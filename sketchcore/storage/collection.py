@@ -10,7 +10,13 @@ from pydantic import AwareDatetime, Field
 from sketchcore.records import Record
 from sketchcore.sketching import FEW_ROWS, Sketch, Span, Spec
 from sketchcore.storage.admission import Part, Submission
-from sketchcore.storage.backends import Backend, add_checksum, age_of, verified_content
+from sketchcore.storage.backends import (
+    Backend,
+    add_checksum,
+    age_of,
+    create_unique,
+    verified_content,
+)
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
 from sketchcore.storage.catalogue import CollectionRef
 from sketchcore.storage.entries import (
@@ -111,7 +117,7 @@ def lay_out(backend: Backend, ref: CollectionRef, spec: Spec, policy: Policy) ->
     """Write what a collection needs before the catalogue names it."""
     check_policy(policy, spec)
     key = f"{folder_of(ref)}/spec"
-    backend.create(key, add_checksum(key, spec.to_json().encode()))
+    create_unique(backend, key, add_checksum(key, spec.to_json().encode()))
     ledger_of(backend, ref).begin(Change(policy=policy))
 
 

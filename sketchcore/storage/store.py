@@ -9,7 +9,14 @@ from collections.abc import Iterator
 
 from sketchcore.files import PathLike
 from sketchcore.sketching import Spec
-from sketchcore.storage.backends import SCRATCH, age_of, open_backend, unique_name
+from sketchcore.storage.backends import (
+    SCRATCH,
+    age_of,
+    copy_keys,
+    open_backend,
+    require_atomic_create,
+    unique_name,
+)
 from sketchcore.storage.catalogue import Catalogue, CatalogueChange, CollectionRef, Tokens
 from sketchcore.storage.collection import Collection, folder_of, lay_out, ledger_of
 from sketchcore.storage.entries import Policy, check_name
@@ -114,14 +121,16 @@ class Store:
 
     def require_atomic_create(self) -> None:
         """Refuse a backend that lets two writers take one key, as some S3 servers do."""
-        key = f"{SCRATCH}/{unique_name()}"
-        accepted = [self._backend.create(key, content) for content in (b"first", b"second")]
-        self._backend.delete(key)
-        if accepted != [True, False]:
-            raise StoreError(
-                "This store overwrites a key that it was asked only to create, which would lose "
-                "commits. Use an S3 server that honours If-None-Match, or a local disk."
-            )
+        require_atomic_create(self._backend, raced=True)
+
+    def copy_to(self, location: PathLike) -> Store:
+        """Copy this store, which nothing may be writing to, and return the copy."""
+        target = open_backend(location)
+        if target.get(_FORMAT_KEY) is not None:
+            raise ConflictError(f"There is already a store at {location}. Choose an empty place.")
+        # The marker comes last, so that half a copy is not taken for a store.
+        copy_keys(self._backend, target, last=_FORMAT_KEY)
+        return Store(location, create=False)
 
     def _findings(self, ref: CollectionRef) -> Iterator[str]:
         try:
@@ -150,7 +159,7 @@ class Store:
         if marker is None:
             if not create:
                 raise StoreError(f"There is no store at {location}. Check the path.")
-            self.require_atomic_create()
+            require_atomic_create(self._backend, raced=False)
             self._catalogue.begin(CatalogueChange())
             self.is_new = self._backend.create(_FORMAT_KEY, json.dumps(FORMAT).encode())
         elif marker.strip() != json.dumps(FORMAT).encode():

@@ -16,7 +16,13 @@ from cachetools import LRUCache
 from sketchcore.errors import SketchError, TaskError
 from sketchcore.sketching import Sketch, Spec, merge
 from sketchcore.storage.admission import Draft, require_enough_rows
-from sketchcore.storage.backends import Backend, add_checksum, age_of, verified_content
+from sketchcore.storage.backends import (
+    Backend,
+    add_checksum,
+    age_of,
+    create_unique,
+    verified_content,
+)
 from sketchcore.storage.entries import Change, ContributionRecord, Selection
 from sketchcore.storage.errors import DamageError, StoreError
 from sketchcore.storage.ledger import Ledger
@@ -82,7 +88,7 @@ class BlobStore:
         self._blobs, self._rollups = f"{folder}/blobs", f"{folder}/rollups"
 
     def write(self, record: ContributionRecord, draft: Draft) -> None:
-        self._backend.create(self._blob_key(record.blob), draft.content)
+        create_unique(self._backend, self._blob_key(record.blob), draft.content)
         # The next roll-up needs it, and reading the file again would give these very sums.
         if draft.part.file:
             self._cache.keep(self._folder, record.blob, draft.part.sketch)

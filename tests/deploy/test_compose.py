@@ -1,5 +1,6 @@
 """The Compose file, checked by Compose and then run as processes on loopback."""
 
+import copy
 import json
 import os
 import re
@@ -16,12 +17,23 @@ import httpx
 import pytest
 
 import sketchcore as sc
+from sketchcore.storage import Store
 from tests.s3 import free_ports
 from tests.samples import blobs
 
 ROOT = Path(__file__).parents[2]
 KEYS = {"SKETCHCORE_S3_KEY": secrets.token_hex(10), "SKETCHCORE_S3_SECRET": secrets.token_hex(20)}
+S3 = "deploy/compose.s3.yml"
 BARE = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+BARE |= {name: os.environ[name] for name in os.environ.keys() & {"PYTHONPATH"}}
+FILL = """
+import os, numpy, sketchcore as sc
+from sketchcore.storage import Store
+store, spec = Store(os.environ["SKETCHCORE_STORE"]), sc.Spec.from_ranges({"x0": (0, 1)}, size=8)
+store.create("pool", spec)
+store.collection("pool").add("north", sc.sketch(numpy.ones((3, 1)), spec))
+print(store.tokens.create("admin")[0])
+"""
 
 
 def require(*programs):
@@ -30,30 +42,56 @@ def require(*programs):
             pytest.skip(f"`{program}` is not on PATH")
 
 
-def compose_config(variables):
+def compose_config(variables, *overrides):
     require("docker-compose")
-    command = ["docker-compose", "--env-file", "deploy/env.example", "config", "--format", "json"]
-    return subprocess.run(command, cwd=ROOT, env=BARE | variables, capture_output=True, text=True)
+    files = [word for file in ("docker-compose.yml", *overrides) for word in ("-f", file)]
+    command = ["docker-compose", "--env-file", "deploy/env.example", *files, "config"]
+    return subprocess.run(
+        [*command, "--format", "json"],
+        cwd=ROOT,
+        env=BARE | variables,
+        capture_output=True,
+        text=True,
+    )
 
 
 @pytest.fixture(scope="module")
 def services():
-    return json.loads(compose_config(KEYS).stdout)["services"]
+    return json.loads(compose_config({}).stdout)["services"]
+
+
+@pytest.fixture(scope="module")
+def with_s3():
+    return json.loads(compose_config(KEYS, S3).stdout)["services"]
 
 
 @pytest.mark.parametrize("absent", KEYS)
 def test_there_is_no_default_secret(absent):
-    refused = compose_config({name: value for name, value in KEYS.items() if name != absent})
+    refused = compose_config({name: value for name, value in KEYS.items() if name != absent}, S3)
     assert refused.returncode
     assert absent in refused.stderr
 
 
-def test_only_the_api_is_published_and_every_part_has_a_health_check(services):
-    published = {name: part["ports"] for name, part in services.items() if "ports" in part}
-    assert [(name, port["host_ip"]) for name in published for port in published[name]] == [
-        ("api", "127.0.0.1")
-    ]
-    assert all(part["healthcheck"]["test"][0] == "CMD" for part in services.values())
+def test_only_the_api_is_published_and_every_part_has_a_health_check(services, with_s3):
+    for parts in (services, with_s3):
+        ports = [(name, port["host_ip"]) for name in parts for port in parts[name].get("ports", ())]
+        assert ports == [("api", "127.0.0.1")]
+        assert all(part["healthcheck"]["test"][0] == "CMD" for part in parts.values())
+
+
+def test_all_that_must_last_is_in_a_named_volume(services, with_s3):
+    def named_volume(service):
+        (mount,) = (each for each in service["volumes"] if each["type"] == "volume")
+        assert mount["source"]
+        return mount["target"]
+
+    store = services["api"]["environment"]["SKETCHCORE_STORE"]
+    assert store == named_volume(services["api"])
+    assert f"install -d -o 10001 -m 700 {store}" in (ROOT / "deploy/Dockerfile").read_text()
+    s3 = with_s3["s3"]
+    assert f"-dir={named_volume(s3)}" in s3["command"]
+    assert s3["environment"]["WEED_LEVELDB2_DIR"].startswith(f"{named_volume(s3)}/")
+    assert set(with_s3["api"]["networks"]) == {"outside", "cluster", "storage"}
 
 
 def test_image_is_built_from_files_that_exist_and_is_not_root():
@@ -76,7 +114,7 @@ class Stack(ExitStack):
     def local(self, text):
         text = re.sub(r"0\.0\.0\.0|(?<=//)(s3|scheduler)(?=:)", "127.0.0.1", text)
         text = re.sub(r"\b\d{4,5}\b", lambda port: self.ports.get(port[0], port[0]), text)
-        return re.sub(r"(/data|/var/lib/store)$", lambda path: str(self.mount(path[0])), text)
+        return re.sub(r"^/data$|/var/lib/\w+", lambda path: str(self.mount(path[0])), text)
 
     def mount(self, target):
         path = self.folder / Path(target).name
@@ -104,21 +142,20 @@ class Stack(ExitStack):
             assert process.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.3)
+        return process
 
 
-def test_the_same_commands_take_a_file_through_workers_to_s3(services, tmp_path):
-    require("weed", "wget")
+def test_the_same_commands_take_a_file_through_workers_to_the_store(services, tmp_path):
     frame, _ = blobs()
     spec = sc.Spec.from_data(frame, size=128)
     with Stack(services, tmp_path) as stack:
         frame.to_parquet(stack.mount("/data") / "rows.parquet")
-        for name in ("s3", "scheduler", "worker"):
+        for name in ("scheduler", "worker"):
             stack.start(name)
         made = stack.run("api", ["sketchcore", "token", "create", "--role", "admin"])
         assert made.returncode == 0, made.stderr
         stack.start("api")
 
-        assert httpx.get(stack.local("http://s3:8333/sketchcore")).status_code == 403
         base = stack.local("http://0.0.0.0:8000/v1")
         assert httpx.get(f"{base}/collections").status_code == 401
         bearer = {"Authorization": f"Bearer {made.stdout.strip()}"}
@@ -132,3 +169,32 @@ def test_the_same_commands_take_a_file_through_workers_to_s3(services, tmp_path)
         stored = api.get("/collections/rows/sketch")
         assert stored.is_success, job
     assert sc.Sketch.from_bytes(stored.content).close_to(sc.sketch(frame, spec))
+
+
+def test_the_upgrade_keeps_a_store_whose_index_was_in_an_anonymous_volume(
+    with_s3, services, tmp_path
+):
+    require("weed", "wget")
+    # The image's own settings, which name the anonymous volume.
+    anonymous = tmp_path / "anonymous" / "filerldb2"
+    anonymous.mkdir(parents=True)
+    (tmp_path / "filer.toml").write_text(f'[leveldb2]\nenabled = true\ndir = "{anonymous}"\n')
+    before = copy.deepcopy(with_s3)
+    index = before["s3"]["environment"].pop("WEED_LEVELDB2_DIR")
+    with Stack(before, tmp_path) as stack:
+        stack.start("s3")
+        assert httpx.get(stack.local("http://s3:8333/sketchcore")).status_code == 403
+        made = stack.run("api", [sys.executable, "-c", FILL])
+        assert made.returncode == 0, made.stderr
+        stack.close()
+
+        assert f"./filerldb2 s3:{index}" in (ROOT / "docs/cluster.md").read_text()
+        shutil.move(anonymous, stack.local(index))
+        stack.services = with_s3
+        stack.start("s3")
+        volume = services["api"]["environment"]["SKETCHCORE_STORE"]
+        copied = stack.run("api", ["sketchcore", "store", "copy", volume])
+        assert copied.returncode == 0, copied.stderr
+    store = Store(stack.local(volume), create=False)
+    assert store.tokens.check(made.stdout.strip())[0].role == "admin"
+    assert store.collection("pool").sketch().count == 3

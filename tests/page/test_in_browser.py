@@ -9,6 +9,9 @@ from playwright.sync_api import expect
 
 import sketchcore as sc
 from sketchcore.storage import Store
+from sketchcore_service import Settings
+from tests.page.conftest import Visit
+from tests.service.servers import under_prefix
 
 COLUMN = "<b>$x$</b> &amp; %{y}"
 SITE = "<img src=x onerror=alert(1)>"
@@ -202,3 +205,20 @@ def test_a_classifier_predicts_the_groups_with_no_target_chosen(visit, service):
     visit.field("Task").select_option("Linear classifier")
     visit.press("Decode")
     assert sc.Model.load(visit.download("Download model")).task == "classifier"
+
+
+def test_the_page_works_under_a_path_prefix(browser, tmp_path):
+    Store(tmp_path).create("pool", small_spec())
+    Store(tmp_path).collection("pool").add("north", sc.sketch(two_clusters(0), small_spec()))
+    with (
+        under_prefix("/team/sketches", Settings(store=tmp_path)) as url,
+        browser.new_context() as context,
+    ):
+        visit = Visit(context.new_page(), url)
+        visit.open("pool")
+        visit.chart("Rows by site")
+        visit.follow("Model")
+        visit.field("k").fill("2")
+        visit.field("k").press("Enter")
+        visit.sees("90% interval")
+    assert visit.faults == []

@@ -1,14 +1,18 @@
 """Real services for tests: on a thread, or as a process that can be killed."""
 
+import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
+import uvicorn
+from fastapi import FastAPI
 
-from sketchcore_service import Client, Settings
+from sketchcore_service import Client, Settings, create_app
 from sketchcore_service.server.app import serving
 
 COMMAND = [sys.executable, "-m", "sketchcore_service.cli"]
@@ -32,6 +36,25 @@ def served(store, **options):
         Client(url, patience=0) as client,
     ):
         yield Served(url, http, client, settings)
+
+
+@contextmanager
+def under_prefix(prefix, settings, *, mounted=True):
+    """Serve inside another application, or as if behind a proxy that strips the prefix."""
+    app = create_app(settings)
+    (outer := FastAPI()).mount(prefix, app)
+    options = {"app": outer} if mounted else {"app": app, "root_path": prefix}
+    server = uvicorn.Server(uvicorn.Config(**options, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            yield url + prefix if mounted else url
+        finally:
+            server.should_exit = True
+            thread.join()
+            with app.state.runtime.running():  # Leaving it stops the background work.
+                pass
 
 
 class ServiceProcess:

@@ -47,6 +47,22 @@ def test_worker_with_another_version_is_named(client, path, spec):
         client.run(claim, sc.__version__)
 
 
+@pytest.mark.parametrize("as_collection", [False, True])
+def test_another_python_is_found_before_any_task_is_submitted(path, spec, as_collection):
+    import dask.array
+
+    source = dask.array.zeros((100, 2), chunks=50) if as_collection else path
+    with (
+        LocalCluster(n_workers=1, processes=False, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        (worker,) = cluster.workers.values()
+        worker.handlers["versions"] = lambda packages: {"host": {"python": "3.9.1.final.0"}}
+        with pytest.raises(workers.ClusterError, match=r"worker at \S+ runs Python 3\.9, and"):
+            workers.sketch(source, spec, client=client)
+        assert cluster.scheduler.n_tasks == 0
+
+
 def test_cluster_with_no_workers_says_so(path, spec):
     with (
         LocalCluster(n_workers=0, processes=False, **LOOPBACK) as cluster,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sketchcore.errors import SketchError
 
@@ -110,3 +111,18 @@ def _embedded() -> LocalCluster:
             memory_limit=0,
             silence_logs=logging.CRITICAL,
         )
+
+
+def require_same_python(client: Client) -> None:
+    """Refuse a cluster with another Python. A task travels as bytecode, which would crash it."""
+    versions: Any = client.get_versions(check=False)
+    machines = {"The Dask scheduler": versions["scheduler"]}
+    machines |= {f"The Dask worker at {at}": each for at, each in versions["workers"].items()}
+    ours = "{}.{}".format(*sys.version_info)
+    for name, version in machines.items():
+        theirs = ".".join(version["host"]["python"].split(".")[:2])
+        if theirs != ours:
+            raise ClusterError(
+                f"{name} runs Python {theirs}, and this is Python {ours}. Use the same version "
+                "here, on the scheduler and on every worker."
+            )

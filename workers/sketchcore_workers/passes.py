@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sketchcore.errors import SketchError
 from sketchcore.privacy import Release, ReleaseByTime
 from sketchcore.tables import Partition, ReadOptions, Table, dask_parts, is_dask, open_table
-from sketchcore_workers.cluster import ClusterError, connect
+from sketchcore_workers.cluster import ClusterError, connect, require_same_python
 from sketchcore_workers.worker import Work, entry_point, pack, stop_if, unwrapped
 
 if TYPE_CHECKING:
@@ -125,6 +125,7 @@ class Pass:
         parts = [task(packed, number, part) for number, part in enumerate(dask_parts(self.source))]
         self.progress(0, len(parts))
         with nullcontext(self.client) if self.client else _default_or_embedded() as client:
+            require_same_python(client)
             futures = deque(client.compute(parts))
             tasks = ((self.table.name, future) for future in _drained(futures, ()))
             try:
@@ -186,6 +187,7 @@ class _SchedulerMonitor:
         self._workers_seen = time.monotonic()
         self._asked = self._workers_seen - 1
         self._threads = 0
+        self._workers: set[str] | None = None
 
     def fetch(self, future: Future[Any]) -> Pending[Any]:
         """Start to wait for a result, on the client's own loop.
@@ -208,7 +210,11 @@ class _SchedulerMonitor:
         if self._client.status != "running":
             raise ClusterError(_LOST)
         try:
-            had, self._threads = self._threads, sum(self._client.nthreads().values())
+            workers = self._client.nthreads()
+            if self._workers != workers.keys():
+                require_same_python(self._client)
+            self._workers = set(workers)
+            had, self._threads = self._threads, sum(workers.values())
         except (OSError, RuntimeError, AttributeError, FutureLost) as error:
             raise ClusterError(_LOST) from error
         if had or self._threads:

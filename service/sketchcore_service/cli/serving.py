@@ -32,8 +32,9 @@ def register(app: typer.Typer) -> None:
     tokens.command("list")(list_tokens)
     tokens.command("revoke")(revoke_token)
     app.add_typer(tokens, name="token")
-    stores = new_app(help="Check a service's store.")
+    stores = new_app(help="Check or copy a service's store.")
     stores.command()(verify)
+    stores.command()(copy)
     app.add_typer(stores, name="store")
 
 
@@ -106,3 +107,11 @@ def verify(store: StoreFlag, as_json: AsJson = False) -> None:
             f"Found {len(findings)} damaged item(s). Restore them from a backup. A damaged "
             "contribution can be retracted instead, and a damaged roll-up deleted."
         )
+
+
+def copy(
+    target: Annotated[str, typer.Argument(help="An empty folder or s3:// URL.")], store: StoreFlag
+) -> None:
+    """Copy a store, with its tokens, and verify the copy. Stop the service first."""
+    storage.Store(store, create=False).copy_to(target)
+    verify(target)

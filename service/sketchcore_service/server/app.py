@@ -45,7 +45,8 @@ def create_app(settings: Settings) -> FastAPI:
     Returns
     -------
     fastapi.FastAPI
-        The routes and the page. Run it with its lifespan, which keeps jobs and roll-ups going.
+        The routes and the page. It can be mounted under a path prefix. Its lifespan, if that is
+        run, ends its jobs cleanly when the server stops.
 
     Examples
     --------

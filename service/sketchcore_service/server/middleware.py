@@ -9,6 +9,7 @@ from http import HTTPMethod
 import anyio
 from fastapi import HTTPException
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sketchcore.errors import SketchError
@@ -21,6 +22,13 @@ _STREAMED = re.compile(r"/v1/(specs|collections/[^/]+/sites/[^/]+/(rows|batches)
 _PROBES = ("/healthz", "/metrics")
 # In a frame, another origin's page could steer a user's clicks.
 _SECURITY_HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+
+
+def _route_path(scope: Scope) -> str:
+    """Return the path less any prefix under which the application is served, as routing does."""
+    path: str = scope["path"]
+    prefix = scope.get("root_path", "")
+    return path.removeprefix(prefix) if f"{path}/".startswith(f"{prefix}/") else path
 
 
 class RequestMiddleware:
@@ -41,9 +49,13 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            if scope["path"].startswith("/v1/"):
+            # Mounted in another application, this one is given no lifespan.
+            self._runtime.start()
+            if _route_path(scope).startswith("/v1/"):
                 receive = await self._admit(scope, receive)
-            await self._app(scope, receive, answer)
+            # The page's links are relative, so its address must end in a slash.
+            app = self._app if _route_path(scope) else RedirectResponse(f"{scope['path']}/")
+            await app(scope, receive, answer)
         except (HTTPException, SketchError) as error:
             await problem_for(error)(scope, receive, answer)
         except Exception:
@@ -61,7 +73,7 @@ class RequestMiddleware:
             raise HTTPException(415, "Send the file as the body, as with curl --data-binary @FILE.")
         # Files are told apart by their content, and curl calls JSON a form unless told not to.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
-        return self._limited(scope["path"], headers, receive)
+        return self._limited(_route_path(scope), headers, receive)
 
     def _limited(self, path: str, headers: Headers, receive: Receive) -> Receive:
         settings = self._runtime.settings

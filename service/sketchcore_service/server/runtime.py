@@ -68,22 +68,28 @@ class Runtime:
         self.heavy = Pool("heavy", settings.heavy_workers, settings.heavy_queue, self.metrics)
         self.rows = Pool("rows", 8, 32, self.metrics)
         self.sketches = Pool("sketch", 16, 256, self.metrics)
+        self._threads: list[threading.Thread] = []
         self._stopping = threading.Event()
         self._thorough_at = -THOROUGH_SECONDS
 
+    def start(self) -> None:
+        """Start the background work, unless it has started. Only the event loop calls this."""
+        if self._threads:
+            return
+        beat_seconds = min(1.0, self.settings.job_lease_seconds / 4)
+        for loop in ((self.runner.beat, beat_seconds), (self._compact, COMPACT_SECONDS)):
+            self._threads.append(threading.Thread(target=self._repeat, args=loop, daemon=True))
+            self._threads[-1].start()
+
     @contextmanager
     def running(self) -> Iterator[None]:
-        beat_seconds = min(1.0, self.settings.job_lease_seconds / 4)
-        loops = [(self.runner.beat, beat_seconds), (self._compact, COMPACT_SECONDS)]
-        threads = [threading.Thread(target=self._repeat, args=loop, daemon=True) for loop in loops]
-        for thread in threads:
-            thread.start()
+        self.start()
         try:
             yield
         finally:
             self._stopping.set()
             self.runner.close()
-            for thread in threads:
+            for thread in self._threads:
                 # Compacting can be cut off anywhere, so a long pass does not hold up the exit.
                 thread.join(COMPACT_SECONDS)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from sketchcore.storage import ConflictError, Job, Name, NotFoundError
 from sketchcore_service.schemas import JobRequest
@@ -16,11 +16,11 @@ router = APIRouter(tags=["jobs"])
 
 @router.post("/collections/{name}/jobs", status_code=202)
 def submit_job(
-    service: Service, _: Admin, name: Name, request: JobRequest, response: Response
+    service: Service, _: Admin, name: Name, request: JobRequest, http: Request, response: Response
 ) -> Job:
     """Start sketching a source into the collection. Poll the job for its state."""
     job = service.runner.submit(service.store.collection(name), request)
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    response.headers["Location"] = f"{http.scope.get('root_path', '')}/v1/jobs/{job.id}"
     return job
 
 
