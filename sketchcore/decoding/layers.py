@@ -156,7 +156,12 @@ def _without_rounding(points: Floats, support: Support) -> Floats:
     for span in support.choices:
         points[:, span] = np.rint(points[:, span])
     snapped = support.snap(points)
-    return np.where(np.abs(snapped - points) < 1e-3 * (1 + np.abs(points)), snapped, points)
+    slack = 1e-3 * (1 + np.abs(points))
+    # Rows that lie close together are recovered less sharply, and whole numbers show it.
+    for column, at in zip(support.encoding.numbers, support.encoding.measured, strict=True):
+        if column.integer and column.knee is None:
+            slack[:, at] += 0.05 / column.scale
+    return np.where(np.abs(snapped - points) < slack, snapped, points)
 
 
 def diagnose(sketch: Sketch, layers: Sequence[DecodedLayer]) -> Verdict:

@@ -26,7 +26,7 @@ def files(shell):
         ("info http://localhost/v1/collections/a", "Download it first"),
         ("sketch rows.csv --columns c0,kind -o b.sketch", "--categories"),
         ("sketch rows.csv --missing error -o b.sketch", "--missing skip"),
-        ("decode a.sketch classifier --target c0", "`by` set to 'c0'"),
+        ("decode a.sketch classifier --target c0", "--by c0"),
         ("compare a.sketch --fail-above 5", "from 0 to 1"),
     ],
 )
