@@ -1,14 +1,20 @@
-"""Holding BLAS to one thread: the products here are small, and more threads only slow them."""
+"""Holding BLAS to one thread, and stopping long work that is no longer wanted.
+
+The products here are small, and more threads only slow them.
+"""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
 _limit = ExitStack()
 _users = 0
+_stop_check: ContextVar[Callable[[], None]] = ContextVar("stop_check", default=lambda: None)
 
 
 @cache
@@ -35,3 +41,23 @@ def single_threaded_blas() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.close()
+
+
+@contextmanager
+def stoppable(check: Callable[[], None]) -> Iterator[None]:
+    """Have each `stopping_point` in this block call `check`, which raises to stop the work."""
+    mark = _stop_check.set(check)
+    try:
+        yield
+    finally:
+        _stop_check.reset(mark)
+
+
+def stopping_point() -> None:
+    """Let the caller stop the work here. A loop that can run for seconds calls this."""
+    _stop_check.get()()
+
+
+def helper_threads(count: int) -> ThreadPoolExecutor:
+    """Return a pool whose threads stop when the work of this one does."""
+    return ThreadPoolExecutor(count, initializer=_stop_check.set, initargs=(_stop_check.get(),))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,7 @@ from sketchcore.decoding import (
     transport_distance,
 )
 from sketchcore.sketching import Sketch, Spec, Sums
+from sketchcore.threads import helper_threads, stopping_point
 
 DIRECTIONS = 200
 # W₂ between samples swings with the few far points drawn, so it takes the median of several.
@@ -71,7 +72,7 @@ def with_explanation(result: Comparison, first: Sketch, second: Sketch, seed: in
         return decode_points(side, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
 
     # The assignment solver and the decoder's matrix products release the interpreter's lock.
-    with ThreadPoolExecutor(THREADS) as pool:
+    with helper_threads(THREADS) as pool:
         ours, theirs = pool.map(decode, (first, second))
         pending = {name: _submit_distances(pool, name, ours, theirs, rng) for name in DRAWS}
         explanation = Explanation(columns=[], pairs=[], regions=[])
@@ -270,6 +271,7 @@ def _find_regions(contrast: Contrast, leading: Integers) -> list[Region]:
     gained, least = remaining[1] - remaining[0], CLEAR_SCORE**2 * contrast.null_variance
     regions: list[Region] = []
     for _ in range(MAX_REGIONS):
+        stopping_point()
         witness = operator.combine(operator.mean(gained))
         boxes = [
             _grown(points, sign * gained, mass, seed, share)

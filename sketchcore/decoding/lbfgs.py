@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sketchcore.arrays import Floats
+from sketchcore.threads import stopping_point
 
 Objective = Callable[[Floats], tuple[float, Floats]]
 
@@ -22,6 +23,7 @@ def minimise(objective: Objective, start: Floats, steps: int, first_step: float 
     history: deque[tuple[Floats, Floats, float]] = deque(maxlen=12)
     direction, length = -gradient * (first_step / (np.linalg.norm(gradient) + 1e-30)), 1.0
     for _ in range(steps):
+        stopping_point()
         move = length * direction
         new_value, new_gradient = objective(point + move)
         if not new_value <= value + 1e-4 * float(gradient @ move):

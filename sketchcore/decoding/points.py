@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -17,7 +16,7 @@ from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import UNGROUPED, Sketch, Spec
 from sketchcore.tables import Block, Labels
-from sketchcore.threads import single_threaded_blas
+from sketchcore.threads import helper_threads, single_threaded_blas
 
 FITTING = Effort(mixtures=2, components=88, points=20_000)
 CHECKING = Effort(mixtures=1, components=72, points=10_000)
@@ -103,7 +102,7 @@ def decode_both(
 ) -> tuple[WeightedPoints, WeightedPoints]:
     """Return the coreset and the one to score models on."""
     decode = partial(decode_points, sketch, grouped=grouped, seed=seed)
-    with ThreadPoolExecutor(1) as thread:
+    with helper_threads(1) as thread:
         if sketch.spec.size >= THREADED_SIZE and len(sketch.parts) == 1:
             thread.submit(decode, checking=True)  # Its result is cached with the sketch.
         fitting = decode()

@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from sketchcore.arrays import Floats
+from sketchcore.threads import stopping_point
 
 MAX_POINTS = 2000
 SINKHORN_SCALES, SINKHORN_STEPS = 5, 20
@@ -38,6 +39,7 @@ def _potentials(costs: Floats) -> Floats:
         temperature, exponents = temperature / 4, exponents * 4
         kernel, columns = np.exp(-np.minimum(exponents, 40)), np.ones(len(costs), np.float32)
         for _ in range(SINKHORN_STEPS):
+            stopping_point()
             rows = 1 / (kernel @ columns)
             columns = 1 / (rows @ kernel)
         exponents -= np.log(rows)[:, None] + np.log(columns)

@@ -17,6 +17,7 @@ from sketchcore.notebook import Rows
 from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
 from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import MAX_K, FitProblem, ScaledOptions
+from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -108,6 +109,7 @@ def lloyd(points: Floats, weights: Floats, start: Floats, tolerance: float = 1e-
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
+    stopping_point()
     # scikit-learn scales its tolerance by the unweighted variance, which far points inflate.
     tolerance *= np.average(points**2, axis=0, weights=weights).mean() / (
         points.var(axis=0).mean() or 1

@@ -16,6 +16,7 @@ from sketchcore.notebook import Rows
 from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
 from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import FitProblem, ScaledOptions
+from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -116,6 +117,7 @@ def _alternate(
     atoms = atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
     codes: Floats = np.zeros((len(cloud.points), len(atoms)))
     for _ in range(steps):
+        stopping_point()
         codes = best_codes(cloud.points, atoms, alpha, start=codes)
         weighted = codes.T * cloud.shares
         overlaps, pulls = weighted @ codes, weighted @ cloud.points

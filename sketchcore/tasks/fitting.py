@@ -27,7 +27,7 @@ from sketchcore.tasks.nmf import NmfModel
 from sketchcore.tasks.pca import PcaModel
 from sketchcore.tasks.problem import FitProblem
 from sketchcore.tasks.quantiles import QuantileModel
-from sketchcore.threads import single_threaded_blas
+from sketchcore.threads import single_threaded_blas, stopping_point
 
 MAX_SWEEP = 64
 
@@ -155,6 +155,7 @@ def sweep(sketch: Sketch, task: str, k: Counts, **options: Any) -> list[Any]:
 
 
 def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
+    stopping_point()
     require_sketch(sketch)
     kind = task_named(task)
     if unknown := set(values) - set(kind.Options.model_fields):

@@ -21,6 +21,7 @@ from sketchcore.tasks.base import Matrices, Matrix, Model, Vector, require_shape
 from sketchcore.tasks.clustering import cluster_verdict, lloyd, nearest, search_centres
 from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions, require_seed
+from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -285,6 +286,7 @@ def _expect_and_maximise(
     """Run weighted EM, which scikit-learn lacks. Return the mean log-likelihood too."""
     score = -np.inf
     for _ in range(steps):
+        stopping_point()
         densities, responsibility = _normalise(_log_joint(cloud.points, parameters))
         before, score = score, float(cloud.shares @ densities)
         if score - before < 3e-4:

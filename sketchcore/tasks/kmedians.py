@@ -12,6 +12,7 @@ from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
 from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
 from sketchcore.tasks.problem import FitProblem
+from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -69,6 +70,7 @@ def weiszfeld(cloud: WeightedPoints, centres: Floats) -> tuple[float, Floats]:
     """Move each centre to the geometric median of its points. Return the risk, and the centres."""
     risk, shares, rows = np.inf, cloud.shares, np.arange(len(cloud.points))
     for _ in range(100):
+        stopping_point()
         labels, squares = nearest(cloud.points, centres)
         distances = np.sqrt(squares)
         before, risk = risk, float(shares @ distances)

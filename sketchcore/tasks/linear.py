@@ -19,6 +19,7 @@ from sketchcore.tasks.regression import (
     target_positions,
     with_known_targets,
 )
+from sketchcore.threads import stopping_point
 
 Loss = Literal["squared", "absolute"]
 
@@ -157,6 +158,7 @@ def _least_absolute(
     """Reweight least squares by one over each residual, until the fit stops improving."""
     fit, risk = _least_squares(inputs, target, weights, options), np.inf
     for _ in range(100):
+        stopping_point()
         errors = np.abs(target - inputs @ fit[:-1] - fit[-1])
         before, risk = risk, float(weights @ errors / weights.sum())
         if abs(before - risk) <= 1e-7 * risk:

@@ -19,6 +19,7 @@ from sketchcore.tasks.regression import (
     target_positions,
     with_known_targets,
 )
+from sketchcore.threads import stopping_point
 
 
 class MlpOptions(RegressionOptions):
@@ -27,6 +28,14 @@ class MlpOptions(RegressionOptions):
     )
     alpha: float = Field(default=1e-4, ge=0, le=1e6, description="The ridge penalty on weights.")
     epochs: int = Field(default=40, ge=2, le=500, description="Passes over the coreset.")
+
+
+class _StoppableState(np.random.RandomState):
+    """scikit-learn has no callback, but it shuffles the points in each epoch."""
+
+    def shuffle(self, x: Any) -> None:
+        stopping_point()
+        super().shuffle(x)
 
 
 class Layer(Record):
@@ -82,13 +91,12 @@ class MlpModel(RegressionModel):
         cloud = with_known_targets(problem, options.targets)
         cloud = cloud.scaled(problem.mean, problem.deviation)
         inputs, targets = cloud.points[:, :width], cloud.points[:, at if len(at) > 1 else at[0]]
-        network = MLPRegressor(
-            hidden_layer_sizes=options.hidden, alpha=options.alpha, random_state=options.seed
-        )
+        network = MLPRegressor(hidden_layer_sizes=options.hidden, alpha=options.alpha)
         network.set_params(warm_start=True, tol=0, n_iter_no_change=options.epochs)
         # Long steps find the shape, and short ones settle it.
         for rate, share in ((5e-3, 0.7), (5e-4, 0.3)):
             network.set_params(learning_rate_init=rate, max_iter=round(share * options.epochs))
+            network.set_params(random_state=_StoppableState(options.seed))
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 network.fit(inputs, targets, sample_weight=cloud.shares * len(inputs))
         weights, biases = network.coefs_, network.intercepts_

@@ -16,6 +16,9 @@ from sketchcore.tasks.base import Matrix, Model, numbered, require_shape, stretc
 from sketchcore.tasks.dictionary import best_codes
 from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions
+from sketchcore.threads import stopping_point
+
+STAGE_OPERATIONS = 10**10
 
 
 class NmfOptions(TaskOptions):
@@ -54,9 +57,20 @@ class NmfModel(Model):
         # The loss is homogeneous of degree 2, so a weight can be folded into its point.
         points = cloud.points.clip(0) / scale * np.sqrt(cloud.shares)[:, None]
         start = "nndsvda" if options.k <= min(points.shape) else "random"
-        search = NMF(options.k, init=start, tol=1e-5, max_iter=600, random_state=options.seed)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            components = search.fit(points / (points.mean() or 1)).components_
+        search = NMF(options.k, tol=1e-5, random_state=options.seed)
+        # A large fit runs in stages, so that it can be stopped.
+        cost = len(points) * options.k * (options.k + points.shape[1])
+        stage = max(1, min(600, STAGE_OPERATIONS // cost))
+        begun: dict[str, Floats] = {}
+        for _ in range(600 // stage):
+            stopping_point()
+            search.set_params(max_iter=stage, init="custom" if begun else start)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                codes = search.fit_transform(points / (points.mean() or 1), **begun)
+            begun = {"W": codes, "H": search.components_}
+            if search.n_iter_ < stage:
+                break
+        components = search.components_
         lengths = np.linalg.norm(components, axis=1, keepdims=True)
         return cls(**problem.fields(scale), components=components / (lengths + 1e-300))
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request, Response
@@ -17,6 +17,8 @@ from sketchcore.storage import Collection, Name, Role, Selection, Store
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.runtime import Runtime, Service
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -27,6 +29,11 @@ class Caller:
     site: str | None = None
     collection: str | None = None
     uid: str | None = None
+
+    @property
+    def owner(self) -> Hashable:
+        """Whose share of a pool its requests use. All of a site's tokens have one share."""
+        return (self.uid, self.site) if self.role == "site" else self.token
 
     def open(self, store: Store, name: str) -> Collection:
         """Return a collection. A site does not learn whether any other exists."""
@@ -113,6 +120,7 @@ class CollectionView:
     service: Runtime
     caller: Caller
     name: str
+    request: Request
 
     @property
     def collection(self) -> Collection:
@@ -130,8 +138,15 @@ class CollectionView:
         self.caller.require_view(selection, or_pool=or_pool)
         return collection.sketch(selection, decoding=decoding)
 
+    async def light(self, work: Callable[[], Result]) -> Result:
+        """Return what `work` returns, which reads sums but decodes nothing."""
+        return await self.service.sketches.run(work, self.caller.owner)
+
     async def heavy(self, work: Callable[[], BaseModel | Response]) -> Response:
-        """Answer with what `work` returns, made and serialised in the bounded pool."""
+        """Answer with what `work` returns, made and serialised in the bounded pool.
+
+        The work stops at its deadline, or when the client disconnects.
+        """
 
         def answer() -> Response:
             result = work()
@@ -139,11 +154,15 @@ class CollectionView:
                 return result
             return Response(result.model_dump_json(), media_type="application/json")
 
-        return await self.service.heavy.run(answer)
+        async def gone() -> None:
+            while (await self.request.receive())["type"] != "http.disconnect":
+                pass
+
+        return await self.service.heavy.run(answer, self.caller.owner, gone)
 
 
-async def _view(service: Service, caller: Anyone, name: Name) -> CollectionView:
-    return CollectionView(service, caller, name)
+async def _view(service: Service, caller: Anyone, name: Name, request: Request) -> CollectionView:
+    return CollectionView(service, caller, name, request)
 
 
 Viewer = Annotated[CollectionView, Depends(_view)]

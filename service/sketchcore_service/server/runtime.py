@@ -7,48 +7,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-import anyio
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Request
 
 from sketchcore.errors import SketchError
 from sketchcore.storage import NotFoundError, Store
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.monitoring import Metrics, logger
-from sketchcore_service.server.problems import RETRY_SOON, capture_warnings
+from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.runner import DataRoot, Runner
 from sketchcore_service.server.settings import Settings
 
 COMPACT_SECONDS = 2.0
 THOROUGH_SECONDS = 3600.0
-
-Result = TypeVar("Result")
-
-
-class Pool:
-    """Blocking work off the event loop, with a bounded line of those who wait."""
-
-    def __init__(self, name: str, workers: int, queue: int, metrics: Metrics) -> None:
-        self._name, self._room = name, workers + queue
-        self._threads = anyio.CapacityLimiter(workers)
-        self._admitted = 0
-        metrics.admitted.labels(name).set_function(lambda: self._admitted)
-
-    async def run(self, work: Callable[[], Result]) -> Result:
-        if self._admitted >= self._room:
-            detail = f"The service is busy with {self._name} requests. Try again shortly."
-            raise HTTPException(429, detail, RETRY_SOON)
-
-        def quietly() -> Result:
-            with capture_warnings():
-                return work()
-
-        self._admitted += 1
-        try:
-            return await anyio.to_thread.run_sync(quietly, limiter=self._threads)
-        finally:
-            self._admitted -= 1
 
 
 class Runtime:
@@ -65,7 +37,13 @@ class Runtime:
         self.metrics = Metrics()
         self.runner = Runner(settings, self.root, self.metrics)
         # Separate pools keep slow uploads and long decodes from starving each other.
-        self.heavy = Pool("heavy", settings.heavy_workers, settings.heavy_queue, self.metrics)
+        self.heavy = Pool(
+            "heavy",
+            settings.heavy_workers,
+            settings.heavy_queue,
+            self.metrics,
+            settings.heavy_seconds,
+        )
         self.rows = Pool("rows", 8, 32, self.metrics)
         self.sketches = Pool("sketch", 16, 256, self.metrics)
         self._threads: list[threading.Thread] = []

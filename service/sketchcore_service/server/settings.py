@@ -27,6 +27,8 @@ class Settings(CheckedRecord):
         The address of a Dask scheduler for jobs. Without it, they run on threads.
     heavy_workers, heavy_queue : int, default 2 and 8
         The decodes and comparisons that run at once, and that may wait.
+    heavy_seconds : float, default 300
+        How long one of them may run.
     max_jobs : int, default 16
         The most unfinished jobs.
     cache_mb : int, default 512
@@ -69,6 +71,7 @@ class Settings(CheckedRecord):
     )
     heavy_workers: int = Field(default=2, ge=1, description="Decodes and comparisons at once.")
     heavy_queue: int = Field(default=8, ge=0, description="More that may wait; then 429.")
+    heavy_seconds: float = Field(default=300, gt=0, description="Stop one that runs this long.")
     max_jobs: int = Field(default=16, ge=1, description="Unfinished jobs; then 429.")
     cache_mb: int = Field(default=512, ge=1, description="Memory for sketches and coresets.")
     max_body_mb: int = Field(default=64, ge=1, description="The largest sketch file or JSON body.")

@@ -90,11 +90,11 @@ def get_spec(service: Service, caller: Anyone, name: Name) -> Response:
 )
 async def get_sketch(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
     """Download the sum of a selection as a sketch file."""
-    content = await view.service.sketches.run(lambda: view.sketch(selection).to_bytes())
+    content = await view.light(lambda: view.sketch(selection).to_bytes())
     return Response(content, media_type=SKETCH_MEDIA_TYPE)
 
 
 @router.get("/collections/{name}/info")
 async def get_info(view: Viewer, selection: Annotated[Selection, Query()]) -> SketchSummary:
     """Give a selection's counts, groups, mean, covariance and range."""
-    return await view.service.sketches.run(lambda: view.sketch(selection).summary())
+    return await view.light(lambda: view.sketch(selection).summary())

@@ -24,6 +24,7 @@ from sketchcore.comparison import (
 from sketchcore.sketching import Period, Span, span_of, zone_named
 from sketchcore.storage import Contribution, Message, PolicyError, Selection
 from sketchcore.tasks import AnyModel
+from sketchcore.threads import stopping_point
 from sketchcore_service.schemas import Question
 from sketchcore_service.server.access import CollectionView, Viewer
 from sketchcore_service.server.problems import in_json
@@ -152,6 +153,7 @@ def _pooled_sketches(
     """Return each selection's sums over its groups, and a note on any that cannot be shown."""
     sketches, refusals = {}, []
     for key, selection in selections.items():
+        stopping_point()
         try:
             sketch = view.sketch(selection)
         except (PolicyError, sc.TaskError) as refusal:

@@ -23,8 +23,9 @@ from sketchcore_service.schemas import (
     RowsOptions,
 )
 from sketchcore_service.server.access import Anyone, Caller, Writer
+from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.problems import capture_warnings, in_query
-from sketchcore_service.server.runtime import Pool, Runtime, Service
+from sketchcore_service.server.runtime import Runtime, Service
 from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
 
 router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
@@ -62,7 +63,7 @@ async def _add(
             warnings=[warning.spelled(in_query) for warning in caught],
         )
 
-    receipt = await pool.run(work)
+    receipt = await pool.run(work, caller.owner)
     service.metrics.acknowledged(receipt.outcome, receipt.new)
     status = 201 if receipt.outcome == "added" else 200
     return Response(receipt.model_dump_json(), status, media_type="application/json")

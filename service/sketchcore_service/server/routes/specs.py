@@ -29,7 +29,7 @@ _BODY["requestBody"]["content"]["application/json"] = {
 
 @router.post("/specs", openapi_extra=_BODY, response_model=Spec)
 async def make_spec(
-    service: Service, _: Admin, request: Request, options: Annotated[SampleOptions, Query()]
+    service: Service, caller: Admin, request: Request, options: Annotated[SampleOptions, Query()]
 ) -> Response:
     """Make a spec from a source, declared ranges, the sites' summaries, or an uploaded sample.
 
@@ -66,7 +66,7 @@ async def make_spec(
         )
         return Response(spec.to_json(), 200, headers, "application/json")
 
-    return await service.rows.run(work)
+    return await service.rows.run(work, caller.owner)
 
 
 def _sketch_in(file: IO[bytes], limit: int) -> Sketch | None:
