@@ -1,4 +1,4 @@
-"""One pass that gives a sketch for each hour, day or month."""
+"""One pass that gives a sketch for each hour, day, week or month."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import add_by_key
 from sketchcore.tables import Block, ColumnSelection, Table, TimeParser
 
-Period = Literal["hour", "day", "month"]
+Period = Literal["hour", "day", "week", "month"]
 Span = tuple[datetime, datetime]
 
 MAX_PERIODS = 20_000
@@ -49,7 +49,7 @@ class TimeSplit:
     def of(cls, table: Table, spec: Spec, column: str, period: Period, zone: str) -> TimeSplit:
         """Check the choices, and work out how the table writes its times."""
         if period not in get_args(Period):
-            raise DataError(f"{period!r} is not a period. Choose hour, day or month.")
+            raise DataError(f"{period!r} is not a period. Choose hour, day, week or month.")
         return cls(spec, TimeParser.of(table, column, zone_named(zone)), period)
 
     @property
@@ -111,15 +111,23 @@ def zone_named(zone: str) -> ZoneInfo:
 
 
 def span_of(moment: datetime, period: Period, zone: ZoneInfo) -> Span:
-    """Return the local hour, day or month around a moment. A day may have 23 or 25 hours.
+    """Return the local hour, day, week or month around a moment.
 
-    The ends are in UTC: in their own zone, the two 01:00 of an autumn night would compare equal.
+    A day may have 23 or 25 hours, and a week begins on Monday, as in ISO 8601. The ends are in
+    UTC: in their own zone, the two 01:00 of an autumn night would compare equal.
     """
     local = moment.astimezone(zone).replace(minute=0, second=0, microsecond=0)
     if period == "hour":
         return local.astimezone(UTC), local.astimezone(UTC) + timedelta(hours=1)
-    start = local.replace(hour=0, fold=0, day=local.day if period == "day" else 1)
-    end = start + timedelta(1) if period == "day" else (start + timedelta(31)).replace(day=1)
+    start = local.replace(hour=0, fold=0)
+    if period == "month":
+        start = start.replace(day=1)
+        end = (start + timedelta(31)).replace(day=1)
+    elif period == "week":
+        start -= timedelta(start.weekday())
+        end = start + timedelta(7)
+    else:
+        end = start + timedelta(1)
     return start.astimezone(UTC), end.astimezone(UTC)
 
 

@@ -1,6 +1,7 @@
 from .blocks import Block, ColumnSelection, Labels
 from .formats.files import file_source
-from .locations import Location, expand, is_url, requesting, store_at
+from .locations import Location, expand
+from .objects import is_url, requesting, store_at
 from .opening import dask_parts, is_dask, open_table
 from .options import ReadOptions
 from .table import Partition, Table, read_ahead

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,15 @@ from sketchcore.errors import DataError
 _BLOCK_CELLS = 1 << 21
 
 _LISTED = 20
+# An object with more keys than this is a map, and its keys are not columns.
+_MOST_FIELDS = 1024
+
+Place = Callable[[int], str]
+"""Names a row of a block for a message, such as "march.csv, line 12"."""
+
+
+def _some_row(row: int) -> str:
+    return "a row"
 
 
 @dataclass(frozen=True)
@@ -43,11 +53,15 @@ class Labels:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows. `numbers` is rows x columns, float32 or float64, NaN where missing."""
+    """Consecutive rows. `numbers` is rows x columns, float32 or float64, NaN where missing.
+
+    `place` names the file and line of the row at a position.
+    """
 
     numbers: Floats
     labels: Mapping[str, Labels] = field(default_factory=dict)
     raw: Mapping[str, pa.Array] = field(default_factory=dict)
+    place: Place = field(default=_some_row, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -60,7 +74,7 @@ class Block:
     def select(self, current: ColumnSelection, wanted: ColumnSelection) -> Block:
         """Narrow a block that answers `current` to one that answers `wanted`."""
         numbers = self.numbers[:, [current.numbers.index(name) for name in wanted.numbers]]
-        return Block(numbers, {name: self.labels[name] for name in wanted.labels})
+        return Block(numbers, {name: self.labels[name] for name in wanted.labels}, place=self.place)
 
     def as_arrow(self, selection: ColumnSelection) -> pa.Table:
         """Return the numbers and labels under their names, with nulls where they are missing."""
@@ -75,6 +89,7 @@ class Block:
 
     def take(self, rows: Integers | slice) -> Block:
         """Return the block of the rows at these positions."""
+        place, count = self.place, len(self)
         return Block(
             self.numbers[rows],
             {
@@ -85,7 +100,12 @@ class Block:
                 name: column[rows] if isinstance(rows, slice) else column.take(rows)
                 for name, column in self.raw.items()
             },
+            lambda row: place(int(np.arange(count)[rows][row])),
         )
+
+    def detached(self) -> Block:
+        """Return the same rows, without the hold that `place` has on their source text."""
+        return Block(self.numbers, self.labels, self.raw)
 
 
 def block_rows(width: int) -> int:
@@ -94,11 +114,20 @@ def block_rows(width: int) -> int:
 
 
 def array_of(values: Sequence[Any]) -> pa.Array:
-    """Return Python values as one column; those of mixed types become text."""
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    """Return Python values as one column. Dicts become a struct, and mixed types become text."""
+    with suppress(pa.ArrowException, OverflowError):
+        if not isinstance(next((value for value in values if value is not None), None), dict):
+            return pa.array(values, from_pandas=True)
+    objects = [value if isinstance(value, dict) else None for value in values]
+    keys = dict.fromkeys(key for each in objects if each for key in each)
+    present = sum(value is not None for value in values)
+    if 0 < len(keys) <= _MOST_FIELDS and 2 * (len(objects) - objects.count(None)) >= present:
+        return pa.StructArray.from_arrays(
+            [array_of([each.get(key) if each else None for each in objects]) for key in keys],
+            names=[str(key) for key in keys],
+            mask=pa.array([each is None for each in objects]),
+        )
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
 def join_blocks(blocks: Sequence[Block], selection: ColumnSelection) -> Block:
@@ -109,10 +138,18 @@ def join_blocks(blocks: Sequence[Block], selection: ColumnSelection) -> Block:
             {name: Labels(np.empty(0, np.int32), ()) for name in selection.labels},
             {name: pa.nulls(0) for name in selection.raw},
         )
+    places = [block.place for block in blocks]
+    starts = np.cumsum([0, *map(len, blocks)])
+
+    def place(row: int) -> str:
+        index = int(np.searchsorted(starts, row, side="right")) - 1
+        return places[index](row - int(starts[index]))
+
     return Block(
         np.concatenate([block.numbers for block in blocks]),
         {name: _join_labels([block.labels[name] for block in blocks]) for name in selection.labels},
         {name: _join_raw([block.raw[name] for block in blocks]) for name in selection.raw},
+        place,
     )
 
 

@@ -1,7 +1,4 @@
-"""Where files are: paths, globs, folders and URLs, and the object stores behind those URLs.
-
-Only URLs travel to workers. Each worker finds credentials in its own environment.
-"""
+"""The files, arrays and lake tables that a path, glob, folder or URL stands for."""
 
 from __future__ import annotations
 
@@ -9,26 +6,39 @@ import glob
 import io
 import os
 import re
+import socket
+import stat
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import timedelta
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sketchcore.errors import DataError, SketchWarning
 from sketchcore.files import PathLike
+from sketchcore.tables.objects import (
+    CHANGED,
+    Stored,
+    find_object,
+    find_web_file,
+    is_url,
+    is_web,
+    list_objects,
+    open_object,
+    without_secrets,
+)
 from sketchcore.tables.options import Format
 from sketchcore.tables.sources import reading
 
-if TYPE_CHECKING:
-    from obstore.store import ObjectStore
-
 Vet = Callable[[str], object]
 """Called with a path or URL before it is listed or read; raises to refuse it."""
+
+Container = Literal["Zarr", "Delta", "Iceberg", "Hudi"]
+"""A folder that is one table, whose files mean nothing apart."""
 
 _COMPRESSED = (".gz", ".gzip", ".bz2", ".zst")
 _FORMATS: dict[str, Format] = {
@@ -38,28 +48,51 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".arrow", ".arrows", ".feather"), "arrow"),
     ".npy": "npy",
 }
-# In a folder these are data only if nothing else is: they may be a README or a spec.
+# In a folder these are data only if nothing else is: they may be a README, a spec or a copy.
 _MAYBE_DATA = (".txt", ".dat", ".data", ".json", "")
-_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _WILDCARD = re.compile(r"[*?[]")
 
-_URL = re.compile(r"([a-z][a-z0-9+]*://[^/]*)/?(.*)", re.I | re.S)
-_BUFFER = 1 << 16
+METADATA_FILE = re.compile(r"v?(\d+)(-[^/]+)?(\.gz)?\.metadata\.json(\.gz)?")
+# What shows a container: a subfolder, and the name of a file that it holds.
+_MARKS: dict[Container, tuple[str, str]] = {
+    "Delta": ("_delta_log/", r".+"),
+    "Hudi": (".hoodie/", r".+"),
+    "Iceberg": ("metadata/", METADATA_FILE.pattern),
+    "Zarr": ("", r"zarr\.json|\.zarray|\.zgroup"),
+}
+_LAKES: tuple[Container, ...] = ("Delta", "Hudi", "Iceberg")
+_MARKED = {
+    kind: re.compile(rf"(.*)/{re.escape(folder)}({name})")
+    for kind, (folder, name) in _MARKS.items()
+}
+
+
+class Stamp(NamedTuple):
+    """A local file as one machine saw it. Others may see a copy, or number its inodes anew."""
+
+    host: str
+    device: int
+    inode: int
+    modified: int
 
 
 @dataclass(frozen=True)
 class Location:
-    """One file, or one Zarr array. `root` is the part of its path that the user spelled out.
+    """One file, or one `container`. `root` is the part of its path that the user spelled out.
 
-    Its `size` is -1 if it can be read only from start to end, as a named pipe can.
+    Its `size` is -1 if it can be read only from start to end, as a named pipe can. An object's
+    `version`, or a local file's `stamp`, shows whether it is still the one that was listed.
     """
 
     path: str
     size: int
     root: str = ""
-    is_zarr: bool = False
+    container: Container | None = None
     content: bytes | None = field(default=None, repr=False)
     title: str = ""
+    version: str = ""
+    stamp: Stamp | None = None
 
     @property
     def name(self) -> str:
@@ -70,13 +103,34 @@ class Location:
     def is_remote(self) -> bool:
         return self.content is None and is_url(self.path)
 
-    def open(self) -> BinaryIO:
+    @property
+    def identity(self) -> Hashable:
+        """What two names for one file have in common."""
+        if self.stamp and self.stamp.inode:
+            return self.stamp
+        return self.path if self.is_remote else os.path.realpath(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
         """Open the file's bytes, as stored."""
         if self.content is not None:
-            return io.BytesIO(self.content)
-        if self.is_remote:
-            return open_object(self.path, self.size)
-        return Path(self.path).open("rb")
+            yield io.BytesIO(self.content)
+        elif self.is_remote:
+            with open_object(Stored(self.path, self.size, self.version)) as file:
+                yield file
+        else:
+            with Path(self.path).open("rb") as file:
+                self._require_unchanged(file)
+                yield file
+                self._require_unchanged(file)
+
+    def _require_unchanged(self, file: BinaryIO) -> None:
+        """A file that has only grown, as a log does, still holds the rows that were listed."""
+        if self.stamp and self.stamp.host == socket.gethostname():
+            status = os.fstat(file.fileno())
+            rewritten = status.st_mtime_ns != self.stamp.modified and status.st_size <= self.size
+            if rewritten or status.st_ino != self.stamp.inode:
+                raise OSError(CHANGED)
 
 
 def suffix(name: str) -> str:
@@ -94,7 +148,7 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
     """Return the files that a path, glob, folder or URL stands for, in a fixed order.
 
     `vet` sees the source itself, each folder before it is entered, and each file, including those
-    inside a local Zarr array. It must resolve symbolic links itself.
+    inside a local container. It must resolve symbolic links itself.
     """
     text = os.fspath(source)
     if text.startswith("file://"):
@@ -104,13 +158,15 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
         if not is_url(text) and text.startswith("~"):
             text = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
         check(text)
-        locations = _expand_url(text) if is_url(text) else _expand_path(text, vet)
+        locations = _expand_url(text) if is_url(text) else _once(_expand_path(text, vet))
         for location in locations:
             check(location.path)
+    if len(locations) == 1 and METADATA_FILE.fullmatch(text.rpartition("/")[2]):
+        return [replace(locations[0], container="Iceberg")]
     if not locations:
         raise DataError(
             f"Found no data files at {without_secrets(text)}. Check the path; "
-            "a folder is searched for Parquet, CSV, JSON Lines, Arrow, .npy and Zarr."
+            "a folder is searched for Parquet, CSV, JSON Lines, Arrow, .npy, Zarr and workbooks."
         )
     return locations
 
@@ -131,6 +187,26 @@ def _expand_path(text: str, vet: Vet | None) -> list[Location]:
     return list(dict.fromkeys(locations))  # ** matches both a folder and its files.
 
 
+def _once(locations: list[Location]) -> list[Location]:
+    """Keep one name for each file, and its real one if that is among them."""
+    by_identity: dict[Hashable, list[Location]] = {}
+    for location in locations:
+        by_identity.setdefault(location.identity, []).append(location)
+    repeats: dict[Location, Location] = {}
+    for names in by_identity.values():
+        if len(names) > 1:
+            kept, *others = sorted(names, key=lambda each: os.path.realpath(each.path) != each.path)
+            repeats |= dict.fromkeys(others, kept)
+    for other, kept in list(repeats.items())[:1]:
+        warnings.warn(
+            f"Left out {len(repeats):,} link(s) to files that are read under another name, such as "
+            f"{other.name}, which is {kept.name}.",
+            SketchWarning,
+            stacklevel=2,
+        )
+    return [each for each in locations if each not in repeats] if repeats else locations
+
+
 def _fixed_part(pattern: str) -> str:
     """Return the folders that come before a pattern's first wildcard."""
     before = _WILDCARD.split(pattern)[0]
@@ -138,10 +214,10 @@ def _fixed_part(pattern: str) -> str:
 
 
 def _is_marker(relative: str, pattern: str = "") -> bool:
-    """Spark and its kin leave _SUCCESS, _temporary/ and .crc files beside the data."""
+    """Spark leaves _SUCCESS, _temporary/ and .crc files beside the data, and Excel ~$ files."""
     asked = any(part.startswith(("_", ".")) for part in pattern.split("/"))
     parts = relative.split("/")
-    return not asked and any(part.startswith(("_", ".")) and "=" not in part for part in parts)
+    return not asked and any(p.startswith(("_", ".", "~$")) and "=" not in p for p in parts)
 
 
 def _at_path(path: str, root: str, vet: Vet | None) -> list[Location]:
@@ -149,12 +225,16 @@ def _at_path(path: str, root: str, vet: Vet | None) -> list[Location]:
         vet(path)
     if Path(path).is_dir():
         return _data_files(list(_walk(Path(path), root, vet, frozenset())), path)
-    return [_local(Path(path), Path(path).stat().st_size if Path(path).is_file() else -1, root)]
+    return [_local_file(Path(path), root)]
 
 
-def _local(path: Path, size: int, root: str, is_zarr: bool = False) -> Location:
-    """The path is made absolute because workers start in other folders."""
-    return Location(str(path.absolute()), size, root, is_zarr, title=str(path))
+def _local_file(path: Path, root: str = "") -> Location:
+    """Return a file's location, made absolute because workers start in other folders."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        return Location(str(path.absolute()), -1, root, title=str(path))
+    stamp = Stamp(socket.gethostname(), status.st_dev, status.st_ino, status.st_mtime_ns)
+    return Location(str(path.absolute()), status.st_size, root, title=str(path), stamp=stamp)
 
 
 def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> Iterator[Location]:
@@ -162,10 +242,10 @@ def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> I
         vet(str(folder))
     if folder.resolve() in above:
         return
-    if any((folder / mark).exists() for mark in _ZARR_MARKS):
+    if container := _container_at(str(folder), _MARKS):
         if vet:
             _vet_tree(folder, vet)
-        yield _local(folder, 0, root, is_zarr=True)
+        yield Location(str(folder.absolute()), 0, root, container, title=str(folder))
         return
     for entry in sorted(folder.iterdir()):
         if _is_marker(entry.name):
@@ -173,7 +253,7 @@ def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> I
         if entry.is_dir():
             yield from _walk(entry, root, vet, above | {folder.resolve()})
         elif entry.is_file() or not entry.exists():  # A broken link is an error; a pipe would hang.
-            yield _local(entry, entry.stat().st_size, root)
+            yield _local_file(entry, root)
 
 
 def _vet_tree(folder: Path, vet: Vet) -> None:
@@ -182,9 +262,87 @@ def _vet_tree(folder: Path, vet: Vet) -> None:
             vet(str(Path(parent, name)))
 
 
+def names_in(folder: str, most: int | None = None) -> list[str]:
+    """Return the names of what a folder or prefix holds; none if it cannot be listed."""
+    with suppress(OSError):
+        if is_url(folder):
+            return [each.url.removeprefix(folder) for each in list_objects(folder, most)]
+        return os.listdir(folder)  # noqa: PTH208 (only the names are wanted)
+    return []
+
+
+def _container_at(folder: str, kinds: Iterable[Container]) -> Container | None:
+    for kind in kinds:
+        inner, name = _MARKS[kind]
+        if any(re.fullmatch(name, each) for each in names_in(f"{folder}/{inner}", most=1000)):
+            return kind
+    return None
+
+
+def refuse_parts_of_tables(
+    locations: list[Location], alone: list[Location], vet: Vet | None
+) -> None:
+    """Refuse Parquet files from inside a lake table, which keeps deleted rows in them.
+
+    One of a table's files may be read if the user named it `alone`. A shell's glob names many.
+    """
+
+    @cache
+    def table_around(folder: str) -> tuple[str, Container] | None:
+        if folder.endswith(("/", ":")) or not folder or not _is_allowed(f"{folder}/", vet):
+            return None
+        kind = _container_at(folder, _LAKES)
+        return (folder, kind) if kind else table_around(folder.rpartition("/")[0])
+
+    @cache
+    def real(folder: str) -> str:
+        return os.path.realpath(folder)
+
+    named = set(alone)
+    parquet = [e for e in locations if format_named(e.path) == "parquet" and not is_web(e.path)]
+    if len(parquet) == 1 and parquet[0] in named:
+        return
+    counts: Counter[object] = Counter()
+    for location in parquet:
+        # Below the root of an S3 listing, `_expand_url` has looked already.
+        start = (location.root if location.is_remote else location.path).rpartition("/")[0]
+        if table := table_around(start if location.is_remote else real(start)):
+            counts[table] += 1
+            if location not in named or counts[table] > 1:
+                raise _inside_table(location.name, *table)
+
+
+def _is_allowed(path: str, vet: Vet | None) -> bool:
+    with suppress(Exception):  # A refusal may be of any type.
+        if vet:
+            vet(path)
+        return True
+    return False
+
+
+def _inside_table(name: str, table: str, kind: Container) -> DataError:
+    if kind == "Hudi":
+        return hudi_error(table)
+    return DataError(
+        f"{name} is inside the {kind} table {table}, whose files also hold deleted and replaced "
+        f"rows. Name the table's own folder, which needs: pip install 'sketchcore[{kind.lower()}]'"
+    )
+
+
+def hudi_error(table: str) -> DataError:
+    """Return the refusal of a Hudi table."""
+    return DataError(
+        f"{table} is a Hudi table, whose files also hold deleted and replaced rows. Export its "
+        "rows as Parquet, or install Hudi's reader (pip install hudi) and pass its Arrow batches."
+    )
+
+
 def _data_files(files: list[Location], folder: str) -> list[Location]:
-    data = [each for each in files if each.is_zarr or format_named(each.path)]
+    data = [each for each in files if each.container or format_named(each.path)]
     data = data or [each for each in files if suffix(each.path) in _MAYBE_DATA]
+    workbooks = [each for each in files if suffix(each.path) in _WORKBOOKS]
+    if all(Path(each.path).name.lower().startswith(("readme", "licen")) for each in data):
+        data = workbooks or data
     if data and len(data) < len(files):
         example = min({each.name for each in files} - {each.name for each in data})
         warnings.warn(
@@ -196,30 +354,63 @@ def _data_files(files: list[Location], folder: str) -> list[Location]:
     return data
 
 
+def _remote_file(stored: Stored, root: str = "") -> Location:
+    return Location(stored.url, stored.size, root, version=stored.version)
+
+
+def locate(path: str) -> Location:
+    """Return the one file at exactly this path or URL."""
+    if not is_url(path):
+        return _local_file(Path(path))
+    if (stored := find_object(path)) is None:
+        raise FileNotFoundError(f"there is no {without_secrets(path)}")
+    return _remote_file(stored)
+
+
 def _expand_url(url: str) -> list[Location]:
     if is_web(url):
-        return [Location(url, web_size(url))]
+        return [_remote_file(find_web_file(url))]
     if _WILDCARD.search(url):
-        root = _fixed_part(url)
-        pattern = _glob_pattern(url.removeprefix(root))
-        return [
-            Location(path, size, root)
-            for path, size in list_objects(root)
-            if pattern.fullmatch(path.removeprefix(root))
-            and not _is_marker(path.removeprefix(root), url.removeprefix(root))
-        ]
-    size = None if url.endswith("/") else object_size(url)
-    if size:
-        return [Location(url, size, url)]
+        return _under_prefix(_fixed_part(url), url.removeprefix(_fixed_part(url)))
     root = url.rstrip("/") + "/"
-    if any(object_size(root + mark) for mark in _ZARR_MARKS):
-        return [Location(url, 0, url, is_zarr=True)]
-    files = [
-        Location(path, size, root)
-        for path, size in list_objects(root)
-        if not _is_marker(path.removeprefix(root))
-    ]
-    return _data_files(files, url)
+    try:
+        stored = None if url.endswith("/") else find_object(url)
+        if stored and stored.size:
+            return [_remote_file(stored, url)]
+        if any(find_object(root + mark) for mark in ("zarr.json", ".zarray", ".zgroup")):
+            return [Location(root[:-1], 0, url, "Zarr")]
+    except PermissionError:  # A policy may allow a prefix to be listed, and deny names not in it.
+        if not names_in(root, most=1):
+            raise
+    return _data_files(_under_prefix(root, "**"), url)
+
+
+def _under_prefix(root: str, pattern: str) -> list[Location]:
+    """Return the objects that match a pattern, with each container in place of its objects."""
+    objects = list_objects(root)
+    containers = {
+        marked[1]: kind
+        for kind in reversed(_MARKS)
+        for each in objects
+        if (marked := _MARKED[kind].fullmatch(each.url)) and marked[1] >= root[:-1]
+    }
+    matching = _glob_pattern(pattern).fullmatch
+    locations: dict[str, Location] = {}
+    for each in objects:
+        relative = each.url.removeprefix(root)
+        if not matching(relative) or _is_marker(relative, pattern):
+            continue
+        folders = (each.url[: slash.start()] for slash in re.finditer("/", each.url))
+        folder = next((folder for folder in folders if folder in containers), None)
+        if folder is None:
+            locations[each.url] = _remote_file(each, root)
+        elif pattern == "**" or (folder.startswith(root) and matching(folder.removeprefix(root))):
+            locations[folder] = Location(folder, 0, root, containers[folder])
+        elif containers[folder] in _LAKES:
+            raise _inside_table(each.url, folder, containers[folder])
+        else:
+            locations[each.url] = _remote_file(each, root)
+    return list(locations.values())
 
 
 def _glob_pattern(pattern: str) -> re.Pattern[str]:
@@ -239,127 +430,3 @@ def _glob_pattern(pattern: str) -> re.Pattern[str]:
         return re.compile("".join(parts) + "(/.*)?")
     except re.error as error:
         raise DataError(f"{pattern} is not a valid glob: {error}.") from error
-
-
-def is_url(path: str) -> bool:
-    """Return whether a path names a scheme, as in s3://bucket/key."""
-    return bool(_URL.match(path))
-
-
-def is_web(path: str) -> bool:
-    """Return whether this is an HTTP URL, which cannot be listed."""
-    return path.lower().startswith(("http://", "https://"))
-
-
-def without_secrets(path: str) -> str:
-    """Return a path without the parts of a web URL that may be secret."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path) if is_web(path) else path
-
-
-@contextmanager
-def requesting() -> Iterator[None]:
-    """Report an object store's failure as the OSError that a disk would give."""
-    from obstore.exceptions import BaseError
-
-    try:
-        yield
-    except (BaseError, FileNotFoundError) as error:
-        cause = re.sub(r"\?\S+", "", str(error).split("\n")[0])
-        failure = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
-        raise failure(cause) from error
-
-
-def store_at(url: str) -> ObjectStore:
-    """Return a store whose keys are relative to `url`."""
-    return _store(url, frozenset(item for item in os.environ.items() if item[0][:4] == "AWS_"))
-
-
-@lru_cache(maxsize=32)
-def _store(url: str, settings: frozenset[tuple[str, str]]) -> ObjectStore:
-    """Keep connections open between files, for as long as the settings stay the same."""
-    from obstore.store import HTTPStore, from_url
-
-    retry: Any = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
-    with requesting():
-        if is_web(url):
-            return HTTPStore.from_url(url, client_options={"allow_http": True}, retry_config=retry)
-        return from_url(url, retry_config=retry)
-
-
-def store_and_key(url: str) -> tuple[ObjectStore, str]:
-    """Return the store that holds an object, and its key there."""
-    parts = _URL.match(url)
-    if parts is None or is_web(url):
-        return store_at(url), ""
-    return store_at(parts[1]), parts[2]
-
-
-def object_size(url: str) -> int | None:
-    """Return an object's size, or None if there is no such object."""
-    store, key = store_and_key(url)
-    try:
-        with requesting():
-            return store.head(key)["size"] if key else None
-    except FileNotFoundError:
-        return None
-
-
-def web_size(url: str) -> int:
-    """Return a web file's size, or -1 if its server sends it only whole."""
-    try:
-        with requesting():
-            return store_at(url).get("", options={"range": (0, 1)}).meta["size"]
-    except FileNotFoundError:
-        raise
-    except OSError:
-        return -1
-
-
-def download(url: str, file: BinaryIO) -> None:
-    """Copy a whole object into `file`."""
-    store, key = store_and_key(url)
-    with requesting():
-        for chunk in store.get(key).stream():
-            file.write(chunk)
-
-
-def list_objects(folder: str) -> list[tuple[str, int]]:
-    """Return the URL and size of every object under a prefix, sorted."""
-    store, key = store_and_key(folder)
-    bucket = folder.removesuffix(key).rstrip("/")
-    with requesting():
-        entries = [entry for page in store.list(key or None) for entry in page if entry["size"]]
-    return sorted((f"{bucket}/{entry['path']}", entry["size"]) for entry in entries)
-
-
-def open_object(url: str, size: int) -> BinaryIO:
-    """Open an object as a seekable file that fetches ranges."""
-    return io.BufferedReader(_Ranges(url, size), _BUFFER)
-
-
-class _Ranges(io.RawIOBase):
-    def __init__(self, url: str, size: int) -> None:
-        self._store, self._key = store_and_key(url)
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        self._position = offset + origins[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        length = min(len(buffer), self._size - self._position)
-        if length <= 0:
-            return 0
-        with requesting():
-            data = memoryview(self._store.get_range(self._key, start=self._position, length=length))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -7,20 +7,33 @@ import io
 import os
 import sys
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
+from cachetools import LRUCache
 
 from sketchcore.errors import DataError, ReadOption, SketchWarning
-from sketchcore.files import PathLike
 from sketchcore.tables.blocks import Block, ColumnSelection, positional_names
+from sketchcore.tables.formats.delta import delta_sources
 from sketchcore.tables.formats.files import file_source, read_once_sources, stream_sources
-from sketchcore.tables.locations import Location, Vet, expand, without_secrets
+from sketchcore.tables.formats.iceberg import iceberg_sources
+from sketchcore.tables.locations import (
+    Container,
+    Location,
+    Vet,
+    expand,
+    hudi_error,
+    refuse_parts_of_tables,
+)
+from sketchcore.tables.objects import without_secrets
 from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.queries import CURSOR, Query, database_query, is_a, query_of
 from sketchcore.tables.sources import ArraySource, FrameSource, Source, reading
 from sketchcore.tables.table import Table, name_of_many
 from sketchcore.tables.values import Kind, ValueParser
@@ -28,11 +41,20 @@ from sketchcore.tables.values import Kind, ValueParser
 _IN_MEMORY_BYTES = 16 << 20
 
 
+_Opened = tuple[str, Sequence[Source] | Iterator[Source]]
+
+# The items that were taken from an iterator to look at, as for a spec, and that no pass has read.
+# They come first when it is opened again. Some iterators allow no weak reference.
+_TAKEN: MutableMapping[Any, list[Any]] = WeakKeyDictionary()
+_TAKEN_FROM_BUILT_IN: MutableMapping[Any, list[Any]] = LRUCache(64)
+_USED_UP = object()
+
+
 def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | None = None) -> Table:
-    """Open a path, glob, folder, URL, "-", binary file, DataFrame, Arrow data or 2-D array.
+    """Open a path, glob, folder, URL, "-", binary file, DataFrame, Arrow data, query or 2-D array.
 
     A list or an iterator of these is read as one table. `vet` is called with every path and URL
-    before it is listed or read, and raises to refuse it; see `expand`.
+    before it is listed or read, and raises to refuse it; see `expand`. With it, no database opens.
     """
     if isinstance(source, Table):
         return source
@@ -43,94 +65,179 @@ def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | No
             ReadOption("na", "?"),
             ".",
         )
-    name, sources = _open(source, options, vet)
-    return Table(name, sources, options)
+    if vet and options.sql is not None:
+        raise DataError("Databases are not opened here. Sketch the query where the database is.")
+    opener = _Opener(options, vet)
+    name, sources = opener.open(source)
+    if options.sql is not None and not opener.has_database:
+        raise DataError(
+            f"{name} is not a database, so it takes no query. Give a postgresql:// URL, or a "
+            "SQLite or DuckDB file."
+        )
+    if options.version is not None and not opener.has_lake:
+        raise DataError(f"{name} is not a Delta or Iceberg table, so it has no versions.")
+    if opener.has_cursor and opener.has_stream:  # Neither could give back what a sample took.
+        raise DataError("A cursor cannot be read along with a stream. Sketch each, and add them.")
+    only_queries = opener.has_query and not opener.has_stream
+    rerun = (lambda: iter(_Opener(options, vet).open(source)[1])) if only_queries else None
+    return Table(name, sources, options, rerun, opener.begin_pass)
 
 
-def _open(
-    source: Any, options: ReadOptions, vet: Vet | None
-) -> tuple[str, Sequence[Source] | Iterator[Source]]:
-    if isinstance(source, str) and source == "-":
-        if vet:
-            raise DataError("Standard input cannot be read here. Name a file.")
-        return _open_file(sys.stdin, "standard input", options)
-    if isinstance(source, str | os.PathLike):
-        return _open_paths([source], options, vet)
-    if isinstance(source, bytes):
-        source = io.BytesIO(source)
-    if _is_file(source):
-        name = getattr(source, "name", None)
-        return _open_file(source, name if isinstance(name, str) else "the data", options)
-    if is_dask(source):
-        return "the Dask collection", [DelayedSource(part, options) for part in dask_parts(source)]
-    if in_memory := _in_memory(source, ValueParser(options, options.decimal)):
-        return in_memory.name, [in_memory]
-    if isinstance(source, list | tuple):
-        if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
-            return _open_paths(source, options, vet)
-        opened = [_open(item, options, vet) for item in source]
-        sources = (each for _, part in opened for each in part)
-        streamed = any(isinstance(part, Iterator) for _, part in opened)
-        return name_of_many([name for name, _ in opened]), sources if streamed else list(sources)
-    if hasattr(source, "__arrow_c_stream__"):
-        source = pa.RecordBatchReader.from_stream(source)
-    if isinstance(source, Iterable):
-        return "the stream", (each for item in source for each in _open(item, options, vet)[1])
-    raise DataError(
-        f"Cannot read a table from {type(source).__name__}. Give a path, a DataFrame, "
-        "an Arrow table, a 2-D array, or an iterator of these."
-    )
+class _Opener:
+    """Opens one source and all that it holds, and notes what kinds those are."""
+
+    def __init__(self, options: ReadOptions, vet: Vet | None) -> None:
+        self._options = options
+        self._parser = ValueParser(options, options.decimal)
+        self._vet = vet
+        self._iterators: list[Iterator[Any]] | None = []
+        self.has_query = self.has_cursor = self.has_database = False
+        self.has_lake = self.has_stream = False
+
+    def begin_pass(self) -> None:
+        """Forget the items that were taken from iterators, since they are about to be read."""
+        for iterator in self._iterators or ():
+            _taken_by_kind(iterator).pop(iterator, None)
+        self._iterators = None
+
+    def open(self, source: Any) -> _Opened:
+        """Return a source's name, and its parts: a list, or an iterator if they come only once."""
+        if isinstance(source, str) and source == "-":
+            if self._vet:
+                raise DataError("Standard input cannot be read here. Name a file.")
+            return self._file(sys.stdin, "standard input")
+        if isinstance(source, str | os.PathLike):
+            return self._paths([os.fspath(source)])
+        if query := query_of(source):
+            return self._query(query)
+        if is_a(source, "deltalake", "DeltaTable"):
+            return self._lake_object(unquote(source.table_uri), "Delta", source)
+        if is_a(source, "pyiceberg.table", "Table"):
+            return self._lake_object(source.location(), "Iceberg", source)
+        if isinstance(source, bytes):
+            source = io.BytesIO(source)
+        if _is_file(source):
+            name = getattr(source, "name", None)
+            return self._file(source, name if isinstance(name, str) else "the data")
+        if is_dask(source):
+            parts = dask_parts(source)
+            return "the Dask collection", [DelayedSource(part, self._options) for part in parts]
+        if in_memory := _in_memory(source, self._parser):
+            return in_memory.name, [in_memory]
+        if isinstance(source, list | tuple):
+            if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
+                return self._paths([os.fspath(item) for item in source])
+            return _chained([self.open(item) for item in source])
+        is_reader = isinstance(source, pa.RecordBatchReader)
+        if hasattr(source, "__arrow_c_stream__") and not is_reader:
+            return self._query(
+                Query("the stream", lambda: pa.RecordBatchReader.from_stream(source))
+            )
+        if isinstance(source, Iterable):
+            self.has_stream = True
+            return "the stream", self._items(source)
+        raise DataError(
+            f"Cannot read a table from {type(source).__name__}. Give a path, a DataFrame, "
+            "an Arrow table, a 2-D array, a cursor, or an iterator of these."
+        )
+
+    def _items(self, stream: Any) -> Iterator[Source]:
+        """Yield an iterator's rows, starting with those that an earlier look took from it."""
+        taken: list[Any] = []
+        if isinstance(stream, Iterator) and isinstance(stream, Hashable):
+            if self._iterators is None:
+                taken = _taken_by_kind(stream).pop(stream, [])
+            else:
+                taken = _taken_by_kind(stream).setdefault(stream, [])
+                self._iterators.append(stream)
+        stream = stream if taken else iter(stream)
+        earlier = deque(taken)
+        while earlier:
+            if (item := earlier.popleft()) is _USED_UP:
+                raise DataError("The stream has been read in part, as for a spec. Make it anew.")
+            yield from self.open(item)[1]
+        while (item := next(stream, _USED_UP)) is not _USED_UP:
+            if self._iterators is not None:
+                once = query_of(item) or _is_file(item) or isinstance(item, Iterator)
+                taken.append(_USED_UP if once else item)
+            yield from self.open(item)[1]
+
+    def _query(self, query: Query) -> _Opened:
+        self.has_query = True
+        self.has_cursor |= query.name == CURSOR
+        return query.name, query.sources(self._parser)
+
+    def _paths(self, paths: Sequence[str]) -> _Opened:
+        vet, sql = self._vet, self._options.sql
+        # Of many paths, as from a shell's glob, none is looked into unless there is a query.
+        asked = [p for p in paths if not vet and (sql or len(paths) == 1 or not os.path.lexists(p))]
+        if queries := {path: query for path in asked if (query := database_query(path, sql))}:
+            self.has_database = True
+            return _chained(
+                [self._query(queries[p]) if p in queries else self._paths([p]) for p in paths]
+            )
+        expanded = [expand(path, vet) for path in paths]
+        locations = [location for each in expanded for location in each]
+        alone = [each[0] for each in expanded if each[0].name == each[0].root]
+        refuse_parts_of_tables(locations, alone, vet)
+        times = Counter(location.identity for location in locations) if paths[1:] else Counter()
+        if repeated := [each.name for each in locations if times and times[each.identity] > 1]:
+            message = f"{repeated[0]} is named more than once, so its rows count more than once."
+            warnings.warn(message, SketchWarning, stacklevel=5)
+        self.has_stream |= any(each.size < 0 for each in locations)
+        name = name_of_many([without_secrets(path) for path in paths])
+        return name, _chained([("", self._location(each)) for each in locations])[1]
+
+    def _location(
+        self, location: Location, table: Any = None
+    ) -> Sequence[Source] | Iterator[Source]:
+        if location.container == "Hudi":
+            raise hudi_error(location.name)
+        if location.container in ("Delta", "Iceberg"):
+            self.has_lake = True
+            read = delta_sources if location.container == "Delta" else iceberg_sources
+            return read(location, self._parser, self._vet, table)
+        if location.size < 0:
+            return read_once_sources(location, self._options)
+        return [file_source(location, self._options)]
+
+    def _lake_object(self, uri: str, kind: Container, table: Any) -> _Opened:
+        location = Location(uri.removeprefix("file://").rstrip("/"), 0, container=kind)
+        return location.name, self._location(location, table)
+
+    def _file(self, file: Any, name: str) -> _Opened:
+        """Hold a small file object in memory, to be sampled all over; stream any other."""
+        if isinstance(file, io.StringIO):
+            file = io.BytesIO(file.read().encode())
+        file = getattr(file, "buffer", file)
+        self.has_stream = True
+        with reading(name):
+            compressed = isinstance(file, gzip.GzipFile)  # It can seek, but only by reading.
+            if hasattr(file, "seekable") and file.seekable() and not compressed:
+                start = file.tell()
+                size = file.seek(0, os.SEEK_END) - start
+                file.seek(start)
+                if size <= _IN_MEMORY_BYTES:
+                    content = file.read()
+                    location = Location("", len(content), content=content, title=name)
+                    return name, [file_source(location, self._options)]
+        return name, stream_sources(name, file, self._options)
+
+
+def _chained(opened: Sequence[_Opened]) -> _Opened:
+    sources = (each for _, part in opened for each in part)
+    streamed = any(isinstance(part, Iterator) for _, part in opened)
+    return name_of_many([name for name, _ in opened]), sources if streamed else list(sources)
+
+
+def _taken_by_kind(iterator: object) -> MutableMapping[Any, list[Any]]:
+    return _TAKEN if type(iterator).__weakrefoffset__ else _TAKEN_FROM_BUILT_IN
 
 
 def _is_file(source: object) -> bool:
     """A DataFrame can have a column named `read`, and pandas' chunked readers have that method."""
     from_pandas = any(kind.__module__.startswith("pandas") for kind in type(source).__mro__)
     return hasattr(source, "read") and not from_pandas
-
-
-def _open_paths(
-    paths: Sequence[PathLike], options: ReadOptions, vet: Vet | None
-) -> tuple[str, Sequence[Source] | Iterator[Source]]:
-    locations = [location for path in paths for location in expand(path, vet)]
-    times = Counter(os.path.normpath(location.path) for location in locations)
-    if repeated := [each.name for each in locations if times[os.path.normpath(each.path)] > 1]:
-        message = f"{repeated[0]} is named more than once, so its rows count more than once."
-        warnings.warn(message, SketchWarning, stacklevel=5)
-    names = [without_secrets(os.fspath(path)) for path in paths]
-    return name_of_many(names), _open_locations(locations, options)
-
-
-def _open_locations(
-    locations: list[Location], options: ReadOptions
-) -> Sequence[Source] | Iterator[Source]:
-    sources = (
-        source
-        for each in locations
-        for source in (
-            read_once_sources(each, options) if each.size < 0 else [file_source(each, options)]
-        )
-    )
-    return sources if any(each.size < 0 for each in locations) else list(sources)
-
-
-def _open_file(
-    file: Any, name: str, options: ReadOptions
-) -> tuple[str, Sequence[Source] | Iterator[Source]]:
-    """Hold a small file object in memory, to be sampled all over; stream any other."""
-    if isinstance(file, io.StringIO):
-        file = io.BytesIO(file.read().encode())
-    file = getattr(file, "buffer", file)
-    with reading(name):
-        compressed = isinstance(file, gzip.GzipFile)  # It can seek, but only by reading.
-        if hasattr(file, "seekable") and file.seekable() and not compressed:
-            start = file.tell()
-            size = file.seek(0, os.SEEK_END) - start
-            file.seek(start)
-            if size <= _IN_MEMORY_BYTES:
-                content = file.read()
-                location = Location("", len(content), content=content, title=name)
-                return name, [file_source(location, options)]
-    return name, stream_sources(name, file, options)
 
 
 def is_dask(source: object) -> bool:
@@ -140,7 +247,7 @@ def is_dask(source: object) -> bool:
 
 def dask_parts(collection: Any) -> list[Any]:
     """Return a Dask collection's runs of whole rows, not yet computed."""
-    if not _is(collection, "dask.array", "Array"):
+    if not is_a(collection, "dask.array", "Array"):
         return list(collection.to_delayed())
     ArraySource.whole("the Dask array", collection, ValueParser(ReadOptions(), None))
     return list(collection.rechunk({1: -1}).to_delayed().ravel())
@@ -162,17 +269,12 @@ class DelayedSource(Source):
         return open_table(self.part.compute(), self.options).blocks(selection)
 
 
-def _is(value: object, module: str, kind: str) -> bool:
-    """Test for a class without importing its module."""
-    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
-
-
 def _in_memory(data: Any, parser: ValueParser) -> Source | None:
-    if _is(data, "pandas", "Series"):
+    if is_a(data, "pandas", "Series"):
         data = data.to_frame()
-    if _is(data, "pandas", "DataFrame"):
+    if is_a(data, "pandas", "DataFrame"):
         return FrameSource("the DataFrame", data, parser)
-    if isinstance(data, pa.Table | pa.RecordBatch) or _is(data, "polars", "DataFrame"):
+    if isinstance(data, pa.Table | pa.RecordBatch) or is_a(data, "polars", "DataFrame"):
         return FrameSource("the table", pa.table(data), parser)
     if isinstance(data, list | tuple) and data:
         data = _rows_as_columns(data)
@@ -186,7 +288,7 @@ def _in_memory(data: Any, parser: ValueParser) -> Source | None:
         ):
             data = _rows_as_columns([data])
         return FrameSource.of_columns("the table", data, parser)
-    if _is(data, "scipy.sparse", "sparray") or _is(data, "scipy.sparse", "spmatrix"):
+    if is_a(data, "scipy.sparse", "sparray") or is_a(data, "scipy.sparse", "spmatrix"):
         raise DataError("Sparse matrices are not read. Pass an iterator of dense blocks of rows.")
     if hasattr(data, "shape") and hasattr(data, "dtype"):
         known = isinstance(data.dtype, np.dtype)

@@ -46,6 +46,14 @@ class ReadOptions(Record):
         since 1970 ("s", "ms", "us" or "ns"), or "excel".
     malformed : {"error", "missing"}, default "error"
         What a cell that is no number, or a row of the wrong width, becomes.
+    totals : {"error", "skip", "keep"}, default "error"
+        What to do with a closing row that looks like totals, in a CSV file or a workbook.
+    sheet : str, optional
+        A workbook's sheet, by name.
+    version : int or str, optional
+        A Delta table's version, or an Iceberg table's snapshot id. By default, the current one.
+    sql : str, optional
+        The query to run on a ``postgresql://`` URL, or on a SQLite or DuckDB file.
 
     Raises
     ------
@@ -88,7 +96,7 @@ class ReadOptions(Record):
     comment: str | None = Field(
         default=None,
         min_length=1,
-        description="Ignore CSV lines that start with this, such as # or Total.",
+        description="Ignore CSV lines that start with this, such as #.",
     )
     quoting: bool = Field(default=True, description='Whether " encloses CSV fields.')
     text: tuple[str, ...] = Field(
@@ -102,6 +110,21 @@ class ReadOptions(Record):
     malformed: Literal["error", "missing"] = Field(
         default="error",
         description="What a cell that is no number, or a row of the wrong width, becomes.",
+    )
+    totals: Literal["error", "skip", "keep"] = Field(
+        default="error", description="What to do with a closing row that looks like totals."
+    )
+    sheet: str | None = Field(default=None, description="A workbook's sheet, by name.")
+    # Text, because a snapshot id has more digits than JavaScript's numbers.
+    version: str | None = Field(
+        default=None,
+        pattern=r"^-?[0-9]{1,19}$",
+        description="A Delta table's version, or an Iceberg table's snapshot id.",
+    )
+    sql: str | None = Field(
+        default=None,
+        description="A query for a postgresql:// URL, or a SQLite or DuckDB file. "
+        "The service runs none.",
     )
 
     @field_validator("format", mode="before")

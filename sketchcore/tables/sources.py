@@ -6,11 +6,13 @@ Arrays, Arrow tables and DataFrames implement it here, and files in `formats` an
 from __future__ import annotations
 
 import csv
+import importlib
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import (
     Block,
     ColumnSelection,
+    Place,
     array_of,
     block_rows,
     matches,
@@ -27,13 +30,13 @@ from sketchcore.tables.blocks import (
     positions,
     requested,
 )
+from sketchcore.tables.fields import FieldPath, field_of, field_paths, plain
+from sketchcore.tables.objects import CHANGED
 from sketchcore.tables.values import (
     KIND_ROWS,
     Kind,
-    Place,
     ValueParser,
     kind_of,
-    one_array,
     to_block,
     without_sentinels,
 )
@@ -76,20 +79,35 @@ def reading(name: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
+        encoding = getattr(error, "encoding", "utf-8").replace("charmap", "the named encoding")
+        # Windows' own is the usual other one. If the user named one, there is no telling.
+        likely = ReadOption("encoding", "cp1252" if encoding == "utf-8" else None)
+        advice = "such as " if likely.value else "with "
         raise DataError(
-            f"{name} is not valid {getattr(error, 'encoding', 'UTF')} text. "
-            "Name its encoding, such as ",
-            ReadOption("encoding", "cp1252"),
-            " or ",
-            ReadOption("encoding", "utf-16"),
-            ".",
+            f"{name} is not text in {encoding}. Name its encoding, {advice}", likely, "."
         ) from error
     except (OSError, EOFError, ValueError, pa.ArrowException, zlib.error, csv.Error) as error:
         known = error.strerror if isinstance(error, OSError) else None
         cause = (known or str(error)).strip().split("\n")[0].rstrip(".")[:300]
+        fix = "Check that the file is whole and readable"
+        if CHANGED in cause:
+            cause, fix = CHANGED, "Read it again once it is written"
+        raise DataError(f"Cannot read {name}: {cause}. {fix}.") from error
+
+
+def joined_error(name: str, what: str) -> DataError:
+    """Return the refusal of files joined end to end, in a format that shows only one of them."""
+    return DataError(f"{name} is several {what} joined end to end. Give each as a file of its own.")
+
+
+def extra(module: str, name: str, subject: str) -> Any:
+    """Import a library that comes with the extra `name`, or say that `subject` needs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
         raise DataError(
-            f"Cannot read {name}: {cause}. Check that the file is whole and readable."
-        ) from error
+            f"{subject}, which needs an extra. Install it: pip install 'sketchcore[{name}]'"
+        ) from None
 
 
 def row_place(name: str, first: int) -> Place:
@@ -204,6 +222,7 @@ class FrameSource(Source):
     frame: Any
     parser: ValueParser
     first: int = 0
+    fields: list[tuple[str, int, FieldPath]] | None = None  # Those of the frame that it is part of.
 
     @classmethod
     def of_columns(
@@ -222,13 +241,27 @@ class FrameSource(Source):
     def size(self) -> int:
         return int(8 * len(self.frame) * self.frame.shape[1])
 
-    def _names(self) -> Sequence[str]:
+    @cached_property
+    def _fields(self) -> list[tuple[str, int, FieldPath]]:
+        """Each column's or field's name, its column's position, and its path inside that."""
+        if self.fields:
+            return self.fields
         if isinstance(self.frame, pa.Table):
-            return list(self.frame.column_names)
-        names = list(self.frame.columns)
-        if names == list(range(len(names))):  # What pandas calls the columns of an array.
-            return positional_names(len(names))
-        return [str(name) for name in names]
+            schema = list(self.frame.schema)
+        else:
+            names = list(self.frame.columns)
+            if names == list(range(len(names))):  # What pandas calls the columns of an array.
+                names = list(positional_names(len(names)))
+            schema = [
+                pa.field(str(name), _struct_type(self.frame, index, dtype))
+                for index, (name, dtype) in enumerate(zip(names, self.frame.dtypes, strict=True))
+            ]
+        fields, index = [], -1
+        for name, path in field_paths(schema):
+            if len(path) == 1:
+                index += 1
+            fields.append((name, index, path[1:]))
+        return fields
 
     def _rows(self, start: int, count: int) -> Any:
         if isinstance(self.frame, pa.Table):
@@ -238,41 +271,62 @@ class FrameSource(Source):
     def columns(self) -> dict[str, Kind]:
         head = self._rows(0, KIND_ROWS)
         return {
-            name: kind_of(_column(head, index), self.parser)
-            for index, name in enumerate(self._names())
+            name: kind_of(field_of(_column(head, index), path), self.parser)
+            for name, index, path in self._fields
         }
 
     def split(self, size: int) -> Iterator[Source]:
         step = max(1, size * len(self.frame) // max(1, self.size))
         for start in range(0, len(self.frame), step):
             piece = self._rows(start, step)
-            yield replace(self, frame=piece, first=self.first + start)
+            yield replace(self, frame=piece, first=self.first + start, fields=self._fields)
 
     def __getstate__(self) -> dict[str, Any]:
         frame = self.frame
         if isinstance(frame, pa.Table):  # A slice would pickle all of its parent's buffers.
+            frame = pa.table(list(map(plain, frame.columns)), names=frame.column_names)
             frame = frame.take(np.arange(len(frame)))
         return {**self.__dict__, "frame": frame}
 
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         if not self.frame.shape[1]:
             return
-        at = positions(selection, self._names(), self.name)
+        at = positions(selection, [name for name, *_ in self._fields], self.name)
+        chosen = {name: self._fields[position][1:] for name, position in at.items()}
         step = block_rows(len(at))
         for start in range(0, len(self.frame), step):
             rows = self._rows(start, step)
             place = row_place(self.name, self.first + start)
             with reading(self.name):
-                columns = {name: _column(rows, index) for name, index in at.items()}
+                whole = {index: _column(rows, index) for index in {i for i, _ in chosen.values()}}
+                columns = {name: field_of(whole[i], path) for name, (i, path) in chosen.items()}
                 block = to_block(columns, len(rows), selection, self.parser, place)
             yield block
 
 
-def _column(frame: Any, index: int) -> pa.Array:
+def frame_sources(name: str, batches: Iterable[Any], parser: ValueParser) -> Iterator[Source]:
+    """Yield Arrow batches or tables as sources whose rows are numbered from the first."""
+    first = 0
+    for batch in batches:
+        if len(batch):
+            yield FrameSource(name, pa.table(batch), parser, first)
+        first += len(batch)
+
+
+def _struct_type(frame: Any, index: int, dtype: Any) -> pa.DataType:
+    """Return the type of a pandas column that holds dicts or structs, and null for any other."""
+    if dtype == np.dtype(object):
+        cells = frame.iloc[: 10 * KIND_ROWS, index].dropna().tolist()
+        if cells and isinstance(cells[0], dict):
+            return array_of(cells).type
+    return getattr(dtype, "pyarrow_dtype", pa.null())
+
+
+def _column(frame: Any, index: int) -> pa.Array | pa.ChunkedArray:
     if isinstance(frame, pa.Table):
-        return one_array(frame.column(index))
+        return frame.column(index)
     series = frame.iloc[:, index]
     try:
-        return one_array(pa.array(series, from_pandas=True))
+        return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         return array_of(series.astype(object).where(series.notna(), None).tolist())

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,12 @@ from itertools import chain, islice
 
 import numpy as np
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, SketchWarning
 from sketchcore.tables.blocks import Block, ColumnSelection, block_rows, join_blocks, resolve
-from sketchcore.tables.locations import is_url
+from sketchcore.tables.objects import is_url
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.sources import Source
-from sketchcore.tables.values import Kind
+from sketchcore.tables.values import Kind, ValueParser, kind_of
 
 PARTITION_BYTES = 64 << 20
 _PARTITION_SOURCES = 128
@@ -24,6 +25,9 @@ _KIND_SOURCES = 8
 _READ_AHEAD = 3
 _READ_AHEAD_BYTES = 4 << 20
 _STREAM_HEAD_BYTES = 256 << 20
+
+_BLANK_ROWS = 20_000
+_ROW_KEYS = ("rows", "data", "records", "results")
 
 _SCAN_BYTES = 48 << 20
 _SCAN_SOURCES = 256
@@ -61,15 +65,27 @@ class Partition:
 
 
 class Table:
-    """Rows from anywhere. Made by `open_table`. One made from a stream can be read only once."""
+    """Rows from anywhere. Made by `open_table`. One made from a stream can be read only once.
+
+    The stream of a query comes with `rerun`, which starts it anew. A query ends, so its sample
+    reads it through, and no later pass can begin in the middle of it. `on_pass` is called when a
+    pass over any other stream begins.
+    """
 
     def __init__(
-        self, name: str, sources: Sequence[Source] | Iterator[Source], options: ReadOptions
+        self,
+        name: str,
+        sources: Sequence[Source] | Iterator[Source],
+        options: ReadOptions,
+        rerun: Callable[[], Iterator[Source]] | None = None,
+        on_pass: Callable[[], object] = lambda: None,
     ) -> None:
         self.name = name
         self.options = options
         self._stream = sources if isinstance(sources, Iterator) else None
         self._sources = [] if isinstance(sources, Iterator) else list(sources)
+        self._rerun = rerun
+        self._on_pass = on_pass
         self._spent = False
 
     @property
@@ -91,18 +107,40 @@ class Table:
             source_kinds = source.columns()
             # A column that is empty at first takes its kind from a later file.
             kinds = {
-                name: source_kinds.get(name, kind) if kind == "other" else kind
+                name: source_kinds.get(name, kind) if kind == "blank" else kind
                 for name, kind in (kinds or source_kinds).items()
             }
             if source_kinds:
                 seen += 1
-            settled = self._stream is not None or "other" not in kinds.values()
+            settled = self._stream is not None or "blank" not in kinds.values()
             if kinds and (settled or seen == _KIND_SOURCES):
                 break
         if not kinds:
             raise DataError(f"{self.name} is empty: it has no rows. Check the source.")
         texts = {resolve(name, kinds, self.name) for name in self.options.text}
+        kinds |= {name: "other" for name in kinds if name.startswith("__index_level_")}
         return {name: "text" if name in texts else kind for name, kind in kinds.items()}
+
+    def numeric_columns(self) -> list[str]:
+        """Return the columns to use when the user names none, and warn of any that is in doubt."""
+        kinds = self.columns
+        if blank := tuple(name for name, kind in kinds.items() if kind == "blank"):
+            later = self.preview(ColumnSelection(raw=blank), _BLANK_ROWS)
+            parser = ValueParser(self.options, self.options.decimal)
+            kinds |= {name: kind_of(later.raw[name].drop_null(), parser) for name in blank}
+        doubts = [
+            f'column "{name}" has no value in the sampled rows, and is left out'
+            for name in blank
+            if kinds[name] == "blank"
+        ] + [
+            f'column "{name}" holds lists of rows, which are not read. If they are the table, '
+            "write them one a line"
+            for name in _ROW_KEYS
+            if kinds.get(name) == "records"
+        ]
+        for doubt in doubts:
+            warnings.warn(f"{self.name}: {doubt}.", SketchWarning, stacklevel=4)
+        return [name for name, kind in kinds.items() if kind == "number"]
 
     def resolve(self, name: str) -> str:
         """Return the table's own spelling of a column name, ignoring case and spacing."""
@@ -139,7 +177,13 @@ class Table:
         return next(_blocks(self._peek(), selection), None) or join_blocks([], selection)
 
     def sample(self, selection: ColumnSelection, rows: int, seed: int = 0) -> Block:
-        """Return at most `rows` rows from all over the table, or the first rows of a stream."""
+        """Return at most `rows` rows from all over a table or a query, or the first of a stream."""
+        if self._rerun:
+            return thin(self.blocks(selection), selection, rows, np.random.default_rng(seed))
+        return self.preview(selection, rows, seed)
+
+    def preview(self, selection: ColumnSelection, rows: int, seed: int = 0) -> Block:
+        """Return a sample that uses nothing up: of a query, too, it is the first rows."""
         if self._stream is None:
             return sample_sources(self._sources, selection, rows, seed)
         head: list[Block] = []
@@ -168,10 +212,13 @@ class Table:
             return self._sources
         self._require_unspent()
         self._spent = True
+        self._on_pass()
         peeked, self._sources = deque(self._sources), []
         return chain((peeked.popleft() for _ in range(len(peeked))), self._stream)
 
     def _require_unspent(self) -> None:
+        if self._spent and self._rerun:
+            self._stream, self._spent = self._rerun(), False
         if self._spent:
             raise DataError(f"{self.name} can be read only once. Save it to a file first.")
 
@@ -279,7 +326,7 @@ def thin(
     for block in blocks:
         drawn = generator.random(len(block))
         passed = np.flatnonzero(drawn < limit)
-        kept.append(block.take(passed))
+        kept.append(block.take(passed).detached())
         keys = np.concatenate([keys, drawn[passed]])
         if len(keys) > 2 * rows:
             joined, keys = smallest()

@@ -32,9 +32,7 @@ _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\x28\xb5\x2f\xfd"
 
 HEAD_BYTES = 1 << 18
 _WINDOW_BYTES = 1 << 20
-
-LinePlace = Callable[[int], str]
-"""Names a line of a chunk, counted from 1, for a message."""
+_TAIL_BYTES = 1 << 16
 
 
 def _has_magic(head: bytes) -> bool:
@@ -48,6 +46,7 @@ class Stream(io.RawIOBase):
         self._file = file
         self._left = limit
         self._peeked = b""
+        self._ended = False
         self.is_pipe = isinstance(file, io.BufferedReader) and not file.seekable()
 
     def peek(self, size: int, enough: Callable[[bytes], bool] = _has_magic) -> bytes:
@@ -57,6 +56,12 @@ class Stream(io.RawIOBase):
                 break
             self._peeked += more
         return self._peeked[:size]
+
+    def ends_within(self, size: int) -> bool:
+        """Return whether fewer than `size` bytes are known to be left. A pipe is not waited for."""
+        if self.is_pipe and not self._ended:
+            return False
+        return len(self.peek(size)) < size
 
     def read(self, size: int = -1) -> bytes:
         """Return up to `size` bytes; none only at the end."""
@@ -92,6 +97,7 @@ class Stream(io.RawIOBase):
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while data and len(data) < size and _arrives(self._file, deadline):
             if not (more := self._file.read1(size - len(data))):
+                self._ended = True
                 break
             data += more
         return bytes(data)
@@ -135,6 +141,9 @@ def chunks(stream: Stream, cut: Callable[[bytes], int], newline: bytes) -> Itera
     """
     rest = b""
     while len(rest) <= RECORD_BYTES and (more := stream.read(CHUNK_BYTES)):
+        if stream.ends_within(_TAIL_BYTES):  # A closing row is judged by the rows above it.
+            more += stream.read(_TAIL_BYTES)
+            more += b"" if more.endswith(newline) else newline
         data = rest + more
         end = cut(data)
         rest = data[end:]
@@ -159,10 +168,8 @@ class Layout(ABC):
         """Return each column's kind."""
 
     @abstractmethod
-    def block(
-        self, data: bytes, selection: ColumnSelection, place: LinePlace, first: bool
-    ) -> Block:
-        """Parse whole records. Those of the `first` chunk start at the table's first row."""
+    def block(self, chunk: TextChunk, selection: ColumnSelection) -> Block:
+        """Parse whole records."""
 
     def last_end(self, data: bytes) -> int:
         """Return where the last whole record ends, in data that starts with a record."""
@@ -181,6 +188,12 @@ class TextChunk(Source):
     data: bytes
     lines: int
     within: TextRange | None = None
+    is_last: bool = False
+
+    @property
+    def is_first(self) -> bool:
+        """Whether it starts at the table's first row."""
+        return not self.lines and (self.within is None or self.within.start == self.layout.start)
 
     @property
     def name(self) -> str:
@@ -194,9 +207,8 @@ class TextChunk(Source):
         return self.layout.columns()
 
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
-        first = not self.lines and (self.within is None or self.within.start == self.layout.start)
         with reading(self.name):
-            block = self.layout.block(self.data, selection, self.place, first)
+            block = self.layout.block(self, selection)
         yield block
 
     def place(self, line: int) -> str:
@@ -210,8 +222,9 @@ def text_chunks(
 ) -> Iterator[TextChunk]:
     """Yield a stream's records, from the start of one. A header alone gives an empty chunk."""
     lines = 0
+    reaches_end = within is None or within.stop == within.location.size
     for data in chunks(stream, layout.last_end, layout.newline):
-        chunk = TextChunk(layout, data or b"", lines, within)
+        chunk = TextChunk(layout, data or b"", lines, within, reaches_end and stream.ends_within(1))
         if data is None:
             raise DataError(
                 f"{chunk.place(1)}: this row does not end, or is longer than {RECORD_BYTES >> 20} "

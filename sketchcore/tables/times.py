@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,15 @@ _ORDERS = {
 }
 _SPELLED = ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S"]
+_FIELDS = ("year", "month", "day", "hour", "minute", "second")
+_AS_ISO = [
+    (r"^(\d{4}) (\d\d?) (\d\d?)( |$)", r"\1-\2-\3\4"),
+    (r"^(\d{4}) (\d\d?)$", r"\1-\2-01"),
+    (r" (\d\d?) (\d\d?) ([\d.]+)$", r" \1:\2:\3"),
+    (r" (\d\d?) (\d\d?)$", r" \1:\2"),
+    (r" (\d\d?)$", r" \1:00"),
+]
+_DAY_END = r"(?<=[ T])24(?=[:.]00?(?:[:.]00?(?:\.0+)?)?(?![\d:.]))"
 _OFFSET = r"(?i):\d\d(?:\.\d+)?\s?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
@@ -44,7 +54,7 @@ class TimeParser:
 
     table: str
     column: str
-    parts: tuple[str, ...]  # The column, or for "date,time" those two.
+    parts: tuple[str, ...]  # The column, or those of "date,time" or "year,month,day,hour".
     zone: ZoneInfo
     style: str
     options: ReadOptions
@@ -52,8 +62,7 @@ class TimeParser:
     @classmethod
     def of(cls, table: Table, column: str, zone: ZoneInfo) -> TimeParser:
         """Work out how a table writes its times, from all over it if its head is ambiguous."""
-        is_pair = not matches(column, table.columns) and column.count(",") == 1
-        parts = tuple(column.split(",")) if is_pair else (column,)
+        parts = (column,) if matches(column, table.columns) else _in_order(column.split(","))
         selection = ColumnSelection(raw=parts)
         time_format = table.options.time_format
         place = f'{table.name}: column "{column}"'
@@ -64,15 +73,15 @@ class TimeParser:
                     "a pattern such as %d/%m/%Y, s, ms, us, ns or excel."
                 )
             return cls(table.name, column, parts, zone, time_format, table.options)
-        values = _joined(table.first_block(selection), parts).drop_null()
+        values = _joined(table.first_block(selection), parts, "").drop_null()
         styles = _styles(values, table.options)
         if len(styles) != 1:
-            values = _joined(table.sample(selection, _SAMPLE_ROWS), parts).drop_null()
+            values = _joined(table.preview(selection, _SAMPLE_ROWS), parts, "").drop_null()
             styles = _styles(values, table.options)
         if len(values) and len(styles) != 1:
             shown = str(values[0])[:40]
             if not styles:
-                raise _not_a_time(place, shown)
+                raise _not_a_time(place, shown, ReadOption("time_format", _likely_format(shown)))
             raise DataError(
                 f'{place} holds "{shown}", which can be read in two ways. Pass ',
                 ReadOption("time_format", "day-first"),
@@ -84,12 +93,11 @@ class TimeParser:
 
     def seconds(self, block: Block) -> Floats:
         """Return each row's time, in whole seconds since 1970 UTC; NaN where it has none."""
-        values = _joined(block, self.parts)
+        values = _joined(block, self.parts, self.style)
         if values.null_count == len(values):
             return np.full(len(values), np.nan)
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
-        place = f'{self.table}: column "{self.column}"'
         parser = ValueParser(self.options, self.options.decimal, typed=False)
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
             moments = values if pa.types.is_timestamp(values.type) else values.cast("timestamp[s]")
@@ -98,7 +106,7 @@ class TimeParser:
             seconds[moments.is_null().to_numpy(zero_copy_only=False)] = np.nan
             is_wall = np.full(len(values), moments.type.tz is None)
         elif self.style in (*_PER_SECOND, "excel"):
-            numbers = to_numbers(values, self.column, parser, lambda _: self.table)
+            numbers = to_numbers(values, self.column, parser, block.place)
             is_wall = np.full(len(values), self.style == "excel")
             if self.style == "excel":
                 seconds = np.rint((numbers.astype(np.float64) - _EXCEL_1970) * 86_400)
@@ -108,14 +116,16 @@ class TimeParser:
             codes, texts = _distinct_texts(values, parser)
             seconds, is_wall = _parse(texts, self.style)
             if np.isnan(seconds).any() and self.options.malformed == "error":
-                raise _not_a_time(place, texts[int(np.isnan(seconds).argmax())][:40])
+                code = int(np.isnan(seconds).argmax())
+                place = f'{block.place(int(np.argmax(codes == code)))}: column "{self.column}"'
+                fix = ReadOption("time_format") if np.isnan(seconds).all() else None
+                raise _not_a_time(place, texts[code][:40], fix)
             seconds, is_wall = np.append(seconds, np.nan)[codes], np.append(is_wall, False)[codes]
         far = np.abs(seconds) > _LARGEST_SECONDS
         if far.any() and self.options.malformed == "error":
             raise DataError(
-                f"{place} holds a time outside the years 1678 to 2261. Check ",
-                ReadOption("time_format"),
-                ", or pass ",
+                f'{block.place(int(far.argmax()))}: column "{self.column}" holds a time outside '
+                "the years 1678 to 2261. If the others are right, pass ",
                 ReadOption("malformed", "missing"),
                 " to count such rows as having no time.",
             )
@@ -124,22 +134,42 @@ class TimeParser:
         return np.asarray(seconds)
 
 
-def _joined(block: Block, parts: Sequence[str]) -> pa.Array:
-    if len(parts) == 1:
-        return block.raw[parts[0]]
-    date, time = (block.raw[name] for name in parts)
-    date = date.cast(pa.date32()) if pa.types.is_timestamp(date.type) else date
-    texts = (pc.utf8_trim_whitespace(each.cast(pa.string())) for each in (date, time))
-    return pc.binary_join_element_wise(*texts, " ")
+def _in_order(parts: Sequence[str]) -> tuple[str, ...]:
+    """Put columns named for the fields of a time in the order of those fields."""
+    parts = [part.strip() for part in parts]
+    if all(part.lower() in _FIELDS for part in parts):
+        parts.sort(key=lambda part: _FIELDS.index(part.lower()))
+    return tuple(parts)
 
 
-def _not_a_time(place: str, shown: str) -> DataError:
+def _joined(block: Block, parts: Sequence[str], style: str) -> pa.Array:
+    """Return the one column, or several as one text, in ISO 8601 if they are numbers."""
+    first, *rest = (block.raw[name] for name in parts)
+    if not rest:
+        return first
+    first = first.cast(pa.date32()) if pa.types.is_timestamp(first.type) else first
+    texts = (pc.utf8_trim_whitespace(each.cast(pa.string())) for each in (first, *rest))
+    joined = pc.binary_join_element_wise(*texts, " ")
+    if style.count(" ") >= len(rest):  # The user's pattern describes each of them.
+        return joined
+    for pattern, rewritten in _AS_ISO:
+        joined = pc.replace_substring_regex(joined, pattern, rewritten)
+    return joined
+
+
+def _likely_format(text: str) -> str | None:
+    """Day serials of five digits are the years 1954 to 2064."""
+    return "excel" if re.fullmatch(r"[2-5]\d{4}(\.\d+)?", text) else None
+
+
+def _not_a_time(place: str, shown: str, time_format: ReadOption | None) -> DataError:
+    cause = f'{place} holds "{shown}", which is not a time in the form expected. '
+    if time_format is None:
+        return DataError(f"{cause}If it marks no time, pass ", ReadOption("na", shown), ".")
+    if time_format.value:
+        return DataError(f"{cause}If it is a spreadsheet's day number, pass ", time_format, ".")
     return DataError(
-        f'{place} holds "{shown}", which is not a time in the form expected. Pass ',
-        ReadOption("time_format"),
-        " (a pattern such as %d/%m/%Y, a unit such as s, or excel), or ",
-        ReadOption("na"),
-        " if it marks no time.",
+        f"{cause}Pass ", time_format, " (a pattern such as %d/%m/%Y, a unit such as s, or excel)."
     )
 
 
@@ -164,6 +194,8 @@ def _parse(texts: Sequence[str], style: str) -> tuple[Any, Any]:
     import pandas as pd
 
     index = pd.Index(texts, dtype=object).str.replace(r"\s?(UTC|GMT)$", "Z", regex=True)
+    ends_day = np.asarray(index.str.contains(_DAY_END), bool)  # 24:00 is the next midnight.
+    index = index.str.replace(_DAY_END, "00", regex=True)
     seconds = np.full(len(index), np.nan)
     is_wall = ~np.asarray(index.str.contains(_OFFSET), bool) & ("%z" not in style)
     patterns = [style]
@@ -177,7 +209,7 @@ def _parse(texts: Sequence[str], style: str) -> tuple[Any, Any]:
             except Exception as error:  # A bad pattern fails in `re` as well as in pandas.
                 raise DataError(f"{style!r} is not a valid time format: {error}.") from error
             seconds[chosen] = _as_seconds(moments)
-    return seconds, is_wall
+    return seconds + 86_400 * ends_day, is_wall
 
 
 def _localised(wall: Floats, zone: ZoneInfo) -> Floats:

@@ -10,11 +10,12 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -23,10 +24,11 @@ import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError, MessagePart, Option, ReadOption, SketchWarning
-from sketchcore.tables.blocks import Block, ColumnSelection, Labels
+from sketchcore.tables.blocks import Block, ColumnSelection, Labels, Place
 from sketchcore.tables.options import ReadOptions
 
-Kind = Literal["number", "text", "time", "other"]
+Kind = Literal["number", "text", "time", "blank", "records", "other"]
+"""A blank column has no value in its first rows. One of records holds lists of objects."""
 
 CHOOSE_DECIMAL = (
     "Pass ",
@@ -47,6 +49,7 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I |
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_UNIT = re.compile(r"[<>~]?[+-]?\d[\d.,]*\s?%|[<>~]\s?[\d.,]+")
+_AMOUNT = re.compile(r"[+-]?\d[\d.,]*( ?[^\d\s]{1,6})?")
 _CODE = re.compile(r"0\d+")
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _TIME = re.compile(
@@ -55,15 +58,14 @@ _TIME = re.compile(
     re.I,
 )
 
-Place = Callable[[int], str]
-"""Names a row of a block for a message, such as "march.csv, line 12"."""
-
 KIND_ROWS = 200
 _FITS_FLOAT32 = {pa.float32(), pa.float16(), pa.bool_(), pa.int8(), pa.uint8(), pa.int16()}
 
-_ROUND = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-[1-9]00+")
+_ROUND = re.compile(r"-?(9{3,}(\.9+)?|99\.9+)|-(9\.9+|99|[1-9]00+)")
 _FEWEST_OTHERS = 10
 _GAP_SHARE = 0.5
+_FEWEST_REPEATS = 3
+_GAP_STEPS = 3
 
 
 def label_text(value: object) -> str | None:
@@ -174,7 +176,9 @@ class ValueParser:
         readings = (
             parse_number(text, "," if "," in text else ".") for text in self.options.na if text
         )
-        return tuple(value for value in readings if value is not None)
+        values = [value for value in readings if value is not None]
+        # -9.99 is another number once it has been stored in 32 bits.
+        return (*values, *(float(np.float32(value)) for value in values if value % 1 > 0))
 
     def number(self, text: str) -> float | None:
         """Return the cell's number, NaN if it is missing, or None if it is neither."""
@@ -195,9 +199,11 @@ class ValueParser:
 
     def kind(self, cells: Iterable[str]) -> Kind:
         """Judge a column of text by its majority, so that a stray word is an error, not a kind."""
-        filled = [cell.strip() for cell in cells if not self.is_blank(cell)]
+        filled = list(
+            islice((cell.strip() for cell in cells if not self.is_blank(cell)), KIND_ROWS)
+        )
         if not filled:
-            return "other"
+            return "blank"
         if 2 * sum(map(looks_numeric, filled)) >= len(filled):
             # Leading zeros on five or more digits mark codes, such as postcodes.
             codes = any(len(cell) >= 5 and _CODE.fullmatch(cell) for cell in filled)
@@ -207,7 +213,7 @@ class ValueParser:
 
 def is_text(dtype: pa.DataType) -> bool:
     """Return whether this is one of Arrow's string types."""
-    return dtype in (pa.string(), pa.large_string(), pa.string_view())
+    return dtype in (pa.string(), pa.large_string())
 
 
 def is_numeric(dtype: pa.DataType) -> bool:
@@ -217,21 +223,18 @@ def is_numeric(dtype: pa.DataType) -> bool:
 
 
 def kind_of(column: pa.Array | pa.ChunkedArray, parser: ValueParser) -> Kind:
-    """Return a column's kind, from its type or, for strings, from its first values."""
+    """Return a column's kind, from its type or, for strings, from the values given."""
     if is_numeric(column.type):
         return "number"
     if is_text(column.type):
-        return parser.kind(filter(None, column.slice(0, KIND_ROWS).to_pylist()))
+        return parser.kind(filter(None, column.to_pylist()))
+    if pa.types.is_null(column.type):
+        return "blank"
     if pa.types.is_dictionary(column.type):
         return "text"
+    if pa.types.is_struct(getattr(column.type, "value_type", pa.null())):
+        return "records"
     return "time" if pa.types.is_temporal(column.type) else "other"
-
-
-def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Return a column in one piece, copying only if it is in several."""
-    if isinstance(column, pa.Array):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def to_block(
@@ -250,6 +253,7 @@ def to_block(
         numbers,
         {name: to_labels(columns[name], name, parser, place) for name in selection.labels},
         {name: columns[name] for name in selection.raw},
+        place,
     )
 
 
@@ -268,7 +272,7 @@ def to_numbers(column: pa.Array, name: str, parser: ValueParser, place: Place) -
         return without_sentinels(_parse(column, name, parser, place), parser)
     if not is_numeric(column.type) and column.null_count < len(column):
         raise DataError(
-            f'{place(0)}: column "{name}" holds {column.type} values, not numbers. '
+            f'{place(0)}: column "{name}" holds {str(column.type)[:60]} values, not numbers. '
             "Leave it out with ",
             Option("columns"),
             ".",
@@ -310,25 +314,25 @@ def _parse(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Fl
     readings = [parser.number(cell) for cell in cells]
     if parser.options.malformed == "error" and None in readings:
         code = readings.index(None)
-        raise DataError(
-            f'{place(int(np.argmax(codes == code)))}: column "{name}" ', *_fault(cells[code])
-        )
+        where = place(int(np.argmax(codes == code)))
+        raise DataError(f'{where}: column "{name}" ', *_fault(cells[code], parser.decimal))
     return np.asarray(np.array([*readings, None], np.float64)[codes])
 
 
-def _fault(cell: str) -> tuple[MessagePart, ...]:
+def _fault(cell: str, decimal: str | None) -> tuple[MessagePart, ...]:
     shown = " ".join(cell.split())[:60]
     if either_mark(cell):
         return f'holds "{shown}", which can be read in two ways. ', *CHOOSE_DECIMAL
-    if looks_numeric(cell) and cell.strip()[-1].isdigit() and cell.strip()[0] not in "<>~":
-        return (
-            f'holds "{shown}", whose decimal mark is not the one expected. '
-            "Use one mark throughout, and name it with ",
-            ReadOption("decimal"),
-            ".",
-        )
+    if marks := [mark for mark in ".," if parse_number(cell, mark) is not None]:
+        cause = f'holds "{shown}", whose decimal mark is not the one expected. '
+        if decimal:
+            return (f'{cause}Use "{decimal}" throughout.',)
+        return cause, "If all numbers are written so, pass ", ReadOption("decimal", marks[0]), "."
+    cause = f'holds "{shown}", which is not a number. '
+    if _AMOUNT.fullmatch(unicodedata.normalize("NFKC", shown)):  # To call it missing would lose it.
+        return (f"{cause}Write the number alone, in plain digits, or leave the column out.",)
     return (
-        f'holds "{shown}", which is not a number. If it marks a missing value, pass ',
+        f"{cause}If it marks a missing value, pass ",
         ReadOption("na", shown if shown == cell.strip() else None),
         "; if the column is text, leave it out or name it in ",
         Option("categories"),
@@ -350,7 +354,7 @@ def to_labels(column: pa.Array, name: str, parser: ValueParser, place: Place) ->
         distinct = encoded.dictionary
     if distinct.type == pa.float32():
         distinct = distinct.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
-    elif pa.types.is_binary(distinct.type):
+    elif pa.types.is_binary(distinct.type) or pa.types.is_large_binary(distinct.type):
         distinct = distinct.cast(pa.string())
     texts = [parser.label(value) for value in distinct.to_pylist()]
     names = {text: code for code, text in enumerate(t for t in dict.fromkeys(texts) if t)}
@@ -379,12 +383,19 @@ def warn_of_sentinels(table: str, names: Sequence[str], numbers: Floats) -> None
 
 def _sentinels(values: Floats) -> Iterable[str]:
     for end in {values.min(), values.max()} if len(values) else ():
-        if not _ROUND.fullmatch(text := np.format_float_positional(end, trim="-")):
-            continue
+        with np.errstate(over="ignore"):
+            shortest = np.float32(end) if end % 1 and np.float32(end) == end else end
+        text = np.format_float_positional(shortest, trim="-")
         rest = np.unique(values[values != end])
-        if len(rest) >= _FEWEST_OTHERS and (
-            end < 0 <= rest[0] or np.abs(rest - end).min() > _GAP_SHARE * np.ptp(rest)
-        ):
+        if len(rest) < _FEWEST_OTHERS:
+            continue
+        gap, only_negative = np.abs(rest - end).min(), end < 0 <= rest[0]
+        if _ROUND.fullmatch(text):
+            apart = only_negative or gap > _GAP_SHARE * np.ptp(rest)
+        else:
+            repeats = np.count_nonzero(values == end) >= _FEWEST_REPEATS
+            apart = only_negative and repeats and gap > _GAP_STEPS * np.median(np.diff(rest))
+        if apart:
             yield text
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from sketchcore.errors import SketchError
 from sketchcore.files import replacing
-from sketchcore.tables.locations import is_url, requesting, store_and_key
+from sketchcore.tables.objects import is_url, requesting, store_and_key
 from sketchcore.tables.values import is_text
 
 # Spreadsheets run text that starts with one of these; a leading apostrophe keeps it text.

@@ -1,10 +1,13 @@
 """Reading a whole table into plain values, to compare with pandas."""
 
 import pickle
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from sketchcore.tables import ColumnSelection, ReadOptions, open_table
+import sketchcore as sc
+from sketchcore.tables import ColumnSelection, ReadOptions, TimeParser, open_table
 from sketchcore.tables.blocks import join_blocks
 
 
@@ -31,3 +34,27 @@ def read_in_partitions(source, columns, size, **options):
     parts = [pickle.loads(pickle.dumps(part)) for part in table.partitions(size)]
     selection = ColumnSelection(tuple(columns))
     return np.concatenate([b.numbers for part in parts for b in part.blocks(selection)]), len(parts)
+
+
+def read_times(source, column, zone="UTC", **options):
+    """Return each row's wall-clock time in the zone, or None."""
+    table = open_table(source, ReadOptions(**options))
+    parser = TimeParser.of(table, column, ZoneInfo(zone))
+    return [
+        None if np.isnan(second) else f"{datetime.fromtimestamp(second, parser.zone):%F %T}"
+        for block in table.blocks(ColumnSelection(raw=parser.parts))
+        for second in parser.seconds(block)
+    ]
+
+
+def assert_sketches_as_parquet(make_source, frame, **options):
+    """Check the spec made from a source, and then its sketch, against the same rows in Parquet."""
+    parquet, read_options = frame.to_parquet(index=False), ReadOptions(**options)
+    spec = sc.Spec.from_data(parquet, by="city", size=16)
+    own = sc.Spec.from_data(make_source(), by="city", size=16, read=read_options)
+    assert own.columns == spec.columns
+    np.testing.assert_allclose([own.centre, own.scale], [spec.centre, spec.scale], rtol=1e-12)
+    result, expected = sc.sketch(make_source(), spec, read=read_options), sc.sketch(parquet, spec)
+    assert (result.groups, result.skipped) == (expected.groups, expected.skipped)
+    np.testing.assert_allclose(result.mean, expected.mean, rtol=1e-12)
+    np.testing.assert_allclose(result.features, expected.features, atol=1e-6)

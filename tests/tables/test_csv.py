@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from sketchcore import DataError
+from sketchcore import DataError, SketchWarning
 from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
@@ -56,6 +56,10 @@ SAVED = {
     ),
     "quoted line breaks": lambda f: text(f.assign(city=f.city + '\n1,2,"3"\n')),
     "inch marks": lambda f: text(f.assign(city='5" pipe'), quoting=csv.QUOTE_NONE, quotechar="~"),
+    "sixty notes": lambda f: "# a note\n" * 30 + "# by A, B, C, D\n" + "#\n" * 29 + text(f),
+    "notes that all hold commas": lambda f: "# site, 59.9, 10.7\n" * 250 + text(f),
+    "note as wide as the table": lambda f: "# by A, B, C, D\n" + text(f),
+    "group names above": lambda f: "Place,Sales,Sales,Sales\n" + text(f),
     "two files joined": lambda f: text(f[:100]) + text(f[100:]),
 }
 
@@ -85,7 +89,7 @@ def test_truncated_gzip_fails_by_name(tmp_path, frame):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encoding_needs_its_option(frame, encoding):
     content = text(frame).encode(encoding)
-    with pytest.raises(DataError, match='encoding="cp1252"'):
+    with pytest.raises(DataError, match=f'encoding="{encoding}"'):
         read_labels(content, "city")
     assert read_labels(content, "city", encoding=encoding) == list(frame.city)
 
@@ -113,37 +117,6 @@ def test_numbered_header_from_pandas_is_a_header(numbers):
     assert_array_equal(read(text(pd.DataFrame(numbers)).encode()), numbers)
     with pytest.raises(DataError, match="header=False"):
         read(b"0,1,2\n3,4,5\n")
-
-
-@pytest.mark.parametrize(
-    ("content", "option", "settled", "expected"),
-    [
-        ("2019,2020\n1.5,2.5\n", "header=True", {"header": True}, [[1.5, 2.5]]),
-        (
-            "1.5,oops\n2.5,3\n",
-            "header=False",
-            {"header": False, "na": "oops"},
-            [[1.5, np.nan], [2.5, 3]],
-        ),
-        ("a;b\n1.234;2\n", 'decimal=","', {"decimal": ","}, [[1234, 2]]),
-        ('a,b\n"1,234",2\n', r'decimal="\."', {"decimal": "."}, [[1234, 2]]),
-        ("a\n1,5\n2,25\n", 'delimiter=";"', {"delimiter": ";"}, [[1.5], [2.25]]),
-        ("a,b\n1,2\n3,?\n", r'line 3: column "b".*na="\?"', {"na": "?"}, [[1, 2], [3, np.nan]]),
-        ("a,b\n1,2\n3,4\n2 rows\n", "line 4.*comment=", {"comment": "2 r"}, [[1, 2], [3, 4]]),
-        (
-            "a,b\n1,2\n3\n5,6\n",
-            "line 3.*malformed=",
-            {"malformed": "missing"},
-            [[1, 2], [np.nan] * 2, [5, 6]],
-        ),
-        ("n,a\nx,1\ny,2\nTotal,3\n", 'line 4.*comment="Total"', {"comment": "Total"}, [[1], [2]]),
-        ('n,a\nx,1\n"y,2\nz,3\n', "line 3.*quoting=False", {"quoting": False}, [[1], [2], [3]]),
-    ],
-)
-def test_doubtful_file_names_the_option_that_settles_it(content, option, settled, expected):
-    with pytest.raises(DataError, match=option):
-        read(content.encode())
-    assert_array_equal(read(content.encode(), **settled), expected)
 
 
 def test_rows_wider_than_the_header_are_not_shifted():
@@ -226,11 +199,82 @@ def test_row_of_sums_is_refused_whatever_its_label(label, below):
     with pytest.raises(DataError, match="line 5 looks like a row of totals"):
         read(content)
     assert read(content, text="n")[3].tolist() == [13, 4.5]
+    assert read(content, totals="skip")[:3].tolist() == [[2, 1.5], [4, 2], [7, 1]]
+    assert np.nansum(read(content, totals="skip")) == 17.5
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+@pytest.mark.parametrize("rows", [30, 30_000])
+def test_row_of_sums_with_no_label_is_refused_in_a_file_of_any_size(
+    tmp_path, monkeypatch, rows, ending
+):
+    monkeypatch.setattr("sketchcore.tables.text.CHUNK_BYTES", 50_000)
+    values = np.random.default_rng(0).integers(1, 500, (rows, 2))
+    lines = ["units,revenue", *(f"{a},{b}" for a, b in [*values, values.sum(axis=0)])]
+    (path := tmp_path / "sales.csv").write_text("\n".join(lines) + ending)
+    for reader in (read, lambda source: read_in_partitions(source, ["units"], 100_000)):
+        with pytest.raises(DataError, match=f"line {rows + 2:,} looks like a row of totals"):
+            reader(path)
+    assert_array_equal(read(path, totals="skip"), values)
+    assert len(read(path, totals="keep")) == rows + 1
+
+
+MONTHS = "month,sales\n" + "".join(f"2024-{month:02}-01,{month}.5\n" for month in range(1, 13))
+
+
+@pytest.mark.parametrize("malformed", ["error", "missing"])
+@pytest.mark.parametrize(
+    "second",
+    [
+        "\nBy year\nyear,sales\n2023,70\n2024,84\n",
+        "By year\nyear,sales\n2023,70\n2024,84\n",
+        ",\nBy year,\nmonth,sales\n2023,70\n2024,84\n",
+        "\nBy year\n2023,70\n2024,84\n",
+        "\nyear,total\n2023,70\n2024,84\n",
+        "sales,month\n70,2023\n84,2024\n",
+        "\nyear,total,share\n" + "2023,70,0.5\n" * 40,
+    ],
+)
+def test_second_table_is_refused_with_no_option_that_would_pool_it(second, malformed):
+    with pytest.raises(DataError, match=r"line 1[45] starts a second table") as caught:
+        read((MONTHS + second).encode(), malformed=malformed)
+    assert not caught.value.advice
+
+
+def test_damaged_rows_and_closing_notes_are_no_second_table():
+    content = MONTHS + "2025-01\noops,oops\n2025-02-01,2\n\nSource: a survey\n"
+    assert np.isnan(read(content.encode(), malformed="missing")).sum() == 3
+
+
+def test_row_of_units_is_left_out_and_reported():
+    content = b"Year,Extent\nYYYY,km2\n1979,7.05\n1980,7.67\n"
+    with pytest.warns(SketchWarning, match="line 2 is taken for a row of units") as caught:
+        assert_array_equal(read(content, None), [[1979, 7.05], [1980, 7.67]])
+    (option,) = caught[0].message.advice
+    assert list(open_table(content, ReadOptions(skip_rows=option.value)).columns) == ["YYYY", "km2"]
+
+
+@pytest.mark.parametrize(
+    "above", ["", '"Data Source","Indicators",\n\n"Updated","2024-06-28",\n\n']
+)
+def test_names_and_then_years_are_a_header(above):
+    content = above + '"Country Name","2000","2001",\n"Aruba","12","15",\n"Chad","7","",\n'
+    assert_array_equal(read(content.encode(), ["2001", "2000"]), [[15, 12], [np.nan, 7]])
+
+
+def test_names_and_then_dates_are_a_header():
+    assert read(b"Country,2020-01-22,2020-01-23\nChad,1,2\nPeru,3,4\n").tolist() == [[1, 2], [3, 4]]
+
+
+def test_first_row_of_years_above_more_years_is_not_lost():
+    with pytest.raises(DataError, match="could be the column names or data"):
+        read(b"Ada,1915,1952\nAlan,1912,1954\n")
 
 
 def test_rows_that_add_up_by_chance_are_data():
     assert len(read(b"n,b\nw,1\nx,2\ny,3\nz,6\n")) == 4
     assert len(read(b"a,b\n1,1\n2,2\n4,4\n7,7\n")) == 4
+    assert len(read(b"a\n" + b"".join(b"%d\n" % 2**power for power in range(20)))) == 20
 
 
 def test_late_point_between_semicolons_is_not_guessed():

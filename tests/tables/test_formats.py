@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -15,7 +16,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from sketchcore import DataError
+from sketchcore import DataError, SketchWarning
 from sketchcore.tables import ColumnSelection, label_text, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
@@ -46,7 +47,15 @@ ENCODED = {
     "json under a key": lambda f: json.dumps({"rows": f.to_dict("records")}).encode(),
     "json lists": lambda f: f.to_json(orient="values").encode(),
     "json lines of lists": lambda f: "\n".join(map(json.dumps, f.to_numpy().tolist())).encode(),
+    "json pages": lambda f: "\n".join(
+        json.dumps({"data": f[at : at + 100].to_dict("records"), "next": {"at": [at]}, "n": at})
+        for at in range(0, 300, 100)
+    ).encode(),
     "arrow stream": arrow_stream,
+    "arrow streams joined": lambda f: arrow_stream(f[:100]) + arrow_stream(f[100:]),
+    "arrow file with pandas' index": written(
+        lambda f, sink: pyarrow.feather.write_feather(f.set_axis(f.index**2), sink)
+    ),
     "arrow file": written(pyarrow.feather.write_feather),
     "npy": written(lambda f, sink: np.save(sink, np.ascontiguousarray(f[NAMES]))),
     "npy by column": written(lambda f, sink: np.save(sink, np.asfortranarray(f[NAMES], ">f8"))),
@@ -94,6 +103,8 @@ IN_MEMORY = {
     "DataFrame of text": lambda f: f.astype(str),
     "Arrow table": lambda f: pa.Table.from_batches(pa.table(f).to_batches(70)),
     "Arrow reader": lambda f: pa.table(f).to_reader(70),
+    "Arrow table with pandas' index": lambda f: pa.Table.from_pandas(f.set_axis(f.index**2)),
+    "Polars DataFrame": lambda f: pl.from_pandas(f),
     "array": lambda f: f[NAMES].to_numpy(),
     "record array": lambda f: f.to_records(index=False),
     "list of rows": lambda f: f.to_numpy().tolist(),
@@ -235,3 +246,75 @@ def test_tiny_row_groups_and_files_are_joined_into_blocks(tmp_path, frame, numbe
 def test_pandas_chunked_readers_are_iterators_of_tables():
     chunks = pd.read_csv(io.StringIO("read,b\n1,2\n3,4\n5,6\n"), chunksize=2)
     assert_array_equal(read(chunks), [[1, 2], [3, 4], [5, 6]])
+
+
+@pytest.mark.parametrize("name", ["parquet", "arrow file", "npy", "json array"])
+def test_joined_files_that_would_show_only_one_part_are_refused(frame, name):
+    with pytest.raises(DataError, match=r"joined end to end|more after the array's end"):
+        read(ENCODED[name](frame) * 2)
+
+
+def test_pages_whose_rows_come_after_other_keys_get_a_warning():
+    page = json.dumps({"page": 1, "data": [{"x": 1}, {"x": 2}]})
+    with pytest.warns(SketchWarning, match='"data" holds lists of rows'):
+        assert open_table(f"{page}\n{page}".encode()).numeric_columns() == ["page"]
+
+
+TRIPS = [
+    {"fare": 5, "trip": {"km": 1, "to": {"zone": "A", "lat": 40.5}}},
+    {"fare": 6, "trip": None},
+    {"fare": 7, "trip": {"km": 2.5, "to": None}},
+]
+NESTED = {
+    "list of dicts": lambda: TRIPS,
+    "DataFrame": lambda: pd.DataFrame(TRIPS),
+    "Polars": lambda: pl.DataFrame(pa.Table.from_pylist(TRIPS)),
+    "Parquet": lambda: pd.DataFrame(TRIPS).to_parquet(),
+    "JSON": lambda: json.dumps(TRIPS).encode(),
+    "JSON Lines": lambda: "\n".join(map(json.dumps, TRIPS)).encode(),
+    "numbers as text": lambda: "\n".join(map(json.dumps, TRIPS)).replace("2.5", '"2.5"').encode(),
+}
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_nested_fields_are_columns(name):
+    source = NESTED[name]()
+    assert open_table(source).numeric_columns() == ["fare", "trip.km", "trip.to.lat"]
+    expected = [[5, 1, 40.5], [6, np.nan, np.nan], [7, 2.5, np.nan]]
+    assert_array_equal(read(source), expected)
+    assert read_labels(source, "trip.to.zone") == ["A", None, None]
+    assert read_in_partitions(source, ["trip.km"], 8)[0][2] == 2.5
+    block = open_table(source).first_block(ColumnSelection(("trip.km",), raw=("trip",)))
+    assert block.raw["trip"][0].as_py()["to"]["zone"] == "A"
+
+
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["Oslo", "São Paulo", "Xi'an"])])
+def test_polars_categories_are_labels(frame, dtype):
+    table = pl.from_pandas(frame).cast({"city": dtype})
+    table.write_ipc(arrow := io.BytesIO())
+    table.write_parquet(parquet := io.BytesIO())
+    for source in (table, table.lazy(), arrow.getvalue(), parquet.getvalue()):
+        assert read_labels(source, "city") == list(frame.city)
+        assert len(read_in_partitions(source, NAMES, 1000)[0]) == 300
+
+
+LATE = pd.DataFrame({"a": range(1000), "b": [None] * 250 + [1.5] * 750}).assign(
+    note=[None] * 250 + ["x"] * 750, nothing=None
+)
+
+
+@pytest.mark.parametrize("name", ["csv", "json lines", "json array", "parquet"])
+def test_column_that_is_blank_at_first_is_judged_by_later_rows(name):
+    with piped(content := ENCODED[name](LATE)) as pipe:
+        for table in (open_table(content), open_table(pipe)):
+            with pytest.warns(SketchWarning, match='"nothing" has no value'):
+                assert table.numeric_columns() == ["a", "b"]
+            assert_array_equal(read(table), LATE[["a", "b"]])
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("csv", "line 252"), ("json lines", "line 251"), ("parquet", "row 251")]
+)
+def test_block_names_the_place_of_each_row(frame, name, place):
+    (block,) = open_table(ENCODED[name](frame)).blocks(ColumnSelection(("items",)))
+    assert block.take(slice(200, None)).take(np.array([7, 50])).place(1) == f"the data, {place}"

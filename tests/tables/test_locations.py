@@ -1,6 +1,8 @@
 import functools
 import http.server
+import os
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError, SketchWarning
-from sketchcore.tables import expand, open_table, store_at
+from sketchcore.tables import ColumnSelection, expand, open_table, store_at
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -129,3 +131,129 @@ def test_web_server_without_ranges_is_read_whole_and_its_query_is_not_shown(fold
             server.shutdown()
     assert_array_equal(found, numbers[:200])
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("link", ["symbolic", "hard", "folder"])
+def test_file_with_two_names_is_read_once(tmp_path, link):
+    (tmp_path / "day").mkdir()
+    (tmp_path / "day" / "t.csv").write_text("a\n1\n2\n")
+    if link == "folder":
+        (tmp_path / "current").symlink_to("day")
+    else:
+        make = os.symlink if link == "symbolic" else os.link
+        make(tmp_path / "day" / "t.csv", tmp_path / "day" / "latest.csv")
+    for source in (tmp_path, f"{tmp_path}/*/*.csv"):
+        with pytest.warns(SketchWarning, match="read under another name"):
+            assert read(source).tolist() == [[1], [2]]
+    with pytest.warns(SketchWarning, match="named more than once"):
+        open_table(sorted(map(str, tmp_path.glob("*/*.csv"))))
+
+
+OLD, NEW = (b"a\n" + row * 5000 for row in (b"1.5\n", b"2.5\n"))
+
+
+def second_part_after(overwrite, source):
+    selection = ColumnSelection(("a",))
+    first, second = open_table(source).partitions(len(OLD) // 2 + 1)
+    assert {value for block in first.blocks(selection) for value in block.numbers.flat} == {1.5}
+    overwrite()
+    return sum(map(len, second.blocks(selection)))
+
+
+def test_file_may_grow_during_a_pass_but_not_be_overwritten(tmp_path):
+    def append():
+        with path.open("ab") as file:
+            file.write(b"9\n")
+
+    def overwrite():
+        path.write_bytes(NEW)
+        os.utime(path, (1, 1))
+
+    (path := tmp_path / "t.csv").write_bytes(OLD)
+    assert second_part_after(append, path) == 2499
+    with pytest.raises(DataError, match="changed while it was being read"):
+        second_part_after(overwrite, path)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "", "*.csv"])
+def test_object_overwritten_during_a_pass_is_an_error(s3_url, name):
+    store_at(s3_url).put("t.csv", OLD)
+    with pytest.raises(DataError, match="changed while it was being read"):
+        second_part_after(lambda: store_at(s3_url).put("t.csv", NEW), f"{s3_url}/{name}")
+
+
+@contextmanager
+def serving(answer):
+    """Serve on loopback. `answer` takes the request and gives a status, headers and a body."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            status, headers, body = answer(self)
+            self.send_response(status)
+            framing = {} if "Transfer-Encoding" in headers else {"Content-Length": len(body)}
+            for name, value in (framing | headers | {"Connection": "close"}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def ranged(request, content):
+    first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+    headers = {
+        "Content-Range": f"bytes {first}-{last}/{len(content)}",
+        "ETag": f'"{hash(content)}"',
+    }
+    return 206, headers, content[first : last + 1]
+
+
+def test_web_file_overwritten_during_a_pass_is_an_error():
+    versions = [OLD]
+    with serving(lambda request: ranged(request, versions[-1])) as base:
+        assert second_part_after(lambda: None, f"{base}/t.csv") == 2499
+        with pytest.raises(DataError, match="changed while it was being read"):
+            second_part_after(lambda: versions.append(NEW), f"{base}/t.csv")
+
+
+def test_web_file_of_no_stated_length_is_read_unless_it_is_cut_short():
+    chunk, chunked = b"%x\r\n%s\r\n" % (len(OLD), OLD), {"Transfer-Encoding": "chunked"}
+    answers = {
+        "/whole": (200, chunked, chunk + b"0\r\n\r\n"),
+        "/cut": (200, chunked, chunk),
+        "/short": (200, {"Content-Length": 2 * len(OLD)}, OLD),
+    }
+    with serving(lambda request: answers[request.path]) as base:
+        assert read(f"{base}/whole").sum() == 7500
+        for name in ("cut", "short"):
+            with pytest.raises(DataError, match="cut short"):
+                read(f"{base}/{name}")
+
+
+def test_prefix_is_read_where_only_what_is_under_it_is_allowed(s3_url, monkeypatch):
+    def answer(request):
+        if "list-type" in request.path:
+            entry = f"<Key>in/t.csv</Key><Size>{len(OLD)}</Size><ETag>{hash(OLD)}</ETag>"
+            entry += "<LastModified>2024-01-01T00:00:00Z</LastModified>"
+            return (
+                200,
+                {},
+                f"<ListBucketResult><Contents>{entry}</Contents></ListBucketResult>".encode(),
+            )
+        if request.path == "/bucket/in/t.csv":
+            status, headers, body = ranged(request, OLD)
+            return status, headers | {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}, body
+        return 403, {}, b""
+
+    with serving(answer) as base:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", base)
+        assert read("s3://bucket/in").sum() == 7500

@@ -6,6 +6,7 @@ import pytest
 
 from sketchcore.errors import ReadOption, SketchWarning
 from sketchcore.tables import ReadOptions, warn_of_sentinels
+from tests.tables.reading import read
 
 
 @pytest.mark.parametrize("na", [-1, "-1", np.int64(-1), np.array([-1]), pd.Index([-1]), {"-1"}])
@@ -25,3 +26,21 @@ def test_warning_carries_its_option_through_a_pickle():
     with pytest.warns(SketchWarning) as caught:
         warn_of_sentinels("air.csv", ["ozone"], np.c_[[-999.0, *range(20)]])
     assert pickle.loads(pickle.dumps(caught[0].message)).advice == [ReadOption("na", "-999")]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("mark", ["-9.99", "-9", "-1", "-7777", "999.9"])
+def test_value_that_stands_apart_is_queried_and_the_advice_removes_it(mark, dtype):
+    values = np.r_[np.random.default_rng(0).gamma(4, size=300), [float(mark)] * 100]
+    content = pd.DataFrame({"rain": values.astype(dtype), "other": 1.0}).to_parquet()
+    with pytest.warns(SketchWarning) as caught:
+        warn_of_sentinels("rain", ["rain"], read(content)[:, :1])
+    assert caught[0].message.advice == [ReadOption("na", mark)]
+    assert np.isnan(read(content, na=mark)).sum() == 100
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_negative_values_are_not_queried():
+    warn_of_sentinels(
+        "t", ["floor", "z"], np.c_[np.arange(300) % 30 - 1, np.linspace(-9.99, 9, 300)]
+    )

@@ -1,1 +1,4 @@
-"""CSV and its kin. `dialect` guesses how a file is written, and `layout` parses it."""
+"""CSV and its kin. `dialect` guesses how a file is written, and `layout` parses it.
+
+`endings` finds totals and second tables.
+"""

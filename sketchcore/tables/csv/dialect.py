@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from sketchcore.errors import DataError, ReadOption
@@ -26,6 +26,8 @@ from sketchcore.tables.values import (
 _DELIMITERS = "\t;|,"
 _SNIFFED_ROWS = 60
 _BODY_ROWS = 16
+_UNIT_ROWS = 3
+_NOTES = re.compile(r"\A(\s*#[^\r\n]*)+\s*")
 _INTEGER = re.compile(r"\d{1,18}")
 _GROUPING_POINT = re.compile(rb"(?<![^;\r\n])-?[1-9]\d{0,2}\.\d{3}(?=[;\r\n])")
 _DECIMAL_POINT = re.compile(rb"(?<![^;\r\n])-?(0\.\d+|\d+\.(\d\d?|\d{4,}))(?=[;\r\n])")
@@ -41,6 +43,10 @@ class CsvRecord(NamedTuple):
     @property
     def filled(self) -> int:
         return sum(map(bool, map(str.strip, self.cells)))
+
+    @property
+    def is_note(self) -> bool:
+        return self.cells[0] == "#" or self.cells[0].startswith(("# ", "##"))
 
 
 def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[CsvRecord]:
@@ -69,8 +75,8 @@ def head_records(text: str, delimiter: str, options: ReadOptions, count: int) ->
 
 
 def usual_width(rows: Sequence[CsvRecord]) -> int:
-    """Return the commonest number of cells. Titles and notes have one, and count for little."""
-    counts = Counter(len(row.cells) for row in rows)
+    """Return the commonest number of cells. Titles have one, and count for little."""
+    counts = Counter(len(row.cells) for row in [row for row in rows if not row.is_note] or rows)
     return max(counts, key=lambda width: (counts[width] / (4 if width == 1 else 1), width))
 
 
@@ -79,6 +85,8 @@ def find_delimiter(text: str, options: ReadOptions) -> str:
 
     `csv.Sniffer` is misled by titles, decimal commas and apostrophes.
     """
+
+    text = _NOTES.sub("", text, count=1) or text
 
     def agreement(delimiter: str) -> float:
         rows = head_records(text, delimiter, options, _SNIFFED_ROWS) if delimiter in text else []
@@ -94,78 +102,108 @@ def find_delimiter(text: str, options: ReadOptions) -> str:
     if best == "," and scores[";"] >= max(0.5, 0.6 * scores[best]):
         # Commas that agree only in a title and in decimals: semicolons then give more numbers.
         last = {mark: head_records(text, mark, options, _SNIFFED_ROWS)[-1] for mark in ",;"}
-        if any(";" in cell for cell in last[","].cells) and all(map(_is_value, last[";"].cells)):
+        if any(";" in cell for cell in last[","].cells) and all(map(is_value, last[";"].cells)):
             return ";"
     if scores[best]:
         return best
     return " " if agreement(" ") > 0.5 else ","
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
+    """Return whether a cell is a number or a time."""
     return looks_numeric(cell) or looks_like_time(cell)
 
 
-def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> tuple[int, bool]:
-    """Return the position of the table's first row, below any title, and whether it is a header."""
+class Top(NamedTuple):
+    """How a table begins: its row of names, if any, the rows of units under that, and the rest."""
+
+    header: CsvRecord | None
+    units: Sequence[CsvRecord]
+    body: Sequence[CsvRecord]
+
+
+def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
+    """Find the table below any titles.
+
+    A word is text in a column of values. Data begins at the first full row with no word, and the
+    header is the row above it with the most words. If there is none, the first row may be numbered.
+    """
     options = parser.options
     width = usual_width(rows)
-    body = [row.cells for row in rows[1:] if len(row.cells) == width][-_BODY_ROWS:]
-    columns = list(zip(*(body or [rows[0].cells]), strict=True))
-    used = sum(any(cell.strip() for cell in column) for column in columns)
-    valued = [index for index, column in enumerate(columns) if _holds_values(column, parser)]
+    sample = [row.cells for row in rows[1:] if len(row.cells) == width and not row.is_note]
+    columns = list(zip(*(sample[-_BODY_ROWS:] or [rows[0].cells]), strict=True))
+    used = sum(any(map(str.strip, column)) for column in columns)
+    kinds = {at: _kind_of_values(column, parser) for at, column in enumerate(columns)}
+    valued = {at: fits for at, fits in kinds.items() if fits}
+
+    def cells(row: CsvRecord) -> dict[int, str]:
+        return {at: row.cells[at].strip() for at in valued if at < len(row.cells)}
+
+    def words(row: CsvRecord) -> list[str]:
+        return [c for at, c in cells(row).items() if not (parser.is_blank(c) or valued[at](c))]
 
     def is_full(row: CsvRecord) -> bool:
         return 2 * row.filled > used or (used == 2 and row.cells[0] == "" and row.filled == 1)
 
-    def words(row: CsvRecord) -> int:
-        cells = (row.cells[index] for index in valued if index < len(row.cells))
-        return sum(not parser.is_blank(cell) and not _is_value(cell) for cell in cells)
+    def is_data(row: CsvRecord) -> bool:
+        return is_full(row) and len(row.cells) >= used and not words(row) and not row.is_note
 
-    above: list[int] = []
-    for index, row in enumerate(rows):
-        if is_full(row) and len(row.cells) >= used and not words(row):
-            break
-        above.append(index)
-    if options.skip_rows is not None:
-        above = above[:1]
-    named = [index for index in above if is_full(rows[index]) and words(rows[index])]
+    def is_units(row: CsvRecord) -> bool:
+        wordy = len(words(row)) > 1 or (used > 1 and len(words(row)) == row.filled)
+        return wordy and not any(map(is_value, row.cells))
+
+    def rank(at: int) -> tuple[bool, int, bool, int]:
+        return not rows[at].is_note, len(set(words(rows[at]))), not _gap_below(rows, at), -at
+
+    first = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
+    above = range(first if options.skip_rows is None else min(first, 1))
+    named = [at for at in above if is_full(rows[at]) and words(rows[at])]
+    if options.header is not False and len(above) == first < len(rows):
+        below = [list(cells(row).values()) for row in rows[first + 1 :][:_BODY_ROWS]]
+        fullest = all(rows[at].filled < rows[first].filled for at in named)
+        if fullest and _names_years(rows[first], list(cells(rows[first]).values()), below):
+            return Top(rows[first], (), rows[first + 1 :])
     if named:
-        # The row with the most names; of equals, one with no empty line below it.
-        top = max(named, key=lambda i: (words(rows[i]), not _gap_below(rows, i), -i))
-        if options.header is False:
-            return (top + 1 if options.skip_rows is None and top + 1 < len(rows) else top), False
-        if options.header is None and sum(map(_is_fraction, rows[top].cells)) >= words(rows[top]):
+        top = max(named, key=rank)
+        earlier = [row for row in rows[:top] if sum(map(is_value, row.cells)) > 1]
+        if len([row for row in earlier if not row.is_note]) > 2:
+            raise second_table_error(f"{name}, line {rows[top].line:,}")
+        if options.header is False:  # A row that holds a value is then data.
+            is_names = options.skip_rows is None and not any(map(is_value, rows[top].cells))
+            return Top(None, (), rows[top + 1 if is_names else top :] or rows[top:])
+        fractions = sum(map(_is_fraction, rows[top].cells))
+        if options.header is None and fractions >= len(words(rows[top])):
             raise _ambiguous_header(name, rows[top])
-        return top, True
+        units = list(takewhile(is_units, rows[top + 1 : min(first, top + 1 + _UNIT_ROWS)]))
+        return Top(rows[top], units, rows[top + 1 + len(units) :])
 
-    top = 0
-    if options.skip_rows is None:
-        while top < min(len(above), len(rows) - 1) and _is_title(rows[top], valued):
-            top += 1
-    if options.header is not None:
-        return top, options.header
-    if not valued:
-        return top, True
-    if _counts_columns(rows[top].cells):
-        if _all_whole(body):
-            raise _ambiguous_header(name, rows[top])
-        return top, True
-    if top and width == 2 and parser.decimal != "." and _all_whole(body):
-        raise DataError(
-            f"{name} may be one column with decimal commas, or two with no header. Pass ",
-            ReadOption("delimiter", ";"),
-            " for the first, or ",
-            ReadOption("header", False),
-            " for the second.",
-        )
-    if _may_be_header(rows[top].cells, [row.cells for row in rows[top + 1 :]], valued):
-        raise _ambiguous_header(name, rows[top])
-    return top, False
+    titles = takewhile(
+        lambda row: row.is_note or not any(map(is_value, cells(row).values())),
+        rows[: min(first, len(rows) - 1) if options.skip_rows is None else 0],
+    )
+    row, *rest = rows[len(list(titles)) :]
+    has_header = options.header
+    if has_header is None:
+        whole = all(_INTEGER.fullmatch(cell.lstrip("-")) for each in columns for cell in each)
+        has_header = not valued or (_counts_columns(row.cells) and not whole)
+        if row is not rows[0] and width == 2 and whole and parser.decimal != ".":
+            raise DataError(
+                f"{name} may be one column with decimal commas, or two with no header. Pass ",
+                ReadOption("delimiter", ";"),
+                " for the first, or ",
+                ReadOption("header", False),
+                " for the second.",
+            )
+        if not has_header and _may_be_header(row, [each.cells for each in rest], list(valued)):
+            raise _ambiguous_header(name, row)
+    return Top(row, (), rest) if has_header else Top(None, (), [row, *rest])
 
 
-def _holds_values(column: Sequence[str], parser: ValueParser) -> bool:
+def _kind_of_values(column: Sequence[str], parser: ValueParser) -> Callable[[str], bool] | None:
+    """Return the test that most of a column's cells pass, if they are numbers or times."""
     filled = [cell for cell in column if not parser.is_blank(cell)]
-    return bool(filled) and 2 * sum(map(_is_value, filled)) >= len(filled)
+    tests = (looks_numeric, is_value) if filled else ()
+    return next((test for test in tests if 2 * sum(map(test, filled)) >= len(filled)), None)
 
 
 def _gap_below(rows: Sequence[CsvRecord], index: int) -> bool:
@@ -176,13 +214,15 @@ def _is_fraction(cell: str) -> bool:
     return looks_numeric(cell) and bool(re.search(r"[.,]\d", cell))
 
 
-def _is_title(row: CsvRecord, valued: Sequence[int]) -> bool:
-    """A sparse first row of a file with no header is not a title."""
-    return not any(_is_value(row.cells[index]) for index in valued if index < len(row.cells))
+def _are_years(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and all(re.fullmatch(r"19\d\d|20\d\d|2100", cell) for cell in cells)
 
 
-def _all_whole(body: Sequence[Sequence[str]]) -> bool:
-    return all(_INTEGER.fullmatch(cell.lstrip("-")) for cells in body for cell in cells)
+def _names_years(row: CsvRecord, values: list[str], below: list[list[str]]) -> bool:
+    """Return whether a row is some names and then years in order, over rows that are not years."""
+    in_order = sorted(set(values)) in (values, values[::-1])
+    unlike = bool(below) and not any(map(_are_years, below))
+    return row.filled > len(values) and _are_years(values) and in_order and unlike
 
 
 def _counts_columns(cells: Sequence[str]) -> bool:
@@ -191,19 +231,22 @@ def _counts_columns(cells: Sequence[str]) -> bool:
     return len(names) > 2 and names == [str(index) for index in range(len(names))]
 
 
-def _may_be_header(first: Sequence[str], below: list[list[str]], valued: Sequence[int]) -> bool:
-    """Return whether a row with numbers above numbers is unlike the rest, as years would be."""
-    numbers = [first[index].strip() for index in valued if index < len(first)]
-    numbers = [cell for cell in numbers if cell]
-    if not below or not numbers or not all(map(_INTEGER.fullmatch, numbers)):
+def _may_be_header(row: CsvRecord, below: list[list[str]], valued: Sequence[int]) -> bool:
+    """Return whether a row of rising whole numbers is unlike the rest, as years would be."""
+    cells = [cell for at, cell in enumerate(map(str.strip, row.cells)) if cell and at in valued]
+    if not below or not cells or not all(map(_INTEGER.fullmatch, cells)):
         return False
-    rising = sorted(set(map(int, numbers))) == list(map(int, numbers))
-    years = all(1900 <= int(cell) <= 2100 for cell in numbers)
-    below = [cells for cells in below if len(cells) == len(first)]
-    fractions = [any(_is_fraction(cells[index]) for cells in below) for index in valued]
-    counting = len(numbers) > 2 and int(numbers[-1]) - int(numbers[0]) == len(numbers) - 1
-    unlike = all(fractions) or (counting and any(fractions)) or (years and len(numbers) > 1)
-    return rising and unlike
+    numbers = list(map(int, cells))
+    below = [each for each in below if len(each) == len(row.cells) > max(valued)]
+    fractions = [any(_is_fraction(each[at]) for each in below) for at in valued]
+    counting = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
+    unlike = all(fractions) or (counting and any(fractions)) or _are_years(cells)
+    return _counts_columns(row.cells) or (sorted(set(numbers)) == numbers and unlike)
+
+
+def second_table_error(where: str) -> DataError:
+    """Return the refusal of a file that holds two tables."""
+    return DataError(f"{where} starts a second table. Save each table in a file of its own.")
 
 
 def _ambiguous_header(name: str, row: CsvRecord) -> DataError:
@@ -212,9 +255,7 @@ def _ambiguous_header(name: str, row: CsvRecord) -> DataError:
         ReadOption("header", True),
         " or ",
         ReadOption("header", False),
-        ", and ",
-        ReadOption("skip_rows"),
-        " for any lines above it.",
+        ".",
     )
 
 

@@ -1,26 +1,31 @@
-"""Parsing CSV: a file's layout, where its quoted records end, and its closing row of totals.
+"""Parsing CSV: a file's layout, and where its quoted records end.
 
-Arrow parses, and a slower path takes the chunks that it refuses. A spreadsheet's row of sums is
-refused, since it would pass for one very large row.
+Arrow parses, and a slower path takes the chunks that it refuses.
 """
 
 from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import DataError, ReadOption
-from sketchcore.tables.blocks import Block, ColumnSelection, matches, positional_names, positions
+from sketchcore.errors import DataError, MessagePart, ReadOption, SketchWarning
+from sketchcore.tables.blocks import (
+    Block,
+    ColumnSelection,
+    Place,
+    matches,
+    positional_names,
+    positions,
+)
 from sketchcore.tables.csv.dialect import (
     CsvRecord,
     find_decimal,
@@ -29,19 +34,20 @@ from sketchcore.tables.csv.dialect import (
     head_records,
     records,
     refuse_late_points,
+    second_table_error,
     trimmed,
     usual_width,
     without_comments,
 )
+from sketchcore.tables.csv.endings import labelled_total, second_table, summing_row
+from sketchcore.tables.fields import field_of
 from sketchcore.tables.options import ReadOptions
-from sketchcore.tables.text import Layout, LinePlace, count_byte
+from sketchcore.tables.text import Layout, TextChunk, count_byte
 from sketchcore.tables.values import (
     KIND_ROWS,
     Kind,
-    Place,
     ValueParser,
     looks_numeric,
-    one_array,
     to_block,
     to_numbers,
 )
@@ -49,34 +55,25 @@ from sketchcore.tables.values import (
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})([.,]\d+)?(e[+-]?\d+)?", re.I)
 
-_LABEL = re.compile(rb'[,;\t| ]*"?((?:grand |sub)?totals?|sum|summe|gesamt):?"?[,;\t|]', re.I)
-_TAIL_BYTES = 1 << 16
-# Notes and empty rows may follow the totals.
-_LAST_ROWS = 6
-_ROUNDING = 1e-4
-
 
 def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None:
     """Work out a file's dialect from the whole lines at its head. None means that it is empty."""
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     lines = head[mark:].splitlines(keepends=True)
     skipped = min(options.skip_rows or 0, len(lines))
-    if 4 * head[:4096].count(0) > len(head[:4096]):  # As in UTF-16.
-        raise UnicodeError
     # Bad bytes matter only in the header and in the columns that are read.
     shown = without_comments(b"".join(lines[skipped:]), options).decode(errors="surrogateescape")
     text = "\n" * skipped + shown
     delimiter = options.delimiter or find_delimiter(text, options)
-    rows = head_records(text, delimiter, options, KIND_ROWS)
+    rows = head_records(text, delimiter, options, KIND_ROWS + text.count("\n# "))
     if not rows:
         if shown.strip(delimiter + '"\r\n\t ;,') or (skipped and len(head) > 1 << 16):
             raise OSError("no row ends near its start")
         return None
     parser = ValueParser(options, options.decimal, typed=False)
-    top, has_header = find_top(rows, parser, name)
-    body = rows[top + 1 :] if has_header else rows[top:]
-    width = usual_width(body or rows[top:])
-    header = trimmed(rows[top].cells) if has_header else []
+    top, units, body = find_top(rows, parser, name)
+    width = usual_width(body or rows[-1:])
+    header = trimmed(top.cells) if top else []
     "".join(header).encode()  # Fails on bytes that are not UTF-8.
     if header and header[0].startswith("# "):  # As numpy.savetxt writes a header.
         header[0] = header[0][2:]
@@ -84,8 +81,8 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
         del header[0]
     # Rows may be padded with empty cells. Any other difference in width is a fault in the rows.
     padded = all(len(trimmed(row.cells)) <= len(header) for row in body if len(row.cells) == width)
-    if has_header and (width < len(header) or not padded):
-        width = len(rows[top].cells)
+    if top and (width < len(header) or not padded):
+        width = len(top.cells)
     preamble = rows[: len(rows) - len(body)]
     above = preamble[-1].last_line if preamble else skipped
     decimal = options.decimal or find_decimal(body, delimiter, name)
@@ -98,17 +95,22 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
         parser=replace(parser, decimal=decimal),
         header=(*header, *[""] * (width - len(header))),
         head=tuple(row.cells for row in body if len(row.cells) == width),
+        units=units[0].line if units else 0,
     )
 
 
 @dataclass(frozen=True)
 class CsvLayout(Layout):
-    """A CSV file's dialect. `header` holds its cells as written, and `head` its first rows."""
+    """A CSV file's dialect. `header` holds its cells as written, and `head` its first rows.
+
+    `units` is the line of a row of units under the header, if there is one.
+    """
 
     delimiter: str
     parser: ValueParser
     header: tuple[str, ...]
     head: tuple[list[str], ...]
+    units: int
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -119,6 +121,14 @@ class CsvLayout(Layout):
         return tuple(name or f"unnamed {index}" for index, name in enumerate(cleaned))
 
     def columns(self) -> dict[str, Kind]:
+        if self.units:
+            message = SketchWarning(
+                f"{self.name}, line {self.units:,} is taken for a row of units, and left out. "
+                "If it holds the column names, pass ",
+                ReadOption("skip_rows", self.units - 1),
+                ".",
+            )
+            warnings.warn(message, stacklevel=2)
         kinds = {
             name: self.parser.kind(row[index] for row in self.head)
             for index, name in enumerate(self.names)
@@ -143,16 +153,39 @@ class CsvLayout(Layout):
     def _has_quotes(self, data: bytes) -> bool:
         return self.parser.options.quoting and b'"' in data
 
-    def block(
-        self, data: bytes, selection: ColumnSelection, place: LinePlace, first: bool
-    ) -> Block:
-        at = positions(selection, self.names, self.name)
-        data = without_comments(data, self.parser.options)
-        may_total = not self._is_text(self.names[0])
-        if may_total and (total := labelled_total(data, self.delimiter.encode(), self.newline)):
-            raise self._total_error(place(total[0]), total[1])
+    def block(self, chunk: TextChunk, selection: ColumnSelection) -> Block:
+        options = self.parser.options
+        data = without_comments(chunk.data, options)
         if self.delimiter == ";" and self.parser.decimal is None:
-            refuse_late_points(data, self.newline, place)
+            refuse_late_points(data, self.newline, chunk.place)
+        if options.totals == "keep" or self._is_text(self.names[0]):
+            return self._block(data, selection, chunk.place)[0]
+        line = labelled_total(data, self.delimiter.encode(), self.newline)
+        if line is None:
+            block, record = self._block(data, selection, chunk.place)
+            # The first rows of a pipe may be all of them.
+            ends = chunk.is_last or (chunk.is_first and chunk.within is None)
+            row, certain = (ends and summing_row(block.numbers, chunk.is_first)) or (None, False)
+            if row is None or (not certain and looks_numeric(record(row).cells[0])):
+                return block
+            line = record(row).line
+        if options.totals == "error":
+            raise DataError(
+                f"{chunk.place(line)} looks like a row of totals. Pass ",
+                ReadOption("totals", "skip"),
+                " to leave it out, or ",
+                ReadOption("totals", "keep"),
+                " if it is data.",
+            )
+        lines = data.split(self.newline)
+        lines[line - 1] = b""
+        return self._block(self.newline.join(lines), selection, chunk.place)[0]
+
+    def _block(
+        self, data: bytes, selection: ColumnSelection, place: Place
+    ) -> tuple[Block, Callable[[int], CsvRecord]]:
+        """Return the rows, and a way to find the record of each. `place` names a line."""
+        at = positions(selection, self.names, self.name)
         as_text = {at[name] for name in (*selection.labels, *selection.raw)}
         types = {index: pa.string() if index in as_text else pa.float64() for index in at.values()}
         table = self._parse(data, types or {0: pa.binary()})
@@ -166,16 +199,13 @@ class CsvLayout(Layout):
 
         if table is None:
             table = self._parse_slowly(data, dict.fromkeys(types or [0], pa.string()), place)
-        columns = {name: one_array(table.column(str(index))) for name, index in at.items()}
+        columns = {name: field_of(table.column(str(index))) for name, index in at.items()}
         block = to_block(columns, len(table), selection, self.parser, row_place)
-        summing = summing_row(block.numbers) if first and may_total else None
-        if summing is not None and not looks_numeric(label := record(summing).cells[0]):
-            raise self._total_error(row_place(summing), label.strip())
         raw = {
             name: self._typed(columns[name], name, at[name], name in selection.numbers, row_place)
             for name in selection.raw
         }
-        return replace(block, raw=raw)
+        return replace(block, raw=raw), record
 
     def _parse(self, data: bytes, types: Mapping[int, pa.DataType]) -> pa.Table | None:
         if self.delimiter == " ":  # Runs of spaces are one delimiter, which Arrow cannot do.
@@ -205,8 +235,12 @@ class CsvLayout(Layout):
             return None
 
     def _parse_slowly(
-        self, data: bytes, types: Mapping[int, pa.DataType], place: LinePlace
+        self, data: bytes, types: Mapping[int, pa.DataType], place: Place
     ) -> pa.Table:
+        text = data.decode(errors="surrogateescape")
+        everything = records(text, self.delimiter, self.parser.options)
+        if line := second_table(everything, trimmed(list(self.header)), self._names_columns):
+            raise second_table_error(place(line))
         repeats_header = any(self.header) and max(self.header, key=len).encode() in data
         if not repeats_header and (table := self._parse(data, types)) is not None:
             return table
@@ -218,7 +252,12 @@ class CsvLayout(Layout):
         }
         return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 
-    def _records(self, data: bytes, place: LinePlace, skip_headers: bool) -> Iterator[CsvRecord]:
+    def _names_columns(self, row: CsvRecord) -> bool:
+        """Return whether a row has a word where the table has numbers."""
+        cells = zip(row.cells, self.head[0] if self.head else (), strict=False)
+        return any(looks_numeric(first) and not self.parser.is_blank(cell) for cell, first in cells)
+
+    def _records(self, data: bytes, place: Place, skip_headers: bool) -> Iterator[CsvRecord]:
         """Yield records of the right width, but for blank lines and repeats of the header."""
         width = len(self.header)
         options = self.parser.options
@@ -236,29 +275,24 @@ class CsvLayout(Layout):
                     continue
                 padding = len(trimmed(cells)) <= width and len(cells) >= (len(header) or width)
                 if not padding and options.malformed == "error":
-                    raise DataError(
-                        f"{place(record.line)} has {len(cells)} field(s), but the table has "
-                        f"{len(header) or width}. Pass ",
-                        ReadOption("delimiter"),
-                        f" if it is not {self.delimiter!r}, ",
-                        ReadOption("comment"),
-                        " to ignore lines that start with some text, or ",
-                        ReadOption("malformed", "missing"),
-                        " to count such rows as missing.",
-                    )
+                    raise self._width_error(place(record.line), len(cells), len(header) or width)
                 cells = ([*cells, *[""] * width] if padding else [""] * width)[:width]
             yield record._replace(cells=cells)
 
-    def _total_error(self, where: str, label: str) -> DataError:
-        remedy = (
-            ("Pass ", ReadOption("comment", label), " to ignore it") if label else ("Remove it",)
-        )
+    def _width_error(self, where: str, fields: int, width: int) -> DataError:
+        fix: tuple[MessagePart, ...] = ("Give the header a name for each field.",)
+        if self.head:
+            fix = (
+                "Pass ",
+                ReadOption("malformed", "missing"),
+                " to count such rows as missing, or ",
+                ReadOption("comment"),
+                " to ignore lines that start with some text.",
+            )
         return DataError(
-            f"{where} looks like a row of totals. ",
-            *remedy,
-            ", or pass ",
-            ReadOption("text", self.names[0]),
-            " if it is data.",
+            f"{where} has {fields} field(s), split at {self.delimiter!r}, but the table has "
+            f"{width}. ",
+            *fix,
         )
 
     def _is_text(self, name: str) -> bool:
@@ -321,32 +355,3 @@ class Quotes:
             return window.find(self._newline, window.rfind(b'"') + 1) + 1
         match = self._record.match(window, outside.end())
         return match.end() if match else 0
-
-
-def labelled_total(data: bytes, delimiter: bytes, newline: bytes) -> tuple[int, str] | None:
-    """Return the line and the label of a last row that calls itself a total, as no other does."""
-    tail = data[-_TAIL_BYTES:].rstrip(b"\r\n \t" + delimiter)
-    start = tail.rfind(newline) + 1
-    label = _LABEL.match(tail, start) if start or len(data) < _TAIL_BYTES else None
-    if label is None or data.count(label[0]) > 1:
-        return None
-    return data.count(newline, 0, data.rfind(label[0])) + 1, label[1].decode()
-
-
-def summing_row(numbers: Floats) -> int | None:
-    """Return a row near the end that holds the sums of those above it, whatever its label."""
-    earlier = np.fmax.reduce(np.abs(numbers[:-_LAST_ROWS]), initial=0)
-    if not (np.abs(numbers[-_LAST_ROWS:]) > earlier).any():
-        return None
-    values = np.where(np.isfinite(numbers), numbers, 0)
-    for row in range(max(3, len(values) - _LAST_ROWS), len(values)):
-        last, above = values[row], values[:row]
-        if not (larger := np.abs(last) > np.abs(above).max(axis=0)).any():
-            continue
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = larger & np.isclose(above.sum(axis=0), last, rtol=_ROUNDING, atol=0)
-        # A few small whole numbers can add up by chance.
-        terms = np.count_nonzero(above[:, sums], axis=0)
-        if terms.sum() >= 10 or np.count_nonzero(terms >= 3) >= 2:
-            return row
-    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from tokenize import TokenError
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from sketchcore.errors import DataError
-from sketchcore.tables.locations import Location, requesting, store_at
+from sketchcore.tables.locations import Location
+from sketchcore.tables.objects import requesting, store_at
+from sketchcore.tables.sources import joined_error
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,11 @@ class NpyArray:
             except (TokenError, SyntaxError, TypeError) as error:
                 raise OSError("its header is damaged") from error
             offset = file.tell()
-        if (
-            not dtype.hasobject
-            and offset + np.prod(shape, dtype=float) * dtype.itemsize > location.size
-        ):
+        end = offset + math.prod(shape) * dtype.itemsize
+        if not dtype.hasobject and end > location.size:
             raise OSError("it is shorter than its header says")
+        if not dtype.hasobject and end < location.size:
+            raise joined_error(location.name, "arrays")
         return cls(location, shape, by_column, dtype, offset)
 
     def __getitem__(self, rows: slice) -> Any:

@@ -5,6 +5,7 @@ A file also gets the columns that its folders stand for, as in year=2024/origin=
 
 from __future__ import annotations
 
+import codecs
 import io
 import re
 import shutil
@@ -18,15 +19,17 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from sketchcore.errors import DataError
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, matches, requested
 from sketchcore.tables.csv.layout import csv_layout
 from sketchcore.tables.formats.arrays import NpyArray, ZarrArray
 from sketchcore.tables.formats.json_rows import document_sources, lines_layout
 from sketchcore.tables.formats.parquet import ParquetSource
-from sketchcore.tables.locations import Location, download, format_named
+from sketchcore.tables.formats.workbooks import workbook_as_csv
+from sketchcore.tables.locations import Location, format_named
+from sketchcore.tables.objects import download
 from sketchcore.tables.options import Format, ReadOptions
-from sketchcore.tables.sources import ArraySource, FrameSource, Source, reading
+from sketchcore.tables.sources import ArraySource, Source, frame_sources, joined_error, reading
 from sketchcore.tables.text import (
     CHUNK_BYTES,
     HEAD_BYTES,
@@ -48,13 +51,17 @@ _MAGIC: dict[bytes, Format] = {
     rb"\x93NUMPY": "npy",
 }
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*(["\[\]{]|-?\d[\d.e+-]*\s*[,\]]|$))')
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _UNREADABLE = {
-    b"PK\x03\x04": "a zip archive, a workbook or a sketch file",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\xfd7zXZ": "an xz archive",
-    b"\x89HDF": "an HDF5 file",
-    b"SQLite format": "a database",
+    rb"\xfd7zXZ": "an xz archive",
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
+    rb"%PDF-": "a PDF document",
+    rb"Obj\x01": "an Avro file",
 }
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_SNIFFED_BYTES = 4096
+DATABASES = {"SQLite": rb"SQLite format 3\0", "DuckDB": rb"(?s).{8}DUCK.{3}\0"}
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -63,7 +70,7 @@ def file_source(location: Location, options: ReadOptions) -> Source:
     """Return the source for a file that can be read again and again."""
     parser = ValueParser(options, options.decimal)
     source: Source = FileSource(location, parser)
-    if location.is_zarr:
+    if location.container == "Zarr":
         with reading(location.name):
             source = ArraySource.whole(location.name, ZarrArray(location), parser)
     elif location.name.endswith(".parquet") and not options.format:  # No need to look inside.
@@ -87,22 +94,32 @@ def stream_sources(name: str, file: IO[bytes], options: ReadOptions) -> Iterator
         stream = decompressed(Stream(file))
         head = stream.peek(_MAGIC_BYTES)
         file_format = _format(name, head, options)
-        if file_format == "arrow":
-            yield from _frames(name, _arrow_batches(stream, head), parser)
+        if head.startswith(_WORKBOOK):
+            with _spooled(stream, name) as location, TemporaryFile() as text:
+                title, as_csv = workbook_as_csv(location, text, options)
+                text.seek(0)
+                yield from _text_sources(title, Stream(text), "csv", ValueParser(as_csv, None))
+        elif file_format == "arrow":
+            yield from frame_sources(name, map(_validated, _arrow_batches(name, stream)), parser)
         elif file_format == "parquet":
             with _spooled(stream, name) as location:
-                yield from _frames(name, ParquetSource(location, parser).batches(), parser)
+                yield from frame_sources(name, ParquetSource(location, parser).batches(), parser)
         elif file_format == "npy":
             with _spooled(stream, name) as location:
                 yield from ArraySource.whole(name, NpyArray.open(location), parser).loaded()
         else:
+            _require_text(name, stream, options)
             stream = in_utf8(stream, options.encoding)
             file_format = file_format or _format(name, stream.peek(_MAGIC_BYTES), options) or "csv"
-            if layout := _layout(name, stream, file_format, parser):
-                stream.read(layout.start)
-                yield from text_chunks(layout, stream)
-            elif file_format == "json":
-                yield from document_sources(name, stream, parser)
+            yield from _text_sources(name, stream, file_format, parser)
+
+
+def _text_sources(name: str, stream: Stream, kind: Format, parser: ValueParser) -> Iterator[Source]:
+    if layout := _layout(name, stream, kind, parser):
+        stream.read(layout.start)
+        yield from text_chunks(layout, stream)
+    elif kind == "json":
+        yield from document_sources(name, stream, parser)
 
 
 @dataclass(frozen=True)
@@ -146,7 +163,7 @@ class FileSource(Source):
         """Return a source that can start anywhere in the file, if its format allows that."""
         options = self.parser.options
         head = stream.peek(_MAGIC_BYTES)
-        if compression(head):
+        if compression(head) or head.startswith(_WORKBOOK):
             return None
         file_format = _format(self.name, head, options) or "csv"
         if file_format == "parquet":
@@ -155,6 +172,7 @@ class FileSource(Source):
             return ArraySource.whole(self.name, NpyArray.open(self.location), self.parser)
         if file_format == "arrow" or options.encoding != "utf-8":
             return None
+        _require_text(self.name, stream, options)
         layout = _layout(self.name, stream, file_format, self.parser)
         return TextRange(self.location, layout, layout.start, self.size) if layout else None
 
@@ -162,11 +180,39 @@ class FileSource(Source):
 def _format(name: str, head: bytes, options: ReadOptions) -> Format | None:
     """Return the format that the user names, else the content's, else the extension's."""
     for mark, what in _UNREADABLE.items():
-        if head.startswith(mark):
-            raise DataError(f"{name} is {what}, not a table. Save the rows as CSV or Parquet.")
+        if re.match(mark, head):
+            raise _not_a_table(name, what)
+    if any(re.match(mark, head) for mark in DATABASES.values()):
+        raise _not_a_table(name, "a database")
     marked = (kind for mark, kind in _MAGIC.items() if re.match(mark, head))
-    looks_json: Format | None = "json" if _JSON.match(head) or name.endswith(".json") else None
+    looks_json: Format | None = (
+        "json" if _JSON.match(head) or name.lower().endswith(".json") else None
+    )
     return options.format or next(marked, None) or format_named(name) or looks_json
+
+
+def _not_a_table(name: str, what: str) -> DataError:
+    return DataError(f"{name} is {what}, not a table. Save the rows as CSV or Parquet.")
+
+
+def _require_text(name: str, stream: Stream, options: ReadOptions) -> None:
+    """Refuse bytes that the usual advice, to name a one-byte encoding, would not help."""
+    if options.encoding.startswith(("utf-16", "utf-32")):
+        return
+    head = stream.peek(_SNIFFED_BYTES)
+    controls = len(_CONTROL.findall(head.replace((options.delimiter or ",").encode(), b"")))
+    encoding = None
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32" if b"\0\0" in head[:4] else "utf-16"
+    elif 4 * controls > len(head) and not (any(head[0:64:2]) and any(head[1:64:2])) and any(head):
+        encoding = "utf-16-le" if head[0] else "utf-16-be"
+    if encoding:
+        raise DataError(
+            f"{name} is not text in UTF-8. Pass ", ReadOption("encoding", encoding), "."
+        )
+    garbled = "\ufffd" in head.decode(errors="replace")[:-1]
+    if 4 * controls > len(head) or (garbled and 50 * controls > len(head)):
+        raise _not_a_table(name, "binary data of an unknown kind")
 
 
 def _layout(name: str, stream: Stream, file_format: Format, parser: ValueParser) -> Layout | None:
@@ -195,22 +241,24 @@ def _spooled(stream: Stream, name: str) -> Iterator[Location]:
         yield Location(file.name, file.tell(), title=name)
 
 
-def _arrow_batches(stream: Stream, head: bytes) -> Iterator[pa.RecordBatch]:
-    if not head.startswith(b"ARROW1"):
-        yield from pa.ipc.open_stream(io.BufferedReader(stream))
+def _arrow_batches(name: str, stream: Stream) -> Iterator[pa.RecordBatch]:
+    """Yield the batches of an Arrow file, or of each of a run of Arrow streams."""
+    if not stream.peek(_MAGIC_BYTES).startswith(b"ARROW1"):
+        buffered = io.BufferedReader(stream)
+        while buffered.peek(1):
+            yield from pa.ipc.open_stream(buffered)
         return
-    with _spooled(stream, "") as location, pa.OSFile(location.path) as file:
+    with _spooled(stream, name) as location, pa.OSFile(location.path) as file:
+        for start in range(0, location.size, CHUNK_BYTES):
+            if b"ARROW1ARROW1\0" in file.read_at(CHUNK_BYTES + _MAGIC_BYTES, start):
+                raise joined_error(name, "Arrow files")
         reader = pa.ipc.open_file(file)
         yield from map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _frames(name: str, batches: Iterator[pa.RecordBatch], parser: ValueParser) -> Iterator[Source]:
-    first = 0
-    for batch in batches:
-        batch.validate(full=True)  # Arrow trusts offsets, and these come from outside.
-        if len(batch):
-            yield FrameSource(name, pa.table(batch), parser, first)
-        first += len(batch)
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch.validate(full=True)  # Arrow trusts offsets, and these come from outside.
+    return batch
 
 
 def _folder_values(path: str) -> dict[str, str]:
@@ -283,4 +331,5 @@ class HiveSource(Source):
             if outer.numbers:
                 numbers = np.empty((len(block), len(is_fixed)), order="F")
                 numbers[:, is_fixed], numbers[:, ~is_fixed] = row.numbers, block.numbers
-            yield Block(numbers, {**block.labels, **repeated.labels}, {**block.raw, **repeated.raw})
+            labels, raw = {**block.labels, **repeated.labels}, {**block.raw, **repeated.raw}
+            yield Block(numbers, labels, raw, block.place)

@@ -15,11 +15,21 @@ import pyarrow as pa
 import pyarrow.json
 
 from sketchcore.errors import DataError, ReadOption
-from sketchcore.tables.blocks import Block, ColumnSelection, array_of, positional_names, positions
+from sketchcore.tables.blocks import (
+    Block,
+    ColumnSelection,
+    Place,
+    array_of,
+    positional_names,
+    positions,
+)
+from sketchcore.tables.fields import field_of, field_paths
 from sketchcore.tables.sources import FrameSource, Source
-from sketchcore.tables.text import RECORD_BYTES, Layout, LinePlace, Stream
-from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, one_array, to_block
+from sketchcore.tables.text import RECORD_BYTES, Layout, Stream, TextChunk
+from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, to_block
 
+_ROW_KEYS = ("rows", "data", "records")
+_OPENING_BYTES = 1024
 _ARRAY = re.compile(r'\s*(\{\s*"(?:rows|data|records)"\s*:\s*)?\[(?=\s*[\[\]{])')
 _SPACE = re.compile(r"\s*")
 _BATCH_ROWS = 1 << 14
@@ -67,15 +77,16 @@ class JsonLayout(Layout):
     def columns(self) -> dict[str, Kind]:
         return self.head.columns()
 
-    def block(
-        self, data: bytes, selection: ColumnSelection, place: LinePlace, first: bool
-    ) -> Block:
-        schema = self.head.frame.schema
-        at = positions(selection, schema.names, self.name)
-        fields = {name: schema.field(index) for name, index in at.items()}
-        for name in set(selection.numbers) - {*selection.labels, *selection.raw}:
-            if pa.types.is_integer(fields[name].type):
-                fields[name] = fields[name].with_type(pa.float64())
+    def block(self, chunk: TextChunk, selection: ColumnSelection) -> Block:
+        data, place, schema = chunk.data, chunk.place, self.head.frame.schema
+        known = field_paths(schema)
+        at = positions(selection, [name for name, _ in known], self.name)
+        paths = {name: known[position][1] for name, position in at.items()}
+        exact = {paths[name][0] for name in (*selection.labels, *selection.raw)}
+        keys = dict.fromkeys(path[0] for path in paths.values())
+        fields = [
+            schema.field(key) if key in exact else _as_floats(schema.field(key)) for key in keys
+        ]
 
         def numbered() -> Iterator[tuple[int, bytes]]:
             return ((n, line) for n, line in enumerate(data.splitlines(), 1) if line.strip())
@@ -83,14 +94,18 @@ class JsonLayout(Layout):
         def row_place(row: int) -> str:
             return place(next(islice(numbered(), row, None), (1,))[0])
 
-        if (table := _parse(data, pa.schema(dict.fromkeys(fields.values())))) is not None:
-            columns = {name: one_array(table.column(field.name)) for name, field in fields.items()}
-            return to_block(columns, len(table), selection, self.head.parser, row_place)
-        rows = [self._row(line, place, number) for number, line in numbered()]
-        columns = {name: array_of([row.get(fields[name].name) for row in rows]) for name in fields}
-        return to_block(columns, len(rows), selection, self.head.parser, row_place)
+        if (table := _parse(data, pa.schema(fields))) is not None:
+            count, values = len(table), {key: table.column(key) for key in keys}
+        else:
+            rows = [self._row(line, place, number) for number, line in numbered()]
+            count, values = (
+                len(rows),
+                {key: array_of([row.get(key) for row in rows]) for key in keys},
+            )
+        columns = {name: field_of(values[path[0]], path[1:]) for name, path in paths.items()}
+        return to_block(columns, count, selection, self.head.parser, row_place)
 
-    def _row(self, line: bytes, place: LinePlace, number: int) -> dict[str, Any]:
+    def _row(self, line: bytes, place: Place, number: int) -> dict[str, Any]:
         row = _parse_line(line)
         if row is None and self.head.parser.options.malformed == "error":
             line.decode()  # A wrong encoding has an error of its own.
@@ -100,6 +115,13 @@ class JsonLayout(Layout):
                 " to count such rows as missing.",
             )
         return row or {}
+
+
+def _as_floats(field: pa.Field) -> pa.Field:
+    """Whole numbers in the first rows do not rule out fractions later."""
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(map(_as_floats, field.type)))
+    return field.with_type(pa.float64()) if pa.types.is_integer(field.type) else field
 
 
 def _parse(data: bytes, schema: pa.Schema) -> pa.Table | None:
@@ -121,7 +143,7 @@ def lines_layout(
 ) -> JsonLayout | None:
     """Return the layout of JSON Lines from its first whole lines, or None for other JSON."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    if _ARRAY.match(head[start : start + 1024].decode(errors="replace")):
+    if _ARRAY.match(head[start : start + _OPENING_BYTES].decode(errors="replace")):
         return None
     lines = (line for line in head[start:].splitlines() if line.strip())
     rows = [_parse_line(line) for line in islice(lines, 10 * KIND_ROWS)]
@@ -158,32 +180,66 @@ class _Document:
         self._count = 0
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        self._more()
-        array = _ARRAY.match(self._text)
-        self._at = array.end() if array else 0
-        while (mark := self._next_mark()) != ("]" if array else ""):
-            if array and self._count:
-                if mark != ",":
-                    raise self._fault("it should be followed by a comma or ]", self._count)
-                self._at += 1
+        """Yield the rows of an array, of each page that wraps one, or of a run of objects."""
+        if not (array := self._array()):
+            while self._next_mark():
+                yield self._row()
+        while array:
+            self._at = array.end()
+            yield from self._items()
+            if array[1]:
+                self._end_page()
+            if not self._next_mark():
+                return
+            if not (array[1] and (array := self._array())):
+                raise self._fault("there is more after the array's end", self._count)
+
+    def _array(self) -> re.Match[str] | None:
+        if len(self._text) - self._at < _OPENING_BYTES:
+            self._more()
+        return _ARRAY.match(self._text, self._at)
+
+    def _items(self) -> Iterator[dict[str, Any]]:
+        if self._next_mark() != "]":
             yield self._row()
+            while self._passes(","):
+                yield self._row()
+        if not self._passes("]"):
+            raise self._fault("it should be followed by a comma or ]", self._count)
+
+    def _end_page(self) -> None:
+        """Pass over the keys after a page's rows, such as its link to the next."""
+        while self._passes(","):
+            key = self._value()
+            if self._passes(":") and isinstance(self._value(), list) and key in _ROW_KEYS:
+                raise self._fault(f'there are more rows after it, under "{key}"', self._count)
+        if not self._passes("}"):
+            raise self._fault("the object around it does not end", self._count)
+
+    def _passes(self, mark: str) -> bool:
+        if self._next_mark() != mark:
+            return False
         self._at += 1
-        if array and not array[1] and self._next_mark():
-            raise self._fault("there is more after the array's end", self._count)
+        return True
 
     def _row(self) -> dict[str, Any]:
         self._count += 1
+        if (row := _as_object(self._value())) is None:
+            raise self._fault("it is neither an object nor a list", self._count)
+        return row
+
+    def _value(self) -> object:
         while True:
             self._next_mark()
+            if len(self._text) - self._at < _OPENING_BYTES:  # A number may go on.
+                self._more()
             try:
                 value, self._at = self._json.raw_decode(self._text, self._at)
             except (ValueError, RecursionError) as error:
                 if len(self._text) - self._at > RECORD_BYTES or not self._more():
                     raise self._fault(getattr(error, "msg", str(error)), self._count) from error
-                continue
-            if (row := _as_object(value)) is None:
-                raise self._fault("it is neither an object nor a list", self._count)
-            return row
+            else:
+                return value
 
     def _next_mark(self) -> str:
         """Move to the next character that is not white space, and return it."""

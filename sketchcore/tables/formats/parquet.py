@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sketchcore.tables.blocks import Block, ColumnSelection, block_rows, positions
+from sketchcore.arrays import Integers
+from sketchcore.tables.blocks import Block, ColumnSelection, Place, block_rows, positions
+from sketchcore.tables.fields import FieldPath, field_of, field_paths
 from sketchcore.tables.locations import Location
-from sketchcore.tables.sources import Source, reading, row_place
+from sketchcore.tables.sources import Source, joined_error, reading, row_place
 from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, is_text, kind_of, to_block
 
 # A slice of a row group has to decode the rows before it, so more slices would not pay.
 _MOST_SLICES = 4
 _SLICE_ROWS = 4_000_000
+_SMALLEST_FILE = 100
+_INDEX_BYTES = 1 << 18
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 4 << 20
 
@@ -50,7 +56,11 @@ class ParquetSource(Source):
     def _open(self) -> Iterator[pq.ParquetFile]:
         location = self.location
         on_disk = location.content is None and not location.is_remote
-        with reading(self.name), pa.OSFile(location.path) if on_disk else location.open() as file:
+        with (
+            reading(self.name),
+            location.open() as stored,
+            pa.OSFile(location.path) if on_disk else nullcontext(stored) as file,
+        ):
             # A buffer, in place of whole column chunks, bounds memory for any row group.
             kept = _footer_of(self.plan) if self.plan else []
             opened = pq.ParquetFile(
@@ -59,24 +69,39 @@ class ParquetSource(Source):
                 buffer_size=_REMOTE_BUFFER if location.is_remote else _BUFFER,
                 pre_buffer=False,
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # In nanoseconds, 9999 wraps round to 1816.
             )
+            if not kept and _follows_another(stored, location.size, opened.metadata):
+                raise joined_error(self.name, "Parquet files")
             kept[:] = [opened.metadata]
             yield opened
 
+    def schema(self, file: pq.ParquetFile) -> pa.Schema:
+        """Return the schema of the rows."""
+        return file.schema_arrow
+
+    def read(
+        self, file: pq.ParquetFile, paths: Sequence[FieldPath], groups: list[int], rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield these row groups in batches of `rows`, with at least the fields at these paths."""
+        outermost = {p for p in paths if not any(p[:end] in paths for end in range(1, len(p)))}
+        columns = [".".join(path) for path in sorted(outermost)]
+        return file.iter_batches(rows, groups, columns, use_threads=False)  # type: ignore[no-any-return]
+
+    def deleted(self) -> Integers:
+        """Return the positions in the file of the rows that are no part of the table, in order."""
+        return np.arange(0)
+
     def columns(self) -> dict[str, Kind]:
         with self._open() as file:
-            schema = file.schema_arrow
-            texts = [field.name for field in schema if is_text(field.type)]
-            head = next(file.iter_batches(KIND_ROWS, columns=texts, use_threads=False), None)
-            values = dict(zip(head.schema.names, head.columns, strict=True)) if head else {}
-            kinds = {
-                field.name: kind_of(values.get(field.name, pa.nulls(0, field.type)), self.parser)
-                for field in schema
-            }
-        return {
-            name: "other" if name.startswith("__index_level_") else kind
-            for name, kind in kinds.items()
-        }
+            empty = self.schema(file).empty_table()
+            paths = dict(field_paths(empty.schema))
+            values = {name: _field_at(empty, path) for name, path in paths.items()}
+            texts = {name: paths[name] for name, column in values.items() if is_text(column.type)}
+            groups = list(range(file.num_row_groups)) if texts else []
+            if head := next(self.read(file, list(texts.values()), groups, KIND_ROWS), None):
+                values |= {name: _field_at(head, path) for name, path in texts.items()}
+        return {name: kind_of(column, self.parser) for name, column in values.items()}
 
     def split(self, size: int) -> Iterator[Source]:
         with self._open() as file:
@@ -98,12 +123,27 @@ class ParquetSource(Source):
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield the whole file, with all of its columns."""
         with self._open() as file:
-            yield from file.iter_batches(block_rows(len(file.schema_arrow)), use_threads=False)
+            instants = _int96_paths(file)
+            for batch in file.iter_batches(block_rows(len(file.schema_arrow)), use_threads=False):
+                columns = zip(batch.schema.names, batch.columns, strict=True)
+                yield (
+                    pa.record_batch(
+                        [
+                            _in_utc(column) if name in instants else column
+                            for name, column in columns
+                        ],
+                        batch.schema.names,
+                    )
+                    if instants
+                    else batch
+                )
 
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         with self._open() as file:
-            names = file.schema_arrow.names
-            at = positions(selection, names, self.name)
+            known = field_paths(self.schema(file))
+            at = positions(selection, [name for name, _ in known], self.name)
+            paths = {name: known[position][1] for name, position in at.items()}
+            instants = _int96_paths(file) if selection.raw or selection.labels else ()
             rows = self.rows or range(file.metadata.num_rows)
             groups = {
                 index: group
@@ -113,22 +153,66 @@ class ParquetSource(Source):
             if not groups:
                 return
             first = groups[min(groups)].start
-            for batch in file.iter_batches(
-                block_rows(len(at)),
-                row_groups=list(groups),
-                columns=list({names[position] for position in at.values()}),
-                use_threads=False,
-            ):
+            deleted = self.deleted()
+            for batch in self.read(file, list(paths.values()), list(groups), block_rows(len(at))):
                 start, stop = max(first, rows.start), min(first + len(batch), rows.stop)
                 if start < stop:
                     kept = batch.slice(start - first, stop - start)
-                    columns = {name: kept.column(names[at[name]]) for name in at}
+                    columns = {name: _field_at(kept, path) for name, path in paths.items()}
+                    columns |= {
+                        name: _in_utc(columns[name])
+                        for name, path in paths.items()
+                        if ".".join(path) in instants
+                    }
+                    gone = deleted[slice(*np.searchsorted(deleted, [start, stop]))] - start
                     place = row_place(self.name, start)
-                    yield to_block(columns, stop - start, selection, self.parser, place)
+                    yield self._block(columns, stop - start, gone, selection, place)
                 first += len(batch)
                 if first >= rows.stop:
                     return
             raise OSError("it has fewer rows than its footer says")
+
+    def _block(
+        self,
+        columns: dict[str, pa.Array],
+        count: int,
+        gone: Integers,
+        selection: ColumnSelection,
+        place: Place,
+    ) -> Block:
+        if not len(gone):
+            return to_block(columns, count, selection, self.parser, place)
+        live = np.delete(np.arange(count), gone)
+        columns = {name: column.take(live) for name, column in columns.items()}
+        return to_block(columns, len(live), selection, self.parser, lambda row: place(live[row]))
+
+
+def _field_at(rows: pa.Table | pa.RecordBatch, path: FieldPath) -> pa.Array:
+    return field_of(rows.column(rows.schema.names.index(path[0])), path[1:])
+
+
+def _int96_paths(file: pq.ParquetFile) -> set[str]:
+    """Spark and Hive write instants in UTC as INT96, which Arrow takes for wall-clock times."""
+    columns = map(file.schema.column, range(len(file.schema)))
+    return {column.path for column in columns if column.physical_type == "INT96"}
+
+
+def _in_utc(column: pa.Array) -> pa.Array:
+    return column if column.type.tz else column.cast(pa.timestamp(column.type.unit, "UTC"))
+
+
+def _follows_another(file: BinaryIO, size: int, metadata: pq.FileMetaData) -> bool:
+    """After `cat`, the last file's footer would be applied to the first file's bytes."""
+    if not metadata.num_row_groups or not metadata.num_columns:
+        return False
+    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    # The bytes that the footer does not account for are page indexes, or an earlier file.
+    unexplained = size - 8 - metadata.serialized_size - end
+    if unexplained < _SMALLEST_FILE:
+        return False
+    file.seek(max(0, unexplained - _INDEX_BYTES))
+    return b"PAR1PAR1" in file.read(min(unexplained, _INDEX_BYTES) + 4)
 
 
 @lru_cache(maxsize=4)
