@@ -237,7 +237,7 @@ def _choose_columns(table: Table, options: SpecOptions) -> tuple[list[str], list
         names = [table.resolve(name) for name in options.columns]
     else:
         by = None if options.by is None else table.resolve(options.by)
-        names = [name for name, kind in table.columns.items() if kind == "number" and name != by]
+        names = [name for name in table.numeric_columns() if name != by]
     names += [name for name in categories if name not in names]
     if not names and not len(table.first_block(ColumnSelection())):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")

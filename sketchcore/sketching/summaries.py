@@ -86,7 +86,7 @@ def summarize(
     """
     table = open_table(data, read)
     names = [table.resolve(str(name)) for name in as_list(columns) or ()]
-    names = names or [name for name, kind in table.columns.items() if kind == "number"]
+    names = names or table.numeric_columns()
     total, seen = None, 0
     for block in table.blocks(ColumnSelection(tuple(names))) if names else ():
         seen += len(block)

@@ -234,7 +234,11 @@ def risk(
         else:
             table = tables.open_table(data, read)
             if not isinstance(model, Model):
-                is_number = {name: kind == "number" for name, kind in table.columns.items()}
+                numeric = table.columns if names else table.numeric_columns()
+                is_number = {
+                    name: name in numeric and kind in ("number", "blank")
+                    for name, kind in table.columns.items()
+                }
                 model = external_scorer(model, is_number, names, targets)
             result = risk_on_table(table, model)
     _warn(result.warnings)

@@ -95,9 +95,12 @@ def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
     if options.columns is None:
         rest = {n: k for n, k in table.columns.items() if n not in (*new_spec.columns, new_spec.by)}
+        opened = {name.rpartition(".")[0] for name in table.columns}  # Structs, read by field.
         reasons = {
             "not numeric": [name for name, kind in rest.items() if kind in ("text", "time")],
-            "unnamed, nested or empty at first": [n for n, kind in rest.items() if kind == "other"],
+            "unnamed or nested": [
+                name for name in rest if rest[name] in ("other", "records") and name not in opened
+            ],
         }
         left_out = (
             f" Left out, as {why}: {_some(names)}." for why, names in reasons.items() if names
