@@ -125,10 +125,17 @@ def _points(spec: Spec, at: object) -> Floats:
     for block in open_table(at).blocks(spec.encoding.request()):
         if len(points) + len(block) > MAX_POINTS:
             raise TaskError(f"There are more than {MAX_POINTS:,} points. Give fewer at a time.")
-        points.extend((spec.encoding.encode(block) - spec.centre) / spec.scale)
-    if not points or not (np.abs(points) < 1e100).all():
-        raise DataError(f"A point lacks a usable value. Give each of: {', '.join(spec.columns)}.")
+        standardised = (spec.encoding.encode(block) - spec.centre) / spec.scale
+        if not (usable := (np.abs(standardised) < 1e100).all(axis=1)).all():
+            raise _unusable(f"{block.place(int(usable.argmin()))}: a point", spec)
+        points.extend(standardised)
+    if not points:
+        raise _unusable("A point", spec)
     return np.array(points)
+
+
+def _unusable(subject: str, spec: Spec) -> DataError:
+    return DataError(f"{subject} lacks a usable value. Give each of: {', '.join(spec.columns)}.")
 
 
 def _terms_at(local: LocalFeatures, blurred: Complexes, point: Floats) -> Floats:

@@ -91,7 +91,7 @@ class Accumulator:
         for name, absent in spec.encoding.absences(incomplete).items():
             self._missing[name] += int(np.count_nonzero(absent))
         if spec.missing == "error":
-            raise missing_value_error(self._missing.most_common(1)[0][0])
+            raise missing_value_error(incomplete, spec.encoding.absences(incomplete))
 
     def _sums(self, label: str) -> Sums:
         kernel = self._groups[label]

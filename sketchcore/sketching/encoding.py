@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal, Self
 
@@ -198,9 +198,12 @@ def recode(labels: Labels, levels: Sequence[str]) -> Integers:
     return codes
 
 
-def missing_value_error(column: str) -> DataError:
+def missing_value_error(block: Block, absences: Mapping[str, Flags]) -> DataError:
+    """Return the error for the first of a block's rows that lacks a value."""
+    row, column = min((int(rows.argmax()), name) for name, rows in absences.items() if rows.any())
     return DataError(
-        f'Column "{column}" has a missing or infinite value, which the spec treats as an error. '
+        f'{block.place(row)}: column "{column}" has a missing or infinite value, which the spec '
+        "treats as an error. "
         "Repair the data, or make the spec with ",
         Option("missing", "skip"),
         " or ",

@@ -263,8 +263,7 @@ class Model(Record):
         points = encoding.encode(block).astype(np.float64)
         usable = np.asarray(np.isfinite(points).all(axis=1))
         if self.missing == "error" and not usable.all():
-            absences = encoding.absences(block)
-            raise missing_value_error(next(name for name in absences if absences[name].any()))
+            raise missing_value_error(block, encoding.absences(block))
         return points[usable], usable
 
     def losses(self, block: Block) -> Floats:

@@ -56,6 +56,8 @@ def test_bad_points_and_bandwidths_are_named(sketch):
         sc.local_moments(sketch, {"x": 1})
     with pytest.raises(sc.SketchError, match="lacks a usable value"):
         sc.local_moments(sketch, {"x": 1, "y": np.nan})
+    with pytest.raises(sc.SketchError, match="line 4: a point lacks"):
+        sc.local_moments(sketch, b"x,y\n1,2\n\n3,\n")
     with pytest.raises(sc.SpecError, match="in standard deviations"):
         sc.Spec.from_data(curve(0), local_moments=[1e-9])
     with pytest.raises(sc.SpecError, match="at most 16 coordinates"):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import sketchcore as sc
 from sketchcore import DataError
 from sketchcore.tables import ColumnSelection, open_table
 
@@ -55,3 +56,17 @@ def test_stream_is_sampled_at_its_head_and_then_read_once_in_full(sources):
     assert sum(block.numbers.sum() for block in table.blocks(REQUEST)) == ROWS * (ROWS - 1) / 2
     with pytest.raises(DataError, match="only once"):
         list(table.blocks(REQUEST))
+
+
+def test_missing_value_that_is_an_error_is_found_on_its_line(tmp_path):
+    (tmp_path / "1.csv").write_text("a,b\n1,2\n3,4\n")
+    (tmp_path / "2.csv").write_text("Title\n\na,b\n5,6\n7,\n,8\n")
+    spec = sc.Spec.from_ranges({"a": (0, 9), "b": (0, 9)}, missing="error", size=8)
+    with pytest.raises(DataError, match=r'2\.csv, line 5: column "b" has a missing'):
+        sc.sketch(tmp_path, spec)
+
+
+def test_spec_keeps_a_column_that_is_blank_at_first():
+    late = pd.DataFrame({"a": np.sin(range(1000)), "b": [None] * 250 + [1.5, 2.5] * 375})
+    content = late.to_csv(index=False).encode()
+    assert sc.Spec.from_data(content, size=8).columns == sc.summarize(content).columns == ["a", "b"]
