@@ -109,7 +109,7 @@ def test_rows_with_no_time_are_counted_and_bad_times_are_refused(spec):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"zone": "Mars"}, {"zone": "../x"}, {"period": "week"}, {"time_format": "%Q"}]
+    "wrong", [{"zone": "Mars"}, {"zone": "../x"}, {"period": "fortnight"}, {"time_format": "%Q"}]
 )
 def test_unknown_choice_is_refused(spec, wrong):
     with pytest.raises(sc.DataError, match=next(iter(wrong.values()))):

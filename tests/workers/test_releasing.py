@@ -55,7 +55,7 @@ def test_every_declared_period_is_released_and_no_other(client, frame):
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/Sao_Paulo", "Australia/Lord_Howe"])
-@pytest.mark.parametrize("period", ["hour", "day", "month"])
+@pytest.mark.parametrize("period", ["hour", "day", "week", "month"])
 def test_periods_tile_a_year_of_clock_changes(zone, period):
     start, end = datetime(2018, 1, 5, 1, 10, tzinfo=UTC), datetime(2019, 1, 5, tzinfo=UTC)
     firsts, lasts = zip(*periods_over(start, end, period, ZoneInfo(zone)), strict=True)

@@ -85,15 +85,16 @@ def sketch_by_time(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Periods:
-    """Sketch each hour, day or month of a table, in one pass.
+    """Sketch each hour, day, week or month of a table, in one pass.
 
     Parameters
     ----------
     source : path, glob, URL, table or Dask collection
     spec : Spec
     column : str
-        The time column. A date and a time in two columns are named as ``"Date,Time"``.
-    period : {"hour", "day", "month"}
+        The time column, or several as in ``"Date,Time"`` or ``"year,month,day,hour"``.
+    period : {"hour", "day", "week", "month"}
+        A week begins on Monday.
     zone : str, default "UTC"
         The time zone of the periods, and of times that have no offset.
     client, read, progress, cancel
@@ -183,7 +184,7 @@ def release_by_time(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Periods:
-    """Make a private sketch of every hour, day or month in a span, even those with no rows.
+    """Make a private sketch of every hour, day, week or month in a span, even those with no rows.
 
     Parameters
     ----------
@@ -193,8 +194,9 @@ def release_by_time(
     start, end : datetime
         The span to release, which includes `start` and not `end`.
     column : str
-        The time column. A date and a time in two columns are named as ``"Date,Time"``.
-    period : {"hour", "day", "month"}
+        The time column, or several as in ``"Date,Time"`` or ``"year,month,day,hour"``.
+    period : {"hour", "day", "week", "month"}
+        A week begins on Monday.
     epsilon : float
         The privacy budget. A smaller one adds more noise.
     delta : float, default 1e-6

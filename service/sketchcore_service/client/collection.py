@@ -197,7 +197,7 @@ class RemoteCollection:
             Take the place of what this id holds or, with no id, of each period's rows.
         time_column : str, optional
             Make one contribution for each period of this column.
-        period : {"hour", "day", "month"}, default "day"
+        period : {"hour", "day", "week", "month"}, default "day"
         zone : str, default "UTC"
             The IANA time zone in which periods begin.
         epsilon : float, optional
@@ -290,7 +290,7 @@ class RemoteCollection:
             The time that every batch covers, with a zone. By default, when it arrives.
         time_column : str, optional
             Make one contribution for each period of this column.
-        period : {"hour", "day", "month"}, default "day"
+        period : {"hour", "day", "week", "month"}, default "day"
         zone : str, default "UTC"
             The IANA time zone in which periods begin.
         read : ReadOptions, optional

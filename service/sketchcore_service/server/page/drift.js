@@ -9,7 +9,7 @@ import { count } from "./format.js";
 import { DAY, selectionControl, timeControl, timeSpan } from "./selection.js";
 
 const MOST_WINDOWS = 1000;
-const PERIODS = { hour: DAY / 24, day: DAY, month: 31 * DAY };
+const PERIODS = { hour: DAY / 24, day: DAY, week: 7 * DAY, month: 31 * DAY };
 const ALARM = "#c0182b";
 
 /** Return the shortest period that is no shorter than the contributions, and gives few enough. */
@@ -24,7 +24,7 @@ export function driftView(collection) {
   const [first, last] = timeSpan(collection);
   if (collection.contributions < 2 || last - first < PERIODS.hour) {
     return empty(
-      "Drift needs rows from several hours, days or months. When adding a table, open “Split by time” and name its time column.",
+      "Drift needs rows from several hours, days, weeks or months. When adding a table, open “Split by time” and name its time column.",
     );
   }
   const period = usualPeriod(collection);

@@ -13,6 +13,7 @@ const PERIODS = [
   ["minute", 60_000, 16],
   ["hour", 3_600_000, 13],
   ["day", DAY, 10],
+  ["week", 7 * DAY, 10],
   ["month", 31 * DAY, 7],
   ["year", 366 * DAY, 4],
 ];
@@ -57,7 +58,9 @@ export async function timeline(collection) {
   const places = new Map(ranked.map((name, at) => [name, Math.min(at, MOST_SITES)]));
   for (const { site, start, end, count } of spans) {
     // A span's middle falls in the right day or month, whatever zone it was cut in.
-    const when = new Date((start + end) / 2).toISOString().slice(0, characters);
+    const middle = new Date((start + end) / 2);
+    const sinceMonday = period === "week" ? (middle.getUTCDay() + 6) % 7 : 0;
+    const when = new Date(middle - sinceMonday * DAY).toISOString().slice(0, characters);
     const { rows } = series[places.get(site) ?? series.length - 1];
     rows.set(when, (rows.get(when) ?? 0) + count);
   }

@@ -101,7 +101,7 @@ async def matrix(view: Viewer, question: MatrixQuestion | None = None) -> Respon
 
 @router.post("/drift", response_model=DriftHistory)
 async def drift(view: Viewer, question: DriftQuestion) -> Response:
-    """Compare each hour, day or month of a selection with a reference, and raise alarms."""
+    """Compare each hour, day, week or month of a selection with a reference, and raise alarms."""
 
     def work() -> DriftHistory:
         split = [_windows(view, each, question) for each in (question.select, question.reference)]
