@@ -99,3 +99,9 @@ def test_predictions_go_to_s3_and_replace_earlier_ones(s3_url, path, frame):
     request = ColumnSelection(("row", "predicted_price"))
     found = join_blocks(list(open_table(s3_url).blocks(request)), request).numbers
     np.testing.assert_allclose(found, np.c_[frame["row"], 2 * frame["weight"] + 1][:50])
+
+
+def test_predictions_go_to_a_prefix_with_characters_that_urls_escape(s3_url, frame):
+    prefix = f"{s3_url}/top 5%25 #1"
+    assert workers.predict(frame[:50], MODEL, prefix).rows == 50
+    assert [each.path for each in expand(prefix)] == [f"{prefix}/predictions-0000000.parquet"]

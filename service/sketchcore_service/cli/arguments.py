@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 Data = Annotated[
     list[str],
-    typer.Argument(metavar="DATA", help="Files, folders, globs, URLs, or - for standard input."),
+    typer.Argument(
+        metavar="DATA",
+        help="Files, folders, globs, URLs, a database with --sql, or - for standard input.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Scheduler = Annotated[

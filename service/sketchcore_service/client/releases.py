@@ -172,7 +172,9 @@ class PrivatePush:
 
     @property
     def _name(self) -> str:
-        known_by = self.id or [_paths_of(self.data), self._times]
+        # A database's URL may hold a password, and does not say which rows are meant.
+        files = None if self.read and self.read.sql else self.data
+        known_by = self.id or [_paths_of(files), self._times]
         return json.dumps([self.collection, self.spec.fingerprint, self.site, known_by])
 
     @property

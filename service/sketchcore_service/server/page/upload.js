@@ -50,7 +50,8 @@ export function dropZone(onpick = () => {}) {
 /** The options for rows: how to read them, and how to split them by time. */
 export function rowOptions(api) {
   const { ReadOptions, JobRequest } = api.components.schemas;
-  const read = optionGroup(ReadOptions.properties);
+  const forFiles = Object.keys(ReadOptions.properties).filter((name) => name !== "sql");
+  const read = optionGroup(ReadOptions.properties, forFiles);
   const split = optionGroup(JobRequest.properties, ["time_column", "period", "zone"]);
   return {
     read,
