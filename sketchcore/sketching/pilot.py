@@ -42,6 +42,7 @@ from sketchcore.tables import (
     label_text,
     open_table,
     warn_of_filled_blanks,
+    warn_of_lookalikes,
     warn_of_sentinels,
 )
 
@@ -198,6 +199,8 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
     warn_of_sentinels(table.name, numbers, sample.numbers)
     if options.missing == "fill":
         warn_of_filled_blanks(table.name, sample)
+    for name in categories:
+        warn_of_lookalikes(table.name, name, sample.labels[name].names)
     columns = {name: _category(name, sample.labels[name]) for name in categories}
     for name, values in zip(numbers, sample.numbers.T, strict=True):
         values = values[np.isfinite(values)].astype(np.float64)

@@ -68,6 +68,10 @@ class Source(ABC):
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         """Yield the rows, in order."""
 
+    def numeric_keys(self) -> Iterable[str]:
+        """Return the names of numbers that rows may have, though the first rows lack them."""
+        return ()
+
     def split(self, size: int) -> Iterator[Source]:
         """Yield consecutive pieces of about `size` bytes, as far as the format allows."""
         yield self

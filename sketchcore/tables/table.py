@@ -27,6 +27,7 @@ _READ_AHEAD_BYTES = 4 << 20
 _STREAM_HEAD_BYTES = 256 << 20
 
 _BLANK_ROWS = 20_000
+_MOST_LATE_KEYS = 100
 _ROW_KEYS = ("rows", "data", "records", "results")
 
 _SCAN_BYTES = 48 << 20
@@ -138,6 +139,14 @@ class Table:
             for name in _ROW_KEYS
             if kinds.get(name) == "records"
         ]
+        # Spark, for one, leaves a null's key out. In a list or a map, a key is no column.
+        known = {*kinds, *(name.rpartition(".")[2] for name in kinds)}
+        keys = {key for source in self._sources[:1] for key in source.numeric_keys()}
+        if "records" not in kinds.values() and 0 < len(late := keys - known) <= _MOST_LATE_KEYS:
+            doubts.append(
+                f'the key "{min(late)}" is in none of the first rows, and is left out. To read it, '
+                "give it in the first row too, as null"
+            )
         for doubt in doubts:
             warnings.warn(f"{self.name}: {doubt}.", SketchWarning, stacklevel=4)
         return [name for name, kind in kinds.items() if kind == "number"]

@@ -76,6 +76,7 @@ HOPELESS = [
     (b"a,b\n1,2,3\n4,5,6\n", "line 2 has 3 field"),
     (b"a,b\n1,5%\n2,7%\n", "Write the number alone"),
     (b"a,b\n1,5\n2,6\n3,7 kg\n", "Write the number alone"),
+    (b"a,b\n1,5\n2,6\n3,about 7\n", "Write the number alone"),
     (b"a;b\n1,5;2,5\n3,5;4.25\n", 'Use "," throughout'),
     (b"a,b\n1,2\n\nBy year\nc,d\n3,4\n", "second table"),
     (b'[{"a": 1}] [{"a": 2}]', "more after the array's end"),

@@ -246,12 +246,14 @@ def test_damaged_rows_and_closing_notes_are_no_second_table():
     assert np.isnan(read(content.encode(), malformed="missing")).sum() == 3
 
 
-def test_row_of_units_is_left_out_and_reported():
-    content = b"Year,Extent\nYYYY,km2\n1979,7.05\n1980,7.67\n"
+@pytest.mark.parametrize("units", ["YYYY,km2", ",%"])
+def test_row_of_units_is_left_out_and_reported(units):
+    content = f"Year,Extent\n{units}\n1979,7.05\n1980,7.67\n".encode()
     with pytest.warns(SketchWarning, match="line 2 is taken for a row of units") as caught:
         assert_array_equal(read(content, None), [[1979, 7.05], [1980, 7.67]])
     (option,) = caught[0].message.advice
-    assert list(open_table(content, ReadOptions(skip_rows=option.value)).columns) == ["YYYY", "km2"]
+    if units == "YYYY,km2":
+        assert read(content, ["km2"], skip_rows=option.value).tolist() == [[7.05], [7.67]]
 
 
 @pytest.mark.parametrize(

@@ -318,3 +318,11 @@ def test_column_that_is_blank_at_first_is_judged_by_later_rows(name):
 def test_block_names_the_place_of_each_row(frame, name, place):
     (block,) = open_table(ENCODED[name](frame)).blocks(ColumnSelection(("items",)))
     assert block.take(slice(200, None)).take(np.array([7, 50])).place(1) == f"the data, {place}"
+
+
+def test_json_key_that_first_appears_late_gets_a_warning_whose_advice_works():
+    rest = '{"a": 1}\n' * 3000 + '{"a": 1, "b": 2.5}\n'
+    with pytest.warns(SketchWarning, match='the key "b" is in none of the first rows'):
+        assert open_table(rest.encode()).numeric_columns() == ["a"]
+    table = open_table(f'{{"a": 1, "b": null}}\n{rest}'.encode())
+    assert np.nansum(read(table, table.numeric_columns()), axis=0).tolist() == [3002, 2.5]

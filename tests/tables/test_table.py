@@ -70,3 +70,8 @@ def test_spec_keeps_a_column_that_is_blank_at_first():
     late = pd.DataFrame({"a": np.sin(range(1000)), "b": [None] * 250 + [1.5, 2.5] * 375})
     content = late.to_csv(index=False).encode()
     assert sc.Spec.from_data(content, size=8).columns == sc.summarize(content).columns == ["a", "b"]
+
+
+def test_levels_that_look_alike_get_a_warning():
+    with pytest.warns(sc.SketchWarning, match='"Oslo" and "OSLO" are different labels'):
+        sc.Spec.from_data(b"city,a\nOslo,1\nOSLO,2\n", categories="city", size=8)

@@ -27,6 +27,7 @@ _DELIMITERS = "\t;|,"
 _SNIFFED_ROWS = 60
 _BODY_ROWS = 16
 _UNIT_ROWS = 3
+_UNIT_SIGNS = set("$€£¥%‰°#")
 _NOTES = re.compile(r"\A(\s*#[^\r\n]*)+\s*")
 _INTEGER = re.compile(r"\d{1,18}")
 _GROUPING_POINT = re.compile(rb"(?<![^;\r\n])-?[1-9]\d{0,2}\.\d{3}(?=[;\r\n])")
@@ -149,8 +150,9 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
         return is_full(row) and len(row.cells) >= used and not words(row) and not row.is_note
 
     def is_units(row: CsvRecord) -> bool:
-        wordy = len(words(row)) > 1 or (used > 1 and len(words(row)) == row.filled)
-        return wordy and not any(map(is_value, row.cells))
+        units = words(row) + [cell for cell in cells(row).values() if cell in _UNIT_SIGNS]
+        enough = len(units) > 1 or (used > 1 and len(units) == row.filled)
+        return enough and not any(map(is_value, row.cells))
 
     def rank(at: int) -> tuple[bool, int, bool, int]:
         return not rows[at].is_note, len(set(words(rows[at]))), not _gap_below(rows, at), -at
@@ -174,7 +176,7 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
         fractions = sum(map(_is_fraction, rows[top].cells))
         if options.header is None and fractions >= len(words(rows[top])):
             raise _ambiguous_header(name, rows[top])
-        units = list(takewhile(is_units, rows[top + 1 : min(first, top + 1 + _UNIT_ROWS)]))
+        units = list(takewhile(is_units, rows[top + 1 : -1][:_UNIT_ROWS]))
         return Top(rows[top], units, rows[top + 1 + len(units) :])
 
     titles = takewhile(

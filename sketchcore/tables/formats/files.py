@@ -9,7 +9,7 @@ import codecs
 import io
 import re
 import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from tempfile import NamedTemporaryFile, TemporaryFile
@@ -23,7 +23,7 @@ from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, matches, requested
 from sketchcore.tables.csv.layout import csv_layout
 from sketchcore.tables.formats.arrays import NpyArray, ZarrArray
-from sketchcore.tables.formats.json_rows import document_sources, lines_layout
+from sketchcore.tables.formats.json_rows import document_sources, keys_of_numbers, lines_layout
 from sketchcore.tables.formats.parquet import ParquetSource
 from sketchcore.tables.formats.workbooks import workbook_as_csv
 from sketchcore.tables.locations import Location, format_named
@@ -145,6 +145,12 @@ class FileSource(Source):
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         for piece in self._pieces():
             yield from piece.blocks(selection)
+
+    def numeric_keys(self) -> Iterable[str]:
+        with reading(self.name), self.location.open() as file:
+            stream = decompressed(Stream(file))
+            is_json = _format(self.name, stream.peek(_MAGIC_BYTES), self.parser.options) == "json"
+            return keys_of_numbers(stream) if is_json else ()
 
     def split(self, size: int) -> Iterator[Source]:
         with reading(self.name), self.location.open() as file:
@@ -300,6 +306,9 @@ class HiveSource(Source):
             if file_columns and not matches(key, file_columns)
         }
         return file_columns | added
+
+    def numeric_keys(self) -> Iterable[str]:
+        return self.file.numeric_keys()
 
     def split(self, size: int) -> Iterator[Source]:
         return (replace(self, file=piece) for piece in self.file.split(size))

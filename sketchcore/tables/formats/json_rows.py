@@ -31,6 +31,8 @@ from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, to_block
 _ROW_KEYS = ("rows", "data", "records")
 _OPENING_BYTES = 1024
 _ARRAY = re.compile(r'\s*(\{\s*"(?:rows|data|records)"\s*:\s*)?\[(?=\s*[\[\]{])')
+_NUMBER_KEY = re.compile(rb'"([^"\\]++)": ?[-\d]')
+_SCANNED_CHUNKS = 8
 _SPACE = re.compile(r"\s*")
 _BATCH_ROWS = 1 << 14
 _TEXT_BYTES = 1 << 20
@@ -153,6 +155,13 @@ def lines_layout(
         _refuse_wrapper(name, rows[0])
     first = _frame(name, list(filter(None, rows)), {}, parser, 0)
     return JsonLayout(name, start, 0, b"\n" if b"\n" in head else b"\r", first)
+
+
+def keys_of_numbers(stream: Stream) -> set[str]:
+    """Return the keys, at any depth, that have a number in the first megabytes of JSON text."""
+    pieces = islice(iter(stream.read, b""), _SCANNED_CHUNKS)
+    keys = {key for piece in pieces for key in _NUMBER_KEY.findall(piece)}
+    return {key.decode(errors="replace") for key in keys}
 
 
 def document_sources(name: str, stream: Stream, parser: ValueParser) -> Iterator[Source]:
