@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Callable
-from threading import Event
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_validator
 
 from sketchcore.records import Record
-from sketchcore.sketching import Period, Sketch, Spec, SpecOptions, Summary
-from sketchcore.storage import ByPeriod, Contribution, Message, Name, Time
+from sketchcore.sketching import Period, Spec, SpecOptions, Summary
+from sketchcore.storage import Contribution, Label, Message, Name, Origin, Split, Time
 from sketchcore.storage import Selection as Selection
-from sketchcore.tables import ReadOptions, Table
-
-if TYPE_CHECKING:
-    from distributed import Client
+from sketchcore.tables import ReadOptions
 
 SKETCH_MEDIA_TYPE = "application/vnd.sketchcore.sketch"
 Source = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
@@ -47,7 +42,7 @@ class Placement(Message):
     end: Time | None = None
     replace: bool = Field(
         default=False,
-        description="Take the place of what this id holds or, with no id, of each period's rows.",
+        description="Take the place of what this id holds or, with no id, the same source's rows.",
     )
 
 
@@ -58,34 +53,25 @@ class Splitting(Placement):
         default=None,
         description="Make one contribution for each period of this column, or of DATE,TIME.",
     )
-    period: Period = "day"
-    zone: str = Field(default="UTC", description="The IANA time zone in which periods begin.")
+    period: Period | None = Field(
+        default=None, description="By default, the one used before in the collection, or day."
+    )
+    zone: Label | None = Field(
+        default=None,
+        description="The IANA time zone in which periods begin: as before, or UTC.",
+    )
 
     @model_validator(mode="after")
     def _one_source_of_time(self) -> Self:
         if self.time_column is not None and (self.start or self.end):
             raise ValueError("give time_column, or start and end, but not both")
-        if self.time_column is None and (self.period, self.zone) != ("day", "UTC"):
+        if self.time_column is None and self.split_or(Split()) != Split():
             raise ValueError("period and zone need time_column")
         return self
 
-    def sketch(
-        self,
-        table: Table,
-        spec: Spec,
-        client: Client | None,
-        progress: Callable[[int, int], None] | None,
-        cancel: Event | None = None,
-    ) -> Sketch | ByPeriod:
-        """Sketch a table on Dask in one pass, whole or by period, for a job or for a push."""
-        import sketchcore_workers as workers  # Most uses of the client need no Dask.
-
-        run: dict[str, Any] = {"client": client, "progress": progress, "cancel": cancel}
-        if self.time_column is None:
-            return workers.sketch(table, spec, **run)
-        return workers.sketch_by_time(
-            table, spec, column=self.time_column, period=self.period, zone=self.zone, **run
-        )
+    def split_or(self, usual: Split) -> Split:
+        """Return the period and zone, taking what is not given from `usual`."""
+        return Split(period=self.period or usual.period, zone=self.zone or usual.zone)
 
 
 class JobRequest(Splitting):
@@ -97,6 +83,13 @@ class JobRequest(Splitting):
 
 class RowsOptions(Splitting, ReadOptions, Message):
     id: Name | None = None
+    source: Label = Field(default="", description="The file's name, by which it can be replaced.")
+
+
+class Preamble(Record):
+    """A line that may come before a sketch file or a batch, from whoever read the rows."""
+
+    origin: Origin
 
 
 class BatchLine(Record):

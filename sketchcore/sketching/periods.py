@@ -62,7 +62,7 @@ class TimeSplit:
         for block in blocks:
             seconds = self.times.seconds(block)
             periods.undated += int(np.isnan(seconds).sum())
-            for span, rows in self._spans(seconds):
+            for span, rows in self.spans(seconds):
                 accumulator = Accumulator(self.spec)
                 accumulator.add(replace(block, raw={}).take(rows))
                 part = accumulator.finish()
@@ -87,7 +87,7 @@ class TimeSplit:
             warnings.warn(message, SketchWarning, stacklevel=3)
         return periods + Periods()
 
-    def _spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:
+    def spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:
         """Yield each period that has rows, with their positions."""
         order = np.argsort(seconds, kind="stable")[: np.count_nonzero(~np.isnan(seconds))]
         ordered = seconds[order]

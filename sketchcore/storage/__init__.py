@@ -5,7 +5,9 @@
 - `backends` keeps bytes under keys, and `ledger` makes a shared log of them.
 - `catalogue` is the store's own log, of collections and tokens.
 - `entries` is what a collection's log records, and `state` is what those entries add up to.
-- `admission` decides whether a submission is new, a replay or refused, and `budgets` charges it.
+- `sources` says how far a table or stream has been counted, and `recall` tells its reader so.
+- `admission` decides whether a submission of `drafts` is new, a replay or refused. `matching` finds
+  what a table replaces, and `budgets` charges a private one.
 - `sums` keeps the sketch files, their roll-ups and the cache. `jobs` records the service's jobs.
 """
 

@@ -1,7 +1,8 @@
-from .admission import content_tags, short_hash
+from .admission import held_back
 from .budgets import Budget, charge, require_private, require_raw_rows_allowed
 from .catalogue import Role, Token
 from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary
+from .drafts import content_tags, short_hash
 from .entries import Contribution, Job, Message, Name, Policy, Receipt, Selection, Time, check_name
 from .errors import (
     ConflictError,
@@ -11,11 +12,26 @@ from .errors import (
     StoreError,
 )
 from .jobs import INTERRUPTED
+from .sources import (
+    MAX_HELD_RANGES,
+    MAX_MARKS,
+    Advance,
+    Label,
+    Mark,
+    Origin,
+    Source,
+    Sources,
+    Split,
+    thinned,
+)
 from .store import Store
 
 __all__ = [
     "EVERYTHING",
     "INTERRUPTED",
+    "MAX_HELD_RANGES",
+    "MAX_MARKS",
+    "Advance",
     "Budget",
     "ByPeriod",
     "Collection",
@@ -24,14 +40,20 @@ __all__ = [
     "Contribution",
     "DamageError",
     "Job",
+    "Label",
+    "Mark",
     "Message",
     "Name",
     "NotFoundError",
+    "Origin",
     "Policy",
     "PolicyError",
     "Receipt",
     "Role",
     "Selection",
+    "Source",
+    "Sources",
+    "Split",
     "Store",
     "StoreError",
     "Time",
@@ -39,7 +61,9 @@ __all__ = [
     "charge",
     "check_name",
     "content_tags",
+    "held_back",
     "require_private",
     "require_raw_rows_allowed",
     "short_hash",
+    "thinned",
 ]

@@ -39,6 +39,7 @@ class Token(Record):
 
 
 class CatalogueChange(Entry):
+    version: Literal[1, 2] = 1  # A release that does not know a version refuses the whole store.
     deleted: tuple[CollectionRef, ...] = ()
     created: tuple[CollectionRef, ...] = ()
     tokens: tuple[Token, ...] = ()
@@ -46,11 +47,13 @@ class CatalogueChange(Entry):
 
 class Catalogue:
     def __init__(self) -> None:
+        self.version: Literal[1, 2] = 1
         self.collections: dict[str, CollectionRef] = {}
         self.deleted: list[CollectionRef] = []
         self.tokens: dict[str, Token] = {}
 
     def apply(self, entry: CatalogueChange) -> None:
+        self.version = max(self.version, entry.version)
         for ref in entry.deleted:
             self.collections.pop(ref.name, None)
             self.deleted.append(ref)
@@ -59,6 +62,7 @@ class Catalogue:
 
     def as_entry(self) -> CatalogueChange:
         return CatalogueChange(
+            version=self.version,
             deleted=tuple(self.deleted),
             created=tuple(self.collections.values()),
             tokens=tuple(self.tokens.values()),

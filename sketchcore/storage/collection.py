@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from pydantic import AwareDatetime, Field
 
 from sketchcore.records import Record
-from sketchcore.sketching import FEW_ROWS, Sketch, Span, Spec
-from sketchcore.storage.admission import Part, Submission
+from sketchcore.sketching import FEW_ROWS, Period, Sketch, Span, Spec
+from sketchcore.storage.admission import Decision, Submission
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
@@ -19,6 +19,7 @@ from sketchcore.storage.backends import (
 )
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
 from sketchcore.storage.catalogue import CollectionRef
+from sketchcore.storage.drafts import Part
 from sketchcore.storage.entries import (
     Change,
     Contribution,
@@ -37,11 +38,14 @@ from sketchcore.storage.errors import (
 )
 from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
+from sketchcore.storage.recall import recall
+from sketchcore.storage.sources import Origin, Sources, Split
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
 
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
+UNKNOWN_ORIGIN = Origin()
 
 
 class SiteSummary(Record):
@@ -61,6 +65,8 @@ class CollectionSummary(Record):
     size: int
     fingerprint: str
     policy: Policy
+    period: Period | None = Field(default=None, description="Of the first rows split by time.")
+    zone: str | None = Field(default=None, description="The zone in which those periods begin.")
     position: int = Field(description="The number of commits so far.")
     count: int
     skipped: int
@@ -73,6 +79,7 @@ def _summarize(
     ref: CollectionRef,
     spec: Spec,
     policy: Policy,
+    split: Split | None,
     position: int,
     by_site: Mapping[str, Sequence[Contribution]],
 ) -> CollectionSummary:
@@ -100,6 +107,8 @@ def _summarize(
         size=spec.size,
         fingerprint=spec.fingerprint,
         policy=policy,
+        period=split.period if split else None,
+        zone=split.zone if split else None,
         position=position,
         count=sum(site.count for site in sites.values()),
         skipped=sum(site.skipped for site in sites.values()),
@@ -131,8 +140,11 @@ def ledger_of(backend: Backend, ref: CollectionRef) -> Ledger[CollectionState, C
 class Collection:
     """Safe to use from many threads, and beside other processes on the same store."""
 
-    def __init__(self, backend: Backend, ref: CollectionRef, cache: SketchCache) -> None:
+    def __init__(
+        self, backend: Backend, ref: CollectionRef, cache: SketchCache, upgrade: Callable[[], None]
+    ) -> None:
         self.ref = ref
+        self._upgrade = upgrade
         folder = folder_of(ref)
         key = f"{folder}/spec"
         if (stored := backend.get(key)) is None:
@@ -168,13 +180,15 @@ class Collection:
         start: datetime | None = None,
         end: datetime | None = None,
         replace: bool = False,
+        origin: Origin = UNKNOWN_ORIGIN,
         job: str | None = None,
         warnings: Sequence[str] = (),
     ) -> Receipt:
         """Count a sketch or sketch file once, or the sketches of several periods in one commit.
 
-        Without an `id`, one is derived from the content. With a `job`, the same commit marks it
-        done, and nothing is added if it is no longer running. The receipt repeats any `warnings`.
+        Without an `id`, one is derived from the content. The `origin` says which table or stream
+        the rows are from. With a `job`, the same commit marks it done, and nothing is added if it
+        is no longer running. The receipt repeats any `warnings`.
         """
         file = None
         if isinstance(content, bytes):
@@ -185,19 +199,25 @@ class Collection:
             parts = [Part(sketch, *span) for span, sketch in sorted(content.items())]
         for part in parts:
             self.spec.require_same(part.sketch.spec, f'add this to "{self.ref.name}"')
+        # A stream's reader holds rows back itself, since its place must say which.
+        holds_back = not (isinstance(content, Sketch) or origin.advances)
         submission = Submission(
             check_name(site, "site"),
             None if id is None else check_name(id, "contribution"),
             parts,
             split=not isinstance(content, Sketch),
             replace=replace,
+            origin=origin,
+            min_rows=self.policy.min_rows if holds_back else 1,
             warnings=warnings,
             read=self._blob_store.read,
         )
+        if job or origin != UNKNOWN_ORIGIN:
+            self._upgrade()
         return self._rollups.retrying(lambda: self._submit(submission, job))
 
     def retract(self, site: str, id: str | None = None) -> list[Contribution]:
-        """Take back one contribution, a batch or a whole site, and erase its sums."""
+        """Take back one contribution, a batch, a stream or a whole site, and erase its sums."""
 
         def decide(state: CollectionState) -> tuple[Change | None, list[ContributionRecord]]:
             if id is None:
@@ -221,6 +241,36 @@ class Collection:
         with self._ledger.current() as state:
             return state.selected(selection)
 
+    def sources(self, site: str, name: str = "", *, stream: bool = False) -> Sources:
+        """Return what a table of this file name, or a stream of this id, may repeat."""
+        with self._ledger.current() as state:
+            return recall(state, site, name, stream=stream)
+
+    @property
+    def split(self) -> Split:
+        """The period and zone of the first rows that were split by time, or else the default."""
+        with self._ledger.current() as state:
+            return state.split or Split()
+
+    def cuts(self, selection: Selection) -> list[str]:
+        """Return a warning for each end of a selection that falls inside a contribution."""
+        messages = []
+        for side, moment in (("start", selection.start), ("end", selection.end)):
+            if moment is None:
+                continue
+            with self._ledger.current() as state:
+                cut = state.across(selection, moment)
+                split = state.splits.get(cut[0].site) if cut else None
+            if cut:
+                fate = "left out" if side == "start" else "included"
+                usual = f", as they are split by {split.period} in {split.zone}" if split else ""
+                messages.append(
+                    f"The selection's {side} cuts through {len(cut):,} contribution(s), whose "
+                    f"{sum(one.count for one in cut):,} rows are all {fate}. Move it to "
+                    f"{cut[0].start:%Y-%m-%dT%H:%M:%SZ} or {cut[0].end:%Y-%m-%dT%H:%M:%SZ}{usual}."
+                )
+        return messages
+
     def budget(self, site: str) -> Budget:
         with self._ledger.current() as state:
             policy, spent = state.policy, dict(state.spent.get(site, {}))
@@ -229,8 +279,8 @@ class Collection:
     def summary(self) -> CollectionSummary:
         with self._ledger.current() as state:
             sites = {site: line.between() for site, line in sorted(state.sites.items())}
-            policy, position = state.policy, self._ledger.position
-        return _summarize(self.ref, self.spec, policy, position, sites)
+            policy, split, position = state.policy, state.split, self._ledger.position
+        return _summarize(self.ref, self.spec, policy, split, position, sites)
 
     def sketch(self, selection: Selection = EVERYTHING, *, decoding: bool = False) -> Sketch:
         """Return the sum of a selection.
@@ -265,7 +315,7 @@ class Collection:
         drafts = {draft.blob: draft for draft in submission.drafts}
         written: set[str] = set()
 
-        def write(added: list[ContributionRecord]) -> None:
+        def write(added: Sequence[ContributionRecord]) -> None:
             for record in added:
                 if age_of(record.blob) > ORPHAN_SECONDS / 2:
                     raise StoreError("The store took too long to write to. Try again.")
@@ -273,33 +323,33 @@ class Collection:
                     written.add(record.blob)
                     self._blob_store.write(record, drafts[record.blob])
 
-        def decide(state: CollectionState) -> tuple[Change | None, tuple[Receipt, set[str]]]:
+        def decide(state: CollectionState) -> tuple[Change | None, Decision]:
             decision = submission.decide(state)
-            jobs = (self.jobs.finished(state, job, decision.receipt),) if job else ()
-            write(decision.added)
-            added, retracted = tuple(decision.added), tuple(decision.retracted)
-            change = Change(added=added, retracted=retracted, charges=decision.charges, jobs=jobs)
-            result = decision.receipt, {record.blob for record in added}
-            return change if added or retracted or jobs else None, result
+            change = decision.change
+            if job:
+                change = change.copy_with(jobs=(self.jobs.finished(state, job, decision.receipt),))
+            write(change.added)
+            is_empty = not (change.added or change.retracted or change.sources or change.jobs)
+            return None if is_empty else change, decision
 
         with self._ledger.current() as state:
             expected = submission.decide(state)
         # Files go first, and outside the lock, so that commits queue only for their entry.
         try:
-            write(expected.added)
+            write(expected.change.added)
         except StoreError:
             self._blob_store.erase(written)
             raise
         try:
-            receipt, used = self._ledger.commit(decide)
+            decision = self._ledger.commit(decide)
         except (ConflictError, PolicyError):
             self._blob_store.erase(written - self._rollups.live_blobs())
             raise
-        if written - used:
+        if written - {record.blob for record in decision.change.added}:
             self._blob_store.erase(written - self._rollups.live_blobs())
-        if receipt.outcome == "replaced":
+        if decision.change.retracted:
             self._rollups.sweep()
-        return receipt
+        return decision.receipt
 
     def _expire(self) -> None:
         def decide(state: CollectionState) -> tuple[Change | None, list[ContributionRecord]]:

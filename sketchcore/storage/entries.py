@@ -25,6 +25,7 @@ from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import CheckedRecord, Record, as_list
 from sketchcore.sketching import Period
 from sketchcore.storage.ledger import Entry
+from sketchcore.storage.sources import Source, Split
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
 NAME_LENGTH = 200
@@ -176,6 +177,8 @@ class Contribution(Record):
     site: str
     id: str
     batch: str = Field(description="The id it was sent under; a table split by time shares one.")
+    source: str = Field(default="", description="The file that it came from, if that is known.")
+    stream: str = Field(default="", description="The id of the stream that it came from, if any.")
     start: AwareDatetime
     end: AwareDatetime
     count: int
@@ -191,6 +194,10 @@ class ContributionRecord(Contribution):
     sha256: str
     tag: str
     groups: tuple[str, ...] = Field(default=(), description="A short hash of each group's label.")
+
+    @property
+    def is_named_by_content(self) -> bool:
+        return self.id.startswith(self.tag)
 
 
 JobState = Literal["running", "done", "failed", "cancelled"]
@@ -209,6 +216,8 @@ class Job(Record):
     done: int = Field(default=0, description="Partitions sketched so far.")
     total: int | None = Field(default=None, description="Partitions in all, once known.")
     count: int | None = Field(default=None, description="Rows in the result.")
+    new: int | None = Field(default=None, description="Rows added.")
+    removed: int | None = Field(default=None, description="Rows that those took the place of.")
     skipped: int | None = None
     outcome: Literal["added", "replaced", "replayed"] | None = None
     warnings: tuple[str, ...] = ()
@@ -221,18 +230,28 @@ class Receipt(Record):
     outcome: Literal["added", "replaced", "replayed"]
     site: str
     ids: tuple[str, ...]
+    batch: str = Field(default="", description="The id under which all of it can be retracted.")
     count: int
-    new: int = Field(description="The part of `count` that was not already counted.")
+    new: int = Field(description="Rows added: the part of `count` that was not already counted.")
+    removed: int = Field(default=0, description="Rows that those took the place of.")
+    held: int = Field(default=0, description="Rows held back by `min_rows`, and not in `count`.")
     skipped: int
     warnings: tuple[str, ...] = ()
 
 
 class Charge(Record):
-    """Privacy that a site has spent, in one period or in all. It is never fields back."""
+    """Privacy that a site has spent, in one period or in all. It is never given back."""
 
     site: str
     period: AwareDatetime | None = None
     rho: float
+
+
+class SiteSplit(Record):
+    """How a site last split its rows by time. The first of all is also the collection's."""
+
+    site: str | None
+    split: Split
 
 
 class Change(Entry):
@@ -242,5 +261,7 @@ class Change(Entry):
     expired_before: AwareDatetime | None = None
     retracted: tuple[ContributionRecord, ...] = ()
     added: tuple[ContributionRecord, ...] = ()
+    sources: tuple[Source, ...] = ()
+    splits: tuple[SiteSplit, ...] = ()
     charges: tuple[Charge, ...] = ()
     jobs: tuple[Job, ...] = ()

@@ -87,7 +87,9 @@ class Jobs:
         job = self._with_progress(_find(state, id))
         if job.state != "running":
             raise ConflictError(f"The job is already {job.state}, so its result is not added.")
-        outcome = receipt.model_dump(include={"count", "skipped", "outcome", "warnings"})
+        outcome = receipt.model_dump(
+            include={"count", "new", "removed", "skipped", "outcome", "warnings"}
+        )
         total = job.total or 1
         return job.copy_with(state="done", finished=now(), done=total, total=total, **outcome)
 

@@ -14,9 +14,18 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from operator import itemgetter
 
-from sketchcore.storage.entries import Change, Charge, ContributionRecord, Job, Policy, Selection
+from sketchcore.storage.entries import (
+    Change,
+    Charge,
+    ContributionRecord,
+    Job,
+    Policy,
+    Selection,
+    SiteSplit,
+)
 from sketchcore.storage.errors import NotFoundError
 from sketchcore.storage.ledger import now
+from sketchcore.storage.sources import Source, Split
 
 Run = list[tuple[int, ContributionRecord]]
 
@@ -57,6 +66,10 @@ class Timeline:
         """Return the contributions that start in [start, end), earliest first."""
         low, high = self._bounds(start, end)
         return [record for _, record in self._run[low:high]]
+
+    def latest(self, count: int) -> list[ContributionRecord]:
+        """Return the last contributions, latest first."""
+        return [record for _, record in reversed(self._run[-count:])]
 
     def cover(self, start: datetime | None = None, end: datetime | None = None) -> list[Run]:
         """Return roll-ups and single contributions that together are `between(start, end)`."""
@@ -123,6 +136,10 @@ class CollectionState:
         self.live: dict[tuple[str, str], ContributionRecord] = {}
         # What each id held before it was retracted or replaced: a replay must not revive it.
         self.former: dict[tuple[str, str], list[ContributionRecord]] = {}
+        # By site and id, the latest last. A stream's stays when its rows are retracted or expire.
+        self.sources: dict[str, dict[str, Source]] = {}
+        self.split: Split | None = None
+        self.splits: dict[str, Split] = {}
         self.jobs: dict[str, Job] = {}
         self.spent: dict[str, dict[datetime | None, float]] = {}
         self.groups: Counter[str] = Counter()
@@ -131,6 +148,8 @@ class CollectionState:
         # The nonce of the last entry that may have removed anything; a checkpoint is one.
         self.last_removal = ""
         self._batches: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._tags: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._longest = timedelta()
 
     def apply(self, entry: Change) -> None:
         self.policy = entry.policy or self.policy
@@ -142,15 +161,23 @@ class CollectionState:
             if (record.site, record.id) in self.live:
                 self._remove(record)
             self.former.setdefault((record.site, record.id), []).append(record)
-            self._batches[record.site, record.batch].add(record.id)
+            self._index(record)
         for record in entry.added:
             self.live[record.site, record.id] = record
-            self._batches[record.site, record.batch].add(record.id)
+            self._index(record)
+            self._longest = max(self._longest, record.end - record.start)
             self.sites.setdefault(record.site, Timeline()).add(record)
             self.pool.add(record)
             self.additions += 1
             self.groups.update(record.groups)
             self.rows += record.count + record.skipped
+        for source in entry.sources:
+            sources = self.sources.setdefault(source.site, {})
+            sources[source.id] = source.after(sources.pop(source.id, None))
+        for usage in entry.splits:
+            self.split = self.split or usage.split
+            if usage.site is not None:
+                self.splits[usage.site] = usage.split
         for charge in entry.charges:
             spent = self.spent.setdefault(charge.site, {})
             spent[charge.period] = spent.get(charge.period, 0.0) + charge.rho
@@ -161,10 +188,13 @@ class CollectionState:
                 del self.jobs[id]
 
     def as_entry(self) -> Change:
+        splits = [(None, self.split), *self.splits.items()]
         return Change(
             policy=self.policy,
             retracted=tuple(self.retracted()),
             added=tuple(self.pool.between()),
+            sources=tuple(one for sources in self.sources.values() for one in sources.values()),
+            splits=tuple(SiteSplit(site=site, split=split) for site, split in splits if split),
             charges=tuple(
                 Charge(site=site, period=period, rho=rho)
                 for site, spent in self.spent.items()
@@ -177,9 +207,24 @@ class CollectionState:
         return (record for versions in self.former.values() for record in versions)
 
     def ids_under(self, site: str, id: str) -> list[str]:
-        """Return the ids, live or retracted, that are `id` or were sent in a batch of that id."""
+        """Return the ids, live or retracted, that are `id` or belong to that batch or stream."""
         known = (site, id) in self.live or (site, id) in self.former
         return sorted(self._batches.get((site, id), set()) | ({id} if known else set()))
+
+    def live_under(self, site: str, id: str) -> list[ContributionRecord]:
+        return [
+            self.live[site, one] for one in self.ids_under(site, id) if (site, one) in self.live
+        ]
+
+    def ids_tagged(self, site: str, tags: Iterable[str]) -> list[str]:
+        """Return the ids that hold, or once held, content with one of these tags."""
+        return sorted({id for tag in tags for id in self._tags.get((site, tag), ())})
+
+    def across(self, selection: Selection, moment: datetime) -> list[ContributionRecord]:
+        """Return the selected sites' contributions that start before a moment and end after it."""
+        earliest = moment - min(self._longest, moment - _EARLIEST)
+        lines = self._timelines(selection)
+        return [one for line in lines for one in line.between(earliest, moment) if one.end > moment]
 
     def horizon(self) -> datetime | None:
         """Return the time before which retention keeps nothing."""
@@ -212,6 +257,11 @@ class CollectionState:
                 )
         return [self.pool] if len(sites) == len(self.sites) else [self.sites[s] for s in sites]
 
+    def _index(self, record: ContributionRecord) -> None:
+        for group in filter(None, (record.batch, record.stream)):
+            self._batches[record.site, group].add(record.id)
+        self._tags[record.site, record.tag].add(record.id)
+
     def _remove(self, record: ContributionRecord) -> None:
         del self.live[record.site, record.id]
         self.pool.remove(record)
@@ -226,8 +276,12 @@ class CollectionState:
             if record.end < horizon:
                 self._remove(record)
         kept = [record for record in self.retracted() if record.end >= horizon]
-        self.former, self._batches = {}, defaultdict(set)
+        self.former, self._batches, self._tags = {}, defaultdict(set), defaultdict(set)
         for record in kept:
             self.former.setdefault((record.site, record.id), []).append(record)
         for record in (*kept, *self.live.values()):
-            self._batches[record.site, record.batch].add(record.id)
+            self._index(record)
+        for site, sources in self.sources.items():
+            self.sources[site] = {
+                id: one for id, one in sources.items() if one.is_stream or self.ids_under(site, id)
+            }

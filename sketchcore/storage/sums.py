@@ -15,7 +15,7 @@ from cachetools import LRUCache
 
 from sketchcore.errors import SketchError, TaskError
 from sketchcore.sketching import Sketch, Spec, merge
-from sketchcore.storage.admission import Draft, require_enough_rows
+from sketchcore.storage.admission import require_enough_rows
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
@@ -23,6 +23,7 @@ from sketchcore.storage.backends import (
     create_unique,
     verified_content,
 )
+from sketchcore.storage.drafts import Draft
 from sketchcore.storage.entries import Change, ContributionRecord, Selection
 from sketchcore.storage.errors import DamageError, StoreError
 from sketchcore.storage.ledger import Ledger

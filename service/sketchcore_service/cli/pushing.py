@@ -63,11 +63,19 @@ def push(
         str, typer.Argument(metavar="COLLECTION_URL", help="http://HOST/v1/collections/NAME")
     ],
     site: Annotated[str, typer.Option(envvar="SKETCHCORE_SITE", help="Who is contributing.")],
-    id: Annotated[str | None, typer.Option(help="By default derived from the content.")] = None,
+    id: Annotated[
+        str | None, typer.Option(help="A name for the table or stream. By default, its rows tell.")
+    ] = None,
     time: Annotated[
         str | None, typer.Option(help="When the rows start: 2013-03-01 or RFC 3339, in --zone.")
     ] = None,
     end: Annotated[str | None, typer.Option(help="When the rows end.")] = None,
+    follow: Annotated[
+        bool,
+        typer.Option(
+            "--follow", help="Keep reading the file as it grows, or is rotated or truncated."
+        ),
+    ] = False,
     flush_rows: Annotated[
         int | None, typer.Option(min=1, help="Follow a stream, and push every this many rows.")
     ] = None,
@@ -92,7 +100,9 @@ def push(
     """Send a sketch to a collection. Rows are sketched here with its spec, and never leave."""
     times = _times(split, time, end)
     replace = times.pop("replace", False)
-    follows = bool(flush_rows or flush_seconds)
+    follows = bool(follow or flush_rows or flush_seconds)
+    if follow and len(data) == 1 and "://" in data[0]:  # As in `push URL --follow FILE`.
+        data, url = [url], data[0]
     sketches = [path for path in data if is_sketch_file(path)]
     if sketches and (len(data) > 1 or follows or "time_column" in split):
         raise typer.BadParameter("a sketch file is pushed whole, and by itself.")
@@ -110,17 +120,20 @@ def push(
         collection = client.collection(name)
         if follows:
             with _stop_on_signal() as stop:
-                collection.follow(
+                added = collection.follow(
                     data,
                     site=site,
                     flush_rows=flush_rows,
                     flush_seconds=flush_seconds,
+                    tail=follow,
                     id=id,
                     read=read,
                     stop=stop,
                     on_receipt=partial(_show_receipt, as_json=as_json),
                     **times,
                 )
+            if not added:
+                note("No new rows were counted.")
             return
         with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
             receipt = collection.push(
@@ -166,13 +179,18 @@ def _show_receipt(receipt: Receipt, as_json: bool) -> None:
 
 
 def _describe(receipt: Receipt) -> str:
-    verb = {"added": "Added", "replaced": "Replaced with", "replayed": "Already counted:"}
     ids = receipt.ids
-    place = f"id {ids[0]}" if len(ids) == 1 else f"{len(ids):,} periods, {ids[0]} to {ids[-1]}"
-    rows = f"{receipt.count:,} rows"
-    if 0 < receipt.new < receipt.count:
-        rows = f"{receipt.new:,} rows, beside {receipt.count - receipt.new:,} already counted"
-    return f"{verb[receipt.outcome]} {rows}, {receipt.skipped:,} skipped ({place})."
+    place = f"id {ids[0]}" if len(ids) == 1 else f"{len(ids):,} periods, id {receipt.batch}"
+    if receipt.outcome == "replayed":
+        rows = f"Already counted: {receipt.count:,} rows"
+    elif receipt.outcome == "replaced":
+        rows = f"Replaced: added {receipt.new:,} rows and removed {receipt.removed:,}"
+    else:
+        rows = f"Added {receipt.new:,} rows"
+    if receipt.outcome != "replayed" and receipt.new < receipt.count:
+        rows += f", beside {receipt.count - receipt.new:,} already counted"
+    held = f", {receipt.held:,} held back" if receipt.held else ""
+    return f"{rows}, {receipt.skipped:,} skipped{held} ({place})."
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """The Python client of the service.
 
-`service` has `Client`, and `collection` has `RemoteCollection`. They send their requests through
-`connection`. A private push is carried out by `releases`, and a stream is cut up by `streams`.
+`service` has `Client`, and `collection` has `RemoteCollection`, whose methods are in `pushes` and
+`analysis` too. They send their requests through `endpoint` and `connection`. A private push is
+carried out by `releases`, and kept in the `outbox`. `streams` follows a stream: `replay` finds its
+place, `batches` holds its sums, and `logs` reads a file that is rotated.
 """
 
 import lazy_loader

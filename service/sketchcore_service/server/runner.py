@@ -21,13 +21,16 @@ from sketchcore.storage import (
     Collection,
     Job,
     NotFoundError,
+    Origin,
     require_raw_rows_allowed,
 )
 from sketchcore.tables import ReadOptions, Table, open_table
+from sketchcore_service.origins import printable, sketch_table
 from sketchcore_service.schemas import JobRequest
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.problems import RETRY_SOON, capture_warnings, in_json
 from sketchcore_service.server.settings import Settings
+from sketchcore_workers.passes import Pass
 
 _AT_ONCE = 2
 
@@ -162,7 +165,7 @@ class Runner:
             return INTERRUPTED
         try:
             with capture_warnings() as more:
-                content = self._sketch(running, table, request)
+                content, origin = self._sketch(running, table, request)
             running.collection.jobs.beat(id, *running.progress)
             receipt = running.collection.add(
                 request.site,
@@ -171,6 +174,7 @@ class Runner:
                 start=request.start,
                 end=request.end,
                 replace=request.replace,
+                origin=origin,
                 job=id,
                 warnings=[self._root.shorten(each.spelled(in_json)) for each in caught + more],
             )
@@ -184,9 +188,12 @@ class Runner:
         self._metrics.acknowledged(receipt.outcome, receipt.new)
         return None
 
-    def _sketch(self, running: _Running, table: Table, request: JobRequest) -> Sketch | ByPeriod:
-        scheduler = self._settings.scheduler
+    def _sketch(
+        self, running: _Running, table: Table, request: JobRequest
+    ) -> tuple[Sketch | ByPeriod, Origin]:
+        scheduler, collection = self._settings.scheduler, running.collection
+        name = printable(self._root.shorten(request.source))
+        known = collection.sources(request.site, name)
         with workers.connect(scheduler) if scheduler else nullcontext() as client:
-            return request.sketch(
-                table, running.collection.spec, client, running.report, running.cancel
-            )
+            run = Pass.over(table, None, client, running.report, running.cancel)
+            return sketch_table(table, collection.spec, request, name, known, run)

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 
 from sketchcore.errors import DataError
-from sketchcore.records import parse_json
-from sketchcore.sketching import MAX_PERIODS, Sketch, sketch, sketch_periods
-from sketchcore.storage import Budget, ByPeriod, Collection, Name, Receipt, require_raw_rows_allowed
+from sketchcore.records import Record, parse_json
+from sketchcore.sketching import MAX_PERIODS, Sketch, Span
+from sketchcore.storage import (
+    Budget,
+    ByPeriod,
+    Collection,
+    Label,
+    Name,
+    Origin,
+    Receipt,
+    Sources,
+    require_raw_rows_allowed,
+)
 from sketchcore.tables import open_table
+from sketchcore_service.origins import sketch_table
 from sketchcore_service.schemas import (
     SKETCH_MEDIA_TYPE,
     BatchLine,
     Contributions,
     Page,
     Placement,
+    Preamble,
     Retraction,
     RowsOptions,
 )
@@ -30,6 +42,9 @@ from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, re
 
 router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
 
+Line = TypeVar("Line", bound=Record)
+
+_PREAMBLE = b'{"origin":'
 _SKETCH_BODY = binary_body("A sketch file.", SKETCH_MEDIA_TYPE)
 _REPEATED: dict[int | str, dict[str, Any]] = {
     200: {"model": Receipt, "description": "A replay or a replacement."}
@@ -43,7 +58,7 @@ async def _add(
     request: Request,
     id: str | None,
     placement: Placement,
-    read: Callable[[Collection, io.RawIOBase], Sketch | bytes | ByPeriod],
+    read: Callable[[Collection, io.RawIOBase], tuple[Sketch | bytes | ByPeriod, Origin]],
 ) -> Response:
     name, site = request.path_params["name"], request.path_params["site"]
     caller.require_site(site)
@@ -52,7 +67,7 @@ async def _add(
     def work() -> Receipt:
         collection = caller.open(service.store, name)
         with capture_warnings() as caught, upload.open() as body:
-            content = read(collection, body)
+            content, origin = read(collection, body)
         return collection.add(
             site,
             content,
@@ -60,6 +75,7 @@ async def _add(
             start=placement.start,
             end=placement.end,
             replace=placement.replace,
+            origin=origin,
             warnings=[warning.spelled(in_query) for warning in caught],
         )
 
@@ -69,8 +85,16 @@ async def _add(
     return Response(receipt.model_dump_json(), status, media_type="application/json")
 
 
-def _sketch_file(_: Collection, body: io.RawIOBase) -> bytes:
-    return body.readall()
+def _sketch_file(_: Collection, body: io.RawIOBase) -> tuple[bytes, Origin]:
+    content = body.readall()
+    if not content.startswith(_PREAMBLE):
+        return content, Origin()
+    line, _newline, content = content.partition(b"\n")
+    return content, _parsed(line, Preamble, "the first line").origin
+
+
+def _parsed(line: bytes, kind: type[Line], place: str) -> Line:
+    return kind.checked(parse_json(line, DataError, place), DataError, f"{place} is not valid")
 
 
 _ADDS: dict[str, Any] = {"status_code": 201, "response_model": Receipt, "responses": _REPEATED}
@@ -121,27 +145,31 @@ async def post_batch(
 ) -> Response:
     """Add the sketches of several periods in one commit."""
 
-    def read(collection: Collection, body: io.RawIOBase) -> ByPeriod:
-        periods = {}
-        for place, line in _lines(body, service.settings.max_body_mb << 20):
+    def read(collection: Collection, body: io.RawIOBase) -> tuple[ByPeriod, Origin]:
+        periods: dict[Span, Sketch] = {}
+        origin = Origin()
+        for place, text in _lines(body, service.settings.max_body_mb << 20):
+            if not periods and text.startswith(_PREAMBLE):
+                origin = _parsed(text, Preamble, place).origin
+                continue
+            line = _parsed(text, BatchLine, place)
             if (line.start, line.end) in periods:
                 raise DataError(f"{place} repeats a period. Merge the sketches of one period.")
             periods[line.start, line.end] = Sketch.from_bytes(line.sketch, collection.spec, place)
-        return periods
+        return periods, origin
 
     return await _add(service, caller, service.rows, request, id, Placement(replace=replace), read)
 
 
-def _lines(body: io.RawIOBase, limit: int) -> Iterator[tuple[str, BatchLine]]:
+def _lines(body: io.RawIOBase, limit: int) -> Iterator[tuple[str, bytes]]:
     reader = io.BufferedReader(body, 1 << 16)
     for number, text in enumerate(iter(lambda: reader.readline(limit + 1), b""), 1):
         place = f"line {number} of the batch"
-        if len(text) > limit or number > MAX_PERIODS:
+        if len(text) > limit or number > MAX_PERIODS + 1:
             detail = f"A batch has at most {MAX_PERIODS:,} lines of {limit >> 20} MiB. Send fewer."
             raise HTTPException(413, detail)
         if text.strip():
-            fields = parse_json(text, DataError, place)
-            yield place, BatchLine.checked(fields, DataError, f"{place} is not valid")
+            yield place, text
 
 
 @router.post(
@@ -160,18 +188,35 @@ async def post_rows(
 ) -> Response:
     """Sketch rows as they arrive, and keep only the sums.
 
-    The contribution's id is `id` or `Idempotency-Key`; with neither, the same rows count once.
+    The contribution's id is `id` or `Idempotency-Key`; with neither, the same rows count once,
+    and a table that begins with an earlier one adds only its new rows.
     """
 
-    def read(collection: Collection, body: io.RawIOBase) -> Sketch | ByPeriod:
+    def read(collection: Collection, body: io.RawIOBase) -> tuple[Sketch | ByPeriod, Origin]:
         require_raw_rows_allowed(collection.policy)
         table, spec = open_table(body, read_options(options)), collection.spec
-        if (column := options.time_column) is None:
-            return sketch(table, spec)
-        return sketch_periods(table, spec, column=column, period=options.period, zone=options.zone)
+        known = collection.sources(site, options.source)
+        return sketch_table(table, spec, options, options.source, known)
 
     id = options.id or idempotency_key
     return await _add(service, caller, service.rows, request, id, options, read)
+
+
+@router.get("/sites/{site}/sources")
+def list_sources(
+    service: Service,
+    caller: Writer,
+    name: Name,
+    site: Name,
+    source: Label = "",
+    stream: bool = False,
+) -> Sources:
+    """Say how far a site's tables and streams are counted, for a reader to check its rows.
+
+    `source` is a table's file name or, with `stream`, the id given to a stream.
+    """
+    caller.require_site(site)
+    return caller.open(service.store, name).sources(site, source, stream=stream)
 
 
 @router.get("/contributions")
@@ -192,7 +237,7 @@ def list_contributions(
 def retract_contribution(
     service: Service, caller: Writer, name: Name, site: Name, id: Name
 ) -> Retraction:
-    """Retract a contribution, or all those of a batch, and erase the sums."""
+    """Retract a contribution, or all those of a batch or stream, and erase the sums."""
     return _retract(service, caller, name, site, id)
 
 

@@ -1,0 +1,109 @@
+"""Where contributions come from: tables and streams, and how far each has been counted.
+
+A source is known by marks, which a reader that starts again can check as it goes. Their hashes are
+made by whoever reads the rows, and the ledger only compares them.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import AwareDatetime, Field, StringConstraints
+
+from sketchcore.records import Record
+from sketchcore.sketching import Period
+
+MAX_MARKS = 256
+MAX_HELD_RANGES = 10_000
+
+Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{1,32}$")]
+Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Position = Annotated[int, Field(ge=0, le=2**53)]
+Ranges = Annotated[tuple[tuple[Position, Position], ...], Field(max_length=MAX_HELD_RANGES)]
+
+
+class Split(Record):
+    """The periods into which rows are cut by their time."""
+
+    period: Period = "day"
+    zone: Label = "UTC"
+
+
+class Mark(Record):
+    """What shows that a reader has come to the same place in the same rows."""
+
+    rows: Position = Field(description="The rows before this place, whether used or skipped.")
+    since: Position = Field(default=0, description="Where the rows that are hashed begin.")
+    digest: Hash | None = Field(default=None, description="A hash of the rows from `since`.")
+    times: Hash | None = Field(default=None, description="A hash of their times, if read.")
+    window: Hash | None = Field(default=None, description="A hash of the last few rows.")
+    tag: Hash | None = Field(default=None, description="Their sums' tag, if only sums were sent.")
+
+
+class Source(Record):
+    """A table or a stream. Retracting its `id` takes back all that came from it."""
+
+    site: str
+    id: str
+    name: str = Field(default="", description="A table's file, or the id given to a stream.")
+    marks: tuple[Mark, ...] = Field(description="The last is how far it has been read.")
+    start: AwareDatetime | None = Field(default=None, description="A table's stated time.")
+    is_stream: bool = False
+    file: str = Field(default="", description="The file that a stream was read from.")
+    revision: int = Field(default=0, description="The number of a stream's commits.")
+    held: Ranges = Field(default=(), description="Ranges of rows that were read and held back.")
+
+    @property
+    def rows(self) -> int:
+        return self.marks[-1].rows
+
+    def after(self, earlier: Source | None) -> Source:
+        """Return it with the marks from before, which a stream's entry does not repeat."""
+        if earlier is None or not self.is_stream:
+            return self
+        marks = sorted([*earlier.marks, *self.marks], key=lambda mark: mark.rows)
+        return self.copy_with(marks=thinned(marks, MAX_MARKS))
+
+
+class Advance(Record):
+    """A stream's step forward from a `revision`. The ledger takes each step once."""
+
+    id: Annotated[Label, Field(min_length=1)]
+    name: Label = ""
+    file: Label = ""
+    revision: Position
+    marks: tuple[Mark, ...] = Field(max_length=MAX_MARKS)
+    held: Ranges = ()
+
+    def as_source(self, site: str) -> Source:
+        """Return the stream after this step, with only the marks that the step adds."""
+        return Source(site=site, is_stream=True, **dict(self) | {"revision": self.revision + 1})
+
+
+def thinned(marks: list[Mark], most: int) -> tuple[Mark, ...]:
+    """Keep the first marks, which tell streams apart, the latest, and ever fewer in between."""
+    first, last = most // 8, most // 4
+    while len(marks) > most:
+        marks = [*marks[:first], *marks[first:-last:2], *marks[-last:]]
+    return tuple(marks)
+
+
+class Origin(Record):
+    """What the reader of some rows says of them, beside their sums."""
+
+    name: Label = Field(default="", description="The file that they are from.")
+    split: Split | None = None
+    mark: Mark | None = Field(default=None, description="The end of a table.")
+    begins_with: tuple[Mark, ...] = Field(
+        default=(), max_length=MAX_MARKS, description="The ends of earlier sources that it passed."
+    )
+    advances: tuple[Advance, ...] = Field(default=(), max_length=MAX_MARKS)
+
+
+class Sources(Record):
+    """What a site has sent that new rows may repeat, newest first."""
+
+    sources: list[Source]
+    split: Split = Field(description="The period and zone for rows that are sent without one.")
+    min_rows: int
+    private: bool
