@@ -306,8 +306,8 @@ class Matcher:
             )
         return ConflictError(
             f'Part of this table is already counted as "{record.batch}", which has other rows for '
-            f"the period from {record.start:%Y-%m-%d %H:%MZ}, so it seems to have grown or changed. "
-            "To replace what it held, pass ",
+            f"the period from {record.start:%Y-%m-%d %H:%MZ}, so it seems to have grown or "
+            "changed. To replace what it held, pass ",
             _REPLACE,
             ".",
         )

@@ -48,6 +48,8 @@ class ReadOptions(Record):
         What a cell that is no number, or a row of the wrong width, becomes.
     totals : {"error", "skip", "keep"}, default "error"
         What to do with a closing row that looks like totals, in a CSV file or a workbook.
+    whole_lines : bool, default False
+        Leave out, with a warning, a last line of CSV or JSON Lines that has no line end.
     sheet : str, optional
         A workbook's sheet, by name.
     version : int or str, optional
@@ -113,6 +115,9 @@ class ReadOptions(Record):
     )
     totals: Literal["error", "skip", "keep"] = Field(
         default="error", description="What to do with a closing row that looks like totals."
+    )
+    whole_lines: bool = Field(
+        default=False, description="Leave out a last line with no line end, as still being written."
     )
     sheet: str | None = Field(default=None, description="A workbook's sheet, by name.")
     # Text, because a snapshot id has more digits than JavaScript's numbers.

@@ -10,16 +10,17 @@ import io
 import re
 import select
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from sketchcore.errors import DataError, ReadOption
+from sketchcore.errors import DataError, ReadOption, SketchWarning
 from sketchcore.tables.blocks import Block, ColumnSelection
 from sketchcore.tables.locations import Location
 from sketchcore.tables.sources import Source, reading
@@ -134,22 +135,23 @@ def count_byte(data: bytes, byte: bytes, stop: int = -1) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8, stop) == ord(byte)))
 
 
-def chunks(stream: Stream, cut: Callable[[bytes], int], newline: bytes) -> Iterator[bytes | None]:
-    """Yield runs of whole records, then None if a record does not end.
-
-    `cut` returns where the last whole record of its argument ends.
-    """
+def chunks(stream: Stream, layout: Layout) -> Iterator[bytes | None]:
+    """Yield runs of whole records, then None if a record does not end."""
+    cut, newline = layout.last_end, layout.newline
     rest = b""
     while len(rest) <= RECORD_BYTES and (more := stream.read(CHUNK_BYTES)):
         if stream.ends_within(_TAIL_BYTES):  # A closing row is judged by the rows above it.
             more += stream.read(_TAIL_BYTES)
-            more += b"" if more.endswith(newline) else newline
+            more += b"" if more.endswith(newline) or layout.whole_lines else newline
         data = rest + more
         end = cut(data)
         rest = data[end:]
         if end:
             yield data[:end]
-    if rest:
+    if rest and layout.whole_lines and newline not in rest and len(rest) <= RECORD_BYTES:
+        message = f"{layout.name}: the last line has no line end, and does not count until it has."
+        warnings.warn(message, SketchWarning, stacklevel=2)
+    elif rest:
         whole = len(rest) <= RECORD_BYTES and cut(rest + newline) > len(rest)
         yield rest + newline if whole else None
 
@@ -162,6 +164,7 @@ class Layout(ABC):
     start: int
     lines: int
     newline: bytes
+    whole_lines: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def columns(self) -> dict[str, Kind]:
@@ -223,7 +226,7 @@ def text_chunks(
     """Yield a stream's records, from the start of one. A header alone gives an empty chunk."""
     lines = 0
     reaches_end = within is None or within.stop == within.location.size
-    for data in chunks(stream, layout.last_end, layout.newline):
+    for data in chunks(stream, layout):
         chunk = TextChunk(layout, data or b"", lines, within, reaches_end and stream.ends_within(1))
         if data is None:
             raise DataError(

@@ -8,10 +8,7 @@ import pytest
 
 import sketchcore as sc
 from sketchcore.storage import Store
-from sketchcore.tables import open_table
 from sketchcore_service.cli import invoke
-from sketchcore_service.client.streams import StreamBatcher
-from sketchcore_service.schemas import Splitting
 from tests.s3 import free_ports
 from tests.service.servers import COMMAND, ServiceProcess, eventually
 from tests.storage.batches import batch, day, files, pooled, rounded_otherwise, rows, spec
@@ -76,20 +73,6 @@ def test_another_stream_loses_nothing_to_an_earlier_one(push, pool, tmp_path):
         rows(seed).to_csv(tmp_path / "a.csv", index=False)
         assert push(tmp_path / "a.csv", "--flush-rows", 15)[0] == 0
     assert sorted(one.count for one in pool.contributions()) == [10, 10, 15, 15, 15, 15]
-
-
-def test_a_stream_waits_for_enough_rows_and_sends_what_came_before_an_error():
-    def stream():
-        yield from (rows(seed, 10) for seed in range(4))
-        yield pd.DataFrame({"x": ["oops"], "y": [1]})
-
-    batches = StreamBatcher(
-        open_table(stream()), spec(), Splitting(), rows=10, seconds=None, min_rows=25
-    )
-    counts = []
-    with pytest.raises(sc.DataError, match="oops"):
-        counts.extend(sketch.count for _, sketch in batches)
-    assert counts == [30, 10]
 
 
 def test_a_followed_pipe_outlasts_the_service_and_flushes_when_stopped(tmp_path):

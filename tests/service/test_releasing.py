@@ -12,7 +12,7 @@ import sketchcore as sc
 from sketchcore.storage import PolicyError, Store
 from sketchcore_service.cli import invoke
 from sketchcore_service.client.connection import Connection
-from sketchcore_service.client.releases import Outbox, PendingRelease
+from sketchcore_service.client.outbox import Outbox, PendingRelease
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 

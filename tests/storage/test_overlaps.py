@@ -29,7 +29,7 @@ def test_a_table_with_only_new_periods_adds_those(collection):
 
 
 def test_other_rows_for_a_period_are_added_with_a_warning(collection):
-    (earlier,) = collection.add("a", days(batch(0))).ids
+    earlier = collection.add("a", days(batch(0))).batch
     assert earlier in collection.add("a", days(batch(1))).warnings[0]
     assert not collection.add("a", days(batch(2)), id="named").warnings
     assert not collection.add("b", days(batch(3))).warnings

@@ -74,7 +74,7 @@ class Batcher:
 
     def __init__(self, spec: Spec, min_rows: int) -> None:
         self._spec, self._min_rows = spec, min_rows
-        self._cells: dict[tuple[Span | None, int | str | None], _Cell] = {}
+        self._cells: dict[tuple[Span | None, str | None], _Cell] = {}
         self.undated = 0
 
     @property

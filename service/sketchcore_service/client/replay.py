@@ -6,10 +6,11 @@ at the stream's top, or anywhere inside it, as a log does after it has been rota
 
 from __future__ import annotations
 
+import os
 import pickle
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from tempfile import SpooledTemporaryFile
 
@@ -28,7 +29,7 @@ from sketchcore_service.digests import (
     windows,
 )
 
-_IN_MEMORY_BYTES = 64 << 20
+_PIECES_IN_MEMORY = 4
 # A stream whose marks are tags can be joined at the start of so many of its last batches.
 _LAST_BATCHES = 16
 
@@ -172,7 +173,7 @@ class Replay:
 
     def unverified(self) -> Iterator[Piece]:
         """Yield the pieces that may hold new rows, and forget them."""
-        return self._spool.drain()
+        return self._spool.pop_before(self._position)
 
     def close(self) -> None:
         self._spool.close()
@@ -269,38 +270,39 @@ def _widest_gap(source: Source) -> int:
 
 
 class _Spool:
-    """Pieces in order, in memory while they are few and then in a file that has no name."""
+    """Pieces in order: the first few in memory, and the rest in a file that has no name."""
 
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (see `close`)
-        self._index: deque[tuple[int, int, int]] = deque()  # Start, end, and place in the file.
+        self._file = SpooledTemporaryFile(1 << 20)  # noqa: SIM115 (see `close`)
+        # Each piece's start and end, with the piece or its place in the file.
+        self._index: deque[tuple[int, int, Piece | int]] = deque()
 
     def append(self, piece: Piece) -> None:
-        self._index.append((piece.start, piece.end, self._file.seek(0, 2)))
-        pickle.dump(piece, self._file, pickle.HIGHEST_PROTOCOL)
+        if len(self._index) < _PIECES_IN_MEMORY:
+            self._index.append((piece.start, piece.end, piece))
+            return
+        self._index.append((piece.start, piece.end, self._file.seek(0, os.SEEK_END)))
+        bare = Block(piece.block.numbers, piece.block.labels, piece.block.raw)
+        pickle.dump(replace(piece, block=bare), self._file, pickle.HIGHEST_PROTOCOL)
 
     def blocks(self, start: int, end: int) -> Iterator[Block]:
-        for first, last, place in self._index:
+        for first, last, stored in self._index:
             if first < end and start < last:
-                yield self._load(place).block.take(slice(max(0, start - first), end - first))
+                yield self._load(stored).block.take(slice(max(0, start - first), end - first))
 
     def pop_before(self, position: int) -> Iterator[Piece]:
         while self._index and self._index[0][1] <= position:
             yield self._load(self._index.popleft()[2])
-        if len(self._index) <= 1:  # Only then is it cheap to give the space back.
-            rest = list(self.drain())
+        if len(self._index) <= _PIECES_IN_MEMORY:
+            self._index = deque((start, end, self._load(one)) for start, end, one in self._index)
             self._file.truncate(0)
-            for piece in rest:
-                self.append(piece)
-
-    def drain(self) -> Iterator[Piece]:
-        while self._index:
-            yield self._load(self._index.popleft()[2])
 
     def close(self) -> None:
         self._file.close()
 
-    def _load(self, place: int) -> Piece:
-        self._file.seek(place)
+    def _load(self, stored: Piece | int) -> Piece:
+        if isinstance(stored, Piece):
+            return stored
+        self._file.seek(stored)
         piece: Piece = pickle.load(self._file)
         return piece

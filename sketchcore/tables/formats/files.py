@@ -231,11 +231,15 @@ def _layout(name: str, stream: Stream, file_format: Format, parser: ValueParser)
     head = stream.peek(HEAD_BYTES, enough)
     if len(head) == HEAD_BYTES and head.count(b"\n") < 20 * lines:
         head = stream.peek(RECORD_BYTES if file_format == "csv" else CHUNK_BYTES, enough)
-    if enough(head) if stream.is_pipe else len(stream.peek(len(head) + 1)) > len(head):
+    goes_on = enough(head) if stream.is_pipe else len(stream.peek(len(head) + 1)) > len(head)
+    if goes_on or options.whole_lines:
         head = head[: head.rfind(b"\n") + 1 or head.rfind(b"\r") + 1 or None]
-    if file_format == "json":
-        return lines_layout(name, head, parser, more_to_come=stream.is_pipe)
-    return csv_layout(name, head, options)
+    layout = (
+        lines_layout(name, head, parser, more_to_come=stream.is_pipe)
+        if file_format == "json"
+        else csv_layout(name, head, options)
+    )
+    return replace(layout, whole_lines=True) if layout and options.whole_lines else layout
 
 
 @contextmanager
