@@ -31,9 +31,9 @@ _NAME_LENGTH = 150
 def source_name(data: object, title: str, read: ReadOptions) -> str:
     """Return a file's name and a hash of its folder, or nothing for rows that are not in files."""
     items = data if isinstance(data, list | tuple) else [data]
-    if not items or not all(isinstance(item, str | os.PathLike) and item != "-" for item in items):
+    paths = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    if not paths or len(paths) < len(items) or "-" in paths:
         return ""
-    paths = [os.fspath(item) for item in items]
     # A URL's query and password may change, and the table's title has neither.
     places = [title if is_url(path) else str(Path(path).absolute()) for path in paths]
     options = read.model_dump(include={"sheet", "sql"}, exclude_none=True)
@@ -191,7 +191,8 @@ def sketch_table(
     if run is None:
         (sums,) = sums_of([reader(table.blocks(sketcher.request), 0)])
     else:
-        from sketchcore_workers.passes import Work, fold  # Most uses of the client need no Dask.
+        from sketchcore_workers.passes import fold  # Most uses of the client need no Dask.
+        from sketchcore_workers.worker import Work
 
         sums = fold(sums_of(run.results(Work(sketcher.request, reader))))
     origin = Origin(

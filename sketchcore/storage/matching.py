@@ -92,11 +92,12 @@ class Matcher:
         former = {draft: self._former(draft) for draft in self.drafts}
         begun = next(iter(self._begun()), None)
         if begun and begun.is_stream:
+            named: list[MessagePart] = [" and ", Option("id", begun.name)] if begun.name else []
             raise ConflictError(
                 f'This table begins with rows that site "{self.site}" sent as the stream '
                 f'"{begun.id}". To add only the rest, go on with that stream: pass ',
                 Option("flush_rows", 100_000),
-                *([" and ", Option("id", begun.name)] if begun.name else []),
+                *named,
                 ".",
             )
         batches = self._batches(begun, copies, former)

@@ -77,7 +77,7 @@ class Advance(Record):
 
     def as_source(self, site: str) -> Source:
         """Return the stream after this step, with only the marks that the step adds."""
-        return Source(site=site, is_stream=True, **dict(self) | {"revision": self.revision + 1})
+        return Source(site=site, is_stream=True, **dict(self)).copy_with(revision=self.revision + 1)
 
 
 def thinned(marks: list[Mark], most: int) -> tuple[Mark, ...]:

@@ -1,7 +1,7 @@
 """The coordinator: it keeps a window of tasks in flight, and takes their results in order.
 
-This module is internal, but the service's client may import `Pass`, `Progress` and `tally_of`. It
-needs a table's exact sums before the noise, to tell whether the rows changed since a release.
+This module is internal, but the service may import `Pass`, `Progress`, `fold` and `tally_of`. It
+hashes a table's rows as it sketches them, and needs a release's exact sums before the noise.
 """
 
 from __future__ import annotations

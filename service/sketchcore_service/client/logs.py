@@ -153,7 +153,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
 
 
 @contextmanager
-def _piped(path: Path, chunks: Iterator[bytes]) -> Iterator[io.BufferedReader]:
+def _piped(path: Path, chunks: Iterator[bytes]) -> Iterator[IO[bytes]]:
     """Give the chunks as a pipe that is named like the file."""
     source, sink = os.pipe()
     failures: list[Exception] = []
