@@ -6,7 +6,6 @@ import pytest
 
 from sketchcore.storage import Store
 from sketchcore_service import Client, ServiceError
-from sketchcore_service.schemas import JobRequest
 from sketchcore_workers import CancelledError
 from tests.service.servers import ServiceProcess, eventually, refusal, served
 from tests.storage.batches import pooled, rows, spec
@@ -31,13 +30,13 @@ def held_job(monkeypatch):
     """Make each job report some progress, then wait until it is cancelled."""
     cancelled = threading.Event()
 
-    def wait(request, table, spec, client, progress, cancel):
-        progress(3, 10)
-        cancel.wait(60)
+    def wait(runner, running, table, request):
+        running.report(3, 10)
+        running.cancel.wait(60)
         cancelled.set()
         raise CancelledError("cancelled")
 
-    monkeypatch.setattr(JobRequest, "sketch", wait)
+    monkeypatch.setattr("sketchcore_service.server.runner.Runner._sketch", wait)
     return cancelled
 
 

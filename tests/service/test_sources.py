@@ -1,41 +1,213 @@
-import json
-import sqlite3
-from contextlib import closing
+"""A table counts once as it grows, is corrected or is retracted, by whichever way it is sent."""
 
-import deltalake
+import json
+import re
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore_service import ServiceError
-from tests.storage.batches import rows
+import sketchcore_workers as workers
+from sketchcore_service import Selection, ServiceError
+from sketchcore_service.cli import invoke
+from tests.storage.batches import day, rows, spec
+
+pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+
+BY_DAY = {"time_column": "at"}
+BY_MONTH = {"time_column": "at", "period": "month"}
+WAYS = ["shell", "python", "rows", "unnamed rows", "job"]
 
 
-def test_job_reads_a_delta_table_but_nothing_that_it_names_outside_the_root(
-    service, pool, data_root, tmp_path
-):
-    deltalake.write_deltalake(folder := data_root / "lake", rows(0))
-    deltalake.write_deltalake(folder, rows(1)[:10], mode="overwrite")
-    assert service.client.wait(pool.submit("lake", site="a").id).count == 10
-    rows(2).to_parquet(outside := tmp_path / "outside.parquet")
-    action = {"path": str(outside), "size": outside.stat().st_size, "partitionValues": {}}
-    action |= {"modificationTime": 1, "dataChange": True}
-    (folder / "_delta_log" / f"{2:020}.json").write_text(json.dumps({"add": action}))
-    with pytest.raises(ServiceError, match="outside the data root"):
-        service.client.wait(pool.submit("lake", site="b").id)
+def on(number, seed, count):
+    return rows(seed, count).assign(at=day(number))
 
 
-def test_job_opens_no_database(service, pool, data_root):
-    with closing(sqlite3.connect(data_root / "t.db")) as connection:
-        rows(0).to_sql("t", connection)
-    with pytest.raises(sc.SketchError, match="Databases are not opened here"):
-        job = pool.submit("t.db", site="a", read=sc.ReadOptions(sql="select * from t"))
-        service.client.wait(job.id)
+def holds(pool, *frames):
+    return pool.sketch().close_to(sc.sketch(pd.concat(frames), spec()))
 
 
-def test_rows_are_split_by_the_week(pool):
-    days = pd.date_range("2024-03-01", periods=len(rows(0)), freq="D")
-    pool.push(rows(0).assign(day=days), site="a", time_column="day", period="week")
-    weeks = sorted((each.start, each.count) for each in pool.contributions())
-    assert [count for _, count in weeks] == [3, 7, 7, 7, 7, 7, 2]
-    assert {start.weekday() for start, _ in weeks} == {0}
+def answer(receipt):
+    return SimpleNamespace(**receipt)
+
+
+@pytest.fixture(params=WAYS)
+def push(request, service, pool, data_root, capsys):
+    """Save frames as a file and send it. Return the receipt, or raise ServiceError."""
+    (folder := data_root / pool.name).mkdir()
+
+    def run(name, *frames, site="a", **options):
+        pd.concat(frames).to_csv(file := folder / name, index=False)
+        if request.param == "python":
+            return pool.push(file, site=site, **options)
+        if request.param == "job":
+            return service.client.wait(pool.submit(f"{pool.name}/{name}", site=site, **options).id)
+        if request.param == "sums":  # All that an earlier client sends.
+            period = options.get("period", "day")
+            periods = workers.sketch_by_time(file, spec(), column="at", period=period)
+            replace = options.get("replace", False)
+            return pool.push_periods(periods, site=site, id=options.get("id"), replace=replace)
+        if request.param == "shell":
+            flags = [
+                f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
+                for key, value in options.items()
+            ]
+            url = f"{service.url}/v1/collections/{pool.name}"
+            status = invoke(["push", str(file), url, "--site", site, "--json", *flags])
+            out, error = capsys.readouterr()
+            if status:
+                raise ServiceError(error)
+            return answer(json.loads(out))
+        query = options | ({"source": name} if request.param == "rows" else {})
+        path = f"/collections/{pool.name}/sites/{site}/rows"
+        response = service.http.post(path, params=query, content=file.read_bytes())
+        if response.is_error:
+            raise ServiceError(response.json()["detail"])
+        return answer(response.json())
+
+    run.way = request.param
+    return run
+
+
+also_as_sums = pytest.mark.parametrize("push", [*WAYS, "sums"], indirect=True)
+
+
+def to_retract(receipt):
+    return re.search(r'retract "(.*?)"', " ".join(receipt.warnings))[1]
+
+
+@also_as_sums
+def test_a_replacement_touches_only_its_own_files_rows(push, pool):
+    first, second = [on(0, 0, 100)], [on(1, 1, 50), on(0, 2, 1)]
+    push("day1.csv", *first, **BY_DAY)
+    push("day2.csv", *second, **BY_DAY)
+    second.append(on(0, 3, 1))
+    receipt = push("day2.csv", *second, **BY_DAY, replace=True)
+    assert (pool.summary().count, receipt.new - receipt.removed) == (152, 1)
+    second[1] = on(0, 4, 1)
+    with pytest.raises(ServiceError, match="replace"):
+        push("day2.csv", *second, **BY_DAY)
+    receipt = push("day2.csv", *second, **BY_DAY, replace=True)
+    assert (receipt.outcome, receipt.new, receipt.removed) == ("replaced", 2, 2)
+    first = [on(0, 5, 99)]
+    receipt = push("day1.csv", *first, **BY_DAY, replace=True)
+    assert (receipt.new, receipt.removed) == (99, 100)
+    assert holds(pool, *first, *second)
+
+
+@also_as_sums
+def test_replacing_with_a_new_file_removes_nothing(push, pool):
+    push("day1.csv", on(0, 0, 100), **BY_DAY, replace=True)
+    assert push("day2.csv", on(1, 1, 50), on(0, 2, 1), **BY_DAY, replace=True).removed == 0
+    assert pool.summary().count == 151
+
+
+@also_as_sums
+@pytest.mark.parametrize(("first", "second"), [(None, None), ("t", "t"), (None, "new")])
+def test_a_table_sent_again_adds_only_its_retracted_month(push, pool, first, second):
+    table = rows(0, 480).assign(at=pd.date_range("2020-01-01", periods=48, freq="MS").repeat(10))
+    push("t.csv", table, **BY_MONTH, **({"id": first} if first else {}))
+    assert pool.retract("a", pool.contributions()[5].id).count == 10
+    for new in (10, 0):
+        receipt = push("t.csv", table, **BY_MONTH, **({"id": second} if second else {}))
+        assert (receipt.new, receipt.removed, pool.summary().count) == (new, 0, 480)
+
+
+@pytest.mark.parametrize("split", [{}, BY_DAY])
+def test_a_file_that_has_grown_adds_its_new_rows_and_other_rows_still_add(push, pool, split):
+    push("a.csv", on(0, 0, 100), **split)
+    receipt = push("a.csv", on(0, 0, 110), **split)
+    assert (receipt.outcome, receipt.new, receipt.removed) == ("added", 10, 0)
+    assert pool.summary().count == 110
+    assert push("a.csv", on(0, 1, 120), **split).new == 120
+    assert push("copy.csv", on(0, 0, 115), **split).new == 5
+    assert holds(pool, on(0, 0, 115), on(0, 1, 120))
+
+
+@pytest.mark.parametrize("split", [{}, BY_DAY])
+def test_a_table_sent_with_an_id_and_then_without_warns_and_counts_once(push, pool, split):
+    push("a.csv", on(0, 0, 100), id="named", **split)
+    assert '"named"' in push("a.csv", on(0, 0, 100), **split).warnings[0]
+    assert pool.summary().count == 100
+    pool.retract("a", to_retract(push("a.csv", on(0, 0, 110), id="other", **split)))
+    assert holds(pool, on(0, 0, 110))
+
+
+@pytest.mark.parametrize("push", ["python", "rows", "job"], indirect=True)
+def test_a_corrected_file_replaces_its_namesake_or_says_what_to_retract(push, pool):
+    push("other.csv", rows(9))
+    push("a.csv", rows(0))
+    assert push("a.csv", rows(1), replace=True).removed == 40
+    pool.retract("a", to_retract(push("a.csv", rows(2))))
+    assert holds(pool, rows(9), rows(2))
+    assert [one.source.split("/")[-1][:5] for one in pool.contributions()] == ["other", "a.csv"]
+
+
+@pytest.mark.parametrize("push", ["python"], indirect=True)
+def test_a_replacement_drops_a_period_that_the_file_lost_but_not_a_windows_past(push, pool):
+    push("a.csv", on(0, 0, 1), on(1, 1, 50), on(2, 2, 50), **BY_DAY)
+    assert push("a.csv", on(1, 1, 50), on(2, 2, 50), **BY_DAY, replace=True).removed == 1
+    window = [on(2, 2, 55), on(3, 3, 50)]
+    warning = push("a.csv", *window, **BY_DAY, replace=True).warnings[0]
+    assert holds(pool, on(1, 1, 50), *window)
+    push("a.csv", *window, **BY_DAY, replace=True, id=warning.split('"')[1])
+    assert holds(pool, *window)
+
+
+@also_as_sums
+def test_only_the_period_that_is_too_small_is_held_back(push, pool):
+    pool.set_policy(min_rows=10)
+    table = [on(1, 0, 3000), on(0, 1, 1)]
+    assert "1 rows were held back" in push("a.csv", *table, **BY_DAY).warnings[0]
+    assert pool.summary().count == 3000
+    push("a.csv", *table, on(0, 2, 9), **BY_DAY)
+    assert holds(pool, *table, on(0, 2, 9))
+
+
+@pytest.mark.parametrize("push", ["python", "rows", "job"], indirect=True)
+def test_a_collection_remembers_its_period_and_zone(push, pool):
+    table = rows(0, 60).assign(at=pd.date_range("2024-01-01", periods=60, freq="D"))
+    push("a.csv", table, **BY_MONTH, zone="Asia/Shanghai")
+    push("b.csv", table, site="b", time_column="at")
+    assert (pool.summary().period, pool.summary().zone) == ("month", "Asia/Shanghai")
+    assert [one.count for one in pool.contributions()] == [31, 31, 29, 29]
+    assert "Asia/Shanghai" in push("c.csv", table, site="c", **BY_DAY, zone="UTC").warnings[0]
+
+
+def test_a_selection_that_cuts_through_a_contribution_warns(service, pool):
+    table = rows(0, 600).assign(at=pd.date_range("2024-01-01", periods=60, freq="D").repeat(10))
+    pool.push(table, site="a", **BY_MONTH, zone="Asia/Shanghai")
+    january = Selection(start="2024-01-01T00:00:00Z", end="2024-02-01T00:00:00Z")
+    with pytest.warns(sc.SketchWarning, match="cuts through"):
+        start, end = pool.info(january).warnings
+    assert ("310 rows are all left out" in start, "290 rows are all included" in end) == (
+        True,
+        True,
+    )
+    moved = [re.search(r"Move it to (\S+)", message)[1] for message in (start, end)]
+    advised = pool.info(Selection(start=moved[0], end=moved[1]))
+    assert (advised.count, advised.warnings) == (310, [])
+    for ask in (pool.sketch, pool.coreset, lambda select: pool.compare(select, Selection())):
+        with pytest.warns(sc.SketchWarning, match="cuts through"):
+            ask(january)
+    question = {"task": "pca", "k": 1, "select": january.model_dump(mode="json")}
+    model = service.http.post(f"/collections/{pool.name}/decode", json=question).json()
+    assert end in model["verdict"]["warnings"]
+
+
+def test_growth_is_seen_across_partitions(pool, tmp_path, monkeypatch):
+    monkeypatch.setattr("sketchcore_workers.passes._PARTITION_BYTES", (50_000, 50_000))
+    for count in (2500, 3000):
+        rows(0, count).to_csv(tmp_path / "a.csv", index=False)
+        totals = []
+        pool.push(tmp_path / "a.csv", site="a", progress=lambda _, total: totals.append(total))  # noqa: B023
+        assert (pool.summary().count, totals[-1] > 1) == (count, True)
+
+
+def test_a_table_may_grow_from_its_sketch_and_change_its_format(pool, tmp_path):
+    pool.push(sc.sketch(rows(0, 100), spec()), site="a")
+    assert pool.push(rows(0, 110), site="a").new == 10
+    rows(0, 120)[["y", "x"]].assign(note="text").to_parquet(tmp_path / "a.parquet")
+    assert pool.push(tmp_path / "a.parquet", site="a").new == 10
+    assert holds(pool, rows(0, 120))
