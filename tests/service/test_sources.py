@@ -172,6 +172,10 @@ def test_a_collection_remembers_its_period_and_zone(push, pool):
     push("b.csv", table, site="b", time_column="at")
     assert (pool.summary().period, pool.summary().zone) == ("month", "Asia/Shanghai")
     assert [one.count for one in pool.contributions()] == [31, 31, 29, 29]
+    history = pool.drift(Selection())
+    assert [window.start for window in history.windows] == [
+        one.start for one in pool.contributions()[::2]
+    ]
     assert "Asia/Shanghai" in push("c.csv", table, site="c", **BY_DAY, zone="UTC").warnings[0]
 
 

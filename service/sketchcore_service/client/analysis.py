@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import httpx
 import pyarrow as pa
 
 from sketchcore import comparison, evaluation, tasks
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
     from sketchcore.comparison import Comparison, ComparisonMatrix, DriftHistory
     from sketchcore.evaluation import Risk
     from sketchcore.tasks import Model
+
+
+def _heeded(response: httpx.Response) -> httpx.Response:
+    warn(json.loads(response.headers.get("sketch-warnings", "[]")))
+    return response
 
 
 class Analysis(Endpoint):
@@ -45,7 +51,7 @@ class Analysis(Endpoint):
         >>> trips.sketch(Selection(sites=["north"])).count
         300
         """
-        return Sketch.from_bytes(self._get("/sketch", select).content)
+        return Sketch.from_bytes(_heeded(self._get("/sketch", select)).content)
 
     def info(self, select: Selection = EVERYTHING) -> SketchSummary:
         """Return the counts and moments of a selection, without its features.
@@ -64,7 +70,7 @@ class Analysis(Endpoint):
         >>> trips.info().count
         600
         """
-        return parsed(self._get("/info", select), SketchSummary)
+        return parsed(_heeded(self._get("/info", select)), SketchSummary)
 
     def decode(self, task: str, *, select: Selection = EVERYTHING, **options: Any) -> Model:
         """Fit a model on the service.
@@ -165,8 +171,7 @@ class Analysis(Endpoint):
         import pyarrow.parquet
 
         answer = self._post("/coreset", select=select, seed=seed, format="parquet")
-        warn(json.loads(answer.headers["sketch-warnings"]))
-        return pyarrow.parquet.read_table(pa.BufferReader(answer.content))
+        return pyarrow.parquet.read_table(pa.BufferReader(_heeded(answer).content))
 
     def compare(self, first: Selection, second: Selection, **options: Any) -> Comparison:
         """Say whether two selections differ, and by how much.
@@ -226,7 +231,8 @@ class Analysis(Endpoint):
         reference : Selection
             The usual state. Alarms need at least five windows in it.
         **options
-            `select`, `period` ("day"), `zone` ("UTC") and `level` (0.01).
+            `select`, `level` (0.01), `period` ("day", or the collection's if that is longer) and
+            `zone` (the collection's).
 
         Returns
         -------

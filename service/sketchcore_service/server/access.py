@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -15,6 +15,7 @@ from starlette.datastructures import Headers
 from sketchcore.sketching import Sketch
 from sketchcore.storage import Collection, Name, Role, Selection, Store
 from sketchcore_service.schemas import is_loopback
+from sketchcore_service.server.problems import with_warnings
 from sketchcore_service.server.runtime import Runtime, Service
 
 Result = TypeVar("Result")
@@ -121,6 +122,7 @@ class CollectionView:
     caller: Caller
     name: str
     request: Request
+    cuts: list[str] = field(default_factory=list)
 
     @property
     def collection(self) -> Collection:
@@ -136,6 +138,7 @@ class CollectionView:
         """
         collection = self.collection
         self.caller.require_view(selection, or_pool=or_pool)
+        self.cuts.extend(collection.cuts(selection))
         return collection.sketch(selection, decoding=decoding)
 
     async def light(self, work: Callable[[], Result]) -> Result:
@@ -149,10 +152,7 @@ class CollectionView:
         """
 
         def answer() -> Response:
-            result = work()
-            if isinstance(result, Response):
-                return result
-            return Response(result.model_dump_json(), media_type="application/json")
+            return with_warnings(work(), self.cuts)
 
         async def gone() -> None:
             while (await self.request.receive())["type"] != "http.disconnect":

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -140,3 +141,28 @@ def capture_warnings() -> Iterator[list[SketchWarning]]:
 def warnings_header(messages: Sequence[str]) -> dict[str, str]:
     """Return the header that carries warnings beside a file: a JSON list, short and in ASCII."""
     return {"Sketch-Warnings": json.dumps([message[:300] for message in messages[:10]])}
+
+
+def with_warnings(result: BaseModel | Response, messages: Sequence[str]) -> Response:
+    """Return a result as a response, with the first few messages in its header and its warnings."""
+    messages = list(dict.fromkeys(messages))[:4]
+    if isinstance(result, BaseModel):
+        body = _warned(result, messages) if messages else result
+        result = Response(body.model_dump_json(), media_type="application/json")
+    if messages:
+        earlier = json.loads(result.headers.get("Sketch-Warnings", "[]"))
+        result.headers.update(warnings_header([*messages, *earlier]))
+    return result
+
+
+def _warned(result: BaseModel, messages: list[str]) -> BaseModel:
+    """Add to a result's own warnings, to its verdict's, or to those of each of its models."""
+    fields = dict(result)
+    if "warnings" in fields:
+        return result.model_copy(update={"warnings": [*messages, *fields["warnings"]]})
+    if fields.get("verdict"):
+        return result.model_copy(update={"verdict": _warned(fields["verdict"], messages)})
+    if "models" in fields:
+        models = [_warned(model, messages) for model in fields["models"]]
+        return result.model_copy(update={"models": models})
+    return result

@@ -63,7 +63,7 @@ export function rowOptions(api) {
 export async function contribute(name, site, file, { read, split }) {
   const [route, query] = isSketch(file)
     ? ["contributions", {}]
-    : ["rows", { ...read.value(), ...split.value() }];
+    : ["rows", { ...read.value(), ...split.value(), source: file.name.slice(-200) }];
   const response = await send("POST", ["collections", name, "sites", site, route], {
     query,
     body: file,

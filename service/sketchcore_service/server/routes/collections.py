@@ -11,6 +11,7 @@ from sketchcore.sketching import SketchSummary, Spec
 from sketchcore.storage import CollectionSummary, Name, NotFoundError, Policy, Selection
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, Identity, SpecFile
 from sketchcore_service.server.access import Admin, Anyone, Viewer
+from sketchcore_service.server.problems import with_warnings
 from sketchcore_service.server.runtime import Service
 
 router = APIRouter(tags=["collections"])
@@ -91,10 +92,10 @@ def get_spec(service: Service, caller: Anyone, name: Name) -> Response:
 async def get_sketch(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
     """Download the sum of a selection as a sketch file."""
     content = await view.light(lambda: view.sketch(selection).to_bytes())
-    return Response(content, media_type=SKETCH_MEDIA_TYPE)
+    return with_warnings(Response(content, media_type=SKETCH_MEDIA_TYPE), view.cuts)
 
 
-@router.get("/collections/{name}/info")
-async def get_info(view: Viewer, selection: Annotated[Selection, Query()]) -> SketchSummary:
+@router.get("/collections/{name}/info", response_model=SketchSummary)
+async def get_info(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
     """Give a selection's counts, groups, mean, covariance and range."""
-    return await view.light(lambda: view.sketch(selection).summary())
+    return with_warnings(await view.light(lambda: view.sketch(selection).summary()), view.cuts)

@@ -54,8 +54,10 @@ class MatrixQuestion(Question):
 
 class DriftQuestion(Question):
     reference: Selection = Field(description="The usual state: at least five windows, for alarms.")
-    period: Period = "day"
-    zone: str = Field(default="UTC", description="The IANA time zone in which periods begin.")
+    period: Period | None = Field(default=None, description="Day, or the collection's if longer.")
+    zone: str | None = Field(
+        default=None, description="The IANA time zone in which periods begin: the collection's."
+    )
     level: float = Field(default=0.01, gt=0, lt=1, description="The aim for false alarms.")
 
 
@@ -128,10 +130,12 @@ def _windows(
     view: CollectionView, selection: Selection, question: DriftQuestion
 ) -> dict[Span, Selection]:
     """Split a selection by the period in which each contribution starts."""
-    zone = zone_named(question.zone)
+    usual = view.collection.split
+    zone = zone_named(question.zone or usual.zone)
+    period = question.period or ("day" if usual.period == "hour" else usual.period)
     starts: set[datetime] = {contribution.start for contribution in _contributions(view, selection)}
     try:
-        spans = sorted({span_of(start, question.period, zone) for start in starts})
+        spans = sorted({span_of(start, period, zone) for start in starts})
     except OverflowError:
         raise sc.TaskError("A contribution is dated near year 1 or 9999. Select by time.") from None
     if not 0 < len(spans) <= MAX_WINDOWS:
