@@ -110,6 +110,7 @@ class Draft:
             rho=sketch.privacy.total_rho if sketch.privacy else None,
             blob=self.blob,
             sha256=self._sha256,
-            tag=self.tags[0],
+            # A stream is known by its marks, so its batches need leave no trace of their sums.
+            tag=self.blob if stream else self.tags[0],
             groups=tuple(short_hash(label, 10) for label in sketch.groups),
         )

@@ -128,7 +128,7 @@ class Matcher:
             removed += strangers
             batches += [record.batch for record in strangers]
             beside = [record for record in beside if record not in strangers]
-        if removed and not recut and not grown and returning == added:
+        if removed and not recut and returning == added:
             raise self._superseded(removed[0].batch)
         if removed and not grown and not self.replace:
             raise self._differs(removed[0], is_recut=bool(recut))
@@ -203,7 +203,9 @@ class Matcher:
         if not self.split or source.is_stream:
             return True
         counts = {draft.span: draft.part.sketch.count for draft in self.drafts}
-        return all(one.count <= counts.get((one.start, one.end), one.count) for one in live)
+        # A period that has shrunk or gone shows that some rows' times were corrected.
+        alike = (one for one in live if self._is_cut_alike(one) and one.source == source.name)
+        return all(one.count <= counts.get((one.start, one.end), 0) for one in alike)
 
     def _check_other_batches(self, plan: Plan) -> None:
         """Warn if a new id repeats another batch, or let it take over one that it makes whole."""

@@ -1,15 +1,18 @@
 import json
 import re
+import shutil
+import sqlite3
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import PolicyError, Store
+from sketchcore.storage import Policy, PolicyError, Store
 from sketchcore_service.cli import invoke
 from sketchcore_service.client.connection import Connection
 from sketchcore_service.client.outbox import Outbox, PendingRelease
@@ -212,3 +215,37 @@ def test_the_manual_runs_as_written(capsys):
     capsys.readouterr()
     exec(python, {})
     assert f"# {capsys.readouterr().out.splitlines()[0]}\n" in python
+
+
+@pytest.mark.parametrize("outbox_kept_costs", [True, False])
+def test_a_restored_backup_refunds_no_budget(tmp_path, uploads, outbox_kept_costs):
+    Store("store").create("pool", spec(), Policy(budget_epsilon=1, budget_period="day"))
+    shutil.copytree("store", "backup")
+    options = {"site": "a", "epsilon": 0.9, "outbox": "outbox", "start": day(0)}
+    with served("store") as running:
+        running.client.collection("pool").push("a.csv", id="one", **options)
+    if not outbox_kept_costs:  # As an earlier release left it.
+        with closing(sqlite3.connect("outbox/releases.sqlite")) as database:
+            database.execute("DROP TABLE spending")
+    with served("backup") as running:
+        pool = running.client.collection("pool")
+        for again in ({"id": "two"}, {"id": "one", "replace": True}):
+            with pytest.raises(PolicyError, match=r"overspend.*outbox"):
+                pool.push("a.csv", **again, **options)
+        assert pool.push("a.csv", id="one", **options).outcome == "added"
+        assert uploads == 2 * uploads[:1]
+        assert pool.push("a.csv", id="two", **options | {"start": day(1)}).outcome == "added"
+        pool.delete()
+        pool = running.client.create("pool", spec(), budget_epsilon=1)
+        assert pool.push("a.csv", id="three", **options).outcome == "added"
+
+
+def test_a_release_says_nothing_of_its_rows_or_its_file(push, pool, service, uploads):
+    assert push("--epsilon", 0.5)[0] == 0
+    (upload,) = uploads
+    assert sc.Sketch.from_bytes(upload).privacy and upload.startswith(b"PK")
+    path = f"/collections/{pool.name}/sites/a"
+    preamble = b'{"origin":{"mark":{"rows":3000,"digest":"00"}}}\n'
+    answer = service.http.post(f"{path}/contributions", content=preamble + upload)
+    assert "say nothing" in refusal(answer)[1]
+    assert [one.source for one in pool.contributions()] == [""]

@@ -31,6 +31,7 @@ export function driftView(collection) {
   const windows = group({
     period: menu("Window", Object.keys(PERIODS), { chosen: period }),
     zone: entry("Time zone", {
+      value: collection.zone ?? "",
       placeholder: "UTC",
       hint: "Where windows begin, such as Asia/Tokyo.",
     }),
