@@ -90,16 +90,10 @@ class Matcher:
         """The same rows count once, and a table that has only grown adds its new rows."""
         copies = {draft: self._copies(draft) for draft in self.drafts}
         former = {draft: self._former(draft) for draft in self.drafts}
-        begun = next(iter(self._begun()), None)
-        if begun and begun.is_stream:
-            named: list[MessagePart] = [" and ", Option("id", begun.name)] if begun.name else []
-            raise ConflictError(
-                f'This table begins with rows that site "{self.site}" sent as the stream '
-                f'"{begun.id}". To add only the rest, go on with that stream: pass ',
-                Option("flush_rows", 100_000),
-                *named,
-                ".",
-            )
+        beginnings = self._begun()
+        if beginnings and beginnings[0].is_stream:
+            raise self._streamed(beginnings[0])
+        begun = next((source for source in beginnings if self._live([source.id])), None)
         batches = self._batches(begun, copies, former)
         same = {
             draft: min(usable, key=lambda record: record.batch not in batches)
@@ -114,10 +108,11 @@ class Matcher:
         kept = {record.id for record in same.values()}
         others = [record for record in self._live(batches) if record.id not in kept]
         returning = [draft for draft in added if former[draft]]
-        if added and not (same or others) and (begun or returning):
-            retracted = begun.id if begun else former[returning[0]][0].batch
-            if not self._live([retracted]):
-                raise self._retracted(retracted)
+        if added and not (same or others):
+            earlier = [one.id for one in beginnings] + [
+                one.batch for d in added for one in former[d]
+            ]
+            self._refuse_revival(earlier, is_exact=returning == added)
 
         recut = [record for record in others if not self._is_cut_alike(record)]
         removed = others if recut else self._in_periods_of(added, others)
@@ -135,10 +130,25 @@ class Matcher:
 
         batch = next(iter(batches), None) or self._unused(self._fresh_batch(), ())
         plan = Plan(batch, self._ids_in(batch, same), added, removed, grown)
-        if self.replace and not grown and not recut:
+        if not grown and not recut:
             self._drop_lacking(plan, [record for record in others if record not in removed])
         plan.notes += _restored(returning) + self._notes(plan, begun, beside, is_new=not batches)
         return plan
+
+    def _refuse_revival(self, batches: list[str], is_exact: bool) -> None:
+        """Refuse rows of batches that were retracted whole, unless they correct a later version."""
+        if not batches or self._live(batches):
+            return
+        if not (later := self._of_same_name(self.drafts)):
+            raise self._retracted(batches[0])
+        if is_exact:
+            raise self._superseded(later[0].batch)
+
+    def _of_same_name(self, drafts: Sequence[Draft]) -> Records:
+        """Return what files of this name have in these periods, or with these values at any time."""
+        namesakes = self._namesakes()
+        redated = self._live(one.id for one in namesakes if one.marks == (self.origin.mark,))
+        return self._in_periods_of(drafts, self._live(one.id for one in namesakes)) or redated
 
     def _batches(
         self, begun: Source | None, copies: dict[Draft, Records], former: dict[Draft, Records]
@@ -272,10 +282,15 @@ class Matcher:
         before = self._live([plan.batch])
         moved_on = self.drafts[-1].start > max(record.start for record in before)
         is_part = 2 * _rows(self.drafts) < sum(record.count for record in before)
-        for record in lacking if name and not is_part else ():
-            if record.source == name and (record.start > self.drafts[0].start or not moved_on):
-                plan.removed.append(record)
-        if left := [record for record in lacking if record not in plan.removed]:
+        lost = [
+            record
+            for record in lacking
+            if name and record.source == name and not is_part
+            if record.start > self.drafts[0].start or not moved_on
+        ]
+        if self.replace:
+            plan.removed += lost
+        if left := [one for one in lacking if one not in lost] if self.replace else lost:
             plan.notes.append(
                 f'"{plan.batch}" keeps {sum(one.count for one in left):,} rows in {len(left):,} '
                 f"period(s) that this table lacks. If it should be all, replace again "
@@ -291,8 +306,17 @@ class Matcher:
             return [f'These rows begin with those of "{begun.name}", which count once.']
         if not is_new or not plan.added:
             return []
-        namesakes = self._live(source.id for source in self._namesakes())
-        if not (earlier := self._in_periods_of(plan.added, namesakes) or beside):
+        # Files of two names that share only some periods are the usual late rows.
+        spans = {draft.span for draft in self.drafts}
+        alike = {
+            batch
+            for batch, name in {(one.batch, one.source) for one in beside}
+            if not (name and self.origin.name)
+            or {(one.start, one.end) for one in self._live([batch])} == spans
+        }
+        if not (
+            earlier := self._of_same_name(plan.added) or [r for r in beside if r.batch in alike]
+        ):
             return []
         when = f" for the period from {earlier[0].start:%Y-%m-%d %H:%MZ}" if self.split else ""
         source = f' from "{earlier[0].source}"' if earlier[0].source else ""
@@ -312,6 +336,16 @@ class Matcher:
             f"the period from {record.start:%Y-%m-%d %H:%MZ}, so it seems to have grown or "
             "changed. To replace what it held, pass ",
             _REPLACE,
+            ".",
+        )
+
+    def _streamed(self, stream: Source) -> ConflictError:
+        named: list[MessagePart] = [" and ", Option("id", stream.name)] if stream.name else []
+        return ConflictError(
+            f'This table begins with rows that site "{self.site}" sent as the stream '
+            f'"{stream.id}". To add only the rest, go on with that stream: push it with ',
+            Option("flush_rows", 100_000),
+            *named,
             ".",
         )
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -130,6 +130,7 @@ class Operator(RuleBasedStateMachine):
                     file.id = uuid.uuid4().hex
         else:
             pytest.fail("Following the advice did not get the file in.")
+        note(f"{name}: {receipt}")
         assert receipt.new - receipt.removed == self.pool.summary().count - before
         for warning in receipt.warnings:
             copied = re.search(r'from "(.*?)".*corrected copy.*retract "(.*?)"', warning)
