@@ -145,7 +145,7 @@ class Matcher:
             raise self._superseded(later[0].batch)
 
     def _of_same_name(self, drafts: Sequence[Draft]) -> Records:
-        """Return what files of this name have in these periods, or with these values at any time."""
+        """Return what files of this name have in these periods, or with the same values."""
         namesakes = self._namesakes()
         redated = self._live(one.id for one in namesakes if one.marks == (self.origin.mark,))
         return self._in_periods_of(drafts, self._live(one.id for one in namesakes)) or redated
