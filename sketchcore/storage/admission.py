@@ -120,7 +120,7 @@ class Submission:
             state, site, drafts, self._table_tags, origin, self._split, self._replace, self._read
         )
         plan = matcher.under_id(self._id) if self._id else matcher.without_id()
-        earlier = state.sources.get(site, {}).get(plan.batch)
+        earlier = state.sources_of(site).by_id.get(plan.batch)
         changes = bool(plan.added or plan.removed)
         # A replay changes nothing, but tells where a batch of bare sums came from.
         adopts = not earlier and set(state.ids_under(site, plan.batch)) == set(plan.ids.values())
@@ -140,7 +140,7 @@ class Submission:
     ) -> tuple[Plan, tuple[Source, ...]]:
         site, batch, advances = self._site, str(self._id), self._origin.advances
         ids = {draft: draft.id_under(batch) if self._split else batch for draft in drafts}
-        known = state.sources.get(site, {})
+        known = state.sources_of(site).by_id
         revisions = [known[one.id].revision if one.id in known else 0 for one in advances]
         is_next = revisions == [one.revision for one in advances]
         if is_next and not state.ids_under(site, batch):

@@ -324,7 +324,7 @@ class Collection:
                     self._blob_store.write(record, drafts[record.blob])
 
         def decide(state: CollectionState) -> tuple[Change | None, Decision]:
-            decision = submission.decide(state)
+            decision = expected if self._ledger.position == position else submission.decide(state)
             change = decision.change
             if job:
                 change = change.copy_with(jobs=(self.jobs.finished(state, job, decision.receipt),))
@@ -333,7 +333,7 @@ class Collection:
             return None if is_empty else change, decision
 
         with self._ledger.current() as state:
-            expected = submission.decide(state)
+            expected, position = submission.decide(state), self._ledger.position
         # Files go first, and outside the lock, so that commits queue only for their entry.
         try:
             write(expected.change.added)

@@ -18,7 +18,7 @@ from sketchcore.sketching import Sketch
 from sketchcore.storage.drafts import Draft
 from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.errors import ConflictError
-from sketchcore.storage.recall import is_streamed
+from sketchcore.storage.recall import RECENT, is_streamed
 from sketchcore.storage.sources import Origin, Source
 from sketchcore.storage.state import CollectionState
 
@@ -185,14 +185,12 @@ class Matcher:
 
     def _begun(self) -> list[Source]:
         """Return the sources with whose rows this table begins: live ones first, then by length."""
-        if not (passed := {*self.origin.begins_with, self.origin.mark} - {None}):
-            return []
-        digests = {mark.digest for mark in passed if mark and mark.digest}
-        sources = [
-            source
-            for source in self.state.sources.get(self.site, {}).values()
-            if source.marks[-1].digest in digests
-        ]
+        known, passed = (
+            self.state.sources_of(self.site),
+            [*self.origin.begins_with, self.origin.mark],
+        )
+        digests = dict.fromkeys(mark.digest for mark in passed if mark and mark.digest)
+        sources = [source for digest in digests for source in known.ending_in(digest)]
         sources += [
             Source(site=self.site, id=mark.tag, marks=(mark,), start=self._stated_start)
             for mark in self.origin.begins_with
@@ -403,8 +401,8 @@ class Matcher:
         return [record for record in records if not horizon or record.end >= horizon]
 
     def _namesakes(self) -> list[Source]:
-        sources = self.state.sources.get(self.site, {}).values() if self.origin.name else []
-        return [one for one in sources if one.name == self.origin.name and not one.is_stream][::-1]
+        named = self.state.sources_of(self.site).named(self.origin.name, stream=False)
+        return list(itertools.islice(named, RECENT)) if self.origin.name else []
 
     def _copies(self, draft: Draft) -> Records:
         """Return the live contributions of the very same rows, other than a stream's."""

@@ -26,14 +26,20 @@ _CHAINED_ID = re.compile(r"(?:(?P<name>.*)-)?(?P<chain>[0-9a-f]{20})-(?P<since>\
 
 def recall(state: CollectionState, site: str, name: str, *, stream: bool) -> Sources:
     """Return the sources to check against a table of this file name, or a stream of this id."""
-    known = list(reversed(state.sources.get(site, {}).values()))
-    namesakes = [one for one in known if one.name == name and one.is_stream == stream]
+    known = state.sources_of(site)
+    namesakes, latest = (
+        known.named(name, stream=stream),
+        islice(reversed(known.by_id.values()), RECENT),
+    )
     if stream:
-        tables = [one for one in known if not one.is_stream and not name]
-        sources = [*namesakes, *_chained_streams(state, site, name), *tables[:RECENT]]
+        tables = [one for one in latest if not one.is_stream and not name]
+        sources = [*namesakes, *_chained_streams(state, site, name), *tables]
     else:
-        latest = {one.id: one for one in [*namesakes[:RECENT], *known[:RECENT]]}
-        sources = [one.copy_with(marks=one.marks[-1:], held=()) for one in latest.values()]
+        distinct = {one.id: one for one in [*islice(namesakes, RECENT), *latest]}
+        sources = [
+            one.copy_with(marks=one.marks[-1:], held=()) if one.is_stream else one
+            for one in distinct.values()
+        ]
         sources += islice(_tables_sent_as_sums(state, site), _RECENT_SUMS)
     return Sources(
         sources=sources,
@@ -60,7 +66,7 @@ def is_streamed(record: ContributionRecord) -> bool:
 def _tables_sent_as_sums(state: CollectionState, site: str) -> Iterator[Source]:
     latest = state.sites[site].latest(RECENT) if site in state.sites else []
     for batch in dict.fromkeys(record.batch for record in latest if record.is_named_by_content):
-        if batch not in state.sources.get(site, {}):
+        if batch not in state.sources_of(site).by_id:
             rows = sum(record.count + record.skipped for record in state.live_under(site, batch))
             yield Source(site=site, id=batch, marks=(Mark(rows=rows, tag=batch[:20]),))
 
@@ -88,7 +94,7 @@ def _chained_streams(state: CollectionState, site: str, name: str) -> Iterator[S
         marks[part[0]] = mark
         ending[mark.rows].append(part)
     for last in sorted(marks.keys() - parents.values()):
-        if (id := short_hash(last, 12)) not in state.sources.get(site, {}):
+        if (id := short_hash(last, 12)) not in state.sources_of(site).by_id:
             chain = [last]
             while chain[-1] in parents:
                 chain.append(parents[chain[-1]])

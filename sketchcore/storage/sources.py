@@ -6,6 +6,8 @@ made by whoever reads the rows, and the ledger only compares them.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field, StringConstraints
@@ -107,3 +109,31 @@ class Sources(Record):
     split: Split = Field(description="The period and zone for rows that are sent without one.")
     min_rows: int
     private: bool
+
+
+class SiteSources:
+    """One site's sources by id, the latest last. Finding one does not depend on their number."""
+
+    def __init__(self, sources: Iterable[Source] = ()) -> None:
+        self.by_id: dict[str, Source] = {}
+        self._by_name: dict[tuple[str, bool], dict[str, Source]] = defaultdict(dict)
+        self._by_digest: dict[str | None, dict[str, Source]] = defaultdict(dict)
+        for source in sources:
+            self.put(source)
+
+    def put(self, source: Source) -> None:
+        if earlier := self.by_id.pop(source.id, None):
+            del self._by_name[earlier.name, earlier.is_stream][earlier.id]
+            del self._by_digest[digest := earlier.marks[-1].digest][earlier.id]
+            if not self._by_digest[digest]:
+                del self._by_digest[digest]
+        self.by_id[source.id] = source = source.after(earlier)
+        self._by_name[source.name, source.is_stream][source.id] = source
+        self._by_digest[source.marks[-1].digest][source.id] = source
+
+    def named(self, name: str, *, stream: bool) -> Iterator[Source]:
+        """Yield the tables, or the streams, of one name, latest first."""
+        return reversed(self._by_name.get((name, stream), {}).values())
+
+    def ending_in(self, digest: str) -> Iterable[Source]:
+        return self._by_digest.get(digest, {}).values()

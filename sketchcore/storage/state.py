@@ -25,7 +25,7 @@ from sketchcore.storage.entries import (
 )
 from sketchcore.storage.errors import NotFoundError
 from sketchcore.storage.ledger import now
-from sketchcore.storage.sources import Source, Split
+from sketchcore.storage.sources import SiteSources, Split
 
 Run = list[tuple[int, ContributionRecord]]
 
@@ -136,8 +136,8 @@ class CollectionState:
         self.live: dict[tuple[str, str], ContributionRecord] = {}
         # What each id held before it was retracted or replaced: a replay must not revive it.
         self.former: dict[tuple[str, str], list[ContributionRecord]] = {}
-        # By site and id, the latest last. A stream's stays when its rows are retracted or expire.
-        self.sources: dict[str, dict[str, Source]] = {}
+        # A stream's source stays when its rows are retracted or expire.
+        self._sources: dict[str, SiteSources] = {}
         self.split: Split | None = None
         self.splits: dict[str, Split] = {}
         self.jobs: dict[str, Job] = {}
@@ -172,8 +172,7 @@ class CollectionState:
             self.groups.update(record.groups)
             self.rows += record.count + record.skipped
         for source in entry.sources:
-            sources = self.sources.setdefault(source.site, {})
-            sources[source.id] = source.after(sources.pop(source.id, None))
+            self._sources.setdefault(source.site, SiteSources()).put(source)
         for usage in entry.splits:
             self.split = self.split or usage.split
             if usage.site is not None:
@@ -193,7 +192,7 @@ class CollectionState:
             policy=self.policy,
             retracted=tuple(self.retracted()),
             added=tuple(self.pool.between()),
-            sources=tuple(one for sources in self.sources.values() for one in sources.values()),
+            sources=tuple(one for site in self._sources.values() for one in site.by_id.values()),
             splits=tuple(SiteSplit(site=site, split=split) for site, split in splits if split),
             charges=tuple(
                 Charge(site=site, period=period, rho=rho)
@@ -210,6 +209,9 @@ class CollectionState:
         """Return the ids, live or retracted, that are `id` or belong to that batch or stream."""
         known = (site, id) in self.live or (site, id) in self.former
         return sorted(self._batches.get((site, id), set()) | ({id} if known else set()))
+
+    def sources_of(self, site: str) -> SiteSources:
+        return self._sources.get(site) or SiteSources()
 
     def live_under(self, site: str, id: str) -> list[ContributionRecord]:
         return [
@@ -281,7 +283,9 @@ class CollectionState:
             self.former.setdefault((record.site, record.id), []).append(record)
         for record in (*kept, *self.live.values()):
             self._index(record)
-        for site, sources in self.sources.items():
-            self.sources[site] = {
-                id: one for id, one in sources.items() if one.is_stream or self.ids_under(site, id)
-            }
+        for site, sources in self._sources.items():
+            self._sources[site] = SiteSources(
+                one
+                for id, one in sources.by_id.items()
+                if one.is_stream or self.ids_under(site, id)
+            )

@@ -161,9 +161,11 @@ def test_rows_past_the_retention_do_not_stop_a_stream(pool):
     assert pool.follow(chunks(frame), site="a", flush_rows=1000, time_column="at") == 100
 
 
-def test_a_stream_that_was_edited_is_refused_and_the_advice_works(pool):
+@pytest.mark.parametrize("edit", ["first row", "middle row", "rows in front"])
+def test_a_stream_that_was_edited_is_refused_and_the_advice_works(pool, edit):
     pool.follow(chunks(LOG[:3000]), site="a", flush_rows=1000)
-    edited = LOG.assign(x=LOG.x.mask(LOG.index == 1500, 0))
+    edited = LOG.assign(x=LOG.x.mask(LOG.index == (0 if edit == "first row" else 1500), 0))
+    edited = pd.concat([rows(1), LOG]) if edit == "rows in front" else edited
     with pytest.raises(sc.DataError, match=r"differ from it.*id=") as refusal:
         pool.follow(chunks(edited), site="a", flush_rows=1000)
     assert pool.retract("a", str(refusal.value).split('"')[3]).count == 3000

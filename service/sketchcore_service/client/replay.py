@@ -41,7 +41,7 @@ class Piece:
     start: int
     block: Block
     seconds: Floats | None
-    hashes: Hashes  # Those of the rows before it that a window needs, and then its own.
+    hashes: Hashes  # Of values and times: for the rows before it that a window needs, then its own.
     totals: Hashes
     time_totals: Hashes | None
 
@@ -49,7 +49,10 @@ class Piece:
     def after(cls, last: Piece | None, block: Block, seconds: Floats | None) -> Piece:
         hashes = row_hashes(block)
         totals = np.cumsum(hashes)
-        time_totals = None if seconds is None else np.cumsum(number_hashes(seconds[:, None]))
+        time_totals = None
+        if seconds is not None:
+            times = number_hashes(seconds[:, None])
+            hashes, time_totals = hashes + times, np.cumsum(times)
         if last is None:
             return cls(0, block, seconds, hashes, totals, time_totals)
         if time_totals is not None and last.time_totals is not None:
@@ -169,7 +172,7 @@ class Replay:
             self._search(piece)
             self._check(piece)
         if self._sure and not self.match and not self.is_repeating:
-            raise self._diverged(self._failed or self._sure)
+            raise _diverged((self._failed or self._sure).source)
 
     def unverified(self) -> Iterator[Piece]:
         """Yield the pieces that may hold new rows, and forget them."""
@@ -221,15 +224,15 @@ class Replay:
     def _search(self, piece: Piece) -> None:
         """Guess where in a stream the reading began, from the first window that it meets."""
         here = windows(piece.hashes)
-        for at in np.flatnonzero(np.isin(here, np.array(list(self._windows), np.uint64))).tolist():
-            source, mark = self._windows[int(here[at])]
-            # From the very start of a mark's rows, its digest has had the last word.
-            if (
-                offset := mark.rows - (piece.end - len(here) + at + 1)
-            ) >= 0 and offset != mark.since:
-                marks = deque(one for one in source.marks if one.rows >= mark.rows)
-                self._open.append(Alignment(source, offset, marks))
-                return
+        if not len(hits := np.flatnonzero(np.isin(here, np.array(list(self._windows), np.uint64)))):
+            return
+        source, mark = self._windows[int(here[hits[0]])]
+        offset = mark.rows - (piece.end - len(here) + int(hits[0]) + 1)
+        # Either other rows came first, or the mark's digest has shown that those before it differ.
+        if offset < 0 or offset == mark.since:
+            raise _diverged(source)
+        marks = deque(one for one in source.marks if one.rows >= mark.rows)
+        self._open.append(Alignment(source, offset, marks))
 
     def _discard(self, verified: int, guess: Alignment) -> None:
         """Forget the pieces that are counted, but for the rows that were held back."""
@@ -238,16 +241,15 @@ class Replay:
             if len(positions := held_in(guess, piece.start, piece.end)):
                 self.held.append(piece.rows_at(positions))
 
-    @staticmethod
-    def _diverged(guess: Alignment) -> DataError:
-        source = guess.source
-        return DataError(
-            f'These rows begin like the stream "{source.id}", but differ from it within the '
-            f"{source.rows:,} rows that are counted, so none were sent. If they are a correction, "
-            f'first retract "{source.id}". To count them all, pass a new ',
-            Option("id"),
-            ".",
-        )
+
+def _diverged(source: Source) -> DataError:
+    return DataError(
+        f'These rows repeat some of the stream "{source.id}", but differ from it within the '
+        f"{source.rows:,} rows that are counted, so none were sent. If they are a correction, "
+        f'first retract "{source.id}". To count them all, pass a new ',
+        Option("id"),
+        ".",
+    )
 
 
 def held_in(guess: Alignment, start: int, end: int) -> Integers:

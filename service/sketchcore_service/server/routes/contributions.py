@@ -202,7 +202,7 @@ async def post_rows(
     return await _add(service, caller, service.rows, request, id, options, read)
 
 
-@router.get("/sites/{site}/sources")
+@router.get("/sites/{site}/sources", response_model_exclude_defaults=True)
 def list_sources(
     service: Service,
     caller: Writer,
