@@ -15,11 +15,14 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
+from sketchcore.storage import content_tags
+from sketchcore.tables import Block
 from sketchcore_service import ServiceError
 from sketchcore_service.cli import invoke
 from sketchcore_service.client.connection import Connection
+from sketchcore_service.digests import digest, row_hashes
 from tests.service.servers import eventually
-from tests.storage.batches import rows, spec
+from tests.storage.batches import files, rows, spec
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
@@ -313,3 +316,13 @@ def test_the_shell_follows_a_file_until_it_is_told_to_stop(service, pool, tmp_pa
     threading.Thread(target=write).start()
     assert invoke(["push", "--follow", str(log), *flags]) == 0
     assert holds(pool, lines)
+
+
+def test_the_ledger_keeps_no_hash_of_one_row_of_a_stream(service, pool):
+    pool.follow(chunks(LOG[:21], 1), site="a", flush_rows=20)
+    pool.retract("a", pool.contributions()[1].id)
+    stored = b"".join(path.read_bytes() for path in files(service.settings.store, "log"))
+    (last,) = row_hashes(Block(LOG[20:21][["x", "y"]].to_numpy())).tolist()
+    guesses = [f"{last:x}", digest(1, last), *content_tags(sc.sketch(LOG[20:21], spec()), None)]
+    assert pool.contributions()[0].batch.encode() in stored
+    assert [guess for guess in guesses if guess.encode() in stored] == []
