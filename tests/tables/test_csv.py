@@ -246,7 +246,7 @@ def test_damaged_rows_and_closing_notes_are_no_second_table():
     assert np.isnan(read(content.encode(), malformed="missing")).sum() == 3
 
 
-@pytest.mark.parametrize("units", ["YYYY,km2", ",%"])
+@pytest.mark.parametrize("units", ["YYYY,km2", "-,%"])
 def test_row_of_units_is_left_out_and_reported(units):
     content = f"Year,Extent\n{units}\n1979,7.05\n1980,7.67\n".encode()
     with pytest.warns(SketchWarning, match="line 2 is taken for a row of units") as caught:

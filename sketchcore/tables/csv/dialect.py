@@ -151,7 +151,8 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
 
     def is_units(row: CsvRecord) -> bool:
         units = words(row) + [cell for cell in cells(row).values() if cell in _UNIT_SIGNS]
-        enough = len(units) > 1 or (used > 1 and len(units) == row.filled)
+        alone = used > 1 and all(c.strip() in units or parser.is_blank(c) for c in row.cells)
+        enough = len(units) > 1 or (bool(units) and alone)
         return enough and not any(map(is_value, row.cells))
 
     def rank(at: int) -> tuple[bool, int, bool, int]:
