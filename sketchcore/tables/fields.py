@@ -37,6 +37,8 @@ def field_of(column: pa.Array | pa.ChunkedArray, path: FieldPath = ()) -> pa.Arr
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Return a column in a type that Arrow's kernels take. Polars, for one, writes string views."""
+    if pa.types.is_primitive(column.type):
+        return column
     if pa.types.is_run_end_encoded(column.type):
         column = pc.run_end_decode(column)
     dtype = _plain_type(column.type)

@@ -58,7 +58,7 @@ METADATA_FILE = re.compile(r"v?(\d+)(-[^/]+)?(\.gz)?\.metadata\.json(\.gz)?")
 _MARKS: dict[Container, tuple[str, str]] = {
     "Delta": ("_delta_log/", r".+"),
     "Hudi": (".hoodie/", r".+"),
-    "Iceberg": ("metadata/", METADATA_FILE.pattern),
+    "Iceberg": ("metadata/", rf"{METADATA_FILE.pattern}|[-0-9a-f]{{36}}-m\d+\.avro"),
     "Zarr": ("", r"zarr\.json|\.zarray|\.zgroup"),
 }
 _LAKES: tuple[Container, ...] = ("Delta", "Hudi", "Iceberg")
@@ -392,7 +392,7 @@ def _under_prefix(root: str, pattern: str) -> list[Location]:
         marked[1]: kind
         for kind in reversed(_MARKS)
         for each in objects
-        if (marked := _MARKED[kind].fullmatch(each.url)) and marked[1] >= root[:-1]
+        if (marked := _MARKED[kind].fullmatch(each.url)) and f"{marked[1]}/".startswith(root)
     }
     matching = _glob_pattern(pattern).fullmatch
     locations: dict[str, Location] = {}

@@ -6,8 +6,8 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
@@ -88,6 +88,7 @@ class Table:
         self._rerun = rerun
         self._on_pass = on_pass
         self._spent = False
+        self._kinds: dict[str, Kind] = {}
 
     @property
     def size(self) -> int | None:
@@ -99,9 +100,14 @@ class Table:
         """Whether its partitions are addresses, from which workers can read for themselves."""
         return self._stream is None and all(source.is_file for source in self._sources)
 
-    @cached_property
+    @property
     def columns(self) -> dict[str, Kind]:
         """Each column's kind, by its name in the first source that has any."""
+        # In Python 3.11, `cached_property` would make every table wait for one slow source.
+        self._kinds = self._kinds or self._find_kinds()
+        return self._kinds
+
+    def _find_kinds(self) -> dict[str, Kind]:
         kinds: dict[str, Kind] = {}
         seen = 0
         for source in self._peek():
@@ -123,12 +129,17 @@ class Table:
         return {name: "text" if name in texts else kind for name, kind in kinds.items()}
 
     def numeric_columns(self) -> list[str]:
-        """Return the columns to use when the user names none, and warn of any that is in doubt."""
+        """Return the columns to use when the user names none, and warn of any that is in doubt.
+
+        A sample settles the kind of each blank column, in `columns` too.
+        """
         kinds = self.columns
         if blank := tuple(name for name, kind in kinds.items() if kind == "blank"):
-            later = self.preview(ColumnSelection(raw=blank), _BLANK_ROWS)
             parser = ValueParser(self.options, self.options.decimal)
-            kinds |= {name: kind_of(later.raw[name].drop_null(), parser) for name in blank}
+            # Later files may lack such a column. An error in a stream ends it, and must be seen.
+            with suppress(DataError) if self._stream is None else nullcontext():
+                later = self.preview(ColumnSelection(raw=blank), _BLANK_ROWS).raw
+                kinds.update({name: kind_of(later[name].drop_null(), parser) for name in blank})
         doubts = [
             f'column "{name}" has no value in the sampled rows, and is left out'
             for name in blank

@@ -32,14 +32,14 @@ def delta(folder, frame, **settings):
     return deltalake.DeltaTable(folder), 0
 
 
-def new_iceberg(folder, schema):
-    catalog = SqlCatalog("tests", uri="sqlite:///:memory:")
+def new_iceberg(folder, schema, **settings):
+    catalog = SqlCatalog("tests", uri="sqlite:///:memory:", **settings)
     catalog.create_namespace("sales")
-    return catalog.create_table("sales.rows", schema, location=f"file://{folder}")
+    return catalog.create_table("sales.rows", schema, location=str(folder))
 
 
 def iceberg(folder, frame):
-    table = new_iceberg(folder, pa.table(frame).schema)
+    table = new_iceberg(f"file://{folder}", pa.table(frame).schema)
     table.append(pa.table(frame[:100]))
     table.append(pa.table(frame[100:]))
     first = table.current_snapshot().snapshot_id
@@ -110,6 +110,23 @@ def test_delta_table_on_s3(tmp_path, frame, s3_url, monkeypatch):
     for source in (f"{s3_url}/t/city=Oslo", f"{s3_url}/t/*/*.parquet", f"{s3_url}/**/*.parquet"):
         with pytest.raises(DataError, match="inside the Delta table"):
             read(source)
+
+
+def test_iceberg_table_on_s3(frame, s3_url, s3_server, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    settings = {
+        "s3.endpoint": s3_server["AWS_ENDPOINT_URL"],
+        "s3.region": s3_server["AWS_REGION"],
+        "s3.access-key-id": s3_server["AWS_ACCESS_KEY_ID"],
+        "s3.secret-access-key": s3_server["AWS_SECRET_ACCESS_KEY"],
+        "py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO",
+    }
+    table = new_iceberg(s3_url, pa.table(frame).schema, **settings)
+    table.append(pa.table(frame))
+    table.delete("items > 2500")
+    assert len(read(s3_url)) == sum(frame["items"] <= 2500)
+    with pytest.raises(DataError, match="inside the Iceberg table"):
+        read(f"{s3_url}/data")
 
 
 def commit(folder, version, *actions):

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,3 +78,18 @@ def test_spec_keeps_a_column_that_is_blank_at_first():
 def test_levels_that_look_alike_get_a_warning():
     with pytest.warns(sc.SketchWarning, match='"Oslo" and "OSLO" are different labels'):
         sc.Spec.from_data(b"city,a\nOslo,1\nOSLO,2\n", categories="city", size=8)
+
+
+def test_slow_source_does_not_hold_up_another_table():
+    started, finished = threading.Event(), threading.Event()
+
+    def slow():
+        started.set()
+        yield {"waited" if finished.wait(20) else "timed out": [1]}
+
+    with ThreadPoolExecutor(1) as pool:
+        columns = pool.submit(lambda: open_table(slow()).columns)
+        started.wait()
+        assert open_table({"a": [1]}).columns == {"a": "number"}
+        finished.set()
+    assert list(columns.result()) == ["waited"]

@@ -39,9 +39,10 @@ def summing_row(numbers: Floats, whole: bool) -> tuple[int, bool] | None:
     values = np.where(np.isfinite(numbers), numbers, 0)
     for row in range(max(3, len(values) - _LAST_ROWS), len(values)):
         last, above = values[row], values[:row]
+        if not (larger := np.abs(last) > np.abs(above).max(axis=0)).any():
+            continue
         with np.errstate(over="ignore", invalid="ignore"):
             totals = above.sum(axis=0)
-            larger = np.abs(last) > np.abs(above).max(axis=0)
             sums = larger & np.isclose(totals, last, rtol=_ROUNDING, atol=0)
             # In a column that doubles, each row is the sum of those above.
             sums &= ~np.isclose(2 * above[-1], totals, rtol=10 * _ROUNDING, atol=0)

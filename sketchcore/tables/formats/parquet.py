@@ -188,7 +188,7 @@ class ParquetSource(Source):
 
 
 def _field_at(rows: pa.Table | pa.RecordBatch, path: FieldPath) -> pa.Array:
-    return field_of(rows.column(rows.schema.names.index(path[0])), path[1:])
+    return field_of(rows.column(rows.schema.get_all_field_indices(path[0])[0]), path[1:])
 
 
 def _int96_paths(file: pq.ParquetFile) -> set[str]:
