@@ -256,7 +256,8 @@ def append(path, content):
         file.write(content)
 
 
-def test_a_followed_file_outlasts_rotation_truncation_and_restarts(pool, tmp_path):
+def test_a_followed_file_outlasts_rotation_truncation_and_restarts(pool, tmp_path, monkeypatch):
+    monkeypatch.setattr("sketchcore_service.client.streams._LIVE_SECONDS", 1)
     (log := tmp_path / "app.csv").write_text(text(0, 1000))
     with tailing(pool, log) as reaches:
         reaches(1000)
@@ -264,6 +265,7 @@ def test_a_followed_file_outlasts_rotation_truncation_and_restarts(pool, tmp_pat
         log.touch()
         append(old, text(1000, 1100))  # The writer has not yet opened the new file.
         append(log, text(1100, 1103, header=True))
+        reaches(1103)
         append(log, text(1103, 1500))
         reaches(1500)
         log.write_text(text(1500, 2500))  # Truncated, with no header, and at once longer.

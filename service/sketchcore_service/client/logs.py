@@ -93,7 +93,7 @@ class Log:
         if (headed := self._with_header(chunks)) is not None:
             with _piped(path, headed) as pipe:
                 try:
-                    follower.read(open_table(pipe, self._read), self._name)
+                    follower.read(open_table(pipe, self._read), self._name, may_pause=False)
                 finally:
                     self._abandoned.set()  # The pipe cannot be closed while a read waits on it.
 

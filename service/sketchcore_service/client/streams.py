@@ -40,6 +40,8 @@ _POLL_SECONDS = 0.1
 _DRAIN_SECONDS = 2.0
 # A source that keeps its reader waiting this long, for so few rows, is past its stored rows.
 _LIVE_SECONDS, _LIVE_ROWS = 3.0, 30_000
+# So long are the first few rows kept waiting, in case more show them to be a known stream's top.
+_EARLY_SECONDS = 30.0
 _MARKS_KEPT = 64
 
 
@@ -97,12 +99,15 @@ class Follower:
                     break
             return replay.is_known
 
-    def read(self, table: Table, file: str) -> None:
-        """Push a table's new rows until it ends or is stopped, also those before a bad one."""
+    def read(self, table: Table, file: str, *, may_pause: bool = True) -> None:
+        """Push a table's new rows until it ends or is stopped, also those before a bad one.
+
+        A table that cannot pause has given all the rows that it stored once it is quiet.
+        """
         reader = _Reader(table, self._sketcher, self._stop)
         with closing(reader):
             arrivals = iter(reader)
-            if reading := self._skip_counted(reader, arrivals, file):
+            if reading := self._skip_counted(reader, arrivals, file, may_pause):
                 for piece in arrivals:
                     if piece:
                         reading.marks += _marks_in(piece, reader.wanted_marks)
@@ -137,7 +142,7 @@ class Follower:
         return Replay(self._sources(), tags_of)
 
     def _skip_counted(
-        self, reader: _Reader, arrivals: Iterator[Piece | None], file: str
+        self, reader: _Reader, arrivals: Iterator[Piece | None], file: str, may_pause: bool
     ) -> _Reading | None:
         """Read until the place in the stream is known, and take the new rows met on the way."""
         first = None
@@ -155,11 +160,11 @@ class Follower:
                     marks = reading.marks + _marks_in(piece, reader.wanted_marks)
                     reading.marks, rows = list(thinned(marks, _MARKS_KEPT)), piece.end
                     replay.add(piece)
-                is_unknown = not (replay.is_repeating or replay.is_too_early)
-                if replay.is_over or (reader.is_live and is_unknown):
+                patience = _EARLY_SECONDS if may_pause and replay.is_too_early else _LIVE_SECONDS
+                if replay.is_over or (reader.live_for >= patience and not replay.is_repeating):
                     break
             else:
-                is_unsure = replay.is_too_early and self._stop.is_set()
+                is_unsure = replay.is_too_early and self._stop.is_set() and not reader.live_for
                 if not replay.match and (replay.is_repeating or is_unsure):
                     _warn(
                         f"The stream ended after {rows:,} rows, before it was past those that are "
@@ -299,7 +304,7 @@ class _Reader:
         self._closed = threading.Event()
         self.sketcher: Sketcher | None = None
         self.failure: Exception | None = None
-        self.is_live = False
+        self.live_for = 0.0  # The seconds for which rows have come slowly.
         self.wanted_marks: set[int] = set()
 
     def __iter__(self) -> Iterator[Piece | None]:
@@ -320,7 +325,8 @@ class _Reader:
             rows += len(piece.block) if piece else 0
             has_begun = has_begun or piece is not None
             if waited >= _LIVE_SECONDS:
-                self.is_live, waited, rows = rows < _LIVE_ROWS, 0.0, 0
+                self.live_for = self.live_for + waited if rows < _LIVE_ROWS else 0.0
+                waited, rows = 0.0, 0
             yield piece
 
     def close(self) -> None:
