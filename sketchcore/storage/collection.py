@@ -181,6 +181,7 @@ class Collection:
         end: datetime | None = None,
         replace: bool = False,
         origin: Origin = UNKNOWN_ORIGIN,
+        files: Mapping[Span, bytes] | None = None,
         job: str | None = None,
         warnings: Sequence[str] = (),
     ) -> Receipt:
@@ -188,7 +189,8 @@ class Collection:
 
         Without an `id`, one is derived from the content. The `origin` says which table or stream
         the rows are from. With a `job`, the same commit marks it done, and nothing is added if it
-        is no longer running. The receipt repeats any `warnings`.
+        is no longer running. The receipt repeats any `warnings`. Periods that were read from
+        `files` are stored as those, which saves writing them out again.
         """
         file = None
         if isinstance(content, bytes):
@@ -196,7 +198,10 @@ class Collection:
         if isinstance(content, Sketch):
             parts = [Part(content, start, end, file)]
         else:
-            parts = [Part(sketch, *span) for span, sketch in sorted(content.items())]
+            parts = [
+                Part(sketch, *span, (files or {}).get(span))
+                for span, sketch in sorted(content.items())
+            ]
         for part in parts:
             self.spec.require_same(part.sketch.spec, f'add this to "{self.ref.name}"')
         # A stream's reader holds rows back itself, since its place must say which.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
@@ -59,6 +59,7 @@ async def _add(
     id: str | None,
     placement: Placement,
     read: Callable[[Collection, io.RawIOBase], tuple[Sketch | bytes | ByPeriod, Origin]],
+    files: Mapping[Span, bytes] | None = None,
 ) -> Response:
     name, site = request.path_params["name"], request.path_params["site"]
     caller.require_site(site)
@@ -76,6 +77,7 @@ async def _add(
             end=placement.end,
             replace=placement.replace,
             origin=origin,
+            files=files,
             warnings=[warning.spelled(in_query) for warning in caught],
         )
 
@@ -144,6 +146,7 @@ async def post_batch(
     replace: bool = False,
 ) -> Response:
     """Add the sketches of several periods in one commit."""
+    files: dict[Span, bytes] = {}
 
     def read(collection: Collection, body: io.RawIOBase) -> tuple[ByPeriod, Origin]:
         periods: dict[Span, Sketch] = {}
@@ -153,12 +156,14 @@ async def post_batch(
                 origin = _parsed(text, Preamble, place).origin
                 continue
             line = _parsed(text, BatchLine, place)
+            files[line.start, line.end] = line.sketch
             if (line.start, line.end) in periods:
                 raise DataError(f"{place} repeats a period. Merge the sketches of one period.")
             periods[line.start, line.end] = Sketch.from_bytes(line.sketch, collection.spec, place)
         return periods, origin
 
-    return await _add(service, caller, service.rows, request, id, Placement(replace=replace), read)
+    placement = Placement(replace=replace)
+    return await _add(service, caller, service.rows, request, id, placement, read, files)
 
 
 def _lines(body: io.RawIOBase, limit: int) -> Iterator[tuple[str, bytes]]:
@@ -202,7 +207,7 @@ async def post_rows(
     return await _add(service, caller, service.rows, request, id, options, read)
 
 
-@router.get("/sites/{site}/sources", response_model_exclude_defaults=True)
+@router.get("/sites/{site}/sources", response_model=Sources)
 def list_sources(
     service: Service,
     caller: Writer,
@@ -210,13 +215,14 @@ def list_sources(
     site: Name,
     source: Label = "",
     stream: bool = False,
-) -> Sources:
+) -> Response:
     """Say how far a site's tables and streams are counted, for a reader to check its rows.
 
     `source` is a table's file name or, with `stream`, the id given to a stream.
     """
     caller.require_site(site)
-    return caller.open(service.store, name).sources(site, source, stream=stream)
+    known = caller.open(service.store, name).sources(site, source, stream=stream)
+    return Response(known.model_dump_json(exclude_defaults=True), media_type="application/json")
 
 
 @router.get("/contributions")
