@@ -5,9 +5,10 @@ Pushes, uploads of rows and jobs all come through here, so the ledger hears the 
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -53,10 +54,18 @@ class Sketcher:
     by_time: TimeSplit | None
 
     @classmethod
-    def of(cls, table: Table, spec: Spec, column: str | None, split: Split) -> Sketcher:
+    def of(
+        cls,
+        table: Table,
+        spec: Spec,
+        column: str | None,
+        split: Split,
+        most_parts: float = math.inf,
+    ) -> Sketcher:
         if column is None:
             return cls(spec, None)
-        return cls(spec, TimeSplit.of(table, spec, column, split.period, split.zone))
+        by_time = TimeSplit.of(table, spec, column, split.period, split.zone)
+        return cls(spec, replace(by_time, most_parts=most_parts))
 
     @property
     def request(self) -> ColumnSelection:
@@ -164,10 +173,11 @@ def sketch_table(
     name: str,
     known: Sources,
     run: Pass | None = None,
+    most_parts: float = math.inf,
 ) -> tuple[Sketch | Periods, Origin]:
     """Return a table's sums and its origin, from one pass: that of `run`, or one on this thread."""
     split = options.split_or(known.split)
-    sketcher = Sketcher.of(table, spec, options.time_column, split)
+    sketcher = Sketcher.of(table, spec, options.time_column, split, most_parts)
     namesakes = [source for source in known.sources if source.name == name]
     marks = tuple(
         source.marks[-1]

@@ -109,7 +109,9 @@ def _mean_features(sketch: Sketch) -> tuple[LocalFeatures, Complexes]:
             " set to a bandwidth for each order, such as 0.3,0.3,0.4.",
         )
     if sums.local is None:
-        raise TaskError("A private sketch leaves out local moments. Use a plain one.")
+        raise TaskError(
+            "A private sketch, or a site's view of others, has no local moments. Use a plain one."
+        )
     return local, sums.local / sums.count
 
 

@@ -113,12 +113,12 @@ def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
     bounds, notes = bounds_between(spec, ours, theirs), []
     if min(ours.count, theirs.count) < FEW_ROWS:
         notes.append(f"A side has fewer than {FEW_ROWS} rows, so the p-value is only rough.")
-    elif noisy and floor > LARGE_EFFECT:
+    elif (first.privacy or second.privacy) and floor > LARGE_EFFECT:
         notes.append(
             "Privacy noise hides all but very large changes. Pool more rows, release with a larger "
             "epsilon, or use a smaller size."
         )
-    if noisy and any(_beyond_bounds(side) for side in (first, second)):
+    if (first.privacy or second.privacy) and any(_beyond_bounds(side) for side in (first, second)):
         notes.append(
             "A private sketch clips its rows to the spec's bounds, and the plain one has rows "
             "beyond them. That alone can show as drift."

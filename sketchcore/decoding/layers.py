@@ -30,6 +30,7 @@ HEAVY_SHARE = 0.1
 MOMENT_ERROR_LIMIT = 0.15
 # The deviation of the noise on a mean feature, and on a variance relative to that variance.
 NOISE_LIMIT = 0.03
+VIEW_NOISE_LIMIT = 0.15  # The moments are then exact, or nearly, and hold the decoder steady.
 SPREAD_NOISE_LIMIT = 0.4
 # A feature says something that the moments do not when its phase has about this variance.
 USEFUL_PHASE_VARIANCE = (0.4, 40.0)
@@ -100,7 +101,9 @@ def _shell_targets(spec: Spec, sums: Sums) -> list[Target]:
         assert spec.shell_frequencies is not None
         frequencies = spec.shell_frequencies.scaled(1 / spec.shell_radius(level))
         frame = Frame.of(shell.moments.mean, shell.moments.covariance, frequencies)
-        targets.append(Target(shell.count, frame, [FeatureSet(frequencies, shell.mean_features)]))
+        noise = shell.noise.features / shell.count**2
+        features = [FeatureSet(frequencies, shell.mean_features, noise)]
+        targets.append(Target(shell.count, frame, features))
     return targets
 
 
@@ -239,6 +242,10 @@ def noise_warnings(sketch: Sketch, *, grouped: bool = False) -> list[str]:
     sums, encoding = sketch.pooled, sketch.spec.encoding
     if not sums.noise:
         return []
+    if sketch.privacy is None:  # A site's view of other sites.
+        blurred = "Few rows are behind this result, so the noise that hides single rows of other "
+        is_blurred = np.sqrt(sums.noise.features) > VIEW_NOISE_LIMIT * sums.count
+        return [f"{blurred}sites may blur it. Pool more rows."] if is_blurred else []
     advice = "so this result may say little about the rows. Pool more rows, or use a larger epsilon"
     if _mostly_noise(sums):
         return [f"The sketch is mostly privacy noise, {advice} or a smaller size."]

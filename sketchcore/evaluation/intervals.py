@@ -90,7 +90,8 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
     grouped = _require_columns(sketch.spec, scorer)
     traits = scorer.loss_traits
     if traits.quadratic and (exact := _from_moments(sketch, scorer)):
-        verdict = Verdict().warning(*decoding.noise_warnings(sketch) or exact.warnings)
+        noise_notes = decoding.noise_warnings(sketch) if sketch.pooled.noise.second else []
+        verdict = Verdict().warning(*noise_notes or exact.warnings)
         return exact.copy_with(warnings=verdict.warnings), verdict
     fitting, checking = decoding.decode_both(sketch, grouped=grouped, seed=seed)
     verdict = fitting.verdict.warning(*decoding.noise_warnings(sketch, grouped=grouped))
@@ -109,7 +110,7 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         gap = abs(risk.estimate - _score(sketch.spec, scorer, fitting)[0].estimate)
         half = _half_width(traits, verdict, gap, spread)
         risk = _with_interval(risk, traits, half + _coreset_allowance(sketch, traits, deviation))
-        verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.pooled.noise)))
+        verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.privacy)))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
 
@@ -160,10 +161,10 @@ def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
         return None
     weights = np.full(len(losses), marginal.count / len(losses))
     risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
-    if not sketch.pooled.noise:
+    if not sketch.pooled.noise.second:
         return risk
     risk = _with_interval(risk, traits, NORMAL_90 * _quadratic_deviation(marginal, model))
-    return risk.copy_with(warnings=_vagueness(risk, traits, noisy=True))
+    return risk.copy_with(warnings=_vagueness(risk, traits, noisy=bool(marginal.sketch.privacy)))
 
 
 def _half_width(traits: LossTraits, verdict: Verdict, gap: float, spread: float) -> float:

@@ -26,6 +26,7 @@ from .sketches import (
 )
 from .spec import MAX_GROUPS, UNGROUPED, Spec
 from .statistics.base import ReleasedSum, Statistic, add_by_key
+from .statistics.extremes import Shell
 from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
 
@@ -47,6 +48,7 @@ __all__ = [
     "Period",
     "Periods",
     "ReleasedSum",
+    "Shell",
     "Sketch",
     "SketchSummary",
     "Span",

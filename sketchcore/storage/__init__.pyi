@@ -1,7 +1,7 @@
 from .admission import held_back
 from .budgets import Budget, charge, require_private, require_raw_rows_allowed
 from .catalogue import Role, Token
-from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary
+from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary, exposure_warning
 from .drafts import content_tags, short_hash
 from .entries import Contribution, Job, Message, Name, Policy, Receipt, Selection, Time, check_name
 from .errors import (
@@ -12,6 +12,7 @@ from .errors import (
     StoreError,
 )
 from .jobs import INTERRUPTED
+from .quotas import GroupQuota, require_short_labels
 from .sources import (
     MAX_HELD_RANGES,
     MAX_MARKS,
@@ -39,6 +40,7 @@ __all__ = [
     "ConflictError",
     "Contribution",
     "DamageError",
+    "GroupQuota",
     "Job",
     "Label",
     "Mark",
@@ -61,9 +63,11 @@ __all__ = [
     "charge",
     "check_name",
     "content_tags",
+    "exposure_warning",
     "held_back",
     "require_private",
     "require_raw_rows_allowed",
+    "require_short_labels",
     "short_hash",
     "thinned",
 ]

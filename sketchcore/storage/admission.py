@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sketchcore.errors import DataError, Option, SketchError
-from sketchcore.sketching import MAX_GROUPS, MAX_PERIODS, Sketch, merge
+from sketchcore.sketching import MAX_PERIODS, Sketch, merge
 from sketchcore.storage.budgets import charge, require_private
 from sketchcore.storage.drafts import Draft, Part, content_tags
 from sketchcore.storage.entries import (
@@ -20,6 +20,7 @@ from sketchcore.storage.entries import (
 )
 from sketchcore.storage.errors import ConflictError, PolicyError
 from sketchcore.storage.matching import Matcher, Plan
+from sketchcore.storage.quotas import GroupQuota
 from sketchcore.storage.sources import Origin, Source
 from sketchcore.storage.state import CollectionState
 
@@ -45,6 +46,7 @@ class Submission:
         replace: bool,
         origin: Origin,
         min_rows: int,
+        quota: GroupQuota,
         warnings: Sequence[str],
         read: Callable[[ContributionRecord], Sketch],
     ) -> None:
@@ -65,7 +67,7 @@ class Submission:
         if origin != Origin() and any(part.sketch.privacy for part in parts):
             raise PolicyError("A private release must say nothing of its rows. Send it alone.")
         self._site, self._id, self._split, self._replace = site, id, split, replace
-        self._origin, self._warnings, self._read = origin, warnings, read
+        self._origin, self._quota, self._warnings, self._read = origin, quota, warnings, read
         large = _large_enough(parts, min_rows) if split else parts
         self._held = _count(parts) - _count(large)
         self.drafts = [Draft(part) for part in large]
@@ -88,7 +90,8 @@ class Submission:
             id = plan.ids[draft]
             batch = state.live[site, id].batch if (site, id) in state.live else plan.batch
             added.append(draft.record(site, id, batch, origin.name, stream))
-        _admit(added, plan.removed, state)
+        _admit(added, state)
+        self._quota.require_room(added, plan.removed, state)
         splits: tuple[SiteSplit, ...] = ()
         if added and origin.split and origin.split != state.splits.get(site):
             splits = (SiteSplit(site=site, split=origin.split),)
@@ -212,20 +215,10 @@ def _large_enough(parts: Sequence[Part], min_rows: int) -> Sequence[Part]:
     return large if _count(large) else parts
 
 
-def _admit(
-    added: list[ContributionRecord], retracted: list[ContributionRecord], state: CollectionState
-) -> None:
+def _admit(added: list[ContributionRecord], state: CollectionState) -> None:
     """Refuse what the policy forbids, and what would leave the pool impossible to merge."""
     for record in added:
         require_enough_rows(record.smallest_part, state.policy, "This contribution")
-    labels = state.groups.copy()
-    for record in retracted:
-        labels.subtract(record.groups)
-    if len({*(+labels), *(label for record in added for label in record.groups)}) > MAX_GROUPS:
-        raise PolicyError(
-            f"With this contribution the collection would have more than {MAX_GROUPS} groups. "
-            "Check that it spells the values of `by` as the other sites do."
-        )
     if state.rows + sum(record.count + record.skipped for record in added) > MAX_ROWS:
         raise PolicyError("A collection holds at most 2^53 rows. Check the sketch's count.")
 

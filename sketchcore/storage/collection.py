@@ -38,6 +38,7 @@ from sketchcore.storage.errors import (
 )
 from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
+from sketchcore.storage.quotas import GroupQuota, require_short_labels
 from sketchcore.storage.recall import recall
 from sketchcore.storage.sources import Origin, Sources, Split
 from sketchcore.storage.state import CollectionState
@@ -46,6 +47,7 @@ from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCa
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
 UNKNOWN_ORIGIN = Origin()
+USUAL_QUOTA = GroupQuota()
 
 
 class SiteSummary(Record):
@@ -75,6 +77,13 @@ class CollectionSummary(Record):
     warnings: list[str]
 
 
+def exposure_warning(exposed: int) -> str:
+    return (
+        f"{exposed:,} contribution(s) hold a group or tail shell of fewer than {FEW_ROWS} rows, "
+        "which can be read back. A minimum row count and a spec without extremes prevent this."
+    )
+
+
 def _summarize(
     ref: CollectionRef,
     spec: Spec,
@@ -95,10 +104,6 @@ def _summarize(
         for site, contributions in by_site.items()
     }
     exposed = sum(site.exposed for site in sites.values())
-    warning = (
-        f"{exposed:,} contribution(s) hold a group or tail shell of fewer than {FEW_ROWS} rows, "
-        "which can be read back. A minimum row count and a spec without extremes prevent this."
-    )
     return CollectionSummary(
         name=ref.name,
         created=ref.created,
@@ -114,7 +119,7 @@ def _summarize(
         skipped=sum(site.skipped for site in sites.values()),
         contributions=sum(site.contributions for site in sites.values()),
         sites=sites,
-        warnings=[warning] if exposed else [],
+        warnings=[exposure_warning(exposed)] if exposed else [],
     )
 
 
@@ -182,6 +187,7 @@ class Collection:
         replace: bool = False,
         origin: Origin = UNKNOWN_ORIGIN,
         files: Mapping[Span, bytes] | None = None,
+        quota: GroupQuota = USUAL_QUOTA,
         job: str | None = None,
         warnings: Sequence[str] = (),
     ) -> Receipt:
@@ -204,6 +210,7 @@ class Collection:
             ]
         for part in parts:
             self.spec.require_same(part.sketch.spec, f'add this to "{self.ref.name}"')
+            require_short_labels(self.spec, part.sketch.parts)
         # A stream's reader holds rows back itself, since its place must say which.
         holds_back = not (isinstance(content, Sketch) or origin.advances)
         submission = Submission(
@@ -214,6 +221,7 @@ class Collection:
             replace=replace,
             origin=origin,
             min_rows=self.policy.min_rows if holds_back else 1,
+            quota=quota,
             warnings=warnings,
             read=self._blob_store.read,
         )

@@ -23,7 +23,7 @@ from pydantic import (
 from sketchcore.errors import SketchError
 from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import CheckedRecord, Record, as_list
-from sketchcore.sketching import Period
+from sketchcore.sketching import FEW_ROWS, MAX_GROUPS, Period
 from sketchcore.storage.ledger import Entry
 from sketchcore.storage.sources import Source, Split
 
@@ -86,6 +86,19 @@ class Policy(CheckedRecord, Message):
     min_rows: int = Field(
         default=1, ge=1, le=10**15, description="The fewest rows in any group, shell or selection."
     )
+    min_other_rows: int = Field(
+        default=FEW_ROWS,
+        ge=1,
+        le=10**9,
+        description="The fewest rows of other sites behind what a site's token is shown. "
+        "1 shows it the exact pool.",
+    )
+    max_site_groups: int = Field(
+        default=MAX_GROUPS // 2,
+        ge=1,
+        le=MAX_GROUPS,
+        description="The most groups that a site's token may bring, beside those declared.",
+    )
     retention_days: int | None = Field(
         default=None,
         ge=1,
@@ -119,6 +132,8 @@ class Selection(CheckedRecord, Message):
     ----------
     sites : str or collection of str, optional
         The sites whose contributions count.
+    exclude_sites : str or collection of str, optional
+        Sites whose contributions do not count, as in "all but mine".
     groups : str or collection of str, optional
         The values of the spec's `by` column that count.
     start, end : datetime or str, optional
@@ -143,6 +158,7 @@ class Selection(CheckedRecord, Message):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     sites: Annotated[tuple[Name, ...], Field(min_length=1, max_length=10_000)] | None = None
+    exclude_sites: Annotated[tuple[Name, ...], Field(min_length=1, max_length=10_000)] | None = None
     groups: Annotated[tuple[str, ...], Field(min_length=1, max_length=10_000)] | None = None
     start: Time | None = Field(default=None, description="Contributions starting at or after this.")
     end: Time | None = Field(default=None, description="Contributions starting before this.")
@@ -153,6 +169,7 @@ class Selection(CheckedRecord, Message):
             self,
             *,
             sites: Iterable[str] | None = None,
+            exclude_sites: Iterable[str] | None = None,
             groups: Iterable[str | float] | float | None = None,
             start: datetime | str | None = None,
             end: datetime | str | None = None,
@@ -161,7 +178,8 @@ class Selection(CheckedRecord, Message):
     @classmethod
     def _from_python(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {
-            name: as_list(fields[name]) for name in fields.keys() & {"sites", "groups"}
+            name: as_list(fields[name])
+            for name in fields.keys() & {"sites", "exclude_sites", "groups"}
         }
 
     @model_validator(mode="after")

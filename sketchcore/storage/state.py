@@ -257,6 +257,8 @@ class CollectionState:
                 raise NotFoundError(
                     f'The site "{site}" has no contributions here. Check its spelling.'
                 )
+        excluded = set(selection.exclude_sites or ())
+        sites = [site for site in sites if site not in excluded]
         return [self.pool] if len(sites) == len(self.sites) else [self.sites[s] for s in sites]
 
     def _index(self, record: ContributionRecord) -> None:

@@ -6,10 +6,12 @@ from .opening import dask_parts, is_dask, open_table
 from .options import ReadOptions
 from .table import Partition, Table, read_ahead
 from .times import TimeParser
+from .untrusted import Allowance, TooLargeError, UntrustedTables
 from .values import label_text, warn_of_filled_blanks, warn_of_lookalikes, warn_of_sentinels
 from .writing import names_a_table, require_table_name, write_tables, writing_to
 
 __all__ = [
+    "Allowance",
     "Block",
     "ColumnSelection",
     "Labels",
@@ -18,6 +20,8 @@ __all__ = [
     "ReadOptions",
     "Table",
     "TimeParser",
+    "TooLargeError",
+    "UntrustedTables",
     "dask_parts",
     "expand",
     "file_source",

@@ -20,7 +20,7 @@ _BLOCK_CELLS = 1 << 21
 
 _LISTED = 20
 # An object with more keys than this is a map, and its keys are not columns.
-_MOST_FIELDS = 1024
+MOST_FIELDS = 1024
 
 Place = Callable[[int], str]
 """Names a row of a block for a message, such as "march.csv, line 12"."""
@@ -121,7 +121,7 @@ def array_of(values: Sequence[Any]) -> pa.Array:
     objects = [value if isinstance(value, dict) else None for value in values]
     keys = dict.fromkeys(key for each in objects if each for key in each)
     present = sum(value is not None for value in values)
-    if 0 < len(keys) <= _MOST_FIELDS and 2 * (len(objects) - objects.count(None)) >= present:
+    if 0 < len(keys) <= MOST_FIELDS and 2 * (len(objects) - objects.count(None)) >= present:
         return pa.StructArray.from_arrays(
             [array_of([each.get(key) if each else None for each in objects]) for key in keys],
             names=[str(key) for key in keys],

@@ -207,6 +207,21 @@ def test_a_classifier_predicts_the_groups_with_no_target_chosen(visit, service):
     assert sc.Model.load(visit.download("Download model")).task == "classifier"
 
 
+def test_a_site_sees_how_it_differs_from_the_rest(visit, service):
+    store = Store(service.settings.store)
+    store.create("pool", small_spec())
+    for site, shift in (("north", 0), ("south", 3)):
+        store.collection("pool").add(site, sc.sketch(two_clusters(shift, shift), small_spec()))
+    token, _ = store.tokens.create("site", collection="pool", site="north")
+    visit.page.add_init_script(f"sessionStorage.setItem('sketchcore-token', '{token}')")
+    visit.open("pool/compare")
+    visit.sees("north against all but north")
+    visit.sees("They differ")
+    visit.chart("Share in the change")
+    expect(visit.page.get_by_role("status")).to_have_count(0)
+    assert "south" not in visit.page.inner_text("main")
+
+
 def test_the_page_works_under_a_path_prefix(browser, tmp_path):
     Store(tmp_path).create("pool", small_spec())
     Store(tmp_path).collection("pool").add("north", sc.sketch(two_clusters(0), small_spec()))

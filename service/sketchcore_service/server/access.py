@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -12,10 +13,12 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.datastructures import Headers
 
+from sketchcore.errors import TaskError
 from sketchcore.sketching import Sketch
-from sketchcore.storage import Collection, Name, Role, Selection, Store
+from sketchcore.storage import Collection, Contribution, Name, NotFoundError, Role, Selection, Store
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.problems import with_warnings
+from sketchcore_service.server.redaction import seen_by_a_site
 from sketchcore_service.server.runtime import Runtime, Service
 
 Result = TypeVar("Result")
@@ -50,12 +53,19 @@ class Caller:
         if self.role == "site" and site != self.site:
             raise _forbidden(f'This token writes only site "{self.site}".')
 
+    def sees_others(self, selection: Selection) -> bool:
+        """Say whether this is a site, and the selection is more than its own."""
+        return self.role == "site" and set(selection.sites or ()) != {self.site}
+
     def require_view(self, selection: Selection, *, or_pool: bool = False) -> None:
-        """Keep a site to its own sums. A time or a group could single out another site's."""
-        if self.role != "site" or set(selection.sites or ()) == {self.site}:
+        """Keep a site to its own sums, or with `or_pool` to the others' taken whole.
+
+        Two selections of the others, by time or by site, could differ by a single row.
+        """
+        if not self.sees_others(selection):
             return
-        if not (or_pool and selection == Selection()):
-            wider = ", or the whole pool with no selection" if or_pool else ""
+        if not (or_pool and selection in (Selection(), Selection(exclude_sites=self.site))):
+            wider = ", the whole pool with no selection, or all but its own site" if or_pool else ""
             raise _forbidden(f'This token can select only its own site, "{self.site}"{wider}.')
 
 
@@ -122,7 +132,7 @@ class CollectionView:
     caller: Caller
     name: str
     request: Request
-    cuts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # Warnings for the answer.
 
     @property
     def collection(self) -> Collection:
@@ -133,13 +143,50 @@ class CollectionView:
     ) -> Sketch:
         """Return the sum of a selection, if the caller's role and the minimum row count allow.
 
-        `or_pool` lets a site use the whole pool, for answers that do not give its sums away.
+        `or_pool` lets a site use the pool, or the rest of it, as `redaction` leaves them.
         `decoding` sets cache memory aside for the coreset, which later requests then reuse.
         """
+        collection = self._checked(selection, or_pool)
+        if not self.caller.sees_others(selection):
+            self.notes.extend(collection.cuts(selection))
+            return collection.sketch(selection, decoding=decoding)
+        site, minimum = self.caller.site, collection.policy.min_other_rows
+        own = others = None
+        if not selection.exclude_sites:
+            with suppress(NotFoundError, TaskError):  # It has no rows yet.
+                own = collection.sketch(Selection(sites=site), decoding=decoding)
+        with suppress(TaskError):
+            others = collection.sketch(Selection(exclude_sites=site), decoding=decoding)
+        seen = seen_by_a_site(others, own, minimum, collection.ref.uid) if others else own
+        if seen is None or not seen.count:
+            raise TaskError(
+                f"The other sites have no group of at least {minimum:,} rows, so there is nothing "
+                "that this token may be shown. Ask again when they have sent more."
+            )
+        if (
+            others
+            and others.count >= minimum
+            and seen.count < others.count + (own.count if own else 0)
+        ):
+            self.notes.append(
+                f"Rows of other sites are left out where fewer than {minimum:,} share a group or "
+                "lie that far out, so rare groups and extremes may be missing."
+            )
+        return seen
+
+    def contributions(self, selection: Selection, *, or_pool: bool = False) -> list[Contribution]:
+        """Return the selected contributions that have rows. They are not for a site's eyes."""
+        selected = self._checked(selection, or_pool).contributions(selection)
+        return [contribution for contribution in selected if contribution.count]
+
+    def _checked(self, selection: Selection, or_pool: bool) -> Collection:
         collection = self.collection
         self.caller.require_view(selection, or_pool=or_pool)
-        self.cuts.extend(collection.cuts(selection))
-        return collection.sketch(selection, decoding=decoding)
+        if selection.exclude_sites and self.caller.role != "site":
+            collection.contributions(
+                Selection(sites=selection.exclude_sites)
+            )  # Finds a misspelling.
+        return collection
 
     async def light(self, work: Callable[[], Result]) -> Result:
         """Return what `work` returns, which reads sums but decodes nothing."""
@@ -152,7 +199,7 @@ class CollectionView:
         """
 
         def answer() -> Response:
-            return with_warnings(work(), self.cuts)
+            return with_warnings(work(), self.notes)
 
         async def gone() -> None:
             while (await self.request.receive())["type"] != "http.disconnect":

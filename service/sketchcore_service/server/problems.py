@@ -26,12 +26,19 @@ from sketchcore.errors import (
     describe_invalid,
 )
 from sketchcore.storage import ConflictError, DamageError, NotFoundError, StoreError
+from sketchcore.tables import TooLargeError
 from sketchcore_service.schemas import Problem
 from sketchcore_service.server.monitoring import logger
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_SOON = {"Retry-After": "2"}
-_STATUSES = {NotFoundError: 404, ConflictError: 409, DamageError: 500, StoreError: 503}
+_STATUSES = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    TooLargeError: 413,
+    DamageError: 500,
+    StoreError: 503,
+}
 
 _CONTENT = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -103,7 +110,15 @@ def install(app: FastAPI) -> None:
         # A route that reads its own body says whether that turned out to be JSON.
         declared = getattr(request.scope.get("route"), "body_field", None) is not None
         is_json = getattr(request.state, "is_json", declared)
-        return problem_for(error, in_json if is_json else in_query)
+        answer = problem_for(error, in_json if is_json else in_query)
+        caller = getattr(request.state, "caller", None)
+        if answer.status_code < 500 or caller is None or caller.role != "site":
+            return answer
+        # The cause may name another site, or the key that seeds the noise on a site's view.
+        detail = "The store is unreachable, full or damaged. The service's log has the cause."
+        return problem(
+            answer.status_code, detail, RETRY_SOON if answer.status_code == 503 else None
+        )
 
     for kind in (SketchError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, answer)

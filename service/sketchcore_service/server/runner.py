@@ -27,6 +27,7 @@ from sketchcore.storage import (
 from sketchcore.tables import ReadOptions, Table, open_table
 from sketchcore_service.origins import printable, sketch_table
 from sketchcore_service.schemas import JobRequest
+from sketchcore_service.server.limits import group_quota
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.problems import RETRY_SOON, capture_warnings, in_json
 from sketchcore_service.server.settings import Settings
@@ -175,6 +176,7 @@ class Runner:
                 end=request.end,
                 replace=request.replace,
                 origin=origin,
+                quota=group_quota(running.collection.spec, self._settings, "admin"),
                 job=id,
                 warnings=[self._root.shorten(each.spelled(in_json)) for each in caught + more],
             )

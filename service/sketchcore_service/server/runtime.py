@@ -13,6 +13,7 @@ from fastapi import Depends, Request
 
 from sketchcore.errors import SketchError
 from sketchcore.storage import NotFoundError, Store
+from sketchcore.tables import UntrustedTables
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.pools import Pool
@@ -35,6 +36,7 @@ class Runtime:
             )
         self.store.require_atomic_create()
         self.metrics = Metrics()
+        self.uploads = UntrustedTables(settings.max_decoded_mb << 20)
         self.runner = Runner(settings, self.root, self.metrics)
         # Separate pools keep slow uploads and long decodes from starving each other.
         self.heavy = Pool(
@@ -67,6 +69,7 @@ class Runtime:
         finally:
             self._stopping.set()
             self.runner.close()
+            self.uploads.close()
             for thread in self._threads:
                 # Compacting can be cut off anywhere, so a long pass does not hold up the exit.
                 thread.join(COMPACT_SECONDS)

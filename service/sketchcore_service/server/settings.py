@@ -37,6 +37,10 @@ class Settings(CheckedRecord):
         The largest sketch file or JSON body.
     max_rows_mb : int, default 1024
         The largest body of rows, sample or batch of sketches.
+    max_decoded_mb : int, default 128
+        What a body of rows may decode to, beside 100 times its own size.
+    max_sums_mb : int, default 512
+        The memory for the sums of one request, over all its periods and groups.
     stall_seconds : float, default 60
         How long an upload may be silent.
     job_lease_seconds : float, default 30
@@ -77,6 +81,12 @@ class Settings(CheckedRecord):
     max_body_mb: int = Field(default=64, ge=1, description="The largest sketch file or JSON body.")
     max_rows_mb: int = Field(
         default=1024, ge=1, description="The largest body of rows, sample or batch of sketches."
+    )
+    max_decoded_mb: int = Field(
+        default=128, ge=1, description="What rows may decode to, beside 100 times their body."
+    )
+    max_sums_mb: int = Field(
+        default=512, ge=1, description="One request's sums, over all its periods and groups."
     )
     stall_seconds: float = Field(default=60, gt=0, description="Give up on a silent upload.")
     job_lease_seconds: float = Field(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +63,7 @@ class Shell:
 
     moments: Moments
     features: Complexes
-    noise: ClassVar[Noise] = NO_NOISE
+    noise: Noise = NO_NOISE  # Only in a site's view of other sites, which is never saved.
 
     @property
     def count(self) -> int:
@@ -74,7 +74,8 @@ class Shell:
         return self.features / self.count
 
     def __add__(self, other: Shell) -> Shell:
-        return Shell(self.moments + other.moments, self.features + other.features)
+        noise = self.noise + other.noise if other.noise else self.noise
+        return Shell(self.moments + other.moments, self.features + other.features, noise)
 
 
 Shells = Mapping[int, Shell]
@@ -125,7 +126,10 @@ class ShellStatistic(Statistic[Shells]):
     @staticmethod
     def merge(first: Shells, second: Shells) -> Shells:
         # The shells of a pickle made with format 1 are `Sums`, which do not add to a `Shell`.
-        plain = {level: Shell(shell.moments, shell.features) for level, shell in first.items()}
+        plain = {
+            level: Shell(shell.moments, shell.features, shell.noise)
+            for level, shell in first.items()
+        }
         return add_by_key(plain, second)
 
     def header(self, value: Shells) -> dict[str, Any]:

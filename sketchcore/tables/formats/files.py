@@ -197,6 +197,13 @@ def _format(name: str, head: bytes, options: ReadOptions) -> Format | None:
     return options.format or next(marked, None) or format_named(name) or looks_json
 
 
+def is_packed(name: str, stream: Stream, options: ReadOptions) -> bool:
+    """Say whether a stream's format can hold far more than its size: it is not text or .npy."""
+    head = stream.peek(_MAGIC_BYTES)
+    is_columnar = _format(name, head, options) in ("parquet", "arrow")
+    return is_columnar or head.startswith(_WORKBOOK) or compression(head) is not None
+
+
 def _not_a_table(name: str, what: str) -> DataError:
     return DataError(f"{name} is {what}, not a table. Save the rows as CSV or Parquet.")
 

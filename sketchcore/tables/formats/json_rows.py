@@ -5,10 +5,11 @@ from __future__ import annotations
 import codecs
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ import pyarrow.json
 
 from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import (
+    MOST_FIELDS,
     Block,
     ColumnSelection,
     Place,
@@ -36,6 +38,8 @@ _SCANNED_CHUNKS = 8
 _SPACE = re.compile(r"\s*")
 _BATCH_ROWS = 1 << 14
 _TEXT_BYTES = 1 << 20
+_BATCH_BYTES = 8 << 20
+_SPARSE_CELLS, _CELLS_A_VALUE = 1 << 23, 8
 
 
 def _as_object(value: object) -> dict[str, Any] | None:
@@ -61,11 +65,44 @@ def _refuse_wrapper(name: str, only: dict[str, Any]) -> None:
         )
 
 
+def _nested_shape(objects: Sequence[dict[str, Any]], in_list: bool = False) -> tuple[int, int]:
+    """Return how many columns the objects within these would make, and their number of values."""
+    if not {dict, list} & set(map(type, chain.from_iterable(map(dict.values, objects)))):
+        return 0, 0
+    inner: dict[tuple[str, bool], list[dict[str, Any]]] = defaultdict(list)
+    for key, value in chain.from_iterable(map(dict.items, objects)):
+        items = value if isinstance(value, list) else [value]
+        while any(isinstance(item, list) for item in items):
+            items = [each for item in items for each in (item if type(item) is list else [item])]
+        listed = in_list or isinstance(value, list)
+        inner[key, listed] += [item for item in items if isinstance(item, dict)]
+    columns = values = 0
+    for (_, listed), members in inner.items():
+        keys = len(set().union(*members))
+        if listed or keys <= MOST_FIELDS:  # Otherwise `array_of` keeps them as text.
+            more_columns, more_values = _nested_shape(members, listed)
+            columns += keys + more_columns
+            values += sum(map(len, members)) + more_values
+    return columns, values
+
+
+def _require_shared_keys(name: str, rows: Sequence[Any], keys: int) -> None:
+    """Refuse rows whose columns, one for each key, would be almost all empty."""
+    columns, values = _nested_shape(rows)
+    columns, values = columns + keys, values + sum(map(len, rows))
+    if columns * len(rows) > _SPARSE_CELLS + _CELLS_A_VALUE * values:
+        raise DataError(
+            f"{name} has {columns:,} different keys, and most rows have few of them. Give each row "
+            "the same keys, with what varies as a value."
+        )
+
+
 def _frame(
     name: str, rows: Sequence[Any], names: dict[str, None], parser: ValueParser, first: int
 ) -> FrameSource:
     """Return rows as columns, adding to `names`: a key that a row lacks is a missing value."""
     names.update((key, None) for row in rows for key in row)
+    _require_shared_keys(name, rows, len(names))
     columns = {key: [row.get(key) for row in rows] for key in names}
     return FrameSource.of_columns(name, columns, parser, first)
 
@@ -166,11 +203,10 @@ def keys_of_numbers(stream: Stream) -> set[str]:
 
 def document_sources(name: str, stream: Stream, parser: ValueParser) -> Iterator[Source]:
     """Yield the rows of a JSON array, or of objects that each span lines, a batch at a time."""
-    rows = _Document(name, stream).rows()
     names: dict[str, None] = {}
     first = 0
-    while batch := list(islice(rows, _BATCH_ROWS)):
-        if len(batch) == 1 and not first:
+    for batch, is_last in _Document(name, stream).batches():
+        if len(batch) == 1 and is_last and not first:
             _refuse_wrapper(name, batch[0])
         yield _frame(name, batch, names, parser, first)
         first += len(batch)
@@ -187,6 +223,19 @@ class _Document:
         self._text = ""
         self._at = 0
         self._count = 0
+        self._read = 0
+
+    def batches(self) -> Iterator[tuple[list[dict[str, Any]], bool]]:
+        """Yield runs of rows, shorter where the rows are long, and whether each is the last."""
+        batch: list[dict[str, Any]] = []
+        start = 0
+        for row in self.rows():
+            if batch and (len(batch) == _BATCH_ROWS or self._read - start > _BATCH_BYTES):
+                yield batch, False
+                batch, start = [], self._read
+            batch.append(row)
+        if batch:
+            yield batch, True
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yield the rows of an array, of each page that wraps one, or of a run of objects."""
@@ -260,6 +309,7 @@ class _Document:
 
     def _more(self) -> bool:
         data = self._stream.read(_TEXT_BYTES)
+        self._read += len(data)
         self._text = self._text[self._at :] + self._decoder.decode(data, final=not data)
         self._at = 0
         return bool(data)

@@ -16,7 +16,22 @@ function usualSides(collection) {
   return [{ end: (first + last) / 2 }, { start: (first + last) / 2 }];
 }
 
+/** A site's first question: how do its rows differ from everyone else's? */
+function againstTheRest(collection) {
+  const sides = [collection.ownSelection, { exclude_sites: [collection.site] }];
+  return later("Comparing with the other sites…", async () => {
+    const [first, second] = sides;
+    const result = await ask(collection, "compare", { first, second, explain: true });
+    return differenceView(collection, sides, result);
+  });
+}
+
 export function compareView(collection) {
+  const hasOthers = collection.count > collection.sites[collection.site]?.count;
+  return [hasOthers && againstTheRest(collection), withinReach(collection)].flat();
+}
+
+function withinReach(collection) {
   const usual = usualSides(collection);
   const sides = usual.map((side) => selectionControl(collection, side));
   if (!sides[0].element.hasChildNodes()) {

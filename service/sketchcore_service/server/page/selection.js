@@ -38,11 +38,13 @@ export function selectionControl(collection, usual = {}, { timed = true } = {}) 
 }
 
 /** Name a selection in a few words. */
-export function describe({ sites, groups, start, end }) {
+export function describe({ sites, exclude_sites: excluded, groups, start, end }) {
   const time = (text) => text.replace(/(T00:00)?:00(Z|\+00:00)$/, "").replace("T", " ");
   const times =
     start && end
       ? `${time(start)} until ${time(end)}`
       : (start && `from ${time(start)}`) || (end && `before ${time(end)}`);
-  return [sites?.join(", "), groups?.join(", "), times].filter(Boolean).join(", ") || "all rows";
+  const others = excluded && `all but ${excluded.join(", ")}`;
+  const parts = [sites?.join(", "), others, groups?.join(", "), times];
+  return parts.filter(Boolean).join(", ") || "all rows";
 }

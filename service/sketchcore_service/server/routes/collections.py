@@ -11,7 +11,9 @@ from sketchcore.sketching import SketchSummary, Spec
 from sketchcore.storage import CollectionSummary, Name, NotFoundError, Policy, Selection
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, Identity, SpecFile
 from sketchcore_service.server.access import Admin, Anyone, Viewer
+from sketchcore_service.server.limits import require_usable, spec_warnings
 from sketchcore_service.server.problems import with_warnings
+from sketchcore_service.server.redaction import summary_for_a_site
 from sketchcore_service.server.runtime import Service
 
 router = APIRouter(tags=["collections"])
@@ -49,19 +51,19 @@ def create_collection(
     response: Response,
 ) -> CollectionSummary:
     """Create a collection from a spec. Doing so again with the same spec changes nothing."""
+    if name not in service.store.names():
+        require_usable(spec, service.settings)
     if not service.store.create(name, spec, policy if request.query_params else None):
         response.status_code = 200
-    return service.store.collection(name).summary()
+    summary = service.store.collection(name).summary()
+    return summary.copy_with(warnings=[*summary.warnings, *spec_warnings(spec, service.settings)])
 
 
 @router.get("/collections/{name}")
 def get_collection(service: Service, caller: Anyone, name: Name) -> CollectionSummary:
     """Count the rows and contributions, in all and by site. A site sees no other site listed."""
     summary = caller.open(service.store, name).summary()
-    if caller.role == "site":
-        visible = {site: counts for site, counts in summary.sites.items() if site == caller.site}
-        return summary.copy_with(sites=visible)
-    return summary
+    return summary if caller.site is None else summary_for_a_site(summary, caller.site)
 
 
 @router.patch("/collections/{name}")
@@ -92,10 +94,10 @@ def get_spec(service: Service, caller: Anyone, name: Name) -> Response:
 async def get_sketch(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
     """Download the sum of a selection as a sketch file."""
     content = await view.light(lambda: view.sketch(selection).to_bytes())
-    return with_warnings(Response(content, media_type=SKETCH_MEDIA_TYPE), view.cuts)
+    return with_warnings(Response(content, media_type=SKETCH_MEDIA_TYPE), view.notes)
 
 
 @router.get("/collections/{name}/info", response_model=SketchSummary)
 async def get_info(view: Viewer, selection: Annotated[Selection, Query()]) -> Response:
     """Give a selection's counts, groups, mean, covariance and range."""
-    return with_warnings(await view.light(lambda: view.sketch(selection).summary()), view.cuts)
+    return with_warnings(await view.light(lambda: view.sketch(selection).summary()), view.notes)

@@ -1,7 +1,6 @@
 """How selections differ: in pairs, across sites or groups, and over time.
 
-Distances from sketches that a site knows would locate any other, so a site may compare only its
-own sums: not even the whole pool's.
+A site may compare its own sums with the pool, or with the rest of it, as the view shows them.
 """
 
 from __future__ import annotations
@@ -32,6 +31,7 @@ from sketchcore_service.server.problems import in_json
 router = APIRouter(prefix="/collections/{name}", tags=["comparisons"])
 
 MAX_WINDOWS = 1000
+OTHER_SITES = "(other sites)"
 Key = TypeVar("Key")
 
 
@@ -67,10 +67,13 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
 
     def work() -> Comparison:
         selections = question.first, question.second
-        ours, theirs = (set(map(_identity, _contributions(view, each))) for each in selections)
+        ours, theirs = (
+            set(map(_identity, view.contributions(each, or_pool=True))) for each in selections
+        )
         decoding = question.explain or question.model is not None
         first, second = (
-            of_groups(view.sketch(each, decoding=decoding), each.groups) for each in selections
+            of_groups(view.sketch(each, or_pool=True, decoding=decoding), each.groups)
+            for each in selections
         )
         options = {name: value for name, value in question if name not in ("first", "second")}
         result = sc.compare(first, second, **options)
@@ -84,13 +87,20 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
 
 @router.post("/matrix", response_model=ComparisonMatrix)
 async def matrix(view: Viewer, question: MatrixQuestion | None = None) -> Response:
-    """Compare every two sites or groups of a selection, and each with the rest."""
+    """Compare every two sites or groups of a selection, and each with the rest.
+
+    To a site's token, all other sites are one.
+    """
     request = question or MatrixQuestion()
 
     def work() -> ComparisonMatrix:
         if request.across == "groups":
-            return sc.compare_many(view.sketch(request.select), level=request.level)
-        sites = sorted({contribution.site for contribution in _contributions(view, request.select)})
+            return sc.compare_many(view.sketch(request.select, or_pool=True), level=request.level)
+        if (site := view.caller.site) and request.select == Selection():
+            sides = {site: Selection(sites=site), OTHER_SITES: Selection(exclude_sites=site)}
+            pair = {name: view.sketch(each, or_pool=True) for name, each in sides.items()}
+            return sc.compare_many(pair, level=request.level)
+        sites = sorted({contribution.site for contribution in view.contributions(request.select)})
         require_few_members(len(sites))
         sketches, notes = _pooled_sketches(
             view, {site: request.select.copy_with(sites=(site,)) for site in sites}
@@ -118,14 +128,6 @@ def _identity(contribution: Contribution) -> tuple[str, str]:
     return contribution.site, contribution.id
 
 
-def _contributions(view: CollectionView, selection: Selection) -> list[Contribution]:
-    collection = view.collection
-    view.caller.require_view(selection)
-    return [
-        contribution for contribution in collection.contributions(selection) if contribution.count
-    ]
-
-
 def _windows(
     view: CollectionView, selection: Selection, question: DriftQuestion
 ) -> dict[Span, Selection]:
@@ -133,7 +135,7 @@ def _windows(
     usual = view.collection.split
     zone = zone_named(question.zone or usual.zone)
     period = question.period or ("day" if usual.period == "hour" else usual.period)
-    starts: set[datetime] = {contribution.start for contribution in _contributions(view, selection)}
+    starts: set[datetime] = {contribution.start for contribution in view.contributions(selection)}
     try:
         spans = sorted({span_of(start, period, zone) for start in starts})
     except OverflowError:

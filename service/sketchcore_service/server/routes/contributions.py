@@ -22,7 +22,6 @@ from sketchcore.storage import (
     Sources,
     require_raw_rows_allowed,
 )
-from sketchcore.tables import open_table
 from sketchcore_service.origins import sketch_table
 from sketchcore_service.schemas import (
     SKETCH_MEDIA_TYPE,
@@ -35,6 +34,7 @@ from sketchcore_service.schemas import (
     RowsOptions,
 )
 from sketchcore_service.server.access import Anyone, Caller, Writer
+from sketchcore_service.server.limits import SumsMeter, group_quota, most_parts
 from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.problems import capture_warnings, in_query
 from sketchcore_service.server.runtime import Runtime, Service
@@ -78,6 +78,7 @@ async def _add(
             replace=placement.replace,
             origin=origin,
             files=files,
+            quota=group_quota(collection.spec, service.settings, caller.role),
             warnings=[warning.spelled(in_query) for warning in caught],
         )
 
@@ -150,7 +151,7 @@ async def post_batch(
 
     def read(collection: Collection, body: io.RawIOBase) -> tuple[ByPeriod, Origin]:
         periods: dict[Span, Sketch] = {}
-        origin = Origin()
+        origin, meter = Origin(), SumsMeter(collection.spec, service.settings)
         for place, text in _lines(body, service.settings.max_body_mb << 20):
             if not periods and text.startswith(_PREAMBLE):
                 origin = _parsed(text, Preamble, place).origin
@@ -159,7 +160,7 @@ async def post_batch(
             files[line.start, line.end] = line.sketch
             if (line.start, line.end) in periods:
                 raise DataError(f"{place} repeats a period. Merge the sketches of one period.")
-            periods[line.start, line.end] = Sketch.from_bytes(line.sketch, collection.spec, place)
+            periods[line.start, line.end] = meter.read_sketch(line.sketch, place)
         return periods, origin
 
     placement = Placement(replace=replace)
@@ -199,9 +200,10 @@ async def post_rows(
 
     def read(collection: Collection, body: io.RawIOBase) -> tuple[Sketch | ByPeriod, Origin]:
         require_raw_rows_allowed(collection.policy)
-        table, spec = open_table(body, read_options(options)), collection.spec
-        known = collection.sources(site, options.source)
-        return sketch_table(table, spec, options, options.source, known)
+        spec, known = collection.spec, collection.sources(site, options.source)
+        watch, most = SumsMeter(spec, service.settings).add_rows, most_parts(spec, service.settings)
+        with service.uploads.open("the upload", body, read_options(options), watch) as table:
+            return sketch_table(table, spec, options, options.source, known, most_parts=most)
 
     id = options.id or idempotency_key
     return await _add(service, caller, service.rows, request, id, options, read)

@@ -180,18 +180,17 @@ def _as_file(synthetic: sc.Coreset, kind: str) -> Response:
 
 @router.post("/picture", response_model=Picture)
 async def draw_picture(view: Viewer, question: PictureQuestion) -> Response:
-    """Give the decoded density of two columns, and a model's marks on it, ready to be drawn.
-
-    As with a coreset, a site gets only that of its own rows.
-    """
+    """Give the decoded density of two columns, and a model's marks on it, ready to be drawn."""
 
     def work() -> Picture:
-        sketch = view.sketch(question.select, decoding=True)
+        sketch = _sketch(view, question)
         plane = (question.x, question.y, question.seed)
         if question.against is None:
             return picture(sketch, question.model, *plane)
         if question.model is not None:
             raise sc.TaskError("A picture shows a model or a change. Leave out model or against.")
-        return change_picture(sketch, view.sketch(question.against, decoding=True), *plane)
+        return change_picture(
+            sketch, view.sketch(question.against, or_pool=True, decoding=True), *plane
+        )
 
     return await view.heavy(work)

@@ -15,6 +15,7 @@ from sketchcore.sketching import Sketch, Spec, SpecOptions
 from sketchcore.tables import Location, Table, file_source
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
 from sketchcore_service.server.access import Admin
+from sketchcore_service.server.limits import require_usable, require_usable_for, spec_warnings
 from sketchcore_service.server.problems import capture_warnings, in_json, in_query, warnings_header
 from sketchcore_service.server.runtime import Runtime, Service
 from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
@@ -55,15 +56,15 @@ async def make_spec(
             elif (fields := _request_in(file, limit)) is None:
                 read = read_options(options)
                 table = Table(location.name, [file_source(location, read)], read)
-                spec = Spec.from_data(table, **_spec_options(options))
+                spec = _from_table(service, table, _spec_options(options))
             elif request.query_params:
                 raise SpecError("With a request in JSON, put the options in it, not in the URL.")
             else:
                 request.state.is_json, spell = True, in_json
                 spec = _from_request(service, fields)
-        headers = warnings_header(
-            [service.root.shorten(warning.spelled(spell)) for warning in caught]
-        )
+        require_usable(spec, service.settings)
+        messages = [service.root.shorten(warning.spelled(spell)) for warning in caught]
+        headers = warnings_header(messages + spec_warnings(spec, service.settings))
         return Response(spec.to_json(), 200, headers, "application/json")
 
     return await service.rows.run(work, caller.owner)
@@ -93,10 +94,16 @@ def _from_request(service: Runtime, fields: dict[str, Any]) -> Spec:
     if asked.source is not None:
         table = service.root.open(asked.source, asked.read)
         with service.root.relative_errors():
-            return Spec.from_data(table, **options)
+            return _from_table(service, table, options)
     if asked.summaries is not None:
         return Spec.from_summaries(asked.summaries, **options)
     return Spec.from_ranges(asked.ranges or {}, levels=asked.levels, **options)
+
+
+def _from_table(service: Runtime, table: Table, options: dict[str, Any]) -> Spec:
+    spec = Spec.from_data(table, **options)
+    require_usable_for(table, spec, service.settings)
+    return spec
 
 
 def _spec_options(request: SpecOptions) -> dict[str, Any]:
