@@ -1,4 +1,5 @@
 from .accumulator import Accumulator, finished, sketch
+from .bins import Binning
 from .encoding import Column, Encoding, MissingPolicy, missing_value_error, recode
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
 from .kernel.loops import compiled
@@ -27,6 +28,7 @@ from .sketches import (
 from .spec import MAX_GROUPS, UNGROUPED, Spec
 from .statistics.base import ReleasedSum, Statistic, add_by_key
 from .statistics.extremes import Shell
+from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
 
@@ -37,6 +39,7 @@ __all__ = [
     "MAX_RANK",
     "UNGROUPED",
     "Accumulator",
+    "Binning",
     "Column",
     "Encoding",
     "Frequencies",
@@ -47,6 +50,7 @@ __all__ = [
     "Noise",
     "Period",
     "Periods",
+    "Profile",
     "ReleasedSum",
     "Shell",
     "Sketch",

@@ -16,6 +16,7 @@ from sketchcore.sketching.pilot import require_few_groups
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import Batch
+from sketchcore.sketching.statistics.profiles import ProfileStatistic
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 from sketchcore.tables import Block, ReadOptions, open_table, warn_of_lookalikes
 
@@ -35,6 +36,10 @@ class Accumulator:
         self._statistics = statistics_of(spec)
         self._positions = np.arange(0)
         self._skipped = 0
+        self._skipped_labels: set[str] = set()
+        # A few skipped rows could be read back from their profile, as from the range.
+        keeps_profile = spec.crosstabs and spec.extremes
+        self._skipped_values = ProfileStatistic(spec) if keeps_profile else None
         self._missing: Counter[str] = Counter()
 
     def add(self, block: Block) -> None:
@@ -46,7 +51,9 @@ class Accumulator:
     def finish(self) -> Sketch:
         """Return the sketch of the rows so far, which may be none."""
         parts = {label: self._sums(label) for label in sorted(self._groups)}
-        return Sketch(self._spec, parts, self._skipped, dict(sorted((+self._missing).items())))
+        missing = dict(sorted((+self._missing).items()))
+        profiles = self._skipped_values.results() if self._skipped_values else {}
+        return Sketch(self._spec, parts, self._skipped, missing, skipped_profiles=profiles)
 
     def _add_piece(self, block: Block) -> None:
         rows = self._spec.encoding.encode(block)
@@ -57,9 +64,18 @@ class Accumulator:
         is_whole = self._groups.add(rows, members, squared_norms) == len(rows)
         left_out = np.arange(0) if is_whole else np.flatnonzero(np.isnan(squared_norms))
         self._count_missing(block, rows, left_out)
-        batch = Batch(block, rows, squared_norms, partial(self._by_group, block))
+        batch = Batch(block, rows, squared_norms, partial(self._by_group, block), self._spec)
         for statistic in self._statistics:
             statistic.add(batch)
+        if self._skipped_values and len(left_out):
+            groups = list(self._by_group(block, left_out))
+            self._skipped_labels.update(label for label, _ in groups)
+            require_few_groups(self._spec.by, len(self._skipped_labels))
+            if by := self._spec.by:
+                groups.append((UNGROUPED, left_out[block.labels[by].codes[left_out] < 0]))
+            self._skipped_values.add_rows(
+                block, batch.codes, [each for each in groups if len(each[1])]
+            )
 
     def _by_group(self, block: Block, positions: Integers) -> Iterator[tuple[str, Integers]]:
         """Split the positions of some rows by their label, leaving out those that have none."""
@@ -84,10 +100,10 @@ class Accumulator:
             # A finite row with a label can only have been left out for its size.
             for _, finite in self._by_group(block, left_out[np.isfinite(rows[left_out]).all(1)]):
                 _refuse_huge_values(spec, rows[finite])
-        elif spec.missing != "fill":
+        elif not spec.encoding.imputes:
             return
         self._skipped += len(left_out)
-        incomplete = block if spec.missing == "fill" else block.take(left_out)
+        incomplete = block if spec.encoding.imputes else block.take(left_out)
         for name, absent in spec.encoding.absences(incomplete).items():
             self._missing[name] += int(np.count_nonzero(absent))
         if spec.missing == "error":
@@ -120,7 +136,7 @@ def finished(result: Sketch, name: str) -> Sketch:
             raise DataError(
                 f"{name}: each of its {result.skipped:,} rows lacks a value ({causes}). Leave out "
                 "the empty columns, or make the spec with ",
-                Option("missing", "fill"),
+                Option("missing", "keep"),
                 ".",
             )
         raise DataError(f"{name} has no rows. Check that it is the right table.")
@@ -136,7 +152,7 @@ def finished(result: Sketch, name: str) -> Sketch:
             message += [
                 f" That is MORE THAN {LOUD_SHARE:.0%} OF THE TABLE, so models may not describe it. "
                 "Leave out those columns, or make the spec with ",
-                Option("missing", "fill"),
+                Option("missing", "keep"),
                 ".",
             ]
         warnings.warn(SketchWarning(*message), stacklevel=3)

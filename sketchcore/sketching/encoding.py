@@ -19,7 +19,7 @@ MAX_COORDINATES = 1024
 OTHER = "(other)"
 MISSING = "(missing)"
 
-MissingPolicy = Literal["skip", "error", "fill"]
+MissingPolicy = Literal["skip", "error", "fill", "keep"]
 
 
 class Column(Record):
@@ -51,8 +51,8 @@ class Column(Record):
 class Encoding:
     """Columns and a policy for missing values, laid out as coordinates.
 
-    A number takes one coordinate, and under `fill` an indicator after it. A category takes one
-    for each level, one for other values and, under `fill`, one for missing values.
+    A number takes one coordinate, and a category one for each level and one for other values.
+    Under `fill` and `keep`, each then has an indicator of a missing value.
     """
 
     def __init__(self, columns: Sequence[Column], missing: MissingPolicy) -> None:
@@ -66,11 +66,16 @@ class Encoding:
             coordinates = [column.name]
             if column.levels is not None:
                 coordinates = [f"{column.name}={level}" for level in self.levels(column)]
-            elif missing == "fill":
+            elif self.imputes:
                 coordinates.append(f"{column.name}={MISSING}")
             self.spans[column.name] = slice(len(names), len(names) + len(coordinates))
             names += coordinates
         self.names = tuple(names)
+
+    @property
+    def imputes(self) -> bool:
+        """Whether a missing value stays in its row, as the centre and an indicator."""
+        return self.missing in ("fill", "keep")
 
     def check(self) -> None:
         """Raise ValueError unless the coordinates are few enough and distinct."""
@@ -86,7 +91,7 @@ class Encoding:
 
     def levels(self, column: Column) -> tuple[str, ...]:
         """Return what each coordinate of a category stands for."""
-        return (*(column.levels or ()), OTHER, *([MISSING] if self.missing == "fill" else []))
+        return (*(column.levels or ()), OTHER, *([MISSING] if self.imputes else []))
 
     def request(self, *labels: str) -> ColumnSelection:
         """Return what to read from a table, with some further label columns."""
@@ -127,7 +132,7 @@ class Encoding:
 
     def encode(self, block: Block) -> Floats:
         """Return rows x coordinates. Unless it is filled, a missing value stays non-finite."""
-        fill = self.missing == "fill"
+        fill = self.imputes
         if not (fill or self.categories or any(column.knee for column in self.numbers)):
             return block.numbers
         points = np.zeros((len(block), len(self.names)), order="F")
@@ -149,7 +154,7 @@ class Encoding:
 
     def is_imputed(self, points: Floats, names: Sequence[str]) -> Flags:
         """Return, as points x names, where a column's value stands in for a missing one."""
-        if self.missing != "fill":
+        if not self.imputes:
             return np.zeros((len(points), len(names)), bool)
         return points[:, [self.spans[name].stop - 1 for name in names]] > 0.5
 
@@ -180,7 +185,7 @@ class Encoding:
         rounded = np.rint(numbers)
         # The round trip through the spec's scale must not leave 2.9999999999 for 3.
         numbers = np.where(whole & np.isclose(numbers, rounded, 1e-12, 1e-9), rounded, numbers)
-        if self.missing == "fill":
+        if self.imputes:
             numbers[points[:, self.measured + 1] > 0.5] = np.nan
         labels = {}
         for column in self.categories:

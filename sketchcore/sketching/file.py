@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,8 +14,9 @@ from pydantic import Field, ValidationError
 from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
 from sketchcore.sketching.noise import NO_NOISE, Guarantee, Noise, standard_box
-from sketchcore.sketching.spec import MAX_GROUPS, UNGROUPED, Spec
-from sketchcore.sketching.statistics.base import GroupHeader
+from sketchcore.sketching.spec import MAX_GROUPS, NEWEST_VERSION, UNGROUPED, Spec
+from sketchcore.sketching.statistics.base import GroupHeader, Statistic
+from sketchcore.sketching.statistics.profiles import Profile, ProfileStatistic
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 from sketchcore.sketching.zipped_zarr import GroupReader, write_group
 
@@ -30,48 +32,63 @@ class SketchContent:
     skipped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     privacy: Guarantee | None = None
+    # The values in the skipped rows, by group. Rows with no value of `by` are under `UNGROUPED`.
+    skipped_profiles: Mapping[str, Profile] = field(default_factory=dict)
 
 
 class _Header(Record):
     format: Literal["sketchcore.sketch"]
-    version: Literal[1]
-    spec: dict[str, Any]
+    version: Literal[1, 2]
+    spec: dict[str, Any] | None = None  # Format 2 has it as an array, which is compressed.
     skipped: Count
     missing: dict[str, Count]
     groups: list[GroupHeader] = Field(max_length=MAX_GROUPS)
     has_range: bool
     privacy: Guarantee | None = None
+    lacks: list[str] | None = None  # The statistics that a private release took away.
+    skipped_groups: list[str] | None = Field(default=None, max_length=MAX_GROUPS + 1)
 
 
 def pack(sketch: SketchContent) -> bytes:
     """Return the file's bytes; equal sketches give equal bytes."""
+    spec, parts = sketch.spec, sketch.parts.values()
     groups = [
         {"label": label, "noise": part.noise.stored() if part.noise else None}
         for label, part in sketch.parts.items()
     ]
-    arrays: dict[str, list[Any]] = defaultdict(list)
-    is_whole = True
-    for statistic in statistics_of(sketch.spec):
-        values = [getattr(part, statistic.name) for part in sketch.parts.values()]
-        if any(value is None for value in values):
-            is_whole = False
+    pieces, lacks = [], []
+    for statistic in statistics_of(spec):
+        if any(getattr(part, statistic.name) is None for part in parts):
+            lacks.append(statistic.name)
             continue
-        for group, value in zip(groups, values, strict=True):
-            group.update(statistic.header(value))
-            for name, rows in statistic.arrays(value).items():
-                arrays[name] += rows
+        for group, part in zip(groups, parts, strict=True):
+            group.update(statistic.header(getattr(part, statistic.name)))
+            pieces.append(statistic.arrays(getattr(part, statistic.name), part.noise))
+    if spec.version == 1:
+        by_version: dict[str, Any] = {"spec": json.loads(spec.canonical)}
+    else:
+        by_version = {"lacks": lacks, "skipped_groups": list(sketch.skipped_profiles)}
+        pieces += [ProfileStatistic(spec).arrays(each) for each in sketch.skipped_profiles.values()]
+        pieces.append({"spec": [np.frombuffer(spec.canonical, np.uint8)]})
     header = _Header(
         format="sketchcore.sketch",
-        version=1,
-        spec=sketch.spec.model_dump(mode="json", exclude_defaults=True),
+        version=spec.version,
         skipped=sketch.skipped,
         missing=dict(sketch.missing),
         groups=[GroupHeader.model_validate(group) for group in groups],
-        has_range=sketch.spec.extremes and is_whole,
+        has_range=spec.extremes and not lacks,
         privacy=sketch.privacy,
+        **by_version,
     )
-    stacked = {name: np.array(rows) for name, rows in arrays.items() if rows}
-    return write_group(header.model_dump(mode="json", exclude_none=True), stacked)
+    arrays: dict[str, list[Any]] = defaultdict(list)
+    for piece in pieces:
+        for name, rows in piece.items():
+            arrays[name] += [row for row in rows if row.size]
+    return write_group(
+        header.model_dump(mode="json", exclude_none=True),
+        {name: np.array(rows) for name, rows in arrays.items() if rows},
+        compressed=spec.version > 1,
+    )
 
 
 def unpack(content: bytes, spec: Spec | None, name: str) -> SketchContent:
@@ -90,19 +107,23 @@ def unpack(content: bytes, spec: Spec | None, name: str) -> SketchContent:
 
 def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
     if isinstance(file.attributes, dict):
-        require_version(file.attributes, 1)
+        require_version(file.attributes, NEWEST_VERSION)
     header = _Header.model_validate(file.attributes)
-    if expected and header.spec == expected.model_dump(mode="json", exclude_defaults=True):
-        spec = expected
-    else:
-        spec = Spec.model_validate(header.spec)
-        if expected:
-            expected.require_same(spec, f"add {name} to the others")
-    _check_header(header, spec)
-
-    statistics = [each for each in statistics_of(spec) if header.has_range or not each.optional]
+    spec = _read_spec(file, header, expected)
+    if expected:
+        expected.require_same(spec, f"add {name} to the others")
+    statistics = [
+        statistic
+        for statistic in statistics_of(spec)
+        if not statistic.optional
+        or (header.has_range if header.lacks is None else statistic.name not in header.lacks)
+    ]
+    _check_header(header, spec, statistics)
     values = {each.name: [each.read(file, group) for group in header.groups] for each in statistics}
+    profiles = {label: ProfileStatistic(spec).read(file) for label in header.skipped_groups or ()}
     file.require_nothing_else()
+    if sum(ProfileStatistic(spec).rows_in(each) for each in profiles.values()) > header.skipped:
+        raise ValueError("it describes more skipped rows than it counts")
     parts = {}
     for at, group in enumerate(header.groups):
         noise = (
@@ -112,10 +133,25 @@ def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
         for statistic in statistics:
             statistic.check(getattr(sums, statistic.name), sums)
     parts = dict(sorted(parts.items()))
-    return SketchContent(spec, parts, header.skipped, header.missing, header.privacy)
+    return SketchContent(spec, parts, header.skipped, header.missing, header.privacy, profiles)
 
 
-def _check_header(header: _Header, spec: Spec) -> None:
+def _read_spec(file: GroupReader, header: _Header, expected: Spec | None) -> Spec:
+    """Return the file's spec: the expected object itself if they are alike, which saves checks."""
+    if header.version == 1:
+        text = json.dumps(header.spec, separators=(",", ":")).encode()
+    else:
+        text = file.next_row("spec", (None,), np.uint8).tobytes()
+    if expected and text == expected.canonical:
+        return expected
+    return Spec.model_validate(json.loads(text))
+
+
+def _check_header(header: _Header, spec: Spec, statistics: list[Statistic[Any]]) -> None:
+    if header.version != spec.version:
+        raise ValueError("its format is not that of its spec")
+    if header.skipped_groups and not (spec.crosstabs and spec.extremes):
+        raise ValueError("it has the values of skipped rows, which its spec leaves out")
     labels = [group.label for group in header.groups]
     if len(set(labels)) < len(labels) or (spec.by is None and set(labels) - {UNGROUPED}):
         raise ValueError("its groups do not match its spec")
@@ -123,5 +159,6 @@ def _check_header(header: _Header, spec: Spec) -> None:
         raise ValueError("it has shells or a range, which its spec leaves out")
     if header.privacy and not header.privacy.partial:
         exact = (group.shells or not group.noise for group in header.groups)
-        if any(exact) or (header.groups and header.has_range) or spec.local:
+        unreleased = [each for each in statistics if each.optional or each.objection()]
+        if any(exact) or (header.groups and unreleased) or header.skipped_groups:
             raise ValueError("it claims to be private, but holds sums without noise")

@@ -94,6 +94,12 @@ class Frequencies(Record):
         left, right = sides[:, 0, :, None], sides[:, 1, None]
         return np.stack([left + right, left - right], axis=1).reshape(-1, self.width)
 
+    def spread(self, coordinates: Integers, width: int) -> Frequencies:
+        """Return these frequencies on some of `width` coordinates, and zero on the others."""
+        base = np.zeros((len(self.base), width))
+        base[:, coordinates] = self.base.astype(np.float64) * math.tau
+        return Frequencies.of(base, self.bands)
+
     def scaled(self, factor: float) -> Frequencies:
         return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)
 

@@ -49,7 +49,7 @@ class Guarantee(Record):
 
 @dataclass(frozen=True)
 class Noise:
-    """The variance of the noise on each sum: the count, Σu, Σuuᵀ, and each real feature.
+    """The noise's variance on the count, Σu, Σuuᵀ, each real feature and each cell.
 
     All are independent. `first` and `second` are for the noisiest coordinate; `on_first` and
     `on_second` give every entry. A count that noise took below 1 is raised to 1 by `padding`
@@ -60,12 +60,17 @@ class Noise:
     first: float = 0.0
     second: float = 0.0
     features: float = 0.0
+    histograms: float = 0.0
+    pairs: float = 0.0
     padding: int = 0
     box: Floats | None = field(default=None, compare=False, repr=False)  # See `standard_box`.
 
     def stored(self) -> dict[str, float]:
         """Return the entry for a file's header."""
-        return {**self.variances, "padding": self.padding}
+        # Format 1 knows no cross-tabs, and its readers refuse their names.
+        unused = [name for name in ("histograms", "pairs") if not self.histograms]
+        variances = {name: value for name, value in self.variances.items() if name not in unused}
+        return {**variances, "padding": self.padding}
 
     @classmethod
     def restored(cls, stored: Mapping[str, float], box: Floats | None) -> Noise:

@@ -14,8 +14,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import DataError, SketchWarning, SpecError
+from sketchcore.arrays import Floats, Integers
+from sketchcore.errors import DataError, MessagePart, Option, SketchWarning, SpecError
 from sketchcore.records import Record, as_list
 from sketchcore.sketching.encoding import (
     MAX_COORDINATES,
@@ -26,6 +26,7 @@ from sketchcore.sketching.encoding import (
     MissingPolicy,
 )
 from sketchcore.sketching.frequencies import (
+    MAX_RANK,
     Frequencies,
     Kernel,
     KernelName,
@@ -33,8 +34,10 @@ from sketchcore.sketching.frequencies import (
     main_frequencies,
     shell_frequencies,
 )
+from sketchcore.sketching.layout import layout_from_pilot, layout_from_ranges
 from sketchcore.sketching.summaries import Summary
 from sketchcore.tables import (
+    Block,
     ColumnSelection,
     Labels,
     ReadOptions,
@@ -49,9 +52,13 @@ from sketchcore.tables import (
 MAX_GROUPS = 256
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
-MAX_LEVELS = 32
+MAX_LEVELS = 256
+MAX_LEVELS_WITHOUT_CROSSTABS = 32
+# The features see at most this many indicators. The cross-tabs and the moments hold the rest.
+MAX_FEATURED = 16
 # A declared range is taken to span this many standard deviations.
 RANGE_IN_DEVIATIONS = 6.0
+TRUTHS = ("false", "true")
 ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$")
 
 # The fields of a `Spec`.
@@ -66,6 +73,13 @@ class SpecOptions(Record):
         min_length=1,
         description="Columns to sketch; by default every numeric one.",
     )
+    all_columns: bool = Field(
+        default=False, description="Sketch every usable column, text and booleans as categories."
+    )
+    target: str | None = Field(default=None, description="The column that models will predict.")
+    crosstabs: bool = Field(
+        default=True, description="Keep each column's histogram, and tables of pairs of columns."
+    )
     by: str | None = Field(
         default=None, description="Keep one set of sums per value of this column."
     )
@@ -74,7 +88,9 @@ class SpecOptions(Record):
     categories: list[str] = Field(default=[], description="Columns to sketch as categories.")
     log: list[str] = Field(default=[], description="Skewed columns to model on a log-like scale.")
     missing: MissingPolicy = Field(
-        default="skip", description="For a missing value: skip the row, stop, or fill it in."
+        default="skip",
+        description="For a missing value: skip the row, stop, fill it in, or keep it missing, "
+        "which is the default with all columns.",
     )
     extremes: bool = Field(
         default=True, description="Keep the exact range and tail shells, which can expose rows."
@@ -110,6 +126,13 @@ class SpecOptions(Record):
         description="Keep local moments: a bandwidth for each of the orders 0, 1 and 2.",
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_by_default(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("all_columns"):
+            return {"missing": "keep", **values}
+        return values
+
     @field_validator("columns", "categories", "log", "local_moments", mode="before")
     @classmethod
     def _as_list(cls, values: Any) -> Any:
@@ -126,6 +149,10 @@ class SpecOptions(Record):
             raise ValueError("bandwidth and mean_weight need a named kernel, such as gaussian")
         if self.nu and self.kernel != "matern":
             raise ValueError("nu needs the matern kernel")
+        if self.all_columns and self.columns:
+            raise ValueError("either take all columns or name some, not both")
+        if self.target is not None and not self.crosstabs:
+            raise ValueError("a target needs the cross-tabs")
         if self.groups and self.by is None:
             raise ValueError("groups needs `by`")
         return self
@@ -146,10 +173,12 @@ def _design(
     encoding: Encoding, covariance: Floats | None, options: SpecOptions, **fields: Any
 ) -> Design:
     """Draw the frequencies, given the standardised covariance where it is known."""
-    width = len(encoding.names)
-    rng = np.random.default_rng(options.seed)
+    width, rng = len(encoding.names), np.random.default_rng(options.seed)
+    featured = _featured(encoding, covariance, options)
     if options.kernel == "paired":
-        fields["frequencies"] = main_frequencies(options.size, width, covariance, rng)
+        known = None if covariance is None else covariance[np.ix_(featured, featured)]
+        frequencies = main_frequencies(options.size, len(featured), known, rng)
+        fields["frequencies"] = frequencies.spread(featured, width)
     else:
         fields["kernel"] = kernel = Kernel(
             name=options.kernel,
@@ -159,11 +188,30 @@ def _design(
         )
         fields["frequencies"] = Frequencies.of(kernel.draw(options.size, width, rng))
     if options.extremes:
-        fields["shell_frequencies"] = shell_frequencies(width, rng)
+        fields["shell_frequencies"] = shell_frequencies(len(featured), rng).spread(featured, width)
     if options.local_moments:
         fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, width, rng)
-    fields |= {"inputs": encoding.columns, "by": options.by, "missing": options.missing}
-    return fields
+    # A spec that needs nothing of format 2 stays readable by releases that know only format 1.
+    fields["version"] = 2 if options.crosstabs or options.missing == "keep" else 1
+    return fields | {"inputs": encoding.columns, "by": options.by, "missing": options.missing}
+
+
+def _featured(encoding: Encoding, covariance: Floats | None, options: SpecOptions) -> Integers:
+    """Return the coordinates that the features see: the numbers, and the most varied indicators."""
+    every = np.arange(len(encoding.names))
+    if not options.crosstabs or (len(every) <= MAX_RANK and options.missing != "keep"):
+        return every
+    if covariance is None:  # Levels are taken to be equally common, and missing values rare.
+        variances = np.zeros(len(every))
+        for column in encoding.categories:
+            start, count = encoding.spans[column.name].start, len(column.levels or ())
+            variances[start : start + count] = 1 / max(2, count)
+    else:
+        variances = np.diag(covariance).copy()
+    variances[encoding.measured] = 0
+    ranked = np.argsort(-variances, kind="stable")[:MAX_FEATURED]
+    featured = np.union1d(encoding.measured, ranked[variances[ranked] > 0.02])
+    return featured if len(featured) else every
 
 
 def require_few_groups(by: str | None, groups: int) -> None:
@@ -186,74 +234,194 @@ def _options(keywords: Mapping[str, Any], *unused: str) -> SpecOptions:
 def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOptions | None) -> Design:
     options = _options(keywords)
     table = open_table(data, read)
-    names, categories = _choose_columns(table, options)
-    by = None if options.by is None else table.resolve(options.by)
-    logged = {table.resolve(name) for name in options.log}
-    numbers = tuple(name for name in names if name not in categories)
-    _require_numbers(logged, numbers)
-    request = ColumnSelection(numbers, (*categories, *([] if by is None else [by])))
-    sample = table.sample(request, min(SAMPLE_ROWS, SAMPLE_VALUES // len(names)), options.seed)
-    if not len(sample):
-        raise DataError(f"{table.name} has no rows. Check that it is the right table.")
-
-    warn_of_sentinels(table.name, numbers, sample.numbers)
-    if options.missing == "fill":
-        warn_of_filled_blanks(table.name, sample)
-    for name in categories:
-        warn_of_lookalikes(table.name, name, sample.labels[name].names)
-    columns = {name: _category(name, sample.labels[name]) for name in categories}
-    for name, values in zip(numbers, sample.numbers.T, strict=True):
-        values = values[np.isfinite(values)].astype(np.float64)
-        if not len(values):
-            empty = f'{table.name}: column "{name}" has no value in the sampled rows'
-            if options.columns:
-                raise DataError(f"{empty}. Leave it out.")
-            warnings.warn(f"{empty}, and is left out.", SketchWarning, stacklevel=3)
-            continue
-        columns[name] = _number(name, values, name in logged, options.public)
-        if not options.columns and _looks_like_an_id(columns[name], values):
-            message = (
-                f'Column "{name}" looks like an id. To leave it out, name the columns to sketch.'
-            )
-            warnings.warn(message, SketchWarning, stacklevel=3)
-    encoding = _checked_encoding([columns[name] for name in names if name in columns], options)
-
-    sample = replace(sample, numbers=sample.numbers[:, [name in columns for name in numbers]])
-    points = (encoding.encode(sample) - encoding.centre) / encoding.scale
-    points = np.nan_to_num(points, posinf=0, neginf=0).clip(-10, 10)
-    seen = [] if by is None else _by_frequency(sample.labels[by])
-    if by is not None:
-        require_few_groups(by, len(seen))
-    return _design(
-        encoding,
-        np.atleast_2d(np.cov(points.T, ddof=0)),
-        options.copy_with(by=by),
-        origin="public" if options.public else "data",
-        groups=options.groups or (sorted(seen[:MAX_GROUPS]) if options.public and seen else None),
-    )
-
-
-def _choose_columns(table: Table, options: SpecOptions) -> tuple[list[str], list[str]]:
-    """Return the columns to sketch, in the table's spelling, and those that are categories."""
+    by, target = (name and table.resolve(name) for name in (options.by, options.target))
+    logged = [table.resolve(name) for name in options.log]
     categories = [table.resolve(name) for name in options.categories]
-    if options.columns:
-        names = [table.resolve(name) for name in options.columns]
-    else:
-        by = None if options.by is None else table.resolve(options.by)
-        names = [name for name in table.numeric_columns() if name != by]
-    names += [name for name in categories if name not in names]
+    columns = options.columns and [table.resolve(name) for name in options.columns]
+    options = options.copy_with(
+        by=by, target=target, log=logged, categories=categories, columns=columns
+    )
+    kinds = dict(table.columns)
+    if not options.columns:
+        kinds |= dict.fromkeys(table.numeric_columns(), "number")
+    names, categories = choose_columns(table.name, kinds, options)
     if not names and not len(table.first_block(ColumnSelection())):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
     if not names:
         raise DataError(
             f"{table.name} has no numeric column among {list(table.columns)[:10]}. Check its "
-            "format, or name text columns as categories."
+            "format, or take text as categories with ",
+            Option("all_columns", True),
+            ".",
         )
+    numbers = tuple(name for name in names if name not in categories)
+    _require_numbers(set(logged), numbers)
+    request = ColumnSelection(numbers, (*categories, *([] if by is None else [by])))
+    sample = table.sample(request, min(SAMPLE_ROWS, SAMPLE_VALUES // len(names)), options.seed)
+    if not len(sample):
+        raise DataError(f"{table.name} has no rows. Check that it is the right table.")
+    warn_of_sentinels(table.name, numbers, sample.numbers)
+    if options.missing in ("fill", "keep"):
+        warn_of_filled_blanks(table.name, sample)
+    for name in categories:
+        warn_of_lookalikes(table.name, name, sample.labels[name].names)
+    if options.all_columns:
+        booleans = _booleans(table, numbers, sample, options)
+        labels = {name: _truths(sample.numbers[:, numbers.index(name)]) for name in booleans}
+        measured = [name not in booleans for name in numbers]
+        sample = Block(sample.numbers[:, measured], {**sample.labels, **labels})
+    return design_from_pilot(table.name, names, sample, options)
+
+
+def design_from_pilot(
+    source: str, names: Sequence[str], pilot: Block, options: SpecOptions
+) -> Design:
+    """Design for a sample of `names`: its labels are categories, and its numbers the others."""
+    numbers = [name for name in names if name not in pilot.labels or name == options.by]
+    values = dict(zip(numbers, pilot.numbers.T, strict=True))
+    described = (
+        _number_column(source, name, values[name], options)
+        if name in values
+        else _category_column(name, pilot.labels[name], options)
+        for name in names
+    )
+    columns = [column for column in described if column is not None]
+    encoding = _checked_encoding(_with_few_enough_levels(columns, options), options)
+    kept = {column.name for column in columns}
+    pilot = replace(pilot, numbers=pilot.numbers[:, [name in kept for name in numbers]])
+    head = pilot.take(
+        slice(None, None, 1 + len(pilot) * len(encoding.names) // (2 * SAMPLE_VALUES))
+    )
+    points = (encoding.encode(head) - encoding.centre) / encoding.scale
+    points = np.nan_to_num(points, posinf=0, neginf=0).clip(-10, 10)
+    seen = _by_frequency(pilot.labels[options.by]) if options.by in pilot.labels else []
+    require_few_groups(options.by, len(seen))
+    target = _checked_target(encoding, options)
+    return _design(
+        encoding,
+        np.atleast_2d(np.cov(points.T, ddof=0)),
+        options,
+        origin="public" if options.public else "data",
+        groups=options.groups or (sorted(seen) if options.public and seen else None),
+        crosstabs=layout_from_pilot(encoding.columns, pilot, target, len(seen))
+        if options.crosstabs
+        else None,
+    )
+
+
+def choose_columns(
+    source: str, kinds: Mapping[str, str], options: SpecOptions
+) -> tuple[list[str], list[str]]:
+    """Return the columns to sketch, and those of them that are categories."""
+    wanted = ("number", "text") if options.all_columns else ("number",)
+    others = {name: kind for name, kind in kinds.items() if name != options.by}
+    names = options.columns or [name for name, kind in others.items() if kind in wanted]
+    target = [] if options.target in (None, options.by) else [options.target]
+    names = [
+        *names,
+        *(name for name in dict.fromkeys([*options.categories, *target]) if name not in names),
+    ]
     if len(names) > MAX_COORDINATES:
         raise SpecError(
             f"There are {len(names):,} columns and the limit is {MAX_COORDINATES:,}. Name fewer."
         )
-    return names, categories
+    if options.all_columns and (unusable := [name for name in others if name not in names]):
+        shown = ", ".join(f'"{name}"' for name in unusable[:10])
+        _notice(
+            f"{source}: these columns hold neither numbers nor labels, and are left out: {shown}."
+        )
+    texts = [
+        name for name in (names if options.all_columns else target) if kinds.get(name) == "text"
+    ]
+    return names, list(dict.fromkeys([*options.categories, *texts]))
+
+
+def _notice(*message: MessagePart) -> None:
+    warnings.warn(SketchWarning(*message), stacklevel=5)
+
+
+def _booleans(
+    table: Table, numbers: Sequence[str], sample: Block, options: SpecOptions
+) -> list[str]:
+    """Return the columns of true and false, which read as numbers but have other labels."""
+    binary = [
+        name
+        for name, values in zip(numbers, sample.numbers.T, strict=True)
+        if name not in options.log and np.isin(values[~np.isnan(values)], (0, 1)).all()
+    ]
+    labels = table.first_block(ColumnSelection(labels=tuple(binary))).labels if binary else {}
+    return [name for name in labels if labels[name].names and {*labels[name].names} <= {*TRUTHS}]
+
+
+def _truths(values: Floats) -> Labels:
+    return Labels(np.nan_to_num(values, nan=-1).astype(np.int32), TRUTHS)
+
+
+def _checked_target(encoding: Encoding, options: SpecOptions) -> str | None:
+    """Return the target of the cross-tabs. `by` needs none, since each group has its own."""
+    if options.target in (None, options.by):
+        return None
+    if options.target not in encoding.spans:
+        raise SpecError(
+            f'The target "{options.target}" is not a sketched column. Name one that is.'
+        )
+    return options.target
+
+
+def _is_named(name: str, options: SpecOptions) -> bool:
+    return name in (*(options.columns or ()), *options.categories, *options.log, options.target)
+
+
+def _number_column(source: str, name: str, sampled: Floats, options: SpecOptions) -> Column | None:
+    values = sampled[np.isfinite(sampled)].astype(np.float64)
+    if not len(values):
+        empty = f'{source}: column "{name}" has no value in the sampled rows'
+        if options.columns or name == options.target:
+            raise DataError(f"{empty}. Leave it out.")
+        _notice(f"{empty}, and is left out.")
+        return None
+    column = _number(name, values, name in options.log, options.public)
+    if not _is_named(name, options) and _looks_like_an_id(column, values):
+        if options.all_columns:
+            _notice(
+                f'Column "{name}" looks like an id, and is left out. To keep it, use ',
+                Option("columns"),
+                ".",
+            )
+            return None
+        _notice(f'Column "{name}" looks like an id. To leave it out, name the columns to sketch.')
+    return column
+
+
+def _category_column(name: str, labels: Labels, options: SpecOptions) -> Column | None:
+    """Return a category with its levels, the commonest first."""
+    levels = [level for level in _by_frequency(labels) if level not in (OTHER, MISSING)]
+    most = MAX_LEVELS if options.crosstabs else MAX_LEVELS_WITHOUT_CROSSTABS
+    counts = np.sort(np.bincount(labels.codes[labels.codes >= 0]))[::-1]
+    mostly_unique = len(levels) > 20 and len(levels) > counts.sum() / 2
+    if not _is_named(name, options) and (
+        mostly_unique or counts[:MAX_LEVELS].sum() < 0.5 * counts.sum()
+    ):
+        _notice(
+            f'Column "{name}" looks like an id or free text, and is left out. To keep its '
+            "commonest values, use ",
+            Option("categories", name),
+            ".",
+        )
+        return None
+    return Column(name=name, levels=tuple(levels[:most]))
+
+
+def _with_few_enough_levels(columns: list[Column], options: SpecOptions) -> list[Column]:
+    """Sort the levels, after dropping the rarest for as long as there are too many coordinates."""
+    sizes = np.array([len(column.levels or ()) for column in columns])
+    room = MAX_COORDINATES - len(Encoding(columns, options.missing).names) + sizes.sum()
+    caps = range(MAX_LEVELS, MAX_LEVELS_WITHOUT_CROSSTABS - 1, -1)
+    cap = next((cap for cap in caps if np.minimum(sizes, cap).sum() <= room), caps[-1])
+    return [
+        column.copy_with(levels=tuple(sorted(column.levels[:cap]))) if column.levels else column
+        for column in columns
+    ]
 
 
 def _require_numbers(logged: set[str], numbers: Sequence[str]) -> None:
@@ -300,11 +468,6 @@ def _by_frequency(labels: Labels) -> list[str]:
     return [name for count, name in ranked if count]
 
 
-def _category(name: str, labels: Labels) -> Column:
-    levels = [level for level in _by_frequency(labels) if level not in (OTHER, MISSING)]
-    return Column(name=name, levels=tuple(sorted(levels[:MAX_LEVELS])))
-
-
 def design_from_ranges(
     ranges: Mapping[str, tuple[float, float]],
     levels: Mapping[str, Sequence[object]],
@@ -329,7 +492,11 @@ def design_from_ranges(
         category = {"name": name, "levels": [label_text(value) for value in as_list(values) or ()]}
         columns.append(Column.checked(category, SpecError, "A list of levels is not valid"))
     encoding = _checked_encoding(columns, options)
-    return _design(encoding, None, options, origin="declared", groups=options.groups)
+    target = _checked_target(encoding, options)
+    layout = layout_from_ranges(columns, target) if options.crosstabs else None
+    return _design(
+        encoding, None, options, origin="declared", groups=options.groups, crosstabs=layout
+    )
 
 
 def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, Any]) -> Design:
@@ -349,4 +516,4 @@ def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, A
     covariance[np.ix_(encoding.measured, encoding.measured)] = moments.rescaled(
         1 / scale
     ).covariance
-    return _design(encoding, covariance, options, groups=options.groups)
+    return _design(encoding, covariance, options.copy_with(crosstabs=False), groups=options.groups)

@@ -19,7 +19,7 @@ from sketchcore.records import Record, as_list
 from sketchcore.sketching.file import SketchContent, pack, unpack
 from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.pilot import require_few_groups
-from sketchcore.sketching.spec import Spec
+from sketchcore.sketching.spec import UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import add_by_key
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 from sketchcore.tables import label_text
@@ -172,7 +172,9 @@ class Sketch(SketchContent):
         privacy = self._privacy_with(other)
         if privacy:
             parts = {label: part.unpadded() for label, part in parts.items()}
-        return Sketch(self.spec, parts, self.skipped + other.skipped, missing, privacy)
+        profiles = add_by_key(self.skipped_profiles, other.skipped_profiles)
+        require_few_groups(self.spec.by, len(profiles.keys() - {UNGROUPED}))
+        return Sketch(self.spec, parts, self.skipped + other.skipped, missing, privacy, profiles)
 
     def _privacy_with(self, other: Sketch) -> Guarantee | None:
         if self.privacy and other.privacy:
@@ -206,7 +208,11 @@ class Sketch(SketchContent):
                 f'The sketch has no group "{min(map(str, unknown))}" in "{self.spec.by}". '
                 f"Choose from: {', '.join(list(self.parts)[:20])}."
             )
-        return replace(self, parts={k: part for k, part in self.parts.items() if k in wanted})
+        return replace(
+            self,
+            parts={label: part for label, part in self.parts.items() if label in wanted},
+            skipped_profiles={k: each for k, each in self.skipped_profiles.items() if k in wanted},
+        )
 
     def close_to(self, other: Sketch) -> bool:
         """Say whether both could be sketches of the same rows, differing only by rounding."""
@@ -219,7 +225,7 @@ class Sketch(SketchContent):
 
     def summary(self) -> SketchSummary:
         """Return the counts, moments and range, as `sketchcore info` shows them."""
-        has_rows, fills = bool(self.parts), self.spec.missing == "fill"
+        has_rows, fills = bool(self.parts), self.spec.encoding.imputes
         extent = self.pooled.extent if has_rows else None
         noise = self.pooled.noise.deviations(self.count) if has_rows and self.pooled.noise else None
         return SketchSummary(
@@ -269,6 +275,10 @@ class Sketch(SketchContent):
     def __reduce__(self) -> tuple[Any, ...]:
         # Many sketches in one pickle then share one spec.
         return restore, ("Sketch.from_bytes", self.to_bytes(), self.spec)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Take the fields of a pickle that was made with format 1."""
+        vars(self).update({"skipped_profiles": {}, **state})
 
     def _repr_html_(self) -> str:
         summary = self.summary()

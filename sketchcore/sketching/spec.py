@@ -18,6 +18,7 @@ from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, as_list, parse_json, require_version
 from sketchcore.sketching import pilot
+from sketchcore.sketching.bins import Binning, CrossTabLayout
 from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
 from sketchcore.sketching.pilot import MAX_GROUPS as MAX_GROUPS
@@ -26,6 +27,7 @@ from sketchcore.tables import ColumnSelection, ReadOptions
 
 UNGROUPED = ""  # The label of the one group of a spec with no `by`.
 SHELLS = 10
+NEWEST_VERSION = 2
 
 
 class Spec(Record):
@@ -56,7 +58,7 @@ class Spec(Record):
     ['x', 'y', 'site=north', 'site=south', 'site=(other)']
     """
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     inputs: tuple[Column, ...] = Field(min_length=1)
     by: str | None = None
     groups: tuple[str, ...] | None = Field(
@@ -68,13 +70,14 @@ class Spec(Record):
     frequencies: Frequencies
     shell_frequencies: Frequencies | None = None
     local: LocalFeatures | None = None
+    crosstabs: CrossTabLayout | None = None
 
     @model_validator(mode="wrap")
     @classmethod
     def _check(cls, content: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
         claimed = None
         if isinstance(content, dict):
-            require_version(content, 1)
+            require_version(content, NEWEST_VERSION)
             content = dict(content)
             claimed = content.pop("fingerprint", None)
         spec = build(content)
@@ -82,6 +85,10 @@ class Spec(Record):
         banks = [spec.frequencies, spec.shell_frequencies, spec.local and spec.local.frequencies]
         if any(bank and bank.width != len(spec.coordinates) for bank in banks):
             raise ValueError("the frequencies do not match the columns; make the spec again")
+        if spec.version == 1 and (spec.crosstabs or spec.missing == "keep"):
+            raise ValueError("format 1 has neither cross-tabs nor kept values; make the spec again")
+        if spec.binning:
+            spec.binning.check()
         if spec.by in spec.columns:
             raise ValueError(f'"{spec.by}" is both `by` and a sketched column; choose one')
         if claimed not in (None, spec.fingerprint):
@@ -115,9 +122,13 @@ class Spec(Record):
             Seeds the sample and the frequencies.
         read : ReadOptions, optional
         **options
+            all_columns : True takes every usable column, text and booleans as categories.
+            target : the column that models will predict, which the cross-tabs then serve best.
+            crosstabs : False leaves out the histograms and the tables of pairs.
             categories : columns to sketch as categories.
             log : skewed columns to model on a log-like scale.
-            missing : "skip" such a row (the default), raise an "error", or "fill" the value in.
+            missing : "skip" such a row (the default), raise an "error", "fill" the value in, or
+                "keep" it missing (the default under `all_columns`).
             extremes : False leaves out the range and the tail shells, which can expose rows.
             public, groups : for private releases; see `release`.
             kernel, bandwidth, nu, mean_weight, local_moments : for comparisons; see `compare`.
@@ -221,6 +232,22 @@ class Spec(Record):
     def encoding(self) -> Encoding:
         return Encoding(self.inputs, self.missing)
 
+    @cached_property
+    def binning(self) -> Binning | None:
+        return self.crosstabs and Binning(self.inputs, self.crosstabs)
+
+    @cached_property
+    def canonical(self) -> bytes:
+        """The spec as a sketch file holds it."""
+        content = self.model_dump(mode="json", exclude_defaults=True)
+        return json.dumps(content, separators=(",", ":")).encode()
+
+    @property
+    def target(self) -> str | None:
+        """The column whose sums are kept in every cell of the cross-tabs."""
+        at = self.crosstabs.target if self.crosstabs else None
+        return None if at is None else self.inputs[at].name
+
     @property
     def columns(self) -> list[str]:
         """The table's columns that are sketched."""
@@ -265,7 +292,17 @@ class Spec(Record):
             )
 
     def _difference(self, other: Spec) -> str:
-        for setting in ("columns", "by", "size", "missing", "extremes", "kernel", "origin"):
+        for setting in (
+            "columns",
+            "by",
+            "size",
+            "missing",
+            "extremes",
+            "kernel",
+            "origin",
+            "version",
+            "target",
+        ):
             ours, theirs = getattr(self, setting), getattr(other, setting)
             if ours != theirs:
                 return f"{setting} ({ours} against {theirs})"
@@ -273,6 +310,8 @@ class Spec(Record):
             for field in Column.model_fields:
                 if getattr(column, field) != getattr(twin, field):
                     return f'the {field} of "{column.name}"'
+        if self.crosstabs != other.crosstabs:
+            return "the bins or pairs of their cross-tabs"
         if self.groups != other.groups:
             return "the declared groups"
         return "local moments" if self.local != other.local else "the frequencies (the seed)"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import (
     TYPE_CHECKING,
@@ -18,12 +19,13 @@ from typing import (
     TypeVar,
 )
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.records import Record
-from sketchcore.sketching.noise import Noise
+from sketchcore.sketching.noise import NO_NOISE, Noise
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
@@ -51,6 +53,18 @@ class Batch:
     points: Floats  # The rows as coordinates, not standardised.
     squared_norms: Floats
     by_group: Callable[[Integers], Iterator[tuple[str, Integers]]]  # Splits positions by label.
+    spec: Spec
+
+    @cached_property
+    def kept(self) -> list[tuple[str, Integers]]:
+        """Each group's label, and the positions of its rows that are in the sketch."""
+        return list(self.by_group(np.flatnonzero(~np.isnan(self.squared_norms))))
+
+    @cached_property
+    def codes(self) -> Integers:
+        """The fine bins of the cross-tabs, as columns x rows."""
+        assert self.spec.binning is not None
+        return self.spec.binning.codes(self.block)
 
 
 class ReleasedSum(NamedTuple):
@@ -96,7 +110,7 @@ class Statistic(ABC, Generic[Value]):
         return {}
 
     @abstractmethod
-    def arrays(self, value: Value) -> Mapping[str, Sequence[NDArray[Any]]]:
+    def arrays(self, value: Value, noise: Noise) -> Mapping[str, Sequence[NDArray[Any]]]:
         """Return the rows that the value appends to each array of the file."""
 
     @abstractmethod
@@ -108,7 +122,7 @@ class Statistic(ABC, Generic[Value]):
 
     def nbytes(self, value: Value) -> int:
         """Return about how much memory the value takes."""
-        return sum(row.nbytes for rows in self.arrays(value).values() for row in rows)
+        return sum(row.nbytes for rows in self.arrays(value, NO_NOISE).values() for row in rows)
 
     def objection(self) -> str | None:
         """Say why a spec with this statistic cannot be used for a private release, if so."""

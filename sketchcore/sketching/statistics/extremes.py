@@ -44,7 +44,7 @@ class RangeStatistic(Statistic[Floats]):
     def merge(first: Floats, second: Floats) -> Floats:
         return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
 
-    def arrays(self, value: Floats) -> dict[str, list[Floats]]:
+    def arrays(self, value: Floats, noise: Noise) -> dict[str, list[Floats]]:
         return {"range": [value]}
 
     def read(self, file: GroupReader, group: GroupHeader) -> Floats:
@@ -135,11 +135,11 @@ class ShellStatistic(Statistic[Shells]):
     def header(self, value: Shells) -> dict[str, Any]:
         return {"shells": {level: shell.count for level, shell in value.items()}}
 
-    def arrays(self, value: Shells) -> dict[str, list[NDArray[Any]]]:
+    def arrays(self, value: Shells, noise: Noise) -> dict[str, list[NDArray[Any]]]:
         # The kernel works in float32, so the narrower type loses nothing that it knew.
         arrays = {"shell_features": [each.features.astype(np.complex64) for each in value.values()]}
         for shell in value.values():
-            for name, rows in self._moments.arrays(shell.moments).items():
+            for name, rows in self._moments.arrays(shell.moments, NO_NOISE).items():
                 arrays.setdefault(name, []).extend(rows)  # type: ignore[arg-type]
         return arrays
 
@@ -147,7 +147,7 @@ class ShellStatistic(Statistic[Shells]):
         shape = (self._frequencies.size,)
         shells = {
             level: Shell(
-                self._moments.read_counted(file, count),
+                self._moments.read_counted(file, count, exact=True),
                 file.next_row("shell_features", shape, np.complex64).astype(np.complex128),
             )
             for level, count in group.shells.items()

@@ -41,7 +41,7 @@ class FeatureStatistic(Statistic[Complexes]):
     def result(self, label: str, kernel: KernelAccumulator) -> Complexes:
         return kernel.features
 
-    def arrays(self, value: Complexes) -> dict[str, list[Complexes]]:
+    def arrays(self, value: Complexes, noise: Noise) -> dict[str, list[Complexes]]:
         return {"features": [value]}
 
     def read(self, file: GroupReader, group: GroupHeader) -> Complexes:
@@ -89,7 +89,7 @@ class LocalStatistic(Statistic[Complexes]):
     def add(self, batch: Batch) -> None:
         spec = self.spec
         with single_threaded_blas():
-            for label, members in batch.by_group(np.flatnonzero(~np.isnan(batch.squared_norms))):
+            for label, members in batch.kept:
                 points = np.ascontiguousarray(
                     ((batch.points[members] - spec.centre) / spec.scale).T
                 )
@@ -98,7 +98,7 @@ class LocalStatistic(Statistic[Complexes]):
     def result(self, label: str, kernel: KernelAccumulator) -> Complexes:
         return self._sums[label]
 
-    def arrays(self, value: Complexes) -> dict[str, list[Complexes]]:
+    def arrays(self, value: Complexes, noise: Noise) -> dict[str, list[Complexes]]:
         return {"local": [value]}
 
     def read(self, file: GroupReader, group: GroupHeader) -> Complexes:

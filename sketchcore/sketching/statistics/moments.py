@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.sketching.moments import Moments
@@ -39,18 +40,35 @@ class MomentStatistic(Statistic[Moments]):
     def header(self, value: Moments) -> dict[str, Any]:
         return {"count": value.count}
 
-    def arrays(self, value: Moments) -> dict[str, list[Floats]]:
-        return {"mean": [value.mean], "scatter": [value.scatter[self._upper]]}
+    def arrays(self, value: Moments, noise: Noise) -> dict[str, list[NDArray[Any]]]:
+        counted = self._counted(exact=not noise)
+        counts = value.scatter + value.count * np.outer(value.mean, value.mean)
+        return {
+            "mean": [value.mean],
+            "scatter": [np.where(counted, 0, value.scatter)[self._upper]],
+            "indicator_counts": [np.rint(counts[counted]).astype(np.int64)]
+            if counted.any()
+            else [],
+        }
 
     def read(self, file: GroupReader, group: GroupHeader) -> Moments:
-        return self.read_counted(file, group.count)
+        return self.read_counted(file, group.count, exact=not group.noise)
 
-    def read_counted(self, file: GroupReader, count: int) -> Moments:
+    def read_counted(self, file: GroupReader, count: int, *, exact: bool) -> Moments:
         width = len(self._upper)
-        mean, scatter = file.next_row("mean", (width,), np.float64), np.empty((width, width))
-        upper = file.next_row("scatter", (width * (width + 1) // 2,), np.float64)
-        scatter[self._upper] = scatter.T[self._upper] = upper
-        return Moments(count, mean, scatter)
+        mean, scatter = file.next_row("mean", (width,), np.float64), np.zeros((width, width))
+        scatter[self._upper] = file.next_row("scatter", (width * (width + 1) // 2,), np.float64)
+        if (counted := self._counted(exact=exact)).any():
+            counts = file.next_integers("indicator_counts", np.count_nonzero(counted))
+            with np.errstate(over="ignore"):  # `check` refuses such a mean.
+                scatter[counted] = counts - (count * np.outer(mean, mean))[counted]
+        return Moments(count, mean, scatter + np.triu(scatter, 1).T)
+
+    def _counted(self, *, exact: bool) -> Flags:
+        """Return the entries that format 2 stores as counts of rows, which compress far better."""
+        is_indicator = np.full(len(self._upper), exact and self.spec.version > 1)
+        is_indicator[self.spec.encoding.measured] = False
+        return self._upper & np.outer(is_indicator, is_indicator)
 
     def check(self, value: Moments, sums: Any) -> None:
         if max(np.abs(value.mean).max(), np.sqrt(np.abs(value.covariance).max())) > 1e141:

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sketchcore.arrays import Complexes, Floats
+from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import NO_NOISE, Noise
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
     Statistic,
 )
+from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, TargetStatistic
 from sketchcore.sketching.statistics.extremes import RangeStatistic, Shells, ShellStatistic
 from sketchcore.sketching.statistics.features import FeatureStatistic, LocalStatistic
 from sketchcore.sketching.statistics.moments import MomentStatistic
+from sketchcore.sketching.statistics.profiles import Profile, ProfileStatistic
 
 if TYPE_CHECKING:
     pass
@@ -29,6 +31,9 @@ KINDS: tuple[type[Statistic[Any]], ...] = (
     RangeStatistic,
     ShellStatistic,
     LocalStatistic,
+    CrossTabStatistic,
+    TargetStatistic,
+    ProfileStatistic,
 )
 
 
@@ -47,6 +52,9 @@ class Sums:
     shells: Shells = field(default_factory=dict)
     local: Complexes | None = None
     noise: Noise = NO_NOISE
+    crosstabs: Integers | None = None
+    target_sums: Integers | None = None
+    profile: Profile | None = None
 
     @property
     def count(self) -> int:
@@ -92,4 +100,5 @@ class Sums:
                 np.abs(ours.covariance - theirs.covariance) <= 1e-8 * np.outer(spread, spread)
             )
             and np.abs(self.mean_features - other.mean_features).max() <= 1e-4
+            and np.array_equal(self.crosstabs, other.crosstabs)  # type: ignore[arg-type]
         )

@@ -1,0 +1,142 @@
+"""Each column on its own, in the table's units, over the values that are present."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sketchcore.arrays import Floats, Integers
+from sketchcore.sketching.noise import NO_NOISE, Noise
+from sketchcore.sketching.spec import Spec
+from sketchcore.sketching.statistics.base import (
+    Batch,
+    GroupHeader,
+    Statistic,
+)
+from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, narrowed
+from sketchcore.sketching.statistics.extremes import RangeStatistic
+from sketchcore.sketching.zipped_zarr import GroupReader
+from sketchcore.tables import Block
+
+if TYPE_CHECKING:
+    from sketchcore.sketching.kernel.accumulators import KernelAccumulator
+
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The histograms of some rows, and the figures of each of their numeric columns.
+
+    The scatter of values too large to square is the largest float. `extent` and `offsets` can show
+    real values, so they are None unless the spec has extremes.
+    """
+
+    histograms: Integers  # Laid out as in `Binning`.
+    counts: Floats
+    mean: Floats
+    scatter: Floats
+    extent: Floats | None  # The lowest and highest values. With none, the lowest is the higher.
+    offsets: Floats | None  # For each fine bin, the sum of value − `Binning.origins`.
+
+    def __add__(self, other: Profile) -> Profile:
+        counts = self.counts + other.counts
+        share = other.counts / np.maximum(counts, 1)
+        extent = offsets = None
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = other.mean - self.mean
+            mean = self.mean + gap * share
+            scatter = self.scatter + other.scatter + gap * share * self.counts * gap
+            if self.offsets is not None and other.offsets is not None:
+                offsets = np.nan_to_num(self.offsets + other.offsets)
+        if self.extent is not None and other.extent is not None:
+            extent = RangeStatistic.merge(self.extent, other.extent)
+        histograms = CrossTabStatistic.merge(self.histograms, other.histograms)
+        return Profile(histograms, counts, *_finite(mean, scatter), extent, offsets)
+
+
+def _finite(mean: Floats, scatter: Floats) -> tuple[Floats, Floats]:
+    return np.nan_to_num(mean), np.nan_to_num(scatter, nan=_LARGEST)
+
+
+class ProfileStatistic(Statistic[Profile]):
+    """The moments cover complete rows, filled in and on a log scale. These do none of that."""
+
+    name = "profile"
+    optional = True
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        assert spec.binning is not None
+        self._binning = spec.binning
+        self._totals: dict[str, tuple[Floats, Floats, Floats]] = {}
+
+    @staticmethod
+    def is_kept(spec: Spec) -> bool:
+        return spec.crosstabs is not None
+
+    def add(self, batch: Batch) -> None:
+        self.add_rows(batch.block, batch.codes, batch.kept)
+
+    def add_rows(
+        self, block: Block, codes: Integers, groups: Sequence[tuple[str, Integers]]
+    ) -> None:
+        from sketchcore.sketching.kernel.counting import add_profile
+
+        binning = self._binning
+        values = np.require(block.numbers.T, np.float64, "CW")
+        layout = np.array(binning.numbers, np.int64), binning.starts, binning.origins
+        for label, members in groups:
+            if label not in self._totals:
+                figures = np.tile([0, 0, 0, _LARGEST, -_LARGEST], (len(values), 1))
+                self._totals[label] = *np.zeros((2, binning.starts[-1])), figures  # type: ignore[assignment]
+            add_profile(values, codes, members, *layout, *self._totals[label])
+
+    def result(self, label: str, kernel: KernelAccumulator | None = None) -> Profile:
+        histograms, offsets, figures = self._totals[label]
+        counts, mean, scatter, *extent = figures.T.copy()
+        extremes = (
+            (np.array(extent), np.nan_to_num(offsets)) if self.spec.extremes else (None, None)
+        )
+        return Profile(narrowed(histograms), counts, *_finite(mean, scatter), *extremes)
+
+    def results(self) -> dict[str, Profile]:
+        return {label: self.result(label) for label in sorted(self._totals)}
+
+    def arrays(self, value: Profile, noise: Noise = NO_NOISE) -> dict[str, list[NDArray[Any]]]:
+        figures = [value.mean, value.scatter]
+        if value.extent is not None and value.offsets is not None:
+            figures += [*value.extent, value.offsets]
+        return {"histograms": [value.histograms], "profile": [np.concatenate(figures)]}
+
+    def read(self, file: GroupReader, group: GroupHeader | None = None) -> Profile:
+        binning, width = self._binning, len(self._binning.numbers)
+        histograms = narrowed(file.next_integers("histograms", binning.starts[-1]))
+        counts = [binning.histogram(histograms, at)[:-1].sum(dtype=float) for at in binning.numbers]
+        length = 4 * width + len(histograms) if self.spec.extremes else 2 * width
+        stored = file.next_row("profile", (length,), np.float64)
+        mean, scatter, extent, offsets = np.split(stored, [width, 2 * width, 4 * width])
+        extremes = (extent.reshape(2, width), offsets) if self.spec.extremes else (None, None)
+        return Profile(histograms, np.array(counts), mean, scatter, *extremes)
+
+    def check(self, value: Profile, sums: Any) -> None:
+        if not np.array_equal(value.histograms, sums.crosstabs[: len(value.histograms)]):
+            raise ValueError("its histograms disagree with its cross-tabs")
+        self.rows_in(value)
+
+    def rows_in(self, value: Profile) -> int:
+        """Return how many rows a profile covers. Raise ValueError if no rows could give it."""
+        totals = np.add.reduceat(value.histograms, self._binning.starts[:-1], dtype=np.float64)
+        possible = value.histograms.min() >= 0 and not np.ptp(totals) and np.all(value.scatter >= 0)
+        if value.extent is not None:
+            low, mean, high = np.array([value.extent[0], value.mean, value.extent[1]]) / 4
+            slack = 1e-9 * (np.abs(low) + np.abs(high))
+            inside = (low - slack <= mean) & (mean <= high + slack)
+            possible &= np.all(inside | (value.counts == 0) | (value.scatter == _LARGEST))
+        if not possible:
+            raise ValueError("a column's own figures are ones that no rows could give")
+        return int(totals[0])
