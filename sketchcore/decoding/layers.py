@@ -44,11 +44,13 @@ class Effort:
     mixtures: int
     components: int
     points: int
+    rows: int = 0  # How many equal rows are made to match the cross-tabs.
 
     def for_share(self, share: float) -> Effort:
         """Return the effort for a share of the rows. Small shares get more than their part."""
         components = max(min(12, self.components), round(self.components * share**0.85))
-        return Effort(self.mixtures, components, max(600, round(self.points * share**0.85)))
+        points = max(600, round(self.points * share**0.85))
+        return Effort(self.mixtures, components, points, max(600, round(self.rows * share)))
 
 
 ROUGH = Effort(mixtures=1, components=24, points=6000)
@@ -68,14 +70,18 @@ class DecodedLayer:
         return FourierOperator(spec.frequencies, self.points).mean(self.weights)
 
 
-def decode_group(
-    spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
-) -> list[DecodedLayer]:
+def support_of(spec: Spec, sums: Sums) -> Support:
     extent = sums.extent
     if extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
         extent = spec.encoding.bounds.copy()
         extent[:, spec.encoding.measured] = [[-np.inf], [np.inf]]
-    support = Support.of(spec.encoding, extent)
+    return Support.of(spec.encoding, extent)
+
+
+def decode_group(
+    spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
+) -> list[DecodedLayer]:
+    support = support_of(spec, sums)
     light, heavy, remaining = [], [], sums.features
     for target in _shell_targets(spec, sums):
         if target.count > HEAVY_SHARE * sums.count:

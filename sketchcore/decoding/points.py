@@ -11,6 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sketchcore.decoding.crosstabs import match_crosstabs
+from sketchcore.decoding.sampling import systematic_sample
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.verdict import Verdict
@@ -18,8 +20,8 @@ from sketchcore.sketching import UNGROUPED, Sketch, Spec
 from sketchcore.tables import Block, Labels
 from sketchcore.threads import helper_threads, single_threaded_blas
 
-FITTING = Effort(mixtures=2, components=88, points=20_000)
-CHECKING = Effort(mixtures=1, components=72, points=10_000)
+FITTING = Effort(mixtures=2, components=88, points=20_000, rows=int(__import__("os").environ.get("N",40_000)))
+CHECKING = Effort(mixtures=1, components=72, points=10_000, rows=20_000)
 MAX_VALUES = 5_000_000
 # With more groups than this, a task that ignores them is better served by the pooled sums.
 MAX_GROUPS_APART = 12
@@ -60,14 +62,13 @@ class WeightedPoints:
 
     def as_block(self, spec: Spec) -> Block:
         """Return the points as if they had been read from a table with `spec.request`."""
-        block = spec.encoding.decode(self.points)
+        block = spec.decode(self.points)
         groups = {} if spec.by is None else {spec.by: Labels(self.codes, tuple(self.labels))}
         return Block(block.numbers, {**block.labels, **groups})
 
     def resampled(self, count: int, rng: np.random.Generator) -> Integers:
         """Return the positions of `count` equally weighted points, drawn systematically."""
-        marks = (np.arange(count) + rng.random()) / count
-        return rng.permutation(np.searchsorted(np.cumsum(self.shares)[:-1], marks))
+        return rng.permutation(systematic_sample(self.weights, count, rng))
 
     def thinned(self, count: int, rng: np.random.Generator) -> WeightedPoints:
         """Return at most about `count` points with the same expected sums.
@@ -114,13 +115,13 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
     spec, count = sketch.spec, sketch.pooled.count
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
     effort = CHECKING if checking else FITTING
-    effort = replace(effort, points=min(effort.points, MAX_VALUES // len(spec.coordinates)))
-    rng = np.random.default_rng([seed, checking])
+    most = MAX_VALUES // len(spec.coordinates)
+    effort = replace(effort, points=min(effort.points, most), rows=min(effort.rows, most))
+    rng, groups = np.random.default_rng([seed, checking]), []
     with single_threaded_blas():
-        groups = [
-            decode_group(spec, sums, effort.for_share(sums.count / count), rng)
-            for sums in parts.values()
-        ]
+        for sums in parts.values():
+            share = effort.for_share(sums.count / count)
+            groups.append(match_crosstabs(spec, sums, decode_group(spec, sums, share, rng), share, rng))
         layers = [layer for group in groups for layer in group]
         verdict = diagnose(sketch, layers)
     sizes = [sum(len(layer.points) for layer in group) for group in groups]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from sketchcore.arrays import Integers
 from sketchcore.arrays import Floats
 from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.mixture import Mixture
@@ -41,20 +42,20 @@ class Support:
                 values[:, at] = np.rint(values[:, at])
             elif column.integer and column.knee:
                 values[:, at] = column.transform(np.rint(column.restore(values[:, at])))
-            if encoding.missing == "fill":
+            if encoding.imputes:
                 values[values[:, at + 1] > 0.5, at] = column.centre
         return np.asarray((values - encoding.centre) / encoding.scale)
 
     def _is_whole(self, at: int, in_pilot: bool) -> bool:
         # Ends that are fractions show that the pilot's whole numbers were not the rule.
         ends = self.extent[:, at]
-        return in_pilot and (self.encoding.missing == "fill" or bool(np.all(ends == np.rint(ends))))
+        return in_pilot and (self.encoding.imputes or bool(np.all(ends == np.rint(ends))))
 
     @property
     def choices(self) -> list[slice]:
         """The runs of indicator coordinates: each category, and each flag for a filled value."""
         encoding = self.encoding
-        flags = [slice(at + 1, at + 2) for at in encoding.measured if encoding.missing == "fill"]
+        flags = [slice(at + 1, at + 2) for at in encoding.measured if encoding.imputes]
         return [encoding.spans[column.name] for column in encoding.categories] + flags
 
 
@@ -122,7 +123,7 @@ def _with_choices(
 
 
 @dataclass(frozen=True, eq=False)
-class _Constraints:
+class Constraints:
     """Functions of a point whose means are known."""
 
     combine: Callable[[Floats], Floats]  # From coefficients to a value at each point.
@@ -132,19 +133,25 @@ class _Constraints:
     step_scale: Floats
 
 
-def calibrate(target: Target, points: Floats, prior: Floats) -> Floats:
+def systematic_sample(weights: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """Return `count` positions in order, each about as often as its weight calls for."""
+    marks = (np.arange(count) + rng.random()) / count
+    return np.searchsorted(np.cumsum(weights / weights.sum())[:-1], marks)
+
+
+def calibrate(target: Target, points: Floats, prior: Floats, further: Sequence[Constraints] = ()) -> Floats:
     """Return the weights nearest to `prior`, in entropy, under which points reproduce the target.
 
     They sum to 1.
     """
     centred = points - target.frame.mean
     moments = _moment_constraints(target, centred)
-    weights = _tilt(prior, [_feature_constraints(target, centred), moments])
+    weights = _tilt(prior, [_feature_constraints(target, centred), moments, *further])
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
-    return _tilt(weights, [moments])
+    return _tilt(weights, [moments, *further])
 
 
-def _feature_constraints(target: Target, centred: Floats) -> _Constraints:
+def _feature_constraints(target: Target, centred: Floats) -> Constraints:
     operators = [
         FourierOperator(feature_set.frequencies, centred) for feature_set in target.feature_sets
     ]
@@ -160,7 +167,7 @@ def _feature_constraints(target: Target, centred: Floats) -> _Constraints:
     ridge = FEATURE_RIDGE * target.variance + EQUIVALENT_ROWS * target.noise
     # Low frequencies are crowded and pull together, so they take shorter steps.
     step_scale = 1 / np.sqrt(1 + 30 * np.abs(target.features) ** 2 + ridge)
-    return _Constraints(
+    return Constraints(
         combine,
         lambda weights: np.concatenate([operator.mean(weights) for operator in operators]).view(
             np.float64
@@ -171,12 +178,12 @@ def _feature_constraints(target: Target, centred: Floats) -> _Constraints:
     )
 
 
-def _moment_constraints(target: Target, centred: Floats) -> _Constraints:
+def _moment_constraints(target: Target, centred: Floats) -> Constraints:
     """Constrain E[(1, y)(1, y)ᵀ] to be the identity."""
     size = 1 + target.frame.rank
     lifted = np.vstack([np.ones(len(centred)), (centred @ target.frame.whitener).T]).astype("f4")
     ridge = np.full(size**2, MOMENT_RIDGE + EQUIVALENT_ROWS * target.moment_noise)
-    return _Constraints(
+    return Constraints(
         lambda form: np.einsum("an,an->n", lifted, form.reshape(size, size).astype("f4") @ lifted),
         lambda weights: ((lifted * weights.astype("f4")) @ lifted.T).ravel(),
         np.eye(size).ravel(),
@@ -185,7 +192,7 @@ def _moment_constraints(target: Target, centred: Floats) -> _Constraints:
     )
 
 
-def _tilt(prior: Floats, sets: Sequence[_Constraints]) -> Floats:
+def _tilt(prior: Floats, sets: Sequence[Constraints]) -> Floats:
     """Solve the convex dual: min over λ of log Σ prior·exp(λ·f) − λ·wanted + ridge·λ²/2."""
     wanted, ridge, step_scale = (
         np.concatenate([getattr(each, name) for each in sets])

@@ -147,7 +147,7 @@ def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
     if sketch.spec.by in names:
         return None
     marginal = Marginal(sketch, names)
-    filled = model.encoding.missing == "fill"
+    filled = model.encoding.imputes
     for ours, theirs in zip(model.encoding.columns, marginal.encoding.columns, strict=True):
         if (ours.knee, ours.levels) != (theirs.knee, theirs.levels) or (filled and ours != theirs):
             return None

@@ -81,7 +81,7 @@ def _as_sums(plan: Plan, noisy: Mapping[str, Integers], noise: Noise) -> Sums:
 
 def _filled(sketch: Sketch) -> dict[str, int]:
     """Read the number of filled values in each column off its noisy indicator."""
-    if sketch.spec.missing != "fill":
+    if not sketch.spec.encoding.imputes:
         return {}
     sums = sketch.pooled
     totals = sums.moments.mean * sums.count
@@ -97,6 +97,6 @@ def missing_count_variance(sketch: Sketch) -> float:
     noise, spec = sketch.pooled.noise, sketch.spec
     # Counts of skipped rows get the whole budget, and the count of rows only its share.
     variance = (len(spec.columns) + 2) * Plan(spec).released[0].share * noise.count
-    variance += noise.first if spec.missing == "fill" else 0
+    variance += noise.first if spec.encoding.imputes else 0
     # Each release reports a count near zero as zero, and those errors do not average out.
     return variance * (1 + CREDIBLE * sketch.privacy.releases)

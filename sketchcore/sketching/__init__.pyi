@@ -1,3 +1,4 @@
+from .encoding import OTHER
 from .accumulator import Accumulator, finished, sketch
 from .bins import Binning
 from .encoding import Column, Encoding, MissingPolicy, missing_value_error, recode
@@ -32,7 +33,7 @@ from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
 
-__all__ = [
+__all__ = ["OTHER", 
     "FEW_ROWS",
     "MAX_GROUPS",
     "MAX_PERIODS",

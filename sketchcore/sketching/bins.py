@@ -57,7 +57,7 @@ class CrossTabLayout(Record):
     scores: tuple[tuple[Score, ...], ...] = Field(
         default=(),
         max_length=MAX_SCORES,
-        description="Each is a number for every fine bin of the target, and is summed in each cell.",
+        description="Numbers for the target's fine bins, which are summed in every cell.",
     )
 
 
@@ -189,6 +189,15 @@ class Binning:
         first_bin = np.cumsum([0, *self.sides[:-1]]).repeat(np.diff(self.starts))
         return np.asarray(np.bincount(first_bin + self.arrays[0], cells[: self.starts[-1]]), float)
 
+    def snap(self, block: Block) -> None:
+        """Put values that standardising and back has left beside an edge on that edge."""
+        for at, values in zip(self.numbers, block.numbers.T, strict=True):
+            column, edges = self.columns[at], np.array(self.layout.bins[at].edges or [np.nan])
+            nearest = edges[np.searchsorted(edges[1:] / 2 + edges[:-1] / 2, values)]
+            gaps = np.abs(column.transform(values) - column.transform(nearest))
+            slack = 1e-9 * column.scale + 1e-14 * (abs(column.centre) + np.abs(column.transform(nearest)))
+            values[:] = np.where(gaps <= slack, nearest, values)
+
     def codes(self, block: Block) -> Integers:
         """Return each row's fine bins, as columns x rows, for a block of the spec's columns."""
         from sketchcore.sketching.kernel.counting import find_bins
@@ -208,6 +217,20 @@ class Binning:
 
         add_cells(cells, codes, rows, weights, *self.arrays)
 
+    def tabulate(self, codes: Integers, weights: Floats) -> Floats:
+        """Return the cells of weighted rows that are given by their bins, less any exceptions."""
+        cells = np.zeros(self.cells)
+        self.add_cells(cells, codes, np.arange(len(weights)), weights)
+        return cells
+
+    def gather(self, cells: Floats, codes: Integers) -> Floats:
+        """Return, for each row, the sum of the entries of the cells that it is in."""
+        from sketchcore.sketching.kernel.counting import read_cells
+
+        totals = np.zeros(codes.shape[1])
+        read_cells(cells, codes, totals, *self.arrays)
+        return totals
+
     def disorders(self, block: Block) -> Floats:
         """Return, as orders x rows, 1 where a row has both values and a > b."""
         flags = np.zeros((len(self.layout.orders), len(block)))
@@ -218,8 +241,7 @@ class Binning:
 
     def count(self, block: Block, weights: Floats) -> Floats:
         """Return the cells of some weighted rows."""
-        cells = np.zeros(self.cells)
-        self.add_cells(cells, self.codes(block), np.arange(len(block)), weights)
+        cells = self.tabulate(self.codes(block), weights)
         self.exceptions(cells)[:] = self.disorders(block) @ weights
         return cells
 

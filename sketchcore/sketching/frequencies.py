@@ -96,9 +96,12 @@ class Frequencies(Record):
 
     def spread(self, coordinates: Integers, width: int) -> Frequencies:
         """Return these frequencies on some of `width` coordinates, and zero on the others."""
-        base = np.zeros((len(self.base), width))
-        base[:, coordinates] = self.base.astype(np.float64) * math.tau
-        return Frequencies.of(base, self.bands)
+        base = np.zeros((len(self.base), width), np.float32)
+        base[:, coordinates] = self.base
+        if self.width < min(width, MAX_RANK + 1):
+            # Any frequencies near the drawn ones serve as well, and short ones compress.
+            base.view(np.uint32)[:] &= 0xFFFF0000
+        return Frequencies.of(base.astype(np.float64) * math.tau, self.bands)
 
     def scaled(self, factor: float) -> Frequencies:
         return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)

@@ -33,10 +33,11 @@ COMMON_SHARE = 0.004
 # Whole numbers within this span each get a bin, and up to this many values each a coarse bin.
 WHOLE_SPAN, FEW_VALUES = 110, 32
 SIDES = (32, 24, 20, 16)
-# The pairs' tables get about this much of the file. A count takes a byte, and a score's sum more.
-PAIR_BYTES = 72_000
-SCORE_BYTES = 1.4
-SCORE_STEPS = 16  # In a standard deviation of a numeric target.
+# The pairs' tables and the moments of the levels share about this much of the file, given what a
+# cell's count and a score's sum there take when there are some hundreds of thousands of rows.
+PAIR_BYTES = 100_000
+COUNT_BYTES, SCORE_BYTES = 1.5, 1.5
+SCORE_STEPS = 12  # In a standard deviation of a numeric target.
 TAIL_STEPS = 1.8 ** np.arange(13)
 
 
@@ -59,7 +60,7 @@ def layout_from_pilot(
     counts = [np.bincount(each[each >= 0]) for each in codes]
     layout = _with_target(columns, CrossTabLayout(bins=tuple(bins)), target, counts)
 
-    budget = PAIR_BYTES / (1 + SCORE_BYTES * len(layout.scores)) / max(1, groups / 16) ** 0.5
+    budget = _cell_budget(columns, layout) / max(1, groups / 16) ** 0.5
     for side in SIDES:
         for at in numbers:
             bins[at] = bins[at].copy_with(cuts=_cuts(counts[at], side))
@@ -85,8 +86,15 @@ def layout_from_ranges(columns: Sequence[Column], target: str | None) -> CrossTa
         pair: (1 / (pair[1] - pair[0]), int(binning.sides[list(pair)].prod()))
         for pair in [*with_target, *nearest]
     }
-    budget = PAIR_BYTES / (1 + SCORE_BYTES * len(layout.scores))
+    budget = _cell_budget(columns, layout)
     return layout.copy_with(pairs=_within_budget(binning, candidates, budget))
+
+
+def _cell_budget(columns: Sequence[Column], layout: CrossTabLayout) -> float:
+    numbers = sum(column.levels is None for column in columns)
+    moments = 12 * numbers * sum(len(column.levels or ()) for column in columns)
+    room = max(PAIR_BYTES - moments, PAIR_BYTES / 2)
+    return room / (COUNT_BYTES + SCORE_BYTES * len(layout.scores))
 
 
 def roundest(low: float, high: float) -> float:
@@ -171,11 +179,12 @@ def _even_bins(column: Column, quantiles: int) -> Bins:
 
 
 def _even_edges(column: Column, low: float, high: float, most: int) -> list[float]:
-    """Return fewer than `most` round numbers strictly inside a range, evenly spaced on its scale."""
+    """Return under `most` round numbers strictly inside a range, evenly spaced on its scale."""
     if high - low < 1e-290:
         return []
     if column.knee:
-        marks = column.restore(np.linspace(*column.transform(np.array([low, high])), 4 * most + 1))
+        start, stop = column.transform(np.array([low, high]))
+        marks = column.restore(np.linspace(start, stop, 4 * most + 1))
         edges = [roundest(*marks[[at - 1, at + 1]].tolist()) for at in range(4, 4 * most, 4)]
     else:
         power = math.floor(math.log10((high - low) / most))

@@ -55,7 +55,7 @@ SAMPLE_VALUES = 4_000_000
 MAX_LEVELS = 256
 MAX_LEVELS_WITHOUT_CROSSTABS = 32
 # The features see at most this many indicators. The cross-tabs and the moments hold the rest.
-MAX_FEATURED = 16
+MAX_FEATURED = 8
 # A declared range is taken to span this many standard deviations.
 RANGE_IN_DEVIATIONS = 6.0
 TRUTHS = ("false", "true")
@@ -202,7 +202,7 @@ def _featured(encoding: Encoding, covariance: Floats | None, options: SpecOption
     if not options.crosstabs or (len(every) <= MAX_RANK and options.missing != "keep"):
         return every
     if covariance is None:  # Levels are taken to be equally common, and missing values rare.
-        variances = np.zeros(len(every))
+        variances: Floats = np.zeros(len(every))
         for column in encoding.categories:
             start, count = encoding.spans[column.name].start, len(column.levels or ())
             variances[start : start + count] = 1 / max(2, count)
@@ -294,7 +294,7 @@ def design_from_pilot(
     )
     points = (encoding.encode(head) - encoding.centre) / encoding.scale
     points = np.nan_to_num(points, posinf=0, neginf=0).clip(-10, 10)
-    seen = _by_frequency(pilot.labels[options.by]) if options.by in pilot.labels else []
+    seen = _by_frequency(pilot.labels[options.by]) if options.by and options.by in pilot.labels else []
     require_few_groups(options.by, len(seen))
     target = _checked_target(encoding, options)
     return _design(

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, computed_field, model_validator
 from pydantic.functional_validators import ModelWrapValidatorHandler
 
+from sketchcore.tables import Block
 from sketchcore.arrays import Floats
 from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
@@ -234,7 +235,7 @@ class Spec(Record):
 
     @cached_property
     def binning(self) -> Binning | None:
-        return self.crosstabs and Binning(self.inputs, self.crosstabs)
+        return Binning(self.inputs, self.crosstabs) if self.crosstabs else None
 
     @cached_property
     def canonical(self) -> bytes:
@@ -278,6 +279,13 @@ class Spec(Record):
     @property
     def request(self) -> ColumnSelection:
         return self.encoding.request(*([] if self.by is None else [self.by]))
+
+    def decode(self, points: Floats) -> Block:
+        """Return the rows that points stand for. Rounding takes no value off an edge of its bin."""
+        block = self.encoding.decode(points)
+        if self.binning:
+            self.binning.snap(block)
+        return block
 
     def shell_radius(self, level: int) -> float:
         """Return the norm, in standardised units, past which a row is in this shell or beyond."""

@@ -61,7 +61,7 @@ def _byte_planes(integers: NDArray[Any]) -> NDArray[np.uint8]:
     signed = integers.astype(integers.dtype.newbyteorder("<"))
     folded = ((signed << 1) ^ (signed >> (8 * signed.itemsize - 1))).view(f"<u{signed.itemsize}")
     planes = max(1, math.ceil(int(folded.max()).bit_length() / 8))
-    return folded.view(np.uint8).reshape(*folded.shape, -1).swapaxes(1, 2)[:, :planes]
+    return np.asarray(folded.view(np.uint8).reshape(*folded.shape, -1).swapaxes(1, 2)[:, :planes])
 
 
 def write_group(

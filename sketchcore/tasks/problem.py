@@ -85,7 +85,7 @@ class FitProblem(Marginal):
 
     def fields(self, scale: Floats) -> dict[str, Any]:
         """Return the fields that every model has."""
-        filled = self.encoding.missing == "fill"
+        filled = self.encoding.imputes
         return {
             "columns": self.columns,
             "encodings": [

@@ -112,3 +112,31 @@ def _add_values(
     figures[2] += scatter + gap * share * figures[0] * gap
     figures[0], figures[1] = figures[0] + count, figures[1] + gap * share
     figures[3], figures[4] = low, high
+
+
+@compiled()
+def read_cells(
+    cells: Floats,
+    codes: Integers,
+    totals: Floats,
+    coarse: Integers,
+    starts: Integers,
+    sides: Integers,
+    pairs: Integers,
+    pair_starts: Integers,
+) -> None:
+    """Add up the entries of each row's cells: the transpose of `add_cells`."""
+    tile_bins = np.empty((len(codes), TILE), np.uint16)
+    for start in range(0, len(totals), TILE):
+        tile = totals[start : start + TILE]
+        for column in range(len(codes)):
+            histogram, coarse_of = cells[starts[column] :], coarse[starts[column] :]
+            fine, bins = codes[column, start:], tile_bins[column]
+            for i in range(len(tile)):
+                tile[i] += histogram[np.uint16(fine[i])]
+                bins[i] = coarse_of[np.uint16(fine[i])]
+        for pair in range(len(pairs)):
+            first, second = tile_bins[pairs[pair, 0]], tile_bins[pairs[pair, 1]]
+            table, side = cells[pair_starts[pair] :], np.uint64(sides[pairs[pair, 1]])
+            for i in range(len(tile)):
+                tile[i] += table[first[i] * side + second[i]]

@@ -27,7 +27,7 @@ LARGEST_SQUARED_NORM = 1e280
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(*fastmath: str, **options: bool) -> Callable[[Function], Function]:
+def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Function]:
     """Compile on the first call, to run without the GIL, and keep the result on disk."""
     chosen = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", **options}
 

@@ -140,7 +140,7 @@ class ShellStatistic(Statistic[Shells]):
         arrays = {"shell_features": [each.features.astype(np.complex64) for each in value.values()]}
         for shell in value.values():
             for name, rows in self._moments.arrays(shell.moments, NO_NOISE).items():
-                arrays.setdefault(name, []).extend(rows)  # type: ignore[arg-type]
+                arrays.setdefault(name, []).extend(rows)
         return arrays
 
     def read(self, file: GroupReader, group: GroupHeader) -> Shells:

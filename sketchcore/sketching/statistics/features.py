@@ -42,10 +42,15 @@ class FeatureStatistic(Statistic[Complexes]):
         return kernel.features
 
     def arrays(self, value: Complexes, noise: Noise) -> dict[str, list[Complexes]]:
-        return {"features": [value]}
+        return {"features": [value.astype(self._stored_type)]}
 
     def read(self, file: GroupReader, group: GroupHeader) -> Complexes:
-        return file.next_row("features", (self.spec.size,), np.complex128)
+        return file.next_row("features", (self.spec.size,), self._stored_type).astype(np.complex128)
+
+    @property
+    def _stored_type(self) -> type:
+        # The kernel works in float32, so the narrower type loses nothing that it knew.
+        return np.complex128 if self.spec.version == 1 else np.complex64
 
     def check(self, value: Complexes, sums: Any) -> None:
         slack = 10 * (math.sqrt(sums.noise.features) + math.sqrt(sums.noise.count))

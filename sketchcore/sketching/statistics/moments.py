@@ -59,7 +59,7 @@ class MomentStatistic(Statistic[Moments]):
         mean, scatter = file.next_row("mean", (width,), np.float64), np.zeros((width, width))
         scatter[self._upper] = file.next_row("scatter", (width * (width + 1) // 2,), np.float64)
         if (counted := self._counted(exact=exact)).any():
-            counts = file.next_integers("indicator_counts", np.count_nonzero(counted))
+            counts = file.next_integers("indicator_counts", int(counted.sum()))
             with np.errstate(over="ignore"):  # `check` refuses such a mean.
                 scatter[counted] = counts - (count * np.outer(mean, mean))[counted]
         return Moments(count, mean, scatter + np.triu(scatter, 1).T)
@@ -68,7 +68,7 @@ class MomentStatistic(Statistic[Moments]):
         """Return the entries that format 2 stores as counts of rows, which compress far better."""
         is_indicator = np.full(len(self._upper), exact and self.spec.version > 1)
         is_indicator[self.spec.encoding.measured] = False
-        return self._upper & np.outer(is_indicator, is_indicator)
+        return np.asarray(self._upper & np.outer(is_indicator, is_indicator))
 
     def check(self, value: Moments, sums: Any) -> None:
         if max(np.abs(value.mean).max(), np.sqrt(np.abs(value.covariance).max())) > 1e141:

@@ -88,7 +88,7 @@ class ProfileStatistic(Statistic[Profile]):
         from sketchcore.sketching.kernel.counting import add_profile
 
         binning = self._binning
-        values = np.require(block.numbers.T, np.float64, "CW")
+        values = np.require(block.numbers.T, np.float64, ["C", "W"])
         layout = np.array(binning.numbers, np.int64), binning.starts, binning.origins
         for label, members in groups:
             if label not in self._totals:
