@@ -342,9 +342,9 @@ def _coordinates(spec: Spec, model: Model) -> Integers | None:
         twin = inputs.get(column.name)
         if twin is None or (twin.knee, twin.levels) != (column.knee, column.levels):
             return None
-        if model.missing == "fill" and twin.centre != column.centre:
+        if model.encoding.imputes and twin.centre != column.centre:
             return None
-    if (model.missing == "fill") != (spec.missing == "fill"):
+    if (model.encoding.imputes) != (spec.encoding.imputes):
         return None
     return spec.encoding.positions([column.name for column in model.encoding.columns])
 
