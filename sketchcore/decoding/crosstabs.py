@@ -13,22 +13,25 @@ from functools import cached_property
 
 import numpy as np
 
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.sketching import Sketch
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer, Effort, support_of
+from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer, Effort
 from sketchcore.decoding.sampling import Constraints, calibrate, systematic_sample
 from sketchcore.sketching import OTHER, Binning, Spec, Sums
 from sketchcore.tables import Block, Labels
 
-import os
-P=lambda n,d: float(os.environ.get(n,d))
-SWEEPS = int(P('SW',24))
-STIFFNESS = (P('S0',1.0), P('S1',0.03))  # The cost of distance, in the first sweep and in the last.
-HISTOGRAM_WEIGHT = 4.0
+SWEEPS = 24
+STIFFNESS = (1.0, 0.03)  # The cost of distance, in the first sweep and in the last.
+HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 2.0
 EMPTY_CELL_VARIANCE = 0.1
 # A cell is taken to miss by this share of a sample's variance, beside any privacy noise.
-MISFIT_UNDER_NOISE = P('MN',0.1)
-CELL_RIDGE = P('CR',0.03)
+MISFIT_UNDER_NOISE = 0.1
+CELL_RIDGE = 0.03
+# An empty cell is a rule, and not chance, if unrelated columns would have put this many rows in it.
+RULE_ROWS = 8
 FEW_VALUES = 4
+CROSSTAB_ERROR_LIMIT = 0.1
 
 
 def match_crosstabs(
@@ -120,10 +123,9 @@ class _Fit:
         if profile and profile.extent is not None:
             extent = profile.extent[:, self.binning.numbers.index(at)]
         else:
-            coordinate = self.spec.encoding.spans[column.name].start
-            extent = column.restore(support_of(self.spec, self.sums).extent[:, coordinate])
-            # A plain sketch does not clip its rows to declared bounds.
-            extent = np.array(column.bounds if self.sums.noise and column.bounds and not self.sums.shells else (-np.inf, np.inf))
+            # Only a private release clips its rows to the declared bounds.
+            clipped = self.sums.noise and not self.sums.shells
+            extent = np.array(column.bounds if clipped and column.bounds else (-np.inf, np.inf))
         low, high = self.binning.limits(at)
         return np.maximum(low, extent[0]), np.minimum(high, extent[1])
 
@@ -240,7 +242,6 @@ class _Fit:
         variance = np.where(wanted > 0, wanted + 1, EMPTY_CELL_VARIANCE)
         if self.sums.noise:
             variance = MISFIT_UNDER_NOISE * variance + self._noise / self._unit**2
-        binning.histogram(variance, 0)
         variance[: binning.starts[-1]] /= HISTOGRAM_WEIGHT
         entries = [counts - wanted, 1 / variance]
         for totals, of_bin in zip(self.wanted_scores, binning.scores, strict=False):
@@ -251,7 +252,7 @@ class _Fit:
             spread = np.cov(scores, aweights=weights, ddof=0) + 1e-6
             squares = second - 2 * mean * first + mean**2 * counts
             within = (squares + 3 * spread) / (counts + 3) + 0.02 * spread
-            entries += [first - mean * counts, (wanted > 0) * P('TW',2) / (within * variance), mean]
+            entries += [first - mean * counts, (wanted > 0) * TARGET_WEIGHT / (within * variance), mean]
         return np.array(entries)
 
     def values(self) -> Block:
@@ -283,7 +284,6 @@ class _Fit:
             # A bin's ends are not in it, and a margin keeps rounding from putting a value there.
             margin = 1e-6 * min(above[code] - below[code], binning.columns[at].scale) + 1e-12 * abs(binning.histogram(binning.origins, at)[code])
             low, high = max(lows[code], below[code] + margin), min(highs[code], above[code] - margin)
-            offsets = profile and profile.offsets
             integer = whole and np.ceil(low) <= np.floor(high)
             if integer:
                 low, high = np.ceil(low), np.floor(high)
@@ -292,7 +292,6 @@ class _Fit:
             ranks = _ranks(np.nan_to_num(old, nan=np.clip(0, low, high)), self.weights[rows], self.rng)
             natives = ordered[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
             if len(natives) >= FEW_VALUES and len(natives) * 8 >= len(rows):
-                drawn = np.interp(ranks, np.linspace(0, 1, len(natives)), natives)
                 drawn = natives[(ranks * len(natives)).astype(int)]
             elif np.isfinite(high - low):
                 share = 0.5
@@ -322,17 +321,16 @@ class _Fit:
                 rows = rows[np.cumsum(self.weights[rows]) > most + self._unit / 2]
                 old_lower, old_upper = lower[rows], upper[rows]
                 # A value on an edge may be a spike or a whole number, so the other one gives way.
-                held = [(self.codes[at, rows] % 2 == 1) | binning.columns[at].integer for at in (a, b)]
-                both_or_neither = held[0] == held[1]
-                lower[rows] = np.where(both_or_neither | held[1], old_upper, old_lower)
-                upper[rows] = np.where(both_or_neither | held[0], old_lower, old_upper)
+                is_fixed = [(self.codes[at, rows] % 2 == 1) | binning.columns[at].integer for at in (a, b)]
+                both_or_neither = is_fixed[0] == is_fixed[1]
+                lower[rows] = np.where(both_or_neither | is_fixed[1], old_upper, old_lower)
+                upper[rows] = np.where(both_or_neither | is_fixed[0], old_lower, old_upper)
         return block
 
     def calibrated(self, layers: Sequence[DecodedLayer], points: Floats, codes: Integers) -> list[DecodedLayer]:
         """Drop rows in cells that hold none, and weigh each layer's to fit all that is known."""
         binning, weights = self.binning, self.weights.copy()
-        empty = (self.sums.crosstabs == 0) & (self._noise == 0)
-        possible: Flags = binning.gather(empty.astype(np.float64), codes) == 0
+        possible: Flags = binning.gather(self._impossible_cells(), codes) == 0
         possible &= np.isfinite(points).all(axis=1)
         calibrated = []
         for layer, start, stop in zip(layers, self.layer_ends, self.layer_ends[1:], strict=False):
@@ -344,11 +342,23 @@ class _Fit:
             cells, constraints = self.wanted - binning.tabulate(codes, weights), []
             if count > HEAVY_SHARE * self.sums.count:
                 constraints = [self._constraints(np.ascontiguousarray(codes[:, rows]), cells / count, count)]
-            if P('CAL',1):
-                weights[rows] = count * calibrate(layer.target, points[rows], np.ones(len(rows)), constraints)
-            else: weights[rows] = count / len(rows)
+            prior = np.ones(len(rows))
+            weights[rows] = count * calibrate(layer.target, points[rows], prior, constraints)
             calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))
         return calibrated
+
+    def _impossible_cells(self) -> Floats:
+        """Return 1 for each empty bin, each empty pair of levels, and each other cell of a rule."""
+        binning, cells = self.binning, self.sums.crosstabs
+        assert cells is not None
+        rows, columns, bins = binning.margins
+        margins, expected = binning.coarse_histograms(cells)[bins], np.full(len(cells), np.inf)
+        tables = slice(binning.pair_starts[0], binning.pair_starts[-1])
+        expected[tables] = margins[rows] * margins[columns] / self.sums.count
+        for pair, start, stop in zip(binning.pairs, binning.pair_starts, binning.pair_starts[1:], strict=False):
+            if not np.isin(pair, binning.numbers).any():
+                expected[start:stop] = np.inf
+        return np.asarray((cells == 0) & (self._noise == 0) & (expected > RULE_ROWS), np.float64)
 
     def _constraints(self, codes: Integers, shares: Floats, count: int) -> Constraints:
         """Hold the cells that some of these rows are in. No weights could fill the others."""
@@ -362,7 +372,7 @@ class _Fit:
             return binning.gather(cells, codes)
 
         # The ridge is each cell's tolerated variance, in units of that of a mean of the rows.
-        ridge = CELL_RIDGE * now[used] + P('CF',3) / rows + rows * self._noise[used] / count**2
+        ridge = CELL_RIDGE * now[used] + 3 / rows + rows * self._noise[used] / count**2
         tables = len(codes) + len(binning.pairs)
         return Constraints(
             combine,
@@ -379,7 +389,7 @@ def _reach(spec: Spec, sums: Sums, layer: DecodedLayer) -> Floats:
     A tail shell knows its rows better than the wide bins out there do, and no other row is so far.
     """
     norms, radius = np.linalg.norm(layer.points, axis=1), spec.shell_radius(0)
-    if any(shell.count == layer.target.count for shell in sums.shells.values()) and np.median(norms) > 0.8 * radius:
+    if layer.target.is_shell:
         return np.column_stack([2 + 0.15 * norms, np.full(len(norms), np.inf)])
     return np.tile([np.inf, radius if spec.extremes and not sums.noise else np.inf], (len(norms), 1))
 
@@ -398,3 +408,33 @@ def _with_mean(ranks: Floats, mean: float) -> Floats:
     if mean > 0.5:
         return 1 - _with_mean(1 - ranks, 1 - mean)
     return np.asarray(ranks ** (1 / mean - 1))
+
+
+def diagnose_crosstabs(sketch: Sketch, layers: Sequence[DecodedLayer], verdict: Verdict) -> Verdict:
+    """Add how far the layers are from the cross-tabs, and name a column that they get wrong."""
+    binning, sums = sketch.spec.binning, sketch.pooled
+    if binning is None or sums.crosstabs is None:
+        return verdict
+    gaps = binning.count(*as_block(sketch.spec, layers)) - sums.crosstabs
+
+    def distance(own_gaps: Floats, noise: float) -> float:
+        """Return the share of the rows that are in the wrong cell, beyond what noise explains."""
+        return max(0.0, np.abs(own_gaps).sum() - noise**0.5 * own_gaps.size) / (2 * sums.count)
+
+    # Each column's histogram comes first, and then the tables that it is in.
+    errors = [
+        [distance(binning.histogram(gaps, at), sums.noise.histograms)]
+        for at in range(len(binning.columns))
+    ]
+    for (a, b), table in zip(binning.pairs, np.split(gaps, binning.pair_starts)[1:], strict=False):
+        errors[a].append(distance(table, sums.noise.pairs))
+        errors[b].append(errors[a][-1])
+    worst = max(range(len(errors)), key=lambda at: (max(errors[at]), np.mean(errors[at])))
+    verdict = verdict.copy_with(crosstab_error=max(errors[worst]))
+    if max(errors[worst]) <= CROSSTAB_ERROR_LIMIT:
+        return verdict
+    return verdict.warning(
+        f'The decoded points get "{binning.names[worst]}" wrong: {max(errors[worst]):.0%} of them '
+        "lie in other cells of its cross-tabs than the rows do. Check what depends on it against "
+        "rows, or sketch fewer columns with a spec made from these rows."
+    )

@@ -70,18 +70,14 @@ class DecodedLayer:
         return FourierOperator(spec.frequencies, self.points).mean(self.weights)
 
 
-def support_of(spec: Spec, sums: Sums) -> Support:
+def decode_group(
+    spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
+) -> list[DecodedLayer]:
     extent = sums.extent
     if extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
         extent = spec.encoding.bounds.copy()
         extent[:, spec.encoding.measured] = [[-np.inf], [np.inf]]
-    return Support.of(spec.encoding, extent)
-
-
-def decode_group(
-    spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
-) -> list[DecodedLayer]:
-    support = support_of(spec, sums)
+    support = Support.of(spec.encoding, extent)
     light, heavy, remaining = [], [], sums.features
     for target in _shell_targets(spec, sums):
         if target.count > HEAVY_SHARE * sums.count:
@@ -109,7 +105,7 @@ def _shell_targets(spec: Spec, sums: Sums) -> list[Target]:
         frame = Frame.of(shell.moments.mean, shell.moments.covariance, frequencies)
         noise = shell.noise.features / shell.count**2
         features = [FeatureSet(frequencies, shell.mean_features, noise)]
-        targets.append(Target(shell.count, frame, features))
+        targets.append(Target(shell.count, frame, features, is_shell=True))
     return targets
 
 
@@ -182,6 +178,8 @@ def diagnose(sketch: Sketch, layers: Sequence[DecodedLayer]) -> Verdict:
     moments = sums.usable_moments
     spread = np.sqrt(np.diag(moments.covariance))
     varying = spread > 1e-12 * np.abs(moments.mean)
+    if spec.crosstabs:  # They judge the levels, of which a rare one has next to no spread.
+        varying &= np.isin(np.arange(len(spread)), spec.encoding.measured)
     second = -moments.covariance
     for layer in layers:
         centred = layer.points - moments.mean

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sketchcore.decoding.crosstabs import match_crosstabs
+from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
 from sketchcore.decoding.sampling import systematic_sample
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
@@ -20,7 +20,7 @@ from sketchcore.sketching import UNGROUPED, Sketch, Spec
 from sketchcore.tables import Block, Labels
 from sketchcore.threads import helper_threads, single_threaded_blas
 
-FITTING = Effort(mixtures=2, components=88, points=20_000, rows=int(__import__("os").environ.get("N",40_000)))
+FITTING = Effort(mixtures=2, components=88, points=20_000, rows=40_000)
 CHECKING = Effort(mixtures=1, components=72, points=10_000, rows=20_000)
 MAX_VALUES = 5_000_000
 # With more groups than this, a task that ignores them is better served by the pooled sums.
@@ -123,7 +123,7 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
             share = effort.for_share(sums.count / count)
             groups.append(match_crosstabs(spec, sums, decode_group(spec, sums, share, rng), share, rng))
         layers = [layer for group in groups for layer in group]
-        verdict = diagnose(sketch, layers)
+        verdict = diagnose_crosstabs(sketch, layers, diagnose(sketch, layers))
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
     return WeightedPoints(
         np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre,

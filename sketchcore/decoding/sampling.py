@@ -18,6 +18,8 @@ from sketchcore.sketching import Encoding
 # The ridge trades fidelity against keeping the weights even.
 FEATURE_RIDGE = 0.03
 MOMENT_RIDGE = 1e-3
+# Points that were moved between bins cannot match a variance below this, in standardised units.
+THIN = 0.03
 CALIBRATION_STEPS = 40
 
 
@@ -145,7 +147,7 @@ def calibrate(target: Target, points: Floats, prior: Floats, further: Sequence[C
     They sum to 1.
     """
     centred = points - target.frame.mean
-    moments = _moment_constraints(target, centred)
+    moments = _moment_constraints(target, centred, THIN if further else 0)
     weights = _tilt(prior, [_feature_constraints(target, centred), moments, *further])
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
     return _tilt(weights, [moments, *further])
@@ -178,15 +180,20 @@ def _feature_constraints(target: Target, centred: Floats) -> Constraints:
     )
 
 
-def _moment_constraints(target: Target, centred: Floats) -> Constraints:
-    """Constrain E[(1, y)(1, y)ᵀ] to be the identity."""
-    size = 1 + target.frame.rank
-    lifted = np.vstack([np.ones(len(centred)), (centred @ target.frame.whitener).T]).astype("f4")
+def _moment_constraints(target: Target, centred: Floats, thin: float) -> Constraints:
+    """Constrain E[(1, y)(1, y)ᵀ] to be the identity, less firmly in the `thin` directions."""
+    frame = target.frame
+    size, whitener, firmness = 1 + frame.rank, frame.whitener, np.ones(frame.rank)
+    if thin and frame.rank:
+        variances, axes = np.linalg.eigh(frame.basis.T @ frame.basis)
+        firmness = variances / (variances + thin * min(1, variances.max()))
+        whitener = whitener @ axes * np.sqrt(firmness)
+    lifted = np.vstack([np.ones(len(centred)), (centred @ whitener).T]).astype("f4")
     ridge = np.full(size**2, MOMENT_RIDGE + EQUIVALENT_ROWS * target.moment_noise)
     return Constraints(
         lambda form: np.einsum("an,an->n", lifted, form.reshape(size, size).astype("f4") @ lifted),
         lambda weights: ((lifted * weights.astype("f4")) @ lifted.T).ravel(),
-        np.eye(size).ravel(),
+        np.diag([1, *firmness]).ravel(),
         ridge,
         0.3 / np.sqrt(1 + ridge),
     )

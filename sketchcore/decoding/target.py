@@ -79,6 +79,7 @@ class Target:
     frame: Frame
     feature_sets: Sequence[FeatureSet]
     moment_noise: float = 0.0  # The variance of the noise on a whitened second moment.
+    is_shell: bool = False
 
     @cached_property
     def _omega(self) -> Floats:

@@ -31,6 +31,9 @@ class Verdict(Record):
     moment_error: float | None = Field(
         default=None, description="The coreset's largest error in a standardised second moment."
     )
+    crosstab_error: float | None = Field(
+        default=None, description="The largest share of the coreset in a cross-tab's wrong cells."
+    )
     useful_features: int | None = Field(
         default=None, description="How many features lie at the scale of the data."
     )
