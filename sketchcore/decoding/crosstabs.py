@@ -1,8 +1,8 @@
 """Making a group's decoded layers reproduce its cross-tabs.
 
 The mixture knows the joint shape, and the cross-tabs know the spikes, caps, gaps and rules. So the
-points are redrawn as rows of equal weight, mapped in order onto each histogram, moved between bins
-to match the pairs' tables, given values within their bins, and calibrated again.
+points are mapped in order onto each histogram, moved between bins to match the pairs' tables, given
+values within their bins, and calibrated.
 """
 
 from __future__ import annotations
@@ -13,17 +13,16 @@ from functools import cached_property
 
 import numpy as np
 
-from sketchcore.decoding.verdict import Verdict
-from sketchcore.sketching import Sketch
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer, Effort
-from sketchcore.decoding.sampling import Constraints, calibrate, systematic_sample
-from sketchcore.sketching import OTHER, Binning, Spec, Sums
+from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer
+from sketchcore.decoding.sampling import Constraints, calibrate
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
 from sketchcore.tables import Block, Labels
 
 SWEEPS = 24
 STIFFNESS = (1.0, 0.03)  # The cost of distance, in the first sweep and in the last.
-HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 2.0
+HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 0.5
 EMPTY_CELL_VARIANCE = 0.1
 # A cell is taken to miss by this share of a sample's variance, beside any privacy noise.
 MISFIT_UNDER_NOISE = 0.1
@@ -35,27 +34,18 @@ CROSSTAB_ERROR_LIMIT = 0.1
 
 
 def match_crosstabs(
-    spec: Spec, sums: Sums, layers: Sequence[DecodedLayer], effort: Effort, rng: np.random.Generator
+    spec: Spec, sums: Sums, layers: Sequence[DecodedLayer], rng: np.random.Generator
 ) -> list[DecodedLayer]:
     """Return the layers with new points. Recovered rows stay as they are."""
     recovered = [layer for layer in layers if layer.exact]
     if sums.crosstabs is None or len(recovered) == len(layers):
         return list(layers)
-    estimated = [_redrawn(layer, sums, effort, rng) for layer in layers if not layer.exact]
+    estimated = [layer for layer in layers if not layer.exact]
     fit = _Fit.start(spec, sums, estimated, recovered, rng)
     fit.move_rows()
     block = fit.with_orders_kept(fit.values())
     points = (spec.encoding.encode(block) - spec.centre) / spec.scale
     return [*recovered, *fit.calibrated(estimated, points, fit.binning.codes(block))]
-
-
-def _redrawn(layer: DecodedLayer, sums: Sums, effort: Effort, rng: np.random.Generator) -> DecodedLayer:
-    """Return a layer's points as rows of equal weight. A whole number of them make one real row."""
-    count = layer.target.count
-    rows = max(round(effort.rows * count / sums.count), min(len(layer.points), 20 * count))
-    rows = rows // count * count or rows
-    chosen = systematic_sample(layer.weights, rows, rng)
-    return replace(layer, points=layer.points[chosen], weights=np.full(rows, count / rows))
 
 
 def as_block(spec: Spec, layers: Sequence[DecodedLayer]) -> tuple[Block, Floats]:
@@ -93,7 +83,11 @@ class _Fit:
         binning = spec.binning
         assert binning is not None and sums.crosstabs is not None
         wanted = sums.crosstabs.astype(np.float64)
-        scores = np.empty((0, len(wanted))) if sums.target_sums is None else sums.target_sums.astype(float)
+        scores = (
+            np.empty((0, len(wanted)))
+            if sums.target_sums is None
+            else sums.target_sums.astype(float)
+        )
         if recovered:
             block, weights = as_block(spec, recovered)
             codes = binning.codes(block)
@@ -105,7 +99,9 @@ class _Fit:
         ends = np.cumsum([0, *(len(layer.points) for layer in layers)])
         reach = np.concatenate([_reach(spec, sums, layer) for layer in layers])
         codes, sources = binning.codes(block), np.arange(len(block))
-        fit = cls(spec, binning, sums, wanted, scores, block, weights, ends, reach, codes, sources, rng)
+        fit = cls(
+            spec, binning, sums, wanted, scores, block, weights, ends, reach, codes, sources, rng
+        )
         for at in range(len(binning.columns)):
             fit._clean_histogram(at)
         for at in binning.numbers:
@@ -115,7 +111,7 @@ class _Fit:
     @cached_property
     def _unit(self) -> float:
         """The weight of an ordinary row."""
-        return float(self.weights.max())
+        return float(self.weights @ self.weights / self.weights.sum())
 
     def _ends(self, at: int) -> tuple[Floats, Floats]:
         """Return the ends of a number's bins within the rows' range, in the table's units."""
@@ -157,14 +153,19 @@ class _Fit:
     def _map_onto_histogram(self, at: int) -> None:
         """Give each value the bin that its rank has in the histogram, where that is in reach."""
         values = self.starts.numbers[:, self.binning.numbers.index(at)]
-        counts, present = self.binning.histogram(self.wanted, at)[:-1], np.flatnonzero(~np.isnan(values))
+        counts, present = (
+            self.binning.histogram(self.wanted, at)[:-1],
+            np.flatnonzero(~np.isnan(values)),
+        )
         if not len(present) or not counts.any():
             return
         ranks = _ranks(values[present], self.weights[present], self.rng)
         codes = np.searchsorted(np.cumsum(counts)[:-1] / counts.sum(), ranks, "right")
         low, high = (self._standardised(at, end)[codes] for end in self._ends(at))
         start, reach = self._standardised(at, values[present]), self.reach[present]
-        near = (np.maximum(low - start, start - high) <= reach[:, 0]) & (np.maximum(low, -high) <= reach[:, 1])
+        near = (np.maximum(low - start, start - high) <= reach[:, 0]) & (
+            np.maximum(low, -high) <= reach[:, 1]
+        )
         self.codes[at, present[near]] = codes[near]
 
     def move_rows(self) -> None:
@@ -210,7 +211,9 @@ class _Fit:
             moves.sweep(tables, columns, rows, order, stiffness, seed)
             self.codes[:] = rows.keys[:, :width].T
 
-    def _bins_in_use(self) -> tuple[Integers, Integers, Integers, Floats, Floats, Integers, Floats, Floats]:
+    def _bins_in_use(
+        self,
+    ) -> tuple[Integers, Integers, Integers, Floats, Floats, Integers, Floats, Floats]:
         """Return the rest of `moves.Columns`."""
         binning, size = self.binning, self.binning.starts[-1]
         choices, places, counts = np.zeros(size, np.int32), np.zeros(size, np.int32), []
@@ -247,12 +250,18 @@ class _Fit:
         for totals, of_bin in zip(self.wanted_scores, binning.scores, strict=False):
             scores = of_bin[self.codes[binning.layout.target]]
             mean = (totals / np.maximum(self.wanted, 1)).clip(of_bin.min(), of_bin.max())
-            first, second = (binning.tabulate(self.codes, weights * scores**power) for power in (1, 2))
+            first, second = (
+                binning.tabulate(self.codes, weights * scores**power) for power in (1, 2)
+            )
             # A gap counts for more in a cell where the target varies little.
             spread = np.cov(scores, aweights=weights, ddof=0) + 1e-6
             squares = second - 2 * mean * first + mean**2 * counts
             within = (squares + 3 * spread) / (counts + 3) + 0.02 * spread
-            entries += [first - mean * counts, (wanted > 0) * TARGET_WEIGHT / (within * variance), mean]
+            entries += [
+                first - mean * counts,
+                (wanted > 0) * TARGET_WEIGHT / (within * variance),
+                mean,
+            ]
         return np.array(entries)
 
     def values(self) -> Block:
@@ -282,22 +291,33 @@ class _Fit:
                 values[rows] = below[code]
                 continue
             # A bin's ends are not in it, and a margin keeps rounding from putting a value there.
-            margin = 1e-6 * min(above[code] - below[code], binning.columns[at].scale) + 1e-12 * abs(binning.histogram(binning.origins, at)[code])
-            low, high = max(lows[code], below[code] + margin), min(highs[code], above[code] - margin)
+            margin = 1e-6 * min(above[code] - below[code], binning.columns[at].scale) + 1e-12 * abs(
+                binning.histogram(binning.origins, at)[code]
+            )
+            low, high = (
+                max(lows[code], below[code] + margin),
+                min(highs[code], above[code] - margin),
+            )
             integer = whole and np.ceil(low) <= np.floor(high)
             if integer:
                 low, high = np.ceil(low), np.floor(high)
             high = max(low, high)
             old = values[rows]
-            ranks = _ranks(np.nan_to_num(old, nan=np.clip(0, low, high)), self.weights[rows], self.rng)
-            natives = ordered[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
+            ranks = _ranks(
+                np.nan_to_num(old, nan=np.clip(0, low, high)), self.weights[rows], self.rng
+            )
+            natives = ordered[
+                np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")
+            ]
             if len(natives) >= FEW_VALUES and len(natives) * 8 >= len(rows):
                 drawn = natives[(ranks * len(natives)).astype(int)]
             elif np.isfinite(high - low):
                 share = 0.5
                 if profile and profile.offsets is not None and high > low:
                     cell = binning.starts[at] + code
-                    mean = binning.origins[cell] + profile.offsets[cell] / max(1, profile.histograms[cell])
+                    mean = binning.origins[cell] + profile.offsets[cell] / max(
+                        1, profile.histograms[cell]
+                    )
                     share = float(np.clip((mean - low) / (high - low), 1e-3, 1 - 1e-3))
                 drawn = low + (high - low) * _with_mean(ranks, share)
                 drawn = np.rint(drawn) if integer else drawn
@@ -309,7 +329,7 @@ class _Fit:
         return values
 
     def with_orders_kept(self, block: Block) -> Block:
-        """Mend rows with a > b, the nearest misses first, until only as many are left as counted."""
+        """Mend rows with a > b, the nearest misses first, until only the counted ones are left."""
         binning, noise = self.binning, self.sums.noise.pairs
         allowed = binning.exceptions(self.wanted)
         allowed = np.where(allowed > 3 * noise**0.5, allowed, 0)
@@ -321,13 +341,17 @@ class _Fit:
                 rows = rows[np.cumsum(self.weights[rows]) > most + self._unit / 2]
                 old_lower, old_upper = lower[rows], upper[rows]
                 # A value on an edge may be a spike or a whole number, so the other one gives way.
-                is_fixed = [(self.codes[at, rows] % 2 == 1) | binning.columns[at].integer for at in (a, b)]
+                is_fixed = [
+                    (self.codes[at, rows] % 2 == 1) | binning.columns[at].integer for at in (a, b)
+                ]
                 both_or_neither = is_fixed[0] == is_fixed[1]
                 lower[rows] = np.where(both_or_neither | is_fixed[1], old_upper, old_lower)
                 upper[rows] = np.where(both_or_neither | is_fixed[0], old_lower, old_upper)
         return block
 
-    def calibrated(self, layers: Sequence[DecodedLayer], points: Floats, codes: Integers) -> list[DecodedLayer]:
+    def calibrated(
+        self, layers: Sequence[DecodedLayer], points: Floats, codes: Integers
+    ) -> list[DecodedLayer]:
         """Drop rows in cells that hold none, and weigh each layer's to fit all that is known."""
         binning, weights = self.binning, self.weights.copy()
         possible: Flags = binning.gather(self._impossible_cells(), codes) == 0
@@ -336,13 +360,19 @@ class _Fit:
         for layer, start, stop in zip(layers, self.layer_ends, self.layer_ends[1:], strict=False):
             rows = np.arange(start, stop)
             # With few rows and many cells, the search may leave most rows in some empty one.
-            rows = rows[possible[rows] if possible[rows].mean() > 0.8 else np.isfinite(points[rows]).all(axis=1)]
+            rows = rows[
+                possible[rows]
+                if possible[rows].mean() > 0.8
+                else np.isfinite(points[rows]).all(axis=1)
+            ]
             count = layer.target.count
             weights[start:stop] = 0
             cells, constraints = self.wanted - binning.tabulate(codes, weights), []
             if count > HEAVY_SHARE * self.sums.count:
-                constraints = [self._constraints(np.ascontiguousarray(codes[:, rows]), cells / count, count)]
-            prior = np.ones(len(rows))
+                constraints = [
+                    self._constraints(np.ascontiguousarray(codes[:, rows]), cells / count, count)
+                ]
+            prior = self.weights[rows]
             weights[rows] = count * calibrate(layer.target, points[rows], prior, constraints)
             calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))
         return calibrated
@@ -355,7 +385,9 @@ class _Fit:
         margins, expected = binning.coarse_histograms(cells)[bins], np.full(len(cells), np.inf)
         tables = slice(binning.pair_starts[0], binning.pair_starts[-1])
         expected[tables] = margins[rows] * margins[columns] / self.sums.count
-        for pair, start, stop in zip(binning.pairs, binning.pair_starts, binning.pair_starts[1:], strict=False):
+        for pair, start, stop in zip(
+            binning.pairs, binning.pair_starts, binning.pair_starts[1:], strict=False
+        ):
             if not np.isin(pair, binning.numbers).any():
                 expected[start:stop] = np.inf
         return np.asarray((cells == 0) & (self._noise == 0) & (expected > RULE_ROWS), np.float64)
@@ -391,7 +423,9 @@ def _reach(spec: Spec, sums: Sums, layer: DecodedLayer) -> Floats:
     norms, radius = np.linalg.norm(layer.points, axis=1), spec.shell_radius(0)
     if layer.target.is_shell:
         return np.column_stack([2 + 0.15 * norms, np.full(len(norms), np.inf)])
-    return np.tile([np.inf, radius if spec.extremes and not sums.noise else np.inf], (len(norms), 1))
+    return np.tile(
+        [np.inf, radius if spec.extremes and not sums.noise else np.inf], (len(norms), 1)
+    )
 
 
 def _ranks(values: Floats, weights: Floats, rng: np.random.Generator) -> Floats:

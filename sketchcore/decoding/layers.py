@@ -26,6 +26,7 @@ from sketchcore.sketching import Sketch, Spec, Sums
 
 # A shell with more of the rows than this shows in the main features too, and is fitted to both.
 HEAVY_SHARE = 0.1
+FEWEST_ROWS = 600
 
 MOMENT_ERROR_LIMIT = 0.15
 # The deviation of the noise on a mean feature, and on a variance relative to that variance.
@@ -44,13 +45,14 @@ class Effort:
     mixtures: int
     components: int
     points: int
-    rows: int = 0  # How many equal rows are made to match the cross-tabs.
+    rows: int = 0  # In place of the points, where there are cross-tabs to match.
 
     def for_share(self, share: float) -> Effort:
         """Return the effort for a share of the rows. Small shares get more than their part."""
         components = max(min(12, self.components), round(self.components * share**0.85))
-        points = max(600, round(self.points * share**0.85))
-        return Effort(self.mixtures, components, points, max(600, round(self.rows * share)))
+        points = max(FEWEST_ROWS, round(self.points * share**0.85))
+        rows = max(FEWEST_ROWS, round(self.rows * share)) if self.rows else 0
+        return Effort(self.mixtures, components, points, rows)
 
 
 ROUGH = Effort(mixtures=1, components=24, points=6000)
@@ -152,6 +154,10 @@ def _decode(
         mixture = mixture.weighted(mixture.weights / effort.mixtures)
         pooled = mixture if pooled is None else pooled + mixture
     assert pooled is not None
+    if effort.rows:  # They are calibrated once they have been moved to match the cross-tabs.
+        rows = min(effort.rows, max(FEWEST_ROWS, 20 * target.count))
+        points, prior = draw_points(pooled, frame, support, rows, rng, evenly=True)
+        return DecodedLayer(target, points, prior * target.count, False)
     points, prior = draw_points(pooled, frame, support, effort.points, rng)
     return DecodedLayer(target, points, calibrate(target, points, prior) * target.count, False)
 

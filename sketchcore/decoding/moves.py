@@ -7,7 +7,7 @@ another cannot be mended one at a time.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ COPY_COST = 2.0  # As a distance.
 class Tables(NamedTuple):
     """A row's keys are its fine bins and then its coarse bins. A table is indexed by two keys."""
 
-    index: Integers  # For each table: its first cell, a key, that key's stride, and another key.
+    layout: Integers  # For each table: its first cell, a key, that key's stride, and another key.
     touching: Integers  # The tables that each column is in, laid end to end.
     touching_starts: Integers
     cells: Floats
@@ -61,7 +61,7 @@ def _change(
     tables: Tables, chosen: Integers, old: Integers, new: Integers, weight: float, apply: bool
 ) -> float:
     """Return how the objective changes in some tables if a row takes new keys, or make it so."""
-    cells, index, change = tables.cells, tables.index, 0.0
+    cells, index, change = tables.cells, tables.layout, 0.0
     was, now = old[tables.target], new[tables.target]
     for table in chosen:
         first, stride, second = index[table, 1], index[table, 2], index[table, 3]
@@ -82,9 +82,13 @@ def _change(
             if apply:
                 cells[left, at + SCORE_GAP] -= lost
                 cells[entered, at + SCORE_GAP] += gained
-            change += lost * (lost - 2 * cells[left, at + SCORE_GAP]) * cells[left, at + SCORE_WEIGHT]
             change += (
-                gained * (gained + 2 * cells[entered, at + SCORE_GAP]) * cells[entered, at + SCORE_WEIGHT]
+                lost * (lost - 2 * cells[left, at + SCORE_GAP]) * cells[left, at + SCORE_WEIGHT]
+            )
+            change += (
+                gained
+                * (gained + 2 * cells[entered, at + SCORE_GAP])
+                * cells[entered, at + SCORE_WEIGHT]
             )
     return change
 
@@ -108,14 +112,21 @@ def _distance(columns: Columns, rows: Rows, source: int, column: int, code: int)
 def _disorders(columns: Columns, keys: Integers) -> int:
     count = 0
     for a, b in columns.orders:
-        count += columns.floor[columns.starts[a] + keys[a]] > columns.ceiling[columns.starts[b] + keys[b]]
+        count += (
+            columns.floor[columns.starts[a] + keys[a]]
+            > columns.ceiling[columns.starts[b] + keys[b]]
+        )
     return count
 
 
 @compiled(inline="always")
 def _proposal(columns: Columns, rows: Rows, row: int, column: int, draw: int) -> int:
     """Return a nearby bin, the bin of a row from the same part of the mixture, or any bin."""
-    start, count, code = columns.starts[column], columns.choice_counts[column], rows.keys[row, column]
+    start, count, code = (
+        columns.starts[column],
+        columns.choice_counts[column],
+        rows.keys[row, column],
+    )
     kind, draw = draw & 7, draw >> 3
     if kind < 4 and not np.isnan(columns.low[start + code]):
         step = 1 + (draw >> 1) % (1 << (kind + 1))
@@ -132,7 +143,7 @@ def sweep(
 ) -> None:
     """Offer each row a new bin in each column, and then a copy of another row in its place."""
     width, state = len(columns.choice_counts), np.uint64(seed)
-    new, every = rows.keys[0].copy(), np.arange(len(tables.index)).astype(np.int32)
+    new, every = rows.keys[0].copy(), np.arange(len(tables.layout)).astype(np.int32)
     for row in order:
         old, source, weight = rows.keys[row], rows.sources[row], rows.weights[row]
         new[:] = old
@@ -140,7 +151,7 @@ def sweep(
         for column in range(width + 1):
             # Knuth's MMIX generator, of which only the high bits are good.
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            draw = np.int64(state >> np.uint64(34))
+            draw: Any = np.int64(state >> np.uint64(34))
             if column == width:
                 layer = np.searchsorted(rows.layer_ends[1:], row, side="right")
                 first, stop = rows.layer_ends[layer], rows.layer_ends[layer + 1]
@@ -153,8 +164,13 @@ def sweep(
                 moved += before
                 if code == old[column] or distance == np.inf:
                     continue
-                new[column], new[width + column] = code, columns.coarse[columns.starts[column] + code]
-                chosen = tables.touching[tables.touching_starts[column] : tables.touching_starts[column + 1]]
+                new[column], new[width + column] = (
+                    code,
+                    columns.coarse[columns.starts[column] + code],
+                )
+                chosen = tables.touching[
+                    tables.touching_starts[column] : tables.touching_starts[column + 1]
+                ]
                 if column == tables.target and tables.scores.shape[1]:
                     chosen = every
                 elif new[width + column] == old[width + column]:

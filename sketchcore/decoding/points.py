@@ -11,9 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
-from sketchcore.decoding.sampling import systematic_sample
 from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import UNGROUPED, Sketch, Spec
@@ -68,7 +67,8 @@ class WeightedPoints:
 
     def resampled(self, count: int, rng: np.random.Generator) -> Integers:
         """Return the positions of `count` equally weighted points, drawn systematically."""
-        return rng.permutation(systematic_sample(self.weights, count, rng))
+        marks = (np.arange(count) + rng.random()) / count
+        return rng.permutation(np.searchsorted(np.cumsum(self.shares)[:-1], marks))
 
     def thinned(self, count: int, rng: np.random.Generator) -> WeightedPoints:
         """Return at most about `count` points with the same expected sums.
@@ -116,12 +116,13 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
     effort = CHECKING if checking else FITTING
     most = MAX_VALUES // len(spec.coordinates)
-    effort = replace(effort, points=min(effort.points, most), rows=min(effort.rows, most))
+    rows = min(effort.rows, most) if spec.crosstabs else 0
+    effort = replace(effort, points=min(effort.points, most), rows=rows)
     rng, groups = np.random.default_rng([seed, checking]), []
     with single_threaded_blas():
         for sums in parts.values():
             share = effort.for_share(sums.count / count)
-            groups.append(match_crosstabs(spec, sums, decode_group(spec, sums, share, rng), share, rng))
+            groups.append(match_crosstabs(spec, sums, decode_group(spec, sums, share, rng), rng))
         layers = [layer for group in groups for layer in group]
         verdict = diagnose_crosstabs(sketch, layers, diagnose(sketch, layers))
     sizes = [sum(len(layer.points) for layer in group) for group in groups]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from sketchcore.arrays import Integers
 from sketchcore.arrays import Floats
 from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.mixture import Mixture
@@ -62,11 +61,17 @@ class Support:
 
 
 def draw_points(
-    mixture: Mixture, frame: Frame, support: Support, count: int, rng: np.random.Generator
+    mixture: Mixture,
+    frame: Frame,
+    support: Support,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    evenly: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return about `count` standardised points, and weights under which they follow the mixture."""
     # Light components are often the tails, which matter beyond their weight.
-    shares = mixture.weights**0.7
+    shares = mixture.weights if evenly else mixture.weights**0.7
     counts = np.ceil(count * shares / shares.sum()).astype(int)
     normals = _even_normals(int(counts.sum()), mixture.factors.shape[2], rng)
     choices, pieces = support.choices, []
@@ -135,13 +140,9 @@ class Constraints:
     step_scale: Floats
 
 
-def systematic_sample(weights: Floats, count: int, rng: np.random.Generator) -> Integers:
-    """Return `count` positions in order, each about as often as its weight calls for."""
-    marks = (np.arange(count) + rng.random()) / count
-    return np.searchsorted(np.cumsum(weights / weights.sum())[:-1], marks)
-
-
-def calibrate(target: Target, points: Floats, prior: Floats, further: Sequence[Constraints] = ()) -> Floats:
+def calibrate(
+    target: Target, points: Floats, prior: Floats, further: Sequence[Constraints] = ()
+) -> Floats:
     """Return the weights nearest to `prior`, in entropy, under which points reproduce the target.
 
     They sum to 1.

@@ -14,6 +14,8 @@ class Verdict(Record):
     ----------
     feature_error, moment_error : float or None
         How far the decoded points are from the sketch's features and second moments, relatively.
+    crosstab_error : float or None
+        The largest share of the points that lie in the wrong cells of one of the cross-tabs.
     useful_features : int or None
         How many features lie at the scale of the data.
     warnings : list of str

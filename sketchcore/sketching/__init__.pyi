@@ -1,7 +1,6 @@
-from .encoding import OTHER
 from .accumulator import Accumulator, finished, sketch
 from .bins import Binning
-from .encoding import Column, Encoding, MissingPolicy, missing_value_error, recode
+from .encoding import OTHER, Column, Encoding, MissingPolicy, missing_value_error, recode
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
 from .kernel.loops import compiled
 from .moments import Moments
@@ -33,11 +32,12 @@ from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
 
-__all__ = ["OTHER", 
+__all__ = [
     "FEW_ROWS",
     "MAX_GROUPS",
     "MAX_PERIODS",
     "MAX_RANK",
+    "OTHER",
     "UNGROUPED",
     "Accumulator",
     "Binning",

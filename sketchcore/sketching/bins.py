@@ -195,7 +195,9 @@ class Binning:
             column, edges = self.columns[at], np.array(self.layout.bins[at].edges or [np.nan])
             nearest = edges[np.searchsorted(edges[1:] / 2 + edges[:-1] / 2, values)]
             gaps = np.abs(column.transform(values) - column.transform(nearest))
-            slack = 1e-9 * column.scale + 1e-14 * (abs(column.centre) + np.abs(column.transform(nearest)))
+            slack = 1e-9 * column.scale + 1e-14 * (
+                abs(column.centre) + np.abs(column.transform(nearest))
+            )
             values[:] = np.where(gaps <= slack, nearest, values)
 
     def codes(self, block: Block) -> Integers:

@@ -29,7 +29,7 @@ WIDE = 64
 WIDE_QUANTILES = 24
 # No edge rests on fewer pilot rows than this, so the spec quotes none of them.
 FEW_ROWS = 8
-COMMON_SHARE = 0.004
+COMMON_SHARE = 0.0005
 # Whole numbers within this span each get a bin, and up to this many values each a coarse bin.
 WHOLE_SPAN, FEW_VALUES = 110, 32
 SIDES = (32, 24, 20, 16)

@@ -294,7 +294,9 @@ def design_from_pilot(
     )
     points = (encoding.encode(head) - encoding.centre) / encoding.scale
     points = np.nan_to_num(points, posinf=0, neginf=0).clip(-10, 10)
-    seen = _by_frequency(pilot.labels[options.by]) if options.by and options.by in pilot.labels else []
+    seen = (
+        _by_frequency(pilot.labels[options.by]) if options.by and options.by in pilot.labels else []
+    )
     require_few_groups(options.by, len(seen))
     target = _checked_target(encoding, options)
     return _design(

@@ -12,7 +12,6 @@ from typing import Any, Literal, Self
 from pydantic import Field, computed_field, model_validator
 from pydantic.functional_validators import ModelWrapValidatorHandler
 
-from sketchcore.tables import Block
 from sketchcore.arrays import Floats
 from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
@@ -24,7 +23,7 @@ from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
 from sketchcore.sketching.pilot import MAX_GROUPS as MAX_GROUPS
 from sketchcore.sketching.summaries import Summary
-from sketchcore.tables import ColumnSelection, ReadOptions
+from sketchcore.tables import Block, ColumnSelection, ReadOptions
 
 UNGROUPED = ""  # The label of the one group of a spec with no `by`.
 SHELLS = 10
