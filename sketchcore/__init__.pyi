@@ -27,6 +27,7 @@ from .errors import (
 from .estimators import SketchGaussianMixture, SketchKMeans
 from .evaluation import Constant, Risk
 from .privacy import release
+from .questions import Answer, Description, describe, query
 from .sketching import Sketch, Spec, Summary, load, merge, sketch, summarize
 from .tables import ReadOptions
 from .tasks import (
@@ -53,12 +54,14 @@ from .tasks import (
 __version__: str
 
 __all__ = [
+    "Answer",
     "ClassifierModel",
     "Comparison",
     "ComparisonMatrix",
     "Constant",
     "Coreset",
     "DataError",
+    "Description",
     "DictionaryModel",
     "DriftHistory",
     "Histogram",
@@ -95,11 +98,13 @@ __all__ = [
     "compare_many",
     "coreset",
     "decode",
+    "describe",
     "drift_over_time",
     "load",
     "local_moments",
     "merge",
     "plot",
+    "query",
     "release",
     "risk",
     "sketch",

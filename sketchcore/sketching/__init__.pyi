@@ -1,5 +1,5 @@
 from .accumulator import Accumulator, finished, sketch
-from .bins import Binning
+from .bins import Binning, Bins, CrossTabLayout
 from .encoding import OTHER, Column, Encoding, MissingPolicy, missing_value_error, recode
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
 from .kernel.loops import compiled
@@ -41,7 +41,9 @@ __all__ = [
     "UNGROUPED",
     "Accumulator",
     "Binning",
+    "Bins",
     "Column",
+    "CrossTabLayout",
     "Encoding",
     "Frequencies",
     "Guarantee",

@@ -1,4 +1,4 @@
-from .blocks import Block, ColumnSelection, Labels
+from .blocks import Block, ColumnSelection, Labels, resolve
 from .formats.files import file_source
 from .locations import Location, expand
 from .objects import is_url, requesting, store_at
@@ -33,6 +33,7 @@ __all__ = [
     "read_ahead",
     "requesting",
     "require_table_name",
+    "resolve",
     "store_at",
     "warn_of_filled_blanks",
     "warn_of_lookalikes",

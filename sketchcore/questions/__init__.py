@@ -1,0 +1,12 @@
+"""Questions about a sketch's table: `describe`, and `query` in a subset of SQL.
+
+- `sql` turns text into `conditions` and aggregates. Nothing is executed.
+- `counts` and `limits`: what the sums prove about a count, and about any other figure.
+- `estimates`: what the coreset adds where the limits do not meet, with its interval.
+- `figures` chooses between those two for each group.
+- `answers` and `descriptions`: the two public functions, and their results.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

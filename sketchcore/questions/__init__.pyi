@@ -1,0 +1,13 @@
+from .answers import Answer, TooFewRowsError, query
+from .descriptions import ColumnDescription, Description, describe
+from .reporting import MAX_SQL_LENGTH
+
+__all__ = [
+    "MAX_SQL_LENGTH",
+    "Answer",
+    "ColumnDescription",
+    "Description",
+    "TooFewRowsError",
+    "describe",
+    "query",
+]

@@ -1,0 +1,360 @@
+"""Each column's figures, as pandas describes a table. They come from the sums, with no decode."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import TaskError
+from sketchcore.notebook import Rows, fact_lines, html_card
+from sketchcore.questions.counts import Counts, Histograms
+from sketchcore.questions.limits import Aggregate, Ranges
+from sketchcore.questions.reporting import NOISY, QuestionOptions, finite, warn_of
+from sketchcore.records import Record
+from sketchcore.sketching import UNGROUPED, Profile, Sketch, require_sketch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SHARES = {"min": 0.0, "25%": 0.25, "50%": 0.5, "75%": 0.75, "max": 1.0}
+TOP_LEVELS = 10
+# A noisy bin is taken to be empty unless its count is this many deviations above 0.
+NOISE_FLOOR = 2.0
+
+
+class Quantile(Record):
+    """An estimate, and limits that are proved to hold the quantile as pandas interpolates it."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class ColumnDescription(Record):
+    """One column, in the table's units. A figure that the sketch does not hold is null."""
+
+    name: str
+    kind: Literal["number", "category"]
+    count: int = Field(description="The values that are present.")
+    missing: int = Field(description="The values that are missing or infinite.")
+    mean: float | None = None
+    std: float | None = Field(default=None, description="With the divisor count − 1.")
+    quantiles: dict[str, Quantile] = Field(default={}, description="min, 25%, 50%, 75% and max.")
+    distinct: int | None = Field(default=None, description="Null unless each is counted apart.")
+    top: dict[str, int] = Field(default={}, description="The commonest levels, with their counts.")
+    other: int = Field(default=0, description="The values that are not levels in the spec.")
+
+
+class Description(Record):
+    """Each column's count, missing values, mean, deviation, range, quartiles and levels.
+
+    Attributes
+    ----------
+    count : int
+        The rows that are described, skipped ones included where the sketch holds their values.
+    kind : {"exact", "noisy"}
+    columns : list
+        Each has `name`, `count`, `missing`, `mean`, `std`, `quantiles`, `distinct` and `top`.
+    inexact_correlations : dict
+        For each number whose correlations are not those that pandas gives, the reason.
+    warnings : list of str
+
+    Examples
+    --------
+    >>> description = sc.describe(sketch)
+    >>> median = description.columns[0].quantiles["50%"]
+    >>> bool(median.low <= rows.x.median() <= median.high)
+    True
+    """
+
+    count: int
+    kind: Literal["exact", "noisy"]
+    columns: list[ColumnDescription]
+    correlation: list[list[float | None]] = Field(description="Pearson's, between the numbers.")
+    inexact_correlations: dict[str, str] = Field(
+        description="A correlation is exact unless one of its columns is here, with the reason."
+    )
+    warnings: list[str]
+
+    def table(self) -> Rows:
+        """Return a header, and a row for each column: what `to_pandas` holds."""
+        limits = [f"{name}_{end}" for name in SHARES for end in ("low", "high")]
+        header = ["column", "count", "missing", "mean", "std", *SHARES, "distinct", "top", "freq"]
+        rows: Rows = [[*header, *limits]]
+        for column in self.columns:
+            quantiles = [column.quantiles.get(name, Quantile()) for name in SHARES]
+            row: list[Any] = [column.name, column.count, column.missing, column.mean, column.std]
+            row += [*(quantile.value for quantile in quantiles), column.distinct]
+            row += next(iter(column.top.items()), (None, None))
+            rows.append(row + [end for each in quantiles for end in (each.low, each.high)])
+        return rows
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Return a row for each column. Columns such as `50%_low` hold the proved limits.
+
+        Examples
+        --------
+        >>> table, exact = sc.describe(sketch).to_pandas(), ["mean", "std", "min", "max"]
+        >>> np.allclose(table[exact], rows.describe().T[exact])
+        True
+        """
+        import pandas as pd
+
+        header, *rows = self.table()
+        frame = pd.DataFrame(rows, columns=header).set_index("column")
+        return frame.astype(dict.fromkeys(frame.columns.drop(["count", "missing", "top"]), float))
+
+    def corr(self) -> pd.DataFrame:
+        """Return the correlations between the numbers. See also `inexact_correlations`.
+
+        Examples
+        --------
+        >>> np.allclose(sc.describe(sketch).corr(), rows[["x", "y"]].corr())
+        True
+        """
+        import pandas as pd
+
+        names = [column.name for column in self.columns if column.kind == "number"]
+        return pd.DataFrame(self.correlation, index=names, columns=names, dtype=float)
+
+    def _repr_html_(self) -> str:
+        facts = self.model_dump(include={"count", "kind"})
+        table = [row[: -2 * len(SHARES)] for row in self.table()]
+        return html_card("Description", fact_lines(facts), [table], self.warnings)
+
+
+def describe(sketch: Sketch, *, min_rows: int = 1) -> Description:
+    """Describe each column as pandas would, from the sums alone.
+
+    Parameters
+    ----------
+    sketch : Sketch
+    min_rows : int, default 1
+        Leave out the figures of a column, and the levels, that rest on fewer rows than this.
+
+    Returns
+    -------
+    Description
+        It covers every value that is present, also in skipped rows, in the table's units. The
+        quartiles are estimates with proved limits, and the other figures are exact. Its warnings
+        say where a sketch holds too little for that.
+
+    Examples
+    --------
+    >>> sc.describe(sketch).to_pandas()[["count", "missing", "mean", "std"]].round(1)
+            count  missing  mean  std
+    column
+    x         600        0   3.3  4.9
+    y         600        0   3.3  4.8
+    """
+    require_sketch(sketch)
+    options = QuestionOptions.checked({"min_rows": min_rows}, TaskError, "Cannot describe")
+    description = _Describing(sketch, options.min_rows).description()
+    warn_of(description.warnings)
+    return description
+
+
+class _Describing:
+    def __init__(self, sketch: Sketch, min_rows: int) -> None:
+        self.sketch, self.spec, self.min_rows = sketch, sketch.spec, min_rows
+        self.is_noisy = any(part.noise for part in sketch.parts.values())
+        self.skipped = {} if self.is_noisy else sketch.skipped_profiles
+        self.profile: Profile | None = None
+        # A sketch whose every row was skipped has only their profiles.
+        self.counts = None
+        if sketch.parts or not self.skipped:
+            self.counts = Counts(self.spec, sketch.pooled)
+        profiles = list(self.skipped.values())
+        if self.counts and self.counts.sums.profile:
+            profiles.append(self.counts.sums.profile)
+        self.histograms: Histograms
+        if self.spec.binning and profiles:
+            self.profile = reduce(operator.add, profiles)
+            self.histograms = Histograms.of(self.spec.binning, self.profile)
+        else:
+            assert self.counts
+            self.histograms = self.counts
+        self.total = sketch.count + sum(map(self._rows_in, self.skipped.values()))
+        self.notes: list[str] = []
+
+    def _rows_in(self, profile: Profile) -> int:
+        return int(self.histograms.binning.histogram(profile.histograms, 0).sum(dtype=np.int64))
+
+    def description(self) -> Description:
+        columns = [
+            self._number(at) if column.levels is None else self._category(at)
+            for at, column in enumerate(self.spec.inputs)
+        ]
+        numbers = [column for column in columns if column.kind == "number"]
+        if self.spec.by is not None:
+            columns.append(self._groups(self.spec.by))
+        return Description(
+            count=self.total,
+            kind="noisy" if self.is_noisy else "exact",
+            columns=columns,
+            correlation=[list(map(finite, row)) for row in self._correlation(numbers).tolist()],
+            inexact_correlations=dict(self._inexact_correlations(numbers)),
+            warnings=list(dict.fromkeys([*self._warnings(), *self.notes])),
+        )
+
+    def _histogram(self, at: int) -> Floats:
+        """Return a column's counts. Noisy ones are cleared of empty bins, and sum to the total."""
+        counts, column = self.histograms.histogram(at), self.spec.inputs[at]
+        if not self.is_noisy:
+            return counts
+        noise, privacy = self.sketch.pooled.noise, self.sketch.privacy
+        counts = counts * (counts > NOISE_FLOOR * math.sqrt(noise.histograms or noise.first))
+        counts[-1] *= self.spec.encoding.imputes
+        if column.bounds and privacy and not privacy.partial:
+            first, last = self.histograms.binning.layout.bins[at].locate(np.array(column.bounds))
+            counts[:first] = counts[last + 1 : -1] = 0
+        if not counts.any():
+            return counts
+        return np.asarray(
+            np.diff(np.rint(np.cumsum(counts) * self.total / counts.sum()), prepend=0)
+        )
+
+    def _number(self, at: int) -> ColumnDescription:
+        column, missing = self.spec.inputs[at], int(self._histogram(at)[-1])
+        count = self.total - missing
+        plain = ColumnDescription(name=column.name, kind="number", count=count, missing=missing)
+        if count < self.min_rows:
+            if count:
+                self._note_withheld()
+            return plain.copy_with(distinct=None if count else 0)
+        mean, scatter = self._moments(at, count)
+        is_known = count > 1 and scatter < np.finfo(np.float64).max
+        std = math.sqrt(max(scatter, 0) / (count - 1)) if is_known else None
+        plain = plain.copy_with(mean=finite(mean), std=std)
+        if self.is_noisy:
+            ranges = self._noisy_ranges(at)
+            if not len(ranges.most) or not self.spec.binning:
+                return plain
+            values = {name: ranges.interpolated_quantile(SHARES[name]) for name in [*SHARES][1:-1]}
+            quartiles = {name: Quantile(value=finite(value)) for name, value in values.items()}
+            return plain.copy_with(quantiles=quartiles)
+        ranges = self.histograms.whole_column(at)
+        are_points = np.array_equal(ranges.floors, ranges.ceilings)
+        return plain.copy_with(
+            quantiles={name: self._quantile(at, ranges, share) for name, share in SHARES.items()},
+            distinct=len(np.unique(ranges.floors)) if are_points else None,
+        )
+
+    def _quantile(self, at: int, ranges: Ranges, share: float) -> Quantile:
+        limits = ranges.limits(Aggregate("quantile", (at,), share))
+        if math.isclose(*limits, rel_tol=1e-11):
+            value = limits.low / 2 + limits.high / 2
+        elif self.profile and 0 < share < 1:
+            value = limits.clip(ranges.interpolated_quantile(share))
+        elif not self.profile and share in (0, 1) and self.spec.inputs[at].knee:
+            # The range of a log scale is exact but for rounding, unless a filled value set it.
+            value = math.nan if self._histogram(at)[-1] else limits.high if share else limits.low
+        else:
+            value = math.nan
+        return Quantile(value=finite(value), low=finite(limits.low), high=finite(limits.high))
+
+    def _noisy_ranges(self, at: int) -> Ranges:
+        counts, (floors, ceilings) = self._histogram(at)[:-1], self.histograms.binning.limits(at)
+        return Ranges.of(counts, counts, floors, ceilings)
+
+    def _moments(self, at: int, count: int) -> tuple[float, float]:
+        """Return a number's mean and scatter, or NaN where the sketch does not hold them."""
+        if self.profile:
+            place = self.histograms.binning.numbers.index(at)
+            return float(self.profile.mean[place]), float(self.profile.scatter[place])
+        assert self.counts
+        if moments := self.counts.column_moments([at], count):
+            return float(moments.mean[0]), float(moments.scatter[0, 0])
+        ranges = self._noisy_ranges(at)
+        if self.spec.binning and len(ranges.most):
+            middles = ranges.middles
+            mean = float(np.average(middles, weights=ranges.most))
+            return mean, float(np.average((middles - mean) ** 2, weights=ranges.most)) * count
+        self.notes.append(
+            "Without cross-tabs, a column on a log scale has no mean or deviation in the table's "
+            "units. A query can estimate them."
+        )
+        return math.nan, math.nan
+
+    def _category(self, at: int) -> ColumnDescription:
+        column = self.spec.inputs[at]
+        *counts, other, missing = self._histogram(at).astype(np.int64).tolist()
+        levels = dict(zip(column.levels or (), counts, strict=True))
+        return self._levels(column.name, levels, other, missing)
+
+    def _groups(self, name: str) -> ColumnDescription:
+        counts = dict(self.sketch.groups)
+        for label, profile in self.skipped.items():
+            counts[label] = counts.get(label, 0) + self._rows_in(profile)
+        missing = counts.pop(UNGROUPED, 0)
+        return self._levels(name, counts, 0, missing)
+
+    def _levels(
+        self, name: str, counts: dict[str, int], other: int, missing: int
+    ) -> ColumnDescription:
+        ranked = sorted(counts.items(), key=lambda item: -item[1])[:TOP_LEVELS]
+        if any(0 < count < self.min_rows for _, count in ranked):
+            self._note_withheld()
+        return ColumnDescription(
+            name=name,
+            kind="category",
+            count=self.total - missing,
+            missing=missing,
+            distinct=None
+            if other > 1 or self.is_noisy
+            else sum(map(bool, counts.values())) + other,
+            top={level: count for level, count in ranked if count >= self.min_rows},
+            other=other,
+        )
+
+    def _note_withheld(self) -> None:
+        self.notes.append(
+            f"Figures and levels that rest on fewer than {self.min_rows:,} rows are left out."
+        )
+
+    def _correlation(self, numbers: list[ColumnDescription]) -> Floats:
+        """Return the correlations of the kept rows, each pair's about its own rows' means."""
+        if not self.counts or not numbers:
+            return np.full((len(numbers), len(numbers)), np.nan)
+        rows, correlation = self.counts.correlation()
+        varies = np.array([column.std != 0 and column.count > 1 for column in numbers])
+        known = np.outer(varies, varies) & (rows >= max(2, self.min_rows))
+        return np.where(known, correlation, np.nan)
+
+    def _inexact_correlations(self, numbers: list[ColumnDescription]) -> Iterator[tuple[str, str]]:
+        for column, described in zip(self.spec.encoding.numbers, numbers, strict=True):
+            reasons = {
+                "it has privacy noise": self.is_noisy,
+                "it is taken on the log scale": column.knee,
+                "it leaves out the skipped rows": self.sketch.skipped,
+                "it uses each column's deviation over all its values, not just the pair's rows": (
+                    described.missing and self.spec.encoding.imputes
+                ),
+            }
+            if any(reasons.values()):
+                yield column.name, "; ".join(reason for reason in reasons if reasons[reason])
+
+    def _warnings(self) -> Iterator[str]:
+        sketch = self.sketch
+        if self.is_noisy:
+            yield NOISY
+        elif not self.spec.extremes:
+            yield "The spec has no extremes, so a minimum or maximum may have only limits."
+        if not self.spec.binning:
+            yield (
+                "The sketch has no cross-tabs, so it holds no quartiles. A query can estimate "
+                "them, or sketch the rows again under a new spec."
+            )
+        if sketch.skipped and not (self.spec.binning and self.spec.extremes and not self.is_noisy):
+            yield (
+                f"The figures leave out {sketch.skipped:,} rows that were skipped because they "
+                "lack a value. Only a plain sketch with cross-tabs and extremes keeps their other "
+                "values."
+            )

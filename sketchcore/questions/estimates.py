@@ -1,0 +1,379 @@
+"""Figures from the coreset, with 90% intervals, for what the counts leave open.
+
+The coreset's weights are first raked to the tables of the query's columns (Deming & Stephan, 1940).
+A figure is then a sum of each row's influence, and only the part of that which those tables do not
+explain can be wrong, as in a survey's regression estimator. The constants turn that part, and the
+gap between two independent coresets, into a deviation. benchmarks/questions.py measures the result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.decoding import Verdict, cached_on, decode_both
+from sketchcore.questions.conditions import (
+    MAYBE,
+    NO,
+    YES,
+    Condition,
+    PairTest,
+    Test,
+    compare_ranges,
+    evaluate,
+    tests_in,
+)
+from sketchcore.questions.counts import Counts, binning_of
+from sketchcore.questions.limits import Aggregate, Figure, Limits
+from sketchcore.sketching import Sketch
+
+Z_90 = 1.645
+RAKING_ROUNDS = 6
+BACKFITTING_ROUNDS = 3
+TYPICAL_ROWS = 256
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """How much each source of error adds to a figure's variance."""
+
+    sampling: float  # The unexplained influence, as if the table were drawn from the coreset.
+    bias: float  # The same, for every 10,000 rows: more rows do not mend the coreset's faults.
+    gap: float  # The squared gap between the two coresets.
+    unseen: float  # This many typical rows, which the coreset may lack.
+    ties: float  # The squared influence of the rows whose bins the condition cuts through.
+    noise: float  # The privacy noise on the features.
+
+
+WITH_CROSSTABS = ErrorModel(sampling=1, bias=0.3, gap=0.5, unseen=2, ties=0.005, noise=0)
+WITHOUT_CROSSTABS = ErrorModel(sampling=1, bias=20, gap=1, unseen=2, ties=0, noise=1)
+
+
+@dataclass(frozen=True, eq=False)
+class CoresetRows:
+    """Both coresets as rows of the table. Each one's weights sum to the count."""
+
+    numbers: dict[int, Floats]
+    codes: Integers  # Columns x rows: the fine bins, and then the group.
+    weights: Floats
+    is_second: Flags
+    verdict: Verdict
+
+    @classmethod
+    def of(cls, sketch: Sketch, *, grouped: bool, seed: int) -> CoresetRows:
+        def make() -> CoresetRows:
+            both, binning = decode_both(sketch, grouped=grouped, seed=seed), binning_of(sketch.spec)
+            blocks = [sketch.spec.decode(points.points) for points in both]
+            numbers = np.hstack([block.numbers.T for block in blocks])
+            groups = np.concatenate([points.codes for points in both]).astype(np.int16)
+            return cls(
+                dict(zip(binning.numbers, numbers, strict=True)),
+                np.vstack([np.hstack([binning.codes(block) for block in blocks]), groups]),
+                np.concatenate([points.weights for points in both]),
+                np.arange(len(groups)) >= len(blocks[0]),
+                both[0].verdict,
+            )
+
+        return cached_on(sketch, ("rows", grouped, seed), make)
+
+    def truth(self, test: Test, rows: Integers) -> Integers:
+        """Return whether some rows pass a test. Only a category's other values leave that open."""
+        if isinstance(test, PairTest):
+            first, second = self.numbers[test.first][rows], self.numbers[test.second][rows]
+            return compare_ranges(test, (first, first), (second, second))
+        if test.column in self.numbers:
+            return np.array(test.truth)[test.locate(self.numbers[test.column][rows])]
+        return np.asarray(np.take(test.truth, self.codes[test.column, rows]))
+
+
+@dataclass(frozen=True)
+class _Margin:
+    """One known table: the cell of each of the coreset's rows, and each cell's true count."""
+
+    cell_of: Integers
+    counts: Floats
+    noise: Floats
+
+
+class Estimator:
+    """The coreset, fitted to what is known about the columns of one query."""
+
+    def __init__(
+        self, rows: CoresetRows, pooled: Counts, groups: Sequence[Counts], columns: Sequence[int]
+    ) -> None:
+        """`groups` has the counts of each group, or only `pooled` if the query ignores them."""
+        self.rows, self.pooled = rows, pooled
+        self.model = WITHOUT_CROSSTABS if pooled.sums.crosstabs is None else WITH_CROSSTABS
+        self.margins = self._margins(groups, columns)
+        self.unit = max(1.0, 2 * pooled.total / len(rows.weights))  # The rows that a point is for.
+        raked = rows.weights.copy()
+        if not pooled.sums.noise:
+            for half in (rows.is_second, ~rows.is_second):
+                raked[half] = self._raked(half)
+        self.weights = raked * np.where(rows.is_second, *np.bincount(rows.is_second)[::-1])
+        self.weights /= len(raked)
+        self.contrast = np.where(rows.is_second, -raked, raked)
+        self.totals = [np.bincount(margin.cell_of, self.weights) for margin in self.margins]
+
+    def _margins(self, groups: Sequence[Counts], columns: Sequence[int]) -> list[_Margin]:
+        codes = self.rows.codes
+        group_of = codes[-1].astype(np.int64) if len(groups) > 1 else np.zeros(codes.shape[1], int)
+
+        def margin(cell_of: Integers, counts: Sequence[Floats], noise: Sequence[float]) -> _Margin:
+            size = counts[0].size
+            used, cell_of = np.unique(group_of * size + cell_of, return_inverse=True)
+            return _Margin(cell_of, np.ravel(counts)[used], np.array(noise)[used // size])
+
+        noises = [group.sums.noise for group in groups]
+        totals = [np.array(group.total) for group in groups]
+        margins = [margin(0 * group_of, totals, [noise.count for noise in noises])]
+        for first, second in combinations(columns, 2):
+            tables = [group.table(first, second) for group in groups]
+            row, column = tables[0].row_of[codes[first]], tables[0].column_of[codes[second]]
+            cell_of = row * tables[0].cells.shape[1] + column
+            margins.append(margin(cell_of, [t.cells for t in tables], [t.noise for t in tables]))
+        for at in columns:
+            histograms = [group.histogram(at) for group in groups]
+            margins.append(margin(codes[at], histograms, [n.histograms or n.first for n in noises]))
+        return margins
+
+    def _raked(self, half: Flags) -> Floats:
+        weights = self.rows.weights[half]
+        cells = [margin.cell_of[half] for margin in self.margins]
+        for _ in range(RAKING_ROUNDS):
+            for margin, cell_of in zip(self.margins, cells, strict=True):
+                # The extra row keeps a few points from taking the weight of a whole cell.
+                present = np.bincount(cell_of, weights, len(margin.counts))
+                weights = weights * ((margin.counts + self.unit) / (present + self.unit))[cell_of]
+        present = np.bincount(cells[0], weights, len(self.margins[0].counts))
+        return np.asarray(weights * self.margins[0].counts[cells[0]] / present[cells[0]])
+
+    def bin_truth(self, test: Test, rows: Integers) -> Integers:
+        """Return a test's truth on the fine bins in which some rows lie."""
+
+        def ends(at: int) -> tuple[Floats, Floats]:
+            floors, ceilings = self.pooled.ends(at, inner=True)
+            return floors[self.rows.codes[at, rows]], ceilings[self.rows.codes[at, rows]]
+
+        if isinstance(test, PairTest):
+            return compare_ranges(test, ends(test.first), ends(test.second))
+        if test.column in self.rows.numbers:
+            return np.asarray(self.pooled.truth(test)[self.rows.codes[test.column, rows]])
+        return self.rows.truth(test, rows)
+
+    def is_unresolved(self, test: Test) -> bool:
+        """Say whether a test picks out values that the sketch does not count apart from others."""
+        if isinstance(test, PairTest):
+            return test.truth[0] == test.truth[2]
+        if test.column == len(self.pooled.spec.inputs):
+            return False
+        is_open = (self.pooled.truth(test) == MAYBE) & (self.pooled.histogram(test.column) > 0)
+        if not test.points:
+            return bool(is_open.any())
+        truth = np.array(test.truth)
+        alone = (truth[1:-1:2] != truth[:-2:2]) & (truth[1:-1:2] != truth[2::2])
+        bins = self.pooled.binning.layout.bins[test.column]
+        return bool(is_open[bins.locate(np.array(test.points)[alone])].any())
+
+
+class Selection:
+    """The coreset's rows that meet a condition, among those of one group of the answer."""
+
+    def __init__(self, estimator: Estimator, rows: Integers, condition: Condition) -> None:
+        self._estimator, self._rows = estimator, rows
+        coreset = estimator.rows
+        unresolved = {test for test in tests_in(condition) if estimator.is_unresolved(test)}
+
+        def loosely(test: Test) -> Integers:
+            return (estimator.bin_truth if test in unresolved else coreset.truth)(test, rows)
+
+        def on_rows(truth: Integers) -> Integers:
+            return np.broadcast_to(truth, rows.shape)
+
+        self._weights = estimator.weights[rows]
+        self._chosen = on_rows(evaluate(condition, lambda t: coreset.truth(t, rows))) == YES
+        self._cut = on_rows(evaluate(condition, lambda t: estimator.bin_truth(t, rows))) == MAYBE
+        # Nothing says how many rows have such a value, so the interval spans none and all.
+        self._extremes: list[Flags] = []
+        if unresolved:
+            truth = on_rows(evaluate(condition, loosely))
+            self._extremes = [truth == YES, truth != NO]
+
+    def figure(self, aggregate: Aggregate, limits: Limits, span: Limits) -> Figure:
+        """Estimate a figure whose first column lies within `span`. With no rows, it is NaN."""
+        values = self._values(aggregate, self._rows)
+        statistic = _Statistic(aggregate, values, self._weights, self._chosen)
+        if math.isnan(statistic.value):
+            return Figure(math.nan, *limits)
+        value = limits.clip(statistic.value)
+        deviation = math.sqrt(self.variance_terms(statistic, span) @ self._constants)
+        low, high = statistic.interval(Z_90 * deviation, span)
+        if aggregate.share is None:
+            low, high = low + value - statistic.value, high + value - statistic.value
+        for chosen in self._extremes:
+            extreme = _Statistic(aggregate, values, self._weights, chosen)
+            ends = limits if math.isnan(extreme.value) else extreme.interval(Z_90 * deviation, span)
+            low, high = min(low, ends[0]), max(high, ends[1])
+        low, high = limits.clip(min(low, value)), limits.clip(max(high, value))
+        # Equal ends would pass for an exact figure.
+        return Figure(value, low, high) if low < high else Figure(value, *limits)
+
+    @cached_property
+    def _constants(self) -> Floats:
+        return np.array(list(vars(self._estimator.model).values()))
+
+    def _values(self, aggregate: Aggregate, rows: Integers) -> Floats:
+        """Return columns x rows. A category, which can only be counted, is 0 or NaN."""
+        estimator, values = self._estimator, np.zeros((len(aggregate.columns), len(rows)))
+        for each, at in zip(values, aggregate.columns, strict=True):
+            if at in estimator.rows.numbers:
+                each[:] = estimator.rows.numbers[at][rows]
+            elif at < len(estimator.pooled.spec.inputs):
+                missing = len(estimator.pooled.histogram(at)) - 1
+                each[estimator.rows.codes[at, rows] == missing] = np.nan
+        return values
+
+    def variance_terms(self, statistic: _Statistic, span: Limits) -> Floats:
+        """Return what each constant of `ErrorModel` multiplies."""
+        estimator, aggregate = self._estimator, statistic.aggregate
+        total, noise = estimator.pooled.total, estimator.pooled.sums.noise
+        possible = statistic.influence(statistic.values)
+        influence = possible * self._chosen
+        unexplained, from_noise = self._unexplained(influence)
+        everywhere = np.linspace(0, len(estimator.weights) - 1, TYPICAL_ROWS).astype(int)
+        typical = self._values(aggregate, everywhere)
+        typical[:1] = typical[:1].clip(*span)
+        ties = abs(self._weights @ (possible * self._cut))
+        if aggregate.share is not None:
+            at = aggregate.columns[0]
+            code = estimator.pooled.binning.layout.bins[at].locate(np.array(statistic.value))
+            if code % 2 == 0:
+                beside = statistic.chosen & (estimator.rows.codes[at, self._rows] == code)
+                ties += self._weights[beside].sum() / statistic.count
+        return np.array(
+            [
+                unexplained + from_noise / estimator.model.sampling,
+                unexplained * total / 1e4,
+                (estimator.contrast[self._rows] @ influence) ** 2,
+                np.mean(statistic.influence(typical) ** 2) * estimator.unit**2,
+                ties**2,
+                unexplained * noise.features / total,
+            ]
+        )
+
+    @cached_property
+    def _cells(self) -> list[tuple[Integers, Floats, Floats, Floats]]:
+        """For each margin: the rows' cells, their weight in and out of the group, and noise."""
+        estimator, cells = self._estimator, []
+        for margin, totals in zip(estimator.margins, estimator.totals, strict=True):
+            cell_of = margin.cell_of[self._rows]
+            inside = np.bincount(cell_of, self._weights, len(totals)).astype(float)
+            # With a point to spare, a cell of one point does not explain all that is in it.
+            cells.append(
+                (cell_of, inside, (totals - inside).clip(0) + estimator.unit, margin.noise)
+            )
+        return cells
+
+    def _unexplained(self, influence: Floats) -> tuple[float, float]:
+        """Regress on the known cells. Return the residual sum of squares, and that of the noise."""
+        residual, effects = influence, [np.zeros(len(cell[1])) for cell in self._cells]
+        for _ in range(BACKFITTING_ROUNDS):
+            for effect, (cell_of, inside, outside, noise) in zip(effects, self._cells, strict=True):
+                sums = np.bincount(cell_of, self._weights * residual, len(effect))
+                step = (sums + inside * effect) / (inside + outside + noise) - effect
+                effect += step
+                residual = residual - step[cell_of]
+        squares = [(e**2 @ c[2], e**2 @ c[3]) for e, c in zip(effects, self._cells, strict=True)]
+        outside_squares, noise_squares = np.sum(squares, axis=0)
+        return float(self._weights @ residual**2 + outside_squares), float(noise_squares)
+
+
+class _Statistic:
+    """An aggregate of weighted rows, and how much one more row would move it."""
+
+    def __init__(
+        self, aggregate: Aggregate, values: Floats, weights: Floats, chosen: Flags
+    ) -> None:
+        self.aggregate, self.values = aggregate, values
+        self.chosen = chosen & ~np.isnan(values).any(axis=0) & (weights > 0)
+        self._kept, self._weights = values[:, self.chosen], weights[self.chosen]
+        self.count = float(self._weights.sum())
+
+    @cached_property
+    def _mean(self) -> Floats:
+        return np.asarray((self._kept @ self._weights / self.count)[:, None])
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        gaps = self._kept - self._mean
+        return np.asarray((gaps * self._weights) @ gaps.T / self.count)
+
+    @cached_property
+    def _distribution(self) -> tuple[Floats, Floats]:
+        """The distinct values, and the share of the weight up to and with each."""
+        distinct, places = np.unique(self._kept[0], return_inverse=True)
+        return distinct, np.cumsum(np.bincount(places, self._weights)) / self.count
+
+    @cached_property
+    def value(self) -> float:
+        function, share = self.aggregate.function, self.aggregate.share
+        if function == "count":
+            return self.count
+        if not self.count:
+            return math.nan
+        if share is not None:
+            distinct, through = self._distribution
+            return float(distinct[np.searchsorted(through[:-1], share) if share < 1 else -1])
+        if function in ("sum", "avg"):
+            return float(self._mean[0, 0]) * (self.count if function == "sum" else 1)
+        spreads = np.sqrt(np.diag(self._covariance))
+        if np.ptp(self._kept, axis=1).min() == 0:
+            return 0.0 if function == "stddev" else math.nan
+        if function == "stddev":
+            return float(spreads[0] * math.sqrt(self.count / max(self.count - 1, 1)))
+        return float(self._covariance[0, 1] / spreads.prod())
+
+    def influence(self, values: Floats) -> Floats:
+        """Return each row's effect on the value or, for a quantile, on the share below it."""
+        function, share = self.aggregate.function, self.aggregate.share
+        if function == "count":
+            effect = np.ones(values.shape[1])
+        elif function == "sum":
+            effect = values[0]
+        elif share is not None:
+            below = np.where(values[0] == self.value, share, values[0] < self.value)
+            effect = (below - share) / self.count
+        elif function == "avg":
+            effect = (values[0] - self.value) / self.count
+        elif function == "stddev":
+            squares = (values[0] - self._mean[0]) ** 2
+            # The change itself, since its slope is infinite where the deviation is 0.
+            variance = self._covariance[0, 0]
+            effect = np.sqrt((variance * self.count + squares) / (self.count + 1)) - variance**0.5
+        else:
+            a, b = (values - self._mean) / np.sqrt(np.diag(self._covariance))[:, None]
+            effect = (a * b - self.value * (a**2 + b**2) / 2) / self.count
+        return np.where(np.isnan(values).any(axis=0), 0, effect)
+
+    def interval(self, reach: float, span: Limits) -> tuple[float, float]:
+        """Return the value ± `reach`, which for a quantile is a share (Woodruff, 1952)."""
+        share = self.aggregate.share
+        if share is None:
+            return self.value - reach, self.value + reach
+        distinct, through = self._distribution
+        middles = through - np.diff(through, prepend=0) / 2
+        if share in (0, 1):  # Nothing is known of how far the next row lies.
+            reach = max(reach, 3 * self._weights.mean() / self.count, 3 / self.count)
+        # Interpolating keeps the interval open within a spike, and the steps keep it wide enough.
+        ends = share + np.array([-reach, reach])
+        smooth = np.interp(ends, middles, distinct)
+        steps = distinct[np.searchsorted(through[:-1], ends)]
+        low = span.low if ends[0] <= 0 else min(smooth[0], steps[0])
+        high = span.high if ends[1] >= 1 else max(smooth[1], steps[1])
+        return float(low), float(high)
