@@ -1,4 +1,4 @@
-from .answers import Answer, TooFewRowsError, query
+from .answers import Answer, query
 from .descriptions import ColumnDescription, Description, describe
 from .reporting import MAX_SQL_LENGTH
 
@@ -7,7 +7,6 @@ __all__ = [
     "Answer",
     "ColumnDescription",
     "Description",
-    "TooFewRowsError",
     "describe",
     "query",
 ]

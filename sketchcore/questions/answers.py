@@ -21,16 +21,12 @@ from sketchcore.questions.limits import Aggregate, Figure
 from sketchcore.questions.reporting import NOISY, QuestionOptions, finite, warn_of
 from sketchcore.records import Record
 from sketchcore.sketching import OTHER, Sketch, require_sketch
-from sketchcore.threads import single_threaded_blas
+from sketchcore.threads import single_threaded_blas, stopping_point
 
 if TYPE_CHECKING:
     import pandas as pd
 
 COUNT = Aggregate("count", ())
-
-
-class TooFewRowsError(TaskError):
-    """An answer would rest on fewer rows than are required."""
 
 
 class Answer(Record):
@@ -141,6 +137,7 @@ class _Answering:
         figures: dict[Key, dict[Aggregate, Figure]] = {}
         withheld = unlisted = 0
         for key in self.question.groups():
+            stopping_point()
             group = Group(self.question, key)
             if query.keys and not group.limits(COUNT).high:
                 continue
@@ -152,7 +149,7 @@ class _Answering:
             elif query.keys:
                 withheld += 1
             else:
-                raise TooFewRowsError(
+                raise TaskError(
                     f"The query may select fewer than the {fewest:,} rows that an answer needs. "
                     "Widen its conditions."
                 )

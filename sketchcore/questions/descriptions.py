@@ -83,18 +83,18 @@ class Description(Record):
     )
     warnings: list[str]
 
-    def table(self) -> Rows:
+    def table(self, *, limits: bool = True) -> Rows:
         """Return a header, and a row for each column: what `to_pandas` holds."""
-        limits = [f"{name}_{end}" for name in SHARES for end in ("low", "high")]
+        ends = [f"{name}_{end}" for name in SHARES for end in ("low", "high")]
         header = ["column", "count", "missing", "mean", "std", *SHARES, "distinct", "top", "freq"]
-        rows: Rows = [[*header, *limits]]
+        rows: Rows = [[*header, *ends]]
         for column in self.columns:
             quantiles = [column.quantiles.get(name, Quantile()) for name in SHARES]
             row: list[Any] = [column.name, column.count, column.missing, column.mean, column.std]
             row += [*(quantile.value for quantile in quantiles), column.distinct]
             row += next(iter(column.top.items()), (None, None))
             rows.append(row + [end for each in quantiles for end in (each.low, each.high)])
-        return rows
+        return rows if limits else [row[: len(header)] for row in rows]
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each column. Columns such as `50%_low` hold the proved limits.
@@ -126,7 +126,7 @@ class Description(Record):
 
     def _repr_html_(self) -> str:
         facts = self.model_dump(include={"count", "kind"})
-        table = [row[: -2 * len(SHARES)] for row in self.table()]
+        table = self.table(limits=False)
         return html_card("Description", fact_lines(facts), [table], self.warnings)
 
 

@@ -1,0 +1,50 @@
+"""Descriptions and queries. Exact counts give the sums away, so a site asks only of its own."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+import sketchcore as sc
+from sketchcore.questions import MAX_SQL_LENGTH, Answer, Description
+from sketchcore_service.schemas import Question
+from sketchcore_service.server.access import Viewer
+
+router = APIRouter(prefix="/collections/{name}", tags=["questions"])
+
+
+class DescribeQuestion(Question):
+    pass
+
+
+class QueryQuestion(Question):
+    sql: str = Field(
+        max_length=MAX_SQL_LENGTH,
+        description="One SELECT of aggregates. It is parsed, and never executed.",
+        examples=["SELECT count(*) AS n FROM t"],
+    )
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
+
+
+@router.post("/describe", response_model=Description)
+async def describe(view: Viewer, question: DescribeQuestion | None = None) -> Response:
+    """Give each column's count, mean, deviation, range, quartiles, levels and correlations."""
+    select = (question or DescribeQuestion()).select
+    return await view.heavy(
+        lambda: sc.describe(view.sketch(select), min_rows=view.collection.policy.min_rows)
+    )
+
+
+@router.post("/query", response_model=Answer)
+async def query(view: Viewer, question: QueryQuestion) -> Response:
+    """Answer a question in SQL. Each figure is exact, or an estimate with a 90% interval.
+
+    No figure is given that may rest on fewer rows than the collection's `min_rows`.
+    """
+
+    def work() -> Answer:
+        sketch = view.sketch(question.select, decoding=True)
+        min_rows = view.collection.policy.min_rows
+        return sc.query(sketch, question.sql, min_rows=min_rows, seed=question.seed)
+
+    return await view.heavy(work)

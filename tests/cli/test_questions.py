@@ -1,0 +1,37 @@
+import pandas as pd
+import pytest
+
+from tests.questions.tables import shop, sketch_of
+
+FRAME = shop(400).replace("green", "=green")
+SQL = "SELECT colour, avg(size) AS s FROM t GROUP BY colour"
+
+
+@pytest.fixture(autouse=True)
+def sketch_file(shell):
+    sketch_of(FRAME, by="site").save("shop.sketch")
+
+
+def test_describe_prints_and_writes_each_column(shell):
+    lines = shell("describe shop.sketch --correlations -o columns.csv").splitlines()
+    assert lines[0].split()[:6] == ["column", "count", "missing", "mean", "std", "min"]
+    assert 'with "price" is not exact' in shell.err
+    written = pd.read_csv("columns.csv", index_col="column")
+    assert written["std"]["price"] == pytest.approx(FRAME.price.std())
+    north = shell.json("describe shop.sketch --groups north")
+    assert north["count"] == (FRAME.site == "north").sum()
+
+
+def test_query_prints_and_writes_its_answer(shell):
+    assert shell("query shop.sketch -o a.csv", SQL).split()[:4] == ["colour", "s", "s_low", "s_high"]
+    assert "Every figure is exact" in shell.err
+    written = pd.read_csv("a.csv")
+    assert written.colour[0] == "'=green"
+    assert written.s.tolist() == pytest.approx(FRAME.groupby("colour", dropna=False)["size"].mean().tolist())
+    assert len(shell.json("query shop.sketch --min-rows 50", SQL)["rows"]) == 3
+
+
+def test_a_refused_query_names_the_cause(shell):
+    assert "HAVING" in shell.refusal("query shop.sketch", f"{SQL} HAVING s > 1")
+    assert "--categories size" in shell.refusal("query shop.sketch", "SELECT count(*) GROUP BY size")
+    assert ".parquet or .csv" in shell.refusal("query shop.sketch -o a.txt", SQL)
