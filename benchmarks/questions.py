@@ -121,7 +121,9 @@ def outcomes(
                 chosen = case.chosen
                 if case.key:
                     column = table[case.key]
-                    chosen = chosen & (column.isna() if pd.isna(row["key"]) else column == row["key"])
+                    chosen = chosen & (
+                        column.isna() if pd.isna(row["key"]) else column == row["key"]
+                    )
                 rows = table[[case.x, case.y]]
                 sample = case.figures(rows[chosen & sampled], len(table) / size)
                 for name, truth in case.figures(rows[chosen]).items():

@@ -15,6 +15,7 @@ PUBLIC = {
         local_moments merge plot release risk sketch summarize sweep truncate_symbol
         ClassifierModel Constant DictionaryModel Histogram KMeansModel KMediansModel Layer
         LinearModel MixtureModel MlpModel NmfModel PcaModel QuantileModel Verdict
+        Answer Description describe query
     """,
     "sketchcore_workers": """
         CancelledError ClusterError Predictions connect predict release release_by_time risk sketch

@@ -430,7 +430,11 @@ class _Reader:
         if isinstance(node, exp.Boolean):
             return ALWAYS if node.this == wanted else NEVER
         if isinstance(node, exp.Column):
-            return self._membership(self._column(node), [True], wanted)
+            at = self._column(node)
+            if not set(self._columns[at].levels or [""]) <= {"true", "false"}:
+                name = self._names[at]
+                raise TaskError(f'"{name}" does not hold true and false. Compare it with a value.')
+            return self._membership(at, [True], wanted)
         _refuse_node(node)
 
     def _comparison(self, kind: type[Any], left: Any, right: Any, wanted: bool) -> Condition:

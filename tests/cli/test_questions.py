@@ -23,15 +23,24 @@ def test_describe_prints_and_writes_each_column(shell):
 
 
 def test_query_prints_and_writes_its_answer(shell):
-    assert shell("query shop.sketch -o a.csv", SQL).split()[:4] == ["colour", "s", "s_low", "s_high"]
+    assert shell("query shop.sketch -o a.csv", SQL).split()[:4] == [
+        "colour",
+        "s",
+        "s_low",
+        "s_high",
+    ]
     assert "Every figure is exact" in shell.err
     written = pd.read_csv("a.csv")
     assert written.colour[0] == "'=green"
-    assert written.s.tolist() == pytest.approx(FRAME.groupby("colour", dropna=False)["size"].mean().tolist())
+    assert written.s.tolist() == pytest.approx(
+        FRAME.groupby("colour", dropna=False)["size"].mean().tolist()
+    )
     assert len(shell.json("query shop.sketch --min-rows 50", SQL)["rows"]) == 3
 
 
 def test_a_refused_query_names_the_cause(shell):
     assert "HAVING" in shell.refusal("query shop.sketch", f"{SQL} HAVING s > 1")
-    assert "--categories size" in shell.refusal("query shop.sketch", "SELECT count(*) GROUP BY size")
+    assert "--categories size" in shell.refusal(
+        "query shop.sketch", "SELECT count(*) GROUP BY size"
+    )
     assert ".parquet or .csv" in shell.refusal("query shop.sketch -o a.txt", SQL)

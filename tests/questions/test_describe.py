@@ -22,7 +22,12 @@ def assert_limits_hold(table, truth):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"missing": "skip", "log": ["price"]}, {"missing": "fill"}, {"missing": "skip", "by": "colour"}],
+    [
+        {},
+        {"missing": "skip", "log": ["price"]},
+        {"missing": "fill"},
+        {"missing": "skip", "by": "colour"},
+    ],
     ids=str,
 )
 def test_every_value_present_is_described_as_pandas_does(options):
@@ -36,7 +41,9 @@ def test_every_value_present_is_described_as_pandas_does(options):
     assert table.missing.to_dict() == FRAME.isna().sum().to_dict()
     assert numbers.filter(regex="_low|_high").notna().all(axis=None)
     assert_limits_hold(numbers, truth)
-    assert (numbers[QUARTILES] - truth[QUARTILES]).abs().div(truth["std"], axis=0).max(None) < 0.02
+    assert (numbers[QUARTILES] - truth[QUARTILES]).abs().div(truth["std"], axis=0).max(
+        axis=None
+    ) < 0.02
     levels = FRAME[CATEGORIES].describe().T.rename(columns={"unique": "distinct"})
     assert table.loc[CATEGORIES, list(levels)].to_numpy().tolist() == levels.to_numpy().tolist()
     assert table.distinct["hour"] == FRAME.hour.nunique()
@@ -112,7 +119,9 @@ def test_a_private_release_claims_no_limits_and_no_range():
     table, figures = description.to_pandas(), ["mean", "std", *QUARTILES]
     assert description.kind == "noisy"
     assert table.filter(regex="_low|_high|min|max|distinct").isna().all(axis=None)
-    np.testing.assert_allclose(table.loc["start", figures].tolist(), frame.start.describe()[figures], atol=2)
+    np.testing.assert_allclose(
+        table.loc["start", figures].tolist(), frame.start.describe()[figures], atol=2
+    )
     assert table.freq["site"] == pytest.approx((frame.site == "north").sum(), rel=0.03)
 
 

@@ -36,7 +36,9 @@ def no_decode(monkeypatch):
         ("corr(size, rain)", "TRUE", "paid", lambda t: t["size"].corr(t.rain)),
     ],
 )
-def test_what_the_sums_hold_is_exact_with_no_decode(sketch, no_decode, figure, where, key, function):
+def test_what_the_sums_hold_is_exact_with_no_decode(
+    sketch, no_decode, figure, where, key, function
+):
     answer = sc.query(sketch, f"SELECT {key}, {figure} AS f FROM t WHERE {where} GROUP BY 1")
     truth = [function(rows) for _, rows in selected(FRAME, where).groupby(key, dropna=False)]
     assert (answer.kind, answer.warnings) == ("exact", [])
@@ -103,13 +105,17 @@ def test_any_query_gives_ordered_ends_that_are_equal_only_if_true(sketch):
 def test_values_that_are_not_counted_apart_get_an_interval_that_allows_for_that(sketch):
     others = (FRAME.colour == "o'range").sum()
     with pytest.warns(sc.SketchWarning, match="counted together"):
-        ((_, low, high),) = sc.query(sketch, "SELECT count(*) FROM t WHERE colour = 'o''range'").rows
+        ((_, low, high),) = sc.query(
+            sketch, "SELECT count(*) FROM t WHERE colour = 'o''range'"
+        ).rows
     assert (low, high) == (0, others)
     with pytest.warns(sc.SketchWarning, match="holds every value"):
         groups = sc.query(sketch, "SELECT colour, count(*) FROM t GROUP BY 1").rows
     assert ["(other)", others, others, others] in groups
     with pytest.warns(sc.SketchWarning, match="exactly that value"):
-        ((_, low, high),) = sc.query(sketch, f"SELECT count(*) WHERE size = {FRAME['size'][0]}").rows
+        ((_, low, high),) = sc.query(
+            sketch, f"SELECT count(*) WHERE size = {FRAME['size'][0]}"
+        ).rows
     assert low <= 1 <= high < 100
 
 
@@ -129,8 +135,16 @@ def test_no_figure_rests_on_too_few_rows(sketch):
     east = FRAME[FRAME.site == "east"]
     sql = "SELECT site, count(*) AS n, avg(price) AS p FROM t GROUP BY site"
     with pytest.warns(sc.SketchWarning, match="fewer than"):
-        assert sc.query(sketch, sql, min_rows=len(east)).rows[0][3:] == [len(east), None, None, None]
-        assert [row[0] for row in sc.query(sketch, sql, min_rows=len(east) + 1).rows] == ["north", "south"]
+        assert sc.query(sketch, sql, min_rows=len(east)).rows[0][3:] == [
+            len(east),
+            None,
+            None,
+            None,
+        ]
+        assert [row[0] for row in sc.query(sketch, sql, min_rows=len(east) + 1).rows] == [
+            "north",
+            "south",
+        ]
     # An empty selection is refused too, or a refusal would show that some row exists.
     for where in ("size > 100", "size > 2.5 AND rain > 1.234 AND start > 20"):
         with pytest.raises(sc.TaskError, match="fewer than the 30 rows"):

@@ -41,7 +41,7 @@ REFUSED = {
     "SELECT count(*) FROM t WHERE size > avg(size)": "an aggregate here",
     "SELECT count(*) FROM t WHERE size IS DISTINCT FROM 1": "IS DISTINCT FROM",
     "SELECT count(*) FROM t WHERE size BETWEEN SYMMETRIC 2 AND 1": "SYMMETRIC",
-    "SELECT count(*) FROM t WHERE size": "holds numbers",
+    "SELECT count(*) FROM t WHERE size": "does not hold true and false",
     "SELECT count(*) FROM t WHERE size > 'big'": "holds numbers",
     "SELECT count(*) FROM t WHERE size > 1e999": "not a finite number",
     "SELECT count(*) FROM t WHERE site > 3": "holds text",
@@ -57,7 +57,7 @@ REFUSED = {
     "SELECT count(*) FROM t LIMIT 10 PERCENT": "LIMIT",
     "SELECT count(*) FROM t" + " " * 10_000: "the limit is 10,000",
     "SELECT count(*) FROM t WHERE " + "(" * 17 + "size > 1" + ")" * 17: "16 levels",
-    "SELECT count(*) FROM t WHERE " + "NOT " * 2000 + "size > 1": "nested too deeply",
+    "SELECT count(*) FROM t WHERE " + "size > " + "- " * 2000 + "1": "nested too deeply",
     "SELECT count(*) FROM t WHERE " + " OR ".join(["size > 1"] * 65): "more than 64 conditions",
     "SELECT " + "date(" * 15 + "size" + ")" * 15: "nested functions",
 }
@@ -95,7 +95,9 @@ def test_booleans_numbered_levels_and_odd_names_compare_as_in_the_table():
         "month IN (2, '10', 11.0)": frame.month.isin([2, 10, 11]),
         'PM2.5 > 0 AND "PM2.5" >= 0': frame["PM2.5"] > 0,
     }.items():
-        assert sc.query(sketch, f"SELECT count(*) FROM t WHERE {where}").rows == [[chosen.sum()] * 3]
+        assert sc.query(sketch, f"SELECT count(*) FROM t WHERE {where}").rows == [
+            [chosen.sum()] * 3
+        ]
     months = sc.query(sketch, "SELECT month FROM t GROUP BY month ORDER BY month DESC LIMIT 4")
     assert months.rows == [["12"], ["11"], ["10"], ["9"]]
 
@@ -108,4 +110,6 @@ def test_groups_are_sorted_and_limited():
     largest = sc.query(SKETCH, f"{sql} ORDER BY n DESC LIMIT 2").to_pandas()
     assert largest.n.tolist() == counts[:2].tolist()
     by_size = sc.query(SKETCH, "SELECT site FROM t GROUP BY site ORDER BY avg(size)").to_pandas()
-    assert by_size.site.tolist() == FRAME.groupby("site")["size"].mean().sort_values().index.tolist()
+    assert (
+        by_size.site.tolist() == FRAME.groupby("site")["size"].mean().sort_values().index.tolist()
+    )

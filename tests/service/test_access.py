@@ -25,6 +25,8 @@ QUESTIONS = {
     "sweep": lambda select: {"task": "pca", "k": [1], "select": select},
     "risk": lambda select: {"model": LINE, "select": select},
     "coreset": lambda select: {"select": select},
+    "describe": lambda select: {"select": select},
+    "query": lambda select: {"sql": "SELECT count(*) FROM t", "select": select},
     "compare": lambda select: {"first": OWN, "second": select},
     "matrix": lambda select: {"select": select},
     "drift": lambda select: {"reference": OWN, "select": select},

@@ -25,8 +25,14 @@ def shops(service):
 def test_the_service_answers_as_the_library_does(shops):
     for select in (Selection(), Selection(sites=["b"])):
         sketch = shops.sketch(select)
-        assert shops.describe(select).to_pandas()["count"].equals(sc.describe(sketch).to_pandas()["count"])
-        for row, expected in zip(shops.query(SQL, select).rows, sc.query(sketch, SQL).rows, strict=True):
+        assert (
+            shops.describe(select)
+            .to_pandas()["count"]
+            .equals(sc.describe(sketch).to_pandas()["count"])
+        )
+        for row, expected in zip(
+            shops.query(SQL, select).rows, sc.query(sketch, SQL).rows, strict=True
+        ):
             assert row == pytest.approx(expected)
     assert shops.query(SQL).to_pandas().n.sum() == len(FRAME)
 

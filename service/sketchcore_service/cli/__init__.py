@@ -27,6 +27,8 @@ COMMANDS = {
     "sketch": ("sketches", "Sketch a table in one pass."),
     "merge": ("sketches", "Add up sketches that share a spec."),
     "info": ("sketches", "Show what a sketch holds."),
+    "describe": ("questions", "Describe each column of a sketch's table."),
+    "query": ("questions", "Answer a question in SQL from a sketch."),
     "decode": ("models", "Fit a model to a sketch."),
     "risk": ("models", "Estimate a model's loss from a sketch, or compute it from rows."),
     "predict": ("models", "Apply a model to every row of a table."),

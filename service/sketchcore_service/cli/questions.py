@@ -61,7 +61,9 @@ def query(
     path: SketchFile,
     sql: Annotated[
         str,
-        typer.Argument(metavar="SQL", help='Such as "SELECT a, avg(b) FROM t WHERE c > 1 GROUP BY a".'),
+        typer.Argument(
+            metavar="SQL", help='Such as "SELECT a, avg(b) FROM t WHERE c > 1 GROUP BY a".'
+        ),
     ],
     groups: Groups = None,
     min_rows: MinRows = 1,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 import pyarrow as pa
 
-from sketchcore import comparison, evaluation, tasks
+from sketchcore import comparison, evaluation, questions, tasks
 from sketchcore.sketching import Sketch, SketchSummary
 from sketchcore.storage import (
     EVERYTHING,
@@ -23,6 +23,7 @@ from sketchcore_service.client.endpoint import Endpoint, warn
 if TYPE_CHECKING:
     from sketchcore.comparison import Comparison, ComparisonMatrix, DriftHistory
     from sketchcore.evaluation import Risk
+    from sketchcore.questions import Answer, Description
     from sketchcore.tasks import Model
 
 
@@ -71,6 +72,51 @@ class Analysis(Endpoint):
         600
         """
         return parsed(_heeded(self._get("/info", select)), SketchSummary)
+
+    def describe(self, select: Selection = EVERYTHING) -> Description:
+        """Describe each column of a selection, as `sketchcore.describe` does.
+
+        Parameters
+        ----------
+        select : Selection, optional
+            The sites, times and groups to use. By default, all.
+
+        Returns
+        -------
+        Description
+
+        Examples
+        --------
+        >>> trips.describe().to_pandas()["count"].tolist()
+        [600, 600]
+        """
+        description = parsed(self._post("/describe", select=select), questions.Description)
+        _warn(description.warnings)
+        return description
+
+    def query(self, sql: str, select: Selection = EVERYTHING, *, seed: int = 0) -> Answer:
+        """Answer a question in SQL on the service, as `sketchcore.query` does.
+
+        Parameters
+        ----------
+        sql : str
+        select : Selection, optional
+            The sites, times and groups to use. By default, all.
+        seed : int, default 0
+
+        Returns
+        -------
+        Answer
+            No figure in it rests on fewer rows than the collection's `min_rows`.
+
+        Examples
+        --------
+        >>> trips.query("SELECT count(*) FROM trips", Selection(sites=["north"])).rows
+        [[300, 300, 300]]
+        """
+        answer = parsed(self._post("/query", sql=sql, select=select, seed=seed), questions.Answer)
+        _warn(answer.warnings)
+        return answer
 
     def decode(self, task: str, *, select: Selection = EVERYTHING, **options: Any) -> Model:
         """Fit a model on the service.

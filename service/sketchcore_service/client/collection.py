@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sketchcore.storage import (
     EVERYTHING,
     CollectionSummary,
@@ -17,9 +15,6 @@ from sketchcore_service.client.connection import (
 )
 from sketchcore_service.client.pushes import Pushes
 from sketchcore_service.schemas import Retraction
-
-if TYPE_CHECKING:
-    pass
 
 
 class RemoteCollection(Pushes, Analysis):

@@ -27,6 +27,7 @@ from sketchcore_service.server.routes import (
     jobs,
     models,
     page,
+    questions,
     specs,
 )
 from sketchcore_service.server.runtime import Runtime
@@ -77,7 +78,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.runtime = runtime
     problems.install(app)
     app.add_middleware(RequestMiddleware, runtime=runtime)
-    for routes in (specs, collections, contributions, jobs, models, comparisons):
+    for routes in (specs, collections, contributions, jobs, questions, models, comparisons):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 
