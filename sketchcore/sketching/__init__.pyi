@@ -5,6 +5,7 @@ from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_produ
 from .kernel.loops import compiled
 from .moments import Moments
 from .noise import Guarantee, Noise, standard_box
+from .options import SpecOptions
 from .periods import (
     MAX_PERIODS,
     Period,
@@ -15,7 +16,6 @@ from .periods import (
     span_of,
     zone_named,
 )
-from .pilot import SpecOptions
 from .sketches import (
     FEW_ROWS,
     Sketch,

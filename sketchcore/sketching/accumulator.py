@@ -12,7 +12,7 @@ import numpy as np
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import DataError, MessagePart, Option, ReadOption, SketchWarning, SpecError
 from sketchcore.sketching.encoding import OTHER, missing_value_error
-from sketchcore.sketching.pilot import require_few_groups
+from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import Batch

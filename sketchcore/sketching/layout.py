@@ -71,7 +71,7 @@ def layout_from_pilot(
         if (used.sum() ** 2 - used @ used) / 2 <= budget or len(columns) > WIDE:
             break
     pairs = _within_budget(binning, _dependence(binning, coarse), budget)
-    return layout.copy_with(pairs=pairs, orders=_orders(values))
+    return layout.copy_with(pairs=pairs, orders=find_orders(values))
 
 
 def layout_from_ranges(columns: Sequence[Column], target: str | None) -> CrossTabLayout:
@@ -277,7 +277,7 @@ def _within_budget(
     return tuple(sorted(chosen))
 
 
-def _orders(values: dict[int, Floats]) -> tuple[tuple[int, int], ...]:
+def find_orders(values: dict[int, Floats]) -> tuple[tuple[int, int], ...]:
     """Return the pairs with a ≤ b in next to every row, where unrelated values would often not."""
     by_chance = {}
     for a, b in permutations(values, 2) if len(values) <= WIDE else ():

@@ -18,7 +18,7 @@ from sketchcore.pickling import restore
 from sketchcore.records import Record, as_list
 from sketchcore.sketching.file import SketchContent, pack, unpack
 from sketchcore.sketching.noise import Guarantee
-from sketchcore.sketching.pilot import require_few_groups
+from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.spec import UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import add_by_key
 from sketchcore.sketching.statistics.sums import Sums, statistics_of

@@ -17,11 +17,13 @@ from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, as_list, parse_json, require_version
-from sketchcore.sketching import pilot
 from sketchcore.sketching.bins import Binning, CrossTabLayout
+from sketchcore.sketching.design import Design, design_from_ranges
 from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
-from sketchcore.sketching.pilot import MAX_GROUPS as MAX_GROUPS
+from sketchcore.sketching.options import MAX_GROUPS as MAX_GROUPS
+from sketchcore.sketching.pilot import design_from_data
+from sketchcore.sketching.pooling import design_from_summaries
 from sketchcore.sketching.summaries import Summary
 from sketchcore.tables import Block, ColumnSelection, ReadOptions
 
@@ -143,7 +145,7 @@ class Spec(Record):
         Spec(columns=['x', 'y'], by='site', size=2048)
         """
         keywords = {"columns": columns, "by": by, "size": size, "seed": seed, **options}
-        return cls._designed(pilot.design_from_data(data, keywords, read))
+        return cls._designed(design_from_data(data, keywords, read))
 
     @classmethod
     def from_ranges(
@@ -174,7 +176,7 @@ class Spec(Record):
         >>> sc.Spec.from_ranges({"age": (0, 110)}, levels={"plan": ["free", "paid"]}).columns
         ['age', 'plan']
         """
-        return cls._designed(pilot.design_from_ranges(ranges, levels or {}, options))
+        return cls._designed(design_from_ranges(ranges, levels or {}, options))
 
     @classmethod
     def from_summaries(cls, summaries: Iterable[Summary], **options: Any) -> Spec:
@@ -185,7 +187,7 @@ class Spec(Record):
         summaries : iterable of Summary
             What `summarize` gave at each site.
         **options
-            As for `from_data`, less `categories`, `log` and `public`.
+            As for `from_data`, less `public`. Summaries of version 1 give only plain numbers.
 
         Returns
         -------
@@ -197,10 +199,10 @@ class Spec(Record):
         ['x', 'y']
         """
         summaries = [summaries] if isinstance(summaries, Summary) else as_list(summaries)
-        return cls._designed(pilot.design_from_summaries(summaries, options))
+        return cls._designed(design_from_summaries(summaries, options))
 
     @classmethod
-    def _designed(cls, design: pilot.Design) -> Spec:
+    def _designed(cls, design: Design) -> Spec:
         return cls.checked(design, SpecError, "Cannot make this spec")
 
     @classmethod

@@ -1,13 +1,20 @@
-from .blocks import Block, ColumnSelection, Labels, resolve
+from .blocks import Block, ColumnSelection, Labels, join_blocks, matches, resolve
 from .formats.files import file_source
 from .locations import Location, expand
 from .objects import is_url, requesting, store_at
 from .opening import dask_parts, is_dask, open_table
 from .options import ReadOptions
-from .table import Partition, Table, read_ahead
+from .table import Partition, Table, read_ahead, thin
 from .times import TimeParser
 from .untrusted import Allowance, TooLargeError, UntrustedTables
 from .values import label_text, warn_of_filled_blanks, warn_of_lookalikes, warn_of_sentinels
+from .values import (
+    ValueParser,
+    label_text,
+    warn_of_filled_blanks,
+    warn_of_lookalikes,
+    warn_of_sentinels,
+)
 from .writing import names_a_table, require_table_name, write_tables, writing_to
 
 __all__ = [
@@ -22,12 +29,15 @@ __all__ = [
     "TimeParser",
     "TooLargeError",
     "UntrustedTables",
+    "ValueParser",
     "dask_parts",
     "expand",
     "file_source",
     "is_dask",
     "is_url",
+    "join_blocks",
     "label_text",
+    "matches",
     "names_a_table",
     "open_table",
     "read_ahead",
@@ -35,6 +45,7 @@ __all__ = [
     "require_table_name",
     "resolve",
     "store_at",
+    "thin",
     "warn_of_filled_blanks",
     "warn_of_lookalikes",
     "warn_of_sentinels",

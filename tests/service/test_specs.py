@@ -30,6 +30,24 @@ def test_sites_agree_on_a_spec_without_pooling_rows(service):
     assert made(service.http.post("/specs", json=body)) == sc.Spec.from_summaries(summaries)
 
 
+@pytest.mark.parametrize("missing", [None, "skip"])
+def test_all_columns_keeps_missing_values_unless_told_otherwise(service, missing):
+    frame = messy(500)
+    options = {"all_columns": True, "target": "size", "size": 16}
+    options |= {"missing": missing} if missing else {}
+    summaries = [sc.summarize(frame).model_dump(mode="json")]
+    declared = {"ranges": {"x": [0, 1]}, "levels": {"size": ["small", "large"]}}
+    for response in (
+        service.http.post("/specs", params=options, content=frame.to_csv(index=False)),
+        service.http.post("/specs", json={"summaries": summaries, **options}),
+        service.http.post("/specs", json=declared | options),
+    ):
+        assert (made(response).missing, made(response).target) == (missing or "keep", "size")
+    query = "/specs?all_columns=false&crosstabs=false&size=16"
+    plain = made(service.http.post(query, content=frame.to_csv(index=False)))
+    assert (plain.missing, plain.version) == ("skip", 1)
+
+
 def test_a_warning_about_the_sample_reaches_the_caller(service):
     sample = rows(0, 200).assign(user_id=range(200)).to_json(orient="records")
     response = service.http.post("/specs", content=sample)

@@ -93,7 +93,9 @@ def spec(
 def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     """Make a spec from a table and, if the user named no columns, report the choice."""
     new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
-    if options.columns is None:
+    if options.all_columns:  # A notice has named each column that was left out.
+        note(f"Columns: {_some(new_spec.columns)}.")
+    elif options.columns is None:
         rest = {n: k for n, k in table.columns.items() if n not in (*new_spec.columns, new_spec.by)}
         opened = {name.rpartition(".")[0] for name in table.columns}  # Structs, read by field.
         reasons = {
@@ -136,22 +138,30 @@ def summarize(
     data: Data,
     output: Annotated[Path, typer.Option("-o", "--output", help="The summary file to write.")],
     columns: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="By default, every numeric column.")
+        list[str] | None, typer.Option(metavar="A,B", help="By default, all numbers and text.")
     ] = None,
     as_json: AsJson = False,
     read: ReadOptions,
 ) -> None:
-    """Write a table's count, means and covariance, for `spec --summary`."""
+    """Write a table's moments, rounded quantiles and common levels, for `spec --summary`."""
     require_writable(output, data)
     summary = sc.summarize(data, comma_list(columns) or None, read=read)
     summary.save(output)
     if as_json:
         show_json(summary)
     else:
-        deviations = [abs(row[at]) ** 0.5 for at, row in enumerate(summary.covariance)]
-        rows = zip(summary.columns, summary.mean, deviations, strict=True)
-        show_table(["column", "mean", "std"], rows)
-    note(f"Wrote {output}: {summary.count:,} rows, {summary.skipped:,} skipped.")
+        show_table(
+            ["column", "kind", "missing", "mean", "std", "levels"],
+            (
+                [each.name, each.kind, f"{1 - each.present:.1%}"]
+                + ([None, None] if each.mean is None else [each.mean, each.deviation])
+                + [len(each.levels or ()) if each.kind in ("text", "boolean") else None]
+                for each in summary.distributions
+                if each.kind in ("number", "boolean", "text", "empty")
+            ),
+        )
+    gaps = f" The covariance leaves out {summary.skipped:,} with a gap." if summary.skipped else ""
+    note(f"Wrote {output}: {summary.rows:,} rows.{gaps}")
 
 
 @with_flags("read", ReadOptions)

@@ -1,0 +1,214 @@
+"""Which of a table's columns a spec takes, and the centre, scale or levels of each."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import DataError, MessagePart, Option, SketchWarning, SpecError
+from sketchcore.sketching.encoding import MAX_COORDINATES, MISSING, OTHER, Column, Encoding
+from sketchcore.sketching.options import SpecOptions
+from sketchcore.tables import Block, Labels
+
+MAX_LEVELS = 256
+MAX_LEVELS_WITHOUT_CROSSTABS = 32
+TRUTHS = {"false", "true"}
+ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$")
+
+_UNUSABLE = {
+    "time": "hold times",
+    "empty": "have no value",
+    "unique": "look like ids or free text",
+    "absent": "are not at every site",
+    "records": "hold lists of rows",
+    "other": "hold neither numbers nor labels",
+}
+
+
+def notice(*message: MessagePart) -> None:
+    warnings.warn(SketchWarning(*message), stacklevel=5)
+
+
+def is_boolean(levels: Collection[str]) -> bool:
+    """Say whether these are the labels of true and false, which also read as numbers."""
+    return bool(levels) and set(levels) <= TRUTHS
+
+
+def choose_columns(
+    source: str, kinds: Mapping[str, str], options: SpecOptions
+) -> tuple[list[str], list[str]]:
+    """Return the columns to sketch, and those of them that are categories."""
+    wanted = ("number", "boolean", "text") if options.all_columns else ("number", "boolean")
+    others = {name: kind for name, kind in kinds.items() if name != options.by}
+    names = options.columns or [name for name, kind in others.items() if kind in wanted]
+    target = [] if options.target in (None, options.by) else [options.target]
+    for name in target:
+        if kinds[name] in _UNUSABLE and name not in options.categories:
+            raise SpecError(
+                f'The target "{name}" is among the columns that {_UNUSABLE[kinds[name]]}. Choose '
+                "a column of numbers or labels."
+            )
+    names = [
+        *names,
+        *(name for name in dict.fromkeys([*options.categories, *target]) if name not in names),
+    ]
+    if len(names) > MAX_COORDINATES:
+        raise SpecError(
+            f"There are {len(names):,} columns and the limit is {MAX_COORDINATES:,}. Name fewer."
+        )
+    structs = {name.rpartition(".")[0] for name in kinds}  # They are read field by field.
+    rest = [name for name in others if name not in names and name not in structs]
+    for kind, reason in _UNUSABLE.items() if options.all_columns else ():
+        if unusable := [f'"{n}"' for n in rest if kinds[n] == kind]:
+            more = f" and {len(unusable) - 10:,} more" if unusable[10:] else ""
+            shown = ", ".join(unusable[:10]) + more
+            notice(f"{source}: these columns {reason}, and are left out: {shown}.")
+    labelled = [
+        name
+        for name in (names if options.all_columns else target)
+        if kinds[name] in ("text", "boolean") and name not in options.log
+    ]
+    categories = list(dict.fromkeys([*options.categories, *labelled]))
+    require_numbers(set(options.log), [name for name in names if name not in categories])
+    return names, categories
+
+
+def describe_columns(
+    source: str, names: Sequence[str], pilot: Block, options: SpecOptions, serials: Collection[str]
+) -> list[Column]:
+    """Describe the usable ones among `names`.
+
+    The pilot's labels are the categories, and its numbers the others. `serials` number the rows.
+    """
+    values = dict(zip(number_names(names, pilot, options), pilot.numbers.T, strict=True))
+    described = (
+        _number_column(source, name, values[name], options, serial=name in serials)
+        if name in values
+        else _category_column(source, name, pilot.labels[name], options)
+        for name in names
+    )
+    return _with_few_enough_levels([column for column in described if column], options)
+
+
+def number_names(names: Sequence[str], pilot: Block, options: SpecOptions) -> list[str]:
+    return [name for name in names if name not in pilot.labels or name == options.by]
+
+
+def _number_column(
+    source: str, name: str, sampled: Floats, options: SpecOptions, *, serial: bool
+) -> Column | None:
+    values = sampled[np.isfinite(sampled)].astype(np.float64)
+    if not len(values):
+        _leave_out_empty(source, name, required=bool(options.columns) or name == options.target)
+        return None
+    column = _number(name, values, name in options.log, options.public)
+    if options.names(name) or not (serial or ID_NAME.search(name)):
+        return column
+    if not options.all_columns:
+        notice(f'Column "{name}" looks like an id. To leave it out, name the columns to sketch.')
+    elif column.integer:  # A name such as "heat_index" is no reason to drop a measurement.
+        distinct = len(np.unique(values))
+        if serial or distinct > min(MAX_LEVELS, len(values) / 2):
+            notice(
+                f'Column "{name}" looks like an id, and is left out. To keep it, name the columns '
+                "to sketch instead of taking all."
+            )
+            return None
+        notice(
+            f'Column "{name}" may hold codes, and is sketched as a number. If so, use ',
+            Option("categories", name),
+            ".",
+        )
+    return column
+
+
+def _leave_out_empty(source: str, name: str, *, required: bool) -> None:
+    empty = f'{source}: column "{name}" has no value in the sampled rows'
+    if required:
+        raise DataError(f"{empty}. Leave it out.")
+    notice(f"{empty}, and is left out.")
+
+
+def _category_column(source: str, name: str, labels: Labels, options: SpecOptions) -> Column | None:
+    """Return a category with its levels, the commonest first."""
+    counts, rows = level_counts(labels), np.count_nonzero(labels.codes >= 0)
+    levels = [level for level in counts if level not in (OTHER, MISSING)]
+    if not rows and name not in options.categories:
+        _leave_out_empty(source, name, required=name == options.target)
+        return None
+    mostly_unique = len(levels) > 20 and len(levels) > rows / 2
+    covered = sum(counts[level] for level in levels[:MAX_LEVELS])
+    if not options.names(name) and (mostly_unique or covered < rows / 2):
+        notice(
+            f'Column "{name}" looks like an id or free text, and is left out. To keep its '
+            "commonest values, use ",
+            Option("categories", name),
+            ".",
+        )
+        return None
+    most = MAX_LEVELS if options.crosstabs else MAX_LEVELS_WITHOUT_CROSSTABS
+    return Column(name=name, levels=tuple(levels[:most]))
+
+
+def _with_few_enough_levels(columns: list[Column], options: SpecOptions) -> list[Column]:
+    """Sort the levels, after dropping the rarest for as long as there are too many coordinates."""
+    sizes = np.array([len(column.levels or ()) for column in columns])
+    room = MAX_COORDINATES - len(Encoding(columns, options.missing_policy).names) + sizes.sum()
+    caps = range(MAX_LEVELS, MAX_LEVELS_WITHOUT_CROSSTABS - 1, -1)
+    cap = next((cap for cap in caps if np.minimum(sizes, cap).sum() <= room), caps[-1])
+    return [
+        column.copy_with(levels=tuple(sorted(column.levels[:cap]))) if column.levels else column
+        for column in columns
+    ]
+
+
+def require_numbers(logged: set[str], numbers: Sequence[str]) -> None:
+    if stray := logged - set(numbers):
+        raise SpecError(
+            f'"{min(stray)}" is not a sketched numeric column, so it takes no log scale.'
+        )
+
+
+def _number(name: str, values: Floats, logged: bool, public: bool) -> Column:
+    sizes = np.abs(values[values != 0])
+    column = Column(
+        name=name,
+        knee=(float(np.quantile(sizes, 0.05)) if len(sizes) else 1.0) if logged else None,
+        integer=bool(np.all(values == np.rint(values))),
+        bounds=(values.min(), values.max()) if public else None,
+    )
+    centre, scale = _centre_and_scale(column.transform(values))
+    return column.copy_with(centre=centre, scale=scale)
+
+
+def _centre_and_scale(values: Floats) -> tuple[float, float]:
+    """Return the mean and standard deviation, less any rare far values: shells describe those."""
+    middle = np.quantile(values, 0.5, method="nearest")
+    reach = np.abs(values - middle).max()
+    if reach < 1e-290:
+        return float(middle), 1.0
+    offsets = (values - middle) / reach
+    bulk = offsets.clip(*np.quantile(offsets, [0.005, 0.995])).std()
+    if bulk > 1e-12:
+        offsets = offsets[np.abs(offsets) <= 15 * bulk]
+    return float(middle + reach * offsets.mean()), float(reach * (offsets.std() or bulk))
+
+
+def is_serial(sampled: Floats) -> bool:
+    """Say whether a column numbers its rows: distinct whole numbers, ascending or with few gaps."""
+    values = sampled[np.isfinite(sampled)]
+    if len(values) < 100 or np.any(values != np.rint(values)):
+        return False
+    ordered = np.all(np.diff(values) > 0) or np.ptp(values) < 2 * len(values)
+    return bool(ordered and len(np.unique(values)) == len(values))
+
+
+def level_counts(labels: Labels) -> dict[str, int]:
+    """Return the rows of each label that occurs, the commonest first."""
+    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.names))
+    ranked = sorted(zip((-counts).tolist(), labels.names, strict=True))
+    return {name: -count for count, name in ranked if count}

@@ -1,0 +1,140 @@
+"""The options with which a spec is made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, field_validator, model_validator
+
+from sketchcore.errors import DataError, SpecError
+from sketchcore.records import Record, as_list
+from sketchcore.sketching.encoding import MissingPolicy
+from sketchcore.sketching.frequencies import KernelName
+from sketchcore.tables import label_text
+
+MAX_GROUPS = 256
+
+
+class SpecOptions(Record):
+    """The options of a spec, for Python, the command line and HTTP."""
+
+    columns: list[str] | None = Field(
+        default=None,
+        min_length=1,
+        description="Columns to sketch; by default every numeric one.",
+    )
+    all_columns: bool = Field(
+        default=False, description="Sketch every usable column, text and booleans as categories."
+    )
+    target: str | None = Field(
+        default=None, min_length=1, description="The column that models will predict."
+    )
+    crosstabs: bool = Field(
+        default=True, description="Keep each column's histogram, and tables of pairs of columns."
+    )
+    by: str | None = Field(
+        default=None, description="Keep one set of sums per value of this column."
+    )
+    size: int = Field(default=2048, ge=8, le=32_768, description="Complex features per group.")
+    seed: int = Field(default=0, ge=0, description="Seeds the sample and the frequencies.")
+    categories: list[str] = Field(default=[], description="Columns to sketch as categories.")
+    log: list[str] = Field(default=[], description="Skewed columns to model on a log-like scale.")
+    missing: MissingPolicy | None = Field(
+        default=None,
+        description="For a missing value: skip the row, stop, fill it in, or keep it missing. "
+        "By default skip, or keep when all columns are taken.",
+    )
+    extremes: bool = Field(
+        default=True, description="Keep the exact range and tail shells, which can expose rows."
+    )
+    public: bool = Field(
+        default=False, description="State that the pilot is public, to allow private releases."
+    )
+    groups: list[str] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_GROUPS,
+        description="Declare the values of `by`, for private releases.",
+    )
+    kernel: Literal["paired"] | KernelName = Field(
+        default="paired", description="A named kernel has standard errors, and is slower."
+    )
+    bandwidth: PositiveFloat | None = Field(
+        default=None, description="Of a named kernel, in standard deviations; by default √columns."
+    )
+    nu: float | None = Field(
+        default=None,
+        ge=0.25,
+        le=100,
+        description="Smoothness of the matern kernel; by default 1.5.",
+    )
+    mean_weight: float = Field(
+        default=0.0, ge=0, description="Add this multiple of x·y to a named kernel."
+    )
+    local_moments: list[PositiveFloat] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=3,
+        description="Keep local moments: a bandwidth for each of the orders 0, 1 and 2.",
+    )
+
+    @property
+    def missing_policy(self) -> MissingPolicy:
+        return self.missing or ("keep" if self.all_columns else "skip")
+
+    def names(self, column: str) -> bool:
+        """Say whether the user asked for this column by name."""
+        return column in (*(self.columns or ()), *self.categories, *self.log, self.target)
+
+    def resolved(self, resolve: Callable[[str], str]) -> SpecOptions:
+        """Return the options with each column's name as the table spells it."""
+        return self.copy_with(
+            by=self.by and resolve(self.by),
+            target=self.target and resolve(self.target),
+            log=[resolve(name) for name in self.log],
+            categories=[resolve(name) for name in self.categories],
+            columns=self.columns and [resolve(name) for name in self.columns],
+        )
+
+    @field_validator("columns", "categories", "log", "local_moments", mode="before")
+    @classmethod
+    def _as_list(cls, values: Any) -> Any:
+        return as_list(values)
+
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _as_labels(cls, groups: Any) -> Any:
+        return None if groups is None else [label_text(group) for group in as_list(groups)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kernel == "paired" and (self.bandwidth or self.mean_weight):
+            raise ValueError("bandwidth and mean_weight need a named kernel, such as gaussian")
+        if self.nu and self.kernel != "matern":
+            raise ValueError("nu needs the matern kernel")
+        if self.all_columns and self.columns:
+            raise ValueError("either take all columns or name some, not both")
+        if self.target is not None and not self.crosstabs:
+            raise ValueError("a target needs the cross-tabs")
+        if self.groups and self.by is None:
+            raise ValueError("groups needs `by`")
+        return self
+
+
+def require_few_groups(by: str | None, groups: int) -> None:
+    if groups > MAX_GROUPS:
+        raise DataError(
+            f'The `by` column "{by}" has more than {MAX_GROUPS} different values. Choose a '
+            "column with fewer, or put its values into bins."
+        )
+
+
+def checked_options(keywords: Mapping[str, Any], *unused: str) -> SpecOptions:
+    """Validate the options, of which the `unused` ones have no meaning for this kind of spec."""
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    options = SpecOptions.checked(keywords, SpecError, "The spec's options are not valid")
+    for name in unused:
+        if getattr(options, name):
+            raise SpecError(f"The option {name} applies only to a spec made from data.")
+    return options

@@ -1,0 +1,111 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+
+ROWS = 600
+NUMBERS = ["amount", "heat_index", "store_id", "constant", "late"]
+CATEGORIES = {"paid": ("false", "true"), "plan": ("free", "pro"), "country": ("fr",)}
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng, rows = np.random.default_rng(0), np.arange(ROWS)
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "user_id": rng.integers(10**6, size=ROWS),
+            "amount": np.where(rows % 9, rng.normal(size=ROWS), np.nan),
+            "heat_index": rng.normal(30, 5, ROWS),
+            "store_id": rows % 4,
+            "constant": 7,
+            "late": np.where(rows < 400, np.nan, rng.normal(size=ROWS)),
+            "paid": pd.array(np.where(rows < 250, None, rows % 2 == 0), "boolean"),
+            "plan": rng.choice(["free", "pro"], ROWS),
+            "country": "fr",
+            "comment": [f"call number {row}" for row in rows],
+            "when": pd.date_range("2024-01-01", periods=ROWS, freq="h"),
+            "blank": np.nan,
+            "no_text": pd.Series([None] * ROWS, dtype="string"),
+        }
+    )
+
+
+@pytest.fixture(scope="module", params=["frame", "csv", "parquet"])
+def table(request, frame, tmp_path_factory):
+    if request.param == "frame":
+        return frame
+    path = tmp_path_factory.mktemp("tables") / f"rows.{request.param}"
+    getattr(frame, f"to_{request.param}")(path, index=False)
+    return path
+
+
+def from_summary(table, **options):
+    return sc.Spec.from_summaries([sc.summarize(table)], **options)
+
+
+def noticed(make, table, **options):
+    with warnings.catch_warnings(action="always", record=True) as caught:
+        return make(table, size=16, **options), " ".join(str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("make", [sc.Spec.from_data, from_summary])
+def test_all_columns_takes_what_is_usable_and_names_the_rest(table, frame, make):
+    spec, notices = noticed(make, table, all_columns=True)
+    assert {column.name: column.levels for column in spec.inputs} == dict.fromkeys(
+        NUMBERS
+    ) | CATEGORIES
+    assert [name for name in frame if name not in spec.columns and f'"{name}"' not in notices] == []
+    assert 'categories="store_id"' in notices
+    with warnings.catch_warnings(action="ignore"):
+        assert (spec.missing, sc.sketch(table, spec).count) == ("keep", ROWS)
+
+
+def test_with_no_new_option_the_columns_are_the_numeric_ones(frame):
+    spec = noticed(sc.Spec.from_data, frame)[0]
+    assert (spec.coordinates, spec.missing) == (["row", "user_id", *NUMBERS, "paid"], "skip")
+
+
+@pytest.mark.parametrize("make", [sc.Spec.from_data, from_summary])
+@pytest.mark.parametrize("target", ["plan", "paid", "country", "late"])
+def test_a_target_is_sketched_as_what_it_is(table, make, target):
+    spec = noticed(make, table, columns=["amount"], target=target.upper(), by="store_id")[0]
+    assert (spec.columns, spec.target, spec.by) == (["amount", target], target, "store_id")
+    assert spec.inputs[1].levels == CATEGORIES.get(target)
+
+
+def test_a_target_that_is_by_needs_no_column(frame):
+    spec = noticed(sc.Spec.from_data, frame, all_columns=True, target="plan", by="plan")[0]
+    assert (spec.target, "plan" in spec.columns) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"), [("when", "times"), ("blank", "no value"), ("no_text", "no value")]
+)
+def test_a_target_that_cannot_be_predicted_is_refused(table, target, cause):
+    with pytest.raises(sc.SpecError, match=cause):
+        noticed(sc.Spec.from_data, table, target=target)
+
+
+def test_declared_ranges_take_the_new_options():
+    declared = {"ranges": {"x": (0, 1)}, "levels": {"c": ["p", "q"]}, "size": 16}
+    spec = sc.Spec.from_ranges(**declared, all_columns=True, target="c")
+    assert (spec.missing, spec.target) == ("keep", "c")
+    assert sc.Spec.from_ranges(**declared, all_columns=True, missing="skip").missing == "skip"
+    assert sc.Spec.from_ranges(**declared, crosstabs=False).crosstabs is None
+    with pytest.raises(sc.SpecError, match='"y" is not a sketched column'):
+        sc.Spec.from_ranges(**declared, target="y")
+
+
+def test_too_many_indicators_advise_skipping():
+    with pytest.raises(sc.SpecError, match='missing="skip"'):
+        sc.Spec.from_data(np.random.default_rng(0).normal(size=(20, 600)), all_columns=True)
+
+
+def test_a_table_of_categories_alone_works(frame):
+    for make in (sc.Spec.from_data, from_summary):
+        spec = make(frame[["plan", "country"]], all_columns=True, size=16)
+        assert sc.sketch(frame, spec).mean[0] == pytest.approx((frame.plan == "free").mean())
