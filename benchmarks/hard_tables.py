@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 ROWS = 60_000
+CLUMPS = (4, 8, 16, 40)
 Tables = tuple[np.ndarray, np.ndarray]
 Generator = Callable[[np.random.Generator], Tables]
 
@@ -30,6 +31,17 @@ def far_clumps(rng: np.random.Generator) -> Tables:
     for chosen in np.split(rng.choice(ROWS, ROWS // 500, replace=False), 4):
         direction = rng.normal(size=rows.shape[1])
         rows[chosen] += rng.uniform(30, 120) * direction / np.linalg.norm(direction)
+    return rows, rows
+
+
+def scattered_clumps(rng: np.random.Generator, clumps: int) -> Tables:
+    """1% of the rows lie in clumps of unlike sizes, 8 to 100 standard deviations out."""
+    rows = clusters(rng)
+    far = rng.choice(ROWS, ROWS // 100, replace=False)
+    directions = rng.normal(size=(clumps, rows.shape[1]))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    offsets = directions * np.exp(rng.uniform(np.log(8), np.log(100), (clumps, 1)))
+    rows[far] += offsets[rng.choice(clumps, len(far), p=rng.dirichlet(np.ones(clumps)))]
     return rows, rows
 
 
@@ -72,6 +84,16 @@ def zero_inflated(rng: np.random.Generator) -> Tables:
     return rows, rows
 
 
+def mostly_zero(rng: np.random.Generator) -> Tables:
+    """Each of 22 skewed columns is zero in 60 to 98% of the rows, and related ones are together."""
+    hidden, width = clusters(rng), 22
+    mixing = rng.normal(size=(2, hidden.shape[1], width)) / np.sqrt(hidden.shape[1])
+    urge, size = 0.7 * (hidden @ mixing + rng.normal(size=(2, ROWS, width)))
+    ranks = urge.argsort(axis=0).argsort(axis=0) / ROWS
+    rows = np.exp(size) * (ranks > np.linspace(0.6, 0.98, width))
+    return rows, rows
+
+
 def unequal(rng: np.random.Generator) -> Tables:
     """The largest cluster has 1,000 times the rows of the smallest."""
     rows = clusters(rng, shares=np.geomspace(1, 1000, 10))
@@ -88,12 +110,14 @@ def wide(rng: np.random.Generator, width: int) -> Tables:
 
 GENERATORS: dict[str, Generator] = {
     "far clumps": far_clumps,
+    **{f"{count} clumps": partial(scattered_clumps, clumps=count) for count in CLUMPS},
     "sentinels": sentinels,
     "common sentinel": common_sentinel,
     "far site": far_site,
     "Student-t": student,
     "log-normal": log_normal,
     "zero-inflated": zero_inflated,
+    "mostly zero": mostly_zero,
     "unequal clusters": unequal,
     **{f"{width} columns": partial(wide, width=width) for width in (64, 128, 384)},
 }

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
+import scipy
 from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 SEARCH_POINTS = 2000
 SEARCH_WIDTH = 32
+CELLS = 200
+# With more centres than this, there are enough for each clump that matters to have its own.
+MAX_SWAPPED = 64
 
 
 class ClusterOptions(ScaledOptions):
@@ -134,6 +138,8 @@ def search_centres(
     """Return at most k centres with a low mean squared distance to a centred cloud."""
     from sklearn.cluster import kmeans_plusplus
 
+    from sketchcore.tasks.swaps import swap_centres
+
     # Telling that there are more than k distinct points seldom takes many of them.
     if len(np.unique(cloud.points[: 4 * k], axis=0)) <= k:
         distinct: Floats = np.unique(cloud.points, axis=0)
@@ -142,16 +148,43 @@ def search_centres(
     # Clusters of a wide table differ along its leading axes, so the search needs no others.
     scatter = (cloud.points.T * cloud.shares) @ cloud.points
     axes = np.linalg.eigh(scatter)[1][:, -max(SEARCH_WIDTH, k) :]
-    flat, fits = replace(cloud, points=cloud.points @ axes), []
-    for _ in range(starts or min(8, 2 + 150 // k)):
+    flat, candidates = replace(cloud, points=cloud.points @ axes), []
+    for _ in range(starts or min(7, 2 + 150 // k)):
         # Each start has its own few points, whose noise leads it to another of the good optima.
         few, seed = flat.thinned(max(SEARCH_POINTS, 60 * k), rng), int(rng.integers(2**31))
         few = few if len(few.points) > 2 * k else flat
         start = kmeans_plusplus(few.points, k, sample_weight=few.weights, random_state=seed)[0]
         best = _breathe(few.points, few.weights, lloyd(few.points, few.weights, start), rng)
-        fits.append(lloyd(flat.points, flat.weights, best.cluster_centers_, 1e-3))
+        candidates.append(best.cluster_centers_)
+    # Only the better half are worth steps on all the points.
+    candidates.sort(key=lambda centres: flat.weights @ nearest(flat.points, centres)[1])
+    fits = [
+        lloyd(flat.points, flat.weights, centres, 1e-3)
+        for centres in candidates[: max(2, len(candidates) // 2)]
+    ]
+    if 1 < k <= MAX_SWAPPED:
+        centres = min(fits, key=lambda result: result.inertia_).cluster_centers_
+        centres = swap_centres(*_cells(flat, max(CELLS, 8 * k), rng), centres, rng)
+        fits.append(lloyd(flat.points, flat.weights, centres, 1e-3))
     centres = min(fits, key=lambda result: result.inertia_).cluster_centers_ @ axes.T
     return np.asarray(lloyd(cloud.points, cloud.weights, centres, 1e-5).cluster_centers_)
+
+
+def _cells(cloud: WeightedPoints, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return the means and shares of at most `count` cells. Far clumps get cells of their own."""
+    few = cloud.thinned(2 * SEARCH_POINTS, rng)
+    seeds: list[Floats] = []
+    chances, squares = few.weights, np.full(len(few.points), np.inf)
+    while len(seeds) < count and chances.any():
+        cumulative = chances.cumsum()
+        seeds.append(few.points[np.searchsorted(cumulative, rng.random() * cumulative[-1])])
+        offsets = few.points - seeds[-1]
+        squares = np.minimum(squares, np.einsum("ij,ij->i", offsets, offsets))
+        chances = few.weights * squares
+    labels = nearest(cloud.points, np.array(seeds))[0]
+    members = scipy.sparse.csr_array((cloud.shares, (labels, np.arange(len(labels)))))
+    shares = members.sum(axis=1)
+    return (members @ cloud.points)[shares > 0] / shares[shares > 0, None], shares[shares > 0]
 
 
 def _breathe(points: Floats, weights: Floats, best: Any, rng: np.random.Generator) -> Any:

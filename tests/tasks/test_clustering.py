@@ -1,0 +1,27 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from sketchcore.tasks.clustering import lloyd, nearest
+from sketchcore.tasks.swaps import swap_centres
+
+
+def least_loss(cells, masses, k):
+    """Try every way to put the cells in k clusters."""
+    members = np.eye(k)[np.array(list(product(range(k), repeat=len(cells))))] * masses[:, None]
+    sums, totals = np.einsum("pck,cd->pkd", members, cells), members.sum(axis=1)
+    explained = ((sums**2).sum(axis=2) / np.maximum(totals, 1e-300)).sum(axis=1)
+    return masses @ (cells**2).sum(axis=1) - explained.max()
+
+
+def test_swaps_find_the_best_grouping_of_clumps_where_lloyds_steps_stick():
+    stuck = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        cells, masses = rng.normal(size=(9, 4)) * rng.uniform(1, 9, (9, 1)), rng.lognormal(size=9)
+        start, best = lloyd(cells, masses, cells[:3]), least_loss(cells, masses, 3)
+        stuck += start.inertia_ > 1.02 * best
+        centres = swap_centres(cells, masses, start.cluster_centers_, rng)
+        assert masses @ nearest(cells, centres)[1] == pytest.approx(best)
+    assert stuck >= 3
