@@ -1,4 +1,4 @@
-"""Models from a sketch, beside scikit-learn on all rows and on a sample of the same bytes.
+"""Models from a sketch, beside scikit-learn on all rows and on a sample of its file's bytes.
 
     python -m benchmarks.accuracy DATA_FOLDER [--only SECTION ...] [--seeds 5] [--jobs 2]
 

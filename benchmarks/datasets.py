@@ -1,7 +1,8 @@
 """The public tables that the benchmarks run on, read from a folder of Parquet files.
 
 flights: nycflights13 (Wickham). diamonds: ggplot2. california_housing: Pace & Barry, 1997.
-magic_gamma, pendigits, skin: the UCI repository. s1, birch1: Fränti & Sieranoja, 2018.
+adult, beijing_air, magic_gamma, pendigits, skin: the UCI repository.
+s1, birch1: Fränti & Sieranoja, 2018.
 """
 
 from __future__ import annotations
@@ -21,7 +22,6 @@ COLUMNS = {
     "skin": ["B", "G", "R"],
 }
 LABELS = {"magic_gamma": "class", "pendigits": "digit", "skin": "label"}
-SKETCH_BYTES = 32 * 1024
 
 
 def load(folder: Path, name: str, *extra: str) -> pd.DataFrame:
@@ -32,7 +32,11 @@ def load(folder: Path, name: str, *extra: str) -> pd.DataFrame:
     return table[[*columns, *extra]].dropna().reset_index(drop=True)
 
 
-def same_bytes_sample(table: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Return as many uniformly drawn rows as fit, in float32, in a default sketch's features."""
-    rows = min(len(table), SKETCH_BYTES // (4 * table.shape[1]))
+def same_bytes_rows(table: pd.DataFrame, file_bytes: int) -> int:
+    """Return the rows that fit in a sketch file's bytes, at 4 a number and 1 a category."""
+    numbers = table.select_dtypes("number").shape[1]
+    return min(len(table), file_bytes // (4 * numbers + table.shape[1] - numbers))
+
+
+def uniform_sample(table: pd.DataFrame, rows: int, seed: int) -> pd.DataFrame:
     return table.iloc[np.random.default_rng(seed).choice(len(table), rows, replace=False)]

@@ -53,13 +53,18 @@ def _loss(rows: pd.DataFrame, model: Any, target: str | None) -> float:
 
 
 def peer_loss(
-    folder: Path, table: str, by: str | None, data_seed: int, task: Task, sample_seed: int | None
+    folder: Path,
+    table: str,
+    by: str | None,
+    data_seed: int,
+    task: Task,
+    sample: tuple[int, int] | None,
 ) -> float:
-    """Return the loss of a fit on all rows, or on a sample of a sketch's bytes."""
+    """Return the loss of a fit on all rows, or on a sample given by its size and seed."""
     name, options = task
     train, test = _split(_tables(folder, table, by, data_seed)[1], "target" in options)
-    rows = train if sample_seed is None else datasets.same_bytes_sample(train, sample_seed)
-    model = fit_peer(rows, train, name, options, sample_seed or 0)
+    rows = datasets.uniform_sample(train, *sample) if sample else train
+    model = fit_peer(rows, train, name, options, sample[1] if sample else 0)
     return _loss(test, model, options.get("target"))
 
 
@@ -101,6 +106,8 @@ def run_trial(
             pilot.mean() + (pilot - pilot.mean()) * trial.pilot[0] + trial.pilot[1] * pilot.std()
         )
     sketch = sc.sketch(train, sc.Spec.from_data(pilot, by=trial.by, size=trial.size, seed=seed))
+    labelled = train.astype({trial.by: "category"}) if trial.by else train
+    sample_rows = datasets.same_bytes_rows(labelled, len(sketch.to_bytes()))
     for task in trial.tasks:
         name, options = task
         began = time.perf_counter()
@@ -116,7 +123,7 @@ def run_trial(
             "seconds": seconds,
             "sketch": _loss(test, model, target),
             "full": peer(*case, None),
-            "sample": peer(*case, seed),
+            "sample": peer(*case, (sample_rows, seed)),
             "truth": sc.risk(train, model, target=target if "tree" in name else None).estimate,
             "estimate": risk.estimate,
             "low": risk.low,
