@@ -324,7 +324,7 @@ def _with_limits(
     # Distances on the model's own columns are no larger than those on all of them.
     if not impact.within_classes:
         upper = min(distance.upper, _coupling_on(first.pooled, second.pooled, at))
-    elif spec.by in model.scoring_request.labels and (shared := {*first.parts} & {*second.parts}):
+    elif _classes_are_groups(spec, model) and (shared := {*first.parts} & {*second.parts}):
         upper = max(_coupling_on(first.parts[label], second.parts[label], at) for label in shared)
     else:
         return impact.copy_with(reason=NO_SHARED_CLASS)
@@ -333,6 +333,10 @@ def _with_limits(
     if impact.within_classes:
         return impact
     return impact.copy_with(excess=_excess(first, at, order, constant, roots[0], seed))
+
+
+def _classes_are_groups(spec: Spec, model: Model) -> bool:
+    return spec.by is not None and model.scoring_request == model.encoding.request(spec.by)
 
 
 def _coordinates(spec: Spec, model: Model) -> Integers | None:

@@ -310,7 +310,7 @@ class _Fit:
                 np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")
             ]
             if len(natives) >= FEW_VALUES and len(natives) * 8 >= len(rows):
-                drawn = natives[(ranks * len(natives)).astype(int)]
+                drawn = natives.take((ranks * len(natives)).astype(int), mode="clip")
             elif np.isfinite(high - low):
                 share = 0.5
                 if profile and profile.offsets is not None and high > low:

@@ -1,12 +1,14 @@
 from .answers import Answer, query
 from .descriptions import ColumnDescription, Description, describe
 from .reporting import MAX_SQL_LENGTH
+from .row_conditions import RowCondition
 
 __all__ = [
     "MAX_SQL_LENGTH",
     "Answer",
     "ColumnDescription",
     "Description",
+    "RowCondition",
     "describe",
     "query",
 ]

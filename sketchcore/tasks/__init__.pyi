@@ -1,6 +1,6 @@
 from .base import TASKS, Model, task_named
 from .classifier import ClassifierModel
-from .coresets import Coreset, coreset
+from .coresets import MAX_SAMPLE_ROWS, Coreset, coreset, require_sample_size
 from .dictionary import DictionaryModel
 from .fitting import MAX_SWEEP, decode, risk, sweep
 from .gmm import MixtureModel
@@ -17,6 +17,7 @@ from .quantiles import Histogram, QuantileModel
 from .registry import AnyModel
 
 __all__ = [
+    "MAX_SAMPLE_ROWS",
     "MAX_SWEEP",
     "TASKS",
     "AnyModel",
@@ -42,6 +43,7 @@ __all__ = [
     "TaskOptions",
     "coreset",
     "decode",
+    "require_sample_size",
     "require_seed",
     "risk",
     "sweep",

@@ -110,7 +110,7 @@ class Model(Record):
 
     Options: ClassVar[type[TaskOptions]]
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     task: str
     columns: list[str] = Field(min_length=1)
     encodings: list[Column] = Field(default=[], description="Columns that are not plain numbers.")
@@ -128,9 +128,16 @@ class Model(Record):
         if self.unit.min() < 1e-300:
             raise ValueError("scale must be positive")
         self._check_shapes()
+        if self._needs_format_2:
+            self.__dict__["version"] = 2
         if self.risk and self.risk.kind == "exact":
             self.__dict__["risk"] = self.risk.copy_with(model=self.fingerprint)
         return self
+
+    @property
+    def _needs_format_2(self) -> bool:
+        """Other models are written in format 1, which older releases read too."""
+        return self.missing == "keep"
 
     # What a task supplies.
 
@@ -361,7 +368,7 @@ class Model(Record):
         if not isinstance(content, dict) or "task" not in content:
             raise TaskError(f'{name} has no "task", so it is not a model. Check the file.')
         try:
-            require_version(content, 1)
+            require_version(content, 2)
         except ValueError as error:
             raise TaskError(f"{name} cannot be read: {error}.") from None
         return task_named(content["task"]).checked(content, TaskError, f"{name} is not valid")

@@ -1,7 +1,10 @@
-"""Linear classifiers, the label being the spec's `by` column."""
+"""Linear classifiers, of a category, of the spec's `by` column or of a condition."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -10,13 +13,14 @@ import scipy
 from pydantic import ConfigDict, Field
 
 from sketchcore import decoding, tables
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Confusion, Constant, LossTraits, confusion_matrix
 from sketchcore.notebook import Rows
-from sketchcore.sketching import recode
+from sketchcore.sketching import OTHER, Column, Sketch, recode
 from sketchcore.tables import Block, ColumnSelection, ReadOptions
 from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
+from sketchcore.tasks.labels import Label, label_for
 from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions
 
@@ -28,7 +32,9 @@ SHOWN_POINTS = 800
 
 class ClassifierOptions(TaskOptions):
     target: str | None = Field(
-        default=None, description="The column to predict, which must be the spec's `by`."
+        default=None,
+        description="A category, the spec's `by`, or a condition in SQL such as price > 100. By "
+        "default the spec's target if that is a category, and otherwise `by`.",
     )
     loss: Loss = Field(default="logistic", description="Only logistic gives probabilities.")
     alpha: float = Field(
@@ -38,6 +44,9 @@ class ClassifierOptions(TaskOptions):
         Field(default=None, description="`balanced`, or a weight for each class.")
     )
 
+    def withheld(self, sketch: Sketch) -> list[str]:
+        return label_for(self.target, sketch.spec, sketch.groups or ()).columns
+
 
 class ClassifierModel(Model):
     """A linear classifier. Two classes share one score, which is positive for the second.
@@ -45,7 +54,7 @@ class ClassifierModel(Model):
     Attributes
     ----------
     label : str
-        The spec's `by` column.
+        The column that is predicted, or the condition, whose classes are "false" and "true".
     classes : list of str
     coef : ndarray, scores x coordinates
     intercept : ndarray
@@ -56,6 +65,8 @@ class ClassifierModel(Model):
     >>> labelled = sc.sketch(sides, sc.Spec.from_data(sides, by="side", size=32))
     >>> sc.decode(labelled, "classifier").predict(rows[:2]).tolist()
     ['left', 'right']
+    >>> sc.decode(sketch, "classifier", target="x > 5").columns
+    ['y']
     """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -64,6 +75,12 @@ class ClassifierModel(Model):
     task: Literal["classifier"] = "classifier"
     loss: Loss = "logistic"
     label: str
+    condition_columns: list[Column] | None = Field(
+        default=None,
+        min_length=1,
+        exclude_if=lambda columns: columns is None,
+        description="If the label is a condition, the columns that it reads.",
+    )
     classes: list[str] = Field(min_length=2)
     class_weights: Vector | None = None
     coef: Matrix
@@ -71,33 +88,33 @@ class ClassifierModel(Model):
 
     @classmethod
     def from_problem(cls, problem: FitProblem, options: ClassifierOptions) -> Self:
-        label, groups = problem.sketch.spec.by, problem.sketch.groups
-        if options.target not in (None, label):
-            raise TaskError(
-                "A classifier predicts the spec's `by` column. Sketch the table again, with ",
-                Option("by", options.target),
-                ".",
-            )
-        if label is None:
-            raise TaskError(
-                "Classification needs labels. Make the spec with ",
-                Option("by"),
-                " naming the label.",
-            )
-        if len(groups) < 2:
-            raise TaskError(
-                f'"{label}" has only the class "{min(groups)}". Two or more are needed.'
-            )
-        class_weights = _class_weights(groups, options)
-        cloud = problem.cloud(grouped=True).scaled(problem.mean, problem.deviation)
-        weights = cloud.weights * class_weights[cloud.codes]
-        solution = _solve(cloud.points, cloud.codes, weights, len(groups), options)
+        spec = problem.sketch.spec
+        label = label_for(options.target, spec, problem.sketch.groups or ())
+        grouped = spec.by in label.columns
+        cloud = problem.cloud(grouped=grouped).scaled(problem.mean, problem.deviation)
+        truth = label.of(problem.rows(grouped=grouped), spec.request)
+        if label.text == spec.by:
+            counts: Mapping[str, float] = problem.sketch.groups
+        else:
+            totals = np.bincount(truth.codes + 1, cloud.weights, len(truth.names) + 1)[1:]
+            # The other values are no one class, and rows never carry that label.
+            counts = {n: t for n, t in zip(truth.names, totals, strict=True) if t and n != OTHER}
+        if len(counts) < 2:
+            classes = f'only the class "{min(counts)}"' if counts else "no class in any row"
+            shown = label.text if label.condition_columns else f'"{label.text}"'
+            raise TaskError(f"{shown} has {classes}. Two or more are needed.")
+        codes = recode(truth, list(counts))
+        known = (codes >= 0) & (codes < len(counts))
+        class_weights = _class_weights(counts, options)
+        weights = cloud.weights[known] * class_weights[codes[known]]
+        solution = _solve(cloud.points[known], codes[known], weights, len(counts), options)
         coef = solution[:-1].T / problem.deviation
         return cls(
             **problem.fields(problem.deviation),
             loss=options.loss,
-            label=label,
-            classes=list(groups),
+            label=label.text,
+            condition_columns=label.condition_columns,
+            classes=list(counts),
             class_weights=class_weights,
             coef=coef,
             intercept=solution[-1] - coef @ problem.mean,
@@ -110,6 +127,19 @@ class ClassifierModel(Model):
         require_shape("class_weights", self._weights, len(self.classes))
         if self._weights.min() <= 0 or len(set(self.classes)) < len(self.classes):
             raise ValueError("classes must be distinct, and their weights positive")
+        try:
+            if self.condition_columns and set(self._label.columns) & set(self.columns):
+                raise ValueError("a column is both an input and in the condition")
+        except TaskError as error:
+            raise ValueError(f"the label is not a condition: {error}".rstrip(".")) from None
+
+    @cached_property
+    def _label(self) -> Label:
+        return Label(self.label, self.condition_columns)
+
+    @property
+    def _needs_format_2(self) -> bool:
+        return super()._needs_format_2 or self.condition_columns is not None
 
     @property
     def _weights(self) -> Floats:
@@ -121,14 +151,20 @@ class ClassifierModel(Model):
 
     @property
     def scoring_request(self) -> ColumnSelection:
-        return self.encoding.request(self.label)
+        inputs = self.encoding.request(*self._label.request.labels)
+        return ColumnSelection((*inputs.numbers, *self._label.request.numbers), inputs.labels)
+
+    def usable_points(self, block: Block) -> tuple[Floats, Flags]:
+        return super().usable_points(
+            replace(block, numbers=block.numbers[:, : len(self.encoding.numbers)])
+        )
 
     def _scores(self, points: Floats) -> Floats:
         return points @ self.coef.T + self.intercept
 
     def losses(self, block: Block) -> Floats:
         points, usable = self.usable_points(block)
-        codes = recode(block.labels[self.label], self.classes)[usable]
+        codes = recode(self._label.of(block, self.scoring_request), self.classes)[usable]
         known = (codes >= 0) & (codes < len(self.classes))
         unweighted = _loss_and_slope(self._scores(points[known]), codes[known], self.loss, 0)[0]
         losses = np.full(len(block), np.nan)
@@ -137,7 +173,7 @@ class ClassifierModel(Model):
 
     def confusion(self, block: Block, weights: Floats) -> Confusion:
         points, usable = self.usable_points(block)
-        truth = block.labels[self.label].as_text()[usable]
+        truth = self._label.of(block, self.scoring_request).as_text()[usable]
         return confusion_matrix(truth, self._outputs(points)["prediction"], weights[usable])
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
@@ -184,6 +220,9 @@ class ClassifierModel(Model):
             bound = np.linalg.norm(slopes, axis=1).sum()
         return Constant(order=1, constant=heaviest * bound, within_classes=True)
 
+    def facts(self) -> dict[str, object]:
+        return {"target": self.label, **super().facts()}
+
     def parameter_table(self) -> Rows:
         return self._coefficient_table(self.coef, self.intercept, self.classes)
 
@@ -213,7 +252,7 @@ class ClassifierModel(Model):
         return [fitted(estimator, len(self.unit), **values)]
 
 
-def _class_weights(groups: dict[str, int], options: ClassifierOptions) -> Floats:
+def _class_weights(groups: Mapping[str, float], options: ClassifierOptions) -> Floats:
     counts = np.array(list(groups.values()))
     if options.class_weight == "balanced":
         return np.asarray(counts.mean() / counts)

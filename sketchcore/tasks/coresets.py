@@ -14,7 +14,8 @@ from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.evaluation import column_names, sketched_columns
 from sketchcore.files import PathLike
 from sketchcore.sketching import Encoding, Sketch, Spec, require_sketch
-from sketchcore.tasks.problem import require_seed
+from sketchcore.tasks.labels import TRUTHS, default_label, label_for
+from sketchcore.tasks.problem import input_columns, require_seed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 # Estimators that take no weights get this many equally weighted draws.
 RESAMPLED_ROWS = 50_000
+# A sample is made in memory, so its rows x columns are limited.
+MAX_SAMPLE_ROWS = 1_000_000
+MAX_SAMPLE_VALUES = 20_000_000
 
 
 class Coreset:
@@ -60,14 +64,31 @@ class Coreset:
     def __repr__(self) -> str:
         return f"Coreset(points={len(self)}, rows={self.weights.sum():.0f}, columns={self.columns})"
 
-    def to_arrow(self) -> pa.Table:
-        """Return the rows as the table would hold them. The last column is the weight."""
+    def to_arrow(self, *, rows: int | None = None, seed: int = 0) -> pa.Table:
+        """Return the rows as the table would hold them. The last column is the weight.
+
+        Parameters
+        ----------
+        rows, seed : int, optional
+            Return so many unweighted rows instead, as `sample` does.
+
+        Returns
+        -------
+        pyarrow.Table
+        """
         spec, table = self._spec, self._block.as_arrow(self._spec.request)
         columns = {name: table[name] for name in [*spec.columns, *([spec.by] if spec.by else [])]}
         for column, values in zip(spec.encoding.numbers, self._block.numbers.T, strict=True):
             present = values[~np.isnan(values)]
             if column.integer and np.all((present == np.rint(present)) & (np.abs(present) < 2**53)):
                 columns[column.name] = columns[column.name].cast(pa.int64())
+        if rows is not None:
+            require_sample_size(rows, spec)
+            require_seed(seed)
+            for name in (column.name for column in spec.encoding.categories):
+                if set(columns[name].unique().drop_null().to_pylist()) <= {*TRUTHS}:
+                    columns[name] = columns[name].cast(pa.bool_())
+            return pa.table(columns).take(self._cloud.resampled(rows, np.random.default_rng(seed)))
         weight = "weight"
         while weight in columns:
             weight = f"_{weight}"
@@ -77,14 +98,44 @@ class Coreset:
         """Return the rows as a DataFrame. The last column is the weight."""
         return self.to_arrow().to_pandas()
 
-    def save(self, path: PathLike) -> None:
+    def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
+        """Draw unweighted synthetic rows, with the table's nulls, whole numbers and levels.
+
+        Each point is drawn about as often as its weight calls for, so a large sample repeats rows.
+
+        Parameters
+        ----------
+        n : int
+            At most 1,000,000 rows, and 20,000,000 values in all.
+        seed : int, default 0
+
+        Returns
+        -------
+        DataFrame
+            Under a spec that keeps or fills missing values, whole numbers have the type Int64.
+
+        Examples
+        --------
+        >>> sc.coreset(sketch).sample(100).shape
+        (100, 2)
+        """
+        import pandas as pd
+
+        require_sample_size(n, self._spec)
+        nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+        types = nullable.get if self._spec.encoding.imputes else None
+        return self.to_arrow(rows=n, seed=seed).to_pandas(types_mapper=types)
+
+    def save(self, path: PathLike, *, rows: int | None = None, seed: int = 0) -> None:
         """Write Parquet or CSV, as the name ends.
 
         Parameters
         ----------
         path : str or path
+        rows, seed : int, optional
+            Write so many unweighted rows instead, as `sample` draws them.
         """
-        table = self.to_arrow()
+        table = self.to_arrow(rows=rows, seed=seed)
         tables.write_tables(str(path), [table], table.schema)
 
     def fit(
@@ -97,9 +148,11 @@ class Coreset:
         estimator : scikit-learn estimator
             It is fitted in place. If it takes no `sample_weight`, it gets 50,000 draws.
         target : str, optional
-            The column to predict. For a classifier it is by default the spec's `by` column.
+            The column to predict. By default it is the spec's target or, for a classifier with no
+            such category, its `by` column. A classifier also takes a condition, such as "x > 5".
+            Points with no value for the target are left out.
         columns : list of str, optional
-            By default, every sketched column but the target.
+            By default, every sketched column that the target does not use.
 
         Returns
         -------
@@ -123,20 +176,29 @@ class Coreset:
         if not isinstance(target, str | None):
             raise TaskError("Give the name of one column as ", Option("target"), ".")
         spec = self._spec
-        target = target or (spec.by if is_classifier(estimator) else None)
+        if target is None and is_classifier(estimator):
+            target = default_label(spec)
+        elif target is None and is_regressor(estimator) and spec.target != default_label(spec):
+            target = spec.target
         if target is None and (is_classifier(estimator) or is_regressor(estimator)):
             raise TaskError(
                 "Name the column that the estimator should predict, with ", Option("target"), "."
             )
-        if target not in (None, spec.by):
-            sketched_columns(spec, [target])
-        names = column_names(columns, "columns") or [
-            name for name in spec.columns if name != target
-        ]
+        truth, withheld = None, []
+        if is_classifier(estimator) and target not in spec.columns:
+            label = label_for(target, spec, self._cloud.labels)
+            truth = pa.array(label.of(self._block, spec.request).as_text(), pa.string())
+            withheld = label.columns
+        elif target is not None:
+            if target != spec.by:
+                sketched_columns(spec, [target])
+            truth, withheld = self._block.as_arrow(spec.request)[target].combine_chunks(), [target]
+        names = input_columns(spec, column_names(columns, "columns"), withheld)
         encoding = Encoding(sketched_columns(spec, names), spec.missing)
         inputs, weights = self._cloud.points[:, spec.encoding.positions(names)], self.weights
-        truth = None if target is None else self._block.as_arrow(spec.request)[target]
-        known = np.ones(len(self), bool) if truth is None else truth.is_valid().to_numpy()
+        known = np.ones(len(self), bool) if truth is None else np.asarray(truth.is_valid())
+        if not known.any():
+            raise TaskError(f'No row has a value for "{target}". Choose another target.')
         chosen, extra = np.flatnonzero(known), {}
         # In a pipeline every step would need the weights, so there the points are drawn instead.
         if not isinstance(estimator, Pipeline) and has_fit_parameter(estimator, "sample_weight"):
@@ -145,9 +207,19 @@ class Coreset:
             chosen = chosen[
                 self._cloud.take(known).resampled(RESAMPLED_ROWS, np.random.default_rng(0))
             ]
-        estimator.fit(inputs[chosen], None if truth is None else truth.to_numpy()[chosen], **extra)
+        estimator.fit(inputs[chosen], None if truth is None else np.asarray(truth)[chosen], **extra)
         return Pipeline(
             [("rows", RowEncoder(encoding.columns, spec.missing)), ("model", estimator)]
+        )
+
+
+def require_sample_size(rows: object, spec: Spec) -> None:
+    """Refuse, before any decoding, a number of synthetic rows that is not within the limits."""
+    most = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_VALUES // len(spec.columns))
+    if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or not 1 <= rows <= most:
+        raise TaskError(
+            f"Cannot draw {rows!r} rows. Ask for a whole number from 1 to {most:,}, and for more, "
+            "draw again with another seed."
         )
 
 

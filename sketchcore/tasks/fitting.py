@@ -21,6 +21,7 @@ from sketchcore.tasks.dictionary import DictionaryModel
 from sketchcore.tasks.gmm import MixtureModel
 from sketchcore.tasks.kmeans import KMeansModel
 from sketchcore.tasks.kmedians import KMediansModel
+from sketchcore.tasks.labels import default_label
 from sketchcore.tasks.linear import LinearModel
 from sketchcore.tasks.mlp import MlpModel
 from sketchcore.tasks.nmf import NmfModel
@@ -78,7 +79,7 @@ def decode(sketch: Sketch, task: str, **options: Any) -> Model:
           alpha=1, standardize=False
         - "mlp": target, hidden=[32, 32], alpha=1e-4, epochs=40
         - "classifier": loss="logistic", "hinge" or "squared_hinge", alpha=1, class_weight=None,
-          target=None (the label is always the spec's `by` column)
+          target=None (a category, the spec's `by` column, or a condition such as "price > 100")
         - "quantiles": probabilities=[0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99], bins=20
     **options
         The task's options. Every task also takes `columns` and `groups`, to use a part of what
@@ -251,8 +252,8 @@ def _on_sketch(sketch: Sketch, model: Any, columns: list[str], targets: list[str
         is_number = {column.name: column.levels is None for column in spec.inputs}
         if spec.by is not None and not hasattr(model, "fit"):
             is_number[spec.by] = False
-        labels = [spec.by] if spec.by and hasattr(model, "classes_") else []
-        model = external_scorer(model, is_number, columns, targets or labels)
+        label = default_label(spec) if hasattr(model, "classes_") else None
+        model = external_scorer(model, is_number, columns, targets or column_names(label, "target"))
     with single_threaded_blas():
         return assess(sketch, model)[0]
 

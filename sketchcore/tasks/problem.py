@@ -13,7 +13,8 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Marginal
 from sketchcore.records import Record
-from sketchcore.sketching import Sketch
+from sketchcore.sketching import Sketch, Spec
+from sketchcore.tables import Block
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -39,6 +40,10 @@ class TaskOptions(Record):
         """The sketched columns that the task predicts from the others."""
         return []
 
+    def withheld(self, sketch: Sketch) -> list[str]:
+        """Return the columns that give the answer away, and so cannot be inputs."""
+        return self.targets
+
 
 class ScaledOptions(TaskOptions):
     standardize: bool = Field(
@@ -53,15 +58,26 @@ def require_seed(seed: object) -> None:
         )
 
 
+def input_columns(spec: Spec, named: list[str] | None, withheld: list[str]) -> list[str]:
+    """Return the columns that were named, or else all but those that the target is made from."""
+    for name in set(named or ()) & set(withheld):
+        raise TaskError(
+            f'Column "{name}" is used twice: as an input, and in the target. Leave it out of ',
+            Option("columns"),
+            ".",
+        )
+    columns = named or [name for name in spec.columns if name not in withheld]
+    if not columns:
+        raise TaskError("The sketch holds no column besides the target. Sketch more columns.")
+    return columns
+
+
 class FitProblem(Marginal):
     """A sketch narrowed to a task's columns and then its targets, with the task's seed."""
 
     def __init__(self, sketch: Sketch, options: TaskOptions) -> None:
-        others = [name for name in sketch.spec.columns if name not in options.targets]
-        self.columns = options.columns or others
+        self.columns = input_columns(sketch.spec, options.columns, options.withheld(sketch))
         super().__init__(sketch, [*self.columns, *options.targets])
-        if not self.columns:
-            raise TaskError("The sketch holds no column besides the target. Sketch more columns.")
         self.width = self.encoding.spans[self.columns[-1]].stop
         self.seed, self.rng = options.seed, np.random.default_rng(options.seed)
 
@@ -78,6 +94,11 @@ class FitProblem(Marginal):
 
     def cloud(self, *, grouped: bool = False) -> WeightedPoints:
         return decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed)[0].on(self.at)
+
+    def rows(self, *, grouped: bool = False) -> Block:
+        """Return the points of `cloud` with all their columns, as read with the spec's request."""
+        whole = decoding.decode_points(self.sketch, grouped=grouped, seed=self.seed)
+        return whole.as_block(self.sketch.spec)
 
     def require_rows(self, k: int) -> None:
         if k > self.count:

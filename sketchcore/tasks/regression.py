@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import Option, TaskError
+from sketchcore.errors import TaskError
 from sketchcore.sketching import Column, Encoding
 from sketchcore.tasks.base import Model
 from sketchcore.tasks.plane import Mark, Marks, Plane
@@ -32,9 +32,7 @@ def target_positions(encoding: Encoding, targets: Sequence[str]) -> Integers:
     for column in encoding.categories:
         if column.name in targets:
             raise TaskError(
-                f'The target "{column.name}" is a category. To predict it, sketch with ',
-                Option("by", column.name),
-                " and use the classifier task.",
+                f'The target "{column.name}" is a category. To predict it, use the classifier task.'
             )
     return np.array([encoding.spans[name].start for name in targets])
 

@@ -122,6 +122,24 @@ def test_a_coreset_is_the_same_in_each_format_and_csv_runs_no_formula(service, f
     assert {line["kind"] for line in csv.DictReader(io.StringIO(text))} == {"'=1+1", "plain"}
 
 
+def test_synthetic_rows_are_drawn_from_the_coreset(service, filled, frame):
+    drawn = filled.coreset(rows=300).to_pandas()
+    assert (list(drawn), len(drawn)) == (list(frame), 300)
+    assert set(drawn.c0) <= set(filled.coreset()["c0"].to_pylist())
+    assert drawn.kind.eq("plain").mean() == pytest.approx(frame.kind.eq("plain").mean(), abs=0.01)
+    path = "/collections/filled/coreset"
+    assert len(service.http.post(path, json={"rows": 7, "format": "csv"}).text.splitlines()) == 8
+    for body, cause in (({"rows": 7}, "csv"), ({"rows": 10**7, "format": "csv"}, "1000000")):
+        status, detail = refusal(service.http.post(path, json=body))
+        assert (status, cause in detail) == (422, True)
+
+
+def test_a_classifier_of_a_condition_is_fitted_and_scored(filled, frame):
+    model = filled.decode("classifier", target="c1 > 250")
+    assert (model.columns, model.classes) == (["c0"], ["false", "true"])
+    assert filled.risk(model).accuracy == pytest.approx(sc.risk(frame, model).accuracy, abs=0.03)
+
+
 def test_a_coreset_is_decoded_once_until_its_selection_changes(pool, monkeypatch):
     decoded, decode = [], cloud._decode
     monkeypatch.setattr(

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
         ("linear", {"target": "label"}, "as its groups"),
         ("linear", {"target": "c0", "columns": ["c0"]}, "used twice"),
         ("linear", {"target": "c0", "alpha": 2}, "needs a penalty"),
-        ("classifier", {"target": "c0"}, 'again, with by="c0"'),
+        ("classifier", {"target": "c0"}, 'such as "c0" > 0'),
         ("classifier", {"groups": [1]}, "only the class"),
         ("classifier", {"class_weight": {"9": 2}}, "not among"),
     ],

@@ -12,7 +12,7 @@ import sketchcore as sc
 from sketchcore.files import read_file, write_file
 from sketchcore.records import parse_json
 from sketchcore.tables import ReadOptions, require_table_name
-from sketchcore.tasks import MAX_SWEEP, TASKS, task_named
+from sketchcore.tasks import MAX_SWEEP, TASKS, require_sample_size, task_named
 from sketchcore_service.cli.arguments import (
     AsJson,
     Data,
@@ -48,7 +48,7 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
-@with_flags("options", _ANY_TASK, leave_out={"k"}, unchecked=True)
+@with_flags("options", _ANY_TASK, leave_out={"k", "target"}, unchecked=True)
 def decode(
     *,
     path: SketchFile,
@@ -62,6 +62,10 @@ def decode(
             help="How many clusters, components or atoms. Several, such as 2-12, make a sweep.",
         ),
     ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT|A,B", help=_ANY_TASK.model_fields["target"].description),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", help="The model file; a sweep adds -k2, -k3, ... to it."),
@@ -74,6 +78,10 @@ def decode(
     """Fit a model to a sketch, and give its risk and a verdict on it."""
     task_named(task)
     counts = _counts(comma_list(k))
+    if target:
+        # A classifier's target may be a condition, whose quotes and commas are its own.
+        targets = target if task == "classifier" else comma_list(target)
+        options["target"] = targets[0] if len(targets) == 1 else targets
     require_writable(output, [path])
     plotter = Plotter(plot, plot_columns, [path])
     sketch = sc.load(path)
@@ -208,19 +216,26 @@ def coreset(
     path: SketchFile,
     output: Annotated[Path, typer.Option("-o", "--output", help="A .parquet or .csv file.")],
     groups: Groups = None,
-    seed: Annotated[int, typer.Option(help="Seeds the decoder.")] = 0,
+    rows: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Write N unweighted rows instead; at most 1,000,000."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the decoder, and the draw of --rows.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Export weighted synthetic rows that stand in for the table. The last column is the weight."""
     require_table_name(str(output))
     require_writable(output, [path])
     sketch = load_groups(path, groups)
+    if rows is not None:
+        require_sample_size(rows, sketch.spec)
     points = sc.coreset(sketch, seed=seed)
-    points.save(output)
+    points.save(output, rows=rows, seed=seed)
     if as_json:
         shown = {"points": len(points), "count": sketch.count, "columns": points.columns}
-        show_json({**shown, "verdict": points.verdict})
-    note(f"Wrote {output}: {len(points):,} weighted points for {sketch.count:,} rows.")
+        show_json({**shown, "rows": rows, "verdict": points.verdict})
+    written = f"{len(points):,} weighted points" if rows is None else f"{rows:,} synthetic rows"
+    note(f"Wrote {output}: {written} for {sketch.count:,} rows.")
 
 
 def _show_model(model: sc.Model) -> None:

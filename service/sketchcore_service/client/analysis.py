@@ -91,7 +91,7 @@ class Analysis(Endpoint):
         [600, 600]
         """
         description = parsed(self._post("/describe", select=select), questions.Description)
-        _warn(description.warnings)
+        warn(description.warnings)
         return description
 
     def query(self, sql: str, select: Selection = EVERYTHING, *, seed: int = 0) -> Answer:
@@ -115,7 +115,7 @@ class Analysis(Endpoint):
         [[300, 300, 300]]
         """
         answer = parsed(self._post("/query", sql=sql, select=select, seed=seed), questions.Answer)
-        _warn(answer.warnings)
+        warn(answer.warnings)
         return answer
 
     def decode(self, task: str, *, select: Selection = EVERYTHING, **options: Any) -> Model:
@@ -195,7 +195,9 @@ class Analysis(Endpoint):
         warn(risk.warnings)
         return risk
 
-    def coreset(self, select: Selection = EVERYTHING, *, seed: int = 0) -> pa.Table:
+    def coreset(
+        self, select: Selection = EVERYTHING, *, seed: int = 0, rows: int | None = None
+    ) -> pa.Table:
         """Return weighted synthetic rows that stand in for a selection.
 
         Parameters
@@ -203,11 +205,13 @@ class Analysis(Endpoint):
         select : Selection, optional
             The sites, times and groups to use. By default, all.
         seed : int, default 0
+        rows : int, optional
+            Return so many unweighted rows instead, at most 1,000,000.
 
         Returns
         -------
         pyarrow.Table
-            The last column is the weight.
+            Without `rows`, the last column is the weight.
 
         Examples
         --------
@@ -216,7 +220,7 @@ class Analysis(Endpoint):
         """
         import pyarrow.parquet
 
-        answer = self._post("/coreset", select=select, seed=seed, format="parquet")
+        answer = self._post("/coreset", select=select, seed=seed, rows=rows, format="parquet")
         return pyarrow.parquet.read_table(pa.BufferReader(_heeded(answer).content))
 
     def compare(self, first: Selection, second: Selection, **options: Any) -> Comparison:

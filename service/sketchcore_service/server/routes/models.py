@@ -21,7 +21,14 @@ from sketchcore.display import Picture, change_picture, picture
 from sketchcore.evaluation import Risk
 from sketchcore.records import Record
 from sketchcore.storage import Message, Selection
-from sketchcore.tasks import MAX_SWEEP, TASKS, AnyModel, TaskOptions
+from sketchcore.tasks import (
+    MAX_SAMPLE_ROWS,
+    MAX_SWEEP,
+    TASKS,
+    AnyModel,
+    TaskOptions,
+    require_sample_size,
+)
 from sketchcore_service.schemas import Question
 from sketchcore_service.server.access import CollectionView, Viewer
 from sketchcore_service.server.problems import warnings_header
@@ -92,6 +99,12 @@ class RiskQuestion(Question):
 class CoresetQuestion(Question):
     format: Literal["json", "parquet", "csv"] = "json"
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
+    rows: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_SAMPLE_ROWS,
+        description="Give so many unweighted rows instead, in the format parquet or csv.",
+    )
 
 
 class PictureQuestion(Question):
@@ -153,11 +166,22 @@ async def risk(view: Viewer, question: RiskQuestion) -> Response:
 async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Response:
     """Give weighted synthetic rows. They reproduce the sums, so a site gets only its own."""
     request = question or CoresetQuestion()
+    if request.rows and request.format == "json":
+        raise sc.TaskError(
+            "Unweighted rows come as a file. Add ",
+            sc.Option("format", "csv"),
+            " or ",
+            sc.Option("format", "parquet"),
+            ".",
+        )
 
     def work() -> CoresetPoints | Response:
-        synthetic = sc.coreset(view.sketch(request.select, decoding=True), seed=request.seed)
+        sketch = view.sketch(request.select, decoding=True)
+        if request.rows:
+            require_sample_size(request.rows, sketch.spec)
+        synthetic = sc.coreset(sketch, seed=request.seed)
         if request.format != "json":
-            return _as_file(synthetic, request.format)
+            return _as_file(synthetic, request)
         return CoresetPoints(
             columns=synthetic.columns,
             coordinates=synthetic.coordinates,
@@ -170,12 +194,13 @@ async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Resp
     return await view.heavy(work)
 
 
-def _as_file(synthetic: sc.Coreset, kind: str) -> Response:
+def _as_file(synthetic: sc.Coreset, request: CoresetQuestion) -> Response:
     with TemporaryDirectory(prefix="sketchcore-") as folder:
-        synthetic.save(path := Path(folder, f"coreset.{kind}"))
+        path = Path(folder, f"coreset.{request.format}")
+        synthetic.save(path, rows=request.rows, seed=request.seed)
         headers = warnings_header(synthetic.verdict.warnings)
         headers["Content-Disposition"] = f'attachment; filename="{path.name}"'
-        return Response(path.read_bytes(), 200, headers, _FILE_TYPES[kind])
+        return Response(path.read_bytes(), 200, headers, _FILE_TYPES[request.format])
 
 
 @router.post("/picture", response_model=Picture)
