@@ -7,7 +7,6 @@ from .options import ReadOptions
 from .table import Partition, Table, read_ahead, thin
 from .times import TimeParser
 from .untrusted import Allowance, TooLargeError, UntrustedTables
-from .values import label_text, warn_of_filled_blanks, warn_of_lookalikes, warn_of_sentinels
 from .values import (
     ValueParser,
     label_text,
