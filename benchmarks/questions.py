@@ -3,6 +3,7 @@
     python -m benchmarks.questions DATA_FOLDER [--seeds 3] [--queries 150] [--tables NAME ...]
 
 DATA_FOLDER holds the tables in TARGETS, as Parquet. Thresholds and levels are those of random rows.
+The intervals' constants were chosen on adult, diamonds and beijing_air, with other queries.
 """
 
 from __future__ import annotations

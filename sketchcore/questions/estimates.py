@@ -34,6 +34,8 @@ from sketchcore.questions.limits import Aggregate, Figure, Limits
 from sketchcore.sketching import Sketch
 
 Z_90 = 1.645
+# Deviations and correlations lean on the tails, which the coreset knows least well.
+TAIL_INFLATION = {"stddev": 1.4, "corr": 1.3}
 RAKING_ROUNDS = 6
 BACKFITTING_ROUNDS = 3
 TYPICAL_ROWS = 256
@@ -51,7 +53,7 @@ class ErrorModel:
     noise: float  # The privacy noise on the features.
 
 
-WITH_CROSSTABS = ErrorModel(sampling=1, bias=0.3, gap=0.5, unseen=2, ties=0.005, noise=0)
+WITH_CROSSTABS = ErrorModel(sampling=0.8, bias=0.8, gap=0.1, unseen=1, ties=0.018, noise=0)
 WITHOUT_CROSSTABS = ErrorModel(sampling=1, bias=20, gap=1, unseen=2, ties=0, noise=1)
 
 
@@ -213,6 +215,7 @@ class Selection:
             return Figure(math.nan, *limits)
         value = limits.clip(statistic.value)
         deviation = math.sqrt(self.variance_terms(statistic, span) @ self._constants)
+        deviation *= TAIL_INFLATION.get(aggregate.function, 1)
         low, high = statistic.interval(Z_90 * deviation, span)
         if aggregate.share is None:
             low, high = low + value - statistic.value, high + value - statistic.value

@@ -147,6 +147,8 @@ def _syntax_tree(dialect: Dialect, tokens: list[Token], sql: str) -> Any:
     try:
         return dialect.parser().parse(tokens, sql)[0]
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
         word = error.errors[0].get("highlight") if error.errors else None
         place = f' near "{word[:40]}"' if word else ""
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError):
