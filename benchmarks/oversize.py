@@ -40,6 +40,14 @@ BODIES: dict[str, tuple[str, Callable[[], bytes]]] = {
     "The same as the group's label": ("rows", lambda: oversize.dictionary_parquet("g")),
     "8,000 JSON rows, each with its own key": ("rows", oversize.own_keys),
     "The same, as JSON Lines": ("rows", lambda: oversize.own_keys(as_array=False)),
+    "A batch of sketches that compress well": (
+        "batches",
+        lambda: oversize.batch_of(oversize.constant_sketch(SPEC, 256), 400),
+    ),
+    "A sketch file whose spec inflates to 200 MB": (
+        "contributions",
+        lambda: oversize.sketch_with_a_huge_spec(SPEC, 200),
+    ),
 }
 
 

@@ -120,7 +120,7 @@ class _Fit:
             extent = profile.extent[:, self.binning.numbers.index(at)]
         else:
             # Only a private release clips its rows to the declared bounds.
-            clipped = self.sums.noise and not self.sums.shells
+            clipped = self.sums.noise.count and not self.sums.shells
             extent = np.array(column.bounds if clipped and column.bounds else (-np.inf, np.inf))
         low, high = self.binning.limits(at)
         return np.maximum(low, extent[0]), np.minimum(high, extent[1])

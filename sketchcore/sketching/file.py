@@ -142,6 +142,9 @@ def _read_spec(file: GroupReader, header: _Header, expected: Spec | None) -> Spe
         text = json.dumps(header.spec, separators=(",", ":")).encode()
     else:
         text = file.next_row("spec", (None,), np.uint8).tobytes()
+        # It is parsed only to name the difference, and compression can hide a great deal of JSON.
+        if expected and len(text) > len(expected.canonical) + 2**22:
+            raise ValueError("its spec is far larger than that of the others")
     if expected and text == expected.canonical:
         return expected
     return Spec.model_validate(json.loads(text))

@@ -210,7 +210,7 @@ class Collection:
             ]
         for part in parts:
             self.spec.require_same(part.sketch.spec, f'add this to "{self.ref.name}"')
-            require_short_labels(self.spec, part.sketch.parts)
+            require_short_labels(self.spec, [*part.sketch.parts, *part.sketch.skipped_profiles])
         # A stream's reader holds rows back itself, since its place must say which.
         holds_back = not (isinstance(content, Sketch) or origin.advances)
         submission = Submission(

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import sketchcore as sc
+from sketchcore.sketching.zipped_zarr import GroupReader, write_group
 
 MEGABYTE = "a" * 2**20
 
@@ -56,8 +57,18 @@ def own_keys(rows=8000, *, as_array=True, wrap=lambda entry: entry):
     return (json.dumps(objects) if as_array else "\n".join(map(json.dumps, objects))).encode()
 
 
+def constant_sketch(spec, groups):
+    return sc.sketch(pd.DataFrame({"x": 0.0, "y": 0.0, "g": range(groups)}), spec).to_bytes()
+
+
 def batch_of(sketch, lines):
     days = pd.date_range("2000-01-01", periods=lines + 1, tz="UTC").map(pd.Timestamp.isoformat)
     text = base64.b64encode(sketch).decode()
     periods = ({"start": days[n], "end": days[n + 1], "sketch": text} for n in range(lines))
     return "\n".join(map(json.dumps, periods)).encode()
+
+
+def sketch_with_a_huge_spec(spec, megabytes):
+    header = GroupReader(constant_sketch(spec, 1)).attributes
+    text = b"[" + b"[]," * (megabytes * 2**20 // 3) + b"[]]"
+    return write_group(header, {"spec": np.frombuffer(text, np.uint8)[None]}, compressed=True)

@@ -96,7 +96,11 @@ def test_another_process_gives_the_same_sums_warnings_and_errors(service, pool):
     assert (status, "row 2" in detail, "na=?" in detail) == (422, True, True)
 
 
-def test_a_sketch_file_with_a_long_label_is_refused(service, pool):
+def test_sketch_files_that_inflate_are_refused(service, pool):
+    batch = oversize.batch_of(oversize.constant_sketch(SPEC, 64), 100)
+    assert refusal(send(service, pool, batch, "batches"))[0] == 413
+    huge = oversize.sketch_with_a_huge_spec(SPEC, 8)
+    assert "far larger" in refusal(send(service, pool, huge, "contributions"))[1]
     labelled = sc.sketch(in_groups(["a" * 1001]), SPEC).to_bytes()
     assert "at most 1,000" in refusal(send(service, pool, labelled, "contributions"))[1]
     assert pool.summary().position == 0
@@ -127,7 +131,7 @@ def test_a_spec_whose_sketches_would_be_refused_is_refused_at_once(tmp_path):
         query = {"columns": "x,y", "by": "g", "size": 8192}
         sample = service.http.post("/specs", content=frame.to_csv(), params=query)
         assert "with 20 group(s), would be refused" in refusal(sample)[1]
-        assert service.client.create("a", declared(5)).push(frame[:5], site="a").count == 5
+        assert service.client.create("a", declared(10)).push(frame[:10], site="a").count == 10
 
 
 def test_one_site_cannot_use_up_the_groups(tmp_path):

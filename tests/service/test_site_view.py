@@ -103,6 +103,8 @@ def test_rows_that_the_decoder_would_recover_are_not_recovered(pooled):
         ({"columns": ["x", "plan"], "categories": ["plan"]}, {"plan": "gold"}),
         ({"columns": ["x", "y"], "missing": "fill"}, {"y": np.nan}),
         ({"columns": ["x", "flag"]}, {"flag": 1.0}),
+        ({"columns": ["x", "flag"], "crosstabs": False}, {"flag": 1.0}),
+        ({"columns": ["x", "flag"], "extremes": False}, {"flag": 1.0}),
     ],
 )
 def test_the_moments_of_a_rare_level_do_not_give_its_row(options, row):
@@ -122,13 +124,28 @@ def test_the_moments_of_a_rare_level_do_not_give_its_row(options, row):
     assert np.std(guesses) > (0.5 if "flag" in row else 1.5)
 
 
+def test_a_thin_cell_cannot_be_told_from_an_empty_one():
+    spec = spec_of(["x", "plan"], categories=["plan"])
+    one = sc.sketch(with_row(ordinary(1), plan="gold"), spec)
+    cell = spec.binning.starts[1] + spec.inputs[1].levels.index("gold")
+    seen = [redacted(one, 10, str(secret)).pooled for secret in range(200)]
+    assert np.mean([sums.crosstabs[cell] <= 0 for sums in seen]) > 0.3
+    errors = np.array([sums.crosstabs - one.pooled.crosstabs for sums in seen])
+    assert errors[:, cell:].var() == pytest.approx(seen[0].noise.pairs, rel=0.05)
+    assert np.array_equal(redacted(one, 10, "0").pooled.crosstabs, seen[0].crosstabs)
+
+
 def test_single_values_and_skipped_rows_are_left_out():
-    spec = spec_of(local_moments=[0.5, 0.5])
+    spec = spec_of(target="y", local_moments=[0.5, 0.5])
     theirs = sc.sketch(with_row(ordinary(1), x=SECRET, y=np.nan), spec)
+    assert theirs.skipped_profiles[""].mean[0] == SECRET
+    assert all(
+        getattr(theirs.pooled, name) is not None for name in ("profile", "target_sums", "local")
+    )
     seen = redacted(theirs, 10, "secret")
-    assert (theirs.skipped, seen.skipped, seen.missing) == (1, 0, {})
+    assert (seen.skipped, seen.missing, seen.skipped_profiles) == (0, {}, {})
     kept = {name for name, value in vars(seen.pooled).items() if value is not None}
-    assert kept == {"moments", "features", "shells", "noise"}
+    assert kept == {"moments", "features", "shells", "crosstabs", "noise"}
 
 
 def test_with_nothing_thin_the_pools_moments_are_exact_and_its_models_hold(pooled):

@@ -22,12 +22,18 @@ _SMALLER_SPEC = (
 
 def group_bytes(spec: Spec) -> int:
     """Return about how much memory one group's sums take, before any tail shells."""
-    return _OBJECT_BYTES + 16 * spec.size + 8 * len(spec.coordinates) ** 2 + _local_bytes(spec)
+    total = _OBJECT_BYTES + 16 * spec.size + 8 * len(spec.coordinates) ** 2 + _local_bytes(spec)
+    if binning := spec.binning:
+        total += binning.cells * (1 + 2 * len(binning.scores)) + 9 * int(binning.starts[-1])
+    return total
 
 
 def group_file_bytes(spec: Spec) -> int:
-    """Return about what one group adds to a file."""
-    return 16 * spec.size + 4 * len(spec.coordinates) ** 2 + _local_bytes(spec)
+    """Return about what one group adds to a file, counting only what does not compress."""
+    width, numbers = len(spec.coordinates), len(spec.encoding.numbers)
+    if spec.version == 1:
+        return 16 * spec.size + 4 * width**2 + _local_bytes(spec)
+    return 8 * spec.size + 4 * numbers * (2 * width - numbers) + _local_bytes(spec)
 
 
 def _local_bytes(spec: Spec) -> int:
@@ -49,7 +55,7 @@ def group_quota(spec: Spec, settings: Settings, role: Role) -> GroupQuota:
 
 
 def _most_groups_in_a_file(spec: Spec, settings: Settings) -> int:
-    room = (settings.max_body_mb << 20) - len(spec.to_json())
+    room = (settings.max_body_mb << 20) - len(spec.canonical)
     return min(most_groups(spec, settings), max(0, room) // group_file_bytes(spec))
 
 
@@ -115,7 +121,7 @@ class SumsMeter:
     def read_sketch(self, content: bytes, place: str) -> Sketch:
         """Return the sketch in one file of a batch, and count it."""
         sketch = Sketch.from_bytes(content, self.spec, place)
-        labels = list(sketch.parts)
+        labels = [*sketch.parts, *sketch.skipped_profiles]
         self._allowance.earn(len(content))
         self._allowance.spend(sketch.nbytes + sum(_OBJECT_BYTES + len(each) for each in labels))
         if self._allowance.decoded > self.settings.max_sums_mb << 20:

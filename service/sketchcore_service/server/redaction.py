@@ -4,7 +4,7 @@ A site knows its own sums, so whatever it is told of the pool, it is told of the
 therefore works on the other sites' sums alone, before any model, query or comparison sees them:
 
 - A group, or a tail shell, of fewer than the minimum of rows is left out.
-- Features cannot be left out one by one, since the totals would give them back. They get
+- Features and cells cannot be left out one by one, since the totals would give them back. They get
   noise that hides a few rows, and so do moments of which an entry rests on a few rows.
 - Anything that holds a single value, such as a range, is left out. So is any kind of statistic
   that is not named here.
@@ -23,7 +23,7 @@ from functools import reduce
 import numpy as np
 
 from sketchcore import decoding
-from sketchcore.arrays import Complexes, Floats
+from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.sketching import Moments, Noise, Shell, Sketch, Spec, Sums
 from sketchcore.storage import CollectionSummary, exposure_warning
 
@@ -101,6 +101,8 @@ class _Group:
         if any(map(self._has_rare_levels, layers)) or self._has_a_spike(sums, moments):
             moments = self._noisy_moments(moments)
             noise = replace(noise, first=variance, second=variance)
+        if sums.crosstabs is not None:
+            noise = replace(noise, histograms=variance, pairs=variance)
         return Sums(
             moments=moments,
             features=self._noisy_features("features", sums.features),
@@ -110,6 +112,7 @@ class _Group:
                 for level, shell in shells.items()
                 if not self._has_rare_levels(shell.moments)
             },
+            crosstabs=None if sums.crosstabs is None else self._noisy_cells(sums.crosstabs),
             noise=sums.noise + noise,
         )
 
@@ -145,6 +148,10 @@ class _Group:
     def _has_a_spike(self, sums: Sums, moments: Moments) -> bool:
         """Say whether a number owes its spread to a few rows, as a rare flag does."""
         spec, at = self.spec, self.spec.encoding.measured
+        if (binning := spec.binning) and sums.crosstabs is not None:
+            fullest = [binning.histogram(sums.crosstabs, each).max() for each in binning.numbers]
+            if any(0 < sums.count - int(count) < self.minimum for count in fullest):
+                return True
         if sums.extent is None:
             return False
         ends = (sums.extent - spec.centre) / spec.scale
@@ -155,6 +162,19 @@ class _Group:
         farthest = ((ends - moments.mean) ** 2).max(axis=0)[at]
         share = max(1 / self.minimum, DEVIATIONS**2 / moments.count)
         return bool(np.any(farthest > share * np.diag(moments.scatter)[at] + 1e-18))
+
+    def _noisy_cells(self, cells: Integers) -> Integers:
+        """Each number's last few rows at either end are counted in the bin of the next."""
+        binning = self.spec.binning
+        assert binning is not None
+        cells, errors = cells.astype(np.int64), np.rint(self._draw("cells", len(cells)))
+        for at in binning.numbers:
+            counts, noise = (binning.histogram(each, at)[:-1] for each in (cells, errors))
+            for ahead, noise_ahead in ((counts, noise), (counts[::-1], noise[::-1])):
+                if len(reached := np.flatnonzero(np.cumsum(ahead) >= self.minimum)):
+                    ahead[reached[0]] += ahead[: reached[0]].sum()
+                    ahead[: reached[0]] = noise_ahead[: reached[0]] = 0
+        return cells + errors.astype(np.int64)
 
     def _noisy_moments(self, moments: Moments) -> Moments:
         count, width = moments.count, len(moments.mean)
