@@ -71,6 +71,7 @@ def test_a_rare_group_is_neither_named_nor_read(pooled):
     model = site.decode("classifier")
     assert (model.classes, model.risk.count) == (["a", "b"], 2000)
     assert "left out where fewer than 10" in model.warnings[0]
+    assert [row[0] for row in site.query("SELECT g, count(*) FROM t GROUP BY g").rows] == ["a", "b"]
     assert {change.name for change in site.compare(MINE, REST).groups} == {"a", "b"}
 
 
@@ -81,6 +82,8 @@ def test_an_outlier_is_in_no_model_range_or_answer(pooled):
     assert np.abs(site.decode("kmeans", k=4).centers).max() < 6
     clean = pd.concat([ordinary(0), ordinary(1)])
     assert site.decode("pca").mean == pytest.approx(clean[["x", "y"]].mean().to_numpy())
+    assert admin.describe().to_pandas()["max"]["x"] == 777
+    assert np.isnan(site.describe().to_pandas()["max"]["x"])
 
 
 def test_rows_that_the_decoder_would_recover_are_not_recovered(pooled):
@@ -146,6 +149,35 @@ def test_single_values_and_skipped_rows_are_left_out():
     assert (seen.skipped, seen.missing, seen.skipped_profiles) == (0, {}, {})
     kept = {name for name, value in vars(seen.pooled).items() if value is not None}
     assert kept == {"moments", "features", "shells", "crosstabs", "noise"}
+
+
+def test_questions_of_the_pool_are_honest_and_say_nothing_of_a_few_rows(pooled):
+    theirs = with_row(with_row(ordinary(1), plan="gold", x=SECRET), x=-SECRET, plan=None)
+    site, admin = pooled(spec_of(["x", "y", "plan"], categories=["plan"]), theirs)
+    rare = "SELECT avg(x) AS mean FROM t WHERE plan = 'gold'"
+    assert admin.query(rare).rows[0][0] == pytest.approx(SECRET)
+    with pytest.raises(ServiceError, match="fewer than the 10 rows"):
+        site.query(rare)
+    assert "3.14159" not in site.describe(select=REST).model_dump_json()
+    rows = pd.concat([ordinary(0), theirs]).dropna()
+    answer = site.query("SELECT count(*) AS n, avg(y) AS m FROM t WHERE x > 0")
+    figures = answer.to_pandas().iloc[0]
+    assert figures.n_low <= (rows.x > 0).sum() <= figures.n_high < figures.n_low + 200
+    assert figures.m_low <= rows.y[rows.x > 0].mean() <= figures.m_high < figures.m_low + 0.3
+
+
+def test_a_skipped_rows_values_and_a_bins_sum_are_not_read(pooled):
+    theirs = with_row(with_row(ordinary(1), x=777.0, y=np.nan), x=5.4321, y=0.0)
+    site, admin = pooled(spec_of(), theirs)
+    assert admin.describe().to_pandas()["max"]["x"] == 777
+    assert site.describe().to_pandas()["mean"]["x"] == pytest.approx(
+        pd.concat([ordinary(0), theirs]).dropna().x.mean()
+    )
+    assert site.summary().skipped == 0
+    alone = "SELECT sum(x) FROM t WHERE x > 5"
+    assert admin.query(alone).rows[0][0] == pytest.approx(5.4321)
+    with pytest.raises(ServiceError, match="fewer than the 10 rows"):
+        site.query(alone)
 
 
 def test_with_nothing_thin_the_pools_moments_are_exact_and_its_models_hold(pooled):

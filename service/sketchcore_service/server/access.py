@@ -174,6 +174,13 @@ class CollectionView:
             )
         return seen
 
+    def min_rows(self, selection: Selection) -> int:
+        """Return the fewest rows on which one figure about a selection may rest."""
+        policy = self.collection.policy
+        if self.caller.sees_others(selection):
+            return max(policy.min_rows, policy.min_other_rows)
+        return policy.min_rows
+
     def contributions(self, selection: Selection, *, or_pool: bool = False) -> list[Contribution]:
         """Return the selected contributions that have rows. They are not for a site's eyes."""
         selected = self._checked(selection, or_pool).contributions(selection)

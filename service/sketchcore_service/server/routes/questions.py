@@ -1,4 +1,4 @@
-"""Descriptions and queries. Exact counts give the sums away, so a site asks only of its own."""
+"""Descriptions and queries."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ async def describe(view: Viewer, question: DescribeQuestion | None = None) -> Re
     """Give each column's count, mean, deviation, range, quartiles, levels and correlations."""
     select = (question or DescribeQuestion()).select
     return await view.heavy(
-        lambda: sc.describe(view.sketch(select), min_rows=view.collection.policy.min_rows)
+        lambda: sc.describe(view.sketch(select, or_pool=True), min_rows=view.min_rows(select))
     )
 
 
@@ -39,12 +39,13 @@ async def describe(view: Viewer, question: DescribeQuestion | None = None) -> Re
 async def query(view: Viewer, question: QueryQuestion) -> Response:
     """Answer a question in SQL. Each figure is exact, or an estimate with a 90% interval.
 
-    No figure is given that may rest on fewer rows than the collection's `min_rows`.
+    No figure is given that may rest on fewer rows than the collection's `min_rows` or, when a site
+    asks about others, its `min_other_rows`.
     """
 
     def work() -> Answer:
-        sketch = view.sketch(question.select, decoding=True)
-        min_rows = view.collection.policy.min_rows
+        sketch = view.sketch(question.select, or_pool=True, decoding=True)
+        min_rows = view.min_rows(question.select)
         return sc.query(sketch, question.sql, min_rows=min_rows, seed=question.seed)
 
     return await view.heavy(work)
