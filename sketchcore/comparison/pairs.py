@@ -163,6 +163,11 @@ def require_comparable(named: Mapping[str, Sketch], level: float, least: int = 2
         )
     for name, sketch in named.items():
         require_sketch(sketch)
+        for embedding in sketch.spec.encoding.embeddings:
+            raise TaskError(
+                f'Cannot compare: the sketch holds only some directions of "{embedding.name}", and '
+                "would miss a change along the others. Sketch the other columns without it."
+            )
         leader = next(iter(named))
         named[leader].spec.require_same(sketch.spec, f"compare {leader} with {name}")
         if sketch.count < least:

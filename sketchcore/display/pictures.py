@@ -127,7 +127,7 @@ def _marks(model: Model | None, plane: Plane) -> tuple[list[Mark], str]:
 def _require_same_layout(sketch: Sketch, model: Model) -> None:
     names = [column.name for column in model.encoding.columns]
     sketched = Encoding(sketched_columns(sketch.spec, names), sketch.spec.missing)
-    if sketched.names != model.encoding.names:
+    if (sketched.names, sketched.embeddings) != (model.encoding.names, model.encoding.embeddings):
         raise TaskError(
             "The model encodes its columns otherwise than the sketch does, so it cannot be drawn "
             "over it. Use a model that was decoded under this spec."

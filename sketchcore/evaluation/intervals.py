@@ -117,6 +117,12 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
 def _require_columns(spec: Spec, scorer: Scorer) -> bool:
     """Raise unless the sketch holds what the scorer reads. Say whether that includes the groups."""
     request = scorer.scoring_request
+    for embedding in scorer.encoding.embeddings if isinstance(scorer, EncodedScorer) else ():
+        if embedding not in spec.encoding.embeddings:
+            raise TaskError(
+                f'The sketch does not hold "{embedding.name}" along the model\'s directions. Score '
+                "the model on rows, or sketch them with the spec that it was decoded under."
+            )
     labels = [name for name in request.labels if name != spec.by]
     for names, as_labels in ((list(request.numbers), False), (labels, True)):
         for column in sketched_columns(spec, names):

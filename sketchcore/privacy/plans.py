@@ -43,6 +43,8 @@ def require_releasable(spec: Spec) -> None:
 
 
 def _objection(spec: Spec) -> Sequence[MessagePart]:
+    for embedding in spec.encoding.embeddings:
+        return [f'"{embedding.name}" is a list column, which releases do not take. Leave it out']
     if spec.origin == "data":
         return [
             "its centres, scales and levels come from rows that were not stated to be public, and "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError, Option
 from sketchcore.records import Record
+from sketchcore.sketching.embeddings import Embedding, entry_names
 from sketchcore.tables import Block, ColumnSelection, Labels
 
 MAX_COORDINATES = 1024
@@ -32,6 +33,15 @@ class Column(Record):
     integer: bool = False
     bounds: tuple[float, float] | None = Field(default=None, description="In the table's units.")
     levels: tuple[str, ...] | None = None
+    embedding: Embedding | None = Field(
+        default=None,
+        exclude_if=lambda embedding: embedding is None,
+        description="On the last of the columns that stand for a list column.",
+    )
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        state["__dict__"].setdefault("embedding", None)  # Older pickles lack the field.
+        super().__setstate__(state)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -60,6 +70,7 @@ class Encoding:
         self.missing = missing
         self.numbers = tuple(column for column in columns if column.levels is None)
         self.categories = tuple(column for column in columns if column.levels is not None)
+        self.embeddings = tuple(column.embedding for column in columns if column.embedding)
         self.spans: dict[str, slice] = {}
         names: list[str] = []
         for column in columns:
@@ -88,6 +99,16 @@ class Encoding:
             name, times = Counter(names).most_common(1)[0]
             if times > 1:
                 raise ValueError(f'"{name}" is named twice; name each column and level once')
+        for embedding in self.embeddings:
+            if self.imputes:
+                raise ValueError(
+                    f'a missing vector in "{embedding.name}" cannot be filled in or kept; skip it'
+                )
+            plain = {column.name for column in self.numbers if column.knee is None}
+            if not plain.issuperset(embedding.outputs) or (
+                self.names[self._span_of(embedding)] != embedding.outputs
+            ):
+                raise ValueError(f'the columns of "{embedding.name}" are not whole and in order')
 
     def levels(self, column: Column) -> tuple[str, ...]:
         """Return what each coordinate of a category stands for."""
@@ -97,8 +118,47 @@ class Encoding:
         """Return what to read from a table, with some further label columns."""
         wanted = [*(column.name for column in self.categories), *labels]
         return ColumnSelection(
-            tuple(column.name for column in self.numbers), tuple(dict.fromkeys(wanted))
+            tuple(column.name for column in self.numbers),
+            tuple(dict.fromkeys(wanted)),
+            lists=tuple(embedding.request for embedding in self.embeddings),
         )
+
+    @cached_property
+    def list_of(self) -> dict[str, str]:
+        """The list column behind each column that stands for one."""
+        return {name: each.name for each in self.embeddings for name in each.outputs}
+
+    @cached_property
+    def rests(self) -> list[int]:
+        """The coordinates that hold the length of the rest of a vector."""
+        return [self._span_of(embedding).stop - 1 for embedding in self.embeddings]
+
+    def _span_of(self, embedding: Embedding) -> slice:
+        return slice(self.spans[embedding.outputs[0]].start, self.spans[embedding.outputs[-1]].stop)
+
+    @cached_property
+    def full_names(self) -> tuple[str, ...]:
+        """The coordinates of the full space, in which a list column has one for each entry."""
+        names = list(self.names)
+        for embedding in reversed(self.embeddings):
+            names[self._span_of(embedding)] = entry_names(embedding.name, embedding.length)
+        return tuple(names)
+
+    def lift(self, points: Floats) -> Floats:
+        """Return points in the full space, leaving out the rest of each vector."""
+        for embedding in reversed(self.embeddings):
+            span = self._span_of(embedding)
+            before, outputs, after = np.split(points, [span.start, span.stop], axis=1)
+            points = np.hstack([before, embedding.lift(outputs), after])
+        return points
+
+    def project(self, points: Floats) -> Floats:
+        """Return the coordinates of points in the full space."""
+        for embedding in self.embeddings:
+            start = self._span_of(embedding).start
+            before, vectors, after = np.split(points, [start, start + embedding.length], axis=1)
+            points = np.hstack([before, embedding.project(vectors), after])
+        return points
 
     def positions(self, names: Sequence[str]) -> Integers:
         """Return the coordinates of these columns."""
@@ -161,7 +221,8 @@ class Encoding:
     def absences(self, block: Block) -> dict[str, Flags]:
         """Return, for each column read, which rows have no usable value."""
         absent = ~np.isfinite(block.numbers)
-        numbers = {column.name: absent[:, at] for at, column in enumerate(self.numbers)}
+        names = [self.list_of.get(column.name, column.name) for column in self.numbers]
+        numbers = dict(zip(names, absent.T, strict=True))
         return numbers | {name: labels.codes < 0 for name, labels in block.labels.items()}
 
     def transform(self, points: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,8 +17,10 @@ from sketchcore.sketching.columns import (
     is_serial,
     level_counts,
     number_names,
+    require_numbers,
 )
 from sketchcore.sketching.design import Design, checked_encoding, checked_target, design_for
+from sketchcore.sketching.embeddings import Embedding
 from sketchcore.sketching.encoding import Column
 from sketchcore.sketching.layout import layout_from_pilot
 from sketchcore.sketching.options import SpecOptions, checked_options, require_few_groups
@@ -36,6 +39,8 @@ from sketchcore.tables import (
 
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
+# No output of an embedding has a scale of more than this many of its own deviations.
+WIDEST_SCALE = 5.0
 _TAKE_TEXT = (", or take text as categories with ", Option("all_columns", True))
 
 
@@ -60,9 +65,22 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
             *advice,
             ".",
         )
+    embeddings = {
+        name: Embedding.from_table(table, name, length, options.seed)
+        for name in names
+        if name not in categories and (length := table.list_length(name)) is not None
+    }
+    require_numbers(set(options.log), [name for name in names if name not in embeddings])
+    names = [
+        output
+        for name in names
+        for output in (embeddings[name].outputs if name in embeddings else [name])
+    ]
     numbers = tuple(name for name in names if name not in categories)
     labels = (*categories, *([] if options.by is None else [options.by]))
-    pilot = table.sample(ColumnSelection(numbers, labels), pilot_rows(len(names)), options.seed)
+    lists = tuple(embedding.request for embedding in embeddings.values())
+    request = ColumnSelection(numbers, labels, lists=lists)
+    pilot = table.sample(request, pilot_rows(len(names)), options.seed)
     if not len(pilot):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
     warn_of_sentinels(table.name, numbers, pilot.numbers)
@@ -72,7 +90,23 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
     columns = describe_columns(table.name, names, pilot, options, serials)
     for name in (column.name for column in columns if column.levels):
         warn_of_lookalikes(table.name, name, pilot.labels[name].names)
+    for embedding in embeddings.values():
+        columns = _on_one_scale(columns, embedding)
     return design_from_pilot(columns, names, pilot, options)
+
+
+def _on_one_scale(columns: Sequence[Column], embedding: Embedding) -> list[Column]:
+    """Give an embedding's outputs one scale, so that frequencies follow its widest directions."""
+    outputs = [column for column in columns if column.name in embedding.outputs]
+    common = math.hypot(*(column.scale for column in outputs[:-1])) / math.sqrt(len(outputs) - 1)
+    rescaled = {
+        column.name: column.copy_with(
+            scale=min(common, WIDEST_SCALE * column.scale),
+            embedding=embedding if column is outputs[-1] else None,
+        )
+        for column in outputs
+    }
+    return [rescaled.get(column.name, column) for column in columns]
 
 
 def _kinds(table: Table, options: SpecOptions) -> dict[str, str]:

@@ -115,7 +115,8 @@ class Spec(Record):
         ----------
         data : path, glob, URL, DataFrame, Arrow table, 2-D array, or an iterator of these
         columns : list of str, optional
-            The columns to sketch; by default every numeric one.
+            The columns to sketch; by default every numeric one. A column of lists of numbers,
+            such as an embedding, is sketched as its leading directions and the length of the rest.
         by : str, optional
             Keep one set of sums for each value of this column, at most 256.
         size : int

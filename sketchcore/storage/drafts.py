@@ -69,7 +69,8 @@ class Draft:
 
     def __init__(self, part: Part) -> None:
         sketch = part.sketch
-        if set(sketch.missing) - {*sketch.spec.columns, sketch.spec.by} or any(
+        spec = sketch.spec
+        if set(sketch.missing) - {*spec.columns, *spec.encoding.list_of.values(), spec.by} or any(
             count > sketch.count + sketch.skipped for count in sketch.missing.values()
         ):
             raise SketchFileError("The sketch's missing values do not fit its rows. Sketch again.")

@@ -1,5 +1,6 @@
-from .blocks import Block, ColumnSelection, Labels, join_blocks, matches, resolve
+from .blocks import Block, ColumnSelection, Labels, ListColumn, join_blocks, matches, resolve
 from .formats.files import file_source
+from .lists import MAX_LIST_LENGTH
 from .locations import Location, expand
 from .objects import is_url, requesting, store_at
 from .opening import dask_parts, is_dask, open_table
@@ -17,10 +18,12 @@ from .values import (
 from .writing import names_a_table, require_table_name, write_tables, writing_to
 
 __all__ = [
+    "MAX_LIST_LENGTH",
     "Allowance",
     "Block",
     "ColumnSelection",
     "Labels",
+    "ListColumn",
     "Location",
     "Partition",
     "ReadOptions",

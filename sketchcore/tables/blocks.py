@@ -31,12 +31,28 @@ def _some_row(row: int) -> str:
 
 
 @dataclass(frozen=True)
+class ListColumn:
+    """A column of lists of `length` numbers, which `project` turns into the columns `outputs`."""
+
+    name: str
+    length: int
+    outputs: tuple[str, ...]
+    project: Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
 class ColumnSelection:
-    """Columns to read: as numbers, as text labels, and untouched. A name may be in several."""
+    """Columns to read: as numbers, as text labels, and untouched. A name may be in several.
+
+    Some of the numbers may be the outputs of `lists`. A source is asked for those columns raw,
+    and is told the `listed_values` that a row holds in them, so that its blocks stay small.
+    """
 
     numbers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     raw: tuple[str, ...] = ()
+    lists: tuple[ListColumn, ...] = ()
+    listed_values: int = 0
 
 
 @dataclass(frozen=True)

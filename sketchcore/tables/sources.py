@@ -297,7 +297,7 @@ class FrameSource(Source):
             return
         at = positions(selection, [name for name, *_ in self._fields], self.name)
         chosen = {name: self._fields[position][1:] for name, position in at.items()}
-        step = block_rows(len(at))
+        step = block_rows(len(at) + selection.listed_values)
         for start in range(0, len(self.frame), step):
             rows = self._rows(start, step)
             place = row_place(self.name, self.first + start)

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
+import pyarrow.compute as pc
 
 from sketchcore.errors import DataError, SketchWarning
 from sketchcore.tables.blocks import Block, ColumnSelection, block_rows, join_blocks, resolve
+from sketchcore.tables.lists import MAX_LIST_LENGTH, holds_number_lists, read_blocks
 from sketchcore.tables.objects import is_url
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.sources import Source
@@ -27,6 +29,7 @@ _READ_AHEAD_BYTES = 4 << 20
 _STREAM_HEAD_BYTES = 256 << 20
 
 _BLANK_ROWS = 20_000
+_LIST_ROWS = 2000
 _MOST_LATE_KEYS = 100
 _ROW_KEYS = ("rows", "data", "records", "results")
 
@@ -162,6 +165,18 @@ class Table:
             warnings.warn(f"{self.name}: {doubt}.", SketchWarning, stacklevel=4)
         return [name for name, kind in kinds.items() if kind == "number"]
 
+    def list_length(self, name: str) -> int | None:
+        """Return the usual length of a column's lists of numbers, or None if it has none."""
+        if self.columns[name] not in ("other", "blank"):
+            return None
+        selection = ColumnSelection(raw=(name,), listed_values=MAX_LIST_LENGTH)
+        cells = self.first_block(selection).raw[name].drop_null()
+        if not len(cells):
+            cells = self.preview(selection, _LIST_ROWS).raw[name].drop_null()
+        if not len(cells) or not holds_number_lists(cells):
+            return None
+        return int(pc.mode(pc.list_value_length(cells))[0]["mode"].as_py())
+
     def resolve(self, name: str) -> str:
         """Return the table's own spelling of a column name, ignoring case and spacing."""
         return resolve(name, self.columns, self.name)
@@ -209,7 +224,7 @@ class Table:
         head: list[Block] = []
         wanted, room = rows, _STREAM_HEAD_BYTES
         for source in self._peek():
-            for block in source.blocks(selection):
+            for block in read_blocks(source, selection):
                 head.append(block.take(np.arange(min(wanted, len(block)))))
                 wanted -= len(head[-1])
                 if not wanted:
@@ -250,7 +265,7 @@ def name_of_many(names: Sequence[str]) -> str:
 
 
 def _blocks(sources: Iterable[Source], selection: ColumnSelection) -> Iterator[Block]:
-    return (block for source in sources for block in source.blocks(selection) if len(block))
+    return (block for source in sources for block in read_blocks(source, selection) if len(block))
 
 
 def _coalesced(blocks: Iterator[Block], selection: ColumnSelection) -> Iterator[Block]:
@@ -286,7 +301,7 @@ def sample_sources(
     """Draw about `rows` rows: uniformly from a small table, from spaced probes of a large one."""
     generator = np.random.default_rng(seed)
     if len(sources) <= _SCAN_SOURCES and sum(source.size for source in sources) <= _SCAN_BYTES:
-        blocks = (block for source in sources for block in source.blocks(selection))
+        blocks = (block for source in sources for block in read_blocks(source, selection))
         return thin(blocks, selection, rows, generator)
 
     pieces = [
@@ -302,7 +317,7 @@ def sample_sources(
         # each piece is sorted too.
         piece, weight = probes[index]
         whole = small or len(probes) <= 2 * _WHOLE_EVERY or index % _WHOLE_EVERY == 0
-        probed = islice(piece.blocks(selection), None if whole else 1)
+        probed = islice(read_blocks(piece, selection), None if whole else 1)
         return thin(probed, selection, int(np.ceil(rows * weight)), probe_generator)
 
     with ThreadPoolExecutor(_THREADS) as pool:

@@ -124,6 +124,8 @@ class Model(Record):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.encoding.check()
+        if self.encoding.embeddings and not self.Options.takes_lists:
+            raise ValueError(f"a {self.task} model takes no list column")
         require_shape("scale", self.unit, len(self.encoding.names))
         if self.unit.min() < 1e-300:
             raise ValueError("scale must be positive")
@@ -199,7 +201,12 @@ class Model(Record):
         logged = ", ".join(column.name for column in self.encodings if column.knee)
         meaning = "the loss and any coefficients are of asinh(value / knee)"
         risk = self.risk.facts() if self.risk else {}
-        return {**risk, "log scale": f"{logged}: {meaning}" if logged else None}
+        lists = {
+            f"list {each.name}": f"shown along {len(each.axes)} directions; "
+            f"`centers` has all {each.length:,} numbers"
+            for each in self.encoding.embeddings
+        }
+        return {**risk, "log scale": f"{logged}: {meaning}" if logged else None, **lists}
 
     def _numbered_table(self, name: str, matrix: Floats, **figures: Floats | None) -> Rows:
         """Lay out a row for each centre or component, after any figures that there are for it."""
@@ -212,7 +219,8 @@ class Model(Record):
         is_number = np.isin(np.arange(matrix.shape[1]), self.encoding.measured)
         matrix = np.where(is_number | (np.abs(matrix) > 1e-12), matrix, 0.0)
         values = np.column_stack([*leading.values(), matrix]).tolist()
-        return [[name, *leading, *self.coordinates], *([at, *row] for at, row in enumerate(values))]
+        header = [name, *leading, *self._inputs.names]
+        return [list(header), *([at, *row] for at, row in enumerate(values))]
 
     def _coefficient_table(self, coef: Floats, intercept: Floats, outputs: Sequence[str]) -> Rows:
         values = np.column_stack([np.atleast_2d(coef), np.atleast_1d(intercept)])
@@ -244,7 +252,7 @@ class Model(Record):
     @property
     def coordinates(self) -> list[str]:
         """What the model's arrays are indexed by: the columns, with levels and indicators."""
-        return list(self._inputs.names)
+        return list(self._inputs.full_names)
 
     @property
     def unit(self) -> Floats:

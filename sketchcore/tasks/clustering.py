@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from pydantic import Field
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict
 from sketchcore.notebook import Rows
+from sketchcore.sketching import MAX_RANK
 from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
 from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import MAX_K, FitProblem, ScaledOptions
@@ -49,30 +50,39 @@ class CentreModel(Model):
         order = np.argsort(-weights, kind="stable")
         return cls(
             **problem.fields(scale),
-            centers=problem.encoding.restore(centres[order]),
+            centers=problem.encoding.lift(problem.encoding.restore(centres[order])),
             weights=weights[order],
             verdict=cluster_verdict(problem, cloud, len(centres), k),
         )
 
     def _check_shapes(self) -> None:
-        require_shape("centers", self.centers, None, len(self.unit))
+        require_shape("centers", self.centers, None, len(self.encoding.full_names))
+        rests = self.landmarks[:, self.encoding.rests]
+        if rests.max(initial=0) > 1e-6 * np.abs(self.centers).max():
+            raise ValueError("centers must lie along the directions of their list column")
 
     @property
     def k(self) -> int:
         return len(self.centers)
 
+    @cached_property
+    def _projected(self) -> Floats:
+        return self.encoding.project(self.centers)
+
     @property
     def landmarks(self) -> Floats:
-        return self.centers
+        return self._projected
 
     def parameter_table(self) -> Rows:
-        return self._numbered_table("cluster", self.centers, share=self.weights)
+        centres = self.landmarks.copy()
+        centres[:, self.encoding.rests] = 0
+        return self._numbered_table("cluster", centres, share=self.weights)
 
     def marks(self, plane: Plane) -> Marks:
-        return plane.centres(self.encoding, self.centers)
+        return plane.centres(self.encoding, self.landmarks)
 
     def _nearest(self, points: Floats) -> tuple[Integers, Floats]:
-        centres = self.encoding.transform(self.centers)
+        centres = self.encoding.transform(self.landmarks)
         return nearest((points - centres[0]) / self.unit, (centres - centres[0]) / self.unit)
 
     def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
@@ -89,6 +99,13 @@ def cluster_verdict(problem: FitProblem, cloud: WeightedPoints, distinct: int, k
                 f"Found only {distinct} distinct points, so there are {distinct} clusters, not {k}."
             ]
         )
+    if k > MAX_RANK + 1 and any(each.length > MAX_RANK for each in problem.encoding.embeddings):
+        message = (
+            f"The sketch tells clusters apart along {MAX_RANK} directions of a list column, and "
+            f"{k} centres can differ along more, so k-means on the rows may do better. Lower k to "
+            f"{MAX_RANK + 1}, or refine these centres on rows."
+        )
+        return Verdict(warnings=[message])
     # Recovery needs several times as many real numbers as the centres have (Keriven et al., 2018).
     needed = k * min(problem.width, 24)
     if not cloud.exact and k > 1 and (cloud.verdict.useful_features or 0) < needed:

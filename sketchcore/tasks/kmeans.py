@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +20,8 @@ MATCHING_REACHES = (1.0, 3.0, 9.0)
 
 
 class KMeansOptions(ClusterOptions):
+    takes_lists: ClassVar[bool] = True
+
     decoder: Literal["coreset", "matching"] = Field(
         default="coreset", description="`matching` fits k Diracs straight to the sketch."
     )
@@ -30,7 +33,7 @@ class KMeansModel(CentreModel):
     Attributes
     ----------
     centers : ndarray, k x coordinates
-        In the table's units, the largest cluster first.
+        In the table's units, the largest cluster first. A list column has all of its entries.
     weights : ndarray
         Each cluster's share of the rows.
 
@@ -48,6 +51,9 @@ class KMeansModel(CentreModel):
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
         cloud = problem.cloud().scaled(problem.mean, scale)
+        # The rest of a vector is as far from one centre as from another, so the search omits it.
+        varies = ~np.isin(np.arange(len(scale)), problem.encoding.rests)
+        cloud = replace(cloud, points=cloud.points * varies)
         if options.decoder == "matching" and not cloud.exact:
             tried = [
                 decoding.pursue(problem.sketch, options.k, "dirac", problem.rng, reach).means[
@@ -56,7 +62,7 @@ class KMeansModel(CentreModel):
                 for reach in MATCHING_REACHES
             ]
             centres: Floats = min(
-                ((each - problem.mean) / scale for each in tried),
+                ((each - problem.mean) / scale * varies for each in tried),
                 key=lambda each: float(cloud.shares @ nearest(cloud.points, each)[1]),
             )
         else:
@@ -78,7 +84,7 @@ class KMeansModel(CentreModel):
 
         from sketchcore.tasks.pipelines import fitted, scaler
 
-        centres = self.encoding.transform(self.centers)
+        centres = self.encoding.transform(self.landmarks)
         origin = np.average(centres, axis=0, weights=self.weights)
         centres = (centres - origin) / self.unit
         estimator = KMeans(len(centres), init=centres, n_init=1, max_iter=1).fit(centres)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -26,6 +27,7 @@ class TaskOptions(Record):
     """The options of every task."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
+    takes_lists: ClassVar[bool] = False
 
     columns: list[str] | None = Field(
         default=None, min_length=1, description="Use only these sketched columns."
@@ -72,11 +74,32 @@ def input_columns(spec: Spec, named: list[str] | None, withheld: list[str]) -> l
     return columns
 
 
+def _require_whole_list(
+    name: str, outputs: Mapping[str, Sequence[str]], columns: list[str], options: TaskOptions
+) -> None:
+    if not options.takes_lists:
+        raise TaskError(
+            f'"{name}" is a list column, which only kmeans takes. Use that task, or name other '
+            "columns with ",
+            Option("columns"),
+            ".",
+        )
+    parts = list(outputs[name])
+    if parts[0] not in columns or columns[columns.index(parts[0]) :][: len(parts)] != parts:
+        raise TaskError(f'A list column is used whole. Name "{name}" in ', Option("columns"), ".")
+
+
 class FitProblem(Marginal):
     """A sketch narrowed to a task's columns and then its targets, with the task's seed."""
 
     def __init__(self, sketch: Sketch, options: TaskOptions) -> None:
-        self.columns = input_columns(sketch.spec, options.columns, options.withheld(sketch))
+        names = input_columns(sketch.spec, options.columns, options.withheld(sketch))
+        outputs = {each.name: each.outputs for each in sketch.spec.encoding.embeddings}
+        list_of = sketch.spec.encoding.list_of
+        self.columns = [output for name in names for output in outputs.get(name, [name])]
+        for name in [*self.columns, *options.targets]:
+            if name in list_of or name in outputs:
+                _require_whole_list(list_of.get(name, name), outputs, self.columns, options)
         super().__init__(sketch, [*self.columns, *options.targets])
         self.width = self.encoding.spans[self.columns[-1]].stop
         self.seed, self.rng = options.seed, np.random.default_rng(options.seed)
@@ -90,7 +113,11 @@ class FitProblem(Marginal):
         return deviation
 
     def scale(self, standardize: bool) -> Floats:
-        return self.deviation if standardize else np.ones(len(self.mean))
+        """Return each coordinate's unit. A list column keeps its own, so distances stay true."""
+        if not standardize:
+            return np.ones(len(self.mean))
+        is_listed = [name in self.encoding.list_of for name in self.encoding.names]
+        return np.where(is_listed, 1.0, self.deviation)
 
     def cloud(self, *, grouped: bool = False) -> WeightedPoints:
         return decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed)[0].on(self.at)
@@ -110,7 +137,9 @@ class FitProblem(Marginal):
         return {
             "columns": self.columns,
             "encodings": [
-                c for c in self.encoding.columns if filled or c.knee or c.levels is not None
+                c
+                for c in self.encoding.columns
+                if filled or c.knee or c.embedding or c.levels is not None
             ],
             "missing": self.encoding.missing,
             "scale": scale,

@@ -154,7 +154,8 @@ class ParquetSource(Source):
                 return
             first = groups[min(groups)].start
             deleted = self.deleted()
-            for batch in self.read(file, list(paths.values()), list(groups), block_rows(len(at))):
+            step = block_rows(len(at) + selection.listed_values)
+            for batch in self.read(file, list(paths.values()), list(groups), step):
                 start, stop = max(first, rows.start), min(first + len(batch), rows.stop)
                 if start < stop:
                     kept = batch.slice(start - first, stop - start)
