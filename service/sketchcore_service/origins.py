@@ -201,8 +201,8 @@ def sketch_table(
     if run is None:
         (sums,) = sums_of([reader(table.blocks(sketcher.request), 0)])
     else:
-        from sketchcore_workers.passes import fold  # Most uses of the client need no Dask.
-        from sketchcore_workers.worker import Work
+        # Most uses of the client need no Dask.
+        from sketchcore_workers.passes import Work, fold
 
         sums = fold(sums_of(run.results(Work(sketcher.request, reader))))
     origin = Origin(

@@ -25,7 +25,8 @@ from sketchcore.errors import SketchError
 from sketchcore.privacy import Release, ReleaseByTime
 from sketchcore.tables import Partition, ReadOptions, Table, dask_parts, is_dask, open_table
 from sketchcore_workers.cluster import ClusterError, connect, require_same_python
-from sketchcore_workers.worker import Work, entry_point, pack, stop_if, unwrapped
+from sketchcore_workers.worker import Work as Work
+from sketchcore_workers.worker import entry_point, pack, stop_if, unwrapped
 
 if TYPE_CHECKING:
     from distributed import Client, Future
