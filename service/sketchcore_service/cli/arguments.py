@@ -16,6 +16,7 @@ from sketchcore import display
 from sketchcore.errors import SketchError
 from sketchcore_service.cli.console import note
 from sketchcore_service.cli.flags import comma_list
+from sketchcore_service.cli.remote import is_collection_url, selected
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,7 +33,14 @@ Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="A Dask scheduler; by default, threads do the work."),
 ]
-SketchFile = Annotated[Path, typer.Argument(metavar="SKETCH", help="A sketch file.")]
+SketchFile = Annotated[
+    str,
+    typer.Argument(
+        metavar="SKETCH",
+        help="A sketch file, or a collection's URL with any selection, such as "
+        "http://HOST/v1/collections/NAME?sites=north,south&start=2025-06-01.",
+    ),
+]
 Groups = Annotated[
     list[str] | None,
     typer.Option("--groups", "--group", metavar="A,B", help="Use only these values of `by`."),
@@ -76,13 +84,14 @@ def require_writable(output: Path | None, inputs: Iterable[str | Path] = ()) -> 
 
 def require_not_an_input(output: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse an output that would take an input's place."""
-    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
+    files = [Path(path) for path in inputs if not is_collection_url(path)]
+    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
         raise SketchError(f"{output} is an input, and would be lost. Choose another -o.")
 
 
 def is_sketch_file(path: str) -> bool:
     """Return whether a path names a sketch rather than rows."""
-    if path.endswith(".sketch"):
+    if path.endswith(".sketch") or is_collection_url(path):
         return True
     if not (Path(path).is_file() and zipfile.is_zipfile(path)):
         return False
@@ -90,8 +99,16 @@ def is_sketch_file(path: str) -> bool:
         return "zarr.json" in archive.namelist()
 
 
-def load_groups(path: Path, groups: list[str] | None) -> sc.Sketch:
-    """Load a sketch, or the groups of it that are named."""
+def load_spec(path: Path) -> sc.Spec:
+    """Load a spec file, or the spec of a sketch file."""
+    return sc.load(path).spec if is_sketch_file(str(path)) else sc.Spec.load(path)
+
+
+def load_groups(path: str | Path, groups: list[str] | None = None) -> sc.Sketch:
+    """Load a sketch file or download a collection's selection, and keep the named groups."""
+    if str(path).startswith(("http://", "https://")):
+        with selected(str(path), groups) as (collection, selection):
+            return collection.sketch(selection)
     whole = sc.load(path)
     return whole.select(comma_list(groups)) if groups else whole
 
@@ -107,7 +124,7 @@ class Plotter:
     """Checks the flags before the work, and draws after it."""
 
     def __init__(
-        self, file: Path | None, columns: list[str] | None, inputs: Iterable[Path]
+        self, file: Path | None, columns: list[str] | None, inputs: Iterable[str | Path]
     ) -> None:
         self._file, self._columns = file, comma_list(columns)
         if len(self._columns) > 2 or (self._columns and not file):

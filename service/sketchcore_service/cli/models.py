@@ -37,6 +37,7 @@ from sketchcore_service.cli.console import (
     warn,
 )
 from sketchcore_service.cli.flags import comma_list, union_of, with_flags
+from sketchcore_service.cli.remote import is_collection_url, selected
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `decode`.")]
 _ANY_TASK = union_of({name: kind.Options for name, kind in TASKS.items()})
@@ -84,21 +85,37 @@ def decode(
         options["target"] = targets[0] if len(targets) == 1 else targets
     require_writable(output, [path])
     plotter = Plotter(plot, plot_columns, [path])
-    sketch = sc.load(path)
+    sketch = None if is_collection_url(path) and not plot else load_groups(path)
+    models = _fitted(sketch or path, task, counts, options)
     if len(counts) > 1:
-        models = sc.sweep(sketch, task, counts, **options)
         _report_sweep(dict(zip(counts, models, strict=True)), output, as_json)
         plotter.draw(models)
         return
-    model = sc.decode(sketch, task, **options, **({"k": counts[0]} if counts else {}))
+    (model,) = models
     if output:
         model.save(output)
     (show_json if as_json else _show_model)(model)
     if output:
         note(f"Wrote {output}.")
-    if plot:
+    if sketch and plot:
         fitted = sketch.select(options["groups"]) if "groups" in options else sketch
         plotter.draw(model, fitted, seed=int(options.get("seed", 0)))
+
+
+def _fitted(
+    source: sc.Sketch | str, task: str, counts: list[int], options: dict[str, Any]
+) -> list[sc.Model]:
+    """Fit here, or on the service: it keeps its coresets, and lets a site fit the whole pool."""
+    one = options | ({"k": counts[0]} if counts else {})
+    if isinstance(source, sc.Sketch):
+        if len(counts) > 1:
+            return sc.sweep(source, task, counts, **options)
+        return [sc.decode(source, task, **one)]
+    TASKS[task].Options.checked(one, sc.TaskError, f"Cannot fit {task}")
+    with selected(source) as (collection, selection):
+        if len(counts) > 1:
+            return collection.sweep(task, counts, select=selection, **options)
+        return [collection.decode(task, select=selection, **one)]
 
 
 def _counts(items: list[str]) -> list[int]:
@@ -133,7 +150,10 @@ def risk(
     *,
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="SKETCH|DATA... MODEL", help="A sketch or rows, then a model file."),
+        typer.Argument(
+            metavar="SKETCH|DATA... MODEL",
+            help="A sketch, a collection's URL or rows, and then a model file.",
+        ),
     ],
     groups: Groups = None,
     add: Annotated[
@@ -156,7 +176,7 @@ def risk(
     elif any(map(is_sketch_file, data)):
         if len(data) > 1:
             raise typer.BadParameter("give one sketch. To add several up, use `sketchcore merge`.")
-        result = sc.risk(load_groups(Path(data[0]), groups), sc.Model.load(last))
+        result = _estimated_risk(data[0], groups, sc.Model.load(last))
     elif groups:
         raise typer.BadParameter("--groups selects from a sketch, not from rows.")
     else:
@@ -170,6 +190,13 @@ def risk(
     if output:
         write_file(output, result.model_dump_json(indent=1).encode())
     (show_json if as_json else _show_risk)(result)
+
+
+def _estimated_risk(path: str, groups: list[str] | None, model: sc.Model) -> sc.Risk:
+    if not is_collection_url(path):
+        return sc.risk(load_groups(path, groups), model)
+    with selected(path, groups) as (collection, selection):
+        return collection.risk(model, selection)
 
 
 def _load_risk(path: str) -> sc.Risk:

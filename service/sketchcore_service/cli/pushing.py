@@ -14,7 +14,6 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-import sketchcore as sc
 from sketchcore.storage import Receipt
 from sketchcore.tables import ReadOptions
 from sketchcore_service.cli.arguments import (
@@ -25,6 +24,7 @@ from sketchcore_service.cli.arguments import (
     client_of,
     is_private,
     is_sketch_file,
+    load_groups,
 )
 from sketchcore_service.cli.console import (
     note,
@@ -33,7 +33,7 @@ from sketchcore_service.cli.console import (
     warn,
 )
 from sketchcore_service.cli.flags import with_flags
-from sketchcore_service.client import Client, split_collection_url
+from sketchcore_service.cli.remote import CollectionUrl, Token, connected
 from sketchcore_service.schemas import Splitting
 
 OutboxFolder = Annotated[
@@ -59,9 +59,7 @@ def push(
         list[str],
         typer.Argument(metavar="SKETCH|DATA...", help="A sketch file, or rows to sketch here."),
     ],
-    url: Annotated[
-        str, typer.Argument(metavar="COLLECTION_URL", help="http://HOST/v1/collections/NAME")
-    ],
+    url: CollectionUrl,
     site: Annotated[str, typer.Option(envvar="SKETCHCORE_SITE", help="Who is contributing.")],
     id: Annotated[
         str | None, typer.Option(help="A name for the table or stream. By default, its rows tell.")
@@ -82,9 +80,7 @@ def push(
     flush_seconds: Annotated[
         float | None, typer.Option(min=0.1, help="Follow a stream, and push this often.")
     ] = None,
-    token: Annotated[
-        str | None, typer.Option(envvar="SKETCHCORE_TOKEN", help="Safer in the environment.")
-    ] = None,
+    token: Token = None,
     patience: Annotated[
         float | None,
         typer.Option(min=0, help="Seconds to keep trying: 60, or no end for a followed stream."),
@@ -113,11 +109,9 @@ def push(
             "--epsilon takes a table, once: a sketch's rows can no longer be clipped, and when a "
             "stream is flushed would show when rows came. A private sketch file needs no flag."
         )
-    base, name = split_collection_url(url)
     if patience is None:
         patience = math.inf if follows else 60
-    with Client(base, token, patience=patience) as client:
-        collection = client.collection(name)
+    with connected(url, token, patience) as collection:
         if follows:
             with _stop_on_signal() as stop:
                 added = collection.follow(
@@ -137,7 +131,7 @@ def push(
             return
         with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
             receipt = collection.push(
-                sc.load(sketches[0]) if sketches else data,
+                load_groups(sketches[0]) if sketches else data,
                 site=site,
                 id=id,
                 replace=replace,

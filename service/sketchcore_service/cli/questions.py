@@ -16,6 +16,7 @@ from sketchcore_service.cli.arguments import (
     require_writable,
 )
 from sketchcore_service.cli.console import note, show_json, show_table
+from sketchcore_service.cli.remote import is_collection_url, selected
 
 MinRows = Annotated[
     int, typer.Option(metavar="N", help="Give no figure that may rest on fewer rows.")
@@ -45,7 +46,11 @@ def describe(
     The quartiles are estimates. Their proved limits are in the JSON and in the file.
     """
     _check_output(output, path)
-    description = sc.describe(load_groups(path, groups), min_rows=min_rows)
+    if _asks_the_service(path, min_rows):
+        with selected(path, groups) as (collection, selection):
+            description = collection.describe(selection)
+    else:
+        description = sc.describe(load_groups(path, groups), min_rows=min_rows)
     if as_json:
         show_json(description)
     else:
@@ -78,7 +83,11 @@ def query(
     whole-number columns, and may be followed by ORDER BY and LIMIT.
     """
     _check_output(output, path)
-    answer = sc.query(load_groups(path, groups), sql, min_rows=min_rows, seed=seed)
+    if _asks_the_service(path, min_rows):
+        with selected(path, groups) as (collection, selection):
+            answer = collection.query(sql, selection, seed=seed)
+    else:
+        answer = sc.query(load_groups(path, groups), sql, min_rows=min_rows, seed=seed)
     if as_json:
         show_json(answer)
     else:
@@ -87,6 +96,11 @@ def query(
         note("Every figure is exact." if answer.kind == "exact" else intervals)
     if output:
         _write(output, pa.table(answer.to_pandas()))
+
+
+def _asks_the_service(path: str, min_rows: int) -> bool:
+    """A site may ask about the pool but not download it. The service has its own minimum."""
+    return is_collection_url(path) and min_rows == 1
 
 
 def _show_correlations(description: sc.Description) -> None:
@@ -103,7 +117,7 @@ def _show_correlations(description: sc.Description) -> None:
         note(f'A correlation with "{name}" is not exact: {reason}.')
 
 
-def _check_output(output: Path | None, sketch: Path) -> None:
+def _check_output(output: Path | None, sketch: str) -> None:
     if output:
         require_table_name(str(output))
         require_writable(output, [sketch])

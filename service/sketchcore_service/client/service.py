@@ -213,7 +213,7 @@ def split_collection_url(url: str) -> tuple[str, str]:
     """Return the service's URL and the collection's name."""
     if not (parts := _COLLECTION_URL.fullmatch(url)):
         raise ServiceError(
-            f"{url} is not a collection's URL. Give one like "
-            "http://localhost:8000/v1/collections/NAME."
+            f"{url} is not a collection's URL{' without a selection' * ('?' in url)}. Give one "
+            "like http://localhost:8000/v1/collections/NAME."
         )
     return parts[1], unquote(parts[2])

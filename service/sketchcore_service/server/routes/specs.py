@@ -1,18 +1,20 @@
-"""Making a spec."""
+"""Making a spec, and the summaries from which one can be made."""
 
 from __future__ import annotations
 
 import json
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from tempfile import NamedTemporaryFile
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from sketchcore.errors import SpecError
-from sketchcore.sketching import Sketch, Spec, SpecOptions
-from sketchcore.tables import Location, Table, file_source
+from sketchcore.sketching import Sketch, Spec, SpecOptions, Summary, summarize
+from sketchcore.storage import Message
+from sketchcore.tables import Location, ReadOptions, Table, file_source
 from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
 from sketchcore_service.server.access import Admin
 from sketchcore_service.server.limits import require_usable, require_usable_for, spec_warnings
@@ -41,22 +43,16 @@ async def make_spec(
 
     def work() -> Response:
         spell = in_query
-        # A sample is spread over the whole upload, which needs a file to seek in.
-        with capture_warnings() as caught, NamedTemporaryFile(prefix="sketchcore-") as file:
-            with upload.open() as body:
-                shutil.copyfileobj(body, file)
-            location = Location(file.name, file.tell(), title="the sample")
-            file.flush()
-            file.seek(0)
+        with capture_warnings() as caught, _spooled(upload) as (file, location):
             limit = service.settings.max_body_mb << 20
             if (sketch := _sketch_in(file, limit)) is not None:
                 if request.query_params:
                     raise SpecError("A sketch file already has its spec. Leave out the options.")
                 spec = sketch.spec
             elif (fields := _request_in(file, limit)) is None:
-                read = read_options(options)
-                table = Table(location.name, [file_source(location, read)], read)
-                spec = _from_table(service, table, _spec_options(options))
+                table = _table_at(location, options)
+                chosen = _spec_options(options) | _names_with_commas(request, table)
+                spec = _from_table(service, table, chosen)
             elif request.query_params:
                 raise SpecError("With a request in JSON, put the options in it, not in the URL.")
             else:
@@ -68,6 +64,49 @@ async def make_spec(
         return Response(spec.to_json(), 200, headers, "application/json")
 
     return await service.rows.run(work, caller.owner)
+
+
+class ReadQuery(ReadOptions, Message):
+    pass
+
+
+@router.post("/summaries", openapi_extra=binary_body("Rows.", *ROW_TYPES), response_model=Summary)
+async def make_summary(
+    service: Service, caller: Admin, request: Request, options: Annotated[ReadQuery, Query()]
+) -> Response:
+    """Summarise uploaded rows. `POST /specs` makes one spec from the summaries of several files."""
+    upload = Upload(request)
+
+    def work() -> Response:
+        with capture_warnings() as caught, _spooled(upload) as (_, location):
+            summary = summarize(_table_at(location, options))
+        headers = warnings_header([warning.spelled(in_query) for warning in caught])
+        return Response(summary.model_dump_json(), 200, headers, "application/json")
+
+    return await service.rows.run(work, caller.owner)
+
+
+@contextmanager
+def _spooled(upload: Upload) -> Iterator[tuple[IO[bytes], Location]]:
+    """A sample is spread over the whole upload, which needs a file to seek in."""
+    with NamedTemporaryFile(prefix="sketchcore-") as file:
+        with upload.open() as body:
+            shutil.copyfileobj(body, file)
+        location = Location(file.name, file.tell(), title="the sample")
+        file.flush()
+        file.seek(0)
+        yield file, location
+
+
+def _table_at(location: Location, options: ReadOptions) -> Table:
+    read = read_options(options)
+    return Table(location.name, [file_source(location, read)], read)
+
+
+def _names_with_commas(request: Request, table: Table) -> dict[str, list[str]]:
+    """Return the lists in the URL that were split at the comma in a column's own name."""
+    lists = {name: request.query_params.getlist(name) for name in ("columns", "categories", "log")}
+    return {name: given for name, given in lists.items() if given and given[0] in table.columns}
 
 
 def _sketch_in(file: IO[bytes], limit: int) -> Sketch | None:
