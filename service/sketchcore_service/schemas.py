@@ -134,6 +134,7 @@ class Question(Message):
 class Page(Selection):
     offset: int = Field(default=0, ge=0, le=10**9)
     limit: int = Field(default=1000, ge=1, le=10_000)
+    retracted: bool = Field(default=False, description="List what has been taken back instead.")
 
 
 class Contributions(Record):

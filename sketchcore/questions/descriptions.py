@@ -15,6 +15,7 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.questions.counts import Counts, Histograms
+from sketchcore.questions.histograms import Histogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
 from sketchcore.questions.reporting import NOISY, QuestionOptions, finite, warn_of
 from sketchcore.records import Record
@@ -47,6 +48,7 @@ class ColumnDescription(Record):
     mean: float | None = None
     std: float | None = Field(default=None, description="With the divisor count − 1.")
     quantiles: dict[str, Quantile] = Field(default={}, description="min, 25%, 50%, 75% and max.")
+    histogram: Histogram | None = None
     distinct: int | None = Field(default=None, description="Null unless each is counted apart.")
     top: dict[str, int] = Field(default={}, description="The commonest levels, with their counts.")
     other: int = Field(default=0, description="The values that are not levels in the spec.")
@@ -61,7 +63,8 @@ class Description(Record):
         The rows that are described, skipped ones included where the sketch holds their values.
     kind : {"exact", "noisy"}
     columns : list
-        Each has `name`, `count`, `missing`, `mean`, `std`, `quantiles`, `distinct` and `top`.
+        Each has `name`, `count`, `missing`, `mean`, `std`, `quantiles`, `histogram`, `distinct`
+        and `top`.
     inexact_correlations : dict
         For each number whose correlations are not those that pandas gives, the reason.
     warnings : list of str
@@ -239,11 +242,13 @@ class _Describing:
                 return plain
             values = {name: ranges.interpolated_quantile(SHARES[name]) for name in [*SHARES][1:-1]}
             quartiles = {name: Quantile(value=finite(value)) for name, value in values.items()}
-            return plain.copy_with(quantiles=quartiles)
+            histogram = even_histogram(ranges, self.min_rows)
+            return plain.copy_with(quantiles=quartiles, histogram=histogram)
         ranges = self.histograms.whole_column(at)
         are_points = np.array_equal(ranges.floors, ranges.ceilings)
         return plain.copy_with(
             quantiles={name: self._quantile(at, ranges, share) for name, share in SHARES.items()},
+            histogram=even_histogram(ranges, self.min_rows) if self.spec.binning else None,
             distinct=len(np.unique(ranges.floors)) if are_points else None,
         )
 

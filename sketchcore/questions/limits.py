@@ -96,10 +96,10 @@ class Ranges:
     @property
     def middles(self) -> Floats:
         """The middle of each range or, if it is open on one side, its other end."""
-        floors, ceilings = self._closed_ends()
+        floors, ceilings = self.closed_ends()
         return floors / 2 + ceilings / 2
 
-    def _closed_ends(self) -> tuple[Floats, Floats]:
+    def closed_ends(self) -> tuple[Floats, Floats]:
         """With no end at all, both are NaN."""
         floors, ceilings = (np.where(np.isinf(e), np.nan, e) for e in (self.floors, self.ceilings))
         return np.fmin(floors, ceilings), np.fmax(floors, ceilings)
@@ -130,7 +130,7 @@ class Ranges:
         position = share * (ends[-1] - 1)
         ranks = np.array([math.floor(position), math.ceil(position)])
         at = np.searchsorted(ends, ranks, "right").clip(max=len(ends) - 1)
-        low, high = (end[order][at] for end in self._closed_ends())
+        low, high = (end[order][at] for end in self.closed_ends())
         within = (ranks - ends[at] + counts[at] + 1) / (counts[at] + 1)
         first, second = map(_between, low, high, within)
         return _between(first, second, position % 1)

@@ -46,7 +46,7 @@ class SpecOptions(Record):
         "By default skip, or keep when all columns are taken.",
     )
     extremes: bool = Field(
-        default=True, description="Keep the exact range and tail shells, which can expose rows."
+        default=True, description="Keep the exact range and far-out rows, which can be read."
     )
     public: bool = Field(
         default=False, description="State that the pilot is public, to allow private releases."

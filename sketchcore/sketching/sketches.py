@@ -146,9 +146,9 @@ class Sketch(SketchContent):
         """A warning if the sketch gives away a handful of rows, else None."""
         if 0 < self.smallest_part < FEW_ROWS:
             return (
-                "Before you share this sketch: a group, or a tail shell of far rows, holds only "
+                "Before you share this sketch: a group, or a set of far-out rows, holds only "
                 f"{self.smallest_part} row(s), which can be read back, and its range holds real "
-                "values. A spec without extremes leaves out the shells and the range."
+                "values. A spec without extremes keeps neither far-out rows nor the range."
             )
         return None
 

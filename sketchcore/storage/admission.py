@@ -193,9 +193,9 @@ class Submission:
 
 def held_back(rows: int, min_rows: int) -> str:
     return (
-        f"{rows:,} rows were held back: their period, group or tail shell has fewer than the "
-        f"{min_rows:,} rows that the collection requires. They count when the same source is sent "
-        "again with enough. A spec without extremes has no shells."
+        f"{rows:,} rows were held back: their period or group, or the far-out rows in it, are "
+        f"fewer than the {min_rows:,} rows that the collection requires. They count when the same "
+        "source is sent again with enough. A spec without extremes sets no far-out rows apart."
     )
 
 
@@ -234,8 +234,8 @@ def _charges(state: CollectionState, site: str, new: list[Part]) -> tuple[Charge
 def require_enough_rows(smallest_part: int, policy: Policy, what: str) -> None:
     if 0 < smallest_part < policy.min_rows:
         raise PolicyError(
-            f"{what} has a group or tail shell of fewer than the {policy.min_rows:,} rows that the "
-            "collection requires. Take more rows at a time, or use a spec made with ",
+            f"{what} has a group, or a set of far-out rows, of fewer than the {policy.min_rows:,} "
+            "rows that the collection requires. Take more rows at a time, or use a spec made with ",
             Option("extremes", False),
-            ", which has no shells.",
+            ", which sets no far-out rows apart.",
         )

@@ -79,8 +79,9 @@ class CollectionSummary(Record):
 
 def exposure_warning(exposed: int) -> str:
     return (
-        f"{exposed:,} contribution(s) hold a group or tail shell of fewer than {FEW_ROWS} rows, "
-        "which can be read back. A minimum row count and a spec without extremes prevent this."
+        f"In {exposed:,} contribution(s), fewer than {FEW_ROWS} rows make up a group or lie far "
+        "from all the rest, so whoever has the sketch can read those rows back. A minimum row "
+        "count and a spec without extremes prevent this."
     )
 
 
@@ -253,6 +254,17 @@ class Collection:
         """Return the contributions of the selected sites and times, earliest first."""
         with self._ledger.current() as state:
             return state.selected(selection)
+
+    def retracted(self, selection: Selection = EVERYTHING) -> Sequence[Contribution]:
+        """Return what was taken back, and has been neither replaced nor sent again."""
+        with self._ledger.current() as state:
+            return state.missed(selection)
+
+    @property
+    def sites(self) -> list[str]:
+        """The sites that have contributions."""
+        with self._ledger.current() as state:
+            return list(state.sites)
 
     def sources(self, site: str, name: str = "", *, stream: bool = False) -> Sources:
         """Return what a table of this file name, or a stream of this id, may repeat."""

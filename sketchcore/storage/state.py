@@ -205,6 +205,27 @@ class CollectionState:
     def retracted(self) -> Iterator[ContributionRecord]:
         return (record for versions in self.former.values() for record in versions)
 
+    def missed(self, selection: Selection) -> list[ContributionRecord]:
+        """Return the retracted contributions whose rows no live one stands for, earliest first."""
+
+        def place(record: ContributionRecord) -> tuple[str, str, datetime | None]:
+            return record.site, record.batch, record.start if record.end > record.start else None
+
+        tags = {(record.site, record.tag) for record in self.live.values()}
+        latest = {place(record): record for record in self.retracted()}
+        for record in self.live.values():
+            latest.pop(place(record), None)
+        records = (
+            record
+            for record in latest.values()
+            if (record.site, record.tag) not in tags
+            and record.site in (selection.sites or [record.site])
+            and record.site not in (selection.exclude_sites or ())
+            and (selection.start or record.start) <= record.start
+            and (selection.end is None or record.start < selection.end)
+        )
+        return sorted(records, key=lambda record: (record.start, record.site, record.id))
+
     def ids_under(self, site: str, id: str) -> list[str]:
         """Return the ids, live or retracted, that are `id` or belong to that batch or stream."""
         known = (site, id) in self.live or (site, id) in self.former

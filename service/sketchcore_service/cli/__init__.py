@@ -35,6 +35,8 @@ COMMANDS = {
     "coreset": ("models", "Export weighted points that stand in for the table."),
     "compare": ("comparing", "Say whether sketches differ, by how much, and where."),
     "serve": ("serving", "Run the HTTP service."),
+    "collection": ("collections", "Create, list, show, change and delete a service's collections."),
+    "contribution": ("collections", "List what has been sent to a collection, and take it back."),
     "push": ("pushing", "Send a sketch, or the sketch of a table, to a service."),
     "token": ("serving", "Make, list and revoke a service's tokens."),
     "store": ("serving", "Check a service's store."),
@@ -75,6 +77,8 @@ def _spell(arguments: Sequence[str], option: Option) -> str:
         flags = {flag: flags[flag] for flag in flags.keys() - fixed}
     if spelled := spell_flag(option, flags):
         return spelled
+    if option.name == "token":
+        return "one"  # The message goes on to name the variable.
     for name in ("spec", "sketch", "push", "decode", "compare", "predict", "serve"):
         if spelled := spell_flag(option, flags_of(_app([name]), [name])):
             return f"{spelled} (a flag of `sketchcore {name}`)"

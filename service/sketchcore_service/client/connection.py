@@ -137,7 +137,7 @@ class Connection:
 
     def _refusal(self, response: httpx.Response) -> ServiceError:
         if response.status_code == 401 and "authorization" not in self._http.headers:
-            how = ("Pass ", Option("token"), ". The command line also reads SKETCHCORE_TOKEN.")
+            how = ("Pass ", Option("token"), ". Every command reads it from SKETCHCORE_TOKEN.")
             return ServiceError([f"{self._origin} needs a token. ", *how], 401)
         if response.headers.get("content-type") == "application/problem+json":
             problem = response.json()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx
 
@@ -22,9 +22,6 @@ from sketchcore_service.client.connection import (
     segment,
 )
 from sketchcore_service.schemas import Contributions
-
-if TYPE_CHECKING:
-    pass
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -44,10 +41,11 @@ class Endpoint:
         """The spec that every contribution is sketched with. It is fetched once."""
         return Spec.from_json(self._send("GET", "/spec").content)
 
-    def _contributions(self, select: Selection) -> list[Contribution]:
+    def _contributions(self, select: Selection, retracted: bool = False) -> list[Contribution]:
         listed: list[Contribution] = []
         while True:
-            page = parsed(self._get("/contributions", select, offset=len(listed)), Contributions)
+            query = {"offset": len(listed), "retracted": retracted or None}
+            page = parsed(self._get("/contributions", select, **query), Contributions)
             listed += page.contributions
             if len(listed) >= page.total:
                 return listed

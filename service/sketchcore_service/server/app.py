@@ -28,6 +28,7 @@ from sketchcore_service.server.routes import (
     models,
     page,
     questions,
+    reports,
     specs,
 )
 from sketchcore_service.server.runtime import Runtime
@@ -80,6 +81,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(RequestMiddleware, runtime=runtime)
     for routes in (specs, collections, contributions, jobs, questions, models, comparisons):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(reports.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 
     @app.get("/healthz", tags=["operations"])

@@ -95,7 +95,8 @@ def problem_for(error: Exception, spell: Callable[[Option], str] = in_query) -> 
     if isinstance(error, RequestValidationError):
         stray = {each["loc"][-1] for each in error.errors() if each["type"] == "extra_forbidden"}
         hint = ' A selection goes in "select".' if stray & {"sites", "start", "end"} else ""
-        return problem(422, f"The request is not valid: {describe_invalid(error)}.{hint}")  # type: ignore[arg-type]
+        detail = f"The request is not valid: {describe_invalid(error)}.{hint}"  # type: ignore[arg-type]
+        return problem(422, detail, parts=() if stray else _wrong_options(error))
     if isinstance(error, ClientDisconnect):
         return problem(400, "The upload broke off, and nothing was added. Send it again.")
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
@@ -103,6 +104,23 @@ def problem_for(error: Exception, spell: Callable[[Option], str] = in_query) -> 
         logger.error("store", extra={"fields": {"detail": str(error)}})
     detail = error.spelled(spell) if isinstance(error, SketchError) else str(error)
     return problem(status, detail, RETRY_SOON if status == 503 else None, error.args)
+
+
+def _wrong_options(error: RequestValidationError) -> list[MessagePart]:
+    """Word wrong values by their options, without the path through the request to them."""
+    body = error.body if isinstance(error.body, dict) else {}
+    causes: dict[str, str] = {}
+    for finding in error.errors():
+        where, *path = finding["loc"]
+        names = path[:1] if where == "query" else [step for step in path[:2] if step in body]
+        if not names or isinstance(body.get(names[-1]), dict):
+            return []
+        cause = finding["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+        causes.setdefault(names[-1], cause)
+    parts: list[MessagePart] = ["The request is not valid."]
+    for name, cause in causes.items():
+        parts += [" Check ", Option(name), f": {cause}."]
+    return parts
 
 
 def install(app: FastAPI) -> None:
