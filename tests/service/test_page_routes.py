@@ -39,3 +39,30 @@ def test_a_picture_takes_a_model_from_elsewhere_and_refuses_a_misfit(service, po
     assert '"z"' in refusal(ask(x="z"))[1]
     assert '"z"' in refusal(ask(model=model | {"columns": ["x", "z"]}))[1]
     assert "Leave out" in refusal(ask(model=model, against={}))[1]
+
+
+def test_a_report_lays_out_a_model_from_elsewhere(service):
+    model = {"task": "linear", "columns": ["km"], "target": "fare", "coef": [4.1], "intercept": 2}
+    table = service.http.post("/reports", json={"model": model}).json()["parameters"]
+    assert {row[0]: row[1] for row in table[1:]}["km"] == 4.1
+
+
+def test_uploads_are_summarised_for_one_spec_with_the_levels_of_all(service):
+    files = [f"x,town\n{''.join(f'{x},{town}{chr(10)}' for x in range(30))}" for town in "ab"]
+    summaries = [service.http.post("/summaries", content=file).json() for file in files]
+    request = {"summaries": summaries, "all_columns": True, "size": 8}
+    assert service.http.post("/specs", json=request).json()["inputs"][-1]["levels"] == ["a", "b"]
+
+
+def test_a_list_in_the_url_is_not_split_inside_a_columns_name(service):
+    table = '"Income, k$",age\n1,2\n3,5\n4,9\n'
+    for columns, names in (("Income, k$", ["Income, k$"]), ("age", ["age"])):
+        made = service.http.post("/specs", params={"columns": columns, "size": 8}, content=table)
+        assert sc.Spec.from_json(made.text).columns == names
+
+
+def test_a_wrong_value_is_named_by_its_option(service, pool):
+    question = {"task": "mlp", "target": "y", "hidden": [0]}
+    parts = service.http.post(f"/collections/{pool.name}/decode", json=question).json()["parts"]
+    assert {"option": "hidden", "value": None} in parts
+    assert "body" not in str(parts)

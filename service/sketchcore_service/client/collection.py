@@ -118,13 +118,17 @@ class RemoteCollection(Pushes, Analysis):
         """
         return parsed(self._send("DELETE", f"/sites/{segment(site, 'site')}"), Retraction)
 
-    def contributions(self, select: Selection = EVERYTHING) -> list[Contribution]:
+    def contributions(
+        self, select: Selection = EVERYTHING, *, retracted: bool = False
+    ) -> list[Contribution]:
         """List the contributions.
 
         Parameters
         ----------
         select : Selection, optional
-            The sites, times and groups to use. By default, all.
+            The sites and times to use. By default, all that the token can see.
+        retracted : bool, default False
+            List what has been taken back, and has been neither replaced nor sent again.
 
         Returns
         -------
@@ -135,4 +139,4 @@ class RemoteCollection(Pushes, Analysis):
         >>> sorted((one.site, one.count) for one in trips.contributions())
         [('north', 300), ('south', 300)]
         """
-        return self._contributions(select)
+        return self._contributions(select, retracted)

@@ -69,6 +69,7 @@ async def _add(
         collection = caller.open(service.store, name)
         with capture_warnings() as caught, upload.open() as body:
             content, origin = read(collection, body)
+        namesakes = [] if caller.site else _namesakes(collection.sites, site)
         return collection.add(
             site,
             content,
@@ -79,13 +80,24 @@ async def _add(
             origin=origin,
             files=files,
             quota=group_quota(collection.spec, service.settings, caller.role),
-            warnings=[warning.spelled(in_query) for warning in caught],
+            warnings=[*(warning.spelled(in_query) for warning in caught), *namesakes],
         )
 
     receipt = await pool.run(work, caller.owner)
     service.metrics.acknowledged(receipt.outcome, receipt.new)
     status = 201 if receipt.outcome == "added" else 200
     return Response(receipt.model_dump_json(), status, media_type="application/json")
+
+
+def _namesakes(known: list[str], site: str) -> list[str]:
+    """Return a warning if a new site's name differs from a known one's only in case or spaces."""
+    folded = site.strip().casefold()
+    return [
+        f'"{site}" is a new site beside "{name}", and rows that both send count twice. If they '
+        f'are one site, retract these rows and send them as "{name}".'
+        for name in ([] if site in known else known)
+        if name.strip().casefold() == folded
+    ]
 
 
 def _sketch_file(_: Collection, body: io.RawIOBase) -> tuple[bytes, Origin]:
@@ -231,12 +243,19 @@ def list_sources(
 def list_contributions(
     service: Service, caller: Anyone, name: Name, page: Annotated[Page, Query()]
 ) -> Contributions:
-    """List the contributions of some sites and times, earliest first."""
+    """List the contributions of some sites and times, earliest first. A site gets its own."""
     collection = caller.open(service.store, name)
+    if caller.site and not page.sites:
+        page = page.copy_with(sites=(caller.site,))
     caller.require_view(page)
     if page.groups:
         raise DataError("Contributions are listed by site and time. Leave out groups.")
-    selected = collection.contributions(page)
+    if page.retracted:
+        selected = collection.retracted(page)
+    elif caller.site and caller.site not in collection.sites:
+        selected = []
+    else:
+        selected = collection.contributions(page)
     shown = list(selected[page.offset : page.offset + page.limit])
     return Contributions(total=len(selected), contributions=shown)
 
