@@ -15,10 +15,10 @@ from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
 from sketchcore.sketching.noise import NO_NOISE, Guarantee, Noise, standard_box
 from sketchcore.sketching.spec import MAX_GROUPS, NEWEST_VERSION, UNGROUPED, Spec
-from sketchcore.sketching.statistics.base import GroupHeader, Statistic
+from sketchcore.sketching.statistics.base import GroupHeader, Statistic, StoredGroup
 from sketchcore.sketching.statistics.profiles import Profile, ProfileStatistic
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
-from sketchcore.sketching.zipped_zarr import GroupReader, write_group
+from sketchcore.sketching.zipped_zarr import GroupReader, without_array, write_group
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
 
@@ -40,6 +40,7 @@ class _Header(Record):
     format: Literal["sketchcore.sketch"]
     version: Literal[1, 2]
     spec: dict[str, Any] | None = None  # Format 2 has it as an array, which is compressed.
+    fingerprint: str | None = None  # Of the spec, which a store keeps apart from its files.
     skipped: Count
     missing: dict[str, Count]
     groups: list[GroupHeader] = Field(max_length=MAX_GROUPS)
@@ -52,22 +53,20 @@ class _Header(Record):
 def pack(sketch: SketchContent) -> bytes:
     """Return the file's bytes; equal sketches give equal bytes."""
     spec, parts = sketch.spec, sketch.parts.values()
-    groups = [
-        {"label": label, "noise": part.noise.stored() if part.noise else None}
-        for label, part in sketch.parts.items()
+    every = statistics_of(spec)
+    lacks = [s.name for s in every if any(getattr(part, s.name) is None for part in parts)]
+    statistics = [each for each in every if each.name not in lacks]
+    groups = [_group_header(label, part, statistics) for label, part in sketch.parts.items()]
+    pieces = [
+        each.arrays(getattr(part, each.name), StoredGroup(group, part.crosstabs, len(groups)))
+        for each in statistics
+        for group, part in zip(groups, parts, strict=True)
     ]
-    pieces, lacks = [], []
-    for statistic in statistics_of(spec):
-        if any(getattr(part, statistic.name) is None for part in parts):
-            lacks.append(statistic.name)
-            continue
-        for group, part in zip(groups, parts, strict=True):
-            group.update(statistic.header(getattr(part, statistic.name)))
-            pieces.append(statistic.arrays(getattr(part, statistic.name), part.noise))
     if spec.version == 1:
         by_version: dict[str, Any] = {"spec": json.loads(spec.canonical)}
     else:
         by_version = {"lacks": lacks, "skipped_groups": list(sketch.skipped_profiles)}
+        by_version["fingerprint"] = spec.fingerprint
         pieces += [ProfileStatistic(spec).arrays(each) for each in sketch.skipped_profiles.values()]
         pieces.append({"spec": [np.frombuffer(spec.canonical, np.uint8)]})
     header = _Header(
@@ -75,7 +74,7 @@ def pack(sketch: SketchContent) -> bytes:
         version=spec.version,
         skipped=sketch.skipped,
         missing=dict(sketch.missing),
-        groups=[GroupHeader.model_validate(group) for group in groups],
+        groups=groups,
         has_range=spec.extremes and not lacks,
         privacy=sketch.privacy,
         **by_version,
@@ -89,6 +88,18 @@ def pack(sketch: SketchContent) -> bytes:
         {name: np.array(rows) for name, rows in arrays.items() if rows},
         compressed=spec.version > 1,
     )
+
+
+def _group_header(label: str, part: Sums, statistics: list[Statistic[Any]]) -> GroupHeader:
+    fields = {"label": label, "noise": part.noise.stored() if part.noise else None}
+    for statistic in statistics:
+        fields |= statistic.header(getattr(part, statistic.name))
+    return GroupHeader.model_validate(fields)
+
+
+def without_spec(content: bytes) -> bytes:
+    """Return a sound file less its copy of the spec, if it has format 2. Reading it needs that."""
+    return without_array(content, "spec")
 
 
 def unpack(content: bytes, spec: Spec | None, name: str) -> SketchContent:
@@ -119,17 +130,21 @@ def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
         or (header.has_range if header.lacks is None else statistic.name not in header.lacks)
     ]
     _check_header(header, spec, statistics)
-    values = {each.name: [each.read(file, group) for group in header.groups] for each in statistics}
+    values: list[dict[str, Any]] = [{} for _ in header.groups]
+    for statistic in statistics:
+        for group, fields in zip(header.groups, values, strict=True):
+            stored = StoredGroup(group, fields.get("crosstabs"), len(values))
+            fields[statistic.name] = statistic.read(file, stored)
     profiles = {label: ProfileStatistic(spec).read(file) for label in header.skipped_groups or ()}
     file.require_nothing_else()
     if sum(ProfileStatistic(spec).rows_in(each) for each in profiles.values()) > header.skipped:
         raise ValueError("it describes more skipped rows than it counts")
     parts = {}
-    for at, group in enumerate(header.groups):
+    for group, fields in zip(header.groups, values, strict=True):
         noise = (
             Noise.restored(group.noise, standard_box(spec.encoding)) if group.noise else NO_NOISE
         )
-        parts[group.label] = sums = Sums(**{name: values[name][at] for name in values}, noise=noise)
+        parts[group.label] = sums = Sums(**fields, noise=noise)
         for statistic in statistics:
             statistic.check(getattr(sums, statistic.name), sums)
     parts = dict(sorted(parts.items()))
@@ -140,6 +155,10 @@ def _read_spec(file: GroupReader, header: _Header, expected: Spec | None) -> Spe
     """Return the file's spec: the expected object itself if they are alike, which saves checks."""
     if header.version == 1:
         text = json.dumps(header.spec, separators=(",", ":")).encode()
+    elif not file.has("spec"):
+        if expected and expected.fingerprint == header.fingerprint:
+            return expected
+        raise ValueError("it is one of a store's own files, which need their collection's spec")
     else:
         text = file.next_row("spec", (None,), np.uint8).tobytes()
         # It is parsed only to name the difference, and compression can hide a great deal of JSON.
@@ -151,7 +170,7 @@ def _read_spec(file: GroupReader, header: _Header, expected: Spec | None) -> Spe
 
 
 def _check_header(header: _Header, spec: Spec, statistics: list[Statistic[Any]]) -> None:
-    if header.version != spec.version:
+    if header.version != spec.version or header.fingerprint not in (None, spec.fingerprint):
         raise ValueError("its format is not that of its spec")
     if header.skipped_groups and not (spec.crosstabs and spec.extremes):
         raise ValueError("it has the values of skipped rows, which its spec leaves out")

@@ -2,7 +2,7 @@
 
 Only this one layout is written and read. That keeps a hostile file from choosing codecs or
 shapes, gives the same bytes for the same content, and is many times faster than a general reader.
-Arrays may be compressed with zstd. Whole numbers are stored a byte plane at a time, to suit it.
+Arrays may be compressed. Whole numbers are stored a byte plane at a time, to suit that.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ import io
 import json
 import math
 import zipfile
+import zlib
 from collections import deque
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
@@ -24,14 +26,17 @@ from numpy.typing import NDArray
 _SEAL = b"sha256:"
 _DIGEST_LENGTH = 64
 _MAX_ROWS = 2**12
-_LEVEL = 3
-_ZSTD = {"name": "zstd", "configuration": {"level": _LEVEL, "checksum": False}}
+_Codec = dict[str, Any]
+_FOR_FLOATS: _Codec = {"name": "zstd", "configuration": {"level": 3, "checksum": False}}
+_FOR_TEXT: _Codec = {"name": "zstd", "configuration": {"level": 15, "checksum": False}}
+_FOR_INTEGERS: _Codec = {"name": "gzip", "configuration": {"level": 6}}
+_GZIP = 16 + zlib.MAX_WBITS
 # What a file's arrays may come to when they are decompressed, beside a multiple of its own size.
 MAX_INFLATED = 2**28
 
 
-def _describe(shape: tuple[int, ...], dtype: np.dtype[Any], compressed: bool) -> dict[str, Any]:
-    codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, _ZSTD, {"name": "crc32c"}]
+def _describe(shape: tuple[int, ...], dtype: np.dtype[Any], codec: _Codec | None) -> dict[str, Any]:
+    codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, codec, {"name": "crc32c"}]
     return {
         "zarr_format": 3,
         "node_type": "array",
@@ -40,7 +45,7 @@ def _describe(shape: tuple[int, ...], dtype: np.dtype[Any], compressed: bool) ->
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(shape)}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": {"c": [0.0, 0.0], "f": 0.0, "u": 0}[dtype.kind],
-        "codecs": codecs if compressed else codecs[::2],
+        "codecs": codecs if codec else codecs[::2],
     }
 
 
@@ -64,6 +69,22 @@ def _byte_planes(integers: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(folded.view(np.uint8).reshape(*folded.shape, -1).swapaxes(1, 2)[:, :planes])
 
 
+def _compress(chunk: bytes, codec: _Codec) -> bytes:
+    if codec is _FOR_INTEGERS:
+        # Runs are their only repeats. A small buffer brings a new Huffman code every 2,048 bytes.
+        deflate = zlib.compressobj(wbits=_GZIP, memLevel=5, strategy=zlib.Z_RLE)
+        return deflate.compress(chunk) + deflate.flush()
+    return (_recent_zstd if codec is _FOR_TEXT else _zstd)(chunk, codec["configuration"]["level"])
+
+
+def _zstd(chunk: bytes, level: int) -> bytes:
+    return bytes(pa.Codec("zstd", level).compress(chunk, asbytes=True))
+
+
+# The text is a spec, which many files share.
+_recent_zstd = lru_cache(maxsize=4)(_zstd)
+
+
 def write_group(
     attributes: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]], *, compressed: bool = False
 ) -> bytes:
@@ -72,11 +93,25 @@ def write_group(
     for name, values in arrays.items():
         array = _byte_planes(values) if values.dtype.kind == "i" else values
         chunk = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-        if compressed:
-            chunk = pa.Codec("zstd", _LEVEL).compress(chunk, asbytes=True)
+        by_kind = {"i": _FOR_INTEGERS, "u": _FOR_TEXT}
+        codec = by_kind.get(values.dtype.kind, _FOR_FLOATS) if compressed else None
+        chunk = _compress(chunk, codec) if codec else chunk
         checksum = google_crc32c.value(chunk).to_bytes(4, "little")
-        entries[f"{name}/zarr.json"] = _json(_describe(array.shape, array.dtype, compressed))
+        entries[f"{name}/zarr.json"] = _json(_describe(array.shape, array.dtype, codec))
         entries[_chunk_key(name, array.shape)] = chunk + checksum
+    return _sealed_zip(entries)
+
+
+def without_array(content: bytes, name: str) -> bytes:
+    """Return a file that is known to be sound, less one array."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        kept = [key for key in archive.namelist() if not key.startswith(f"{name}/")]
+        if len(kept) == len(archive.namelist()):
+            return content
+        return _sealed_zip({key: archive.read(key) for key in kept})
+
+
+def _sealed_zip(entries: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.comment = _SEAL + bytes(_DIGEST_LENGTH)
@@ -109,6 +144,10 @@ class GroupReader:
         self._rows: dict[str, deque[NDArray[Any]]] = {}
         group = json.loads(self._pop("zarr.json"))
         self.attributes: Any = group.get("attributes") if isinstance(group, dict) else None
+
+    def has(self, name: str) -> bool:
+        """Say whether the file has an array that is still unread."""
+        return f"{name}/zarr.json" in self._entries
 
     def _pop(self, key: str) -> bytes:
         if key not in self._entries:
@@ -150,22 +189,26 @@ class GroupReader:
             raise ValueError(f'the checksum of its array "{name}" is wrong')
         if shape[0] > _MAX_ROWS:
             raise misshapen
-        if described == _describe(tuple(shape), kind, compressed=True):
-            chunk = self._inflated(chunk, size)
-        elif described != _describe(tuple(shape), kind, compressed=False) or len(chunk) != size:
+        codecs = None, _FOR_FLOATS, _FOR_TEXT, _FOR_INTEGERS
+        known = [codec for codec in codecs if described == _describe(tuple(shape), kind, codec)]
+        if known and known[0]:
+            chunk = self._inflated(chunk, size, known[0])
+        if not known or len(chunk) != size:
             raise misshapen
         values = np.frombuffer(chunk, kind).reshape(shape)
         if kind.kind != "u" and not np.isfinite(values).all():
             raise ValueError(f'its array "{name}" is not finite')
         return values
 
-    def _inflated(self, chunk: bytes, size: int) -> bytes:
+    def _inflated(self, chunk: bytes, size: int, codec: _Codec) -> bytes:
         self._room -= size
         if self._room < 0:
             raise ValueError(f"its arrays would inflate to more than {MAX_INFLATED >> 20} MB")
         try:
+            if codec is _FOR_INTEGERS:
+                return zlib.decompressobj(_GZIP).decompress(chunk, size + 1)
             return bytes(pa.Codec("zstd").decompress(chunk, size, asbytes=True))
-        except OSError:
+        except (OSError, zlib.error):
             raise ValueError("a compressed array is damaged") from None
 
     def require_nothing_else(self) -> None:

@@ -5,43 +5,101 @@ import pytest
 import zarr
 
 import sketchcore as sc
+from sketchcore.sketching.file import without_spec
+from sketchcore.sketching.statistics.crosstabs import MOST_FORECAST
+from sketchcore.sketching.statistics.residuals import from_residuals, to_residuals
 from sketchcore.sketching.zipped_zarr import write_group
 from tests.samples import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 
-@pytest.fixture(scope="module")
-def sketch():
+@pytest.fixture(scope="module", params=[1, 2])
+def sketch(request):
     frame = messy()
-    return sc.sketch(frame, sc.Spec.from_data(frame, by="site", size=128, local_moments=[1, 1]))
+    options = {"categories": ["size"], "target": "price"} if request.param == 2 else {}
+    spec = sc.Spec.from_data(
+        frame, by="site", size=128, local_moments=[1, 1], crosstabs=bool(options), **options
+    )
+    assert spec.version == request.param
+    return sc.sketch(frame, spec)
+
+
+def assert_read_back(loaded, sketch):
+    assert (loaded.groups, loaded.skipped) == (sketch.groups, sketch.skipped)
+    for label, ours in sketch.parts.items():
+        theirs = loaded.parts[label]
+        for name in ("extent", "local", "crosstabs", "target_sums"):
+            np.testing.assert_array_equal(getattr(theirs, name), getattr(ours, name))
+        np.testing.assert_equal(*(each.profile and vars(each.profile) for each in (ours, theirs)))
+        for a, b in zip(
+            [ours, *ours.shells.values()], [theirs, *theirs.shells.values()], strict=True
+        ):
+            np.testing.assert_array_equal(a.moments.mean, b.moments.mean)
+            np.testing.assert_allclose(a.moments.scatter, b.moments.scatter, rtol=0, atol=1e-9)
+            assert np.abs((a.mean_features - b.mean_features).view(float)).max() <= 2**-23
+    assert loaded.to_bytes() == sketch.to_bytes()
 
 
 def test_a_file_reads_back_as_it_was_written(sketch, tmp_path):
     sketch.save(tmp_path / "a.sketch")
-    loaded = sc.load(tmp_path / "a.sketch")
-    assert loaded.summary() == sketch.summary()
-    assert loaded.to_bytes() == sketch.to_bytes()
+    assert_read_back(sc.load(tmp_path / "a.sketch"), sketch)
     assert [path.name for path in tmp_path.iterdir()] == ["a.sketch"]
     assert sc.Sketch.from_bytes(sc.Sketch.empty(sketch.spec).to_bytes()).count == 0
+
+
+def test_a_file_of_many_groups_reads_back_too():
+    frame = messy(2000).assign(site=np.arange(2000) % (MOST_FORECAST + 1))
+    spec = sc.Spec.from_data(frame, by="site", all_columns=True, target="size", size=8)
+    sketch = sc.sketch(frame, spec)
+    assert_read_back(sc.Sketch.from_bytes(sketch.to_bytes()), sketch)
 
 
 def test_stock_zarr_reads_the_file(sketch, tmp_path):
     sketch.save(tmp_path / "a.sketch")
     group = zarr.open_group(zarr.storage.ZipStore(tmp_path / "a.sketch"), mode="r")
     arrays = {name: array[...] for name, array in group.arrays()}
-    assert set(arrays) == {"mean", "scatter", "features", "range", "shell_features", "local"}
-    assert group.attrs["version"] == 1
-    np.testing.assert_allclose(arrays["features"].sum(axis=0) / sketch.count, sketch.features)
+    assert group.attrs["version"] == sketch.spec.version
+    assert set(arrays) >= {"mean", "scatter", "features", "range", "shell_features", "local"}
+    features = arrays["features"]
+    if sketch.spec.version == 2:  # As docs/file-format.md says.
+        folded = (features * 256 ** np.arange(features.shape[1])[:, None]).sum(axis=1)
+        steps = [[2.0 ** (each["count"].bit_length() - 23)] for each in group.attrs["groups"]]
+        features = (np.where(folded % 2, -(folded + 1) / 2, folded / 2) * steps).view(complex)
+        assert sc.Spec.from_json(arrays["spec"].tobytes()) == sketch.spec
+    np.testing.assert_allclose(features.sum(axis=0) / sketch.count, sketch.features, atol=2e-7)
 
 
-def test_sixteen_columns_fit_in_96_kb_with_every_shell_in_use():
-    data = np.random.default_rng(0).normal(size=(5000, 16))
-    spec = sc.Spec.from_data(data)
+@pytest.mark.parametrize(("crosstabs", "most"), [(False, 96_000), (True, 160_000)])
+def test_sixteen_columns_fit_with_every_shell_in_use(crosstabs, most):
+    data = np.random.default_rng(0).normal(size=(200_000, 16))
+    spec = sc.Spec.from_data(data[:5000], crosstabs=crosstabs)
     data[:10, 0] = 20 * 4.0 ** np.arange(10)
     result = sc.sketch(data, spec)
     assert len(result.pooled.shells) == 10
-    assert len(result.to_bytes()) <= 96_000
+    assert len(result.to_bytes()) <= most
+
+
+@pytest.mark.parametrize("largest", [1, 1000, 2**52])
+def test_cells_that_fit_no_margins_come_back_exactly(largest):
+    binning = sc.Spec.from_data(messy(500), all_columns=True, target="price", size=8).binning
+    counts, sums = np.random.default_rng(0).integers(-largest, largest + 1, (2, binning.cells))
+    np.testing.assert_array_equal(from_residuals(binning, to_residuals(binning, counts)), counts)
+    stored = to_residuals(binning, sums, counts)
+    np.testing.assert_array_equal(from_residuals(binning, stored, counts), sums)
+    stored[:2] += [1, -1]
+    with pytest.raises(ValueError, match="damaged"):
+        from_residuals(binning, stored, counts)
+
+
+def test_a_file_without_its_spec_is_read_only_with_that_spec(sketch):
+    bare = without_spec(content := sketch.to_bytes())
+    assert sc.Sketch.from_bytes(bare, sketch.spec).to_bytes() == content
+    assert (bare == content) == (sketch.spec.version == 1)
+    if bare != content:
+        for spec in (None, sketch.spec.copy_with(origin="public")):
+            with pytest.raises(sc.SketchFileError, match="need their collection's spec"):
+                sc.Sketch.from_bytes(bare, spec)
 
 
 def test_any_flipped_bit_or_cut_is_noticed(sketch):
@@ -58,9 +116,9 @@ def test_any_flipped_bit_or_cut_is_noticed(sketch):
     ("forge", "cause"),
     [
         (lambda sums: replace(sums, features=sums.features * 3), "above 1"),
-        (lambda sums: replace(sums, features=sums.features * np.nan), "not finite"),
+        (lambda sums: replace(sums, local=sums.local * np.nan), "not finite"),
         (lambda sums: replace(sums, features=sums.features[:5]), "form"),
-        (lambda sums: replace(sums, moments=sums.moments.rescaled(1.0, 1e6)), "outside its range"),
+        (lambda sums: replace(sums, extent=sums.extent + 1e6), "outside its range"),
         (
             lambda sums: replace(
                 sums, moments=replace(sums.moments, scatter=-sums.moments.scatter)
@@ -77,7 +135,7 @@ def test_impossible_sums_are_refused_despite_good_checksums(sketch, forge, cause
 
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(sc.SketchFileError, match="upgrade sketchcore"):
-        sc.Sketch.from_bytes(write_group({"version": 2}, {}))
+        sc.Sketch.from_bytes(write_group({"version": 3}, {}))
 
 
 def test_missing_files_and_folders_are_named(sketch, tmp_path):

@@ -25,7 +25,7 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.records import Record
-from sketchcore.sketching.noise import NO_NOISE, Noise
+from sketchcore.sketching.noise import Noise
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
@@ -43,6 +43,14 @@ class GroupHeader(Record):
     count: PositiveCount
     shells: dict[Annotated[int, Field(ge=0, lt=SHELLS)], PositiveCount] = Field(default={})
     noise: dict[str, Annotated[int | float, Field(ge=0, le=1e200)]] | None = None
+
+
+class StoredGroup(NamedTuple):
+    """What a statistic may rely on, as it writes or reads one group of a file."""
+
+    header: GroupHeader
+    crosstabs: Integers | None  # For the statistics that come after them.
+    groups: int  # In the whole file.
 
 
 @dataclass(frozen=True)
@@ -110,19 +118,19 @@ class Statistic(ABC, Generic[Value]):
         return {}
 
     @abstractmethod
-    def arrays(self, value: Value, noise: Noise) -> Mapping[str, Sequence[NDArray[Any]]]:
+    def arrays(self, value: Value, group: StoredGroup) -> Mapping[str, Sequence[NDArray[Any]]]:
         """Return the rows that the value appends to each array of the file."""
 
     @abstractmethod
-    def read(self, file: GroupReader, group: GroupHeader) -> Value:
+    def read(self, file: GroupReader, group: StoredGroup) -> Value:
         """Take back the rows that `arrays` gave."""
 
     def check(self, value: Value, sums: Any) -> None:
         """Raise ValueError if no rows could give the value along with the group's other `sums`."""
 
-    def nbytes(self, value: Value) -> int:
+    def nbytes(self, value: Any) -> int:
         """Return about how much memory the value takes."""
-        return sum(row.nbytes for rows in self.arrays(value, NO_NOISE).values() for row in rows)
+        return int(value.nbytes)
 
     def objection(self) -> str | None:
         """Say why a spec with this statistic cannot be used for a private release, if so."""

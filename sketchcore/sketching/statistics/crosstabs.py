@@ -15,10 +15,11 @@ from sketchcore.sketching.noise import Noise
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
     Batch,
-    GroupHeader,
     ReleasedSum,
     Statistic,
+    StoredGroup,
 )
+from sketchcore.sketching.statistics.residuals import CLASSES, from_residuals, to_residuals
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 # How a private release divides its budget, beside shares that add up to 1 for the other sums.
 SHARE_FOR_NUMBERS, SHARE_FOR_CATEGORIES = 0.3, 5.0
 HISTOGRAMS_PART = 0.15
+# Forecasts take some milliseconds a group, so a file of more groups holds the cells themselves.
+MOST_FORECAST = 16
 
 
 def narrowed(cells: NDArray[Any]) -> Integers:
@@ -54,11 +57,27 @@ class _CellStatistic(Statistic[Integers]):
     def merge(first: Integers, second: Integers) -> Integers:
         return narrowed(np.add(first, second, dtype=np.int64))
 
-    def arrays(self, value: Integers, noise: Noise) -> dict[str, list[Integers]]:
-        return {self.name: [value.ravel()]}
+    def arrays(self, value: Integers, group: StoredGroup) -> dict[str, list[Integers]]:
+        if group.groups > MOST_FORECAST:
+            return {self.name: [value.ravel()]}
+        rows = [
+            to_residuals(self._binning, row, self._counts(group)) for row in np.atleast_2d(value)
+        ]
+        return {self.name: rows}
 
-    def read(self, file: GroupReader, group: GroupHeader) -> Integers:
-        return narrowed(file.next_integers(self.name, math.prod(self._shape))).reshape(self._shape)
+    def read(self, file: GroupReader, group: StoredGroup) -> Integers:
+        binning, shape = self._binning, self._shape
+        if group.groups > MOST_FORECAST:
+            return narrowed(file.next_integers(self.name, math.prod(shape))).reshape(shape)
+        stored = (
+            file.next_integers(self.name, CLASSES + binning.cells) for _ in np.ndindex(shape[:-1])
+        )
+        rows = [from_residuals(binning, row, self._counts(group)) for row in stored]
+        return narrowed(np.reshape(rows, shape))
+
+    def _counts(self, group: StoredGroup) -> Integers | None:
+        """Return the counts of rows, if the cells hold sums over them."""
+        return None
 
     def _require_margins(self, cells: Integers) -> None:
         binning = self._binning
@@ -127,6 +146,9 @@ class TargetStatistic(_CellStatistic):
     @property
     def _shape(self) -> tuple[int, ...]:
         return len(self._binning.scores), self._binning.cells
+
+    def _counts(self, group: StoredGroup) -> Integers | None:
+        return group.crosstabs
 
     def add(self, batch: Batch) -> None:
         binning = self._binning

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,11 +16,11 @@ from sketchcore.sketching.noise import NO_NOISE, Noise
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.statistics.base import (
     Batch,
-    GroupHeader,
     Statistic,
+    StoredGroup,
     add_by_key,
 )
-from sketchcore.sketching.statistics.features import FeatureStatistic
+from sketchcore.sketching.statistics.features import FeatureStatistic, from_steps, to_steps
 from sketchcore.sketching.statistics.moments import MomentStatistic
 from sketchcore.sketching.zipped_zarr import GroupReader
 
@@ -44,10 +45,10 @@ class RangeStatistic(Statistic[Floats]):
     def merge(first: Floats, second: Floats) -> Floats:
         return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
 
-    def arrays(self, value: Floats, noise: Noise) -> dict[str, list[Floats]]:
+    def arrays(self, value: Floats, group: StoredGroup) -> dict[str, list[Floats]]:
         return {"range": [value]}
 
-    def read(self, file: GroupReader, group: GroupHeader) -> Floats:
+    def read(self, file: GroupReader, group: StoredGroup) -> Floats:
         return file.next_row("range", (2, len(self.spec.encoding.names)), np.float64)
 
     def check(self, value: Floats, sums: Any) -> None:
@@ -135,24 +136,31 @@ class ShellStatistic(Statistic[Shells]):
     def header(self, value: Shells) -> dict[str, Any]:
         return {"shells": {level: shell.count for level, shell in value.items()}}
 
-    def arrays(self, value: Shells, noise: Noise) -> dict[str, list[NDArray[Any]]]:
-        # The kernel works in float32, so the narrower type loses nothing that it knew.
-        arrays = {"shell_features": [each.features.astype(np.complex64) for each in value.values()]}
+    def arrays(self, value: Shells, group: StoredGroup) -> dict[str, list[NDArray[Any]]]:
+        arrays: dict[str, list[NDArray[Any]]] = defaultdict(list)
         for shell in value.values():
-            for name, rows in self._moments.arrays(shell.moments, NO_NOISE).items():
-                arrays.setdefault(name, []).extend(rows)
+            arrays["shell_features"].append(
+                shell.features.astype(np.complex64)
+                if self.spec.version == 1
+                else to_steps(shell.features, shell.count)
+            )
+            for name, rows in self._moments.rows_of(shell.moments, exact=True).items():
+                arrays[name] += rows
         return arrays
 
-    def read(self, file: GroupReader, group: GroupHeader) -> Shells:
-        shape = (self._frequencies.size,)
-        shells = {
-            level: Shell(
-                self._moments.read_counted(file, count, exact=True),
-                file.next_row("shell_features", shape, np.complex64).astype(np.complex128),
+    def read(self, file: GroupReader, group: StoredGroup) -> Shells:
+        shells, size = {}, self._frequencies.size
+        for level, count in group.header.shells.items():
+            features = (
+                file.next_row("shell_features", (size,), np.complex64).astype(np.complex128)
+                if self.spec.version == 1
+                else from_steps(file.next_integers("shell_features", 2 * size), count)
             )
-            for level, count in group.shells.items()
-        }
+            shells[level] = Shell(self._moments.read_counted(file, count, exact=True), features)
         return dict(sorted(shells.items()))
+
+    def nbytes(self, value: Shells) -> int:
+        return sum(s.features.nbytes + self._moments.nbytes(s.moments) for s in value.values())
 
     def check(self, value: Shells, sums: Any) -> None:
         if sum(shell.count for shell in value.values()) > sums.count:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.sketching.frequencies import LocalFeatures
@@ -14,9 +15,9 @@ from sketchcore.sketching.noise import Noise
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
     Batch,
-    GroupHeader,
     ReleasedSum,
     Statistic,
+    StoredGroup,
 )
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
@@ -33,6 +34,21 @@ CIRCLE = np.rint(AMPLITUDE * np.column_stack([np.cos(_RADIANS), np.sin(_RADIANS)
 LARGEST_SQUARE = int((CIRCLE.astype(np.int64) ** 2).sum(axis=1).max())
 
 
+def _step(count: int) -> float:
+    """Return the power of two to which format 2 rounds sums: about the kernel's own error."""
+    return 2.0 ** (count.bit_length() - 23)
+
+
+def to_steps(features: Complexes, count: int) -> Integers:
+    """Return the real and imaginary parts in turn, as whole steps."""
+    parts = np.ascontiguousarray(features, np.complex128).view(np.float64)
+    return np.rint(parts / _step(count)).astype(np.int64)
+
+
+def from_steps(steps: Integers, count: int) -> Complexes:
+    return np.asarray(steps * _step(count)).view(np.complex128)
+
+
 class FeatureStatistic(Statistic[Complexes]):
     """The sum of exp(−iω·u) for each of the spec's frequencies."""
 
@@ -41,16 +57,20 @@ class FeatureStatistic(Statistic[Complexes]):
     def result(self, label: str, kernel: KernelAccumulator) -> Complexes:
         return kernel.features
 
-    def arrays(self, value: Complexes, noise: Noise) -> dict[str, list[Complexes]]:
-        return {"features": [value.astype(self._stored_type)]}
+    def arrays(self, value: Complexes, group: StoredGroup) -> dict[str, list[NDArray[Any]]]:
+        if self.spec.version == 1:
+            return {"features": [value]}
+        if group.header.noise:  # Noise can be any number of steps.
+            return {"noisy_features": [value.astype(np.complex64)]}
+        return {"features": [to_steps(value, group.header.count)]}
 
-    def read(self, file: GroupReader, group: GroupHeader) -> Complexes:
-        return file.next_row("features", (self.spec.size,), self._stored_type).astype(np.complex128)
-
-    @property
-    def _stored_type(self) -> type:
-        # The kernel works in float32, so the narrower type loses nothing that it knew.
-        return np.complex128 if self.spec.version == 1 else np.complex64
+    def read(self, file: GroupReader, group: StoredGroup) -> Complexes:
+        size = self.spec.size
+        if self.spec.version == 1:
+            return file.next_row("features", (size,), np.complex128).copy()
+        if group.header.noise:
+            return file.next_row("noisy_features", (size,), np.complex64).astype(np.complex128)
+        return from_steps(file.next_integers("features", 2 * size), group.header.count)
 
     def check(self, value: Complexes, sums: Any) -> None:
         slack = 10 * (math.sqrt(sums.noise.features) + math.sqrt(sums.noise.count))
@@ -103,10 +123,10 @@ class LocalStatistic(Statistic[Complexes]):
     def result(self, label: str, kernel: KernelAccumulator) -> Complexes:
         return self._sums[label]
 
-    def arrays(self, value: Complexes, noise: Noise) -> dict[str, list[Complexes]]:
+    def arrays(self, value: Complexes, group: StoredGroup) -> dict[str, list[Complexes]]:
         return {"local": [value]}
 
-    def read(self, file: GroupReader, group: GroupHeader) -> Complexes:
+    def read(self, file: GroupReader, group: StoredGroup) -> Complexes:
         return file.next_row("local", self._layout.shape, np.complex128)
 
     def objection(self) -> str:

@@ -13,9 +13,9 @@ from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Noise, standard_box
 from sketchcore.sketching.statistics.base import (
-    GroupHeader,
     ReleasedSum,
     Statistic,
+    StoredGroup,
 )
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
@@ -40,8 +40,11 @@ class MomentStatistic(Statistic[Moments]):
     def header(self, value: Moments) -> dict[str, Any]:
         return {"count": value.count}
 
-    def arrays(self, value: Moments, noise: Noise) -> dict[str, list[NDArray[Any]]]:
-        counted = self._counted(exact=not noise)
+    def arrays(self, value: Moments, group: StoredGroup) -> dict[str, list[NDArray[Any]]]:
+        return self.rows_of(value, exact=not group.header.noise)
+
+    def rows_of(self, value: Moments, *, exact: bool) -> dict[str, list[NDArray[Any]]]:
+        counted = self._counted(exact=exact)
         counts = value.scatter + value.count * np.outer(value.mean, value.mean)
         return {
             "mean": [value.mean],
@@ -51,8 +54,8 @@ class MomentStatistic(Statistic[Moments]):
             else [],
         }
 
-    def read(self, file: GroupReader, group: GroupHeader) -> Moments:
-        return self.read_counted(file, group.count, exact=not group.noise)
+    def read(self, file: GroupReader, group: StoredGroup) -> Moments:
+        return self.read_counted(file, group.header.count, exact=not group.header.noise)
 
     def read_counted(self, file: GroupReader, count: int, *, exact: bool) -> Moments:
         width = len(self._upper)

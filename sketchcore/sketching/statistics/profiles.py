@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching.noise import NO_NOISE, Noise
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
     Batch,
-    GroupHeader,
     Statistic,
+    StoredGroup,
 )
 from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, narrowed
 from sketchcore.sketching.statistics.extremes import RangeStatistic
@@ -107,15 +106,25 @@ class ProfileStatistic(Statistic[Profile]):
     def results(self) -> dict[str, Profile]:
         return {label: self.result(label) for label in sorted(self._totals)}
 
-    def arrays(self, value: Profile, noise: Noise = NO_NOISE) -> dict[str, list[NDArray[Any]]]:
+    def arrays(
+        self, value: Profile, group: StoredGroup | None = None
+    ) -> dict[str, list[NDArray[Any]]]:
         figures = [value.mean, value.scatter]
         if value.extent is not None and value.offsets is not None:
             figures += [*value.extent, value.offsets]
-        return {"histograms": [value.histograms], "profile": [np.concatenate(figures)]}
+        # A group's histograms are in its cross-tabs. Skipped rows have no group.
+        histograms = [] if group else [value.histograms]
+        return {"histograms": histograms, "profile": [np.concatenate(figures)]}
 
-    def read(self, file: GroupReader, group: GroupHeader | None = None) -> Profile:
+    def nbytes(self, value: Profile) -> int:
+        return sum(field.nbytes for field in vars(value).values() if field is not None)
+
+    def read(self, file: GroupReader, group: StoredGroup | None = None) -> Profile:
         binning, width = self._binning, len(self._binning.numbers)
-        histograms = narrowed(file.next_integers("histograms", binning.starts[-1]))
+        if group and group.crosstabs is not None:
+            histograms = narrowed(group.crosstabs[: binning.starts[-1]])
+        else:
+            histograms = narrowed(file.next_integers("histograms", binning.starts[-1]))
         counts = [binning.histogram(histograms, at)[:-1].sum(dtype=float) for at in binning.numbers]
         length = 4 * width + len(histograms) if self.spec.extremes else 2 * width
         stored = file.next_row("profile", (length,), np.float64)
@@ -124,8 +133,6 @@ class ProfileStatistic(Statistic[Profile]):
         return Profile(histograms, np.array(counts), mean, scatter, *extremes)
 
     def check(self, value: Profile, sums: Any) -> None:
-        if not np.array_equal(value.histograms, sums.crosstabs[: len(value.histograms)]):
-            raise ValueError("its histograms disagree with its cross-tabs")
         self.rows_in(value)
 
     def rows_in(self, value: Profile) -> int:
