@@ -1,7 +1,11 @@
 """Small generated tables that many tests share."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
+
+import sketchcore as sc
 
 
 def blobs(rows=6000, width=4, clusters=5, seed=0, spread=0.5):
@@ -32,3 +36,46 @@ def messy(rows=5000, seed=0):
     frame.loc[rng.choice(rows, rows // 100, replace=False), "weight"] = np.nan
     frame.loc[rng.choice(rows, 12, replace=False), "price"] = 5000.0
     return frame
+
+
+def shops(rows=4000, seed=0):
+    """Return a number, a class and a count that depend on two numbers, a gap and a category."""
+    rng = np.random.default_rng(seed)
+    age, hours = rng.uniform(20, 70, rows).round(), rng.gamma(4, 2, rows)
+    plan, known = rng.choice(3, rows, p=[0.5, 0.3, 0.2]), rng.random(rows) > 0.1
+    score = (age - 45) / 20 - np.where(known, hours - 8, -4) / 5 + 0.6 * (plan == 1)
+    spend = 10 + 2 * np.sin(age / 6) + np.where(known, hours * plan / 3, -2)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "hours": np.where(known, hours, np.nan),
+            "plan": np.array(["basic", "plus", "pro"])[plan],
+            "noise": rng.normal(size=rows),
+            "spend": spend + rng.normal(size=rows),
+            "left": np.where(rng.logistic(size=rows) < score, "yes", "no"),
+            "visits": rng.poisson(np.exp(0.5 + score / 3)),
+        }
+    )
+
+
+def design_for(glm, rows):
+    """Return a constant and a GLM's terms, made with pandas alone, for statsmodels to fit."""
+    terms = {"(intercept)": 1.0}
+    for column in glm.encodings[: len(glm.columns)]:
+        values = rows[column.name]
+        terms[f"{column.name}=(missing)"] = values.isna()
+        if column.levels is None:
+            terms[column.name] = values.fillna(column.centre)
+        else:
+            terms |= {f"{column.name}={level}": values == level for level in column.levels}
+            terms[f"{column.name}=(other)"] = values.notna() & ~values.isin(column.levels)
+    return pd.DataFrame(
+        {name: terms[name] for name in ["(intercept)", *glm.terms]}, rows.index, dtype=float
+    )
+
+
+@cache
+def sketched_shops():
+    """Return the shops and their sketch, whose coreset is then decoded once for all tests."""
+    rows = shops()
+    return rows, sc.sketch(rows, sc.Spec.from_data(rows, all_columns=True, target="spend", size=64))

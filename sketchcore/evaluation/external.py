@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
@@ -29,10 +29,20 @@ if TYPE_CHECKING:
 
 
 def external_scorer(
-    model: Any, is_number: Mapping[str, bool], columns: list[str], targets: list[str]
+    model: Any,
+    is_number: Mapping[str, bool],
+    columns: list[str],
+    targets: list[str],
+    levels: Mapping[str, Sequence[Any]],
+    *,
+    takes_gaps: bool,
 ) -> ExternalScorer:
-    """Return the scorer for this kind of model. `is_number` has each column that the data holds."""
-    return _scorer_class(model)(model, is_number, columns, targets)
+    """Return the scorer for this kind of model. `is_number` has each column that the data holds.
+
+    The model is given the columns in `levels` as pandas categories, and if it `takes_gaps`, rows
+    with missing inputs too.
+    """
+    return _scorer_class(model)(model, is_number, columns, targets, levels, takes_gaps)
 
 
 def _scorer_class(model: Any) -> type[ExternalScorer]:
@@ -64,9 +74,15 @@ class ExternalScorer:
     _target_is_number: bool | None = None
 
     def __init__(
-        self, model: Any, is_number: Mapping[str, bool], columns: list[str], targets: list[str]
+        self,
+        model: Any,
+        is_number: Mapping[str, bool],
+        columns: list[str],
+        targets: list[str],
+        levels: Mapping[str, Sequence[Any]],
+        takes_gaps: bool,
     ) -> None:
-        self._model = model
+        self._model, self._takes_gaps = model, takes_gaps
         self._takes_names = not hasattr(model, "fit") or hasattr(model, "feature_names_in_")
         target_kinds: dict[str, bool] = {}
         if self._target_is_number is not None:
@@ -79,7 +95,18 @@ class ExternalScorer:
         readable = [name for name, number in is_number.items() if number or self._takes_names]
         default = [name for name in readable if name not in target_kinds]
         self._columns = columns or list(getattr(model, "feature_names_in_", default))
-        kinds = {name: is_number.get(name, True) for name in self._columns} | target_kinds
+        # LightGBM writes a space in a name as an underscore.
+        if takes_gaps:
+            self._columns = [(tables.matches(n, is_number) or [n])[0] for n in self._columns]
+        self._levels = {
+            name: levels[matched[-1]]
+            for name in self._columns
+            if self._takes_names and (matched := tables.matches(name, levels))
+        }
+        kinds = {
+            name: is_number.get(name, True) and name not in self._levels for name in self._columns
+        }
+        kinds |= target_kinds
         self.scoring_request = ColumnSelection(
             tuple(name for name in kinds if kinds[name]),
             tuple(name for name in kinds if not kinds[name]),
@@ -113,10 +140,19 @@ class ExternalScorer:
     def _complete(self, block: Block) -> tuple[pd.DataFrame, Flags]:
         frame = block.as_arrow(self.scoring_request).to_pandas()
         complete = np.isfinite(block.numbers).all(axis=1) & frame.notna().all(axis=1).to_numpy()
+        if self._takes_gaps:
+            frame = frame.replace([np.inf, -np.inf], np.nan)
+            complete = frame.drop(columns=self._columns).notna().all(axis=1).to_numpy()
         return frame[complete], complete
 
     def _apply(self, method: Any, frame: pd.DataFrame) -> np.ndarray:
-        inputs = frame[self._columns]
+        import pandas as pd
+
+        inputs = frame[self._columns].copy()
+        for name, levels in self._levels.items():
+            codes = {tables.label_text(level): code for code, level in enumerate(levels)}
+            found = frame[name].map(codes).fillna(-1).astype(int)
+            inputs[name] = pd.Categorical.from_codes(found, levels)
         try:
             return np.asarray(method(inputs if self._takes_names else inputs.to_numpy()))
         except (ValueError, KeyError, AttributeError) as error:
@@ -222,6 +258,8 @@ def _parameters(value: Any, depth: int) -> object:
         return value.model_dump_json()
     elif isinstance(value, Sketch):
         parts = [value.count, value.features]
+    elif type(value).__name__ == "Booster":
+        return str(value.save_raw() if hasattr(value, "save_raw") else value.model_to_string())
     elif hasattr(value, "fit") or type(value).__module__.startswith("sklearn"):
         # A search tree's state is a tuple, with counters that each query changes.
         state = value.__getstate__()

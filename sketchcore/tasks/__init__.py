@@ -2,7 +2,8 @@
 
 - `base`, `problem` and `plane`: what a task declares, what it is fitted on, and is drawn on.
 - `registry`: the list of tasks. `fitting`: `decode`, `sweep` and `risk`.
-- `clustering` and `regression`: what several tasks share.
+- `clustering`, `supervised`, `regression`, `predictors`, `labels` and `losses`: what tasks share.
+- `trees` and `dumps`: our trees, and reading other libraries' into them. `terms`: those of a GLM.
 - `coresets` and `pipelines`: synthetic rows, and scikit-learn steps that take raw rows.
 """
 

@@ -1,8 +1,10 @@
 from .base import TASKS, Model, task_named
+from .boosted import BoostedModel
 from .classifier import ClassifierModel
 from .coresets import MAX_SAMPLE_ROWS, Coreset, coreset, require_sample_size
 from .dictionary import DictionaryModel
 from .fitting import MAX_SWEEP, decode, risk, sweep
+from .glm import GlmModel
 from .gmm import MixtureModel
 from .kmeans import KMeansModel
 from .kmedians import KMediansModel
@@ -10,7 +12,7 @@ from .linear import LinearModel
 from .mlp import Layer, MlpModel
 from .nmf import NmfModel
 from .pca import PcaModel
-from .pipelines import RowEncoder, TargetScale
+from .pipelines import ModelClassifier, ModelRegressor, RowEncoder, TargetScale
 from .plane import Axis, Mark, Plane
 from .problem import TaskOptions, require_seed
 from .quantiles import Histogram, QuantileModel
@@ -22,9 +24,11 @@ __all__ = [
     "TASKS",
     "AnyModel",
     "Axis",
+    "BoostedModel",
     "ClassifierModel",
     "Coreset",
     "DictionaryModel",
+    "GlmModel",
     "Histogram",
     "KMeansModel",
     "KMediansModel",
@@ -34,6 +38,8 @@ __all__ = [
     "MixtureModel",
     "MlpModel",
     "Model",
+    "ModelClassifier",
+    "ModelRegressor",
     "NmfModel",
     "PcaModel",
     "Plane",

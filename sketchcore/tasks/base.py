@@ -14,7 +14,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding import Verdict
-from sketchcore.errors import TaskError
+from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import (
     Confusion,
     Constant,
@@ -26,8 +26,9 @@ from sketchcore.evaluation import (
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, parse_json, require_version
-from sketchcore.sketching import Column, Encoding, MissingPolicy, missing_value_error
-from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.sketching import Column, Encoding, MissingPolicy, Spec, missing_value_error
+from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
+from sketchcore.tasks.dumps import dump_of, is_dump, read_dump
 from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions
 
@@ -47,11 +48,11 @@ def _frozen(values: Any) -> Floats:
     return array
 
 
-def _array_of(*depths: int) -> GetPydanticSchema:
+def _array_of(*depths: int, shortest: int = 1) -> GetPydanticSchema:
     def nested(depth: int) -> CoreSchema:
         if not depth:
             return core_schema.float_schema(allow_inf_nan=False)
-        return core_schema.list_schema(nested(depth - 1), min_length=1)
+        return core_schema.list_schema(nested(depth - 1), min_length=shortest)
 
     lists = core_schema.union_schema([nested(d) for d in depths]) if depths[1:] else nested(*depths)
     from_arrays = core_schema.no_info_before_validator_function(
@@ -69,6 +70,7 @@ def _array_of(*depths: int) -> GetPydanticSchema:
 # Fields that are NumPy arrays in Python and nested lists in JSON.
 NumberOrVector = Annotated[Floats, _array_of(0, 1)]
 Vector = Annotated[Floats, _array_of(1)]
+VectorOrEmpty = Annotated[Floats, _array_of(1, shortest=0)]
 VectorOrMatrix = Annotated[Floats, _array_of(1, 2)]
 Matrix = Annotated[Floats, _array_of(2)]
 Matrices = Annotated[Floats, _array_of(2, 3)]
@@ -123,7 +125,7 @@ class Model(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.encoding.check()
+        self._check_encoding()
         if self.encoding.embeddings and not self.Options.takes_lists:
             raise ValueError(f"a {self.task} model takes no list column")
         require_shape("scale", self.unit, len(self.encoding.names))
@@ -135,6 +137,14 @@ class Model(Record):
         if self.risk and self.risk.kind == "exact":
             self.__dict__["risk"] = self.risk.copy_with(model=self.fingerprint)
         return self
+
+    def _check_encoding(self) -> None:
+        self.encoding.check()
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        for name, field in type(self).model_fields.items():  # Older pickles lack later fields.
+            state["__dict__"].setdefault(name, field.default)
+        super().__setstate__(state)
 
     @property
     def _needs_format_2(self) -> bool:
@@ -266,6 +276,20 @@ class Model(Record):
     def scoring_request(self) -> ColumnSelection:
         return self.encoding.request()
 
+    def matched_to(
+        self, data: Spec | Table, target: str | None = None, columns: Sequence[str] = ()
+    ) -> Self:
+        """Return the model with any names that another library's dump left open filled in."""
+        if target or columns:
+            raise TaskError(
+                "A Model names its own columns. Leave out ",
+                Option("columns"),
+                " and ",
+                Option("target"),
+                ".",
+            )
+        return self
+
     def constant(self, unit: Floats | None = None) -> Constant:
         """Return the Wasserstein constant, for distances in `unit` or else the model's scale."""
         return self._lipschitz(self.unit if unit is None else unit)
@@ -296,7 +320,9 @@ class Model(Record):
 
     def predict_block(self, block: Block) -> pa.Table:
         """Return a row for each row of a block read with `request`; null if it cannot score."""
-        points, usable = self._usable(self._inputs, block)
+        return self._with_nulls(*self._usable(self._inputs, block))
+
+    def _with_nulls(self, points: Floats, usable: Flags) -> pa.Table:
         return pa.table(self._outputs(points)).take(pa.array(usable.cumsum() - 1, mask=~usable))
 
     def _over_rows(self, rows: object, read: ReadOptions | None) -> pa.Table:
@@ -366,6 +392,8 @@ class Model(Record):
         Parameters
         ----------
         content : dict
+            Ours, or the dump of a LightGBM or XGBoost model, to which "target", "classes" and
+            "levels" can be added. Either library's Booster stands for its dump.
         name : str, optional
             What an error calls the content.
 
@@ -373,6 +401,8 @@ class Model(Record):
         -------
         Model
         """
+        if is_dump(content := dump_of(content)):
+            content = read_dump(content, name)
         if not isinstance(content, dict) or "task" not in content:
             raise TaskError(f'{name} has no "task", so it is not a model. Check the file.')
         try:
@@ -383,7 +413,7 @@ class Model(Record):
 
     @staticmethod
     def load(path: PathLike) -> Model:
-        """Read a model that `save` wrote.
+        """Read a model that `save` wrote, or the JSON dump of a LightGBM or XGBoost model.
 
         Parameters
         ----------
@@ -394,6 +424,11 @@ class Model(Record):
         Model
         """
         content = read_file(path, TaskError)
+        if content.startswith(b"tree\nversion=") or content.startswith(b"{L\0"):
+            raise TaskError(
+                f"{path} is a model of trees, but not in JSON. Write LightGBM's with "
+                'json.dump(booster.dump_model(), file), or XGBoost\'s with save_model("m.json").'
+            )
         if b"{" not in content.lstrip()[:8]:
             raise TaskError(
                 f"{path} is not a model. Give the JSON file that `decode` writes from a sketch; "

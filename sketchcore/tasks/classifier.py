@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-import pyarrow as pa
-import scipy
 from pydantic import ConfigDict, Field
 
 from sketchcore import decoding, tables
-from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.arrays import Floats
 from sketchcore.errors import Option, TaskError
-from sketchcore.evaluation import Confusion, Constant, LossTraits, confusion_matrix
+from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.sketching import OTHER, Column, Sketch, recode
-from sketchcore.tables import Block, ColumnSelection, ReadOptions
-from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
+from sketchcore.sketching import Column, Sketch
+from sketchcore.tables import ReadOptions
+from sketchcore.tasks.base import Matrix, Vector, require_shape
 from sketchcore.tasks.labels import Label, label_for
-from sketchcore.tasks.plane import Mark, Marks, Plane
+from sketchcore.tasks.losses import losses_and_slopes
+from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions
+from sketchcore.tasks.supervised import Classes, SupervisedModel, class_counts, logistic_constant
 
 Loss = Literal["logistic", "hinge", "squared_hinge"]
-
-
-SHOWN_POINTS = 800
 
 
 class ClassifierOptions(TaskOptions):
@@ -48,7 +44,7 @@ class ClassifierOptions(TaskOptions):
         return label_for(self.target, sketch.spec, sketch.groups or ()).columns
 
 
-class ClassifierModel(Model):
+class ClassifierModel(SupervisedModel):
     """A linear classifier. Two classes share one score, which is positive for the second.
 
     Attributes
@@ -90,24 +86,14 @@ class ClassifierModel(Model):
     def from_problem(cls, problem: FitProblem, options: ClassifierOptions) -> Self:
         spec = problem.sketch.spec
         label = label_for(options.target, spec, problem.sketch.groups or ())
-        grouped = spec.by in label.columns
-        cloud = problem.cloud(grouped=grouped).scaled(problem.mean, problem.deviation)
-        truth = label.of(problem.rows(grouped=grouped), spec.request)
-        if label.text == spec.by:
-            counts: Mapping[str, float] = problem.sketch.groups
-        else:
-            totals = np.bincount(truth.codes + 1, cloud.weights, len(truth.names) + 1)[1:]
-            # The other values are no one class, and rows never carry that label.
-            counts = {n: t for n, t in zip(truth.names, totals, strict=True) if t and n != OTHER}
-        if len(counts) < 2:
-            classes = f'only the class "{min(counts)}"' if counts else "no class in any row"
-            shown = label.text if label.condition_columns else f'"{label.text}"'
-            raise TaskError(f"{shown} has {classes}. Two or more are needed.")
-        codes = recode(truth, list(counts))
-        known = (codes >= 0) & (codes < len(counts))
+        counts, grouped = class_counts(problem, label), spec.by in label.columns
         class_weights = _class_weights(counts, options)
-        weights = cloud.weights[known] * class_weights[codes[known]]
-        solution = _solve(cloud.points[known], codes[known], weights, len(counts), options)
+        classes = Classes(label, list(counts))
+        codes = classes.codes(problem.rows(grouped=grouped), spec.request)
+        cloud = problem.cloud(grouped=grouped).scaled(problem.mean, problem.deviation)
+        cloud, codes = cloud.take(codes >= 0), codes[codes >= 0]
+        weights = cloud.weights * class_weights[codes]
+        solution = _solve(cloud.points, classes.truth(codes), weights, options)
         coef = solution[:-1].T / problem.deviation
         return cls(
             **problem.fields(problem.deviation),
@@ -125,17 +111,11 @@ class ClassifierModel(Model):
         require_shape("coef", self.coef, scores, len(self.unit))
         require_shape("intercept", self.intercept, scores)
         require_shape("class_weights", self._weights, len(self.classes))
-        if self._weights.min() <= 0 or len(set(self.classes)) < len(self.classes):
-            raise ValueError("classes must be distinct, and their weights positive")
-        try:
-            if self.condition_columns and set(self._label.columns) & set(self.columns):
-                raise ValueError("a column is both an input and in the condition")
-        except TaskError as error:
-            raise ValueError(f"the label is not a condition: {error}".rstrip(".")) from None
+        self._check_classes()
 
     @cached_property
-    def _label(self) -> Label:
-        return Label(self.label, self.condition_columns)
+    def labelling(self) -> Classes:
+        return Classes(Label(self.label, self.condition_columns), self.classes, self.class_weights)
 
     @property
     def _needs_format_2(self) -> bool:
@@ -149,43 +129,8 @@ class ClassifierModel(Model):
     def loss_traits(self) -> LossTraits:
         return LossTraits(self.loss)
 
-    @property
-    def scoring_request(self) -> ColumnSelection:
-        inputs = self.encoding.request(*self._label.request.labels)
-        return ColumnSelection((*inputs.numbers, *self._label.request.numbers), inputs.labels)
-
-    def usable_points(self, block: Block) -> tuple[Floats, Flags]:
-        return super().usable_points(
-            replace(block, numbers=block.numbers[:, : len(self.encoding.numbers)])
-        )
-
-    def _scores(self, points: Floats) -> Floats:
-        return points @ self.coef.T + self.intercept
-
-    def losses(self, block: Block) -> Floats:
-        points, usable = self.usable_points(block)
-        codes = recode(self._label.of(block, self.scoring_request), self.classes)[usable]
-        known = (codes >= 0) & (codes < len(self.classes))
-        unweighted = _loss_and_slope(self._scores(points[known]), codes[known], self.loss, 0)[0]
-        losses = np.full(len(block), np.nan)
-        losses[np.flatnonzero(usable)[known]] = unweighted * self._weights[codes[known]]
-        return losses
-
-    def confusion(self, block: Block, weights: Floats) -> Confusion:
-        points, usable = self.usable_points(block)
-        truth = self._label.of(block, self.scoring_request).as_text()[usable]
-        return confusion_matrix(truth, self._outputs(points)["prediction"], weights[usable])
-
-    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
-        scores = _per_class(self._scores(points))
-        outputs = {"prediction": np.array(self.classes)[scores.argmax(axis=1)]}
-        if self.loss == "logistic":
-            chances = zip(self.classes, scipy.special.softmax(scores, axis=1).T, strict=True)
-            outputs |= {f"probability_{name}": chance for name, chance in chances}
-        return outputs
-
-    def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
-        return np.asarray(outputs["prediction"].to_numpy())
+    def scores(self, inputs: Floats) -> Floats:
+        return inputs @ self.coef.T + self.intercept
 
     def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
         """Return the probability of each class, under the logistic loss.
@@ -207,17 +152,16 @@ class ClassifierModel(Model):
                 Option("loss", "logistic"),
                 ".",
             )
-        return super()._as_prediction(self._over_rows(rows, read).drop_columns("prediction"))
+        return self._probabilities(rows, read)
 
     def _lipschitz(self, unit: Floats) -> Constant:
         slopes, heaviest = self.coef * unit, self._weights.max()
         if self.loss == "squared_hinge":
             bound = np.sqrt(heaviest) * np.linalg.norm(slopes, 2)
             return Constant(order=2, constant=bound, within_classes=True)
-        if self.loss == "logistic" and len(slopes) > 1:
-            bound = max(np.linalg.norm(slopes - slope, axis=1).max() for slope in slopes)
-        else:
-            bound = np.linalg.norm(slopes, axis=1).sum()
+        if self.loss == "logistic":
+            return logistic_constant(slopes, heaviest)
+        bound = np.linalg.norm(slopes, axis=1).sum()
         return Constant(order=1, constant=heaviest * bound, within_classes=True)
 
     def facts(self) -> dict[str, object]:
@@ -227,15 +171,7 @@ class ClassifierModel(Model):
         return self._coefficient_table(self.coef, self.intercept, self.classes)
 
     def marks(self, plane: Plane) -> Marks:
-        rng = np.random.default_rng(0)
-        chosen = plane.cloud.resampled(SHOWN_POINTS, rng)
-        predicted = self._as_prediction(self.predict_block(plane.rows(self.request)))[chosen]
-        placed = plane.positions[:, chosen]
-        for values, axis in zip(placed, (plane.x, plane.y), strict=True):
-            if axis.whole:  # Dots that share a value would hide each other.
-                values += rng.uniform(-0.3, 0.3, len(values)) * (axis.edges[1] - axis.edges[0])
-        marks = [Mark.at("points", label, placed[:, predicted == label]) for label in self.classes]
-        return marks, "Dots are synthetic rows, coloured by the class that the model predicts."
+        return self._class_marks(plane, self.labelling)
 
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.linear_model import LogisticRegression
@@ -264,33 +200,10 @@ def _class_weights(groups: Mapping[str, float], options: ClassifierOptions) -> F
     return np.array([weights.get(name, 1.0) for name in groups])
 
 
-def _per_class(scores: Floats) -> Floats:
-    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
-
-
-def _loss_and_slope(
-    scores: Floats, codes: Integers, loss: Loss, ease: float
-) -> tuple[Floats, Floats]:
-    """Return each row's loss and its gradient in the scores. `ease` rounds the hinge's corner."""
-    count = scores.shape[1]
-    truth = np.eye(max(2, count))[codes]
-    if loss == "logistic":
-        logs = scipy.special.log_softmax(_per_class(scores), axis=1)
-        return -(logs * truth).sum(axis=1), (np.exp(logs) - truth)[:, -count:]
-    signs = 2 * truth[:, -count:] - 1  # Each class against the rest.
-    short = (1 - signs * scores).clip(0)
-    if loss == "squared_hinge":
-        return (short**2).sum(axis=1), -2 * signs * short
-    slope = np.minimum(short, ease) / (ease or 1)
-    return (short - slope * (1 - slope / 2) * ease).sum(axis=1), -signs * slope
-
-
-def _solve(
-    points: Floats, codes: Integers, weights: Floats, classes: int, options: ClassifierOptions
-) -> Floats:
+def _solve(points: Floats, truth: Floats, weights: Floats, options: ClassifierOptions) -> Floats:
     """Minimise Σ weight·loss + alpha·‖coef‖²/2. Unlike liblinear's, its time ignores the count."""
     design = np.hstack([points, np.ones((len(points), 1))])
-    shares, count = weights / weights.sum(), classes if classes > 2 else 1
+    shares, count = weights / weights.sum(), truth.shape[1]
     ridge = np.append(np.full(points.shape[1], options.alpha / weights.sum()), 0)[:, None]
     # Whitening makes collinear columns as quick to fit as any.
     curvature = (design.T * shares) @ design + np.diag(ridge[:, 0] + 1e-9)
@@ -299,7 +212,7 @@ def _solve(
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         whitened = flat.reshape(-1, count)
-        losses, slopes = _loss_and_slope(design @ whitened, codes, options.loss, 0.05)
+        losses, slopes = losses_and_slopes(options.loss, design @ whitened, truth, 0.05)
         solution = whitener @ whitened
         gradient = design.T @ (slopes * shares[:, None]) + whitener.T @ (ridge * solution)
         return float(shares @ losses + (ridge * solution**2).sum() / 2), gradient.ravel()

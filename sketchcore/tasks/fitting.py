@@ -10,14 +10,17 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from sketchcore import decoding, tables
-from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.errors import SketchWarning, TaskError
 from sketchcore.evaluation import Risk, assess, column_names, external_scorer, risk_on_table
 from sketchcore.records import as_list
 from sketchcore.sketching import Sketch, require_sketch
 from sketchcore.tables import ReadOptions
 from sketchcore.tasks.base import Model, task_named
+from sketchcore.tasks.boosted import BoostedModel
 from sketchcore.tasks.classifier import ClassifierModel
 from sketchcore.tasks.dictionary import DictionaryModel
+from sketchcore.tasks.dumps import booster_in, dump_of, levels_in
+from sketchcore.tasks.glm import GlmModel
 from sketchcore.tasks.gmm import MixtureModel
 from sketchcore.tasks.kmeans import KMeansModel
 from sketchcore.tasks.kmedians import KMediansModel
@@ -56,6 +59,10 @@ def decode(sketch: Sketch, task: Literal["classifier"], **options: Any) -> Class
 @overload
 def decode(sketch: Sketch, task: Literal["quantiles"], **options: Any) -> QuantileModel: ...
 @overload
+def decode(sketch: Sketch, task: Literal["boosted"], **options: Any) -> BoostedModel: ...
+@overload
+def decode(sketch: Sketch, task: Literal["glm"], **options: Any) -> GlmModel: ...
+@overload
 def decode(sketch: Sketch, task: str, **options: Any) -> Model: ...
 def decode(sketch: Sketch, task: str, **options: Any) -> Model:
     """Fit a model to a sketch, without the original rows.
@@ -77,6 +84,9 @@ def decode(sketch: Sketch, task: str, **options: Any) -> Model:
         - "dictionary": k, alpha=1, standardize=True
         - "linear": target, loss="squared" or "absolute", penalty="none", "ridge" or "lasso",
           alpha=1, standardize=False
+        - "boosted": target (a number, a category or a condition; by default the spec's),
+          trees=200, leaves=31, learning_rate=0.1
+        - "glm": target, family="gaussian", "binomial" or "poisson", reference={}
         - "mlp": target, hidden=[32, 32], alpha=1e-4, epochs=40
         - "classifier": loss="logistic", "hinge" or "squared_hinge", alpha=1, class_weight=None,
           target=None (a category, the spec's `by` column, or a condition such as "price > 100")
@@ -196,12 +206,12 @@ def risk(
     ----------
     data : Sketch or table
     model : Model, dict, scikit-learn estimator or function
-        A model or its JSON; a fitted classifier, regressor, k-means or density; or a function
-        from a DataFrame to a loss for each row.
+        A model or its JSON; a LightGBM or XGBoost Booster or its dump; a fitted classifier,
+        regressor, k-means or density; or a function from a DataFrame to a loss for each row.
     columns : list of str, optional
         What an estimator or a function reads. By default, what it was fitted on, or every column.
     target : str, optional
-        The column that an estimator predicts.
+        The column that an estimator or a dump predicts.
     read : ReadOptions, optional
         How to read a file.
 
@@ -218,44 +228,55 @@ def risk(
     """
     if isinstance(data, Model) or isinstance(model, Sketch):
         raise TaskError("Give the sketch or rows first, and then the model.")
-    if isinstance(model, dict):
+    if isinstance(model := dump_of(model), dict):
         model = Model.from_dict(model)
     names, targets = column_names(columns, "columns"), column_names(target, "target")
-    if isinstance(model, Model) and (names or targets):
-        raise TaskError(
-            "A Model names its own columns. Leave out ",
-            Option("columns"),
-            " and ",
-            Option("target"),
-            ".",
-        )
     with np.errstate(over="ignore", invalid="ignore"):  # An overflow gets its own error.
         if isinstance(data, Sketch):
             result = _on_sketch(data, model, names, targets)
         else:
             table = tables.open_table(data, read)
-            if not isinstance(model, Model):
+            if isinstance(model, Model):
+                model = model.matched_to(table, next(iter(targets), None), names)
+            else:
                 numeric = table.columns if names else table.numeric_columns()
                 is_number = {
                     name: name in numeric and kind in ("number", "blank")
                     for name, kind in table.columns.items()
                 }
-                model = external_scorer(model, is_number, names, targets)
+                model = _external(data, model, is_number, names, targets)
             result = risk_on_table(table, model)
     _warn(result.warnings)
     return result
 
 
 def _on_sketch(sketch: Sketch, model: Any, columns: list[str], targets: list[str]) -> Risk:
-    if not isinstance(model, Model):
+    if isinstance(model, Model):
+        model = model.matched_to(sketch.spec, next(iter(targets), None), columns)
+    else:
         spec = sketch.spec
         is_number = {column.name: column.levels is None for column in spec.inputs}
         if spec.by is not None and not hasattr(model, "fit"):
             is_number[spec.by] = False
         label = default_label(spec) if hasattr(model, "classes_") else None
-        model = external_scorer(model, is_number, columns, targets or column_names(label, "target"))
+        model = _external(
+            sketch, model, is_number, columns, targets or column_names(label, "target")
+        )
     with single_threaded_blas():
         return assess(sketch, model)[0]
+
+
+def _external(
+    data: object, model: Any, is_number: Mapping[str, bool], columns: list[str], targets: list[str]
+) -> Any:
+    """Return a scorer that gives an estimator the pandas categories that it expects."""
+    booster = booster_in(model)
+    levels = levels_in(booster) if booster else {}
+    if hasattr(model, "fit") and hasattr(data, "iloc"):
+        kinds = dict(getattr(data, "dtypes", {})).items()
+        typed = {str(name): [*kind.categories] for name, kind in kinds if kind.name == "category"}
+        levels = typed | levels
+    return external_scorer(model, is_number, columns, targets, levels, takes_gaps=bool(booster))
 
 
 def _warn(messages: Iterable[str]) -> None:

@@ -103,7 +103,7 @@ class LinearModel(RegressionModel):
     def loss_traits(self) -> LossTraits:
         return LossTraits(f"{self.loss}_error", quadratic=self.loss == "squared")
 
-    def _regress(self, inputs: Floats) -> Floats:
+    def scores(self, inputs: Floats) -> Floats:
         return inputs @ np.atleast_2d(self.coef).T + self.intercept
 
     def point_losses(self, points: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Regression by a small ReLU network."""
+"""Regression and classification by a small ReLU network."""
 
 from __future__ import annotations
 
@@ -12,17 +12,16 @@ from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.records import Record
 from sketchcore.tasks.base import Matrix, Vector, require_shape
+from sketchcore.tasks.predictors import TARGET, PredictorModel, PredictorOptions, target_fields
 from sketchcore.tasks.problem import FitProblem
-from sketchcore.tasks.regression import (
-    RegressionModel,
-    RegressionOptions,
-    target_positions,
-    with_known_targets,
-)
+from sketchcore.tasks.supervised import logistic_constant
 from sketchcore.threads import stopping_point
 
 
-class MlpOptions(RegressionOptions):
+class MlpOptions(PredictorOptions):
+    target: str | list[str] | None = Field(  # type: ignore[assignment]
+        default=None, min_length=1, description=f"{TARGET} It may be several numbers."
+    )
     hidden: list[Annotated[int, Field(ge=1, le=256)]] = Field(
         default=[32, 32], min_length=1, max_length=4, description="The width of each hidden layer."
     )
@@ -56,12 +55,14 @@ class Layer(Record):
     bias: Vector
 
 
-class MlpModel(RegressionModel):
+class MlpModel(PredictorModel):
     """A network on (x − mean) / scale, with ReLU between its layers.
 
     Attributes
     ----------
     target : str or list of str
+    classes : list of str or None
+        Two classes share one output, which is the log-odds of the second.
     mean : ndarray
     layers : list of Layer
     lipschitz : float
@@ -85,75 +86,101 @@ class MlpModel(RegressionModel):
     @classmethod
     def from_problem(cls, problem: FitProblem, options: MlpOptions) -> Self:
         from sklearn.exceptions import ConvergenceWarning
-        from sklearn.neural_network import MLPRegressor
+        from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-        at, width = target_positions(problem.encoding, options.targets), problem.width
-        cloud = with_known_targets(problem, options.targets)
-        cloud = cloud.scaled(problem.mean, problem.deviation)
-        inputs, targets = cloud.points[:, :width], cloud.points[:, at if len(at) > 1 else at[0]]
-        network = MLPRegressor(hidden_layer_sizes=options.hidden, alpha=options.alpha)
+        width = problem.width
+        fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
+        bare = cls.model_construct(**fields)
+        at = None if bare.classes else bare._at
+        examples, shares = bare.coreset_examples(problem.sketch, options.seed)
+        inputs = (examples.inputs - problem.mean[:width]) / problem.deviation[:width]
+        origin, unit = (0.0, 1.0) if at is None else (problem.mean[at], problem.deviation[at])
+        truth = (examples.truth - origin) / unit
+        targets = truth[:, 0] if bare.outputs == 1 else examples.codes if at is None else truth
+        kind = MLPClassifier if bare.classes else MLPRegressor
+        network = kind(hidden_layer_sizes=options.hidden, alpha=options.alpha)
         network.set_params(warm_start=True, tol=0, n_iter_no_change=options.epochs)
         # Long steps find the shape, and short ones settle it.
         for rate, share in ((5e-3, 0.7), (5e-4, 0.3)):
             network.set_params(learning_rate_init=rate, max_iter=round(share * options.epochs))
             network.set_params(random_state=_StoppableState(options.seed))
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                network.fit(inputs, targets, sample_weight=cloud.shares * len(inputs))
+                network.fit(inputs, targets, sample_weight=shares / shares.mean())
         weights, biases = network.coefs_, network.intercepts_
-        weights[-1] = weights[-1] * problem.deviation[at]
-        biases[-1] = biases[-1] * problem.deviation[at] + problem.mean[at]
+        weights[-1] = weights[-1] * unit
+        biases[-1] = biases[-1] * unit + origin
         model = cls(
-            **problem.fields(problem.deviation),
-            target=options.target,
+            **fields,
             mean=problem.mean[:width],
             layers=[Layer(weights=w, bias=b) for w, b in zip(weights, biases, strict=True)],
         )
-        return model.copy_with(lipschitz=model._network_bound(model.unit))
+        return model.with_layers(model.layers)
 
     def _check_shapes(self) -> None:
+        self._check_classes()
         require_shape("mean", self.mean, self._width)
         width = self._width
         for layer in self.layers:
             require_shape("a layer", layer.weights, width, len(layer.bias))
             width = len(layer.bias)
-        require_shape("the last bias", self.layers[-1].bias, len(self._at))
+        require_shape(
+            "the last bias", self.layers[-1].bias, self.outputs if self.classes else len(self._at)
+        )
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_error")
+        return LossTraits("logistic" if self.classes else "squared_error")
 
-    def _regress(self, inputs: Floats) -> Floats:
+    def scores(self, inputs: Floats) -> Floats:
         values = (inputs - self.mean) / self.unit[: self._width]
         for layer in self.layers[:-1]:
             values = (values @ layer.weights + layer.bias).clip(0)
         return values @ self.layers[-1].weights + self.layers[-1].bias
 
-    def point_losses(self, points: Floats) -> Floats:
-        return np.asarray((self._residuals(points) ** 2).sum(axis=1))
+    def _matrices(self, unit: Floats) -> list[Floats]:
+        first = self.layers[0].weights * (unit / self.unit)[: self._width, None]
+        return [first, *(layer.weights for layer in self.layers[1:])]
 
     def _network_bound(self, unit: Floats) -> float:
-        first = self.layers[0].weights * (unit / self.unit)[: self._width, None]
-        matrices = [first, *(layer.weights for layer in self.layers[1:])]
-        return float(np.prod([np.linalg.norm(matrix, 2) for matrix in matrices]))
+        return _product_of_norms(self._matrices(unit))
+
+    def with_layers(self, layers: list[Layer]) -> Self:
+        model = self.copy_with(layers=layers)
+        return model.copy_with(lipschitz=model._network_bound(model.unit))
 
     def _lipschitz(self, unit: Floats) -> Constant:
+        if self.classes:
+            *hidden, last = self._matrices(unit)
+            return logistic_constant(last.T, before=_product_of_norms(hidden))
         return Constant(order=2, constant=np.hypot(self._network_bound(unit), unit[self._at].max()))
 
     def facts(self) -> dict[str, object]:
         return {"lipschitz": self.lipschitz, **super().facts()}
 
     def _sklearn_steps(self) -> list[Any]:
-        from sklearn.neural_network import MLPRegressor
+        from sklearn.neural_network import MLPClassifier, MLPRegressor
+        from sklearn.preprocessing import LabelBinarizer
 
         from sketchcore.tasks.pipelines import fitted, scaler
 
         network = fitted(
-            MLPRegressor(hidden_layer_sizes=[len(layer.bias) for layer in self.layers[:-1]]),
+            (MLPClassifier if self.classes else MLPRegressor)(
+                hidden_layer_sizes=[len(layer.bias) for layer in self.layers[:-1]]
+            ),
             self._width,
             coefs_=[layer.weights.copy() for layer in self.layers],
             intercepts_=[layer.bias.copy() for layer in self.layers],
             n_layers_=len(self.layers) + 1,
-            n_outputs_=len(self._at),
+            n_outputs_=self.outputs,
             out_activation_="identity",
         )
+        if self.classes:
+            binarizer = LabelBinarizer().fit(self.classes)
+            network.classes_ = binarizer.classes_ = np.array(self.classes)
+            network._label_binarizer = binarizer
+            network.out_activation_ = "softmax" if self.outputs > 1 else "logistic"
         return [scaler(self.mean, self.unit[: self._width]), self._in_table_units(network)]
+
+
+def _product_of_norms(matrices: list[Floats]) -> float:
+    return float(np.prod([np.linalg.norm(matrix, 2) for matrix in matrices]))

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.preprocessing import StandardScaler
 
 from sketchcore.arrays import Floats
+from sketchcore.errors import TaskError
 from sketchcore.evaluation import blocks_of
 from sketchcore.pickling import pipeline_step
 from sketchcore.sketching import Column, Encoding, MissingPolicy
+from sketchcore.tasks.base import Model
 
 
 class _ColumnStep(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -63,6 +65,50 @@ class RowEncoder(_ColumnStep):
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         return np.array(Encoding(self.columns, self.missing).names, dtype=object)
+
+
+class _ModelStep(BaseEstimator):  # type: ignore[misc]
+    """A fitted model of ours, for which scikit-learn has no estimator. It takes raw rows."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @classmethod
+    def from_dicts(cls, models: Sequence[dict[str, Any]]) -> Self:
+        return cls(Model.from_dict(models[0]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pipeline_step, (type(self).__name__, [self.model.model_dump(mode="json")])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def fit(self, X: object, y: object = None) -> Self:
+        raise TaskError("This estimator is already fitted. To fit on rows, use sketchcore.refine.")
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array(self.model.columns, dtype=object)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        return np.array(self.model.importances)
+
+    def predict(self, X: object) -> np.ndarray:
+        return np.asarray(self.model.predict(X))
+
+
+class ModelRegressor(RegressorMixin, _ModelStep):  # type: ignore[misc]
+    pass
+
+
+class ModelClassifier(ClassifierMixin, _ModelStep):  # type: ignore[misc]
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.array(self.model.classes)
+
+    def predict_proba(self, X: object) -> Floats:
+        return np.asarray(self.model.predict_proba(X))
 
 
 def fitted(estimator: Any, width: int, **attributes: Any) -> Any:

@@ -15,7 +15,7 @@ from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Marginal
 from sketchcore.records import Record
 from sketchcore.sketching import Sketch, Spec
-from sketchcore.tables import Block
+from sketchcore.tables import Block, ColumnSelection
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -41,6 +41,10 @@ class TaskOptions(Record):
     def targets(self) -> list[str]:
         """The sketched columns that the task predicts from the others."""
         return []
+
+    def targets_in(self, sketch: Sketch) -> list[str]:
+        """Return the `targets`, where they depend on the kinds of the sketch's columns."""
+        return self.targets
 
     def withheld(self, sketch: Sketch) -> list[str]:
         """Return the columns that give the answer away, and so cannot be inputs."""
@@ -89,6 +93,15 @@ def _require_whole_list(
         raise TaskError(f'A list column is used whole. Name "{name}" in ', Option("columns"), ".")
 
 
+def coreset_rows(
+    sketch: Sketch, request: ColumnSelection, seed: int = 0, *, checking: bool = False
+) -> tuple[Block, Floats]:
+    """Return a coreset's points as if they had been read with `request`, and their weights."""
+    spec = sketch.spec
+    cloud = decoding.decode_both(sketch, grouped=spec.by in request.labels, seed=seed)[checking]
+    return cloud.as_block(spec).select(spec.request, request), cloud.weights
+
+
 class FitProblem(Marginal):
     """A sketch narrowed to a task's columns and then its targets, with the task's seed."""
 
@@ -97,10 +110,11 @@ class FitProblem(Marginal):
         outputs = {each.name: each.outputs for each in sketch.spec.encoding.embeddings}
         list_of = sketch.spec.encoding.list_of
         self.columns = [output for name in names for output in outputs.get(name, [name])]
-        for name in [*self.columns, *options.targets]:
+        targets = options.targets_in(sketch)
+        for name in [*self.columns, *targets]:
             if name in list_of or name in outputs:
                 _require_whole_list(list_of.get(name, name), outputs, self.columns, options)
-        super().__init__(sketch, [*self.columns, *options.targets])
+        super().__init__(sketch, [*self.columns, *targets])
         self.width = self.encoding.spans[self.columns[-1]].stop
         self.seed, self.rng = options.seed, np.random.default_rng(options.seed)
 

@@ -2,11 +2,15 @@
 
 from typing import Annotated, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from sketchcore.errors import TaskError
 from sketchcore.tasks.base import TASKS
+from sketchcore.tasks.boosted import BoostedModel
 from sketchcore.tasks.classifier import ClassifierModel
 from sketchcore.tasks.dictionary import DictionaryModel
+from sketchcore.tasks.dumps import is_dump, read_dump
+from sketchcore.tasks.glm import GlmModel
 from sketchcore.tasks.gmm import MixtureModel
 from sketchcore.tasks.kmeans import KMeansModel
 from sketchcore.tasks.kmedians import KMediansModel
@@ -27,7 +31,18 @@ _Models = (
     | MlpModel
     | ClassifierModel
     | QuantileModel
+    | BoostedModel
+    | GlmModel
 )
-AnyModel = Annotated[_Models, Field(discriminator="task")]
+
+
+def _from_any_dump(content: object) -> object:
+    try:
+        return read_dump(content, "it") if is_dump(content) else content
+    except TaskError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+AnyModel = Annotated[_Models, Field(discriminator="task"), BeforeValidator(_from_any_dump)]
 
 TASKS.update({kind.model_fields["task"].default: kind for kind in get_args(_Models)})

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import TaskError
-from sketchcore.sketching import Column, Encoding
-from sketchcore.tasks.base import Model
+from sketchcore.sketching import Encoding
 from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions
+from sketchcore.tasks.supervised import SupervisedModel
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -46,17 +46,13 @@ def with_known_targets(problem: FitProblem, targets: Sequence[str]) -> WeightedP
     return cloud.take(np.flatnonzero(known))
 
 
-class RegressionModel(Model):
+class RegressionModel(SupervisedModel):
     """Predicts targets from columns. Losses are on a target's log scale, if it has one."""
 
     target: str | list[str] = Field(min_length=1)
 
-    def _regress(self, inputs: Floats) -> Floats:
-        """Return rows x targets, in the modelled units."""
-        raise NotImplementedError
-
     @property
-    def targets(self) -> list[str]:
+    def targets(self) -> Sequence[str]:
         return [self.target] if isinstance(self.target, str) else self.target
 
     @cached_property
@@ -68,19 +64,10 @@ class RegressionModel(Model):
         return len(self._inputs.names)
 
     def _residuals(self, points: Floats) -> Floats:
-        residuals = points[:, self._at] - self._regress(points[:, : self._width])
+        residuals = points[:, self._at] - self.scores(points[:, : self._width])
         # A filled target is no truth to be scored against.
         residuals[self.encoding.is_imputed(points, self.targets)] = np.nan
         return residuals
-
-    @property
-    def _plain_targets(self) -> Encoding:
-        columns: Sequence[Column] = self.encoding.columns[len(self.columns) :]
-        return Encoding(columns, "skip")
-
-    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
-        predicted = self._plain_targets.restore(self._regress(points))
-        return {f"predicted_{name}": predicted[:, at] for at, name in enumerate(self.targets)}
 
     def marks(self, plane: Plane) -> Marks:
         shown = [at for at, name in enumerate(plane.names) if name in self.targets]

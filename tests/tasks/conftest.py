@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 import sketchcore as sc
-from tests.samples import blobs, messy
+from tests.samples import blobs, messy, sketched_shops
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +21,8 @@ def mixed():
     options = {"categories": ["size"], "log": ["price"], "missing": "fill", "by": "site"}
     with warnings.catch_warnings(action="ignore"):
         return frame, sc.sketch(frame, sc.Spec.from_data(frame, size=512, **options))
+
+
+@pytest.fixture(scope="session")
+def shop_sketch():
+    return sketched_shops()

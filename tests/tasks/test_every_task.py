@@ -29,6 +29,12 @@ CASES = [
     ("classifier", {"loss": "hinge", "class_weight": "balanced"}),
     ("classifier", {"loss": "squared_hinge", "class_weight": {"east": 2}}),
     ("quantiles", {}),
+    ("mlp", {"target": "size", "hidden": [8], "epochs": 4}),
+    ("boosted", {"target": "items", "trees": 10, "leaves": 4}),
+    ("boosted", {"target": "size", "trees": 5, "leaves": 4}),
+    ("glm", {"target": "price"}),
+    ("glm", {"target": "items", "family": "poisson"}),
+    ("glm", {"target": "site = 'east'"}),
 ]
 
 
@@ -76,7 +82,7 @@ def test_the_sklearn_pipeline_agrees_on_raw_rows_in_any_column_order(model, mixe
         np.testing.assert_allclose(
             model.to_sklearn().transform(rows), model.predict(rows), atol=1e-2
         )
-    elif model.task == "classifier":
+    elif getattr(model, "classes", None):
         assert list(model.to_sklearn().predict(rows)) == list(model.predict(rows))
     else:
         np.testing.assert_allclose(model.to_sklearn().predict(rows), model.predict(rows))
@@ -84,14 +90,16 @@ def test_the_sklearn_pipeline_agrees_on_raw_rows_in_any_column_order(model, mixe
 
 def test_the_wasserstein_constant_bounds_the_change_in_risk(model, mixed):
     bound = model.risk.wasserstein
-    if model.task == "gmm":
+    if model.task in ("gmm", "boosted") or model.risk.loss == "poisson_deviance":
         assert bound.constant is None
         assert "Lipschitz" in bound.reason
         return
     rows = mixed[0].dropna().query("site == 'east'")
+    if getattr(model, "target", None) == "size":
+        rows = rows[rows["size"] == "small"]
     sides = rows[:200], rows[200:400].assign(weight=rows.weight[200:400] + 3, items=9)
     first, second = (sc.risk(side, model).estimate ** (1 / bound.order) for side in sides)
-    blocks = (next(sc.tables.open_table(side).blocks(model.scoring_request)) for side in sides)
+    blocks = (next(sc.tables.open_table(side).blocks(model.encoding.request())) for side in sides)
     points = [model.encoding.encode(block) / model.unit for block in blocks]
     assert 0 < abs(first - second) <= bound.constant * transport_distance(*points, bound.order)
 

@@ -82,6 +82,7 @@ def risk(
     """
     _require_model(model)
     run = Pass.over(source, read, client, progress, cancel)
+    model = model.matched_to(run.table)
     if not model.loss_traits.additive:
         return sketchcore.risk(run.table, model)
     total = fold(run.results(Work(model.scoring_request, partial(_score, model))))

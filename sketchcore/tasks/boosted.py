@@ -1,0 +1,284 @@
+"""Gradient-boosted trees: LightGBM grows them on the coreset, and our own loops apply them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Flags, Floats
+from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.evaluation import Constant, LossTraits
+from sketchcore.notebook import Rows
+from sketchcore.sketching import Spec, missing_value_error, recode
+from sketchcore.tables import Block, ColumnSelection, Table, matches
+from sketchcore.tasks.base import Vector, require_shape
+from sketchcore.tasks.dumps import lightgbm_tree
+from sketchcore.tasks.labels import TRUTHS
+from sketchcore.tasks.predictors import PredictorModel, PredictorOptions, target_fields
+from sketchcore.tasks.problem import FitProblem
+from sketchcore.tasks.trees import Forest, Tree
+from sketchcore.threads import stopping_point
+
+Loss = Literal["squared_error", "logistic", "poisson_deviance"]
+
+MAX_LEAVES = 500_000
+SAMPLED_LABELS = 50_000
+# LightGBM's own tolerance, where it reads zero as a missing value.
+ZERO = 1e-35
+
+
+class BoostedOptions(PredictorOptions):
+    trees: int = Field(default=200, ge=1, le=2000, description="The rounds of boosting.")
+    leaves: int = Field(default=31, ge=2, le=1024, description="The most leaves in a tree.")
+    learning_rate: float = Field(default=0.1, gt=0, le=1, description="Shrinks each tree.")
+
+
+class BoostedModel(PredictorModel):
+    """Boosted trees: a score is the intercept plus one leaf's value from each tree.
+
+    Attributes
+    ----------
+    target : str or None
+        None for another library's dump, until its target is named.
+    classes : list of str or None
+        Two classes share one score, which is the log-odds of the second.
+    intercept : ndarray
+    trees : list
+    importances : ndarray
+        Each column's share of what the splits gain, in the order of `columns`.
+
+    Examples
+    --------
+    >>> model = sc.decode(sketch, "boosted", target="y", trees=20)
+    >>> len(model.trees), model.importances.tolist()
+    (20, [1.0])
+    """
+
+    Options = BoostedOptions
+    task: Literal["boosted"] = "boosted"
+    target: str | None = Field(default=None, min_length=1)  # type: ignore[assignment]
+    loss: Loss = "squared_error"
+    zero_is_missing: bool = Field(default=False, exclude_if=lambda flag: not flag)
+    intercept: Vector
+    trees: list[Tree]
+    importances: Vector | None = Field(default=None, description="One for each of `columns`.")
+
+    @classmethod
+    def from_problem(cls, problem: FitProblem, options: BoostedOptions) -> Self:
+        fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
+        classes = len(fields.get("classes", ()))
+        outputs = classes if classes > 2 else 1
+        if options.trees * options.leaves * outputs > MAX_LEAVES:
+            raise TaskError(
+                f"{options.trees * outputs:,} trees of {options.leaves} leaves are more than the "
+                f"{MAX_LEAVES:,} leaves that a model may have. Lower ",
+                Option("trees"),
+                " or ",
+                Option("leaves"),
+                ".",
+            )
+        fields["loss"] = "logistic" if classes else "squared_error"
+        bare = cls(**fields, intercept=np.zeros(outputs), trees=[])
+        examples, weights = bare.coreset_examples(problem.sketch, options.seed)
+        settings = {"num_leaves": options.leaves, "learning_rate": options.learning_rate}
+        # LightGBM holds targets in single precision, so they are centred and scaled for it.
+        origin, unit = (0.0, 1.0) if classes else (problem.mean[problem.width], bare._target_unit)
+        truth = (examples.truth[:, 0] - origin) / unit if examples.codes is None else examples.codes
+        if classes:
+            settings |= {
+                "objective": "multiclass" if classes > 2 else "binary",
+                "num_class": outputs,
+            }
+            # Without a bound, a class that is nearly pure in a leaf gets a step that diverges.
+            settings |= {"max_delta_step": 10.0 if classes == 2 else 3.0}
+        if len(weights) < 400:  # A small table's own rows, which 20 to a leaf would barely split.
+            settings["min_data_in_leaf"] = max(1, len(weights) // 20)
+        settings["seed"] = options.seed % 2**31
+        trees = bare.grow(examples.inputs, truth, weights, options.trees, settings, unit)
+        model = cls(**fields, intercept=np.full(outputs, origin), trees=trees)
+        return model.with_importances(model.forest.masses(examples.inputs, weights))
+
+    def grow(
+        self,
+        features: Floats,
+        truth: np.ndarray,
+        weights: Floats,
+        rounds: int,
+        settings: Mapping[str, Any],
+        unit: float = 1.0,
+    ) -> list[Tree]:
+        """Return trees that LightGBM fits on this model's features, with values times `unit`."""
+        import lightgbm
+
+        # With one thread, a seed gives the same trees whatever the machine's cores.
+        fixed = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+        categories = [at for at, size in enumerate(self._sizes) if size]
+        rows = lightgbm.Dataset(
+            features, truth, weight=weights / weights.mean(), categorical_feature=categories
+        )
+        booster = lightgbm.train(
+            {"feature_pre_filter": False, **fixed, **settings},
+            rows,
+            rounds,
+            callbacks=[lambda _: stopping_point()],
+        )
+        outputs = booster.num_model_per_iteration()
+        return [
+            lightgbm_tree(each["tree_structure"], at % outputs, self._sizes, unit)[0]
+            for at, each in enumerate(booster.dump_model()["tree_info"])
+        ]
+
+    def with_importances(self, masses: Floats) -> Self:
+        """Return the model with the importances that so many rows in each leaf give."""
+        return self.copy_with(importances=self.forest.importances(masses, len(self.columns)))
+
+    def matched_to(
+        self, data: Spec | Table, target: str | None = None, columns: Sequence[str] = ()
+    ) -> Self:
+        if self.risk is not None:  # It was decoded here.
+            return super().matched_to(data, target, columns)
+        if len(columns) not in (0, len(self.columns)):
+            raise TaskError(
+                f"The trees read {len(self.columns)} columns. Name that many, in their order, as ",
+                Option("columns"),
+                ".",
+            )
+        # LightGBM writes a space in a name as an underscore.
+        present = [*data.columns, *([data.by] if isinstance(data, Spec) and data.by else [])]
+        spelled = [(matches(name, present) or [name])[0] for name in columns or self.columns]
+        renamed = dict(zip(self.columns, spelled, strict=True))
+        target = target or self.target or (data.target if isinstance(data, Spec) else None)
+        changes: dict[str, Any] = {
+            "columns": spelled,
+            "encodings": [c.copy_with(name=renamed.get(c.name, c.name)) for c in self.encodings],
+            "target": target and (matches(target, present) or [target])[0],
+        }
+        if target and self.classes == [str(code) for code in range(len(self.classes or ()))]:
+            changes["classes"] = _classes_in(data, changes["target"], self.classes)
+        return self.checked(self._fields() | changes, TaskError, "The trees do not fit these names")
+
+    def _check_encoding(self) -> None:
+        # Levels take no coordinates here, so their number has no limit.
+        names = [*self.columns, *self.targets]
+        if len(set(names)) < len(names):
+            raise ValueError("a column is named twice")
+
+    def _check_shapes(self) -> None:
+        self._check_classes()
+        require_shape("intercept", self.intercept, self.outputs)
+        if self.importances is not None:
+            require_shape("importances", self.importances, len(self.columns))
+        if self.classes and self.loss != "logistic":
+            raise ValueError("classes need the logistic loss")
+        if self.targets:
+            _ = self._at  # It refuses a category.
+        for tree in self.trees:
+            tree.check(self._sizes, self.outputs)
+
+    @property
+    def _needs_format_2(self) -> bool:
+        return True
+
+    @property
+    def _target_unit(self) -> float:
+        return float(self.unit[self._at[0]]) if self.targets else 1.0
+
+    @cached_property
+    def _sizes(self) -> Sequence[int]:
+        return [0 if c.levels is None else len(c.levels) + 1 for c in self._inputs.columns]
+
+    @cached_property
+    def forest(self) -> Forest:
+        return Forest(self.trees, self._sizes, self.outputs)
+
+    @property
+    def loss_traits(self) -> LossTraits:
+        # Trees follow whatever two decodes get wrong alike, so they look better on either.
+        return LossTraits(self.loss, interval_inflation=8.0)
+
+    @property
+    def scoring_request(self) -> ColumnSelection:
+        if self.target is None:
+            raise TaskError(
+                "A dump of trees does not say which column they predict. Name it with ",
+                Option("target"),
+                ', or as "target" in the dump.',
+            )
+        return super().scoring_request
+
+    def _read_inputs(self, block: Block) -> tuple[Floats, Flags]:
+        features = np.empty((len(block), len(self.columns)), order="F")
+        numbers = iter(block.numbers.T)
+        for at, column in enumerate(self._inputs.columns):
+            if column.levels is None:
+                values = next(numbers)
+                is_absent = np.abs(values) <= ZERO if self.zero_is_missing else False
+                features[:, at] = np.where(np.isinf(values) | is_absent, np.nan, values)
+            else:
+                codes = recode(block.labels[column.name], column.levels)
+                features[:, at] = np.where(codes < 0, np.nan, codes)
+        if self._inputs.imputes:
+            return features, np.ones(len(block), bool)
+        usable = np.asarray(~np.isnan(features).any(axis=1))
+        if self.missing == "error" and not usable.all():
+            raise missing_value_error(block, self._inputs.absences(block))
+        return features if usable.all() else features[usable], usable
+
+    def scores(self, inputs: Floats) -> Floats:
+        return self.forest.scores(inputs) + self.intercept
+
+    def _lipschitz(self, unit: Floats) -> Constant:
+        return Constant(reason="A tree jumps at each split, so no power of its loss is Lipschitz.")
+
+    def facts(self) -> dict[str, object]:
+        return {"target": self.target, "trees": len(self.trees), **super().facts()}
+
+    def parameter_table(self) -> Rows:
+        if self.importances is None:
+            return []
+        pairs = zip(self.columns, self.importances.tolist(), strict=True)
+        return [["column", "importance"], *map(list, sorted(pairs, key=lambda pair: -pair[1]))]
+
+    def to_json(self) -> str:
+        return self.model_dump_json()  # A line for each number would triple the file.
+
+    def to_sklearn(self) -> Any:
+        return self._as_estimator()
+
+
+def _classes_in(data: Spec | Table, target: str, codes: list[str]) -> list[str] | None:
+    """Return the labels that a dump's classes 0, 1, ... stand for, or None for a number 0 or 1."""
+    if isinstance(data, Table):
+        seen = data.preview(ColumnSelection(labels=(target,)), SAMPLED_LABELS).labels[target]
+        labels = [seen.names[code] for code in np.unique(seen.codes[seen.codes >= 0])]
+    elif target in data.columns:
+        levels = data.inputs[data.columns.index(target)].levels
+        if levels is None:
+            return None if len(codes) == 2 else codes
+        labels = list(levels)
+    else:
+        labels = list(data.groups or ())
+    if set(labels) <= set(codes):
+        return codes
+    if len(codes) == 2 and set(labels) <= set(TRUTHS):
+        return list(TRUTHS)
+    if len(labels) != len(codes):
+        raise TaskError(
+            f'The trees have {len(codes)} classes, and "{target}" shows {len(labels)} labels. Add '
+            '"classes" to the dump: the labels, in the order of their codes.'
+        )
+    labels.sort()
+    with suppress(ValueError):
+        labels = sorted(labels, key=float)
+    message = (
+        f"The dump does not name its classes, so they are taken in sorted order, as scikit-learn "
+        f'codes them: {", ".join(labels[:20])}. If that is wrong, add "classes" to the dump.'
+    )
+    warnings.warn(message, SketchWarning, stacklevel=4)
+    return labels

@@ -1,0 +1,136 @@
+"""What the tasks share whose target may be a number or classes: `boosted`, `glm` and `mlp`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import Option, TaskError
+from sketchcore.sketching import Column, Sketch
+from sketchcore.tables import ReadOptions, matches
+from sketchcore.tasks.labels import Label, label_for
+from sketchcore.tasks.plane import Marks, Plane
+from sketchcore.tasks.problem import FitProblem, TaskOptions, coreset_rows
+from sketchcore.tasks.regression import RegressionModel
+from sketchcore.tasks.supervised import Classes, Examples, class_counts
+
+TARGET = (
+    "A number, a category, the spec's `by`, or a condition in SQL such as price > 100. By default "
+    "the spec's target."
+)
+
+
+class PredictorOptions(TaskOptions):
+    target: str | None = Field(default=None, description=TARGET)
+
+    def outcome(self, sketch: Sketch) -> Label | list[str]:
+        """Return the label whose classes are predicted, or else the numbers that are."""
+        spec, target = sketch.spec, self.target or sketch.spec.target
+        if target is None:
+            raise TaskError("Name the column to predict, with ", Option("target"), ".")
+        if not isinstance(target, str):  # Only a network takes several.
+            return list(target)
+        names = matches(target, spec.columns) or matches(target.strip('"'), spec.columns)
+        if names and any(column.name == names[0] for column in spec.encoding.numbers):
+            return names[:1]
+        if not names and target != spec.by and target.isidentifier():
+            return [target]  # No such column: `FitProblem` will list those that there are.
+        return label_for(target, spec, sketch.groups or ())
+
+    def targets_in(self, sketch: Sketch) -> list[str]:
+        outcome = self.outcome(sketch)
+        return [] if isinstance(outcome, Label) else outcome
+
+    def withheld(self, sketch: Sketch) -> list[str]:
+        outcome = self.outcome(sketch)
+        return outcome.columns if isinstance(outcome, Label) else outcome
+
+
+def target_fields(problem: FitProblem, options: PredictorOptions) -> dict[str, Any]:
+    """Return the fields that say what a model predicts."""
+    outcome = options.outcome(problem.sketch)
+    if not isinstance(outcome, Label):
+        return {"target": outcome if isinstance(options.target, list) else outcome[0]}
+    return {
+        "target": outcome.text,
+        "classes": list(class_counts(problem, outcome)),
+        "condition_columns": outcome.condition_columns,
+    }
+
+
+class PredictorModel(RegressionModel):
+    """Predicts a number or, if it has `classes`, the class of a column or of a condition."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    classes: list[str] | None = Field(
+        default=None, min_length=2, exclude_if=lambda classes: classes is None
+    )
+    condition_columns: list[Column] | None = Field(
+        default=None,
+        min_length=1,
+        exclude_if=lambda columns: columns is None,
+        description="If the target is a condition, the columns that it reads.",
+    )
+
+    @cached_property
+    def labelling(self) -> Classes | None:
+        if self.classes is None:
+            return None
+        if isinstance(self.target, list):
+            raise ValueError("a model with classes has one target")
+        return Classes(Label(self.target or "", self.condition_columns), self.classes)
+
+    @property
+    def targets(self) -> Sequence[str]:
+        return [] if self.classes or self.target is None else super().targets
+
+    @property
+    def outputs(self) -> int:
+        """The number of scores for a row."""
+        return self.labelling.outputs if self.labelling else len(self.targets) or 1
+
+    @property
+    def _needs_format_2(self) -> bool:
+        return super()._needs_format_2 or self.classes is not None
+
+    def coreset_examples(
+        self, sketch: Sketch, seed: int = 0, *, checking: bool = False
+    ) -> tuple[Examples, Floats]:
+        """Return the coreset's points that have a target, and their weights."""
+        block, weights = coreset_rows(sketch, self.scoring_request, seed, checking=checking)
+        examples = self.examples(block)
+        if not examples.scored.any():
+            raise TaskError("No row has a value for the target. Choose another target.")
+        return examples, weights[examples.scored]
+
+    def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
+        """Return the probability of each class, if the model has classes.
+
+        Parameters
+        ----------
+        rows : table
+            A path, DataFrame, Arrow table or array that has the model's columns.
+        read : ReadOptions, optional
+            How to read a file.
+
+        Returns
+        -------
+        ndarray, rows x classes
+        """
+        return self._probabilities(rows, read)
+
+    def marks(self, plane: Plane) -> Marks:
+        return self._class_marks(plane, self.labelling) if self.labelling else super().marks(plane)
+
+    def _as_estimator(self) -> Any:
+        """Return a pipeline of one step that calls the model, where scikit-learn has no like."""
+        from sklearn.pipeline import Pipeline
+
+        from sketchcore.tasks.pipelines import ModelClassifier, ModelRegressor
+
+        return Pipeline([("model", (ModelClassifier if self.classes else ModelRegressor)(self))])

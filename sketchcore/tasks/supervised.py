@@ -1,0 +1,243 @@
+"""What all models that predict share: from rows to inputs and truths, and from scores to results.
+
+A model predicts numbers, its `targets`, or else the `Classes` of a label.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import scipy
+
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.errors import Option, TaskError
+from sketchcore.evaluation import Confusion, Constant
+from sketchcore.sketching import OTHER, Encoding, missing_value_error, recode
+from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.tasks.base import Model
+from sketchcore.tasks.labels import Label
+from sketchcore.tasks.losses import losses_and_slopes, means_of
+from sketchcore.tasks.plane import Mark, Marks, Plane
+
+if TYPE_CHECKING:
+    from sketchcore.tasks.problem import FitProblem
+
+SHOWN_POINTS = 800
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A label, the classes of it that a model knows, and the weight of each in the loss."""
+
+    label: Label
+    names: Sequence[str]
+    weights: Floats | None = None
+
+    @property
+    def outputs(self) -> int:
+        return len(self.names) if len(self.names) > 2 else 1
+
+    def codes(self, block: Block, request: ColumnSelection) -> Integers:
+        """Return each row's class, or −1 if it has none that the model knows."""
+        codes = recode(self.label.of(block, request), self.names)
+        return np.where(codes < len(self.names), codes, -1)
+
+    def truth(self, codes: Integers) -> Floats:
+        return (codes[:, None] == np.arange(len(self.names))[-self.outputs :]).astype(np.float64)
+
+    def confusion(self, codes: Integers, scores: Floats, weights: Floats | None) -> Confusion:
+        count = len(self.names)
+        pairs = np.bincount(codes * count + predicted_classes(scores), weights, count**2)
+        confusion: Confusion = {}
+        for pair in np.flatnonzero(np.rint(pairs)):
+            true, guess = (self.names[code] for code in divmod(pair, count))
+            confusion.setdefault(true, {})[guess] = round(pairs[pair])
+        return {true: dict(sorted(confusion[true].items())) for true in sorted(confusion)}
+
+
+class Examples(NamedTuple):
+    """The rows of a block that can be scored. `scored` says which those are."""
+
+    inputs: Floats
+    truth: Floats
+    codes: Integers | None
+    scored: Flags
+
+
+class SupervisedModel(Model):
+    """Inputs give scores, and the scores give a prediction and a loss."""
+
+    # What a task supplies.
+
+    @property
+    def labelling(self) -> Classes | None:
+        """What the model classifies, or None if it predicts numbers."""
+        return None
+
+    def scores(self, inputs: Floats) -> Floats:
+        """Return rows x outputs, in the modelled units."""
+        raise NotImplementedError
+
+    def _read_inputs(self, block: Block) -> tuple[Floats, Flags]:
+        """Return the inputs of the rows that have them, and which rows those are."""
+        return self._usable(self._inputs, block)
+
+    # What follows from those.
+
+    def _check_classes(self) -> None:
+        try:
+            classes = self.labelling
+        except TaskError as error:
+            raise ValueError(f"the label is not a condition: {error}".rstrip(".")) from None
+        if classes is None:
+            return
+        lightest = 1 if classes.weights is None else classes.weights.min()
+        if lightest <= 0 or len(set(classes.names)) < len(classes.names):
+            raise ValueError("classes must be distinct, and their weights positive")
+        if classes.label.condition_columns and set(classes.label.columns) & set(self.columns):
+            raise ValueError("a column is both an input and in the condition")
+
+    @property
+    def scoring_request(self) -> ColumnSelection:
+        if self.labelling is None:
+            return self.encoding.request()
+        label = self.labelling.label.request
+        inputs = self.encoding.request(*label.labels)
+        return ColumnSelection((*inputs.numbers, *label.numbers), inputs.labels)
+
+    @property
+    def _plain_targets(self) -> Encoding:
+        return Encoding(self.encoding.columns[len(self.columns) :], "skip")
+
+    def examples(self, block: Block) -> Examples:
+        """Return what can be scored of a block read with `scoring_request`."""
+        width, classes, codes = len(self._inputs.numbers), self.labelling, None
+        inputs, usable = self._read_inputs(replace(block, numbers=block.numbers[:, :width]))
+        if classes:
+            codes = classes.codes(block, self.scoring_request)
+            known = codes >= 0
+            codes = codes[usable & known]
+            truth = classes.truth(codes)
+        else:
+            known = np.asarray(np.isfinite(block.numbers[:, width:]).all(axis=1))
+            if self.missing == "error" and not known.all():
+                raise missing_value_error(block, self.encoding.absences(block))
+            truth = self._plain_targets.transform(block.numbers[usable & known, width:])
+            self._require_possible(truth)
+        return Examples(
+            inputs if known.all() else inputs[known[usable]], truth, codes, usable & known
+        )
+
+    def _require_possible(self, truth: Floats) -> None:
+        loss = self.loss_traits.name
+        most = {"logistic": 1, "poisson_deviance": np.inf}.get(loss)
+        if most and len(outside := truth[(truth < 0) | (truth > most)]):
+            allowed = "from 0 to 1" if most == 1 else "of 0 or more"
+            raise TaskError(
+                f'"{self.targets[0]}" holds {outside[0]:g}, and this model is for values '
+                f"{allowed}. Choose another target, or ",
+                Option("family", "gaussian"),
+                ".",
+            )
+
+    def losses_and_slopes(
+        self, examples: Examples, scores: Floats, ease: float = 0.0
+    ) -> tuple[Floats, Floats]:
+        """Return each example's loss and its gradient in the scores, with its class's weight."""
+        losses, slopes = losses_and_slopes(self.loss_traits.name, scores, examples.truth, ease)
+        weights = self.example_weights(examples)
+        return (
+            (losses, slopes) if weights is None else (losses * weights, slopes * weights[:, None])
+        )
+
+    def example_weights(self, examples: Examples) -> Floats | None:
+        classes = self.labelling
+        return None if not classes or classes.weights is None else classes.weights[examples.codes]
+
+    def losses(self, block: Block) -> Floats:
+        examples, losses = self.examples(block), np.full(len(block), np.nan)
+        losses[examples.scored] = self.losses_and_slopes(examples, self.scores(examples.inputs))[0]
+        return losses
+
+    def confusion(self, block: Block, weights: Floats) -> Confusion | None:
+        if self.labelling is None:
+            return None
+        inputs, _, codes, scored = self.examples(block)
+        assert codes is not None
+        return self.labelling.confusion(codes, self.scores(inputs), weights[scored])
+
+    def predict_block(self, block: Block) -> pa.Table:
+        return self._with_nulls(*self._read_inputs(block))
+
+    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
+        scores, loss = self.scores(points), self.loss_traits.name
+        if self.labelling is None:
+            predicted = means_of(loss, scores)
+            if not self.targets:
+                return {"prediction": predicted[:, 0]}
+            predicted = self._plain_targets.restore(predicted)
+            return {f"predicted_{name}": predicted[:, at] for at, name in enumerate(self.targets)}
+        names = self.labelling.names
+        outputs = {"prediction": np.array(names)[predicted_classes(scores)]}
+        if loss == "logistic":
+            if scores.shape[1] == 1:
+                scores = np.hstack([np.zeros_like(scores), scores])
+            chances = zip(names, scipy.special.softmax(scores, axis=1).T, strict=True)
+            outputs |= {f"probability_{name}": chance for name, chance in chances}
+        return outputs
+
+    def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
+        return super()._as_prediction(outputs.select([0]) if self.labelling else outputs)
+
+    def _probabilities(self, rows: object, read: ReadOptions | None) -> Floats:
+        if self.labelling is None:
+            raise TaskError("This model predicts a number, and has no classes. Use `predict`.")
+        return super()._as_prediction(self._over_rows(rows, read).drop_columns("prediction"))
+
+    def _class_marks(self, plane: Plane, classes: Classes) -> Marks:
+        rng = np.random.default_rng(0)
+        chosen = plane.cloud.resampled(SHOWN_POINTS, rng)
+        predicted = self._as_prediction(self.predict_block(plane.rows(self.request).take(chosen)))
+        placed = plane.positions[:, chosen]
+        for values, axis in zip(placed, (plane.x, plane.y), strict=True):
+            if axis.whole:  # Dots that share a value would hide each other.
+                values += rng.uniform(-0.3, 0.3, len(values)) * (axis.edges[1] - axis.edges[0])
+        marks = [Mark.at("points", name, placed[:, predicted == name]) for name in classes.names]
+        return marks, "Dots are synthetic rows, coloured by the class that the model predicts."
+
+
+def predicted_classes(scores: Floats) -> Integers:
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+
+def logistic_constant(slopes: Floats, heaviest: float = 1.0, before: float = 1.0) -> Constant:
+    """Return the constant of the logistic loss on a linear map of a `before`-Lipschitz one.
+
+    The loss's gradient is a mean of the classes' slopes, less the true class's.
+    """
+    gaps = slopes if len(slopes) == 1 else slopes[:, None] - slopes
+    bound = heaviest * before * np.linalg.norm(gaps, axis=-1).max()
+    return Constant(order=1, constant=bound, within_classes=True)
+
+
+def class_counts(problem: FitProblem, label: Label) -> Mapping[str, float]:
+    """Return the rows of each class of a label, of which there must be two or more."""
+    sketch = problem.sketch
+    if label.text == sketch.spec.by:
+        counts: Mapping[str, float] = sketch.groups
+    else:
+        grouped = sketch.spec.by in label.columns
+        truth = label.of(problem.rows(grouped=grouped), sketch.spec.request)
+        weights = problem.cloud(grouped=grouped).weights
+        totals = np.bincount(truth.codes + 1, weights, len(truth.names) + 1)[1:]
+        # The other values are no one class, and rows never carry that label.
+        counts = {n: t for n, t in zip(truth.names, totals, strict=True) if t and n != OTHER}
+    if len(counts) < 2:
+        classes = f'only the class "{min(counts)}"' if counts else "no class in any row"
+        shown = label.text if label.condition_columns else f'"{label.text}"'
+        raise TaskError(f"{shown} has {classes}. Two or more are needed.")
+    return counts

@@ -1,0 +1,197 @@
+"""The terms of a generalised linear model: which can be estimated, and how well.
+
+A *design* is rows x (1 + terms): a constant, and then each term less its centre and over its unit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import scipy
+
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.errors import TaskError
+from sketchcore.sketching import Encoding, compiled
+from sketchcore.tables import label_text
+from sketchcore.tasks.losses import curvatures, losses_and_slopes
+from sketchcore.threads import stopping_point
+
+# A term is a combination of earlier ones if they leave less than this share of its square.
+ALIASED = 1e-10
+# A term separates if its standard error, on the link's scale and for one unit of the term, is over
+# this, and its variance is so many times what its rows would give at the mean curvature.
+SEPARATED_ERROR, SEPARATED_INFLATION = 2.0, 10.0
+LISTED = 8
+
+
+def candidate_terms(
+    encoding: Encoding, counts: Floats, chosen: Mapping[str, str]
+) -> tuple[Integers, dict[str, str]]:
+    """Return the coordinates that get a term, and each category's reference level.
+
+    `counts` has the rows of each indicator. The reference is by default the first level with rows.
+    """
+    if stray := set(chosen) - {column.name for column in encoding.categories}:
+        raise TaskError(
+            f'reference names "{min(stray)}", which is not a category among the inputs.'
+        )
+    kept, references = counts > 0.5, {}
+    kept[encoding.measured] = True
+    for column in encoding.categories:
+        span, levels = encoding.spans[column.name], encoding.levels(column)
+        present = [level for level, has in zip(levels, kept[span], strict=True) if has]
+        reference = label_text(chosen.get(column.name)) or next(iter(present), levels[0])
+        if present and reference not in present:
+            raise TaskError(
+                f'"{column.name}" has no rows of the level "{reference}". Choose a reference '
+                f"among: {', '.join(present[:20])}."
+            )
+        references[column.name] = reference
+        kept[span.start + levels.index(reference)] = False
+    return np.flatnonzero(kept), references
+
+
+def independent_terms(gram: Floats) -> tuple[Flags, dict[int, Integers]]:
+    """Return which columns of a design to keep, and for each other one those that it is made of."""
+    sizes = np.sqrt(np.diag(gram).clip(0))
+    unit = gram / np.outer(*[np.where(sizes > 0, sizes, 1)] * 2)
+    factor, kept = np.zeros(gram.shape), np.zeros(len(gram), bool)
+    aliases: dict[int, Integers] = {}
+    for at in range(len(gram)):
+        rest = unit[at:, at] - factor[at:, :at] @ factor[at, :at]
+        kept[at] = rest[0] > ALIASED
+        if kept[at]:
+            factor[at:, at] = rest / np.sqrt(rest[0])
+        else:
+            lower = factor[np.ix_(kept, kept)]
+            shares = scipy.linalg.solve_triangular(lower.T, factor[at, kept])
+            aliases[at] = np.flatnonzero(kept)[np.abs(shares) > 1e-5]
+    return kept, aliases
+
+
+def collinearity_warnings(
+    encoding: Encoding, terms: Sequence[str], aliases: Mapping[int, Integers]
+) -> list[str]:
+    """Name the columns behind each term that was left out. Position 0 is the constant."""
+    left_out: dict[str, list[str]] = {}
+    for at, sources in aliases.items():
+        columns = _columns_of(encoding, [terms[each - 1] for each in (at, *sources) if each])
+        cause = (
+            f"The columns {_listed(columns)} are collinear"
+            if sources.any()
+            else f'"{terms[at - 1]}" has one value in all the rows that are fitted'
+        )
+        left_out.setdefault(cause, []).append(terms[at - 1])
+    return [
+        f"{cause}, so there is no coefficient for {_listed(names)}. To choose what is left out, "
+        "name the columns to fit."
+        for cause, names in left_out.items()
+    ]
+
+
+def separation_warnings(
+    encoding: Encoding, terms: Sequence[str], information: Floats, gram: Floats
+) -> list[str]:
+    """Name the terms on which the likelihood is flat only because their rows are fitted exactly."""
+    variances = np.diag(inverse(information))
+    expected = np.diag(inverse(gram * (information[0, 0] / gram[0, 0])))
+    is_flat = variances > SEPARATED_ERROR**2
+    is_decided = information[0, 0] < 1e-4 * gram[0, 0] and information[0, 0] < 1
+    flagged = (is_flat & ((variances > SEPARATED_INFLATION * expected) | is_decided))[1:]
+    if not flagged.any():
+        return []
+    names = [term for term, flag in zip(terms, flagged, strict=True) if flag]
+    return [
+        f"There is separation in {_listed(_columns_of(encoding, names))}: some rows' outcome is "
+        f"predicted exactly, or nearly so, and {_listed(names)} may have no finite coefficient. "
+        "Do not rely on those figures. Merge rare levels, or leave such columns out."
+    ]
+
+
+def _columns_of(encoding: Encoding, terms: Iterable[str]) -> list[str]:
+    wanted = set(terms)
+    return [name for name, span in encoding.spans.items() if wanted & set(encoding.names[span])]
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [f'"{name}"' for name in names[:LISTED]]
+    if len(names) > LISTED:
+        shown.append(f"{len(names) - LISTED} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def inverse(matrix: Floats) -> Floats:
+    """Invert a positive semi-definite matrix. A flat direction gets a vast, finite variance."""
+    sizes = np.sqrt(np.diag(matrix).clip(1e-12))
+    values, vectors = np.linalg.eigh(matrix / np.outer(sizes, sizes))
+    vectors = vectors / sizes[:, None]
+    return np.asarray((vectors / values.clip(1e-13)) @ vectors.T)
+
+
+def design_of(inputs: Floats, at: Integers, centre: Floats, unit: Floats) -> Floats:
+    """Return the design whose terms are these coordinates of the inputs."""
+    design = np.empty((len(inputs), 1 + len(at)))
+    _fill_design(np.ascontiguousarray(inputs), at, centre[at], 1 / unit[at], design)
+    return design
+
+
+@compiled()
+def _fill_design(inputs: Floats, at: Integers, centre: Floats, factor: Floats, out: Floats) -> None:
+    for row in range(len(inputs)):
+        out[row, 0] = 1.0
+        for term in range(len(at)):
+            out[row, term + 1] = (inputs[row, at[term]] - centre[term]) * factor[term]
+
+
+def gram_of(design: Floats, weights: Floats) -> Floats:
+    """Return Σ weight · row rowᵀ, for weights that are not negative."""
+    if 3 * np.count_nonzero(design[:64]) >= design[:64].size:
+        rooted = design * np.sqrt(weights)[:, None]
+        return rooted.T @ rooted
+    lower = np.zeros((design.shape[1], design.shape[1]))
+    _add_sparse_gram(design, np.ascontiguousarray(weights), lower)
+    return lower + np.tril(lower, -1).T
+
+
+@compiled()
+def _add_sparse_gram(design: Floats, weights: Floats, lower: Floats) -> None:
+    """Most of a row is indicators that are 0, so only the pairs of the others are multiplied."""
+    present = np.empty(design.shape[1] + 1, np.uint32)
+    for at in range(len(design)):
+        row, count = design[at], 0
+        for term in range(len(row)):
+            present[count] = term
+            count += row[term] != 0
+        for first in range(count):
+            sums, weighted = lower[present[first]], weights[at] * row[present[first]]
+            for second in range(first + 1):
+                sums[present[second]] += weighted * row[present[second]]
+
+
+def newton_fit(
+    loss: str, design: Floats, truth: Floats, weights: Floats, ridge: Floats, start: Floats
+) -> tuple[Floats, Floats]:
+    """Minimise Σ weight·loss + Σ ridge·θ²/2. Return θ, and the Hessian of the first sum there."""
+
+    def evaluate(solution: Floats) -> tuple[float, Floats, Floats]:
+        scores = (design @ solution)[:, None]
+        losses, slopes = losses_and_slopes(loss, scores, truth)
+        return float(weights @ losses + ridge @ solution**2 / 2), slopes[:, 0], scores
+
+    solution = start
+    value, slopes, scores = evaluate(solution)
+    for _ in range(40):
+        stopping_point()
+        hessian = gram_of(design, weights * curvatures(loss, scores)[:, 0])
+        gradient = (weights * slopes) @ design + ridge * solution
+        step = -inverse(hessian + np.diag(ridge)) @ gradient
+        if -gradient @ step <= 1e-11 * abs(value) + 1e-300:
+            break
+        for length in 0.5 ** np.arange(40):
+            if (trial := evaluate(solution + length * step))[0] <= value:
+                solution, (value, slopes, scores) = solution + length * step, trial
+                break
+        else:
+            break
+    return solution, hessian

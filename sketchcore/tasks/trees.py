@@ -1,0 +1,227 @@
+"""Decision trees as plain JSON, and the compiled loops that send rows through many of them.
+
+Trees read *features*, rows x columns: a number in the table's units, a category as the position of
+its level, and NaN for a missing value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.records import Record
+from sketchcore.sketching import compiled
+from sketchcore.threads import stopping_point
+
+# The rows that go through the trees together. Their features stay in the cache.
+TILE = 4096
+MAX_LEVEL_CELLS = 200_000_000
+
+Position = Annotated[int, Field(ge=0, lt=2**31)]
+Child = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+
+
+class Tree(Record):
+    """One tree. Split 0 is the root, and a child −1 − j is leaf j."""
+
+    output: Position = Field(default=0, description="The score to which its leaves add.")
+    column: list[Position] = Field(description="For each split, a position in `columns`.")
+    threshold: list[float | list[Position]] = Field(
+        description="A number goes left if it is at most this. A category goes left if its level's "
+        "position is listed; the position after the last level stands for other values."
+    )
+    missing_left: list[bool]
+    left: list[Child]
+    right: list[Child]
+    values: list[float] = Field(min_length=1, description="One for each leaf.")
+
+    def check(self, sizes: Sequence[int], outputs: int) -> None:
+        """Raise ValueError unless it is a tree on columns with so many levels; 0 for a number."""
+        splits = len(self.values) - 1
+        parts = (self.column, self.threshold, self.missing_left, self.left, self.right)
+        if any(len(part) != splits for part in parts):
+            raise ValueError("a tree must have one more leaf than it has splits")
+        children = sorted([*self.left, *self.right])
+        pairs = chain(enumerate(self.left), enumerate(self.right))
+        if splits and (
+            children != [*range(-splits - 1, 0), *range(1, splits)]
+            or any(0 <= child <= parent for parent, child in pairs)
+        ):
+            raise ValueError("each split and leaf of a tree must follow one earlier split")
+        if self.output >= outputs or max(self.column, default=0) >= len(sizes):
+            raise ValueError("a tree names a column or an output that the model lacks")
+        for column, threshold in zip(self.column, self.threshold, strict=True):
+            size = sizes[column]
+            if max(threshold, default=0) >= size if isinstance(threshold, list) else size:
+                raise ValueError("a split must list a category's levels, or give a number's bound")
+
+
+class _Splits(NamedTuple):
+    """The splits of all trees, end to end. Children are numbered among all splits and leaves."""
+
+    column: Integers
+    threshold: Floats
+    missing_left: Flags
+    children: Integers
+    table: Integers  # Where a category's entries start in `goes_left`; −1 for a number.
+    goes_left: Flags
+    roots: Integers
+
+
+class Forest:
+    """Trees laid out for the compiled loops. Their leaves are numbered end to end."""
+
+    def __init__(self, trees: Sequence[Tree], sizes: Sequence[int], outputs: int) -> None:
+        self.outputs = outputs
+        self.values = np.array([value for tree in trees for value in tree.values])
+        counts = np.array([len(tree.values) for tree in trees], np.int64)
+        self.starts = np.append(0, np.cumsum(counts))
+        self.tree_outputs = np.array([tree.output for tree in trees], np.int64)
+        self.leaf_outputs = self.tree_outputs.repeat(counts)
+        first_leaf, first_split = self.starts[:-1], self.starts[:-1] - np.arange(len(trees))
+
+        def joined(name: str, dtype: type) -> np.ndarray:
+            return np.array([each for tree in trees for each in getattr(tree, name)], dtype)
+
+        children = np.column_stack([joined("left", np.int64), joined("right", np.int64)])
+        children += np.where(
+            children < 0,
+            -first_leaf.repeat(counts - 1)[:, None],
+            first_split.repeat(counts - 1)[:, None],
+        )
+        column, missing_left = joined("column", np.int64), joined("missing_left", bool)
+        levels = np.array(sizes, np.int64)[column]
+        if levels.sum() > MAX_LEVEL_CELLS:
+            raise ValueError("the trees split too often on categories with very many levels")
+        table = np.where(levels > 0, np.cumsum(levels) - levels, -1)
+        threshold, goes_left = np.zeros(len(column)), np.zeros(levels.sum(), bool)
+        for at, rule in enumerate(chain.from_iterable(tree.threshold for tree in trees)):
+            if isinstance(rule, list):
+                goes_left[table[at] + np.array(rule, np.int64)] = True
+            else:
+                threshold[at] = rule
+        roots = np.where(counts > 1, first_split, -1 - first_leaf)
+        self._splits = _Splits(column, threshold, missing_left, children, table, goes_left, roots)
+
+    def tiles(self, features: Floats) -> Iterator[tuple[slice, Integers]]:
+        """Yield runs of rows, and the leaf of each in each tree, as trees x rows."""
+        tile = min(TILE, max(64, 2**22 // max(1, len(self.tree_outputs))))
+        for start in range(0, len(features), tile):
+            stopping_point()
+            rows = slice(start, start + tile)
+            columns = np.ascontiguousarray(features[rows].T, np.float64)
+            leaves = np.empty((len(self.tree_outputs), columns.shape[1]), np.int32)
+            _find_leaves(*self._splits, columns, leaves)
+            yield rows, leaves
+
+    def add_up(self, leaves: Integers, values: Floats) -> Floats:
+        """Return rows x outputs: the sum of a value for each leaf, over each row's leaves."""
+        scores = np.zeros((self.outputs, leaves.shape[1]))
+        _gather(leaves, self.tree_outputs, values, scores)
+        return scores.T
+
+    def by_leaf(self, leaves: Integers, weights: Floats) -> Floats:
+        """Return each leaf's sum of its output's weights, which are rows x outputs."""
+        sums = np.zeros(len(self.values))
+        _scatter(leaves, self.tree_outputs, np.ascontiguousarray(weights.T), sums)
+        return sums
+
+    def scores(self, features: Floats) -> Floats:
+        scores = np.empty((len(features), self.outputs))
+        for rows, leaves in self.tiles(features):
+            scores[rows] = self.add_up(leaves, self.values)
+        return scores
+
+    def masses(self, features: Floats, weights: Floats) -> Floats:
+        """Return the weight of the rows in each leaf."""
+        spread = np.repeat(weights[:, None], self.outputs, axis=1)
+        parts = (self.by_leaf(leaves, spread[rows]) for rows, leaves in self.tiles(features))
+        return sum(parts, np.zeros(len(self.values)))
+
+    def importances(self, masses: Floats, columns: int) -> Floats:
+        """Return each column's share of the variance that the splits add, given leaves' rows."""
+        splits = self._splits
+        # Splits come first and leaves last in reverse, so that a child is its own index.
+        mass = [*[0.0] * len(splits.column), *masses[::-1].tolist()]
+        mean = [*[0.0] * len(splits.column), *self.values[::-1].tolist()]
+        gains = np.zeros(len(splits.column))
+        for at, (left, right) in reversed(list(enumerate(splits.children.tolist()))):
+            mass[at] = mass[left] + mass[right]
+            share, gap = mass[right] / (mass[at] or 1), mean[right] - mean[left]
+            mean[at], gains[at] = mean[left] + share * gap, mass[left] * share * gap * gap
+        totals = np.bincount(splits.column, gains, columns)
+        return np.asarray(totals / (totals.sum() or 1), np.float64)
+
+
+@compiled()
+def _find_leaves(
+    column: Integers,
+    threshold: Floats,
+    missing_left: Flags,
+    children: Integers,
+    table: Integers,
+    goes_left: Flags,
+    roots: Integers,
+    columns: Floats,
+    leaves: Integers,
+) -> None:
+    """Partition the rows at each split in turn. Unlike a walk by row, it has no branch to guess."""
+    count = columns.shape[1]
+    order, spare = np.empty(count, np.uint32), np.empty(count, np.uint32)
+    pending = np.empty((count + 2, 3), np.int64)
+    for tree in range(len(roots)):
+        for row in range(count):
+            order[row] = row
+        pending[0, 0], pending[0, 1], pending[0, 2], waiting = roots[tree], 0, count, 1
+        while waiting:
+            waiting -= 1
+            node, start, stop = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
+            rows = order[start:stop]
+            if node < 0:
+                found = leaves[tree]
+                for at in range(len(rows)):
+                    found[rows[at]] = -1 - node
+                continue
+            values, bound, if_missing = columns[column[node]], threshold[node], missing_left[node]
+            first, lefts, rights = table[node], np.uint64(0), np.uint64(0)
+            for at in range(len(rows)):
+                row = rows[at]
+                value = values[row]
+                if first >= 0:
+                    is_left = goes_left[first + int(value)] if value == value else if_missing
+                else:
+                    is_left = not value > bound if if_missing else value <= bound
+                rows[lefts], spare[rights] = row, row
+                lefts += np.uint64(is_left)
+                rights += np.uint64(not is_left)
+            middle = start + np.int64(lefts)
+            moved = order[middle:stop]
+            for at in range(len(moved)):
+                moved[at] = spare[at]
+            for side in range(2):
+                low, high = (middle, stop) if side else (start, middle)
+                if high > low:
+                    pending[waiting, 0] = children[node, side]
+                    pending[waiting, 1], pending[waiting, 2] = low, high
+                    waiting += 1
+
+
+@compiled()
+def _gather(leaves: Integers, outputs: Integers, values: Floats, scores: Floats) -> None:
+    for tree in range(len(leaves)):
+        found, total = leaves[tree], scores[outputs[tree]]
+        for row in range(len(found)):
+            total[row] += values[np.uint32(found[row])]
+
+
+@compiled()
+def _scatter(leaves: Integers, outputs: Integers, weights: Floats, sums: Floats) -> None:
+    for tree in range(len(leaves)):
+        found, weight = leaves[tree], weights[outputs[tree]]
+        for row in range(len(found)):
+            sums[np.uint32(found[row])] += weight[row]
