@@ -190,7 +190,8 @@ def _centre_and_scale(values: Floats) -> tuple[float, float]:
     middle = np.quantile(values, 0.5, method="nearest")
     reach = np.abs(values - middle).max()
     if reach < 1e-290:
-        return float(middle), 1.0
+        # A constant has no spread, and a unit far above its size would hide its doubling.
+        return float(middle), abs(float(middle)) if 1e-100 < abs(middle) < 1 else 1.0
     offsets = (values - middle) / reach
     bulk = offsets.clip(*np.quantile(offsets, [0.005, 0.995])).std()
     if bulk > 1e-12:

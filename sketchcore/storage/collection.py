@@ -307,13 +307,16 @@ class Collection:
             policy, split, position = state.policy, state.split, self._ledger.position
         return _summarize(self.ref, self.spec, policy, split, position, sites)
 
-    def sketch(self, selection: Selection = EVERYTHING, *, decoding: bool = False) -> Sketch:
+    def sketch(
+        self, selection: Selection = EVERYTHING, *, decoding: bool = False, or_skipped: bool = False
+    ) -> Sketch:
         """Return the sum of a selection.
 
         While its contributions stay the same, so does the object returned, and with it its coreset.
-        `decoding` sets cache memory aside for that.
+        `decoding` sets cache memory aside for that. `or_skipped` allows a selection whose every
+        row was skipped.
         """
-        return self._rollups.retrying(lambda: self._rollups.select(selection, decoding))
+        return self._rollups.retrying(lambda: self._rollups.select(selection, decoding, or_skipped))
 
     def compact(self, *, thorough: bool = False) -> None:
         """Update roll-ups and the checkpoint. A `thorough` pass also expires and erases."""

@@ -213,11 +213,11 @@ class Rollups:
         self._last_removal = ""
         self._rolled_up_at = self._pruned_at = 0
 
-    def select(self, selection: Selection, decoding: bool) -> Sketch:
+    def select(self, selection: Selection, decoding: bool, or_skipped: bool) -> Sketch:
         with self._ledger.current() as state:
             runs, policy, seen = state.cover(selection), state.policy, self._forget_removed(state)
         members = [member for run in runs for member in run]
-        if not any(record.count for _, record in members):
+        if not any(record.count or (or_skipped and record.skipped) for _, record in members):
             raise TaskError(
                 "The collection has no rows in this selection. Add some, or widen the selection."
             )
