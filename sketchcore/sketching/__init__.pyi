@@ -1,6 +1,7 @@
 from .accumulator import Accumulator, finished, sketch
 from .bins import Binning, Bins, CrossTabLayout
 from .encoding import OTHER, Column, Encoding, MissingPolicy, missing_value_error, recode
+from .file import without_spec
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
 from .kernel.loops import compiled
 from .moments import Moments
@@ -81,5 +82,6 @@ __all__ = [
     "standard_box",
     "statistics_of",
     "summarize",
+    "without_spec",
     "zone_named",
 ]
