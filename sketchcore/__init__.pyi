@@ -31,9 +31,11 @@ from .questions import Answer, Description, describe, query
 from .sketching import Sketch, Spec, Summary, load, merge, sketch, summarize
 from .tables import ReadOptions
 from .tasks import (
+    BoostedModel,
     ClassifierModel,
     Coreset,
     DictionaryModel,
+    GlmModel,
     Histogram,
     KMeansModel,
     KMediansModel,
@@ -55,6 +57,7 @@ __version__: str
 
 __all__ = [
     "Answer",
+    "BoostedModel",
     "ClassifierModel",
     "Comparison",
     "ComparisonMatrix",
@@ -64,6 +67,7 @@ __all__ = [
     "Description",
     "DictionaryModel",
     "DriftHistory",
+    "GlmModel",
     "Histogram",
     "KMeansModel",
     "KMediansModel",

@@ -14,6 +14,7 @@ PUBLIC = {
         SpecMismatchError Summary TaskError compare compare_many coreset decode drift_over_time load
         local_moments merge plot release risk sketch summarize sweep truncate_symbol
         ClassifierModel Constant DictionaryModel Histogram KMeansModel KMediansModel Layer
+        BoostedModel GlmModel
         LinearModel MixtureModel MlpModel NmfModel PcaModel QuantileModel Verdict
         Answer Description describe query
     """,

@@ -90,6 +90,7 @@ def compare(
         model = Model.from_dict(model)
     if not isinstance(model, Model | None):
         raise TaskError("model must be a Model from sc.decode. For any other, use sc.risk on each.")
+    model = model and model.matched_to(first.spec)
     if not isinstance(seed, Integral) or seed < 0:
         raise TaskError(f"The seed is {seed!r}. Give a whole number that is not negative.")
     with single_threaded_blas():

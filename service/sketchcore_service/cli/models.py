@@ -41,6 +41,7 @@ from sketchcore_service.cli.remote import is_collection_url, selected
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `decode`.")]
 _ANY_TASK = union_of({name: kind.Options for name, kind in TASKS.items()})
+_CONDITION = re.compile(r"[<>=']| (in|is|between)\b", re.I)
 _SPAN = re.compile(r"(\d{1,9})(?:-|:|\.\.)(\d{1,9})")
 
 
@@ -80,8 +81,9 @@ def decode(
     task_named(task)
     counts = _counts(comma_list(k))
     if target:
-        # A classifier's target may be a condition, whose quotes and commas are its own.
-        targets = target if task == "classifier" else comma_list(target)
+        # A target may be a condition, whose quotes and commas are its own.
+        is_list = task == "linear" or (task == "mlp" and not _CONDITION.search(target[0]))
+        targets = comma_list(target) if is_list else target
         options["target"] = targets[0] if len(targets) == 1 else targets
     require_writable(output, [path])
     plotter = Plotter(plot, plot_columns, [path])
@@ -156,6 +158,9 @@ def risk(
         ),
     ],
     groups: Groups = None,
+    target: Annotated[
+        str | None, typer.Option(help="The column that a LightGBM or XGBoost dump predicts.")
+    ] = None,
     add: Annotated[
         bool, typer.Option("--add", help="Add up files of exact risks, such as several sites'.")
     ] = False,
@@ -176,13 +181,13 @@ def risk(
     elif any(map(is_sketch_file, data)):
         if len(data) > 1:
             raise typer.BadParameter("give one sketch. To add several up, use `sketchcore merge`.")
-        result = _estimated_risk(data[0], groups, sc.Model.load(last))
+        result = _estimated_risk(data[0], groups, _load_model(last, target))
     elif groups:
         raise typer.BadParameter("--groups selects from a sketch, not from rows.")
     else:
         import sketchcore_workers
 
-        model = sc.Model.load(last)
+        model = _load_model(last, target)
         with client_of(scheduler) as client, progress_bar("Scoring") as progress:
             result = sketchcore_workers.risk(
                 data, model, client=client, read=read, progress=progress
@@ -190,6 +195,13 @@ def risk(
     if output:
         write_file(output, result.model_dump_json(indent=1).encode())
     (show_json if as_json else _show_risk)(result)
+
+
+def _load_model(path: str, target: str | None) -> sc.Model:
+    model = sc.Model.load(path)
+    if target and (model.task != "boosted" or model.risk):
+        raise typer.BadParameter("--target is for a dump of trees. This model names its own.")
+    return model.copy_with(target=target) if target else model
 
 
 def _estimated_risk(path: str, groups: list[str] | None, model: sc.Model) -> sc.Risk:
