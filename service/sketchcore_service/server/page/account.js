@@ -2,7 +2,7 @@
 
 import { token } from "./api.js";
 import { button, entry, submit } from "./controls.js";
-import { h, muted, notice } from "./dom.js";
+import { h, muted, notice, row } from "./dom.js";
 
 export function tokenForm(reload) {
   const secret = entry("Token", {
@@ -38,10 +38,5 @@ export function accountControls({ role, site, tokens_required }, reload) {
     token.set(null);
     reload();
   }
-  return h(
-    "div.row",
-    {},
-    muted(site ? `Site ${site}` : `Role: ${role}`),
-    button("Sign out", signOut),
-  );
+  return row(muted(site ? `Site ${site}` : `Role: ${role}`), button("Sign out", signOut));
 }

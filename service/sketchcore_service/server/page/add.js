@@ -1,61 +1,66 @@
 // The three ways to add rows to a collection.
 
 import { send } from "./api.js";
-import { entry, form, group, submit } from "./controls.js";
+import { entry, group, submit } from "./controls.js";
 import { card, h, muted, notice, stack } from "./dom.js";
-import { routeTo } from "./router.js";
-import { addFileForm, nameControl, rowOptions } from "./upload.js";
+import { siteControl, sitedFiles } from "./files.js";
+import { actionForm } from "./forms.js";
+import { contributeAll, rowOptions } from "./upload.js";
 
 export function addView(collection) {
+  const needed = [...collection.columns, collection.by].filter(Boolean);
   return h(
     "div.halves",
     {},
     card(
-      "Send a file",
-      muted(
-        `It needs these columns: ${[...collection.columns, collection.by].filter(Boolean).join(", ")}.`,
-      ),
-      addFileForm(collection),
+      "Send files",
+      muted(`They need these columns: ${needed.join(", ")}.`),
+      filesForm(collection),
     ),
     stack(
-      card("Keep the rows where they are", pushCommand(collection)),
+      card(
+        "Keep the rows where they are",
+        muted("This sketches a table on the site's own machine, and sends only the sketch."),
+        command(collection, (url) => `push table.csv ${url} --site SITE`),
+      ),
       collection.role === "admin" && card("Sketch a table on the server", jobForm(collection)),
     ),
   );
 }
 
-function pushCommand({ name }) {
+/** Show a command, which `write` makes from the collection's URL. */
+export function command({ name }, write) {
   // With its apostrophes encoded too, any name is safe inside a shell's single quotes.
   const url = new URL(
     `v1/collections/${encodeURIComponent(name).replaceAll("'", "%27")}`,
     location,
   );
-  return [
-    muted("This sketches a table on the site's own machine, and sends only the sketch."),
-    h("pre", {}, h("code", {}, `sketchcore push table.csv '${url}' --site SITE`)),
-  ];
+  return h("pre", {}, h("code", {}, `sketchcore ${write(`'${url}'`)}`));
 }
 
-function jobForm({ name, api, refresh }) {
+function filesForm(collection) {
+  const chosen = sitedFiles("Drop CSV, Parquet, JSON or sketch files here", collection);
+  const options = rowOptions(collection.api);
+  options.timing.open = Boolean(collection.period);
+  async function work(place) {
+    const { content } = await contributeAll(collection.name, chosen, options, place);
+    await collection.refresh();
+    return content;
+  }
+  return actionForm("Sketching…", work, chosen.element, options.element, submit("Add"));
+}
+
+function jobForm(collection) {
   const source = entry("Source", {
     required: true,
     hint: "A file, folder or glob under --data-root.",
   });
-  const fields = group({ source, site: nameControl("For site", { value: "default" }) });
-  const [options, place] = [rowOptions(api), stack()];
+  const fields = group({ source, site: siteControl(collection, "For site", "default") });
+  const options = rowOptions(collection.api);
   async function work() {
-    const body = { ...fields.value(), ...options.split.value(), read: options.read.value() };
-    await send("POST", ["collections", name, "jobs"], { body });
-    await refresh();
-    location.hash = routeTo(name);
-    return notice("done", "The job was started. The overview shows its progress.");
+    const body = { ...fields.value(), ...options.placement(), read: options.read.value() };
+    await send("POST", [...collection.route, "jobs"], { body });
+    return notice("done", "The job was started. Its progress is shown at the top of this view.");
   }
-  return form(
-    "form.stack",
-    { place, activity: "Starting…", work },
-    fields.element,
-    options.element,
-    submit("Start job"),
-    place,
-  );
+  return actionForm("Starting…", work, fields.element, options.element, submit("Start job"));
 }

@@ -1,13 +1,12 @@
 // The service's public routes. URLs are relative, so the page also works under a path prefix.
 
-import { spell } from "./options.js";
-
 const TOKEN = "sketchcore-token";
 
-class ApiError extends Error {
-  constructor(status, detail) {
+/** What the user can put right. `parts` are its text and the options that it advises. */
+export class Refusal extends Error {
+  constructor(detail, status = 0, parts = [detail]) {
     super(detail);
-    this.status = status;
+    Object.assign(this, { status, parts });
   }
 }
 
@@ -18,27 +17,29 @@ export const token = {
 };
 
 /** Send a request to a route, given as its segments, and return the response if it succeeded. */
-export async function send(method, route, { query = {}, body } = {}) {
+export async function send(method, route, { query = {}, body, signal } = {}) {
   const pairs = Object.entries(query).flatMap(([name, values]) =>
     [values ?? []].flat().map((value) => [name, value]),
   );
   const url = `v1/${route.map(encodeURIComponent).join("/")}?${new URLSearchParams(pairs)}`;
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
   const content = body === undefined || body instanceof Blob ? body : JSON.stringify(body);
-  const response = await fetch(url, { method, headers, body: content }).catch(() => {
-    throw new ApiError(0, "The service did not answer. Check that it is running, and try again.");
+  const response = await fetch(url, { method, headers, body: content, signal }).catch(() => {
+    throw new Refusal("The service did not answer. Check that it is running, and try again.");
   });
   if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  const detail = problem.parts?.map(spell).join("") ?? problem.detail;
-  throw new ApiError(response.status, detail ?? `The service answered ${response.status}.`);
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  const { detail, parts } = await response.json().catch(() => ({}));
+  throw new Refusal(detail ?? `The service answered ${response.status}.`, response.status, parts);
 }
 
 export const get = async (route, query) => (await send("GET", route, { query })).json();
 
-/** Put a question, such as "decode", to a collection. */
-export const ask = async (collection, question, body) =>
-  (await send("POST", ["collections", collection.name, question], { body })).json();
+/** Put a question, such as "decode", to a collection. The service drops it if `signal` aborts. */
+export const ask = async (collection, question, body, signal) =>
+  (await send("POST", ["collections", collection.name, question], { body, signal })).json();
+
+export const warningsOf = (response) => JSON.parse(response.headers.get("Sketch-Warnings") ?? "[]");
 
 let description;
 

@@ -1,6 +1,7 @@
 // Plotly, in the page's style.
 
 import { h } from "./dom.js";
+import { shortened } from "./format.js";
 
 // Okabe and Ito's palette, which colour-blind readers can tell apart, and two darker tones.
 const PALETTE = [
@@ -13,32 +14,33 @@ const PALETTE = [
   "#6a3d9a",
   "#555555",
 ];
+export const ALARM = "#c0182b";
 export const colour = (at) => PALETTE[at % PALETTE.length];
 
 /** Plotly reads a subset of HTML in every label, so users' text must pass through this. */
-export function label(text, longest = 40) {
-  const letters = [...text];
-  const short = letters.length > longest ? `${letters.slice(0, longest - 1).join("")}…` : text;
-  return short.replace(/[&<>%$]/g, (mark) => `&#${mark.charCodeAt(0)};`);
-}
+export const label = (text) => text.replace(/[&<>%$]/g, (mark) => `&#${mark.charCodeAt(0)};`);
+
+/** Return short labels for names, which differ if the names do. */
+export const labels = (names, longest = 24) => shortened(names, longest).map(label);
 
 /** An axis whose positions 0, 1, 2, ... stand for these names. */
 export const namedAxis = (names) => ({
   tickvals: names.map((_, at) => at),
-  ticktext: names.map((name) => label(name, 22)),
+  ticktext: labels(names),
   showgrid: false,
 });
 
 const AXIS = { gridcolor: "#edf0f4", linecolor: "#b9c2ce", zeroline: false, automargin: true };
 const axis = ({ title = "", ...rest } = {}) => ({
   ...AXIS,
-  title: { text: label(title), standoff: 10 },
+  title: { text: labels([title], 60)[0], standoff: 10 },
   ...rest,
 });
 
-/** Return a chart that draws itself once it is on the page, and follows its width. */
-export function chart(description, traces, { x, y, tall, ...layout } = {}) {
-  const element = h(tall ? "div.chart.tall" : "div.chart", {
+/** Return a chart that draws itself once it is on the page. Its `height` is in lines of text. */
+export function chart(description, traces, { x, y, height = 19, ...layout } = {}) {
+  const element = h("div.chart", {
+    style: { height: `${height}rem` },
     role: "img",
     "aria-label": description,
   });
@@ -52,21 +54,48 @@ export function chart(description, traces, { x, y, tall, ...layout } = {}) {
     yaxis: axis(y),
     ...layout,
   };
-  const observer = new ResizeObserver(
-    ([
-      {
-        contentRect: { width, height },
-      },
-    ]) => {
-      if (!element.isConnected) {
-        observer.disconnect();
-        Plotly.purge(element);
-      } else if (width) {
-        Plotly.react(element, traces, { ...whole, width, height }, { displayModeBar: false });
-      }
-    },
-  );
-  // By the next task the caller has put the element in place.
-  setTimeout(() => observer.observe(element));
+  const observer = new ResizeObserver(([{ contentRect }]) => {
+    const { width, height } = contentRect;
+    if (width) {
+      Plotly.react(element, traces, { ...whole, width, height }, { displayModeBar: false });
+    } else if (element.layout && !element.isConnected) {
+      observer.disconnect();
+      Plotly.purge(element);
+    }
+  });
+  observer.observe(element);
   return element;
+}
+
+/** Return horizontal bars, one for each name. `bars` are further settings of their trace. */
+export function barChart(description, names, values, x, bars = {}) {
+  const trace = {
+    type: "bar",
+    orientation: "h",
+    x: values,
+    marker: { color: colour(0) },
+    hovertext: names.map(label),
+    hovertemplate: "%{hovertext}: %{x}<extra></extra>",
+    ...bars,
+  };
+  const y = { ...namedAxis(names), autorange: "reversed", ticklabelstandoff: 6 };
+  return chart(description, [trace], { x, y, height: 4 + 1.7 * names.length });
+}
+
+/** Return a square of cells, one for every two names. `cells` are settings of their trace. */
+export function matrixChart(description, names, cells) {
+  const isCrowded = names.length > (innerWidth < 600 ? 6 : 14);
+  const trace = {
+    type: "heatmap",
+    textfont: { color: "#1c2430" },
+    showscale: isCrowded,
+    hovertext: names.map((row) => names.map((column) => `${label(row)} and ${label(column)}`)),
+    hovertemplate: "%{hovertext}: %{z:.3f}<extra></extra>",
+    xgap: 2,
+    ygap: 2,
+    ...cells,
+    texttemplate: isCrowded ? "" : cells.texttemplate,
+  };
+  const axes = { x: namedAxis(names), y: { ...namedAxis(names), autorange: "reversed" } };
+  return chart(description, [trace], { ...axes, height: Math.min(34, 5 + 2.2 * names.length) });
 }

@@ -1,77 +1,148 @@
-// One collection: its tabs, each of which keeps its results until the collection changes.
+// One collection: its tabs, and keeping them in step with the address and with the service.
 
 import { addView } from "./add.js";
-import { get, openapi } from "./api.js";
 import { compareView } from "./compare.js";
+import { contributionsView } from "./contributions.js";
+import { button } from "./controls.js";
 import { decodeView } from "./decode.js";
-import { fill, h, later, muted, stack } from "./dom.js";
+import { empty, failure, fill, h, keepDoing, link, muted, notice, show, stack } from "./dom.js";
 import { driftView } from "./drift.js";
-import { count } from "./format.js";
+import { count, number } from "./format.js";
+import { restore, saved } from "./forms.js";
+import { jobsCard } from "./jobs.js";
 import { noRows, overview } from "./overview.js";
-import { routeTo } from "./router.js";
+import { queryView } from "./query.js";
+import { Address, routeTo } from "./router.js";
+import { settingsView } from "./settings.js";
+import { Collection } from "./state.js";
 
-const needingRows = (view) => (collection) =>
-  collection.count ? view(collection) : noRows(collection);
+// When the collection changes, a "live" view is drawn again and a "kept" one is left alone. One
+// that "asks" may take long to answer, so it offers to ask again.
+const TABS = {
+  overview: { title: "Overview", view: overview, mode: "live", showsJobs: true },
+  query: { title: "Query", view: queryView, mode: "asks" },
+  model: { title: "Model", view: decodeView, mode: "asks" },
+  compare: { title: "Compare", view: compareView, mode: "asks" },
+  drift: { title: "Drift", view: driftView, mode: "asks" },
+  contributions: { title: "Contributions", view: contributionsView, mode: "live" },
+  add: {
+    title: "Add data",
+    view: addView,
+    mode: "kept",
+    roles: ["admin", "site"],
+    showsJobs: true,
+  },
+  settings: { title: "Settings", view: settingsView, mode: "kept", roles: ["admin"] },
+};
 
-const TABS = new Map([
-  ["overview", ["Overview", overview]],
-  ["model", ["Model", needingRows(decodeView)]],
-  ["compare", ["Compare", needingRows(compareView)]],
-  ["drift", ["Drift", needingRows(driftView)]],
-  ["add", ["Add data", addView]],
-]);
+/** A view, which keeps its address and its content while another is shown. */
+class Tab {
+  panel = h("div.stack", { hidden: true });
+  isDrawn = false;
 
-async function fetchCollection(name, { role, site }) {
-  const summary = await get(["collections", name]);
-  // A site's token shows only that site's sums. Too few rows to show is no reason to fail.
-  const ownSelection = role === "site" ? { sites: [site] } : {};
-  const unseen = ({ message }) => ({ groups: {}, refusal: message });
-  const info = Object.values(summary.sites).some((counts) => counts.count)
-    ? await get(["collections", name, "info"], ownSelection).catch(unseen)
-    : unseen({ message: "No row has had a value in every column." });
-  return { ...summary, info, ownSelection, role, site, api: await openapi() };
+  constructor(collection, key) {
+    Object.assign(this, TABS[key], { collection, key });
+    this.link = link(routeTo(collection.name, key), this.title);
+  }
+
+  open(choices) {
+    const follow = () => (this.link.href = this.address.href);
+    const address = new Address(this.collection.name, this.key, choices, follow);
+    if (this.isDrawn && address.href === this.address.href) return;
+    this.address = address;
+    follow();
+    this.draw("Loading…");
+  }
+
+  draw(activity) {
+    const { collection, address, mode, view } = this;
+    this.isDrawn = true;
+    return show(this.panel, activity, () =>
+      mode === "asks" && !collection.count ? noRows(collection) : view(collection, address),
+    );
+  }
+
+  /** Draw it again, with what has been typed and not yet submitted. */
+  async redraw() {
+    const draft = saved(this.panel);
+    await this.draw();
+    restore(this.panel, (key) => draft[key]);
+  }
 }
 
-export async function collectionPage(name, identity) {
-  const tabs = [...TABS.keys()].filter((tab) => tab !== "add" || identity.role !== "reader");
-  const links = tabs.map((tab) => h("a", { href: routeTo(name, tab) }, TABS.get(tab)[0]));
-  const [subtitle, body, panels] = [muted(), stack(), new Map()];
-  let collection, current;
+function sizeText({ count: rows, columns, sites, site }) {
+  const width = count(columns.length, "column");
+  if (site) return `your ${number(sites[site]?.count ?? 0)} of ${count(rows, "row")} · ${width}`;
+  return [count(rows, "row"), width, count(Object.keys(sites).length, "site")].join(" · ");
+}
 
-  function turnTo(tab) {
-    current = tabs.includes(tab) ? tab : "overview";
-    links.forEach((link, at) => (link.ariaCurrent = tabs[at] === current ? "page" : null));
-    if (!panels.has(current)) {
-      panels.set(
-        current,
-        later("Loading…", () => TABS.get(current)[1](collection)),
-      );
-      body.append(panels.get(current));
-    }
-    for (const [tabName, panel] of panels) panel.hidden = tabName !== current;
-  }
-
-  /** Read the collection again and, if it has changed, drop the tabs that show its old state. */
-  async function refresh() {
-    const fresh = await fetchCollection(name, identity);
-    if (fresh.position === collection?.position) return;
-    collection = { ...fresh, refresh };
-    const sizes = [count(collection.count, "row"), count(collection.columns.length, "column")];
-    fill(subtitle, [...sizes, count(Object.keys(collection.sites).length, "site")].join(" · "));
-    for (const [tab, panel] of panels) {
-      if (tab === "add" || (tab === current && tab !== "overview")) continue;
-      panel.remove();
-      panels.delete(tab);
-    }
-    if (current) turnTo(current);
-  }
-
-  await refresh();
-  const heading = h(
-    "div",
-    {},
-    h("h1", {}, h("a", { href: "#/" }, "Collections / "), name),
-    subtitle,
+export async function collectionPage(name, identity, api) {
+  const collection = new Collection(name, identity, api);
+  await collection.refresh();
+  const tabs = Object.keys(TABS)
+    .filter((key) => TABS[key].roles?.includes(identity.role) ?? true)
+    .map((key) => new Tab(collection, key));
+  const [subtitle, trouble] = [muted(sizeText(collection)), stack()];
+  const news = h("div.stack", { tabindex: -1 });
+  const jobs = h("div.contents", {}, identity.role !== "site" && jobsCard(collection));
+  const nav = h(
+    "nav",
+    { "aria-label": "Views" },
+    tabs.map((tab) => tab.link),
   );
-  return { name, turnTo, element: [heading, h("nav", { "aria-label": "Views" }, links), body] };
+  const body = stack(
+    nav,
+    trouble,
+    news,
+    jobs,
+    tabs.map((tab) => tab.panel),
+  );
+  let current;
+
+  function turnTo({ tab: key, choices }) {
+    current = tabs.find((tab) => tab.key === key) ?? tabs[0];
+    for (const tab of tabs) {
+      tab.panel.hidden = tab !== current;
+      tab.link.ariaCurrent = tab === current ? "page" : null;
+    }
+    jobs.hidden = !current.showsJobs;
+    fill(news);
+    current.open(choices);
+  }
+
+  /** Say what an action did, once the views show it. */
+  collection.announce = async (...content) => {
+    await collection.refresh();
+    fill(news, content);
+    // The dialog that asked has yet to close, and the button that opened it may be gone.
+    setTimeout(() => news.focus());
+  };
+
+  collection.watchers.add((hasOtherChoices) => {
+    fill(subtitle, sizeText(collection));
+    for (const tab of tabs) tab.isDrawn &&= tab.mode === "kept";
+    const update = () => (fill(news), current.redraw());
+    if (current.mode === "live") current.draw();
+    else if (current.mode === "asks" && hasOtherChoices) update();
+    else if (current.mode === "asks") {
+      const text = "The collection has changed since this view was drawn. ";
+      if (!news.hasChildNodes()) fill(news, notice("warning", text, button("Update", update)));
+    }
+  });
+
+  keepDoing(nav, () =>
+    collection.refresh().then(
+      () => fill(trouble),
+      (error) => {
+        if (error.status !== 404) return fill(trouble, failure(error));
+        opened.name = undefined;
+        fill(subtitle);
+        fill(body, empty("This collection has been deleted. ", link("#/", "See the others"), "."));
+      },
+    ),
+  );
+
+  const heading = h("div", {}, h("h1", {}, link("#/", "Collections / "), name), subtitle);
+  const opened = { name, turnTo, element: [heading, body] };
+  return opened;
 }

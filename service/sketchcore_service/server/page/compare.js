@@ -1,73 +1,82 @@
 // Comparing: every site with every other, and then any two selections in detail.
 
 import { ask } from "./api.js";
-import { form, submit } from "./controls.js";
-import { differenceView } from "./difference.js";
-import { card, empty, h, later, stack } from "./dom.js";
-import { matrixView } from "./matrix.js";
-import { selectionControl, timeSpan } from "./selection.js";
+import { group, menu, section, submit } from "./controls.js";
+import { difference } from "./difference.js";
+import { card, empty, failure, h, stack } from "./dom.js";
+import { questionForm } from "./forms.js";
+import { matrixView, oddestFirst } from "./matrix.js";
+import { selectionControl } from "./selection.js";
+import { isDated } from "./time.js";
 
-/** Start with two sites, or else two groups, or else the two halves of the time covered. */
-function usualSides(collection) {
-  const [sites, groups] = [Object.keys(collection.sites), Object.keys(collection.info.groups)];
-  if (sites.length > 1) return sites.slice(0, 2).map((site) => ({ sites: [site] }));
-  if (groups.length > 1) return groups.slice(0, 2).map((name) => ({ groups: [name] }));
-  const [first, last] = timeSpan(collection);
-  return [{ end: (first + last) / 2 }, { start: (first + last) / 2 }];
+/** The one that differs most from the rest, against the rest. */
+function oddOneOut(across, names, matrix) {
+  const odd = matrix.against_rest && names.length > 2 ? oddestFirst(matrix)[0].name : names[0];
+  return [[odd], names.filter((name) => name !== odd)].map((side) => ({ [across]: side }));
 }
 
-/** A site's first question: how do its rows differ from everyone else's? */
-function againstTheRest(collection) {
-  const sides = [collection.ownSelection, { exclude_sites: [collection.site] }];
-  return later("Comparing with the other sites…", async () => {
-    const [first, second] = sides;
-    const result = await ask(collection, "compare", { first, second, explain: true });
-    return differenceView(collection, sides, result);
-  });
+/** The earlier and the later half of the contributions, if they have two different times. */
+async function halves(collection) {
+  const all = (await collection.list()).filter((one) => one.count);
+  const dated = all.filter(isDated);
+  const starts = [...new Set((dated.length > 1 ? dated : all).map((one) => Date.parse(one.start)))];
+  const middle = starts[starts.length >> 1];
+  const sides = [{ end: middle }, { start: middle }];
+  // The form's times are whole days or minutes, so they may not be able to part the two.
+  const { end } = selectionControl(collection, sides[0]).value();
+  const before = all.filter((one) => Date.parse(one.start) < Date.parse(end)).length;
+  return before > 0 && before < all.length ? sides : undefined;
 }
 
-export function compareView(collection) {
-  const hasOthers = collection.count > collection.sites[collection.site]?.count;
-  return [hasOthers && againstTheRest(collection), withinReach(collection)].flat();
-}
-
-function withinReach(collection) {
-  const usual = usualSides(collection);
-  const sides = usual.map((side) => selectionControl(collection, side));
-  if (!sides[0].element.hasChildNodes()) {
+export async function compareView(collection, address) {
+  const { site, ownSelection, groups } = collection;
+  const members = { sites: Object.keys(collection.sites), groups };
+  const across = Object.keys(members).find((kind) => members[kind].length > 1);
+  const matrix =
+    across &&
+    (await ask(collection, "matrix", { across, select: ownSelection }).catch((error) => ({
+      error,
+    })));
+  const usual = across ? oddOneOut(across, members[across], matrix) : await halves(collection);
+  const hasOthers = collection.count > collection.sites[site]?.count;
+  if (!usual && !hasOthers)
     return empty(
       "There is nothing to compare yet. Add rows from a second site, or from another time.",
     );
-  }
-  const place = stack(
-    empty("Choose two selections, to see whether they differ, by how much, and where."),
-  );
 
-  async function work() {
-    const [first, second] = sides.map((side) => ({ ...side.value(), ...collection.ownSelection }));
-    const result = await ask(collection, "compare", { first, second, explain: true });
-    return differenceView(collection, [first, second], result);
-  }
-
-  const fieldsets = ["First", "Second"].map((title, at) =>
-    h("fieldset.side", {}, h("legend", {}, title), sides[at].element),
-  );
-  const across = ["sites", "groups"].find((kind) => usual[0][kind]);
-  const title =
-    across === "sites" ? "Distances between sites" : `Distances between values of ${collection.by}`;
-  return [
-    across &&
-      card(
-        title,
-        later("Measuring…", async () =>
-          matrixView(await ask(collection, "matrix", { across, select: collection.ownSelection })),
-        ),
-      ),
-    h(
-      "div.sided",
-      {},
-      form("form.card", { place, activity: "Comparing…", work }, fieldsets, submit("Compare")),
-      place,
+  const sides = (usual ?? []).map((side) => selectionControl(collection, side));
+  const fieldsets = stack(
+    sides.map((side, at) =>
+      section(["First", "Second"][at], ["first", "second"][at], side.element),
     ),
+  );
+  // A site's first question is how its rows differ from everyone else's.
+  const offered = [
+    ["others", "your rows with the other sites'"],
+    usual && ["own", "two parts of your rows"],
+  ];
+  const onchange = () => (fieldsets.hidden = whose.value() === "others");
+  const whose = hasOthers && menu("Compare", offered.filter(Boolean), { onchange });
+  fieldsets.hidden = hasOthers;
+
+  function work(signal) {
+    const selections = fieldsets.hidden
+      ? [ownSelection, { exclude_sites: [site] }]
+      : sides.map((side) => ({ ...side.value(), ...ownSelection }));
+    return difference(collection, address, selections, signal);
+  }
+
+  const place = stack();
+  const form = questionForm(
+    "form.card",
+    { address, place, activity: "Comparing…", work, eager: true },
+    group({ whose }, "div.stack").element,
+    fieldsets,
+    submit("Compare"),
+  );
+  const title = `Distances between ${across === "sites" ? "sites" : `values of ${collection.by}`}`;
+  return [
+    across && card(title, matrix.error ? failure(matrix.error) : matrixView(matrix)),
+    h("div.sided", {}, form, place),
   ];
 }

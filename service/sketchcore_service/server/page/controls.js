@@ -1,51 +1,64 @@
 // Labelled controls. Each gives { element, value() }, whose value is undefined if left blank.
 
-import { h, show } from "./dom.js";
+import { h, row } from "./dom.js";
 
 let made = 0;
 
-function labelled(label, hint, input, value) {
+function labelled(label, hint, input, value, ...rest) {
   input.id = `control-${++made}`;
   const help = hint && h("small", { id: `${input.id}-hint` }, hint.replaceAll("`", ""));
   if (help) input.setAttribute("aria-describedby", help.id);
-  return {
-    input,
-    value,
-    element: h("div.field", {}, h("label", { for: input.id }, label), input, help),
-  };
+  const element = h("div.field", {}, h("label", { for: input.id }, label), input, help, rest);
+  return { input, help, value, element };
 }
 
-export function entry(label, { hint, parse = String, ...attributes } = {}) {
-  const input = h("input", { type: "text", ...attributes });
-  return labelled(label, hint, input, () =>
-    input.value.trim() ? parse(input.value.trim()) : undefined,
-  );
+const typed = (input, parse) => () => (input.value.trim() ? parse(input.value.trim()) : undefined);
+
+/** A line of text. `suggest` sets the values that it offers, beside any that is typed. */
+export function entry(label, { hint, parse = String, suggestions, ...attributes } = {}) {
+  const list = suggestions && h("datalist", { id: `list-${++made}` });
+  const input = h("input", { type: "text", list: list?.id, ...attributes });
+  const suggest = (values) => list.replaceChildren(...values.map((value) => new Option(value)));
+  if (list) suggest(suggestions);
+  return { ...labelled(label, hint, input, typed(input, parse), list), suggest };
 }
 
-/** A menu of [value, text] pairs, or of bare values. */
+/** Several lines of code, which Enter submits. Shift and Enter start a new line. */
+export function codeEntry(label, { hint, value, ...attributes } = {}) {
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    input.form.requestSubmit();
+  }
+  const input = h("textarea", { rows: 3, spellcheck: "false", onkeydown, ...attributes }, value);
+  return labelled(label, hint, input, typed(input, String));
+}
+
+/** A menu of [value, text] pairs, or of bare values. `offer` changes them. */
 export function menu(label, options, { hint, chosen, ...attributes } = {}) {
-  const pairs = options.map((option) =>
-    Array.isArray(option) ? option : [option, String(option)],
-  );
-  const items = pairs.map(([value, text]) => h("option", { selected: value === chosen }, text));
-  const input = h("select", attributes, items);
-  return labelled(label, hint, input, () => pairs[input.selectedIndex]?.[0]);
+  const input = h("select", attributes);
+  let pairs;
+  const value = () => pairs[input.selectedIndex]?.[0];
+  function offer(all, kept = value()) {
+    pairs = all.map((option) => (Array.isArray(option) ? option : [option, String(option)]));
+    input.replaceChildren(
+      ...pairs.map(([one, text]) => new Option(text, one ?? "", false, one === kept)),
+    );
+  }
+  offer(options, chosen ?? null);
+  return { ...labelled(label, hint, input, value), offer };
 }
 
 /** Check boxes, of which at least one must be ticked. With all ticked, the value is undefined. */
-export function choices(label, names, chosen = names, option = undefined) {
-  const boxes = names.map((name) =>
-    h("input", { type: "checkbox", checked: chosen.includes(name) }),
+export function choices(label, names, chosen = names) {
+  const boxes = names.map((value) =>
+    h("input", { type: "checkbox", value, checked: chosen.includes(value) }),
   );
   const ticked = () => names.filter((_, at) => boxes[at].checked);
   const onchange = () => boxes[0].setCustomValidity(ticked().length ? "" : "Tick at least one.");
-  const list = h(
-    "div.choices",
-    { onchange },
-    names.map((name, at) => h("label", {}, boxes[at], name)),
-  );
+  const list = names.map((name, at) => h("label", {}, boxes[at], name));
   return {
-    element: h("fieldset", { "data-option": option }, h("legend", {}, label), list),
+    element: h("fieldset", { onchange }, h("legend", {}, label), h("div.choices", {}, list)),
     unticked: () => names.filter((_, at) => !boxes[at].checked),
     value: () => (ticked().length < names.length ? ticked() : undefined),
   };
@@ -54,9 +67,10 @@ export function choices(label, names, chosen = names, option = undefined) {
 /** Join named controls into one whose value is an object. Missing controls are left out. */
 export function group(controls, selector = "div.fields") {
   const present = Object.entries(controls).filter(([, control]) => control);
-  for (const [name, { element }] of present) if (element.dataset) element.dataset.option = name;
+  for (const [name, { element }] of present) element.dataset.option = name;
   const values = () => present.map(([name, control]) => [name, control.value()]);
   return {
+    controls,
     element: h(
       selector,
       {},
@@ -66,27 +80,11 @@ export function group(controls, selector = "div.fields") {
   };
 }
 
-export const button = (text, onclick) => h("button", { type: "button", onclick }, text);
-export const submit = (text) => h("div.row", {}, h("button.primary", {}, text));
+/** Set fields apart under a title. In an address, their names begin with `scope`. */
+export const section = (title, scope, ...children) =>
+  h("fieldset.side", { "data-scope": scope }, h("legend", {}, title), children);
 
-/** A form that, on being submitted, shows in `place` what `work` gives. */
-export function form(selector, { place, activity, work }, ...children) {
-  let busy = false;
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    const shown = show(place, activity, work);
-    place.scrollIntoView({ block: "nearest" });
-    await shown;
-    busy = false;
-  }
-  const element = h(selector, { onsubmit }, children);
-  // The browser cannot point at a wrong value inside a closed <details>.
-  element.addEventListener(
-    "invalid",
-    (event) => event.target.closest("details")?.setAttribute("open", ""),
-    true,
-  );
-  return element;
-}
+/** A button. A `description` tells it from others with the same text. */
+export const button = (text, onclick, description) =>
+  h("button", { type: "button", onclick, "aria-label": description }, text);
+export const submit = (text, ...others) => row(h("button.primary", {}, text), others);

@@ -1,75 +1,132 @@
-// Starting a collection from a file: its spec, the collection, and its first contribution.
+// Starting a collection: its spec, from tables or a spec file or a sketch, and its first rows.
 
-import { send } from "./api.js";
-import { choices, form, group, submit } from "./controls.js";
-import { more, muted, show, stack, warnings } from "./dom.js";
-import { warningsOf } from "./downloads.js";
-import { optionGroup } from "./options.js";
-import { contribute, dropZone, isSketch, nameControl, rowOptions } from "./upload.js";
+import { get, Refusal, send, warningsOf } from "./api.js";
+import { choices, group, menu, submit } from "./controls.js";
+import { fill, link, more, muted, notice, show, stack, warnings } from "./dom.js";
+import { isSketch, isSpec, nameControl, sitedFiles, stem } from "./files.js";
+import { actionForm } from "./forms.js";
+import { allBut, optionGroup } from "./options.js";
+import { routeTo } from "./router.js";
+import { contributeAll, rowOptions } from "./upload.js";
 
-const SPEC_OPTIONS = ["by", "categories", "log", "missing", "size", "extremes"];
+const SET_ELSEWHERE = ["target", "source", "read", "ranges", "levels", "summaries"];
+const NO_TARGET = [undefined, "none"];
+const PROMPT = "Drop CSV, Parquet, JSON or sketch files here, or a spec file to start empty";
+
+/** Return a spec's file and its warnings. One that `isGiven` takes no options. */
+async function makeSpec(files, read, options) {
+  const made = async (response, messages = []) => ({
+    file: await response.blob(),
+    messages: [...messages, ...warningsOf(response)],
+  });
+  for (const file of files) if (await isSpec(file)) return { file, messages: [], isGiven: true };
+  const sketch = files.find(isSketch);
+  if (sketch)
+    return { ...(await made(await send("POST", ["specs"], { body: sketch }))), isGiven: true };
+  if (files.length === 1)
+    return made(await send("POST", ["specs"], { query: { ...read, ...options }, body: files[0] }));
+  // Each file may have levels and ranges of its own, so the spec must hear of them all.
+  const [summaries, messages] = [[], []];
+  for (const file of files) {
+    const response = await send("POST", ["summaries"], { query: read, body: file }).catch(
+      (error) => {
+        throw new Refusal(error.message, error.status, [`${file.name}: `, ...error.parts]);
+      },
+    );
+    summaries.push(await response.json());
+    messages.push(...warningsOf(response));
+  }
+  return made(await send("POST", ["specs"], { body: { ...options, summaries } }), messages);
+}
 
 export function newCollectionForm(api, refresh) {
-  const [file, options, preview, place] = [dropZone(inspect), rowOptions(api), stack(), stack()];
-  const design = optionGroup(api.components.schemas.SpecRequest.properties, SPEC_OPTIONS);
+  const { properties } = api.components.schemas.SpecRequest;
+  const design = optionGroup(properties, allBut(properties, SET_ELSEWHERE), { all_columns: true });
+  const [chosen, options, preview] = [
+    sitedFiles(PROMPT, undefined, picked),
+    rowOptions(api, {}, { withIds: false }),
+    stack(),
+  ];
   const name = nameControl("Collection name");
-  const site = nameControl("Site", { value: "default", hint: "Who the rows come from." });
-  let [columns, inspection, inspections] = [undefined, undefined, 0];
+  const target = menu("Target", [NO_TARGET], {
+    hint: "The column that models will predict. Naming it makes them more accurate.",
+  });
+  let ticks, previewed, inspection;
 
-  function makeSpec(chosen) {
-    const query = { ...options.read.value(), ...design.value(), columns: chosen };
-    return send("POST", ["specs"], {
-      query: isSketch(file.value()) ? {} : query,
-      body: file.value(),
-    });
+  function designOptions() {
+    const { all_columns, ...rest } = design.value();
+    return rest.columns ? rest : { all_columns, ...rest };
   }
 
-  async function readColumns() {
-    const turn = ++inspections;
-    const response = await makeSpec();
-    const names = (await response.json()).inputs.map((column) => column.name);
-    if (isSketch(file.value())) return muted(`Columns: ${names.join(", ")}.`);
-    if (turn !== inspections) return;
-    const kept = names.filter((one) => !columns?.unticked().includes(one));
-    columns = choices("Columns to sketch", names, kept.length ? kept : names, "columns");
-    return [columns.element, warnings(warningsOf(response))];
+  /** Name the ticked columns, and keep what taking all of them had settled. */
+  function tickedOptions() {
+    const columns = ticks?.element.isConnected && ticks.value();
+    if (!columns) return {};
+    const isCategory = ({ name, levels }) => levels && columns.includes(name);
+    const categories = previewed.inputs.filter(isCategory).map((input) => input.name);
+    return { all_columns: undefined, columns, categories, missing: previewed.missing };
+  }
+
+  async function readColumns(signal) {
+    const { file, messages, isGiven } = await makeSpec(
+      await chosen.files(),
+      options.read.value(),
+      designOptions(),
+    );
+    const spec = JSON.parse(await file.text());
+    if (signal.aborted) return;
+    const names = spec.inputs.map((input) => input.name);
+    previewed = spec;
+    target.offer([NO_TARGET, ...(isGiven ? [] : [...names, spec.by ?? []].flat())]);
+    if (isGiven || design.value().columns)
+      return [muted(`Columns: ${names.join(", ")}.`), warnings(messages)];
+    const kept = names.filter((one) => !ticks?.unticked().includes(one));
+    ticks = choices("Columns to sketch", names, kept.length ? kept : names);
+    return [ticks.element, warnings(messages)];
   }
 
   function inspect() {
-    if (!file.value()) return;
-    name.input.value ||= file.value().name.replace(/\..*/, "");
     inspection = show(preview, "Reading the columns…", readColumns);
   }
 
-  async function work() {
-    await inspection;
-    if (preview.querySelector("[role=alert]")) preview.replaceChildren(); // It is about to recur.
-    const spec = await (
-      await makeSpec(columns?.element.isConnected ? columns.value() : undefined)
-    ).blob();
-    const route = ["collections", name.value()];
-    const created = (await send("PUT", route, { body: spec })).status === 201;
-    const receipt = await contribute(name.value(), site.value(), file.value(), options).catch(
-      async (error) => {
-        // An empty collection left behind would refuse the next try, whose spec may differ.
-        if (created && error.status === 422) await send("DELETE", route);
-        throw error;
-      },
-    );
-    await refresh();
-    return receipt;
+  function picked([first]) {
+    name.input.value ||= stem(first);
+    inspect();
   }
 
-  for (const { element } of [design, options.read]) element.addEventListener("change", inspect);
-  return form(
-    "form.stack",
-    { place, activity: "Sketching…", work },
-    file.element,
+  async function create(files, title) {
+    const taken = new Refusal(
+      `There is already a collection named “${title}”. Choose another name, or open it and add data.`,
+    );
+    if ((await get(["collections"])).some((one) => one.name === title)) throw taken;
+    const wanted = { ...designOptions(), ...tickedOptions(), target: target.value() };
+    const { file } = await makeSpec(files, options.read.value(), wanted);
+    if ((await send("PUT", ["collections", title], { body: file })).status !== 201) throw taken;
+  }
+
+  async function work(place) {
+    await inspection;
+    if (preview.querySelector("[role=alert]")) fill(preview); // It is about to recur.
+    const title = name.value();
+    await create(await chosen.files(), title);
+    const { content, allRefused } = await contributeAll(title, chosen, options, place);
+    // An empty collection left behind would refuse the next try.
+    if (allRefused) await send("DELETE", ["collections", title]);
+    await refresh();
+    const opener = link(routeTo(title), `Open ${title}`);
+    return [content, !allRefused && notice("done", "Created the collection. ", opener)];
+  }
+
+  for (const { element } of [design, options.read])
+    element.addEventListener("change", () => inspection && inspect());
+  return actionForm(
+    "Sketching…",
+    work,
+    chosen.element,
     preview,
-    group({ name, site }).element,
-    options.element,
+    group({ name, target }).element,
     more("What to sketch", design.element),
+    options.element,
     submit("Create"),
-    place,
   );
 }

@@ -1,102 +1,91 @@
 // The decode form: a task, its options, and the rows to fit.
 
 import { ask } from "./api.js";
-import { choices, form, group, menu, submit } from "./controls.js";
+import { choices, entry, group, menu, submit } from "./controls.js";
 import { empty, fill, h, more, stack } from "./dom.js";
-import { modelView } from "./model.js";
-import { optionControl, optionGroup, taskSchemas } from "./options.js";
-import { selectionControl } from "./selection.js";
+import { questionForm } from "./forms.js";
+import { modelView, TASK_NAMES } from "./model.js";
+import { allBut, optionControl, optionGroup, taskSchemas } from "./options.js";
+import { rowsControl } from "./selection.js";
 import { sweepCard } from "./sweep.js";
 
-const TASK_NAMES = {
-  kmeans: "k-means",
-  kmedians: "k-medians",
-  gmm: "Gaussian mixture",
-  pca: "Principal components",
-  nmf: "Non-negative factors",
-  dictionary: "Sparse dictionary",
-  linear: "Linear regression",
-  mlp: "Neural regression",
-  classifier: "Linear classifier",
-  quantiles: "Quantiles",
-};
 const USUAL_K = 5;
 const SET_ELSEWHERE = ["task", "select", "groups", "columns", "k", "target"];
+// The kinds of column that a task can predict, where that is not both.
+const TARGET_KINDS = { linear: "numbers", classifier: "categories" };
 
-function taskOptions(collection, { properties, required }) {
-  const needsK = required.includes("k");
-  const main = group({
-    k:
-      properties.k &&
-      optionControl("k", properties.k, needsK ? { required: true, value: USUAL_K } : {}),
-    target:
-      required.includes("target") &&
-      menu("Target", collection.columns, {
-        chosen: collection.columns.at(-1),
-        hint: "The column to predict.",
-      }),
-  });
-  const columns = choices("Columns", collection.columns, collection.columns, "columns");
-  const rest = optionGroup(
-    properties,
-    Object.keys(properties).filter((name) => !SET_ELSEWHERE.includes(name)),
+function targetControl({ kinds, target }, task) {
+  const offered = kinds[TARGET_KINDS[task]] ?? [...kinds.numbers, ...kinds.categories];
+  const ofItsKind = task === "classifier" ? offered.at(-1) : kinds.numbers.at(-1);
+  const usual = offered.includes(target) ? target : ofItsKind;
+  if (task !== "classifier")
+    return menu("Target", offered, {
+      chosen: usual,
+      required: true,
+      hint: "The column to predict.",
+    });
+  const hint = "A category, or a condition such as price > 100.";
+  return entry("Target", { value: usual, suggestions: offered, required: true, hint });
+}
+
+function taskOptions(collection, task, { properties, required }) {
+  const k = required.includes("k") ? { required: true, value: USUAL_K } : {};
+  const main = group(
+    {
+      k: properties.k && optionControl("k", properties.k, k),
+      target: properties.target && targetControl(collection, task),
+      columns: choices("Columns", collection.columns),
+    },
+    "div.stack",
   );
+  const rest = optionGroup(properties, allBut(properties, SET_ELSEWHERE));
   function value() {
-    const chosen = main.value();
+    const { columns, ...chosen } = main.value();
     return {
       ...chosen,
       ...rest.value(),
-      columns: columns.value()?.filter((name) => name !== chosen.target),
+      columns: columns?.filter((name) => name !== chosen.target),
     };
   }
-  return { value, element: [main.element, columns.element, more("More options", rest.element)] };
+  return { value, element: [main.element, more("More options", rest.element)] };
 }
 
-export function decodeView(collection) {
+export function decodeView(collection, address) {
   const [schemas, sweeps] = ["decode", "sweep"].map((route) => taskSchemas(collection.api, route));
-  const tasks = Object.keys(schemas).filter((name) => name !== "classifier" || collection.by);
+  const tasks = [...new Set([...Object.keys(TASK_NAMES), ...Object.keys(schemas)])];
   const task = menu(
     "Task",
-    tasks.map((name) => [name, TASK_NAMES[name] ?? name]),
+    tasks.filter((name) => name in schemas).map((name) => [name, TASK_NAMES[name] ?? name]),
     { onchange: showOptions },
   );
-  const selection = selectionControl(collection);
-  const [optionsPlace, place] = [
-    stack(),
-    stack(empty("Choose a task, and decode. The model is fitted from the sketch alone.")),
-  ];
+  const [rows, optionsPlace] = [rowsControl(collection), stack()];
+  const place = stack(
+    empty("Choose a task, and decode. The model is fitted from the sketch alone."),
+  );
   let options;
 
   function showOptions() {
-    options = taskOptions(collection, schemas[task.value()]);
+    options = taskOptions(collection, task.value(), schemas[task.value()]);
     fill(optionsPlace, options.element);
   }
 
-  async function work() {
-    // A site may fit the whole pool, but select only among its own rows.
-    const chosen = selection.value();
-    const select = Object.keys(chosen).length ? { ...chosen, ...collection.ownSelection } : {};
-    const question = { task: task.value(), ...options.value(), select };
-    const title = TASK_NAMES[question.task] ?? question.task;
-    const model = await ask(collection, "decode", question);
+  async function work(signal) {
+    const question = { task: task.value(), ...options.value(), select: rows.value() };
+    const model = await ask(collection, "decode", question, signal);
     return [
-      modelView(collection, title, question, model),
-      question.task in sweeps && sweepCard(collection, question, model),
+      modelView(collection, address, question, model),
+      question.task in sweeps && sweepCard(collection, address, question, model),
     ];
   }
 
   showOptions();
-  return h(
-    "div.sided",
-    {},
-    form(
-      "form.card",
-      { place, activity: "Decoding…", work },
-      task.element,
-      optionsPlace,
-      selection.element.hasChildNodes() && more("Rows to use", selection.element),
-      submit("Decode"),
-    ),
-    place,
+  const form = questionForm(
+    "form.card",
+    { address, place, activity: "Decoding…", work },
+    group({ task }, "div.stack").element,
+    optionsPlace,
+    rows.element,
+    submit("Decode"),
   );
+  return h("div.sided", {}, form, place);
 }

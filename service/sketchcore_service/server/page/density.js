@@ -1,6 +1,6 @@
 // Drawing what the picture route gives: a density, and a model's marks on it.
 
-import { chart, label, namedAxis } from "./charts.js";
+import { chart, labels, namedAxis } from "./charts.js";
 
 // Warm and dark colours, which stand out from the blue of the density.
 const COLOURS = [
@@ -44,8 +44,8 @@ function axisOf({ name, edges, log, levels }) {
   };
 }
 
-function traceOf({ shape, label: text, x, y }, color, crowded) {
-  const trace = { type: "scatter", x, y, name: label(text), legendgroup: text };
+function traceOf({ shape, label, x, y }, name, color, crowded) {
+  const trace = { type: "scatter", x, y, name, legendgroup: label };
   if (shape === "line") return { ...trace, mode: "lines", line: { color, width: 2 } };
   if (shape === "points")
     return { ...trace, mode: "markers", marker: { color, size: 5, opacity: 0.8 } };
@@ -86,14 +86,21 @@ function heatMap({ x, y, shares, peak, is_change }) {
 
 export function densityChart(picture) {
   const { x, y, marks, caption } = picture;
-  const labels = [...new Set(marks.map((mark) => mark.label))];
+  const names = [...new Set(marks.map((mark) => mark.label))];
+  const legend = labels(names, 40);
+  const styleOf = (at) => [legend[at], COLOURS[at % COLOURS.length]];
   const centres = marks.filter((mark) => mark.shape === "centre").length;
   // Later traces lie on top, so the largest clusters come last.
   const order = centres ? [...marks.slice(0, -centres), ...marks.slice(-centres).reverse()] : marks;
   const traces = order.map((mark, at) => ({
-    ...traceOf(mark, COLOURS[labels.indexOf(mark.label) % COLOURS.length], centres > MANY_CENTRES),
+    ...traceOf(mark, ...styleOf(names.indexOf(mark.label)), centres > MANY_CENTRES),
     showlegend: order.findIndex((other) => other.label === mark.label) === at,
   }));
-  const layout = { x: axisOf(x), y: axisOf(y), tall: true, showlegend: !centres };
+  const layout = {
+    x: axisOf(x),
+    y: axisOf(y),
+    height: innerWidth < 600 ? 22 : 27,
+    showlegend: !centres,
+  };
   return chart(`${y.name} against ${x.name}. ${caption}`, [heatMap(picture), ...traces], layout);
 }

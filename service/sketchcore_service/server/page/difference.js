@@ -1,40 +1,54 @@
 // Whether two selections differ, by how much, and where.
 
-import { chart, colour, label, namedAxis } from "./charts.js";
-import { card, figures, more, muted, numeral, table, warnings } from "./dom.js";
-import { chance, number, percent } from "./format.js";
+import { ask } from "./api.js";
+import { barChart } from "./charts.js";
+import { card, figures, later, more, muted, warnings } from "./dom.js";
+import { chance, number, percent, range } from "./format.js";
 import { picture } from "./picture.js";
 import { describe } from "./selection.js";
+import { numeral, table } from "./tables.js";
 
 const MOST_BARS = 12;
 const STATISTICS = { mean: "Mean", deviation: "Standard deviation", correlation: "Correlation" };
 const DISTANCES = { w1: "W1", w2: "W2", sliced_w1: "Sliced W1" };
 
-export function differenceView(collection, sides, result) {
-  const located = result.explanation?.columns.length > 0;
+/** Give the verdict at once. Where the sides differ takes a decode of each, and follows. */
+export async function difference(collection, address, sides, signal) {
+  const [first, second] = sides;
+  const compare = (explain) => ask(collection, "compare", { first, second, explain }, signal);
+  const result = await compare(false);
+  const located = async () => {
+    const { explanation, wasserstein } = await compare(true);
+    return [
+      explanation?.columns.length > 0
+        ? places(collection, address, sides, explanation)
+        : muted("No column or region stands out."),
+      more("Wasserstein distances", distances(wasserstein)),
+    ];
+  };
   return [
     card(
-      sides.map(describe).join(" against "),
-      figures(
+      sides.map((side) => describe(collection, side)).join(" against "),
+      figures([
         ["Verdict", result.drift ? "They differ" : "No difference found"],
         ["Effect size", result.effect_size],
         ["Chance can give", result.effect_floor],
         ["p-value", chance(result.p_value)],
-        ["Rows", result.counts.map(number).join(" and ")],
-      ),
+        ["Rows", result.counts.map((rows) => number(rows)).join(" and ")],
+      ]),
       warnings(result.warnings),
       changes(result),
-      more("Wasserstein distances", distances(result.wasserstein)),
+      !result.drift && more("Wasserstein distances", distances(result.wasserstein)),
     ),
-    located && card("Where they differ", places(collection, sides, result.explanation)),
+    result.drift && card("Where they differ", later("Decoding both sides…", located)),
   ];
 }
 
+const shares = (one) => one.shares.map((share) => numeral(percent(share)));
+
 function changes({ shifts, missing, groups }) {
   const rates = (subject, all) =>
-    all
-      .filter((one) => one.changed)
-      .map((one) => [`${subject} ${one.name}`, ...one.shares.map(percent).map(numeral)]);
+    all.filter((one) => one.changed).map((one) => [`${subject} ${one.name}`, ...shares(one)]);
   const rows = [
     ...shifts.map((one) => [
       `${STATISTICS[one.statistic]} of ${one.coordinates.join(" and ")}`,
@@ -63,43 +77,22 @@ function distances(wasserstein) {
   ];
 }
 
-function places(collection, [select, against], { columns, regions }) {
+function places(collection, address, [select, against], { columns, regions }) {
   const ranked = columns.slice(0, MOST_BARS);
-  const bars = {
-    type: "bar",
-    orientation: "h",
-    x: ranked.map((one) => one.share),
-    marker: { color: colour(0) },
-    hovertext: ranked.map((one) => `${label(one.column)}: ${label(percent(one.share))}`),
-    hoverinfo: "text",
-  };
-  const shares = chart(
-    `Share in the change: ${ranked.map((one) => `${one.column} ${percent(one.share)}`).join(", ")}`,
-    [bars],
-    {
-      x: { title: "estimated share in the change", tickformat: ".0%" },
-      y: {
-        ...namedAxis(ranked.map((one) => one.column)),
-        autorange: "reversed",
-        ticklabelstandoff: 6,
-      },
-    },
-  );
-  shares.style.height = `${4 + 1.6 * ranked.length}rem`;
-  const limits = ([name, [low, high]]) =>
-    `${name} ${number(low)}${high > low ? ` to ${number(high)}` : ""}`;
+  const limits = ([name, ends]) => `${name} ${range(...ends)}`;
   const rows = regions.map((one) => [
     Object.entries(one.ranges).map(limits).join(", "),
-    ...one.shares.map(percent).map(numeral),
+    ...shares(one),
   ]);
+  const plane = { x: columns[0].column, y: columns[1]?.column };
   return [
-    shares,
-    picture(collection, collection.columns, {
-      select,
-      against,
-      x: columns[0].column,
-      y: columns[1]?.column,
-    }),
+    barChart(
+      `Share in the change: ${ranked.map((one) => `${one.column} ${percent(one.share)}`).join(", ")}`,
+      ranked.map((one) => one.column),
+      ranked.map((one) => one.share),
+      { title: "estimated share in the change", tickformat: ".0%" },
+    ),
+    picture(collection, address, collection.columns, { select, against, ...plane }),
     rows.length > 0 && table("Regions", ["Estimated share of rows with", "First", "Second"], rows),
   ];
 }

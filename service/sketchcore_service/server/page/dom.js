@@ -1,5 +1,6 @@
 // Building elements. Text only ever becomes a text node, so users' names cannot become markup.
 
+import { inPlainWords, spelled } from "./advice.js";
 import { number } from "./format.js";
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
@@ -11,6 +12,7 @@ export function h(selector, attributes = {}, ...children) {
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
     else if (value !== false && value != null)
       element.setAttribute(name, value === true ? "" : value);
   }
@@ -23,65 +25,65 @@ export function fill(element, ...children) {
 }
 
 export const stack = (...children) => h("div.stack", {}, children);
+export const row = (...children) => h("div.row", {}, children);
 export const card = (title, ...children) => h("section.card", {}, h("h2", {}, title), children);
 export const muted = (...text) => h("p.muted", {}, text);
 export const empty = (...text) => h("p.empty", {}, text);
+export const link = (href, ...text) => h("a", { href }, text);
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, {}, text);
 export const notice = (kind, ...text) =>
   h(`p.notice.${kind}`, { role: kind === "error" ? "alert" : "status" }, text);
-export const warnings = (messages) => [...new Set(messages)].map((text) => notice("warning", text));
+export const warnings = (messages) =>
+  [...new Set(messages)].map((text) => notice("warning", inPlainWords(text)));
 export const more = (title, ...children) =>
   h("details", {}, h("summary", {}, title), stack(children));
 
-const shown = (value) => (typeof value === "number" ? number(value) : (value ?? "–"));
+/** Show figures, given as [name, value] pairs. */
+export function figures(pairs, selector = "dl.figures") {
+  const shown = (value) => (typeof value === "number" ? number(value) : (value ?? "–"));
+  const figure = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, shown(value)));
+  return h(selector, {}, pairs.filter(Boolean).map(figure));
+}
 
-/** Show headline figures, given as [name, value] pairs. */
-export const figures = (...pairs) =>
-  h(
-    "dl.figures",
-    {},
-    pairs
-      .filter(Boolean)
-      .map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, shown(value)))),
-  );
-
-/** Mark text, such as a percentage, to be aligned in a table as numbers are. */
-export const numeral = (text) => h("data", {}, text);
-const isNumber = (cell) => typeof cell === "number" || cell instanceof HTMLDataElement;
-
-export function table(title, header, rows) {
-  const kinds = header.map((_, at) => (rows.some((row) => isNumber(row[at])) ? ".number" : ""));
-  const line = (tag, cells) =>
-    h(
-      "tr",
-      {},
-      cells.map((cell, at) => h(tag + kinds[at], {}, shown(cell))),
-    );
-  const content = h(
-    "table",
-    {},
-    h("thead", {}, line("th", header)),
-    h(
-      "tbody",
-      {},
-      rows.map((row) => line("td", row)),
-    ),
-  );
-  return h("div.scroller", { tabindex: 0, role: "group", "aria-label": title }, content);
+/** Return the notice of a failure that will be shown in `place`. */
+export function failure(error, place, subject = "") {
+  // Refusals are the user's to read. Anything else is a fault of the page.
+  if (!error.parts) console.error(error);
+  return notice("error", subject, error.parts ? spelled(error.parts, place) : error.message);
 }
 
 const latest = new WeakMap();
 
-/** Fill `place` with what `work` gives, or with its error. A later call supersedes an earlier. */
+/**
+ * Fill `place` with what `work` gives, or with its error. A later call supersedes an earlier one,
+ * and aborts the signal that its work was given. With no `activity`, the old content stays until
+ * the new is ready.
+ */
 export async function show(place, activity, work) {
-  const busy = h("p.busy", { role: "status" }, h("progress", { "aria-label": activity }), activity);
-  latest.set(place, busy);
-  fill(place, busy);
-  const content = await (async () => work())().catch((error) => {
-    // Refusals are the user's to read. Anything else is a fault of the page.
-    if (error.status === undefined) console.error(error);
-    return notice("error", error.message);
-  });
-  if (latest.get(place) === busy) fill(place, content);
+  latest.get(place)?.abort();
+  const { signal } = latest.set(place, new AbortController()).get(place);
+  if (activity) {
+    const bar = h("progress", { "aria-label": activity });
+    fill(place, h("p.busy", { role: "status" }, bar, activity));
+  }
+  const content = await (async () => work(signal))().catch(
+    (error) => signal.aborted || failure(error, place),
+  );
+  if (!signal.aborted) keepingPlace(place, () => fill(place, content));
+}
+
+/** Keep the keyboard's focus, and the open sections, while content is swapped for its like. */
+function keepingPlace(place, swap) {
+  const all = (selector) => [...place.querySelectorAll(selector)];
+  const nameOf = (one) => one.labels?.[0]?.textContent ?? one.ariaLabel ?? one.textContent;
+  const opened = all("details[open] > summary").map(nameOf);
+  const focused = place.contains(document.activeElement) && document.activeElement;
+  const name = focused && nameOf(focused);
+  swap();
+  for (const one of all("summary")) one.parentElement.open ||= opened.includes(nameOf(one));
+  if (!focused || focused.isConnected) return;
+  const twin = all(focused.tagName).find((one) => nameOf(one) === name);
+  twin?.focus({ preventScroll: true });
 }
 
 /** Return a place that fills itself once `work` is done. */
@@ -89,6 +91,28 @@ export function later(activity, work) {
   const place = stack();
   show(place, activity, work);
   return place;
+}
+
+/** Show in `place` what the user has just asked for, and scroll to it if it is out of sight. */
+export async function reveal(place, activity, work) {
+  function bringIntoView() {
+    const { top, bottom } = place.getBoundingClientRect();
+    if (top < 0 || (top > 0.6 * innerHeight && bottom > innerHeight)) place.scrollIntoView();
+  }
+  const shown = show(place, activity, work);
+  bringIntoView();
+  const from = scrollY;
+  await shown;
+  if (scrollY === from) bringIntoView();
+}
+
+/** Do `work` again and again, for as long as `element` is on the page and can be seen. */
+export function keepDoing(element, work, pause = () => 2000) {
+  setTimeout(async () => {
+    if (!element.isConnected) return;
+    if (!document.hidden && !element.parentElement.closest("[hidden]")) await work();
+    keepDoing(element, work, pause);
+  }, pause());
 }
 
 export function download(name, blob) {

@@ -1,11 +1,15 @@
 // Buttons that save a collection's files. A plain link could not carry the token.
 
-import { send } from "./api.js";
-import { button } from "./controls.js";
-import { download, h, show, stack, warnings } from "./dom.js";
+import { send, warningsOf } from "./api.js";
+import { button, entry, group, menu } from "./controls.js";
+import { download, h, row, show, stack, warnings } from "./dom.js";
+import { actionForm } from "./forms.js";
 
-const coreset = (format) => (route, select) =>
-  send("POST", [...route, "coreset"], { body: { select, format } });
+const USUAL_ROWS = 10_000;
+const PREPARING = "Preparing the file…";
+
+const coreset = (format, rows) => (route, select) =>
+  send("POST", [...route, "coreset"], { body: { select, format, rows } });
 
 // Each file's button, the end of its name, and how to fetch it.
 const FILES = {
@@ -19,19 +23,55 @@ const FILES = {
   parquet: ["Coreset as Parquet", ".coreset.parquet", coreset("parquet")],
 };
 
-export const warningsOf = (response) => JSON.parse(response.headers.get("Sketch-Warnings") ?? "[]");
+async function save({ name, route }, select, ending, request) {
+  const response = await request(route, select);
+  download(name + ending, await response.blob());
+  return warnings(warningsOf(response));
+}
 
-export function downloads({ name }, select, kinds, ...otherButtons) {
+export function downloads(collection, select, kinds, ...otherButtons) {
   const place = stack();
   const buttons = kinds.map((kind) => {
-    const [text, ending, request] = FILES[kind];
-    return button(text, () =>
-      show(place, "Preparing the file…", async () => {
-        const response = await request(["collections", name], select);
-        download(name + ending, await response.blob());
-        return warnings(warningsOf(response));
-      }),
-    );
+    const [text, ...file] = FILES[kind];
+    return button(text, () => show(place, PREPARING, () => save(collection, select, ...file)));
   });
-  return [h("div.row", {}, otherButtons, buttons), place];
+  return [row(otherButtons, buttons), place];
 }
+
+/** Made-up rows that follow the sketch, to use where the real ones cannot go. */
+export function syntheticRows(collection, select) {
+  const value = Math.min(USUAL_ROWS, collection.count) || 1;
+  const fields = group(
+    {
+      rows: entry("Synthetic rows", {
+        type: "number",
+        min: 1,
+        required: true,
+        parse: Number,
+        value,
+      }),
+      format: menu("Format", [
+        ["csv", "CSV"],
+        ["parquet", "Parquet"],
+      ]),
+    },
+    "div.inline",
+  );
+  function work() {
+    const { rows, format } = fields.value();
+    return save(collection, select, `.synthetic.${format}`, coreset(format, rows));
+  }
+  return actionForm(
+    PREPARING,
+    work,
+    row(fields.element, h("button", {}, "Download synthetic rows")),
+  );
+}
+
+export const saveModel = ({ name }, model) =>
+  button("Download model", () =>
+    download(
+      `${name}.${model.task}.json`,
+      new Blob([JSON.stringify(model, null, 1)], { type: "application/json" }),
+    ),
+  );

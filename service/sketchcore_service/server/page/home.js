@@ -1,12 +1,13 @@
-// The first view: every collection, the jobs, and starting a collection from a file.
+// The first view: every collection, the jobs, and starting a collection.
 
-import { get, openapi } from "./api.js";
+import { get } from "./api.js";
 import { newCollectionForm } from "./create.js";
-import { card, empty, fill, h, stack, table } from "./dom.js";
+import { card, empty, h, keepDoing, link, show, stack } from "./dom.js";
 import { jobsCard } from "./jobs.js";
 import { routeTo } from "./router.js";
+import { table } from "./tables.js";
 
-function listing(collections, role) {
+function listing(collections, { role, site }) {
   if (!collections.length) {
     return empty(
       "There is no collection yet. ",
@@ -14,27 +15,35 @@ function listing(collections, role) {
     );
   }
   const rows = collections.map(({ name, count, sites, contributions, columns }) => [
-    h("a", { href: routeTo(name) }, name),
+    link(routeTo(name), name),
     count,
-    Object.keys(sites).length,
+    site ? (sites[site]?.count ?? 0) : Object.keys(sites).length,
     columns.length,
     contributions,
   ]);
-  return h(
-    "section.card",
-    {},
-    table("Collections", ["Name", "Rows", "Sites", "Columns", "Contributions"], rows),
-  );
+  const header = ["Name", "Rows", site ? "Your rows" : "Sites", "Columns", "Contributions"];
+  return h("section.card", {}, table("Collections", header, rows));
 }
 
-export async function homePage({ role }) {
+export async function homePage(identity, api) {
   const list = stack();
-  const refresh = async () => fill(list, listing(await get(["collections"]), role));
+  let drawn;
+  async function refresh() {
+    const collections = await get(["collections"]);
+    const state = JSON.stringify(collections);
+    if (state !== drawn) await show(list, null, () => listing(collections, identity));
+    drawn = state;
+  }
   await refresh();
+  keepDoing(
+    list,
+    () => refresh().catch(() => {}),
+    () => 4000,
+  );
   return [
     h("h1", {}, "Collections"),
     list,
-    role !== "site" && jobsCard({ role, refresh }),
-    role === "admin" && card("New collection", newCollectionForm(await openapi(), refresh)),
+    identity.role !== "site" && jobsCard({ role: identity.role, refresh }),
+    identity.role === "admin" && card("New collection", newCollectionForm(api, refresh)),
   ];
 }

@@ -1,19 +1,22 @@
 // Jobs and their progress, kept current for as long as they are on the page.
 
+import { inPlainWords } from "./advice.js";
 import { get, send } from "./api.js";
 import { button } from "./controls.js";
-import { card, fill, h, muted, notice, show, stack } from "./dom.js";
-import { count, minute, words } from "./format.js";
+import { badge, card, failure, fill, h, keepDoing, muted, row, show, stack } from "./dom.js";
+import { minute } from "./time.js";
+import { outcomeText } from "./upload.js";
 
-const SHOWN_FINISHED = 5;
-const [BUSY_PAUSE, IDLE_PAUSE] = [1000, 5000];
+const SHOWN_FINISHED = 3;
+const [BUSY_PAUSE, IDLE_PAUSE] = [1000, 3000];
+const TONES = { done: "good", failed: "bad" };
 
-/** Show the jobs of the collection `name`, or else all. `refresh` is called when one is done. */
-export function jobsCard({ name, role, refresh }) {
+/** Show the jobs of the collection at `route`, or else all. `refresh` is called when one ends. */
+export function jobsCard({ route = [], role, refresh }) {
   const [list, status] = [stack(), stack()];
   const element = card("Jobs", list, status);
   element.hidden = true;
-  const [bars, counted] = [new Map(), new Set()];
+  const bars = new Map();
   let [drawn, running] = ["", []];
 
   const cancel = (job) =>
@@ -21,73 +24,46 @@ export function jobsCard({ name, role, refresh }) {
 
   function outcome(job) {
     if (job.state === "done")
-      return [`${words(job.outcome)}: ${count(job.count, "row")}.`, ...job.warnings].join(" ");
-    if (job.state !== "running") return job.error;
+      return [outcomeText(job), ...job.warnings].map(inPlainWords).join(" ");
+    if (job.state !== "running") return job.error && inPlainWords(job.error);
     bars.set(job.id, h("progress", { "aria-label": `Progress of ${job.source}` }));
-    return h(
-      "div.row",
-      {},
-      bars.get(job.id),
-      role === "admin" && button("Cancel", () => cancel(job)),
-    );
+    return row(bars.get(job.id), role === "admin" && button("Cancel", () => cancel(job)));
   }
 
-  // The list is rebuilt only when a job's state changes, so that focus stays on its buttons.
-  function draw(jobs) {
-    const states = jobs.map((job) => job.id + job.state).join();
-    if (states !== drawn) {
-      const place = (job) => (name ? job.site : `${job.collection} / ${job.site}`);
-      fill(
-        list,
-        jobs.map((job) =>
-          h(
-            "div.job",
-            {},
-            h(
-              "div",
-              {},
-              h(
-                "p",
-                {},
-                h("strong", {}, job.source),
-                " ",
-                h(`span.state.${job.state}`, {}, job.state),
-              ),
-              muted(`${place(job)} · ${minute(job.submitted)} UTC`),
-            ),
-            h("div", {}, outcome(job)),
-          ),
-        ),
-      );
-    }
-    for (const job of running.filter(({ total }) => total)) {
-      Object.assign(bars.get(job.id), {
-        max: job.total,
-        value: job.done,
-        title: `${job.done} of ${job.total} partitions`,
-      });
-    }
-    [drawn, element.hidden] = [states, !jobs.length];
+  function line(job) {
+    const place = route.length ? job.site : `${job.collection} / ${job.site}`;
+    const title = h("p", {}, h("strong", {}, job.source), " ", badge(job.state, TONES[job.state]));
+    const when = muted(`${place} · ${minute(job.submitted, "UTC")} UTC`);
+    return h("div.job", {}, h("div", {}, title, when), h("div", {}, outcome(job)));
   }
 
   async function update() {
-    const jobs = await get(name ? ["collections", name, "jobs"] : ["jobs"]);
-    // A short job can start and finish between two polls, so any new finished one counts.
-    const landed = jobs.filter(({ id, state }) => state === "done" && !counted.has(id));
-    running = jobs.filter((job) => job.state === "running");
-    draw([...running, ...jobs.filter((job) => job.state !== "running").slice(0, SHOWN_FINISHED)]);
-    if (landed.length) await refresh();
-    for (const { id } of landed) counted.add(id);
+    const all = await get([...route, "jobs"]);
+    running = all.filter((job) => job.state === "running");
+    const jobs = [
+      ...running,
+      ...all.filter((job) => !running.includes(job)).slice(0, SHOWN_FINISHED),
+    ];
+    // The list is rebuilt only when a job's state changes, so that focus stays on its buttons.
+    const states = jobs.map((job) => job.id + job.state).join();
+    const hasChanged = states !== drawn;
+    if (hasChanged) fill(list, jobs.map(line));
+    for (const { id, done, total } of running.filter((job) => job.total))
+      Object.assign(bars.get(id), {
+        max: total,
+        value: done,
+        title: `${done} of ${total} partitions`,
+      });
+    [drawn, element.hidden] = [states, !jobs.length];
+    if (hasChanged) await refresh();
   }
 
-  async function poll() {
-    await update().catch((error) => {
+  const poll = () =>
+    update().catch((error) => {
       drawn = "";
-      fill(list, notice("error", error.message));
+      fill(list, failure(error));
     });
-    setTimeout(() => element.isConnected && poll(), running.length ? BUSY_PAUSE : IDLE_PAUSE);
-  }
-
   poll();
+  keepDoing(element, poll, () => (running.length ? BUSY_PAUSE : IDLE_PAUSE));
   return element;
 }

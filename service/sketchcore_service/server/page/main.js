@@ -1,41 +1,47 @@
-// Routing: #/ lists the collections, and #/NAME/TAB shows one.
+// Routing: #/ lists the collections, and any other address shows a view of one.
 
 import { accountControls, tokenForm } from "./account.js";
-import { get } from "./api.js";
+import { learnOptions } from "./advice.js";
+import { get, openapi } from "./api.js";
 import { collectionPage } from "./collection.js";
 import { fill, h, show } from "./dom.js";
 import { homePage } from "./home.js";
-import { currentRoute } from "./router.js";
+import { Address } from "./router.js";
 
 const main = document.querySelector("main");
 const account = document.querySelector("#account");
-let opened;
+let opened, identity;
 
-async function page(name) {
-  const identity = await get(["identity"]).catch((error) => {
+async function page(name, signal) {
+  identity = undefined;
+  identity = await get(["identity"]).catch((error) => {
     if (error.status !== 401) throw error;
   });
   fill(account, identity && accountControls(identity, load));
-  if (!identity) return h("section.card", {}, h("h1", {}, "Enter a token"), tokenForm(load));
-  if (!name) return homePage(identity);
-  const made = await collectionPage(name, identity);
-  if (name === currentRoute().name) (opened = made).turnTo(currentRoute().tab);
+  if (!identity) return h("section.card.narrow", {}, h("h1", {}, "Enter a token"), tokenForm(load));
+  const api = await openapi();
+  learnOptions(api);
+  if (!name) return homePage(identity, api);
+  const made = await collectionPage(name, identity, api);
+  if (!signal.aborted) (opened = made).turnTo(Address.current());
   return made.element;
 }
 
 function load() {
-  const { name } = currentRoute();
+  const { name } = Address.current();
   opened = undefined;
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   document.title = name ? `${name} · sketchcore` : "sketchcore";
-  return show(main, "Loading…", () => page(name));
+  return show(main, "Loading…", (signal) => page(name, signal));
 }
 
 addEventListener("hashchange", async () => {
-  const { name, tab } = currentRoute();
-  if (name && name === opened?.name) return opened.turnTo(tab);
+  const address = Address.current();
+  if (address.name && address.name === opened?.name) return opened.turnTo(address);
   await load();
-  main.focus({ preventScroll: true });
+  if (identity) main.focus({ preventScroll: true });
 });
+addEventListener("unauthorized", () => identity && load());
 // A file dropped beside its target must not replace the page.
 for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.preventDefault());
 load();

@@ -1,32 +1,21 @@
 // The effect size between every two sites, and of each against the rest.
 
-import { chart, label, namedAxis } from "./charts.js";
-import { h, muted, numeral, stack, table, warnings } from "./dom.js";
+import { matrixChart } from "./charts.js";
+import { h, muted, stack, warnings } from "./dom.js";
 import { chance } from "./format.js";
+import { numeral, table } from "./tables.js";
 
-const MOST_NUMBERED = 10;
+const SHADES = [
+  [0, "#ffffff"],
+  [1, "#7aa7d8"],
+];
 
-export function matrixView({ names, effect_sizes, against_rest, warnings: messages }) {
-  const cells = {
-    type: "heatmap",
-    z: effect_sizes,
-    zmin: 0,
-    colorscale: [
-      [0, "#ffffff"],
-      [1, "#7aa7d8"],
-    ],
-    textfont: { color: "#1c2430" },
-    showscale: names.length > MOST_NUMBERED,
-    texttemplate: names.length > MOST_NUMBERED ? "" : "%{z:.3f}",
-    hovertext: names.map((row) => names.map((column) => `${label(row)} and ${label(column)}`)),
-    hovertemplate: "%{hovertext}: %{z:.3f}<extra></extra>",
-    xgap: 2,
-    ygap: 2,
-  };
-  const axes = { x: namedAxis(names), y: { ...namedAxis(names), autorange: "reversed" } };
-  const drawn = chart("The effect size between every two", [cells], axes);
-  drawn.style.height = `${Math.min(32, 5 + 2.4 * names.length)}rem`;
-  const rows = against_rest.map((one) => [
+export const oddestFirst = ({ against_rest }) =>
+  against_rest.toSorted((a, b) => b.effect_size - a.effect_size);
+
+export function matrixView(matrix) {
+  const cells = { z: matrix.effect_sizes, zmin: 0, colorscale: SHADES, texttemplate: "%{z:.3f}" };
+  const rows = oddestFirst(matrix).map((one) => [
     one.name,
     one.effect_size,
     numeral(chance(one.p_value)),
@@ -36,7 +25,7 @@ export function matrixView({ names, effect_sizes, against_rest, warnings: messag
     h(
       "div.halves",
       {},
-      drawn,
+      matrixChart("The effect size between every two", matrix.names, cells),
       stack(
         table(
           "Each against the rest",
@@ -48,6 +37,6 @@ export function matrixView({ names, effect_sizes, against_rest, warnings: messag
         ),
       ),
     ),
-    warnings(messages),
+    warnings(matrix.warnings),
   ];
 }

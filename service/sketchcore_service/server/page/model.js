@@ -1,43 +1,65 @@
 // A decoded model: its risk and warnings, its picture, its parameters and its files.
 
-import { button } from "./controls.js";
-import { card, download, figures, fill, stack, table, warnings } from "./dom.js";
-import { downloads } from "./downloads.js";
-import { number, percent, words } from "./format.js";
+import { send } from "./api.js";
+import { card, figures, later, warnings } from "./dom.js";
+import { downloads, saveModel } from "./downloads.js";
+import { number, percent, range, words } from "./format.js";
 import { picture } from "./picture.js";
 import { describe } from "./selection.js";
+import { table } from "./tables.js";
 
-export function modelView(collection, title, question, model) {
-  const { risk } = model;
-  const estimated = risk.kind === "estimate";
-  const file = new Blob([JSON.stringify(model, null, 1)], { type: "application/json" });
-  const save = button("Download model", () =>
-    download(`${collection.name}.${model.task}.json`, file),
-  );
-  // A site may fit the whole pool, but sees the density and coreset of its own rows only.
-  const select = { ...question.select, ...collection.ownSelection };
-  const parameters = stack();
-  const showParameters = ({ parameters: [header, ...rows] }) =>
-    fill(parameters, header && table("Parameters", header, rows));
+export const TASK_NAMES = {
+  kmeans: "k-means",
+  kmedians: "k-medians",
+  gmm: "Gaussian mixture",
+  linear: "Linear regression",
+  classifier: "Linear classifier",
+  mlp: "Neural network",
+  pca: "Principal components",
+  nmf: "Non-negative factors",
+  dictionary: "Sparse dictionary",
+  quantiles: "Quantiles",
+};
+
+export function riskFigures(risk) {
+  const { estimate, low, high } = risk;
+  const isExact = risk.kind === "exact";
+  return figures([
+    [`Risk: ${words(risk.loss).toLowerCase()}`, number(estimate, isExact ? Infinity : high - low)],
+    isExact ? ["Interval", "exact"] : ["90% interval", range(low, high)],
+    risk.accuracy != null && ["Accuracy", percent(risk.accuracy)],
+    ["Rows", risk.count],
+  ]);
+}
+
+export const parameters = (model) =>
+  later("Reading the parameters…", async () => {
+    const report = await (await send("POST", ["reports"], { body: { model } })).json();
+    const [header, ...rows] = report.parameters;
+    return header && table("Parameters", header, rows);
+  });
+
+export function modelView(collection, address, question, model) {
+  const { task, k, target, select, seed } = question;
+  const what = [TASK_NAMES[task] ?? task, k && `k = ${k}`, target && `predicting ${target}`];
+  // A site may fit the whole pool, but gets the coreset of its own rows only.
+  const own = {
+    ...select,
+    ...collection.ownSelection,
+    ...(collection.site && { exclude_sites: undefined }),
+  };
+  const names = [...model.columns, model.target ?? []].flat();
   return [
     card(
-      `${title}${question.k ? `, k = ${question.k}` : ""} · ${describe(question.select)}`,
-      figures(
-        [`Risk: ${words(risk.loss).toLowerCase()}`, risk.estimate],
-        estimated
-          ? ["90% interval", `${number(risk.low)} to ${number(risk.high)}`]
-          : ["Interval", "exact"],
-        risk.accuracy != null && ["Accuracy", percent(risk.accuracy)],
-        ["Rows", risk.count],
-      ),
-      warnings([...model.verdict.warnings, ...risk.warnings]),
-      picture(
-        collection,
-        [...model.columns, model.target ?? []].flat(),
-        { model, select, seed: question.seed },
-        showParameters,
-      ),
+      `${what.filter(Boolean).join(", ")} · ${describe(collection, select)}`,
+      riskFigures(model.risk),
+      warnings([...model.verdict.warnings, ...model.risk.warnings]),
+      picture(collection, address, names, { model, select, seed }),
     ),
-    card("Parameters", parameters, downloads(collection, select, ["csv", "parquet"], save)),
+    card(
+      "Parameters",
+      parameters(model),
+      downloads(collection, own, ["csv", "parquet"], saveModel(collection, model)),
+    ),
   ];
 }

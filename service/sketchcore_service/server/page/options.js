@@ -1,25 +1,7 @@
 // Controls made from the OpenAPI document, so that a new task or option needs no change here.
 
 import { entry, group, menu } from "./controls.js";
-import { words } from "./format.js";
-
-const choiceText = (value) => ({ true: "yes", false: "no" })[value] ?? words(value).toLowerCase();
-
-/** Write one part of a refusal. An option that it advises is named by its field on this page. */
-export function spell(part) {
-  if (typeof part === "string") return part;
-  const { option, value } = part;
-  const field = document.querySelector(`[data-option="${CSS.escape(option)}"]`);
-  if (!field) {
-    const setting = value == null ? "" : ` as “${value}”`;
-    return `the option “${option}”${setting} (this page has no field for it, but the command line and Python do)`;
-  }
-  const label = field.querySelector("label, legend").textContent;
-  const section = field.closest("details")?.querySelector("summary").textContent;
-  const place = `the field “${label}”${section ? ` (under “${section}”)` : ""}`;
-  if (value == null) return place;
-  return `“${field.querySelector("select") ? choiceText(value) : value}” in ${place}`;
-}
+import { choiceText, listItems, words } from "./format.js";
 
 /** Return each task's schema by name, for a route such as "decode". */
 export function taskSchemas(api, question) {
@@ -29,11 +11,13 @@ export function taskSchemas(api, question) {
   return Object.fromEntries(Object.entries(mapping).map(([task, path]) => [task, schemaAt(path)]));
 }
 
-/** Return one control for several properties of a schema. */
-export function optionGroup(properties, names = Object.keys(properties)) {
-  return group(
-    Object.fromEntries(names.map((name) => [name, optionControl(name, properties[name])])),
-  );
+export const allBut = (properties, names) =>
+  Object.keys(properties).filter((name) => !names.includes(name));
+
+/** Return one control for several properties of a schema. They start with the given `values`. */
+export function optionGroup(properties, names = Object.keys(properties), values = {}) {
+  const control = (name) => optionControl(name, properties[name], { value: values[name] });
+  return group(Object.fromEntries(names.map((name) => [name, control(name)])));
 }
 
 export function optionControl(name, schema, attributes = {}) {
@@ -45,16 +29,26 @@ export function optionControl(name, schema, attributes = {}) {
   if (listed.length) {
     const others = listed.filter((one) => one !== usual).map((one) => [one, choiceText(one)]);
     const unset = [undefined, usual == null ? "default" : choiceText(usual)];
-    return menu(label, [unset, ...others], { hint });
+    return menu(label, [unset, ...others], { hint, chosen: attributes.value });
   }
-  const [{ type, items, minimum: min, maximum: max }] = kinds;
-  const common = { hint, placeholder: usual == null ? undefined : String(usual), ...attributes };
+  const [{ type, items, format, minimum: min, maximum: max }] = kinds;
+  const example = format === "date-time" ? "2025-03-01T00:00:00Z" : usual;
+  const common = {
+    hint,
+    placeholder: example == null ? undefined : String(example),
+    ...attributes,
+  };
   if (type === "integer" || type === "number") {
     const step = type === "integer" ? 1 : "any";
     return entry(label, { type: "number", parse: Number, min, max, step, ...common });
   }
   if (type !== "array") return entry(label, common);
-  const item = items.type === "string" ? (text) => text.trim() : Number;
-  const parse = (text) => text.split(",").map(item);
-  return entry(label, { ...common, parse, hint: `${hint} Separate several with commas.` });
+  // What is not a number is sent as it is, for the service to say so.
+  const item = (text) => (items.type === "string" || isNaN(text) ? text : Number(text));
+  return entry(label, {
+    ...common,
+    "data-list": true,
+    parse: (text) => listItems(text).map(item),
+    hint: `${hint ?? ""} Separate several with commas.`,
+  });
 }

@@ -1,11 +1,12 @@
-// What a collection holds: rows by site and over time, its columns, and its jobs.
+// What a collection holds: rows by site and over time, a profile of its columns, and its files.
 
-import { chart, colour, label, namedAxis } from "./charts.js";
-import { card, empty, h, later, muted, notice, table, warnings } from "./dom.js";
-import { downloads } from "./downloads.js";
-import { day, number } from "./format.js";
-import { jobsCard } from "./jobs.js";
+import { barChart, colour } from "./charts.js";
+import { card, empty, h, link, warnings } from "./dom.js";
+import { downloads, syntheticRows } from "./downloads.js";
+import { profile } from "./profile.js";
 import { routeTo } from "./router.js";
+import { table, unbroken } from "./tables.js";
+import { day } from "./time.js";
 import { timeline } from "./timeline.js";
 
 const CHARTED_SITES = 12;
@@ -13,75 +14,53 @@ const CHARTED_SITES = 12;
 export function noRows({ name, role, columns }) {
   const add = role !== "reader" && [
     " ",
-    h("a", { href: routeTo(name, "add") }, "Add a table or a sketch"),
+    link(routeTo(name, "add"), "Add a table or a sketch"),
     ".",
   ];
   return empty(`No rows yet. They need these columns: ${columns.join(", ")}.`, add);
 }
 
-export function overview(collection) {
-  const jobs = collection.role !== "site" && jobsCard(collection);
-  if (!Object.keys(collection.sites).length) return [jobs, noRows(collection)];
+export async function overview(collection, address) {
+  const hasOwn = Object.keys(collection.sites).length > 0;
+  if (!hasOwn && !collection.count) return noRows(collection);
+  const [times, columns] = await Promise.all([
+    hasOwn && timeline(collection, address),
+    profile(collection, address),
+  ]);
+  const { site, ownSelection } = collection;
   return [
-    jobs,
-    h(
-      "div.halves",
-      {},
-      card("Rows by site", sites(collection)),
-      card(
-        "Rows over time",
-        later("Counting…", () => timeline(collection)),
-      ),
+    hasOwn
+      ? h("div.halves", {}, card("Rows by site", sites(collection)), card("Rows over time", times))
+      : noRows(collection),
+    columns,
+    card(
+      site ? "Downloads of your rows" : "Downloads",
+      downloads(collection, ownSelection, hasOwn ? ["spec", "sketch"] : ["spec"]),
+      hasOwn && syntheticRows(collection, ownSelection),
     ),
-    card("Columns", columns(collection), downloads(collection, collection.ownSelection, ["spec", "sketch"])),
     warnings(collection.warnings),
   ];
 }
 
-function sites({ sites }) {
+function sites({ sites, zone }) {
   const bySize = Object.entries(sites).sort(([, a], [, b]) => b.count - a.count);
   const charted = bySize.slice(0, CHARTED_SITES);
-  const bars = {
-    type: "bar",
-    orientation: "h",
-    x: charted.map(([, site]) => site.count),
-    marker: { color: charted.map((_, at) => colour(at)) },
-    hovertext: charted.map(([name, site]) => `${label(name)}: ${number(site.count)} rows`),
-    hoverinfo: "text",
-  };
-  const y = {
-    ...namedAxis(charted.map(([name]) => name)),
-    autorange: "reversed",
-    ticklabelstandoff: 6,
-  };
-  const drawn = chart("Rows by site", [bars], { x: { title: "rows" }, y });
-  drawn.style.height = `${4 + 1.8 * charted.length}rem`;
-  const date = (time) => h("time", {}, day(time));
-  const rows = bySize.map(([name, site]) => [
+  const rows = bySize.map(([name, { count, skipped, start, end }]) => [
     name,
-    site.count,
-    site.skipped,
-    date(site.start),
-    date(site.end),
-  ]);
-  return [drawn, table("Sites", ["Site", "Rows", "Skipped", "From", "To"], rows)];
-}
-
-function columns({ info, by, skipped }) {
-  if (info.refusal) return notice("warning", info.refusal);
-  const mark = (at, names, text) => (names.includes(info.coordinates[at]) ? ` (${text})` : "");
-  const rows = info.mean.map((mean, at) => [
-    info.coordinates[at] + mark(at, info.log, "log scale") + mark(at, info.filled, "filled in"),
-    mean,
-    Math.sqrt(Math.max(0, info.covariance[at][at])),
-    info.minimum?.[at],
-    info.maximum?.[at],
-    info.missing[info.coordinates[at]] ?? 0,
+    count,
+    skipped,
+    unbroken(day(start, zone)),
+    // A span ends just before its end.
+    unbroken(day(Math.max(Date.parse(start), Date.parse(end) - 1), zone)),
   ]);
   return [
-    table("Columns", ["Column", "Mean", "Deviation", "Least", "Greatest", "Missing"], rows),
-    skipped > 0 && muted(`${number(skipped)} rows lacked a value, and are left out of the sketch.`),
-    info.kind === "noisy" && muted("These figures carry noise, added for privacy."),
-    by && table("Groups", [by, "Rows"], Object.entries(info.groups)),
+    barChart(
+      "Rows by site",
+      charted.map(([name]) => name),
+      charted.map(([, site]) => site.count),
+      { title: "rows", hoverformat: "," },
+      { marker: { color: charted.map((_, at) => colour(at)) } },
+    ),
+    table("Sites", ["Site", "Rows", "Skipped", "From", "To"], rows),
   ];
 }

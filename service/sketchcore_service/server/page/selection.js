@@ -1,50 +1,71 @@
 // Choosing a part of a collection: its sites, groups and times.
 
 import { choices, entry, group } from "./controls.js";
-import { day } from "./format.js";
+import { more } from "./dom.js";
+import { DAY, day, minute, momentOf, spanText } from "./time.js";
 
-export const DAY = 86_400_000;
+/** Return the first and last moments that some contributions or sites cover, in milliseconds. */
+export const timeSpan = (parts) => [
+  parts.reduce((first, { start }) => Math.min(first, Date.parse(start)), Infinity),
+  parts.reduce((last, { end }) => Math.max(last, Date.parse(end)), -Infinity),
+];
 
-/** Return the first and last moments that the collection covers, in milliseconds. */
-export function timeSpan(collection) {
-  const sites = Object.values(collection.sites);
-  return [
-    Math.min(...sites.map((site) => Date.parse(site.start))),
-    Math.max(...sites.map((site) => Date.parse(site.end))),
-  ];
-}
-
-/** A day, or a minute if the collection is short. `moment` is in milliseconds. */
-export function timeControl(collection, label, moment) {
-  const [first, last] = timeSpan(collection);
-  const byDay = last - first > 3 * DAY;
-  const time = moment && new Date(moment).toISOString();
-  return entry(`${label} (UTC)`, {
-    type: byDay ? "date" : "datetime-local",
-    value: time && (byDay ? day(time) : time.slice(0, 16)),
-    parse: (text) => `${text}${byDay ? "T00:00" : ""}:00Z`,
-  });
+/** Controls for a start and an end: whole days with the last included, or else minutes. */
+export function timeControls({ sites, period, zone }, usual = {}) {
+  const [first, last] = timeSpan(Object.values(sites));
+  const byDay = period ? period !== "hour" : last - first > 3 * DAY;
+  const control = (label, moment, isEnd) =>
+    entry(`${label} (${zone})`, {
+      type: byDay ? "date" : "datetime-local",
+      value: moment && (byDay ? day(moment - isEnd, zone) : minute(moment, zone).replace(" ", "T")),
+      max: byDay ? "9999-12-30" : "9999-12-30T00:00",
+      parse: (text) => new Date(momentOf(text, zone, byDay ? isEnd : 0)).toISOString(),
+    });
+  return {
+    start: control("From", usual.start, 0),
+    end: control(byDay ? "To" : "Before", usual.end, 1),
+  };
 }
 
 export function selectionControl(collection, usual = {}, { timed = true } = {}) {
-  const [sites, groups] = [Object.keys(collection.sites), Object.keys(collection.info.groups)];
+  const [sites, { groups }] = [Object.keys(collection.sites), collection];
   const controls = {
     sites: sites.length > 1 && choices("Sites", sites, usual.sites),
     groups: groups.length > 1 && choices(collection.by, groups, usual.groups),
-    start: timed && collection.contributions > 1 && timeControl(collection, "From", usual.start),
-    end: timed && collection.contributions > 1 && timeControl(collection, "Before", usual.end),
+    ...(timed && collection.contributions > 1 && timeControls(collection, usual)),
   };
-  return group(controls, "div.stack");
+  const { element, value: chosen } = group(controls, "div.stack");
+
+  function value() {
+    const { sites: ticked, ...rest } = chosen();
+    const others = controls.sites ? controls.sites.unticked() : [];
+    if (ticked?.length > 2 && others.length === 1) return { ...rest, exclude_sites: others };
+    return chosen();
+  }
+  return { element, value, isEmpty: !element.hasChildNodes() };
+}
+
+/** The rows for a question. A site may ask about the whole pool, but select only among its own. */
+export function rowsControl(collection) {
+  const { site, ownSelection } = collection;
+  const selection = selectionControl(collection);
+  const whose = group(
+    { rows: site && site in collection.sites && choices("Rows", ["yours", "other sites'"]) },
+    "div.stack",
+  );
+
+  function value() {
+    const [chosen, [only] = []] = [selection.value(), whose.value().rows];
+    if (only && only !== "yours") return { ...chosen, exclude_sites: [site] };
+    return only || Object.keys(chosen).length ? { ...chosen, ...ownSelection } : {};
+  }
+  const isEmpty = selection.isEmpty && !whose.controls.rows;
+  return { value, element: !isEmpty && more("Rows to use", whose.element, selection.element) };
 }
 
 /** Name a selection in a few words. */
-export function describe({ sites, exclude_sites: excluded, groups, start, end }) {
-  const time = (text) => text.replace(/(T00:00)?:00(Z|\+00:00)$/, "").replace("T", " ");
-  const times =
-    start && end
-      ? `${time(start)} until ${time(end)}`
-      : (start && `from ${time(start)}`) || (end && `before ${time(end)}`);
+export function describe({ zone }, { sites, exclude_sites: excluded, groups, start, end }) {
   const others = excluded && `all but ${excluded.join(", ")}`;
-  const parts = [sites?.join(", "), others, groups?.join(", "), times];
+  const parts = [sites?.join(", "), others, groups?.join(", "), spanText(start, end, zone)];
   return parts.filter(Boolean).join(", ") || "all rows";
 }

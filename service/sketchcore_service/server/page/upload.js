@@ -1,103 +1,88 @@
-// Sending a dropped file to a collection.
+// Sending files to a collection, and saying what became of their rows.
 
 import { send } from "./api.js";
-import { entry, form, group, submit } from "./controls.js";
-import { h, more, muted, notice, stack, warnings } from "./dom.js";
-import { count } from "./format.js";
+import { failure, more, notice, warnings } from "./dom.js";
+import { isSketch } from "./files.js";
+import { count, number } from "./format.js";
 import { optionGroup } from "./options.js";
-import { routeTo } from "./router.js";
 
-export const isSketch = (file) => /\.(sketch|zarr\.zip)$/i.test(file.name);
+const SOURCE_LENGTH = 200;
 
-/** A name that fits in one segment of a URL. */
-export const nameControl = (label, attributes) =>
-  entry(label, {
-    required: true,
-    maxlength: 200,
-    pattern: "(?! *\\.+ *$)[^\\/]+",
-    title: "Any text without /",
-    ...attributes,
-  });
-
-export function dropZone(onpick = () => {}) {
-  const input = h("input", {
-    type: "file",
-    required: true,
-    "aria-label": "Table or sketch file",
-    onchange: onpick,
-  });
-  const element = h(
-    "div.drop",
-    {
-      ondragover: () => element.classList.add("over"),
-      ondragleave: () => element.classList.remove("over"),
-      ondrop(event) {
-        element.classList.remove("over");
-        if (!event.dataTransfer.files.length) return;
-        const first = new DataTransfer();
-        first.items.add(event.dataTransfer.files[0]);
-        input.files = first.files;
-        onpick();
-      },
-    },
-    h("p", {}, "Drop a CSV, Parquet, JSON or sketch file here"),
-    input,
-    muted("The service keeps the sketch, and not the rows."),
-  );
-  return { element, value: () => input.files[0] };
-}
-
-/** The options for rows: how to read them, and how to split them by time. */
-export function rowOptions(api) {
+/** The options for rows: their time, whether they replace others, and how to read them. */
+export function rowOptions(api, values = {}, { withIds = true } = {}) {
   const { ReadOptions, JobRequest } = api.components.schemas;
-  const forFiles = Object.keys(ReadOptions.properties).filter((name) => name !== "sql");
-  const read = optionGroup(ReadOptions.properties, forFiles);
-  const split = optionGroup(JobRequest.properties, ["time_column", "period", "zone"]);
+  const ofJob = (...names) => optionGroup(JobRequest.properties, names, values);
+  const read = optionGroup(ReadOptions.properties);
+  const time = ofJob("time_column", "period", "zone", "start", "end");
+  const ids = ofJob(...(withIds ? ["id", "replace"] : []));
+  const timeColumn = time.controls.time_column.input;
+  timeColumn.addEventListener("input", () => {
+    if (timeColumn.value) time.controls.start.input.value = time.controls.end.input.value = "";
+  });
+  const timing = more("Time of the rows", time.element);
   return {
     read,
-    split,
-    element: [more("Split by time", split.element), more("How to read the file", read.element)],
+    timing,
+    timeColumn,
+    placement: () => ({ ...time.value(), ...ids.value() }),
+    element: [
+      timing,
+      more("How to read the file", read.element),
+      withIds && more("Replacing earlier rows", ids.element),
+    ],
   };
 }
 
-export async function contribute(name, site, file, { read, split }) {
-  const [route, query] = isSketch(file)
-    ? ["contributions", {}]
-    : ["rows", { ...read.value(), ...split.value(), source: file.name.slice(-200) }];
-  const response = await send("POST", ["collections", name, "sites", site, route], {
-    query,
-    body: file,
-  });
-  const { outcome, count: rows, new: added, skipped, warnings: messages } = await response.json();
-  const told =
-    outcome === "replayed"
-      ? `These ${count(rows, "row")} were already counted, so nothing changed.`
-      : `Added ${count(added, "row")} to site ${site}${skipped ? `, and skipped ${count(skipped, "row")}` : ""}.`;
-  return [
-    notice("done", told, " ", h("a", { href: routeTo(name) }, `Open ${name}`)),
-    warnings(messages),
-  ];
+/** Send one file, and return its receipt. */
+export async function contribute(name, site, file, { read, placement }, overrides = {}) {
+  const route = ["collections", name, "sites", site];
+  const query = { ...placement(), ...overrides };
+  if (!isSketch(file)) {
+    Object.assign(query, read.value(), { source: file.name.slice(-SOURCE_LENGTH) });
+    return (await send("POST", [...route, "rows"], { query, body: file })).json();
+  }
+  const { id, start, end, replace } = query;
+  const [method, ...path] = id ? ["PUT", "contributions", id] : ["POST", "contributions"];
+  const request = { query: { start, end, replace }, body: file };
+  return (await send(method, [...route, ...path], request)).json();
 }
 
-export function addFileForm({ name, site: tokenSite, api, refresh }) {
-  const [file, options, place] = [dropZone(), rowOptions(api), stack()];
-  const site = nameControl("Site", {
-    value: tokenSite,
-    readonly: Boolean(tokenSite),
-    hint: "Who the rows come from.",
-  });
-  async function work() {
-    const receipt = await contribute(name, site.value(), file.value(), options);
-    await refresh();
-    return receipt;
+/** Say what a receipt, or a job that is done, has changed. */
+export function outcomeText({ outcome, site, count: rows, new: added, removed, skipped, held }) {
+  if (outcome === "replayed")
+    return `These ${count(rows, "row")} were already counted for site ${site}, so nothing changed.`;
+  const fresh = added ?? rows;
+  return [
+    `Added ${count(fresh, "row")} to site ${site}`,
+    removed > 0 && `in place of ${number(removed)}`,
+    fresh < rows && `beside ${number(rows - fresh)} already counted`,
+    skipped > 0 && `and skipped ${count(skipped, "row")} with a missing value`,
+    held > 0 && `and held back ${count(held, "row")}`,
+  ]
+    .filter(Boolean)
+    .join(", ")
+    .concat(".");
+}
+
+export const receiptView = (receipt, subject = "") => [
+  notice("done", subject, outcomeText(receipt)),
+  warnings(receipt.warnings),
+];
+
+/** Send each file that has a site. One that is refused does not stop the others. */
+export async function contributeAll(name, chosen, options, place) {
+  const files = (await chosen.files()).filter(chosen.siteOf);
+  const [content, errors] = [[], []];
+  for (const file of files) {
+    const subject = files.length > 1 ? `${file.name}: ` : "";
+    await contribute(name, chosen.siteOf(file), file, options).then(
+      (receipt) => content.push(receiptView(receipt, subject)),
+      (error) => (errors.push(error), content.push(failure(error, place, subject))),
+    );
   }
-  return form(
-    "form.stack",
-    { place, activity: "Sketching…", work },
-    file.element,
-    group({ site }).element,
-    options.element,
-    submit("Add"),
-    place,
-  );
+  const isRefusal = ({ status }) => status >= 400 && status < 500;
+  return {
+    content,
+    allRefused: files.length > 0 && errors.filter(isRefusal).length === files.length,
+  };
 }

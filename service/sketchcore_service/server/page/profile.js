@@ -1,0 +1,184 @@
+// Each column at a glance: its histogram or levels, its gaps and quartiles, and the correlations.
+
+import { ask } from "./api.js";
+import { matrixChart } from "./charts.js";
+import { menu } from "./controls.js";
+import { badge, card, figures, h, more, muted, show, stack, warnings } from "./dom.js";
+import { count, number, percent, range } from "./format.js";
+import { numeral, table } from "./tables.js";
+
+const MOST_TILES = 48;
+const MOST_LEVELS = 5;
+const MOST_CORRELATED = 60;
+const QUARTILES = ["25%", "50%", "75%"];
+const SIGNS = [
+  [0, "#e39a5c"],
+  [0.5, "#ffffff"],
+  [1, "#6f9fd4"],
+];
+
+export async function profile(collection, address) {
+  const place = stack();
+  const names = Object.keys(collection.sites);
+  const rows = menu("Rows of", [[undefined, "all sites"], ...names], {
+    chosen: address.get("site"),
+    onchange() {
+      address.choose({ site: rows.value() });
+      draw();
+    },
+  });
+  const draw = () =>
+    show(place, null, async (signal) => {
+      const select = rows.value() ? { sites: [rows.value()] } : {};
+      return described(collection, await ask(collection, "describe", { select }, signal));
+    });
+  await draw();
+  const choice = (names.length > 1 || collection.site) && h("div.inline", {}, rows.element);
+  return h("section.card", {}, h("div.row.ends", {}, h("h2", {}, "Columns"), choice), place);
+}
+
+function described({ target, by }, description) {
+  const { columns, kind } = description;
+  const role = (name) => (name === target && "target") || (name === by && "groups");
+  const tiles = columns.slice(0, MOST_TILES).map((column) => tile(column, role(column.name)));
+  return [
+    warnings(description.warnings),
+    h("div.tiles", {}, tiles),
+    muted(
+      columns.length > MOST_TILES &&
+        `These are the first ${MOST_TILES} columns; the table has all. `,
+      kind === "exact"
+        ? "Histograms and quartiles are estimates, and the other figures are exact. "
+        : "These figures carry noise, which hides single rows. ",
+      "The deviation has the divisor n − 1, as in pandas.",
+    ),
+    more("As a table", columnTable(columns)),
+    correlations(description),
+  ];
+}
+
+const missingShare = ({ count, missing }) => (missing ? missing / (count + missing) : 0);
+/** Write one of a column's values, with the digits that its deviation calls for. */
+const written = ({ std }, value) => (value == null ? "–" : number(value, std || Infinity));
+
+function tile(column, role) {
+  const gaps = column.missing
+    ? badge(`${percent(missingShare(column))} missing`, "warn")
+    : muted("none missing");
+  return h(
+    "section.tile",
+    { "aria-label": column.name },
+    h("div.row.ends", {}, h("h3", {}, column.name, role && [" ", badge(role)]), gaps),
+    column.kind === "number" ? numberTile(column) : levels(column),
+  );
+}
+
+function numberTile(column) {
+  const at = (name) => written(column, column.quantiles[name]?.value);
+  const pairs = [
+    ["25%", at("25%")],
+    ["Median", at("50%")],
+    ["75%", at("75%")],
+    ["Mean", written(column, column.mean)],
+    ["Least", at("min")],
+    ["Greatest", at("max")],
+    ["Deviation", column.std],
+  ];
+  return [column.histogram && histogram(column), figures(pairs, "dl.facts")];
+}
+
+function histogram(column) {
+  const { edges, counts } = column.histogram;
+  const tallest = Math.max(...counts, 1);
+  // Bars of whole numbers have their edges half-way between two.
+  const inset = edges.every((edge) => Math.abs(edge % 1) === 0.5) && edges[1] > edges[0] ? 0.5 : 0;
+  const bar = (rows, at) =>
+    h("span", {
+      title: `${range(edges[at] + inset, edges[at + 1] - inset)}: about ${count(rows, "row")}`,
+      style: { height: rows ? `max(2px, ${(100 * rows) / tallest}%)` : 0 },
+    });
+  const last = Math.min(edges.at(-1) - inset, column.quantiles.max?.value ?? Infinity);
+  const ends = [edges[0] + inset, last].map((end) => written(column, end));
+  const description = `Histogram of ${column.name}, from ${ends.join(" to ")}`;
+  return h(
+    "div",
+    {},
+    h("div.histogram", { role: "img", "aria-label": description }, counts.map(bar)),
+    h(
+      "div.row.ends.ticks",
+      {},
+      ends.map((end) => h("span", {}, end)),
+    ),
+  );
+}
+
+function levels({ top, count: present, distinct }) {
+  const ranked = Object.entries(top)
+    .sort(([, a], [, b]) => b - a)
+    .slice(0, MOST_LEVELS);
+  const rest = present - ranked.reduce((total, [, rows]) => total + rows, 0);
+  const line = ([level, rows]) =>
+    h(
+      "li",
+      { title: `${level}: ${count(rows, "row")}` },
+      h("span.bar", { style: { width: `${(100 * rows) / ranked[0][1]}%` } }),
+      h("span.level", {}, level),
+      h("span", {}, percent(rows / present)),
+    );
+  const others = distinct ? count(distinct - ranked.length, "other level") : "Other levels";
+  return [
+    h("ul.levels", {}, ranked.map(line)),
+    rest > 0 && muted(`${others}: ${percent(rest / present)}`),
+  ];
+}
+
+function columnTable(columns) {
+  const rows = columns.map((column) => {
+    const at = (name) => numeral(written(column, column.quantiles[name]?.value));
+    return [
+      column.name,
+      column.count,
+      numeral(percent(missingShare(column))),
+      numeral(written(column, column.mean)),
+      numeral(column.std == null ? "–" : number(column.std)),
+      ...["min", ...QUARTILES, "max"].map(at),
+      column.distinct,
+    ];
+  });
+  const header = [
+    "Column",
+    "Values",
+    "Missing",
+    "Mean",
+    "Deviation",
+    "Least",
+    ...QUARTILES,
+    "Greatest",
+    "Distinct",
+  ];
+  return table("Columns", header, rows);
+}
+
+function correlations({ columns, correlation, inexact_correlations: inexact }) {
+  const numbers = columns.filter((column) => column.kind === "number").map(({ name }) => name);
+  if (numbers.length < 2) return;
+  const first = (all) => all.slice(0, MOST_CORRELATED);
+  const cells = {
+    z: first(correlation).map(first),
+    zmin: -1,
+    zmax: 1,
+    colorscale: SIGNS,
+    texttemplate: "%{z:.2f}",
+  };
+  const reasons = Object.entries(inexact);
+  return [
+    h("h2", {}, "Correlations"),
+    matrixChart("Correlations between the numbers", first(numbers), cells),
+    numbers.length > MOST_CORRELATED && muted(`These are the first ${MOST_CORRELATED} numbers.`),
+    reasons.length > 0 &&
+      more(
+        `Those of ${count(reasons.length, "column")} are not exact`,
+        table("Inexact correlations", ["Column", "Because"], reasons),
+      ),
+  ];
+}

@@ -1,0 +1,236 @@
+"""The views that answer: the profile, queries, models, comparisons and drift."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+import sketchcore as sc
+from tests.page.tables import by_day, small_spec, two_clusters
+
+INCOME = "Income, k$"
+
+
+def as_number(text):
+    return float(text.replace(",", ""))
+
+
+@pytest.fixture(scope="module")
+def people(service):
+    """A mixed table with gaps, whose last column is a category."""
+    rng = np.random.default_rng(0)
+    age = rng.integers(20, 50, 400)
+    rows = pd.DataFrame({"age": age, INCOME: (age + rng.normal(0, 5, 400)).round(1)})
+    rows["plan"] = np.where(age > 40, "=paid", "free")
+    rows.loc[:39, INCOME] = None
+    spec = sc.Spec.from_data(rows, all_columns=True, size=16)
+    service.client.create("people", spec).push(rows, site="a")
+    return rows
+
+
+@pytest.fixture(scope="module")
+def tokyo(service):
+    """Sixty days in Tokyo, of which 20 April is odd, and one upload with no time."""
+    pool = service.client.create("tokyo", small_spec())
+    pool.push(by_day(60, "Asia/Tokyo", [50]), site="pump", time_column="at", zone="Asia/Tokyo")
+    pool.push(two_clusters(99), site="late")
+
+
+def test_the_overview_is_a_profile_and_gives_synthetic_rows(visit, people):
+    visit.open("people")
+    tile = visit.page.get_by_role("region", name=INCOME)
+    expect(tile).to_contain_text("10% missing")
+    median = tile.locator("dl div", has_text="Median").locator("dd").inner_text()
+    assert as_number(median) == pytest.approx(people[INCOME].median(), abs=0.3)
+    bars = visit.page.get_by_role("img", name="Histogram of age").locator("span")
+    expect(bars).to_have_count(30)
+    expect(bars.first).to_have_attribute("title", f"20: about {(people.age == 20).sum()} rows")
+    expect(visit.page.get_by_role("region", name="plan").get_by_role("listitem")).to_have_text(
+        [f"{level}{100 * share:.3g}%" for level, share in people.plan.value_counts(True).items()]
+    )
+    exact = people.age.corr(people[INCOME])
+    assert visit.plotted("Correlations")[0]["z"][0][1] == pytest.approx(exact, abs=0.02)
+
+    visit.field("Synthetic rows").fill("250")
+    synthetic = pd.read_csv(visit.download("Download synthetic rows"))
+    assert (synthetic.shape, list(synthetic)) == ((250, 3), list(people))
+
+
+def test_the_deviation_of_twelve_rows_is_that_of_pandas(visit, service, name):
+    rows = pd.DataFrame({"x": np.arange(12.0) ** 1.4})
+    service.client.create(name, small_spec(rows)).push(rows, site="a")
+    visit.open(name)
+    expect(visit.page.get_by_role("region", name="x")).to_contain_text(
+        f"Deviation{rows.x.std():.4g}"
+    )
+
+
+def test_a_query_is_exact_or_has_an_interval_and_lives_in_the_address(visit, people):
+    visit.open("people/query")
+    visit.press("By category")
+    visit.sees("Every figure is exact.")
+    exact = people.groupby("plan")[INCOME].agg(["size", "mean"])
+    for plan, rows, mean in visit.rows("Answer"):
+        assert [int(rows), float(mean)] == pytest.approx(list(exact.loc[plan]), rel=1e-5)
+    assert list(pd.read_csv(visit.download("Download answer")).plan) == ["free", "'=paid"]
+
+    visit.field("SQL").fill(
+        f"""SELECT avg(age) FROM t WHERE "{INCOME}" > 33.33 AND plan = 'free'"""
+    )
+    visit.field("SQL").press("Enter")
+    visit.sees("90% interval")
+    value, low, high = map(float, re.findall(r"[\d.]+", visit.rows("Answer")[0][0]))
+    chosen = people[(people[INCOME] > 33.33) & (people.plan == "free")]
+    assert low < value == pytest.approx(chosen.age.mean(), abs=1) and value < high
+    visit.page.go_back()
+    visit.chart("mean of each group")
+    expect(visit.field("SQL")).to_have_value(re.compile("GROUP BY"))
+
+
+def test_a_model_lives_in_the_address_and_a_regression_predicts_a_number(visit, people):
+    page = visit.page
+    visit.open("people/model")
+    visit.field("Task").select_option("Linear classifier")
+    expect(visit.field("Target")).to_have_value("plan")
+    visit.press("Decode")
+    visit.sees("Linear classifier, predicting plan")
+    visit.field("Task").select_option("Linear regression")
+    expect(visit.field("Target")).to_have_value(INCOME)
+    visit.field("plan").uncheck()
+    visit.press("Decode")
+    visit.sees(f"Linear regression, predicting {INCOME}")
+
+    page.reload()
+    visit.sees(f"Linear regression, predicting {INCOME}")
+    expect(visit.field("plan")).not_to_be_checked()
+    assert sc.Model.load(visit.download("Download model")).columns == ["age"]
+    visit.follow("Query")
+    visit.follow("Model")
+    visit.sees("Linear regression, predicting")
+    for _ in range(3):
+        page.go_back()
+    visit.sees("Linear classifier, predicting plan")
+    expect(visit.field("Task")).to_have_value("classifier")
+
+    visit.open("people/model?task=mlp&hidden=0")
+    visit.sees("Check the field “Hidden” (under “More options”): it should be greater than")
+
+
+def test_the_curve_fits_every_k_and_a_second_decode_wins(visit, service, name):
+    rng = np.random.default_rng(0)
+    corners = 20 * np.array(np.unravel_index(np.arange(800) % 8, (2, 4))).T
+    rows = pd.DataFrame(corners + rng.normal(size=(800, 2)), columns=["x", "y"])
+    service.client.create(name, small_spec(rows, size=64)).push(rows, site="a")
+    visit.open(f"{name}/model")
+    held = []
+    visit.page.route("**/decode?", lambda route: held.append(route), times=1)
+    for k in ("3", "8"):
+        visit.field("k").fill(k)
+        visit.press("Decode")
+    visit.sees("k-means, k = 8")
+    assert [route.request.post_data_json["k"] for route in held] == [3]
+
+    visit.field("Largest k").fill("20")
+    visit.press("Draw the curve")
+    (curve,) = visit.plotted("Risk over k")
+    assert curve["x"] == list(range(1, 21))
+    assert np.argmin(np.diff(np.log(curve["y"]))) + 2 == 8
+    visit.field("Largest k").fill("200")
+    visit.press("Draw the curve")
+    visit.sees("That is 200 values of k, and a curve has at most 64.")
+
+
+def test_digits_tell_near_values_apart_and_the_odd_site_comes_first(visit, service, name):
+    rng = np.random.default_rng(0)
+    sites = [
+        f"the weather station on the roof of building {at} in the north campus" for at in "abc"
+    ]
+    latitudes = np.array([40.7061, 40.7102, 40.7143])
+    tables = [
+        pd.DataFrame(
+            {
+                "latitude": rng.normal(latitudes[np.arange(3000) % 3], 0.0002),
+                "pressure": rng.normal(1013 + 0.3 * (site == sites[2]), 0.4, 3000),
+            }
+        )
+        for site in sites
+    ]
+    pool = service.client.create(name, small_spec(pd.concat(tables)))
+    for site, rows in zip(sites, tables, strict=True):
+        pool.push(rows, site=site)
+
+    visit.page.route(
+        "**/picture?", lambda route: route.fulfill(status=429, json={"detail": "Busy."})
+    )
+    visit.open(f"{name}/model?task=kmeans&k=3&columns=latitude")
+    visit.sees("Busy.")
+    shown = sorted(float(row[-1]) for row in visit.rows("Parameters"))
+    assert shown == pytest.approx(latitudes, abs=0.001)
+
+    visit.follow("Compare")
+    visit.sees(f"{sites[2]} against {sites[0]}, {sites[1]}")
+    (means,) = (row[1:] for row in visit.rows("What changed") if row[0] == "Mean of pressure")
+    assert list(map(as_number, means)) == pytest.approx([1013.3, 1013], abs=0.03)
+    labels = visit.chart("between every two").locator(".ytick").all_text_contents()
+    assert (len(set(labels)), max(map(len, labels)) < 30) == (3, True)
+    visit.chart("Share in the change")
+    visit.sees("Busy.")
+    visit.page.unroute("**/picture?")
+
+
+def test_compare_opens_on_halves_that_have_rows(visit, service, name):
+    pool = service.client.create(name, small_spec())
+    pool.push(by_day(4), site="a", time_column="at")
+    pool.push(two_clusters(9), site="a")
+    visit.open(f"{name}/compare")
+    visit.sees("up to 2025-03-02 against from 2025-03-03")
+    visit.sees("200 and 800")
+
+
+def test_dates_are_those_of_the_collections_zone_and_the_timeline_is_daily(visit, tokyo):
+    visit.open("tokyo")
+    assert ["pump", "6,000", "0", "2025-03-01", "2025-04-29"] in visit.rows("Sites")
+    days = pd.date_range("2025-03-01", periods=60).strftime("%Y-%m-%d")
+    assert visit.plotted("Rows over time, per day")[0]["x"] == list(days)
+    visit.sees("600 rows sent with no time span are left out here.")
+    visit.field("Rows per").select_option("month")
+    visit.field("Rows with no time").select_option("shown")
+    assert [trace["y"] for trace in visit.plotted("per month")] == [[3100, 2900], [600]]
+
+    visit.follow("Contributions")
+    visit.follow("60 periods")
+    visit.sees("Showing 15 of 60 rows.")
+    visit.press("Show all")
+    assert [row[2] for row in visit.rows("Periods")] == list(days[::-1])
+
+
+def test_days_sent_as_sketches_show_their_own_dates(visit, service, name):
+    pool = service.client.create(name, spec := small_spec())
+    start, end = pd.date_range("2025-03-01", periods=2, tz="Asia/Tokyo")
+    pool.push(sc.sketch(two_clusters(0), spec), site="a", start=start, end=end)
+    visit.open(name)
+    assert visit.rows("Sites") == [["a", "600", "0", "2025-03-01", "2025-03-01"]]
+
+
+def test_drift_names_the_day_keeps_its_reference_and_explains_in_view(visit, tokyo):
+    page = visit.page
+    visit.open("tokyo/drift")
+    assert [row[0] for row in visit.rows("Alarms")] == ["2025-04-20"]
+    reference = page.get_by_role("group", name="Reference")
+    expect(reference.get_by_label("From (Asia/Tokyo)")).to_have_value("2025-03-01")
+    reference.get_by_label("To (Asia/Tokyo)").fill("2025-03-25")
+    visit.press("Show drift")
+    visit.sees(re.compile("^25 days"))
+    visit.press("Explain 2025-04-20")
+    answer = "2025-03-01 to 2025-03-25 against 2025-04-20"
+    expect(visit.sees(answer)).to_be_in_viewport()
+    visit.fits_a_phone()
+
+    page.reload()
+    visit.sees(answer)
+    expect(reference.get_by_label("To (Asia/Tokyo)")).to_have_value("2025-03-25")
+    page.go_back()
+    page.go_back()
+    visit.sees(re.compile("^15 days"))

@@ -1,0 +1,314 @@
+"""Starting collections, adding to them, undoing that, and who may see what."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import sketchcore as sc
+from sketchcore.storage import Store
+from sketchcore_service import Settings
+from tests.page.conftest import Visit
+from tests.page.tables import COLUMN, by_day, csv_of, small_spec, two_clusters
+from tests.service.servers import under_prefix
+
+SITE = "<img src=x onerror=alert(1)>"
+POOL = "<i>pool #1 + 100%?"
+INCOME = "Income, k$"
+
+
+def counts(service, name):
+    sites = service.client.collection(name).summary().sites
+    return {site: summary.count for site, summary in sites.items()}
+
+
+def test_upload_decode_and_compare_with_markup_in_every_name(visit):
+    page = visit.page
+    a, b = (csv_of(two_clusters(s, s).assign(kind="=1+1", spare=two_clusters(9).y)) for s in (0, 3))
+    visit.open()
+    visit.sees("There is no collection yet")
+    visit.unfold("What to sketch")
+    for label, text in {"By": "kind", "Size": "32", "Collection name": POOL, "Site": SITE}.items():
+        visit.field(label).fill(text)
+    visit.field("Crosstabs").select_option("no")
+    visit.drop({"a.csv": a})
+    visit.field("spare").uncheck()
+    visit.press("Create")
+    visit.sees(f"Added 600 rows to site {SITE}.")
+    visit.fits_a_phone()
+    visit.follow(f"Open {POOL}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text(POOL)
+
+    visit.follow("Add data")
+    visit.field("Site").fill("south")
+    visit.drop({"b.csv": b})
+    visit.press("Add")
+    visit.sees("1,200 rows · 2 columns · 2 sites")
+    visit.follow("Overview")
+    for chart in ("Rows by site", "Rows over time"):
+        expect(visit.chart(chart)).to_contain_text(SITE[:11])
+
+    visit.follow("Model")
+    visit.field("k").fill("2")
+    visit.field("k").press("Enter")
+    expect(visit.chart("Darker cells").locator(".xtitle")).to_have_text(COLUMN)
+    visit.field("Across").select_option("y")
+    expect(visit.chart("Darker cells").locator(".xtitle")).to_have_text("y")
+    model = sc.Model.load(visit.download("Download model"))
+    assert model.columns == [COLUMN, "y"]
+    assert sorted(model.centers[:, 0]) == pytest.approx([1.5, 11.5], abs=0.3)
+    with visit.download("Coreset as CSV").open() as file:
+        assert {row["kind"] for row in csv.DictReader(file)} == {"'=1+1"}
+
+    visit.follow("Compare")
+    visit.sees(f"{SITE} against south")
+    visit.sees("They differ")
+    expect(visit.chart("greater share").locator(".xtitle")).to_have_text(COLUMN)
+    for tab in page.get_by_role("navigation").get_by_role("link").all():
+        tab.click()
+        visit.fits_a_phone()
+    assert page.locator("main :is(b, i, img)").count() == 0
+
+
+def test_three_dropped_files_make_one_collection_of_all_columns_and_three_sites(visit, service):
+    towns = {
+        town: two_clusters(seed, rows=100).rename(columns={COLUMN: INCOME}).assign(town=town)
+        for seed, town in enumerate(["north", "south", "east"])
+    }
+    towns["east"].loc[:9, "y"] = None
+    visit.open()
+    visit.unfold("What to sketch")
+    visit.field("Size").fill("16")
+    visit.field("Log").fill(f'"{INCOME}"')
+    visit.drop({f"{town}.csv": csv_of(rows) for town, rows in towns.items()})
+    expect(visit.field("Site of east.csv")).to_have_value("east")
+    visit.field("Site of east.csv").fill("orient")
+    visit.field("Target").select_option(INCOME)
+    visit.press("Create")
+    visit.sees("east.csv: Added 100 rows to site orient.")
+    assert counts(service, "north") == {"north": 100, "south": 100, "orient": 100}
+    spec = service.client.collection("north").spec
+    assert (spec.target, spec.missing, bool(spec.inputs[0].knee)) == (INCOME, "keep", True)
+    assert sorted(spec.inputs[-1].levels) == sorted(towns)
+
+
+def test_a_name_in_use_is_refused_and_a_spec_file_starts_an_empty_collection(visit, service, name):
+    service.client.create(name, spec := small_spec()).push(two_clusters(0), site="a")
+    visit.open()
+    visit.field("Collection name").fill(name)
+    visit.drop({"more.sketch": sc.sketch(two_clusters(1), spec).to_bytes()})
+    visit.press("Create")
+    visit.sees(f"There is already a collection named “{name}”")
+    assert counts(service, name) == {"a": 600}
+
+    visit.field("Collection name").fill("sketched")
+    visit.press("Create")
+    visit.sees("Open sketched")
+    visit.field("Collection name").fill("")
+    visit.drop({"agreed.spec.json": spec.to_json().encode()})
+    visit.press("Create")
+    visit.follow("Open agreed")
+    visit.sees("No rows yet")
+    assert service.client.collection("agreed").spec == spec
+    visit.open("sketched")
+    assert sc.load(visit.download("Download sketch")).close_to(sc.sketch(two_clusters(1), spec))
+
+
+def test_a_file_that_was_corrected_on_disk_is_asked_for_again(visit, service, tmp_path):
+    rows = two_clusters(0, rows=50).rename(columns={COLUMN: INCOME})
+    (path := tmp_path / "mended.csv").write_bytes(csv_of(rows) + b"1,2,3\n")
+    visit.open()
+    visit.field("Files").set_input_files(path)
+    visit.sees("“missing” in the field “Malformed” (under “How to read the file”)")
+    expect(visit.field("Malformed")).to_be_visible()
+    path.write_bytes(csv_of(rows))
+    visit.press("Create")
+    visit.sees("mended.csv has changed since it was chosen. Choose it again.")
+    visit.field("Files").set_input_files(path)
+    visit.field("y").uncheck()
+    visit.press("Create")
+    visit.sees("Added 50 rows")
+    assert service.client.collection("mended").spec.columns == [INCOME]
+
+
+def test_known_sites_are_offered_and_advice_names_a_field_of_the_page(visit, service, name):
+    service.client.create(name, small_spec()).push(two_clusters(0), site="south", id="first")
+    visit.open(f"{name}/add")
+    visit.sees("Known sites: south.")
+    visit.field("Site").fill("South")
+    visit.drop({"a.csv": csv_of(two_clusters(0))})
+    visit.press("Add")
+    visit.sees("These 600 rows were already counted for site south")
+
+    visit.drop({"odd.csv": f"{COLUMN},y\n1,2\n3,4\n5,12-34\n".encode()})
+    visit.press("Add")
+    visit.sees("“12-34” in the field “NA” (under “How to read the file”)")
+    visit.sees("the field “Categories” (of a new collection)")
+    visit.field("NA").fill("12-34")
+    visit.unfold("Replacing earlier rows")
+    visit.field("Id").fill("first")
+    visit.press("Add")
+    visit.sees("“yes” in the field “Replace” (under “Replacing earlier rows”)")
+    visit.field("Replace").select_option("yes")
+    visit.press("Add")
+    visit.sees("Added 2 rows to site south, in place of 600, and skipped 1 row")
+    visit.sees("can be read back")
+    assert not re.search(r"shell|\w=\w", visit.page.inner_text("form:visible >> nth=0"))
+
+
+def test_a_job_on_a_grown_table_says_what_it_added(visit, service, name, data_root):
+    pool = service.client.create(name, small_spec())
+    two_clusters(0, rows=1000).to_csv(data_root / "grows.csv", index=False)
+    service.client.wait(pool.submit("grows.csv").id)
+    two_clusters(0, rows=1200).to_csv(data_root / "grows.csv", index=False)
+    visit.open(f"{name}/add")
+    visit.field("Source").fill("grows.csv")
+    visit.press("Start job")
+    visit.sees("Added 200 rows to site default, beside 1,000 already counted.")
+    visit.sees("1,200 rows · 2 columns")
+
+
+def test_a_running_job_shows_its_progress_and_can_be_cancelled(visit, service, name):
+    service.client.create(name, small_spec())
+    jobs = Store(service.settings.store).collection(name).jobs
+    visit.open(name)
+    visit.sees("No rows yet")
+    job = jobs.start("north", "big.parquet")
+    jobs.beat(job.id, 3, 8)
+    expect(visit.field("Progress of big.parquet")).to_have_js_property("position", 3 / 8)
+    visit.press("Cancel")
+    visit.sees("cancelled")
+    assert jobs.get(job.id).state == "cancelled"
+
+
+def test_rows_are_retracted_restored_and_replaced_by_keyboard(visit, service, name, tmp_path):
+    days, page = by_day(3, "Asia/Tokyo"), visit.page
+    days.to_csv(path := tmp_path / "days.csv", index=False)
+    pool = service.client.create(name, small_spec())
+    pool.push(path, site="north", time_column="at", zone="Asia/Tokyo")
+    whole = "days.csv of north, 2025-03-01 to 2025-03-03"
+
+    def begin(action):
+        visit.tab_to(visit.button(action))
+        page.keyboard.press("Enter")
+
+    def send(rows):
+        visit.drop({"days.csv": csv_of(rows)})
+        visit.tab_to(visit.field("Time column"))
+        page.keyboard.type("at\n")
+
+    visit.open(f"{name}/contributions")
+    begin(f"Retract {whole}")
+    visit.sees("This takes 300 rows")
+    visit.fits_a_phone()
+    page.keyboard.press("Escape")
+    expect(visit.button(f"Retract {whole}")).to_be_focused()
+    assert counts(service, name) == {"north": 300}
+
+    visit.follow("3 periods")
+    begin("Retract days.csv of north, 2025-03-02")
+    begin("Retract")
+    visit.sees("200 rows · 2 columns")
+    begin("Restore days.csv of north, 2025-03-02")
+    send(days)
+    visit.sees("Added 100 rows to site north, beside 200 already counted.")
+
+    visit.follow("Back to all contributions")
+    begin(f"Retract {whole}")
+    begin("Retract")
+    visit.sees("Retracted 300 rows of site north.")
+    begin(f"Restore {whole}")
+    send(days)
+    visit.sees("Added 300 rows to site north.")
+    expect(visit.table("Retracted")).to_have_count(0)
+
+    begin(f"Replace {whole}")
+    send(corrected := by_day(2, "Asia/Tokyo", rows=40))
+    visit.sees("Added 80 rows to site north, in place of 300.")
+    assert pool.sketch().close_to(sc.sketch(corrected, pool.spec))
+
+
+def test_settings_change_the_policy_and_delete_the_collection(visit, service, name):
+    pool = service.client.create(name, small_spec(), min_rows=5)
+    visit.open(f"{name}/settings")
+    expect(visit.field("Min rows")).to_have_value("5")
+    visit.field("Retention days").fill("30")
+    visit.press("Save")
+    visit.press("Erase and save")
+    visit.sees("Saved the settings.")
+    assert (pool.summary().policy.retention_days, pool.summary().policy.min_rows) == (30, 5)
+    visit.press("Delete collection")
+    assert pool.summary().name == name
+    visit.press("Delete")
+    visit.sees("New collection")
+    assert name not in [each.name for each in service.client.collections()]
+
+
+def test_the_page_follows_another_clients_pushes_and_deletion(visit, service, name):
+    pool = service.client.create(name, small_spec())
+    for seed, site in enumerate("abc"):
+        pool.push(two_clusters(seed), site=site)
+    visit.open(f"{name}/model?task=pca&k=1")
+    visit.sees("Principal components, k = 1")
+    visit.unfold("Rows to use")
+    visit.field("k").fill("2")
+    pool.push(two_clusters(3), site="fourth")
+    expect(visit.field("fourth")).to_be_checked()
+    expect(visit.page.locator(".figures")).to_contain_text("2,400")
+    expect(visit.field("k")).to_have_value("2")
+    expect(visit.field("k")).to_be_focused()
+
+    pool.push(two_clusters(4), site="a")
+    visit.press("Update")
+    expect(visit.page.locator(".figures")).to_contain_text("3,000")
+    pool.delete()
+    visit.sees("This collection has been deleted.")
+
+
+def test_the_route_reference_needs_no_other_host(visit):
+    visit.page.goto(f"{visit.url}/docs")
+    visit.sees("Put Contribution")
+
+
+def test_a_site_under_a_path_prefix_signs_in_sees_its_share_and_is_revoked(browser, tmp_path):
+    store, spec = Store(tmp_path), small_spec()
+    store.create("pool", spec)
+    for site, shift, rows in (("mine", 0, 5000), ("theirs", 3, 15_000)):
+        store.collection("pool").add(site, sc.sketch(two_clusters(shift, shift, rows), spec))
+    secret, token = store.tokens.create("site", collection="pool", site="mine")
+    with (
+        under_prefix("/team/sketches", Settings(store=tmp_path)) as url,
+        browser.new_context() as context,
+    ):
+        visit = Visit(page := context.new_page(), url)
+        visit.open("pool/overview")
+        for typed, outcome in (("wrong", "unknown or revoked"), (secret, "Site mine")):
+            expect(visit.field("Token")).to_be_focused()
+            page.keyboard.type(f"{typed}\n")
+            visit.sees(outcome)
+        visit.sees("your 5,000 of 20,000 rows")
+        visit.chart("Rows over time")
+
+        visit.tab_to(page.get_by_role("link", name="Query"))
+        page.keyboard.press("Enter")
+        visit.tab_to(visit.field("SQL"))
+        page.keyboard.press("Control+a")
+        page.keyboard.type("SELECT count(*) FROM t\n")
+        visit.sees("asked of 20,000 rows")
+        visit.unfold("Rows to use")
+        visit.field("other sites'").uncheck()
+        visit.press("Run")
+        visit.sees("asked of 5,000 rows")
+
+        visit.follow("Compare")
+        visit.sees("mine against all but mine")
+        visit.sees("They differ")
+        visit.follow("Contributions")
+        assert [row[0] for row in visit.rows("Contributions")] == ["mine"]
+        assert "theirs" not in page.text_content("main")
+
+        store.tokens.revoke(token.id)
+        visit.sees("That token is unknown or revoked.")
+        assert "Bearer" not in page.inner_text("main")
+    assert visit.faults == []
