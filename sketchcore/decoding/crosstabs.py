@@ -20,12 +20,6 @@ from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
 from sketchcore.tables import Block, Labels
 
-SWEEPS = 24
-STIFFNESS = (1.0, 0.03)  # The cost of distance, in the first sweep and in the last.
-HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 0.5
-EMPTY_CELL_VARIANCE = 0.1
-# A cell is taken to miss by this share of a sample's variance, beside any privacy noise.
-MISFIT_UNDER_NOISE = 0.1
 CELL_RIDGE = 0.03
 # An empty cell is a rule, and not chance, if unrelated columns would have put this many rows in it.
 RULE_ROWS = 8
@@ -169,100 +163,32 @@ class _Fit:
         self.codes[at, present[near]] = codes[near]
 
     def move_rows(self) -> None:
-        from sketchcore.decoding import moves
+        from sketchcore.decoding.search import Goal, Search  # Numba is slow to import.
 
-        binning, width = self.binning, len(self.codes)
-        coarse = [of[codes] for of, codes in zip(binning.coarse, self.codes, strict=True)]
-        # A histogram is a table whose first key has no stride.
-        index = [[binning.starts[at], at, 0, at] for at in range(width)]
-        touching = [[at] for at in range(width)]
-        for (a, b), start in zip(binning.pairs, binning.pair_starts, strict=False):
-            touching[a].append(len(index))
-            touching[b].append(len(index))
-            index.append([start, width + a, binning.sides[b], width + b])
-        scores = binning.scores[: len(self.wanted_scores)]
-        start_values = np.full(self.codes.shape, np.nan, np.float32)
-        for at, values in zip(binning.numbers, self.starts.numbers.T, strict=True):
+        binning = self.binning
+        ends = np.full((binning.starts[-1], 4), np.nan)
+        values = np.full(self.codes.shape, np.nan)
+        for at, starts in zip(binning.numbers, self.starts.numbers.T, strict=True):
+            own, raw = binning.histogram(ends, at), self._ends(at)
+            own[:-1] = np.column_stack([*(self._standardised(at, end) for end in raw), *raw])
             # The mapping onto the histogram is no departure, so distances are measured after it.
-            low, high = (np.append(end, np.nan)[self.codes[at]] for end in self._ends(at))
-            start_values[at] = self._standardised(at, values.clip(low, high)).clip(-1e30, 1e30)
-        rows = moves.Rows(
-            np.ascontiguousarray(np.vstack([self.codes, *coarse]).T, np.int32),
-            self.weights / self._unit,
-            self.sources,
-            self.layer_ends,
-            np.ascontiguousarray(self.codes.T),
-            np.ascontiguousarray(start_values.T),
-            self.reach,
-        )
-        tables = moves.Tables(
-            np.array(index, np.int32),
-            np.concatenate(touching).astype(np.int32),
-            np.cumsum([0, *map(len, touching)]),
-            np.zeros((binning.cells, 2 + 3 * len(scores)), np.float32),
-            np.ascontiguousarray(scores.T),
-            binning.layout.target or 0,
-        )
-        columns = moves.Columns(binning.starts, binning.arrays[0], *self._bins_in_use())
-        for number, stiffness in enumerate(np.geomspace(*STIFFNESS, SWEEPS)):
-            if number % 8 == 0:
-                tables.cells[:] = self._gaps().T
-            order, seed = self.rng.permutation(len(self.weights)), int(self.rng.integers(2**63))
-            moves.sweep(tables, columns, rows, order, stiffness, seed)
-            self.codes[:] = rows.keys[:, :width].T
-
-    def _bins_in_use(
-        self,
-    ) -> tuple[Integers, Integers, Integers, Floats, Floats, Integers, Floats, Floats]:
-        """Return the rest of `moves.Columns`."""
-        binning, size = self.binning, self.binning.starts[-1]
-        choices, places, counts = np.zeros(size, np.int32), np.zeros(size, np.int32), []
-        low, high, floor, ceiling = np.full((4, size), np.nan)
-        for at in range(len(binning.columns)):
-            used = np.flatnonzero(binning.histogram(self.wanted, at) > 0)
-            used = used if len(used) else np.unique(self.codes[at])
-            binning.histogram(choices, at)[: len(used)] = used
-            binning.histogram(places, at)[:] = np.searchsorted(used, range(len(binning.coarse[at])))
-            counts.append(len(used))
-        for at in binning.numbers:
-            for end, scaled, raw in zip(self._ends(at), (low, high), (floor, ceiling), strict=True):
-                binning.histogram(raw, at)[:-1] = end
-                binning.histogram(scaled, at)[:-1] = self._standardised(at, end)
-        strict = binning.exceptions(self.wanted) < self._unit
-        orders = np.array(binning.layout.orders, np.int64).reshape(-1, 2)[strict]
-        return choices, np.array(counts), places, low, high, orders, floor, ceiling
+            mapped = starts.clip(own[self.codes[at], 2], own[self.codes[at], 3])
+            values[at] = self._standardised(at, mapped).clip(-1e30, 1e30)
+        means = self.wanted_scores / np.maximum(self.wanted, 1)
+        for mean, of_bin in zip(means, binning.scores, strict=False):
+            mean.clip(of_bin.min(), of_bin.max(), out=mean)
+        is_strict = binning.exceptions(self.wanted) < self._unit
+        orders = np.array(binning.layout.orders, np.int64).reshape(-1, 2)[is_strict]
+        goal = Goal(self.wanted / self._unit, means, self._noise / self._unit**2, ends, orders)
+        layers = np.arange(len(self.layer_ends) - 1).repeat(np.diff(self.layer_ends))
+        rows = self.codes, values, self.weights / self._unit, self.reach, layers
+        self.codes, self.sources = Search(binning, goal, *rows, self.rng).run()
 
     @cached_property
     def _noise(self) -> Floats:
         """The variance of the privacy noise on each cell."""
         noise, bins = self.sums.noise, self.binning.starts[-1]
         return np.repeat([noise.histograms, noise.pairs], [bins, self.binning.cells - bins])
-
-    def _gaps(self) -> Floats:
-        """Return the entries of `moves.Tables.cells`, with an ordinary row's weight as the unit."""
-        binning, weights, wanted = self.binning, self.weights / self._unit, self.wanted / self._unit
-        counts = binning.tabulate(self.codes, weights)
-        variance = np.where(wanted > 0, wanted + 1, EMPTY_CELL_VARIANCE)
-        if self.sums.noise:
-            variance = MISFIT_UNDER_NOISE * variance + self._noise / self._unit**2
-        variance[: binning.starts[-1]] /= HISTOGRAM_WEIGHT
-        entries = [counts - wanted, 1 / variance]
-        for totals, of_bin in zip(self.wanted_scores, binning.scores, strict=False):
-            scores = of_bin[self.codes[binning.layout.target]]
-            mean = (totals / np.maximum(self.wanted, 1)).clip(of_bin.min(), of_bin.max())
-            first, second = (
-                binning.tabulate(self.codes, weights * scores**power) for power in (1, 2)
-            )
-            # A gap counts for more in a cell where the target varies little.
-            spread = np.cov(scores, aweights=weights, ddof=0) + 1e-6
-            squares = second - 2 * mean * first + mean**2 * counts
-            within = (squares + 3 * spread) / (counts + 3) + 0.02 * spread
-            entries += [
-                first - mean * counts,
-                (wanted > 0) * TARGET_WEIGHT / (within * variance),
-                mean,
-            ]
-        return np.array(entries)
 
     def values(self) -> Block:
         """Return the rows, with a value inside each one's bin."""
@@ -278,55 +204,53 @@ class _Fit:
 
     def _values_of(self, place: int, at: int) -> Floats:
         """Keep a value that is still in its bin, and give others the values that began there."""
-        binning, codes, profile = self.binning, self.codes[at], self.sums.profile
-        starts, whole = self.starts.numbers[:, place], binning.columns[at].integer
-        (lows, highs), (below, above) = self._ends(at), binning.limits(at)
-        ordered, values = np.sort(starts), starts[self.sources]
-        order = np.argsort(codes, kind="stable")
-        ends = np.searchsorted(codes[order], range(len(lows) + 1))
-        values[order[ends[-1] :]] = np.nan
-        for code in np.flatnonzero(np.diff(ends)).tolist():
-            rows = order[ends[code] : ends[code + 1]]
-            if code % 2:
-                values[rows] = below[code]
-                continue
-            # A bin's ends are not in it, and a margin keeps rounding from putting a value there.
-            margin = 1e-6 * min(above[code] - below[code], binning.columns[at].scale) + 1e-12 * abs(
-                binning.histogram(binning.origins, at)[code]
-            )
-            low, high = (
-                max(lows[code], below[code] + margin),
-                min(highs[code], above[code] - margin),
-            )
-            integer = whole and np.ceil(low) <= np.floor(high)
-            if integer:
-                low, high = np.ceil(low), np.floor(high)
-            high = max(low, high)
-            old = values[rows]
-            ranks = _ranks(
-                np.nan_to_num(old, nan=np.clip(0, low, high)), self.weights[rows], self.rng
-            )
-            natives = ordered[
-                np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")
-            ]
-            if len(natives) >= FEW_VALUES and len(natives) * 8 >= len(rows):
-                drawn = natives.take((ranks * len(natives)).astype(int), mode="clip")
-            elif np.isfinite(high - low):
-                share = 0.5
-                if profile and profile.offsets is not None and high > low:
-                    cell = binning.starts[at] + code
-                    mean = binning.origins[cell] + profile.offsets[cell] / max(
-                        1, profile.histograms[cell]
-                    )
-                    share = float(np.clip((mean - low) / (high - low), 1e-3, 1 - 1e-3))
-                drawn = low + (high - low) * _with_mean(ranks, share)
-                drawn = np.rint(drawn) if integer else drawn
-            else:
-                drawn = np.nan_to_num(old).clip(low, high)
-            is_far = np.isfinite(self.reach[self.sources[rows], 0]) & ~np.isnan(old)
-            drawn[is_far] = old[is_far].clip(low, high)
-            values[rows] = np.where((low <= old) & (old <= high), old, drawn)
+        starts, whole = self.starts.numbers[:, place], self.binning.columns[at].integer
+        lows, highs, is_whole, means = self._insides(at, whole)
+        codes = self.codes[at].astype(np.intp)
+        low, high, old = lows[codes], highs[codes], starts[self.sources]
+        values = np.where(np.isnan(old), 0, old).clip(low, high)
+        is_far = np.isfinite(self.reach[self.sources, 0]) & ~np.isnan(old)
+        rows = np.flatnonzero((values != old) & (low < high) & ~is_far)
+
+        # Within a bin the rows keep their order.
+        keys = np.where(np.isnan(old), values, old)
+        ranks = _ranks(keys, self.weights, self.rng, self.codes[at])[rows]
+        ordered, crowds = np.sort(starts), np.bincount(codes, minlength=len(lows))
+        firsts = np.searchsorted(ordered, lows)
+        natives = np.searchsorted(ordered, highs, "right") - firsts
+        has_natives = (natives >= FEW_VALUES) & (8 * natives >= crowds)
+        codes, low, high = codes[rows], low[rows], high[rows]
+        with np.errstate(invalid="ignore"):
+            spread = low + (high - low) * _with_mean(ranks, means[codes])
+        spread = np.where(is_whole[codes], np.rint(spread), spread)
+        spread = np.where(np.isfinite(high - low), spread, values[rows])
+        native = ordered.take(firsts[codes] + (ranks * natives[codes]).astype(int), mode="clip")
+        values[rows] = np.where(has_natives[codes], native, spread)
         return values
+
+    def _insides(self, at: int, whole: bool) -> tuple[Floats, Floats, Flags, Floats]:
+        """Return each bin's least and most value, whether those are whole, and its mean's place."""
+        binning, profile = self.binning, self.sums.profile
+        (low, high), (below, above) = self._ends(at), binning.limits(at)
+        origins = binning.histogram(binning.origins, at)[:-1]
+        # A bin's ends are not in it, and a margin keeps rounding from putting a value there.
+        margin = 1e-6 * np.minimum(above - below, binning.columns[at].scale) + 1e-12 * abs(origins)
+        low, high = np.maximum(low, below + margin), np.minimum(high, above - margin)
+        is_whole = whole & (np.ceil(low) <= np.floor(high))
+        low, high = np.where(is_whole, [np.ceil(low), np.floor(high)], [low, np.maximum(low, high)])
+        low[1::2] = high[1::2] = below[1::2]
+        means = np.full(len(low), 0.5)
+        if profile and profile.offsets is not None:
+            offsets = binning.histogram(profile.offsets / np.maximum(1, profile.histograms), at)
+            is_wide = (low < high) & np.isfinite(high - low)
+            np.divide(origins + offsets[:-1] - low, high - low, out=means, where=is_wide)
+        # The last bin is "missing".
+        return (
+            np.append(low, np.nan),
+            np.append(high, np.nan),
+            np.append(is_whole, False),
+            np.append(means.clip(1e-3, 1 - 1e-3), 0.5),
+        )
 
     def with_orders_kept(self, block: Block) -> Block:
         """Mend rows with a > b, the nearest misses first, until only the counted ones are left."""
@@ -428,20 +352,24 @@ def _reach(spec: Spec, sums: Sums, layer: DecodedLayer) -> Floats:
     )
 
 
-def _ranks(values: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
-    """Return the share of the weight that lies below each value. Ties fall in a random order."""
-    shuffled = rng.permutation(len(values))
-    order = shuffled[np.argsort(values[shuffled], kind="stable")]
-    ranks = np.empty(len(values))
-    ranks[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
-    return ranks
+def _ranks(
+    values: Floats, weights: Floats, rng: np.random.Generator, bins: Integers | None = None
+) -> Floats:
+    """Return the share of its bin's weight that lies below each value. Ties fall at random."""
+    bins = np.zeros(len(values), np.int16) if bins is None else bins
+    order = rng.permutation(len(values))
+    order = order[np.argsort(values[order])]
+    order = order[np.argsort(bins[order], kind="stable")]
+    below, totals = np.empty(len(values)), np.bincount(bins, weights)
+    below[order] = np.cumsum(weights[order]) - weights[order] / 2
+    return np.asarray(((below - (totals.cumsum() - totals)[bins]) / totals[bins]).clip(0, 1 - 1e-9))
 
 
-def _with_mean(ranks: Floats, mean: float) -> Floats:
-    """Bend uniform numbers within [0, 1], keeping their order, so that they have this mean."""
-    if mean > 0.5:
-        return 1 - _with_mean(1 - ranks, 1 - mean)
-    return np.asarray(ranks ** (1 / mean - 1))
+def _with_mean(ranks: Floats, means: Floats) -> Floats:
+    """Bend uniform numbers within [0, 1], keeping their order, so that they have these means."""
+    is_high, power = means > 0.5, 1 / np.minimum(means, 1 - means) - 1
+    bent = np.where(is_high, 1 - ranks, ranks) ** power
+    return np.where(is_high, 1 - bent, bent)
 
 
 def diagnose_crosstabs(sketch: Sketch, layers: Sequence[DecodedLayer], verdict: Verdict) -> Verdict:

@@ -6,12 +6,12 @@ with replacement (CL-OMPR; Keriven et al., 2018). Both `refine` a mixture under 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.optimize import nnls
+import scipy
 
 from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.decoding.lbfgs import minimise
@@ -77,62 +77,57 @@ class Mixture:
 class SketchLoss:
     """The weighted squared error in a mixture's features and moments (Keriven et al., 2018)."""
 
-    def __init__(self, target: Target, moment_weight: float = 0.3) -> None:
-        rank = target.frame.rank
-        self._upper = rows, columns = np.triu_indices(rank)
-        self._omega = np.ascontiguousarray(target.omega.T, np.float32)
-        # ωᵀΣω/2 is linear in Σ's upper triangle, so one product serves all components.
-        halves = np.where(rows == columns, -0.5, -1.0)[:, None].astype(np.float32)
-        self._quadratic = self._omega[rows] * self._omega[columns] * halves
-        self._envelope = np.exp(-target.damping / 2)
+    def __init__(self, target: Target, moment_weight: float = 0.3, cutoff: float = np.inf) -> None:
+        """Features whose phases vary by much more than `cutoff` are left out."""
+        from sketchcore.decoding.misfit import FeatureMisfit  # Numba is slow to import.
+
+        self._omega, self._envelope = target.omega, np.exp(-target.damping / 2)
         self.target = target.features
-        self.feature_weights = (
-            1 / (target.variance + EQUIVALENT_ROWS * target.noise) / len(target.noise)
-        )
+        noisy = (target.variance + EQUIVALENT_ROWS * target.noise) * len(target.noise)
+        self.feature_weights = np.exp(-target.phase_variance / cutoff) / noisy + 1e-30
         self._moment_weight = (
-            moment_weight / max(1, rank) / (1 + EQUIVALENT_ROWS * target.moment_noise)
+            moment_weight / max(1, target.frame.rank) / (1 + EQUIVALENT_ROWS * target.moment_noise)
         )
         self.noise_floor = float(2 * target.noise @ self.feature_weights)
-
-    def _cosines_and_sines(self, means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-        phases = means.astype(np.float32) @ self._omega
-        decay = covariances[:, *self._upper].astype(np.float32) @ self._quadratic
-        # The floor keeps float32 out of the subnormal range, where it is very slow.
-        np.exp(np.maximum(decay, -25, out=decay), out=decay)
-        cosines, sines = np.cos(phases), np.sin(phases, out=phases)
-        return np.multiply(cosines, decay, out=cosines), np.multiply(sines, decay, out=sines)
+        self._misfits, start = [], 0
+        for frequencies in (each.frequencies for each in target.feature_sets):
+            own = slice(start, start := start + frequencies.size)
+            base = frequencies.base @ (math.tau * target.frame.basis)
+            aims = self.target[own], self.feature_weights[own], self._envelope[own]
+            self._misfits.append(FeatureMisfit(base, frequencies.bands, *aims))
 
     def atoms(self, mixture: Mixture) -> Complexes:
         """Return each component's features, k x size."""
-        cosines, sines = self._cosines_and_sines(mixture.means, mixture.covariances)
-        return np.asarray(self._envelope * (cosines - 1j * sines))
+        omega = self._omega.astype(np.float32)
+        phases = mixture.means.astype(np.float32) @ omega.T
+        loadings = np.tensordot(mixture.factors.astype(np.float32), omega, (1, 1))
+        heights = self._envelope * np.exp(np.einsum("kij,kij->kj", loadings, loadings) / -2.0)
+        return np.asarray(heights * (np.cos(phases) - 1j * np.sin(phases)))
 
     def __call__(self, mixture: Mixture) -> tuple[float, Floats, Floats, Floats]:
-        """Return the loss, and its gradients in the weights, means and covariances."""
-        weights, means, covariances = mixture.weights, mixture.means, mixture.covariances
-        cosines, sines = self._cosines_and_sines(means, covariances)
-        single = weights.astype(np.float32)
-        residual = self._envelope * (single @ cosines - 1j * (single @ sines)) - self.target
-        value = float(self.feature_weights @ (residual.real**2 + residual.imag**2))
-        pull = 2 * self.feature_weights * self._envelope * residual
-        real, imaginary = pull.real.astype(np.float32), pull.imag.astype(np.float32)
-        by_weight = (cosines @ real - sines @ imaginary).astype(np.float64)
-        by_mean = -(sines @ (self._omega * real).T + cosines @ (self._omega * imaginary).T)
-        cosines *= real
-        cosines -= np.multiply(sines, imaginary, out=sines)
-        by_covariance = np.zeros_like(covariances)
-        by_covariance[:, *self._upper] = cosines @ self._quadratic.T / 2
-        by_covariance += by_covariance.transpose(0, 2, 1)
+        """Return the loss, and its gradients in the weights, means and factors."""
+        weights, means, (count, rank) = mixture.weights, mixture.means, mixture.means.shape
+        across = [*map(self._misfits[0].across, (weights, means, mixture.factors))]
+        value, by_weight, by_mean, by_factor = self._misfits[0](*across)
+        for misfit in self._misfits[1:]:
+            more = misfit(*across)
+            value, by_weight = value + more[0], by_weight + more[1]
+            by_mean, by_factor = by_mean + more[2], by_factor + more[3]
 
-        first = weights @ means
-        second = np.tensordot(weights, covariances, 1) + (means.T * weights) @ means
-        second -= np.eye(len(first))
+        factors, first = across[2].reshape(rank, -1), weights @ means
+        second = (across[2] * across[0]).reshape(rank, -1) @ factors.T
+        second = second + (means.T * weights) @ means - np.eye(rank)
         value += self._moment_weight * float(first @ first + (second**2).sum() / 2)
         first, second = 2 * self._moment_weight * first, self._moment_weight * second
-        turned = means @ second
-        by_weight += ((first + turned) * means).sum(axis=1) + np.tensordot(covariances, second, 2)
-        by_mean = weights[:, None] * (by_mean + first + 2 * turned)
-        return value, by_weight, by_mean, weights[:, None, None] * (by_covariance + second)
+        turned, stretched = means @ second, (second.astype("f4") @ factors).reshape(by_factor.shape)
+        by_weight = by_weight + np.einsum("aik,aik->k", stretched, across[2])
+        by_factor = (by_factor + 2 * stretched) * across[0]
+        return (
+            value,
+            by_weight[:count] + ((first + turned) * means).sum(axis=1),
+            weights[:, None] * (by_mean.T[:count] + first + 2 * turned),
+            by_factor.transpose(2, 0, 1)[:count],
+        )
 
 
 def refine(mixture: Mixture, loss: SketchLoss, steps: int, axes: Floats | None = None) -> Mixture:
@@ -156,9 +151,8 @@ def refine(mixture: Mixture, loss: SketchLoss, steps: int, axes: Floats | None =
 
     def objective(moves: Floats) -> tuple[float, Floats]:
         moved = unpack(moves)
-        value, by_weight, by_mean, by_covariance = loss(moved)
+        value, by_weight, by_mean, by_factor = loss(moved)
         by_logit = 0.5 * step_scale * moved.weights * (by_weight - moved.weights @ by_weight)
-        by_factor = 2 * by_covariance @ moved.factors
         by_stretch = (
             by_factor.reshape(count, -1) if axes is None else (by_factor * axes).sum(axis=1)
         )
@@ -223,7 +217,8 @@ def _distinct(mixture: Mixture, count: int) -> Mixture:
     """Return Diracs at the means, joining close ones and dropping any much lighter than a row."""
     labels = np.zeros(1, int)
     if len(mixture) > 1:
-        labels = fcluster(linkage(mixture.means, "single"), 0.05, "distance") - 1
+        tree = scipy.cluster.hierarchy.linkage(mixture.means, "single")
+        labels = scipy.cluster.hierarchy.fcluster(tree, 0.05, "distance") - 1
     shares = np.eye(labels.max() + 1)[labels].T * mixture.weights
     shares = shares[shares.sum(axis=1) > min(0.3 / count + 1e-5, shares.max() / 2)]
     weights = shares.sum(axis=1)
@@ -242,8 +237,7 @@ def pursue(
     assert whole is not None
     target, frame = with_main_features(whole, spec, sums.features, sums.noise.features), whole.frame
     # Diracs lack the spread within clusters, so they must not be held to the exact moments.
-    loss = SketchLoss(target, moment_weight=0.3 if shape == "full" else 0.0)
-    loss.feature_weights = loss.feature_weights * np.exp(-target.phase_variance / cutoff) + 1e-30
+    loss = SketchLoss(target, moment_weight=0.3 if shape == "full" else 0.0, cutoff=cutoff)
     spread = np.linalg.norm(frame.basis, axis=1)
     axes = frame.whitener.T * spread if shape == "diagonal" else None
     start = np.eye(frame.rank) if axes is None else axes
@@ -282,5 +276,6 @@ def _best_atom(
 def _weights(mixture: Mixture, loss: SketchLoss) -> Floats:
     root = np.sqrt(loss.feature_weights)
     atoms = np.ascontiguousarray(loss.atoms(mixture) * root).view(np.float64)
-    weights = nnls(atoms.T, (loss.target * root).view(np.float64), maxiter=50 * len(mixture))[0]
+    wanted = (loss.target * root).view(np.float64)
+    weights = scipy.optimize.nnls(atoms.T, wanted, maxiter=50 * len(mixture))[0]
     return np.asarray(weights + 1e-3 / len(mixture))

@@ -1,184 +1,236 @@
-"""The compiled search that moves rows between bins until they reproduce the cross-tabs.
+"""The compiled moves of rows between bins, which `search.py` prepares and repeats.
 
-It lowers Σ gap² / variance over all cells, plus a cost for each value's distance from where it
-began. Copying a whole row over another follows Zhang et al. (PrivSyn, 2021): columns that fix one
-another cannot be mended one at a time.
+Each lowers Σ gap² / variance over all cells, plus a cost for each value's distance from its anchor.
+Costs are given for a unit of the row's weight.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching import compiled
+from sketchcore.sketching import vectors as v
 
-# A cell's entries: its gap and that gap's weight, and then these three for each of the scores.
-GAP, WEIGHT = 0, 1
-SCORE_GAP, SCORE_WEIGHT, SCORE_MEAN = 2, 3, 4
-COPY_COST = 2.0  # As a distance.
+# A cell's entries: its gap times its weight, and that weight. Then the same two for each score of
+# the target, and the score's true mean there.
+PULL, WEIGHT, MEAN = range(3)
+# A bin's ends: standardised, and in the table's units. All are NaN for a level, and for "missing".
+LOW, HIGH, FLOOR, CEILING = range(4)
+# What holds a row's value: its anchor, how far it may go from that and from the centre, and the
+# least and most that it may be in the table's units.
+ANCHOR, REACH, RADIUS, LEAST, MOST = range(5)
+DISORDER_COST = 20.0
+# A coarse bin is looked into if it is at most this much worse, since its fine bins may be wanted.
+SLACK = 0.05
 
 
-class Tables(NamedTuple):
+class Rows(NamedTuple):
     """A row's keys are its fine bins and then its coarse bins. A table is indexed by two keys."""
 
-    layout: Integers  # For each table: its first cell, a key, that key's stride, and another key.
-    touching: Integers  # The tables that each column is in, laid end to end.
-    touching_starts: Integers
-    cells: Floats
+    keys: Integers
+    weights: Floats
     scores: Floats  # Fine bins of the target x scores.
     target: int  # Any column if there are no scores.
 
 
-class Columns(NamedTuple):
-    """Each array but `starts` and `orders` has an entry for every fine bin of every column."""
+class ColumnView(NamedTuple):
+    """One column's bins, and the tables that it is in, turned so that vectors run along it."""
 
-    starts: Integers
-    coarse: Integers
-    choices: Integers  # A column's bins that hold rows, and then −1.
-    choice_counts: Integers
-    places: Integers  # Each bin's place among the choices.
-    low: Floats  # Standardised ends. Both are NaN for a level, and for "missing".
-    high: Floats
-    orders: Integers  # Pairs of columns for which a ≤ b in every row.
-    floor: Floats  # The ends in the table's units.
-    ceiling: Floats
-
-
-class Rows(NamedTuple):
-    keys: Integers
-    weights: Floats
-    sources: Integers  # The starting point that each row descends from.
-    layer_ends: Integers  # Rows lie by layer, and are copied only within their own.
-    start_bins: Integers  # These are indexed by source.
-    start_values: Floats
-    reach: Floats  # How far a value may go from its start, and from the centre.
-
-
-@compiled("contract", "reassoc", inline="always")
-def _change(
-    tables: Tables, chosen: Integers, old: Integers, new: Integers, weight: float, apply: bool
-) -> float:
-    """Return how the objective changes in some tables if a row takes new keys, or make it so."""
-    cells, index, change = tables.cells, tables.layout, 0.0
-    was, now = old[tables.target], new[tables.target]
-    for table in chosen:
-        first, stride, second = index[table, 1], index[table, 2], index[table, 3]
-        left = np.uint32(index[table, 0] + old[first] * stride + old[second])
-        entered = np.uint32(index[table, 0] + new[first] * stride + new[second])
-        if left != entered:
-            if apply:
-                cells[left, GAP] -= weight
-                cells[entered, GAP] += weight
-            change += weight * (weight - 2 * cells[left, GAP]) * cells[left, WEIGHT]
-            change += weight * (weight + 2 * cells[entered, GAP]) * cells[entered, WEIGHT]
-        for score in range(tables.scores.shape[1]):
-            at = 3 * score
-            lost = weight * (tables.scores[was, score] - cells[left, at + SCORE_MEAN])
-            gained = weight * (tables.scores[now, score] - cells[entered, at + SCORE_MEAN])
-            if left == entered:
-                lost, gained = 0.0, gained - lost
-            if apply:
-                cells[left, at + SCORE_GAP] -= lost
-                cells[entered, at + SCORE_GAP] += gained
-            change += (
-                lost * (lost - 2 * cells[left, at + SCORE_GAP]) * cells[left, at + SCORE_WEIGHT]
-            )
-            change += (
-                gained
-                * (gained + 2 * cells[entered, at + SCORE_GAP])
-                * cells[entered, at + SCORE_WEIGHT]
-            )
-    return change
+    column: int
+    partners: Integers  # For each table: the other column's key, and the table's first row.
+    first_cell: int  # Of the histogram.
+    choices: Integers  # The fine bins that hold rows.
+    choice_starts: Integers  # Where each coarse bin's begin.
+    fine_ends: Floats
+    coarse_ends: Floats
+    scored_tables: Integers  # For the target, the tables that it is not in.
 
 
 @compiled(inline="always")
-def _distance(columns: Columns, rows: Rows, source: int, column: int, code: int) -> float:
-    """Return how far a bin is from a value's start: infinite if it is out of reach."""
-    if code == rows.start_bins[source, column]:
-        return 0.0
-    at, start = columns.starts[column] + code, rows.start_values[source, column]
-    low, high = columns.low[at], columns.high[at]
-    if max(low, -high) > rows.reach[source, 1]:
+def _cell(tables: Integers, table: int, keys: Integers, row: int) -> int:
+    """A table is given by its first cell, a key, that key's stride, and another key."""
+    first, second = v.item(keys, row, tables[table, 1]), v.item(keys, row, tables[table, 3])
+    return int(tables[table, 0] + first * tables[table, 2] + second)
+
+
+@compiled(inline="always")
+def _penalty(ends: Floats, at: int, holds: Floats, row: int, stiffness: float) -> float:
+    """Return the cost of a bin's distance from a row's anchor: infinite if it is out of reach."""
+    low, high, anchor = v.item(ends, at, LOW), v.item(ends, at, HIGH), v.item(holds, ANCHOR, row)
+    if np.isnan(low) or np.isnan(anchor):
+        distance, stretch = 1.0, abs(anchor)
+    else:
+        distance = stretch = max(low - anchor, anchor - high, 0.0)
+    if stretch > v.item(holds, REACH, row) or max(low, -high) > v.item(holds, RADIUS, row):
         return np.inf
-    if np.isnan(low) or np.isnan(start):
-        return 1.0 if not abs(start) > rows.reach[source, 0] else np.inf
-    distance = max(low - start, start - high, 0.0)
-    return float(distance) if distance <= rows.reach[source, 0] else np.inf
+    is_above = v.item(ends, at, FLOOR) > v.item(holds, MOST, row)
+    is_below = v.item(ends, at, CEILING) < v.item(holds, LEAST, row)
+    return float(stiffness * distance + DISORDER_COST * (is_above | is_below))
 
 
-@compiled(inline="always")
-def _disorders(columns: Columns, keys: Integers) -> int:
-    count = 0
-    for a, b in columns.orders:
-        count += (
-            columns.floor[columns.starts[a] + keys[a]]
-            > columns.ceiling[columns.starts[b] + keys[b]]
-        )
-    return count
-
-
-@compiled(inline="always")
-def _proposal(columns: Columns, rows: Rows, row: int, column: int, draw: int) -> int:
-    """Return a nearby bin, the bin of a row from the same part of the mixture, or any bin."""
-    start, count, code = (
-        columns.starts[column],
-        columns.choice_counts[column],
-        rows.keys[row, column],
-    )
-    kind, draw = draw & 7, draw >> 3
-    if kind < 4 and not np.isnan(columns.low[start + code]):
-        step = 1 + (draw >> 1) % (1 << (kind + 1))
-        place = columns.places[start + code] + (step if draw & 1 else -step)
-        return int(columns.choices[start + min(max(place, 0), count - 1)])
-    if kind < 7:
-        return int(rows.keys[(row + (draw & 255 if kind & 1 else draw)) % len(rows.keys), column])
-    return int(columns.choices[start + draw % count])
-
-
-@compiled("contract", "reassoc")
-def sweep(
-    tables: Tables, columns: Columns, rows: Rows, order: Integers, stiffness: float, seed: int
+@compiled("contract", _nrt=False)
+def move_column(
+    view: ColumnView,
+    tables: Floats,
+    cells: Floats,
+    rows: Rows,
+    holds: Floats,
+    homes: Integers,
+    noise: Floats,
+    scratch: Floats,
+    stiffness: float,
+    first_row: int,
 ) -> None:
-    """Offer each row a new bin in each column, and then a copy of another row in its place."""
-    width, state = len(columns.choice_counts), np.uint64(seed)
-    new, every = rows.keys[0].copy(), np.arange(len(tables.layout)).astype(np.int32)
-    for row in order:
-        old, source, weight = rows.keys[row], rows.sources[row], rows.weights[row]
-        new[:] = old
-        moved = 0.0
-        for column in range(width + 1):
-            # Knuth's MMIX generator, of which only the high bits are good.
-            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            draw: Any = np.int64(state >> np.uint64(34))
-            if column == width:
-                layer = np.searchsorted(rows.layer_ends[1:], row, side="right")
-                first, stop = rows.layer_ends[layer], rows.layer_ends[layer + 1]
-                donor = first + draw % (stop - first)
-                new[:], chosen, further = rows.keys[donor], every, COPY_COST - moved
-            else:
-                donor, code = row, _proposal(columns, rows, row, column, draw)
-                distance = _distance(columns, rows, source, column, code)
-                before = min(_distance(columns, rows, source, column, old[column]), 1e3)
-                moved += before
-                if code == old[column] or distance == np.inf:
-                    continue
-                new[column], new[width + column] = (
-                    code,
-                    columns.coarse[columns.starts[column] + code],
+    """Give each row in turn the best bin of one column. Its bin in `homes` costs no distance.
+
+    All coarse bins are weighed at once, and then the fine bins of the row's own and the best other.
+    """
+    keys, scores, entries, lanes = rows.keys, rows.scores, cells.shape[1], tables.shape[1]
+    fine_key, coarse_key = view.column, view.column + keys.shape[1] // 2
+    count, is_scored = scores.shape[1], len(view.scored_tables) > 0
+    for step in range(len(keys)):
+        row = step + first_row - len(keys) * (step + first_row >= len(keys))
+        weight, own, own_coarse = rows.weights[row], keys[row, fine_key], keys[row, coarse_key]
+        label = keys[row, rows.target]
+        for k in range(0, lanes, v.SINGLES):
+            pull = curvature = v.zeros(tables)
+            for table in range(len(view.partners)):
+                at = (
+                    view.partners[table, 1] + v.item(keys, row, view.partners[table, 0])
+                ) * entries
+                pull, curvature = (
+                    pull + v.load(tables, at, k),
+                    curvature + v.load(tables, at + 1, k),
                 )
-                chosen = tables.touching[
-                    tables.touching_starts[column] : tables.touching_starts[column + 1]
-                ]
-                if column == tables.target and tables.scores.shape[1]:
-                    chosen = every
-                elif new[width + column] == old[width + column]:
-                    chosen = chosen[:1]  # Only the histogram changes.
-                further = distance - before
-            cost = stiffness * further + 20 * (_disorders(columns, new) - _disorders(columns, old))
-            if _change(tables, chosen, old, new, weight, False) + weight * cost < 0:
-                _change(tables, chosen, old, new, weight, True)
-                old[:], rows.sources[row] = new, rows.sources[donor]
-            elif column < width:
-                new[column], new[width + column] = old[column], old[width + column]
+                for score in range(count):
+                    here = at + 2 + 3 * score
+                    below = v.load(tables, here + MEAN, k) - v.item(scores, label, score)
+                    pull = pull - below * v.load(tables, here + PULL, k)
+                    curvature = v.fma(below * below, v.load(tables, here + WEIGHT, k), curvature)
+            luck = v.load(noise, 0, (row * 37 & 4095) + k)
+            v.store(scratch, 0, k, v.fma(curvature, weight, pull + pull) + luck)
+            v.store(scratch, 1, k, curvature)
+        scratch[0, own_coarse] -= 2 * weight * scratch[1, own_coarse]  # The row is there already.
+
+        # A new value of the target changes the scores' sums in the cells that the row stays in.
+        for score in range(count * is_scored):
+            slope = bend = 0.0
+            for table in range(len(view.scored_tables)):
+                cell = _cell(view.scored_tables, table, keys, row)
+                slope += v.item(cells, cell, 2 + 3 * score + PULL)
+                bend += v.item(cells, cell, 2 + 3 * score + WEIGHT)
+            scratch[2, score], scratch[3, score] = 2 * slope, weight * bend
+
+        stay = 0.0 if own == homes[row] else _penalty(view.fine_ends, own, holds, row, stiffness)
+        stay, other = min(stay, 1e3), own_coarse
+        lowest = scratch[0, own_coarse] + stay + SLACK
+        # Any bin that holds rows beats one that holds none.
+        lowest += 1e3 * (v.item(cells, view.first_cell + own, WEIGHT) > 10)
+        for coarse in range(len(view.coarse_ends)):
+            cost = v.item(scratch, 0, coarse)
+            if cost < lowest or is_scored:
+                start, stop = view.choice_starts[coarse], view.choice_starts[coarse + 1]
+                if start == stop or coarse == own_coarse:
+                    continue
+                if not view.choices[start] <= homes[row] <= view.choices[stop - 1]:
+                    cost += _penalty(view.coarse_ends, coarse, holds, row, stiffness)
+                for score in range(count * is_scored):
+                    rise = scores[view.choices[(start + stop) // 2], score] - scores[label, score]
+                    cost += rise * (scratch[2, score] + rise * scratch[3, score])
+                if cost < lowest:
+                    lowest, other = cost, coarse
+
+        best, best_coarse = own, own_coarse
+        lowest = scratch[0, own_coarse] + stay
+        lowest += _cost(cells, view.first_cell + own, scores, label, -weight)
+        for turn in range(1 + (other != own_coarse)):
+            coarse = other if turn else own_coarse
+            for choice in range(view.choice_starts[coarse], view.choice_starts[coarse + 1]):
+                code = view.choices[choice]
+                cost = v.item(scratch, 0, coarse)
+                cost += _cost(cells, view.first_cell + code, scores, label, weight)
+                for score in range(count * is_scored):
+                    rise = v.item(scores, code, score) - v.item(scores, label, score)
+                    cost += rise * (scratch[2, score] + rise * scratch[3, score])
+                if cost < lowest and code != own:
+                    if code != homes[row]:
+                        cost += _penalty(view.fine_ends, code, holds, row, stiffness)
+                    if cost < lowest:
+                        lowest, best, best_coarse = cost, code, coarse
+        if best == own:
+            continue
+
+        for turn in range(2):
+            code, coarse = (best, best_coarse) if turn else (own, own_coarse)
+            mass = weight if turn else -weight
+            _add(cells, view.first_cell + code, scores, label, mass)
+            for table in range(len(view.partners) * (best_coarse != own_coarse)):
+                at = (
+                    view.partners[table, 1] + v.item(keys, row, view.partners[table, 0])
+                ) * entries
+                v.add_to(tables, at + PULL, coarse, mass * v.item(tables, at + WEIGHT, coarse))
+                for score in range(count):
+                    here = at + 2 + 3 * score
+                    above = v.item(scores, label, score) - v.item(tables, here + MEAN, coarse)
+                    change = mass * above * v.item(tables, here + WEIGHT, coarse)
+                    v.add_to(tables, here + PULL, coarse, change)
+        for score in range(count * is_scored):
+            rise = weight * (scores[best, score] - scores[own, score])
+            for table in range(len(view.scored_tables)):
+                cell, here = _cell(view.scored_tables, table, keys, row), 2 + 3 * score
+                v.add_to(cells, cell, here + PULL, rise * v.item(cells, cell, here + WEIGHT))
+        keys[row, fine_key], keys[row, coarse_key] = best, best_coarse
+
+
+@compiled("contract", _nrt=False, forceinline=True)
+def _cost(cells: Floats, cell: int, scores: Floats, label: int, weight: float) -> float:
+    """Return the cost of entering a cell or, with the weight negated, of being in it."""
+    cost = 2 * v.item(cells, cell, PULL) + weight * v.item(cells, cell, WEIGHT)
+    for score in range(scores.shape[1]):
+        here = 2 + 3 * score
+        above = v.item(scores, label, score) - v.item(cells, cell, here + MEAN)
+        pull, firmness = v.item(cells, cell, here + PULL), v.item(cells, cell, here + WEIGHT)
+        cost += above * (2 * pull + weight * above * firmness)
+    return float(cost)
+
+
+@compiled("contract", _nrt=False, forceinline=True)
+def _add(cells: Floats, cell: int, scores: Floats, label: int, mass: float) -> None:
+    v.add_to(cells, cell, PULL, mass * v.item(cells, cell, WEIGHT))
+    for score in range(scores.shape[1]):
+        here = 2 + 3 * score
+        above = v.item(scores, label, score) - v.item(cells, cell, here + MEAN)
+        v.add_to(cells, cell, here + PULL, mass * above * v.item(cells, cell, here + WEIGHT))
+
+
+@compiled("contract", _nrt=False)
+def copy_rows(
+    tables: Integers, cells: Floats, rows: Rows, offers: Integers, costs: Floats, sources: Integers
+) -> None:
+    """For each offer of a row and a donor, copy the donor over the row if that pays its cost.
+
+    Columns that fix one another cannot be mended one at a time (Zhang et al., PrivSyn, 2021).
+    """
+    keys, scores = rows.keys, rows.scores
+    for offer in range(len(offers)):
+        row, donor, cost = offers[offer, 0], offers[offer, 1], costs[offer]
+        weight, old, new = rows.weights[row], keys[row, rows.target], keys[donor, rows.target]
+        for table in range(len(tables)):
+            left, entered = _cell(tables, table, keys, row), _cell(tables, table, keys, donor)
+            # Within one cell, the row has to leave before the cost of entering is known.
+            cost -= _cost(cells, left, scores, old, -weight)
+            if left == entered:
+                _add(cells, left, scores, old, -weight)
+            cost += _cost(cells, entered, scores, new, weight)
+            if left == entered:
+                _add(cells, left, scores, old, weight)
+        if cost < 0:
+            for table in range(len(tables)):
+                _add(cells, _cell(tables, table, keys, row), scores, old, -weight)
+                _add(cells, _cell(tables, table, keys, donor), scores, new, weight)
+            for key in range(keys.shape[1]):
+                keys[row, key] = keys[donor, key]
+            sources[row] = sources[donor]

@@ -20,6 +20,7 @@ MOMENT_RIDGE = 1e-3
 # Points that were moved between bins cannot match a variance below this, in standardised units.
 THIN = 0.03
 CALIBRATION_STEPS = 40
+STEPS_WITH_CELLS = (0, 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,28 +106,28 @@ def _with_choices(
     A level is drawn with the Gaussian's conditional mean as its probability, and the other
     coordinates are then conditioned on it. That keeps the component's first two moments.
     """
-    expected, drawn = np.zeros_like(latent), []
+    # Coordinates x points, so that a run of indicators lies together.
+    points = centre[:, None] + loadings @ latent.T
+    expected, covariance = centre[:, None].repeat(len(latent), axis=1), loadings @ loadings.T
+    drawn = []
     for span in choices:
-        span_loadings = loadings[span]
-        chances = (centre[span] + expected @ span_loadings.T).clip(0)
-        if len(span_loadings) == 1:
+        chances = expected[span].clip(0)
+        if len(chances) == 1:
             chosen = rng.random(chances.shape) < chances
         else:
-            passed = chances.cumsum(axis=1)
-            level = (passed <= rng.random((len(passed), 1)) * passed[:, -1:]).sum(axis=1)
-            chosen = np.eye(len(span_loadings), dtype=bool)[level.clip(max=len(span_loadings) - 1)]
+            passed = chances.cumsum(axis=0)
+            level = (passed <= rng.random(len(latent)) * passed[-1]).sum(axis=0)
+            chosen = np.arange(len(chances))[:, None] == level.clip(max=len(chances) - 1)
         drawn.append(chosen)
-        if span_loadings.any():
+        if covariance[span].any():
             # The ridge stops a level that was thought impossible from flinging its point away.
-            gain = np.linalg.solve(
-                span_loadings @ span_loadings.T + 3e-3 * np.eye(len(span_loadings)), span_loadings
-            )
-            latent = latent + (chosen - centre[span] - latent @ span_loadings.T) @ gain
-            expected = expected + (chosen - centre[span] - expected @ span_loadings.T) @ gain
-    points = centre + latent @ loadings.T
+            ridged = covariance[span, span] + 3e-3 * np.eye(len(chances))
+            gain = np.linalg.solve(ridged, covariance[span]).T
+            points += gain @ (chosen - points[span])
+            expected += gain @ (chosen - expected[span])
     for span, chosen in zip(choices, drawn, strict=True):
-        points[:, span] = chosen
-    return points
+        points[span] = chosen
+    return np.asarray(points.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,9 +150,11 @@ def calibrate(
     """
     centred = points - target.frame.mean
     moments = _moment_constraints(target, centred, THIN if further else 0)
-    weights = _tilt(prior, [_feature_constraints(target, centred), moments, *further])
+    steps = STEPS_WITH_CELLS if further else (CALIBRATION_STEPS, CALIBRATION_STEPS)
+    if steps[0]:
+        prior = _tilt(prior, [_feature_constraints(target, centred), moments, *further], steps[0])
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
-    return _tilt(weights, [moments, *further])
+    return _tilt(prior, [moments, *further], steps[1])
 
 
 def _feature_constraints(target: Target, centred: Floats) -> Constraints:
@@ -200,7 +203,7 @@ def _moment_constraints(target: Target, centred: Floats, thin: float) -> Constra
     )
 
 
-def _tilt(prior: Floats, sets: Sequence[Constraints]) -> Floats:
+def _tilt(prior: Floats, sets: Sequence[Constraints], steps: int) -> Floats:
     """Solve the convex dual: min over λ of log Σ prior·exp(λ·f) − λ·wanted + ridge·λ²/2."""
     wanted, ridge, step_scale = (
         np.concatenate([getattr(each, name) for each in sets])
@@ -222,6 +225,4 @@ def _tilt(prior: Floats, sets: Sequence[Constraints]) -> Floats:
             means - wanted + ridge * duals
         )
 
-    return weigh(
-        step_scale * minimise(objective, np.zeros(len(wanted)), CALIBRATION_STEPS, first_step=0.01)
-    )[0]
+    return weigh(step_scale * minimise(objective, np.zeros(len(wanted)), steps, first_step=0.01))[0]

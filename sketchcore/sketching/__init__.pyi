@@ -3,6 +3,7 @@ from .bins import Binning, Bins, CrossTabLayout
 from .encoding import OTHER, Column, Encoding, MissingPolicy, missing_value_error, recode
 from .file import without_spec
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
+from .kernel import vectors
 from .kernel.loops import compiled
 from .moments import Moments
 from .noise import Guarantee, Noise, standard_box
@@ -82,6 +83,7 @@ __all__ = [
     "standard_box",
     "statistics_of",
     "summarize",
+    "vectors",
     "without_spec",
     "zone_named",
 ]

@@ -18,7 +18,7 @@ from sketchcore.evaluation import LIKELIHOOD, Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tables import ReadOptions
 from sketchcore.tasks.base import Matrices, Matrix, Model, Vector, require_shape, stretch
-from sketchcore.tasks.clustering import cluster_verdict, lloyd, nearest, search_centres
+from sketchcore.tasks.clustering import cluster_verdict, nearest
 from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions, require_seed
 from sketchcore.threads import stopping_point
@@ -296,13 +296,16 @@ def _expect_and_maximise(
 
 
 def _search(problem: FitProblem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
+    from sketchcore.tasks.centre_search import search_centres  # Numba is slow to import.
+    from sketchcore.tasks.lloyd import lloyd
+
     few, fits = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
     centres = search_centres(few, options.k, problem.rng, starts=1)
     for _ in range(4 if len(centres) == options.k > 1 else 1):
         start = np.eye(len(centres))[:, nearest(few.points, centres)[0]]
         fits.append(_expect_and_maximise(few, _maximise(few, start, options), options, 60))
         chosen = problem.rng.choice(len(few.points), len(centres), replace=False, p=few.shares)
-        centres = lloyd(few.points, few.weights, few.points[chosen], 1e-2).cluster_centers_
+        centres = lloyd(few.points, few.weights, few.points[chosen], 1e-2).centres
     return _expect_and_maximise(cloud, max(fits, key=lambda each: each[0])[1], options, 30)[1]
 
 

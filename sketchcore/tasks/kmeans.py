@@ -12,7 +12,7 @@ from sketchcore import decoding
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
-from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
+from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest
 from sketchcore.tasks.problem import FitProblem
 
 # The best scale for Diracs depends on the clusters, so the matching decoder tries these.
@@ -66,6 +66,8 @@ class KMeansModel(CentreModel):
                 key=lambda each: float(cloud.shares @ nearest(cloud.points, each)[1]),
             )
         else:
+            from sketchcore.tasks.centre_search import search_centres  # Numba is slow to import.
+
             centres = search_centres(cloud, options.k, problem.rng)
         return cls._of(problem, centres * scale + problem.mean, scale, options.k)
 

@@ -10,7 +10,7 @@ import scipy
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.tasks.base import stretch
-from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest, search_centres
+from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest
 from sketchcore.tasks.problem import FitProblem
 from sketchcore.threads import stopping_point
 
@@ -39,6 +39,8 @@ class KMediansModel(CentreModel):
 
     @classmethod
     def from_problem(cls, problem: FitProblem, options: ClusterOptions) -> Self:
+        from sketchcore.tasks.centre_search import search_centres  # Numba is slow to import.
+
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
         cloud = problem.cloud().scaled(problem.mean, scale)

@@ -27,15 +27,21 @@ def test_the_operator_applies_the_feature_matrix_and_its_transpose(kernel):
     )
 
 
-def test_the_loss_gradient_matches_finite_differences():
+@pytest.mark.parametrize("kernel", ["paired", "gaussian"])
+def test_the_loss_is_its_formula_and_its_gradient_matches_finite_differences(kernel):
     rng = np.random.default_rng(0)
     rows = rng.exponential(size=(500, 3)).clip(0, 3)
-    spec = sc.Spec.from_data(rows, size=128)
+    spec = sc.Spec.from_data(rows, size=128, kernel=kernel)
     sums = sc.sketch(rows, spec).pooled
-    loss = SketchLoss(with_main_features(core_target(spec, sums), spec, sums.features, 0))
+    target = with_main_features(core_target(spec, sums), spec, sums.features, 0)
+    loss = SketchLoss(target)
     at = [np.array([0.3, 0.7]), rng.normal(size=(2, 3)), 0.3 * rng.normal(size=(2, 3, 3))]
-    _, by_weight, by_mean, by_covariance = loss(Mixture(*at))
-    for which, gradient in enumerate([by_weight, by_mean, 2 * by_covariance @ at[2]]):
+    variances = ((target.omega @ at[2]) ** 2).sum(axis=2)
+    gaps = at[0] @ np.exp(-1j * at[1] @ target.omega.T - variances / 2) - target.features
+    in_features = SketchLoss(target, moment_weight=0)(Mixture(*at))[0]
+    assert in_features == pytest.approx(loss.feature_weights @ np.abs(gaps) ** 2, rel=1e-4)
+    _, by_weight, by_mean, by_factor = loss(Mixture(*at))
+    for which, gradient in enumerate([by_weight, by_mean, by_factor]):
         step = 1e-3 * rng.normal(size=gradient.shape)
         ahead, behind = (
             loss(

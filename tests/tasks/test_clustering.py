@@ -2,8 +2,10 @@ from itertools import product
 
 import numpy as np
 import pytest
+from sklearn.cluster import KMeans
 
-from sketchcore.tasks.clustering import lloyd, nearest
+from sketchcore.tasks.clustering import nearest
+from sketchcore.tasks.lloyd import lloyd
 from sketchcore.tasks.swaps import swap_centres
 
 
@@ -21,7 +23,17 @@ def test_swaps_find_the_best_grouping_of_clumps_where_lloyds_steps_stick():
         rng = np.random.default_rng(seed)
         cells, masses = rng.normal(size=(9, 4)) * rng.uniform(1, 9, (9, 1)), rng.lognormal(size=9)
         start, best = lloyd(cells, masses, cells[:3]), least_loss(cells, masses, 3)
-        stuck += start.inertia_ > 1.02 * best
-        centres = swap_centres(cells, masses, start.cluster_centers_, rng)
+        stuck += start.loss > 1.02 * best
+        centres = swap_centres(cells, masses, start.centres, rng)
         assert masses @ nearest(cells, centres)[1] == pytest.approx(best)
     assert stuck >= 3
+
+
+def test_lloyds_steps_end_where_scikit_learns_do_and_refill_an_empty_cluster():
+    rng = np.random.default_rng(0)
+    points, weights = rng.normal(size=(700, 3)), rng.lognormal(size=700)
+    peer = KMeans(6, init=points[:6], n_init=1, tol=0).fit(points, sample_weight=weights)
+    ours = lloyd(points, weights, points[:6], 0)
+    np.testing.assert_allclose(ours.centres, peer.cluster_centers_, atol=1e-10)
+    assert ours.loss == pytest.approx(peer.inertia_)
+    assert len(set(lloyd(points, weights, np.vstack([points[:5], [99, 99, 99]])).labels)) == 6

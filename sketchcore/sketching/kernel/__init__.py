@@ -1,1 +1,5 @@
 """The compiled loops over rows. Importing any of them loads Numba, so that is done late."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["vectors"])
