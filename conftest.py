@@ -26,6 +26,13 @@ def example_names():
     }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _keep_coresets_out_of_the_home_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SKETCHCORE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _run_examples_in_a_scratch_folder(request):
     if not isinstance(request.node, pytest.DoctestItem):

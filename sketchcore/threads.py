@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
 
@@ -59,5 +59,6 @@ def stopping_point() -> None:
 
 
 def helper_threads(count: int) -> ThreadPoolExecutor:
-    """Return a pool whose threads stop when the work of this one does."""
-    return ThreadPoolExecutor(count, initializer=_stop_check.set, initargs=(_stop_check.get(),))
+    """Return a pool whose threads have this one's context, and so stop when its work does."""
+    context = copy_context()
+    return ThreadPoolExecutor(count, initializer=lambda: [key.set(context[key]) for key in context])

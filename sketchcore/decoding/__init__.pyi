@@ -1,7 +1,8 @@
+from .caches import CoresetFolder, cached_on, keeping_coresets
 from .layers import noise_warnings
 from .lbfgs import minimise
 from .mixture import grow_mixture, pursue
-from .points import WeightedPoints, cached_on, decode_both, decode_points
+from .points import WeightedPoints, decode_both, decode_points
 from .sampling import Support, calibrate, draw_points
 from .target import FeatureSet, FourierOperator, Frame, Target
 from .transport import MAX_POINTS, transport_distance
@@ -9,6 +10,7 @@ from .verdict import Verdict
 
 __all__ = [
     "MAX_POINTS",
+    "CoresetFolder",
     "FeatureSet",
     "FourierOperator",
     "Frame",
@@ -22,6 +24,7 @@ __all__ = [
     "decode_points",
     "draw_points",
     "grow_mixture",
+    "keeping_coresets",
     "minimise",
     "noise_warnings",
     "pursue",

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
+import pyarrow as pa
 
 from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.decoding.caches import cached_on, current_files, file_name
 from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.verdict import Verdict
@@ -24,11 +25,8 @@ CHECKING = Effort(mixtures=1, components=72, points=10_000, rows=20_000)
 MAX_VALUES = 5_000_000
 # With more groups than this, a task that ignores them is better served by the pooled sums.
 MAX_GROUPS_APART = 12
-MAX_CACHED = 6
 # Smaller fits spend their time in Python, where a second thread only slows them.
 THREADED_SIZE = 2048
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +43,28 @@ class WeightedPoints:
     @property
     def shares(self) -> Floats:
         return np.asarray(self.weights / self.weights.sum())
+
+    def to_bytes(self) -> bytes:
+        """Return a Parquet file that holds every bit of these points."""
+        from pyarrow import parquet
+
+        arrays = [*self.points.T, self.weights, self.codes]
+        facts = json.dumps([list(self.labels), self.exact, self.verdict.model_dump()])
+        table = pa.table(arrays, names=[*map(str, range(len(arrays)))], metadata={"facts": facts})
+        parquet.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
+        return bytes(sink.getvalue())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> WeightedPoints:
+        from pyarrow import parquet
+
+        table = parquet.ParquetFile(
+            pa.BufferReader(content), page_checksum_verification=True
+        ).read()
+        labels, exact, verdict = json.loads((table.schema.metadata or {})[b"facts"])
+        *columns, weights, codes = (np.array(column) for column in table.columns)
+        points = np.ascontiguousarray(np.array(columns).T)
+        return cls(points, weights, codes, labels, exact, Verdict.model_validate(verdict))
 
     def on(self, coordinates: Integers) -> WeightedPoints:
         return replace(self, points=self.points[:, coordinates])
@@ -95,7 +115,7 @@ def decode_points(
     """
     grouped = grouped or len(sketch.parts) <= MAX_GROUPS_APART
     key = ("points", grouped, seed, checking)
-    return cached_on(sketch, key, lambda: _decode(sketch, grouped, seed, checking))
+    return cached_on(sketch, key, lambda: _kept_or_decoded(sketch, grouped, seed, checking))
 
 
 def decode_both(
@@ -109,6 +129,20 @@ def decode_both(
         fitting = decode()
     # Recovered rows are no guess, so there is nothing to check them against.
     return fitting, fitting if fitting.exact else decode(checking=True)
+
+
+def _kept_or_decoded(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> WeightedPoints:
+    files = current_files.get()
+    # A site's blurred view of the others has no file by which to know it again.
+    if files is None or (sketch.pooled.noise and sketch.privacy is None):
+        return _decode(sketch, grouped, seed, checking)
+    name = file_name(sketch, grouped, int(seed), checking)
+    if content := files.get(name):
+        with suppress(OSError, ValueError, KeyError):  # A damaged file is made again.
+            return WeightedPoints.from_bytes(content)
+    points = _decode(sketch, grouped, seed, checking)
+    files.put(name, points.to_bytes())
+    return points
 
 
 def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> WeightedPoints:
@@ -126,34 +160,12 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
         layers = [layer for group in groups for layer in group]
         verdict = diagnose_crosstabs(sketch, layers, diagnose(sketch, layers))
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
+    points = np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre
     return WeightedPoints(
-        np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre,
+        np.ascontiguousarray(points),
         np.concatenate([layer.weights for layer in layers]),
         np.arange(len(groups)).repeat(sizes),
         list(parts),
         all(layer.exact for layer in layers),
         verdict,
     )
-
-
-@dataclass
-class _CacheEntry:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    value: Any = None
-
-
-_cache: WeakKeyDictionary[Sketch, dict[object, _CacheEntry]] = WeakKeyDictionary()
-_cache_lock = threading.Lock()
-
-
-def cached_on(sketch: Sketch, key: object, make: Callable[[], Value]) -> Value:
-    """Make a value once, and cache the last few for as long as the sketch lives."""
-    with _cache_lock:
-        entries = _cache.setdefault(sketch, {})
-        entry = entries[key] = entries.pop(key, _CacheEntry())
-        if len(entries) > MAX_CACHED:
-            del entries[next(iter(entries))]
-    with entry.lock:
-        value: Value = make() if entry.value is None else entry.value
-        entry.value = value
-        return value

@@ -19,6 +19,7 @@ from sketchcore.storage.backends import (
 )
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
 from sketchcore.storage.catalogue import CollectionRef
+from sketchcore.storage.coresets import StoredCoresets
 from sketchcore.storage.drafts import Part
 from sketchcore.storage.entries import (
     Change,
@@ -317,6 +318,10 @@ class Collection:
         row was skipped.
         """
         return self._rollups.retrying(lambda: self._rollups.select(selection, decoding, or_skipped))
+
+    def coresets(self) -> StoredCoresets:
+        """Return where to keep the coresets of sketches that are read from now on."""
+        return self._rollups.coresets()
 
     def compact(self, *, thorough: bool = False) -> None:
         """Update roll-ups and the checkpoint. A `thorough` pass also expires and erases."""

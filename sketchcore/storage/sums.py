@@ -23,6 +23,7 @@ from sketchcore.storage.backends import (
     create_unique,
     verified_content,
 )
+from sketchcore.storage.coresets import StoredCoresets
 from sketchcore.storage.drafts import Draft
 from sketchcore.storage.entries import Change, ContributionRecord, Selection
 from sketchcore.storage.errors import DamageError, StoreError
@@ -38,7 +39,7 @@ ROLL_UP_EVERY = 64
 
 # The decoder keeps a few coresets with a sketch. Each has a bulk, which is smaller for a wide
 # table, and some more points for each group and shell.
-_CORESETS_KEPT, _BULK_POINTS, _BULK_VALUES, _POINTS_A_PART = 6, 30_000, 7_500_000, 1000
+_CORESETS_KEPT, _BULK_POINTS, _BULK_VALUES, _POINTS_A_PART = 6, 40_000, 7_500_000, 1000
 
 
 class SketchCache:
@@ -114,6 +115,9 @@ class BlobStore:
             if len(run) > 1 and name_of(run) not in present:
                 self._rebuild(run, built)
                 present.add(name_of(run))
+
+    def coresets(self, last_removal: Callable[[], str]) -> StoredCoresets:
+        return StoredCoresets(self._backend, self._folder, last_removal)
 
     def stored_rollups(self) -> list[str]:
         return self._backend.names(self._rollups)
@@ -254,6 +258,10 @@ class Rollups:
             live, retracted = self.live_blobs(), {record.blob for record in state.retracted()}
         self._blob_store.sweep(blobs, live, retracted)
         self._prune(self._blob_store.stored_rollups())
+        self.coresets().sweep()
+
+    def coresets(self) -> StoredCoresets:
+        return self._blob_store.coresets(self._latest_removal)
 
     def retrying(self, action: Callable[[], Result]) -> Result:
         """Run `action` again if a file that it missed may just have been retracted."""

@@ -6,16 +6,20 @@ checks), `flags` (options as flags) and `console` (output, errors and the exit s
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from sketchcore import __version__, sketching
-from sketchcore.errors import Option
+from sketchcore.decoding import CoresetFolder, keeping_coresets
+from sketchcore.errors import Option, SketchError
 from sketchcore_service.cli.console import run
 from sketchcore_service.cli.flags import flag_of, flags_of, new_app, spell_flag
 
@@ -85,13 +89,24 @@ def _spell(arguments: Sequence[str], option: Option) -> str:
     return f"{option} (in Python or over HTTP)"
 
 
+def _coreset_folder() -> CoresetFolder | None:
+    """Return where commands keep coresets for one another, unless that is turned off."""
+    megabytes = os.environ.get("SKETCHCORE_CACHE_MB") or "500"
+    if not megabytes.isdecimal():
+        raise SketchError("Set SKETCHCORE_CACHE_MB to a whole number, or to 0 for no cache.")
+    root = os.environ.get("SKETCHCORE_CACHE") or platformdirs.user_cache_dir("sketchcore")
+    return CoresetFolder(Path(root, "coresets"), int(megabytes) << 20) if int(megabytes) else None
+
+
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     words = list(arguments[1:] if arguments[:1] == ["--"] else arguments) or ["--help"]
-    return run(
-        lambda: _app(words)(words, prog_name="sketchcore", standalone_mode=False),
-        partial(_spell, words),
-    )
+
+    def command() -> object:
+        with keeping_coresets(_coreset_folder()):
+            return _app(words)(words, prog_name="sketchcore", standalone_mode=False)
+
+    return run(command, partial(_spell, words))
 
 
 def main() -> None:

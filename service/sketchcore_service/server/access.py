@@ -13,6 +13,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.datastructures import Headers
 
+from sketchcore.decoding import keeping_coresets
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Sketch
 from sketchcore.storage import Collection, Contribution, Name, NotFoundError, Role, Selection, Store
@@ -206,7 +207,8 @@ class CollectionView:
         """
 
         def answer() -> Response:
-            return with_warnings(work(), self.notes)
+            with keeping_coresets(self.collection.coresets()):
+                return with_warnings(work(), self.notes)
 
         async def gone() -> None:
             while (await self.request.receive())["type"] != "http.disconnect":
