@@ -33,6 +33,7 @@ from .statistics.extremes import Shell
 from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
+from .zipped_zarr import GroupReader, write_group
 
 __all__ = [
     "FEW_ROWS",
@@ -48,6 +49,7 @@ __all__ = [
     "CrossTabLayout",
     "Encoding",
     "Frequencies",
+    "GroupReader",
     "Guarantee",
     "LocalFeatures",
     "MissingPolicy",
@@ -85,5 +87,6 @@ __all__ = [
     "summarize",
     "vectors",
     "without_spec",
+    "write_group",
     "zone_named",
 ]
