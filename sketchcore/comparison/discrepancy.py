@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.sketching import Sums
+
+
+def without_cells(sums: Sums) -> Sums:
+    """Leave out the sums that no discrepancy needs, which are the slowest to add."""
+    return replace(sums, crosstabs=None, target_sums=None, profile=None, local=None)
 
 
 def squared_gaps(first: Sums, second: Sums) -> Floats:

@@ -1,4 +1,4 @@
-"""Comparing many sketches: each with the others, or each window of time with a reference."""
+"""Comparing many sketches: each with the others."""
 
 from __future__ import annotations
 
@@ -10,25 +10,16 @@ from itertools import accumulate, combinations
 from typing import Any
 
 import numpy as np
-from pydantic import AwareDatetime, TypeAdapter, ValidationError
-from scipy.special import stdtrit
 
-from sketchcore.comparison.discrepancy import effect_size, squared_mmd
+from sketchcore.comparison.discrepancy import effect_size, squared_mmd, without_cells
 from sketchcore.comparison.pairs import require_comparable, warn
-from sketchcore.comparison.results import ComparisonMatrix, DriftHistory, Member, Window
+from sketchcore.comparison.results import ComparisonMatrix, Member
 from sketchcore.comparison.significance import NullLaw
 from sketchcore.errors import Option, TaskError
-from sketchcore.sketching import MAX_GROUPS, Sketch, Span, Spec, Sums
-from sketchcore.threads import single_threaded_blas
+from sketchcore.sketching import MAX_GROUPS, Sketch, Spec, Sums
+from sketchcore.threads import single_threaded_blas, stopping_point
 
 MAX_MEMBERS = MAX_GROUPS
-
-MIN_REFERENCE_WINDOWS = 5
-# A reference window is kept this share of the reference away from what it is compared with:
-# its neighbours resemble it more than the reference will resemble any later window.
-GUARD = 1 / 6
-
-_AwareSpan = tuple[AwareDatetime, AwareDatetime]
 
 
 def compare_many(
@@ -56,7 +47,9 @@ def compare_many(
     named = _by_name(sketches)
     require_few_members(len(named))
     require_comparable(named, level, least=0)
-    members = {name: sketch.pooled for name, sketch in named.items() if sketch.count > 1}
+    members = {
+        name: without_cells(sketch.pooled) for name, sketch in named.items() if sketch.count > 1
+    }
     if len(members) < min(2, len(named) or 1):
         raise TaskError(
             "Cannot compare: fewer than two sketches or groups have two or more rows. Add some, "
@@ -107,9 +100,34 @@ def _by_name(sketches: object) -> dict[str, Sketch]:
 
 
 def _against_rest(spec: Spec, members: Mapping[str, Sums], level: float) -> list[Member]:
+    """Test each against the rest. An odd one would make all differ, so it is set aside first.
+
+    That goes on, the oddest first, until the remaining ones agree. If no majority does, nobody is
+    the odd one out, and each is tested against all the others.
+    """
+    null = NullLaw.of(spec, reduce(operator.add, members.values()))
+    remaining, odd = dict(members), list[Member]()
+    results = everyone = _each_against_the_others(null, remaining, level)
+    while differing := [member for member in results if member.drift]:
+        # Once many have gone, several go at once, which keeps the rounds few.
+        differing.sort(key=lambda member: -member.effect_size)
+        leaving = differing[: 1 + len(odd) // 4]
+        if len(remaining) - len(leaving) <= len(members) / 2:
+            return everyone
+        odd += leaving
+        for member in leaving:
+            del remaining[member.name]
+        results = _each_against_the_others(null, remaining, level)
+    by_name = {member.name: member for member in (*results, *odd)}
+    return [by_name[name] for name in members]
+
+
+def _each_against_the_others(
+    null: NullLaw, members: Mapping[str, Sums], level: float
+) -> list[Member]:
+    stopping_point()
     sides = list(members.values())
     rests = _rests(sides)
-    null = NullLaw.of(spec, sides[0] + rests[0])
     p_values = [null.p_value(side, rest) for side, rest in zip(sides, rests, strict=True)]
     # With two members, each against the rest is one and the same test.
     p_values = _holm(p_values) if len(sides) > 2 else p_values
@@ -135,118 +153,3 @@ def _holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(p_values)
     raised = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return [min(1.0, float(value)) for value in raised[np.argsort(order)]]
-
-
-def drift_over_time(
-    windows: Mapping[Span, Sketch], reference: Mapping[Span, Sketch], *, level: float = 0.01
-) -> DriftHistory:
-    """Compare each window with the whole reference.
-
-    Rows near in time are alike, so a p-value would flag every window. A window raises the alarm
-    only if its effect size is also beyond what the reference's own windows show.
-
-    Parameters
-    ----------
-    windows, reference : dict
-        Each maps (start, end), as datetimes with a time zone, to a Sketch. An alarm needs at least
-        five reference windows.
-    level : float
-        The intended chance of a false alarm in each window.
-
-    Returns
-    -------
-    DriftHistory
-
-    Examples
-    --------
-    >>> from itertools import pairwise
-    >>> *days, today = pairwise(pd.date_range("2025-01-01", periods=7, tz="UTC"))
-    >>> usual = {day: sc.sketch(rows[at::5], spec) for at, day in enumerate(days)}
-    >>> moved = sc.sketch(rows.assign(x=rows.x + 5), spec)
-    >>> sc.drift_over_time({today: moved}, usual).windows[0].alarm
-    True
-    """
-    try:
-        every = [*reference.items(), *windows.items()]
-        TypeAdapter(list[_AwareSpan]).validate_python([span for span, _ in every], strict=True)
-    except (AttributeError, ValidationError):
-        raise TaskError(
-            "Give the windows and the reference as dicts from (start, end) to a sketch, with "
-            "datetimes that have a time zone."
-        ) from None
-    require_comparable(
-        {f"window {at}": pair[1] for at, pair in enumerate(every, 1)}, level, least=0
-    )
-    baseline = {
-        span: reference[span].pooled for span in sorted(reference) if reference[span].count > 1
-    }
-    if not baseline:
-        raise TaskError("The reference has no window of two or more rows. Widen the reference.")
-    threshold, notes = None, []
-    with single_threaded_blas():
-        whole = reduce(operator.add, baseline.values())
-        rests = dict(zip(baseline, _away_from_each(list(baseline.values())), strict=False))
-        null = NullLaw.of(every[0][1].spec, whole)
-        if len(baseline) >= MIN_REFERENCE_WINDOWS:
-            threshold = _threshold(
-                [effect_size(baseline[span], rests[span]) for span in baseline], level
-            )
-        else:
-            notes.append(
-                f"The reference has only {len(baseline)} window(s), and an alarm needs "
-                f"{MIN_REFERENCE_WINDOWS}. Widen the reference, or use shorter windows."
-            )
-        results = []
-        for span, sketch in sorted(windows.items()):
-            inside = span in baseline and sketch.close_to(reference[span])
-            against = rests.get(span) if inside else whole
-            effect = p_value = None
-            alarm = False
-            if sketch.count > 1 and against is not None:
-                effect = effect_size(sketch.pooled, against)
-                p_value = null.p_value(sketch.pooled, against)
-                alarm = threshold is not None and effect > threshold and p_value < level
-            results.append(
-                Window(
-                    start=span[0],
-                    end=span[1],
-                    count=sketch.count,
-                    effect_size=effect,
-                    p_value=p_value,
-                    alarm=alarm,
-                    in_reference=inside,
-                )
-            )
-    warn(notes)
-    return DriftHistory(
-        windows=results,
-        threshold=threshold,
-        reference_windows=len(baseline),
-        reference_count=whole.count,
-        level=level,
-        kind="noisy"
-        if any(sketch.parts and sketch.pooled.noise for _, sketch in every)
-        else "exact",
-        warnings=notes,
-    )
-
-
-def _away_from_each(sides: Sequence[Sums]) -> list[Sums]:
-    """Return, for each window, the sum of those that are not near it."""
-    guard = int(GUARD * len(sides))
-    before, after = list(accumulate(sides)), list(accumulate(sides[::-1]))[::-1]
-    parts = (
-        before[: max(0, at - guard)][-1:] + after[at + guard + 1 :][:1] for at in range(len(sides))
-    )
-    return [reduce(operator.add, part) for part in parts if part]
-
-
-def _threshold(effects: Sequence[float], level: float) -> float:
-    """Return a prediction limit for one more window, on the scale where effects are near normal.
-
-    A squared effect is about a scaled chi-squared variable, whose cube root is close to normal
-    (Wilson & Hilferty, 1931).
-    """
-    roots = np.array(effects) ** (2 / 3)
-    margin = stdtrit(len(roots) - 1, 1 - level) * math.sqrt(1 + 1 / len(roots))
-    return float(max(0.0, roots.mean() + margin * roots.std(ddof=1)) ** 1.5)

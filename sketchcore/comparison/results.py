@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
 from sketchcore.evaluation import Risk
 from sketchcore.notebook import Rows, html_card
@@ -286,47 +286,6 @@ class ComparisonMatrix(Record):
         rest: Rows = [["against the rest", "rows", "effect size", "p-value"]]
         rest += [[one.name, one.count, one.effect_size, one.p_value] for one in self.against_rest]
         return html_card("Comparison matrix", [], [effects, rest], self.warnings)
-
-
-class Window(Record):
-    start: AwareDatetime
-    end: AwareDatetime
-    count: int
-    effect_size: float | None = Field(description="None if the window has under two rows.")
-    p_value: float | None = Field(description="As if rows were independent; it is not the alarm.")
-    alarm: bool
-    in_reference: bool = Field(description="If so, it is compared with the rest of the reference.")
-
-
-class DriftHistory(Record):
-    """Each window's effect size against the reference, and the threshold for an alarm.
-
-    Attributes
-    ----------
-    windows : list
-        Each window's `start`, `end`, `count`, `effect_size`, `p_value`, `alarm` and `in_reference`.
-    threshold : float or None
-        The effect size that an alarm must exceed. None with fewer than five reference windows.
-    reference_windows, reference_count : int
-        The reference's windows and rows.
-    level, kind, warnings
-        As in a `Comparison`.
-
-    Examples
-    --------
-    >>> day = tuple(pd.date_range("2025-01-01", periods=2, tz="UTC"))
-    >>> history = sc.drift_over_time({day: sketch}, {day: sketch})
-    >>> history.reference_count, history.threshold
-    (600, None)
-    """
-
-    windows: list[Window]
-    threshold: float | None = Field(description="None if the reference has too few windows.")
-    reference_windows: int
-    reference_count: int
-    level: float
-    kind: Literal["exact", "noisy"]
-    warnings: list[str]
 
 
 def _number(value: float, digits: int = 3) -> str:

@@ -7,16 +7,16 @@ from tests.storage.batches import batch, day, rows, spec
 
 def test_the_matrix_and_the_rests_agree_with_single_comparisons():
     sites = {f"site {seed}": batch(seed, 200) for seed in range(4)}
-    sites["odd"] = sc.sketch(rows(9, 60) + 1.2, spec())
+    sites["odd"] = sc.sketch(rows(9, 300) + 2, spec())
     matrix = sc.compare_many(sites)
     pair = sc.compare(sites["site 1"], sites["odd"])
     assert matrix.effect_sizes[4][1] == matrix.effect_sizes[1][4] == pytest.approx(pair.effect_size)
     assert matrix.mmd[1][4] == pytest.approx(pair.mmd)
     for member in matrix.against_rest:
-        rest = sum(sketch for name, sketch in sites.items() if name != member.name)
+        rest = sum(sketch for name, sketch in sites.items() if name not in (member.name, "odd"))
         assert member.effect_size == pytest.approx(sc.compare(sites[member.name], rest).effect_size)
     assert max(matrix.against_rest, key=lambda member: member.effect_size).name == "odd"
-    assert matrix.against_rest[4].drift
+    assert [member.drift for member in matrix.against_rest] == [False] * 4 + [True]
     del sites["odd"]
     assert not any(member.drift for member in sc.compare_many(sites).against_rest)
 

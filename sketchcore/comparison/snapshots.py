@@ -1,0 +1,159 @@
+"""What a sketch's sums say of each column, in one form for every format and for noisy sums."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from functools import cached_property, reduce
+
+import numpy as np
+
+from sketchcore.arrays import Floats
+from sketchcore.errors import TaskError
+from sketchcore.privacy import missing_count_variance
+from sketchcore.sketching import Binning, Bins, CrossTabLayout, Noise, Profile, Sketch, Spec
+
+# A bin that holds more than this share of the values is too wide to place a median in.
+WIDE_BIN = 0.25
+
+
+def binning_of(spec: Spec) -> Binning:
+    """Return the spec's bins. With no cross-tabs, a number is only ever present or missing."""
+    return spec.binning or Binning(spec.inputs, CrossTabLayout(bins=(Bins(),) * len(spec.inputs)))
+
+
+def chosen_columns(spec: Spec, columns: Sequence[str] | None) -> list[int]:
+    """Return the positions of the named columns, or of all."""
+    if columns is None:
+        return list(range(len(spec.inputs)))
+    unknown = [f'"{name}"' for name in columns if name not in spec.columns]
+    if unknown or not columns:
+        cause = f"The sketches have no column {unknown[0]}" if unknown else "No column is named"
+        raise TaskError(f"{cause}. Choose from: {', '.join(spec.columns[:20])}.")
+    return [at for at, name in enumerate(spec.columns) if name in columns]
+
+
+def within_groups(sketch: Sketch, groups: Collection[str]) -> Sketch:
+    """Return some groups' rows, which may be none, and the skipped rows known to be theirs."""
+    spec, binning = sketch.spec, binning_of(sketch.spec)
+    parts = {label: part for label, part in sketch.parts.items() if label in groups}
+    profiles = {label: each for label, each in sketch.skipped_profiles.items() if label in groups}
+    counts = sum((each.histograms.astype(np.int64) for each in profiles.values()), np.zeros(1))
+    gaps: np.ndarray = counts[binning.starts[1:] - 1] if profiles else np.zeros(len(spec.inputs))
+    if spec.encoding.imputes:
+        ends = [spec.encoding.spans[name].stop - 1 for name in spec.columns]
+        gaps = gaps + sum(part.moments.mean[ends] * part.count for part in parts.values())
+    missing = {name: round(gap) for name, gap in zip(spec.columns, gaps, strict=True) if gap > 0.5}
+    skipped = int(binning.histogram(counts, 0).sum())
+    return Sketch(spec, parts, skipped, missing, sketch.privacy, profiles)
+
+
+class Snapshot:
+    """A sketch's rows, skipped ones included where it holds their values. Noise is a variance."""
+
+    def __init__(self, sketch: Sketch, binning: Binning) -> None:
+        self.sketch, self.spec, self.binning = sketch, sketch.spec, binning
+        self.sums = sketch.pooled if sketch.parts else None
+        self.noise = self.sums.noise if self.sums else Noise()
+        self.rows = sketch.count + sketch.skipped
+        self.missing_noise = missing_count_variance(sketch) if self.sums else 0.0
+        self.bin_noise = self.noise.histograms if self.spec.binning else self.noise.first
+        self._medians: dict[int, float] = {}
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        profiles = list(self.sketch.skipped_profiles.values())
+        if self.sums:
+            if self.sums.profile is None:
+                return None
+            profiles.append(self.sums.profile)
+        return reduce(operator.add, profiles) if profiles else None
+
+    @cached_property
+    def histograms(self) -> Floats:
+        """The counts in every column's fine bins, laid out as in `Binning`."""
+        binning, sums = self.binning, self.sums
+        if self.profile:
+            return self.profile.histograms.astype(np.float64)
+        if sums is not None and sums.crosstabs is not None:
+            return sums.crosstabs[: binning.starts[-1]].astype(np.float64)
+        counts = np.zeros(binning.starts[-1])
+        for at, column in enumerate(self.spec.inputs if sums else ()):
+            assert sums
+            indicators = sums.moments.mean[self.spec.encoding.spans[column.name]] * sums.count
+            if column.levels is None:
+                indicators[0] = sums.count - indicators[1:].sum()
+            binning.histogram(counts, at)[: len(indicators)] = np.rint(indicators)
+        return counts
+
+    def values(self, at: int) -> Floats:
+        """Return a column's counts, less that of its missing values."""
+        return self.binning.histogram(self.histograms, at)[:-1]
+
+    def missing(self, name: str) -> int:
+        return min(self.rows, self.sketch.missing.get(name, 0))
+
+    @cached_property
+    def modelled(self) -> tuple[Floats, Floats, Floats]:
+        """Each number's count, and its mean and deviation on the scale that the spec models."""
+        encoding, width = self.spec.encoding, len(self.binning.numbers)
+        if self.sums is None:
+            return np.zeros(width), np.full(width, np.nan), np.full(width, np.nan)
+        moments, at = self.sums.usable_moments, encoding.measured
+        mean, variance = moments.mean[at], np.diag(moments.covariance)[at]
+        share = 1 - moments.mean[at + 1].clip(0, 1) if encoding.imputes else np.ones(width)
+        # A missing value is a 0 in standardised units, so it adds to neither sum.
+        known = np.where(share * moments.count > 0.5, share, np.nan)
+        variance = (variance - mean**2 * (1 / known - 1)) / known
+        scale = encoding.scale[at]
+        deviation = np.sqrt(np.where(variance < 1e-14 * mean**2, 0, variance))
+        return share * moments.count, encoding.centre[at] + scale * mean / known, scale * deviation
+
+    @cached_property
+    def moments(self) -> tuple[Floats, Floats]:
+        """Each number's mean and deviation in the table's units, or NaN where they are unknown."""
+        if profile := self.profile:
+            known = np.where(profile.counts > 0, 1, np.nan)
+            return profile.mean * known, np.sqrt(profile.scatter / (profile.counts * known))
+        known = np.array([np.nan if each.knee else 1 for each in self.spec.encoding.numbers])
+        return self.modelled[1] * known, self.modelled[2] * known
+
+    @cached_property
+    def extent(self) -> Floats:
+        """Each number's lowest and highest values, or NaN."""
+        encoding = self.spec.encoding
+        if self.profile and self.profile.extent is not None:
+            return np.where(self.profile.counts > 0, self.profile.extent, np.nan)
+        if self.sums is None or self.sums.extent is None:
+            return np.full((2, len(encoding.numbers)), np.nan)
+        ends = encoding.restore(self.sums.extent)[:, encoding.measured]
+        return np.where(self.modelled[0] > 0.5, ends, np.nan)
+
+    def median(self, at: int) -> float:
+        """Estimate a number's median, or return NaN if its bins are too wide or noisy there."""
+        if at not in self._medians:
+            self._medians[at] = self._median(at)
+        return self._medians[at]
+
+    def _median(self, at: int) -> float:
+        counts = self.values(at)
+        total = counts.sum()
+        if len(counts) == 1 or total <= 4 * math.sqrt(self.bin_noise * len(counts)):
+            return math.nan
+        reached = np.cumsum(counts)
+        place = int(np.argmax(reached >= total / 2))
+        low, high = (float(ends[place]) for ends in self.binning.limits(at))
+        lowest, highest = self.extent[:, self.binning.numbers.index(at)]
+        low, high = float(np.fmax(low, lowest)), float(np.fmin(high, highest))
+        if low == high:
+            return low
+        if counts[place] > WIDE_BIN * total or math.isinf(high - low):
+            return math.nan
+        return float(high - (high - low) * (reached[place] - total / 2) / counts[place])
+
+
+def effective_rows(rows: Floats | float, cells: Floats | float, noise: Floats | float) -> Floats:
+    """Return how many exact rows tell as much as these, whose cells each have this noise."""
+    size = np.maximum(rows, 1e-9)
+    return np.asarray(size / (1 + cells * noise / size))
