@@ -8,6 +8,7 @@
 - `sources` says how far a table or stream has been counted, and `recall` tells its reader so.
 - `admission` decides whether a submission of `drafts` is new, a replay or refused. `matching` finds
   what a table replaces, and `budgets` charges a private one.
+- `monitors` keeps a collection's saved monitors, their alarms and the notices of them.
 - `quotas` limits the groups that a collection, and one site, may have.
 - `sums` keeps the sketch files, their roll-ups and the cache. `jobs` records the service's jobs.
 """

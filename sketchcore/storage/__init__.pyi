@@ -12,6 +12,7 @@ from .errors import (
     StoreError,
 )
 from .jobs import INTERRUPTED
+from .monitors import Alarm, AlarmState, DriftQuestion, Monitor, MonitorSettings, Notice, window_key
 from .quotas import GroupQuota, require_short_labels
 from .sources import (
     MAX_HELD_RANGES,
@@ -33,6 +34,8 @@ __all__ = [
     "MAX_HELD_RANGES",
     "MAX_MARKS",
     "Advance",
+    "Alarm",
+    "AlarmState",
     "Budget",
     "ByPeriod",
     "Collection",
@@ -40,13 +43,17 @@ __all__ = [
     "ConflictError",
     "Contribution",
     "DamageError",
+    "DriftQuestion",
     "GroupQuota",
     "Job",
     "Label",
     "Mark",
     "Message",
+    "Monitor",
+    "MonitorSettings",
     "Name",
     "NotFoundError",
+    "Notice",
     "Origin",
     "Policy",
     "PolicyError",
@@ -70,4 +77,5 @@ __all__ = [
     "require_short_labels",
     "short_hash",
     "thinned",
+    "window_key",
 ]

@@ -39,6 +39,7 @@ from sketchcore.storage.errors import (
 )
 from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
+from sketchcore.storage.monitors import Monitors
 from sketchcore.storage.quotas import GroupQuota, require_short_labels
 from sketchcore.storage.recall import recall
 from sketchcore.storage.sources import Origin, Sources, Split
@@ -160,7 +161,14 @@ class Collection:
         self._ledger = ledger_of(backend, ref)
         self._blob_store = BlobStore(backend, folder, self.spec, cache)
         self.jobs = Jobs(backend, folder, ref, self._ledger)
+        self.monitors = Monitors(backend, folder)
         self._rollups = Rollups(folder, self._ledger, self._blob_store, cache)
+
+    @property
+    def position(self) -> int:
+        """The number of commits so far."""
+        with self._ledger.current():
+            return self._ledger.position
 
     @property
     def policy(self) -> Policy:
@@ -343,6 +351,7 @@ class Collection:
                 if still_live:
                     yield error
         yield from self._blob_store.verify_rollups()
+        yield from self.monitors.verify()
 
     def _submit(self, submission: Submission, job: str | None) -> Receipt:
         drafts = {draft.blob: draft for draft in submission.drafts}
