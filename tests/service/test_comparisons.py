@@ -13,6 +13,7 @@ def site(name):
 
 def test_two_selections_compare_as_their_sketches_do(pool):
     sketches = batch(0, 300), sc.sketch(rows(1, 300) + 1, spec())
+    sketches = [sc.Sketch.from_bytes(each.to_bytes()) for each in sketches]  # Files round.
     for name, sketch in zip("ab", sketches, strict=True):
         pool.push(sketch, site=name)
     line = {"task": "linear", "columns": ["x"], "target": "y", "coef": [1], "intercept": 0}
@@ -46,7 +47,8 @@ def test_drift_goes_by_local_days_and_shows_no_window_below_the_minimum(pool):
     reference = Selection(end=day(7))
     history = pool.drift(reference, zone="America/New_York")
     assert history.windows[0].start == day(-19 / 24)
-    assert [window.alarm for window in history.windows] == [False] * 9 + [True]
+    assert [window.alarm for window in history.windows] == [False] * 8 + [True] * 2
+    assert history.windows[8].reasons[0].message == "30 rows, usually 300"
     assert (history.reference_windows, history.reference_count) == (7, 2100)
     assert len(pool.drift(reference, select=Selection(start=day(7))).windows) == 3
     pool.set_policy(min_rows=100)

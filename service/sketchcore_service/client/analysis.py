@@ -273,16 +273,16 @@ class Analysis(Endpoint):
         warn(result.warnings)
         return result
 
-    def drift(self, reference: Selection, **options: Any) -> DriftHistory:
-        """Compare each window of time with a reference.
+    def drift(self, reference: Selection | None = None, **options: Any) -> DriftHistory:
+        """Check each window of time, as `sketchcore.drift_over_time` does.
 
         Parameters
         ----------
-        reference : Selection
-            The usual state. Alarms need at least five windows in it.
+        reference : Selection, optional
+            A fixed reference. Alarms need at least five windows in it.
         **options
-            `select`, `level` (0.01), `period` ("day", or the collection's if that is longer) and
-            `zone` (the collection's).
+            `select`, `period` ("day", or the collection's if that is longer), `zone` (the
+            collection's), and those of `sketchcore.drift_over_time`, such as `last` and `by`.
 
         Returns
         -------
@@ -294,8 +294,8 @@ class Analysis(Endpoint):
         >>> _ = trips.push(dated, site="east", time_column="at")
         >>> first_week = Selection(sites=["east"], end="2025-01-08T00:00:00Z")
         >>> history = trips.drift(first_week, select=Selection(sites=["east"]))
-        >>> any(window.alarm for window in history.windows)
-        False
+        >>> history.windows[-1].reasons[0].message
+        '24 rows, usually 72'
         """
         result = parsed(
             self._post("/drift", reference=reference, **options), comparison.DriftHistory

@@ -24,6 +24,13 @@ class Metrics:
         self.rows = self._counter("rows", "Rows in new or replaced contributions.")
         self.jobs = self._counter("jobs", "Jobs that this process ran to an end.", "state")
         self.upkeep_failures = self._counter("upkeep_failures", "Failed background passes.")
+        self.webhooks = self._counter("webhooks", "Attempts to send an alarm.", "outcome")
+        self.open_alarms = Gauge(
+            "sketchcore_open_alarms", "Unacknowledged, in the whole store.", registry=self.registry
+        )
+        self.unsent = Gauge(
+            "sketchcore_unsent_notices", "Waiting for a webhook to accept.", registry=self.registry
+        )
         self.seconds = Histogram(
             "sketchcore_request_seconds",
             "Time to answer.",

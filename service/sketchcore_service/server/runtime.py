@@ -12,13 +12,17 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from sketchcore.errors import SketchError
-from sketchcore.storage import NotFoundError, Store
+from sketchcore.storage import Collection, DamageError, Monitor, NotFoundError, Store
 from sketchcore.tables import UntrustedTables
+from sketchcore.threads import stoppable
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.pools import Pool
+from sketchcore_service.server.problems import capture_warnings
 from sketchcore_service.server.runner import DataRoot, Runner
 from sketchcore_service.server.settings import Settings
+from sketchcore_service.server.watching import Watcher
+from sketchcore_service.server.webhooks import Webhooks
 
 COMPACT_SECONDS = 2.0
 THOROUGH_SECONDS = 3600.0
@@ -48,6 +52,8 @@ class Runtime:
         )
         self.rows = Pool("rows", 8, 32, self.metrics)
         self.sketches = Pool("sketch", 16, 256, self.metrics)
+        self.webhooks = Webhooks(settings, self.metrics)
+        self._watcher = Watcher(self.webhooks.names)
         self._threads: list[threading.Thread] = []
         self._stopping = threading.Event()
         self._thorough_at = -THOROUGH_SECONDS
@@ -57,7 +63,13 @@ class Runtime:
         if self._threads:
             return
         beat_seconds = min(1.0, self.settings.job_lease_seconds / 4)
-        for loop in ((self.runner.beat, beat_seconds), (self._compact, COMPACT_SECONDS)):
+        seconds = self.settings.monitor_seconds
+        loops: list[tuple[Callable[[], None], float]]
+        loops = [(self.runner.beat, beat_seconds), (self._compact, COMPACT_SECONDS)]
+        loops += [(self._watch, seconds), (self._count_alarms, min(seconds, COMPACT_SECONDS))]
+        # Each webhook has a thread, so that one which hangs holds up no other.
+        loops += [(partial(self._send, name), min(seconds, 1.0)) for name in self.webhooks.names]
+        for loop in loops:
             self._threads.append(threading.Thread(target=self._repeat, args=loop, daemon=True))
             self._threads[-1].start()
 
@@ -91,6 +103,43 @@ class Runtime:
             collection = self.store.collection(name)
             collection.jobs.reap(self.settings.job_lease_seconds)
             collection.compact(thorough=thorough)
+
+    def _collections(self) -> Iterator[Collection]:
+        for name in self.store.names():
+            # Compacting reports a collection that is damaged.
+            with suppress(NotFoundError, DamageError):
+                collection = self.store.collection(name)
+                yield collection
+
+    def _watch(self) -> None:
+        for collection in self._collections():
+            self._survive(partial(self._watch_collection, collection))
+
+    def _watch_collection(self, collection: Collection) -> None:
+        def require_running() -> None:
+            if self._stopping.is_set():
+                raise InterruptedError
+
+        def step(monitor: Monitor) -> None:
+            gone = NotFoundError, InterruptedError
+            with capture_warnings(), stoppable(require_running), suppress(*gone):
+                self._watcher.step(collection, monitor)
+
+        for monitor in collection.monitors.all():
+            self._survive(partial(step, monitor))
+        self.metrics.webhooks.labels("abandoned").inc(collection.monitors.compact())
+
+    def _count_alarms(self) -> None:
+        monitors: list[Monitor] = []
+        for collection in self._collections():
+            with suppress(DamageError):
+                monitors += collection.monitors.all()
+        self.metrics.open_alarms.set(sum(monitor.open_alarms for monitor in monitors))
+        self.metrics.unsent.set(sum(monitor.unsent for monitor in monitors))
+
+    def _send(self, webhook: str) -> None:
+        for collection in self._collections():
+            self._survive(partial(self.webhooks.send_due, collection, webhook))
 
     def _survive(self, step: Callable[[], None]) -> None:
         try:

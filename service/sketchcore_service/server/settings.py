@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import base64
 import os
-from typing import Any, Literal
+import re
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from sketchcore.records import CheckedRecord
+from sketchcore.records import CheckedRecord, Names
+
+
+def _has_host(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 class Settings(CheckedRecord):
@@ -47,6 +58,12 @@ class Settings(CheckedRecord):
         A job whose process is silent this long is reported as failed.
     shutdown_seconds : int, default 30
         The time that requests get to finish when the service stops.
+    webhook : list of str, optional
+        Where monitors' alarms go, each as "NAME=URL". No request can name another address.
+    webhook_secret : str, optional
+        Signs each alarm. It is needed with `webhook`.
+    monitor_seconds : float, default 5
+        How often monitors look for windows that have closed or changed.
     log_level : {"info", "warning", "error"}, default "info"
         At "info", ``sketchcore serve`` logs each request.
 
@@ -93,9 +110,44 @@ class Settings(CheckedRecord):
         default=30, gt=0, description="A job whose process is silent this long has failed."
     )
     shutdown_seconds: int = Field(default=30, ge=1, description="Time for requests to finish.")
+    webhook: Names = Field(
+        default=[], repr=False, description="Send alarms here: NAME=URL. It can be repeated."
+    )
+    webhook_secret: str | None = Field(
+        default=None, repr=False, description="Signs each alarm. Safer in the environment."
+    )
+    monitor_seconds: float = Field(default=5, gt=0, description="How often monitors look for work.")
     log_level: Literal["info", "warning", "error"] = Field(
         default="info", description="At info, each request is logged."
     )
+
+    @model_validator(mode="after")
+    def _check_webhooks(self) -> Self:
+        if self.webhook_addresses and not self.webhook_key:
+            raise ValueError("a webhook needs webhook_secret, with which each alarm is signed")
+        return self
+
+    @property
+    def webhook_addresses(self) -> dict[str, str]:
+        """Each webhook's URL, by its name."""
+        addresses = {}
+        for entry in self.webhook:
+            named = re.fullmatch(r"(?:([\w.-]{1,64})=)?(https?://[!-~]+)", entry)
+            # The message does not quote it, since a webhook's URL is often a secret.
+            if not named or not _has_host(named[2]):
+                raise ValueError("write each webhook as NAME=URL, with an http or https URL")
+            if (name := named[1] or "default") in addresses:
+                raise ValueError(f'two webhooks are named "{name}"; write each as NAME=URL')
+            addresses[name] = named[2]
+        return addresses
+
+    @property
+    def webhook_key(self) -> bytes:
+        """The secret's bytes. Standard Webhooks writes them in base64, after "whsec_"."""
+        secret = self.webhook_secret or ""
+        if secret.startswith("whsec_"):
+            return base64.b64decode(secret.removeprefix("whsec_"))
+        return secret.encode()
 
     @classmethod
     def _from_python(cls, fields: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from scipy.special import ndtri, stdtrit
 from sketchcore.arrays import Floats, Integers
 from sketchcore.comparison.drift.records import MIN_REFERENCE_WINDOWS, CheckName
 
-# In a reference of at least so many windows, one in thirty may be an outlier.
+# One window in thirty may be an outlier. In a short run of days, the odd one may be a Sunday.
 OUTLIERS_FROM, WINDOWS_AN_OUTLIER = 8, 30
 MAX_AUTOCORRELATION = 0.7
 
@@ -59,6 +59,7 @@ class Rule:
     ends: tuple[float, float] = (0.0, 1.0)  # The values that are possible.
     is_distance: bool = False  # Chance alone takes it from 0, and not from its usual value.
     long_tailed: bool = False  # Its tail is exponential on the scale, as that of a maximum is.
+    has_memory: bool = True  # Its limit must allow for windows that resemble their neighbours.
     budget: float = 1.0  # Its part of the false-alarm rate, among the checks in use.
     gravity: float = 1.0  # What a change in it counts for when reasons are ranked.
 
@@ -106,7 +107,9 @@ def limits_of(measure: Measure, references: int, level: float, *, in_time: bool)
     rule, tail = measure.rule, level / len(measure.rule.sides)
     scaled = rule.scale.forward(measure.values[:references])
     count = np.count_nonzero(~np.isnan(scaled), axis=0)
-    outliers = np.where(count < OUTLIERS_FROM, 0, np.maximum(1, count // WINDOWS_AN_OUTLIER))
+    outliers = np.where(
+        in_time & (count < OUTLIERS_FROM), 0, np.maximum(1, count // WINDOWS_AN_OUTLIER)
+    )
     ranks = np.array([outliers, (count - 1) // 2, count - 1 - outliers]).clip(0)
     bottom, middle, top = np.take_along_axis(np.sort(scaled, axis=0), ranks, 0)
 
@@ -116,7 +119,7 @@ def limits_of(measure: Measure, references: int, level: float, *, in_time: bool)
         np.minimum(bottom, mean - 3 * deviation), np.maximum(top, mean + 3 * deviation)
     )
     mean, deviation = _mean_and_deviation(scaled, count)
-    memory = _autocorrelation(scaled - mean, count) if in_time else 0.0
+    memory = _autocorrelation(scaled - mean, count) if in_time and rule.has_memory else 0.0
     margin = deviation * _multiple(count, memory, tail, long_tailed=rule.long_tailed)
 
     centre = rule.scale.inverse(middle)

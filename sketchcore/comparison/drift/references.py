@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -26,6 +27,7 @@ USUAL_LAST = {"weekday": 12, "hour": 28, "month": 93}
 # After the last rows, windows are expected for this long: enough to outlast a quiet weekend.
 SILENCE = timedelta(days=7)
 MAX_EMPTY_WINDOWS = 5000
+SPARE_WINDOWS = 8
 HOUR, DAY, MONTH = timedelta(hours=1), timedelta(days=1), timedelta(days=28)
 
 
@@ -64,6 +66,11 @@ class Reference:
         ordered = np.sort(values[: self.size][~np.isnan(values[: self.size])])
         outliers = allowed_outliers(len(ordered))
         return ordered[[outliers, -1 - outliers]].tolist() if len(ordered) else []
+
+
+def length_of(options: DriftOptions) -> int:
+    """Return how many windows with rows a moving reference is to have."""
+    return options.last or USUAL_LAST[options.same or "month"]
 
 
 def allowed_outliers(windows: int) -> int:
@@ -148,7 +155,10 @@ class Calendar:
         return slots[same] if same else None
 
     def earlier(self, spans: Sequence[Span], options: DriftOptions) -> Iterator[list[int]]:
-        """Yield, for each of a run of windows, the earlier ones that are of its kind."""
+        """Yield, for each of a run of windows, the earlier ones that are of its kind.
+
+        There are more than a reference needs, since some may have no rows.
+        """
         slots = [self.slot(span, options.same) for span in spans]
         seen: dict[Hashable, list[int]] = {}
         for at, (span, slot) in enumerate(zip(spans, slots, strict=True)):
@@ -159,24 +169,25 @@ class Calendar:
                 if len(chosen) < MIN_REFERENCE_WINDOWS:  # Monthly windows would need five years.
                     beside = (seen.get((slot + step) % 12 + 1, []) for step in (-2, 0))
                     chosen = sorted([*chosen, *(k for each in beside for k in each)])
-            yield chosen[-(options.last or USUAL_LAST[options.same or "month"]) :]
+            yield chosen[-(2 * length_of(options) + SPARE_WINDOWS) :]
             seen.setdefault(slot, []).append(at)
 
-    def expects_rows(self, span: Span, filled: Sequence[Span], empty: Sequence[Span]) -> bool:
+    def expects_rows(self, span: Span, reference: Sequence[tuple[Span, bool]]) -> bool:
         """Say whether a window should have rows, given which of its reference's had any.
 
         A reference that is empty at night or at weekends excuses those times. One that is often
-        empty at no set time excuses all.
+        empty at no set time excuses all. An outage that is still going on excuses nothing.
         """
-        if len(empty) <= max(1, allowed_outliers(len(filled) + len(empty))):
+        filled = [each for each, has_rows in reference if has_rows]
+        if len(filled) >= MIN_REFERENCE_WINDOWS:
+            reference = [each for each in reference if each[0] <= filled[-1]]
+        empty = [each for each, has_rows in reference if not has_rows]
+        allowed = max(1, allowed_outliers(len(reference)))
+        if len(empty) <= allowed:
             return len(filled) > len(empty)
         for same in ("hour", "weekday"):
-            quiet, busy = ([self.slot(each, same) for each in spans] for spans in (empty, filled))
-            usually_quiet = {slot for slot in set(quiet) if quiet.count(slot) > busy.count(slot)}
-            stray = sum(slot not in usually_quiet for slot in quiet)
-            if stray <= allowed_outliers(len(filled)):
-                return self.slot(span, same) in set(busy) - usually_quiet
-        # One long outage says nothing of how often a window is empty.
-        starts = {start for start, _ in empty}
-        outages = sum(end not in starts for _, end in empty)
-        return outages <= max(1, allowed_outliers(len(filled))) and len(filled) > len(empty)
+            quiet, busy = (Counter(self.slot(s, same) for s in each) for each in (empty, filled))
+            if sum(count for slot, count in quiet.items() if count <= busy[slot]) <= allowed:
+                return busy[self.slot(span, same)] > quiet[self.slot(span, same)]
+        outages = sum(had and not has for (_, had), (_, has) in pairwise(reference))
+        return outages <= allowed and len(filled) > len(empty)

@@ -26,11 +26,7 @@ from sketchcore.comparison.drift.records import (
     Series,
     Window,
 )
-from sketchcore.comparison.drift.references import (
-    Calendar,
-    Reference,
-    median_length,
-)
+from sketchcore.comparison.drift.references import Calendar, Reference, length_of, median_length
 from sketchcore.comparison.drift.wording import usually
 from sketchcore.comparison.snapshots import Snapshot, binning_of, chosen_columns
 from sketchcore.errors import TaskError
@@ -132,7 +128,9 @@ class Run:
                 earlier = self.calendar.earlier([entry.span for entry in stream], self.options)
                 for entry, places in zip(stream, earlier, strict=True):
                     if entry.is_tested:
-                        yield [stream[at] for at in places], [entry]
+                        filled = [at for at in places if self.snapshots[stream[at].snapshot].rows]
+                        first = min(filled[-length_of(self.options) :], default=0)
+                        yield [stream[at] for at in places if at >= first], [entry]
                 continue
             tested = [entry for entry in stream if entry.is_tested]
             for start in range(0, len(tested), TESTED_AT_ONCE):
@@ -236,9 +234,7 @@ class Run:
         budget = sum({each.rule.check: each.rule.budget for each in measures}.values())
         for measure in measures:
             level = self.options.level * measure.rule.budget / budget / subjects[measure.rule.check]
-            # The joint check allows for time by keeping each window away from its neighbours.
-            in_time = reference.in_time and measure is not joint
-            limits = limits_of(measure, reference.size, level, in_time=in_time)
+            limits = limits_of(measure, reference.size, level, in_time=reference.in_time)
             if measure is joint:
                 self.threshold = _finite(np.fmin.reduce(limits.high[:, 0]))
                 for row in np.flatnonzero(joint.values > limits.high):
@@ -251,17 +247,14 @@ class Run:
         self, members: list[_Entry], tested: list[_Entry], reference: Reference
     ) -> None:
         counts = np.array([float(self.snapshots[at].rows) for at in reference.members])
-        filled, empty = (
-            [entry.span for entry in members if bool(self.snapshots[entry.snapshot].rows) == has]
-            for has in (True, False)
-        )
+        had_rows = [(entry.span, self.snapshots[entry.snapshot].rows > 0) for entry in members]
         for entry in tested:
             if self.snapshots[entry.snapshot].rows or _is_open(entry.span):
                 continue
             if not reference.in_time:
-                is_expected = len(filled) > len(empty)
+                is_expected = reference.size > len(members) / 2
             else:
-                is_expected = self.calendar.expects_rows(entry.span, filled, empty)
+                is_expected = self.calendar.expects_rows(entry.span, had_rows)
             if is_expected and np.median(counts) >= FEW_ROWS:
                 usual = usually(reference.usual(counts), lambda end: f"{end:,.0f}")
                 reason = Reason(check="empty", message=f"No rows, {usual}", value=0, limit=1)

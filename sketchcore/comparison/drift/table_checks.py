@@ -32,7 +32,7 @@ VOLUME = Rule("volume", BOTH, logarithm(1), reach=math.log(2.5), ends=(0, math.i
 GROUP_SHARE = Rule("group_share", BOTH, ARCSINE, tolerance=0.02, reach=0.4, gravity=2)
 # A squared effect is about a scaled chi-squared variable, whose cube root is close to normal
 # (Wilson & Hilferty, 1931).
-JOINT = Rule("joint", UP, power(2 / 3), gravity=0.02, budget=10)
+JOINT = Rule("joint", UP, power(2 / 3), gravity=0.02, budget=10, has_memory=False)
 
 # Months differ in length by a tenth, so no smaller change in volume matters.
 VOLUME_TOLERANCE = 0.15

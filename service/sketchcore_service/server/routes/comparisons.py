@@ -6,7 +6,7 @@ A site may compare its own sums with the pool, or with the rest of it, as the vi
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, TypeVar
 
 from fastapi import APIRouter, Response
@@ -20,17 +20,16 @@ from sketchcore.comparison import (
     of_groups,
     require_few_members,
 )
-from sketchcore.sketching import Period, Span, span_of, zone_named
-from sketchcore.storage import Contribution, Message, PolicyError, Selection
+from sketchcore.storage import Contribution, DriftQuestion, Message, PolicyError, Selection
 from sketchcore.tasks import AnyModel
 from sketchcore.threads import stopping_point
 from sketchcore_service.schemas import Question
 from sketchcore_service.server.access import CollectionView, Viewer
 from sketchcore_service.server.problems import in_json
+from sketchcore_service.server.windows import Drift
 
 router = APIRouter(prefix="/collections/{name}", tags=["comparisons"])
 
-MAX_WINDOWS = 1000
 OTHER_SITES = "(other sites)"
 Key = TypeVar("Key")
 
@@ -50,15 +49,6 @@ class PairQuestion(Message):
 class MatrixQuestion(Question):
     across: Literal["sites", "groups"] = "sites"
     level: float = Field(default=0.05, gt=0, lt=1)
-
-
-class DriftQuestion(Question):
-    reference: Selection = Field(description="The usual state: at least five windows, for alarms.")
-    period: Period | None = Field(default=None, description="Day, or the collection's if longer.")
-    zone: str | None = Field(
-        default=None, description="The IANA time zone in which periods begin: the collection's."
-    )
-    level: float = Field(default=0.01, gt=0, lt=1, description="The aim for false alarms.")
 
 
 @router.post("/compare", response_model=Comparison)
@@ -113,44 +103,21 @@ async def matrix(view: Viewer, question: MatrixQuestion | None = None) -> Respon
 
 @router.post("/drift", response_model=DriftHistory)
 async def drift(view: Viewer, question: DriftQuestion) -> Response:
-    """Compare each hour, day, week or month of a selection with a reference, and raise alarms."""
+    """Check each hour, day, week or month of a selection, and give the reasons for any alarm."""
 
     def work() -> DriftHistory:
-        split = [_windows(view, each, question) for each in (question.select, question.reference)]
-        (windows, notes), (reference, more) = (_pooled_sketches(view, each) for each in split)
-        result = sc.drift_over_time(windows, reference, level=question.level)
-        return result.copy_with(warnings=[*dict.fromkeys([*notes, *more, *result.warnings])])
+        for selection in filter(None, (question.select, question.reference)):
+            view.contributions(selection)  # It refuses a site the rows of any other.
+        end = question.select.end
+        asked = Drift(view.collection, question, end and min(end, datetime.now(UTC)))
+        asked.require_few()
+        return asked.history(asked.selected)
 
     return await view.heavy(work)
 
 
 def _identity(contribution: Contribution) -> tuple[str, str]:
     return contribution.site, contribution.id
-
-
-def _windows(
-    view: CollectionView, selection: Selection, question: DriftQuestion
-) -> dict[Span, Selection]:
-    """Split a selection by the period in which each contribution starts."""
-    usual = view.collection.split
-    zone = zone_named(question.zone or usual.zone)
-    period = question.period or ("day" if usual.period == "hour" else usual.period)
-    starts: set[datetime] = {contribution.start for contribution in view.contributions(selection)}
-    try:
-        spans = sorted({span_of(start, period, zone) for start in starts})
-    except OverflowError:
-        raise sc.TaskError("A contribution is dated near year 1 or 9999. Select by time.") from None
-    if not 0 < len(spans) <= MAX_WINDOWS:
-        raise sc.TaskError(
-            f"The selection and the reference must each have rows in 1 to {MAX_WINDOWS:,} windows, "
-            f"and one has {len(spans):,}. Change its start and end, or the period."
-        )
-    return {
-        (start, end): selection.copy_with(
-            start=max(start, selection.start or start), end=min(end, selection.end or end)
-        )
-        for start, end in spans
-    }
 
 
 def _pooled_sketches(
