@@ -173,7 +173,7 @@ def test_digits_tell_near_values_apart_and_the_odd_site_comes_first(visit, servi
     visit.sees(f"{sites[2]} against {sites[0]}, {sites[1]}")
     (means,) = (row[1:] for row in visit.rows("What changed") if row[0] == "Mean of pressure")
     assert list(map(as_number, means)) == pytest.approx([1013.3, 1013], abs=0.03)
-    labels = visit.chart("between every two").locator(".ytick").all_text_contents()
+    labels = visit.chart("between every two").evaluate("chart => chart.layout.yaxis.ticktext")
     assert (len(set(labels)), max(map(len, labels)) < 30) == (3, True)
     visit.chart("Share in the change")
     visit.sees("Busy.")
@@ -234,3 +234,29 @@ def test_drift_names_the_day_keeps_its_reference_and_explains_in_view(visit, tok
     page.go_back()
     page.go_back()
     visit.sees(re.compile("^15 days"))
+
+
+def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):
+    visit.open("people/model?task=boosted&target=plan&trees=3&leaves=2")
+    assert visit.plotted("Importance of each column")[0]["hovertext"][0] == "age"
+    visit.field("Tree").fill("2")
+    rules = visit.page.locator(".tree li")
+    expect(rules).to_have_text([re.compile(r"^age ≤ 40\b.* \+"), re.compile(r"^age > 40\b.* -")])
+    visit.field("Tree").fill("4")
+    visit.sees("Choose a tree from 1 to 3.")
+
+    visit.field("Task").select_option("Generalised linear model")
+    visit.field("Target").select_option("age")
+    visit.field(INCOME).uncheck()
+    visit.unfold("More options")
+    visit.field("Reference").fill("plan=free")
+    visit.press("Decode")
+    visit.sees("plan=free")
+    terms = {term: cells for term, *cells in visit.rows("Parameters")}
+    coefficient, _, low, high, p_value = terms["plan==paid"]
+    means = people.groupby("plan").age.mean()
+    assert float(low) < float(coefficient) < float(high)
+    assert (float(coefficient), p_value) == (
+        pytest.approx(means["=paid"] - means["free"], 0.01),
+        "< 1e-9",
+    )

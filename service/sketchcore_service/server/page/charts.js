@@ -96,6 +96,13 @@ export function matrixChart(description, names, cells) {
     ...cells,
     texttemplate: isCrowded ? "" : cells.texttemplate,
   };
-  const axes = { x: namedAxis(names), y: { ...namedAxis(names), autorange: "reversed" } };
-  return chart(description, [trace], { ...axes, height: Math.min(34, 5 + 2.2 * names.length) });
+  const x = { ...namedAxis(names), ticklabeloverflow: "allow" };
+  const longest = Math.max(...x.ticktext.map((text) => text.length));
+  if (longest > 16) x.tickangle = -35;
+  const height = Math.min(34, 3 + longest / 4 + 2.2 * names.length);
+  return chart(description, [trace], {
+    x,
+    y: { ...namedAxis(names), autorange: "reversed" },
+    height,
+  });
 }

@@ -161,14 +161,18 @@ function retract(collection, entry) {
 
 /** Ask for a file that stands for an entry's rows. `placed` gives its id. */
 function askForFile(collection, entry, { verb, activity, text, placed, check = () => [] }) {
-  const [first] = entry.parts;
-  const isOneSpan = entry.parts.length === 1 && isDated(first);
-  const times = isOneSpan ? { start: first.start, end: first.end } : {};
-  const options = rowOptions(collection.api, times, { withIds: false });
-  options.timing.open = entry.parts.some(isDated);
-  // Without its time column, a table that was split by time would count as one lump, dated today.
-  const onpick = ([file]) =>
-    (options.timeColumn.required = entry.parts.length > 1 && isDated(first) && !isSketch(file));
+  const [{ start, end }] = entry.parts;
+  const hadTime = entry.parts.some(isDated);
+  const wasSplit = hadTime && entry.parts.some((one) => one.id !== one.batch || one.stream);
+  const options = rowOptions(collection.api, hadTime && !wasSplit ? { start, end } : {}, {
+    withIds: false,
+  });
+  options.timing.open = hadTime;
+  // Without its times, a table that was split by them would count as one lump, dated today.
+  function onpick([file]) {
+    options.time.time_column.input.required = wasSplit && !isSketch(file);
+    options.time.start.input.required = wasSplit && isSketch(file);
+  }
   const zone = dropZone("Drop the table or its sketch here", { onpick });
 
   async function work() {

@@ -27,16 +27,19 @@ async function page(name, signal) {
   return made.element;
 }
 
+const closeDialog = () => document.querySelector("dialog")?.close();
+
 function load() {
   const { name } = Address.current();
   opened = undefined;
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  closeDialog();
   document.title = name ? `${name} · sketchcore` : "sketchcore";
   return show(main, "Loading…", (signal) => page(name, signal));
 }
 
 addEventListener("hashchange", async () => {
   const address = Address.current();
+  closeDialog();
   if (address.name && address.name === opened?.name) return opened.turnTo(address);
   await load();
   if (identity) main.focus({ preventScroll: true });

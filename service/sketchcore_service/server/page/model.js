@@ -1,17 +1,19 @@
 // A decoded model: its risk and warnings, its picture, its parameters and its files.
 
-import { send } from "./api.js";
-import { card, figures, later, warnings } from "./dom.js";
+import { card, figures, warnings } from "./dom.js";
 import { downloads, saveModel } from "./downloads.js";
 import { number, percent, range, words } from "./format.js";
+import { parameters } from "./parameters.js";
 import { picture } from "./picture.js";
 import { describe } from "./selection.js";
-import { table } from "./tables.js";
+import { treesCard } from "./trees.js";
 
 export const TASK_NAMES = {
   kmeans: "k-means",
   kmedians: "k-medians",
   gmm: "Gaussian mixture",
+  boosted: "Boosted trees",
+  glm: "Generalised linear model",
   linear: "Linear regression",
   classifier: "Linear classifier",
   mlp: "Neural network",
@@ -32,13 +34,6 @@ export function riskFigures(risk) {
   ]);
 }
 
-export const parameters = (model) =>
-  later("Reading the parameters…", async () => {
-    const report = await (await send("POST", ["reports"], { body: { model } })).json();
-    const [header, ...rows] = report.parameters;
-    return header && table("Parameters", header, rows);
-  });
-
 export function modelView(collection, address, question, model) {
   const { task, k, target, select, seed } = question;
   const what = [TASK_NAMES[task] ?? task, k && `k = ${k}`, target && `predicting ${target}`];
@@ -48,7 +43,9 @@ export function modelView(collection, address, question, model) {
     ...collection.ownSelection,
     ...(collection.site && { exclude_sites: undefined }),
   };
-  const names = [...model.columns, model.target ?? []].flat();
+  const names = [...model.columns, model.target ?? []]
+    .flat()
+    .filter((name) => collection.columns.includes(name));
   return [
     card(
       `${what.filter(Boolean).join(", ")} · ${describe(collection, select)}`,
@@ -61,5 +58,6 @@ export function modelView(collection, address, question, model) {
       parameters(model),
       downloads(collection, own, ["csv", "parquet"], saveModel(collection, model)),
     ),
+    model.trees && treesCard(model, address),
   ];
 }

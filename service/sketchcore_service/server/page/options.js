@@ -42,6 +42,12 @@ export function optionControl(name, schema, attributes = {}) {
     const step = type === "integer" ? 1 : "any";
     return entry(label, { type: "number", parse: Number, min, max, step, ...common });
   }
+  if (type === "object") {
+    const pair = (text) => text.split(/=(.*)/s, 2).map((part) => part.trim());
+    const parse = (text) =>
+      Object.fromEntries(listItems(text).map((item) => [...pair(item), null]));
+    return entry(label, { ...common, parse, placeholder: "column=level, column=level" });
+  }
   if (type !== "array") return entry(label, common);
   // What is not a number is sent as it is, for the service to say so.
   const item = (text) => (items.type === "string" || isNaN(text) ? text : Number(text));

@@ -23,7 +23,7 @@ export function rowOptions(api, values = {}, { withIds = true } = {}) {
   return {
     read,
     timing,
-    timeColumn,
+    time: time.controls,
     placement: () => ({ ...time.value(), ...ids.value() }),
     element: [
       timing,

@@ -19,6 +19,7 @@ class ReportRequest(Message):
 
 
 class Report(Record):
+    facts: dict[str, str] = Field(description="What a reader needs to know of the parameters.")
     parameters: list[list[str | int | float | None]] = Field(
         description="A header and then rows, or nothing if they would tell a reader nothing."
     )
@@ -29,7 +30,10 @@ async def report(service: Service, caller: Anyone, request: ReportRequest) -> Re
     """Give a model's parameters as a table, in the table's units. This decodes nothing."""
 
     def work() -> Response:
-        table = Report.model_validate({"parameters": request.model.parameter_table()})
+        model = request.model
+        facts = model.copy_with(risk=None).facts()
+        told = {name: str(fact) for name, fact in facts.items() if fact is not None}
+        table = Report.model_validate({"facts": told, "parameters": model.parameter_table()})
         return Response(table.model_dump_json(), media_type="application/json")
 
     return await service.sketches.run(work, caller.owner)

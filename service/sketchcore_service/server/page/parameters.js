@@ -1,0 +1,58 @@
+// What a model has learnt, as a table.
+
+import { send } from "./api.js";
+import { figures, later, more } from "./dom.js";
+import { chance, words } from "./format.js";
+import { numeral, table } from "./tables.js";
+import { importanceChart } from "./trees.js";
+
+const MOST_ACROSS = 10;
+const HEADINGS = {
+  term: "Term",
+  coef: "Coefficient",
+  std_error: "Standard error",
+  low: "95% from",
+  high: "to",
+  p_value: "p-value",
+};
+
+const transposed = (rows) => rows[0].map((_, at) => rows.map((cells) => cells[at]));
+
+/** Every column has these two indicators, whether or not a row has used them. */
+const isUnused = ([name, ...values]) =>
+  /=\((missing|other)\)$/.test(name) && values.every((value) => value === 0);
+
+function laidOut(rows) {
+  const columns = transposed(rows.filter((cells) => !isUnused(cells))).filter(
+    (cells) => !isUnused(cells),
+  );
+  const isWide = columns.length > Math.max(MOST_ACROSS, columns[0].length);
+  if (!isWide) return transposed(columns);
+  const [[kind, ...numbers], ...rest] = columns;
+  return [["", ...numbers.map((number) => `${kind} ${number}`)], ...rest];
+}
+
+function termTable([header, ...rows]) {
+  const withChance = (cells) =>
+    cells.map((cell, at) =>
+      header[at] === "p_value" && cell !== null ? numeral(chance(cell)) : cell,
+    );
+  return table(
+    "Parameters",
+    header.map((name) => HEADINGS[name] ?? name),
+    rows.map(withChance),
+  );
+}
+
+export const parameters = (model) =>
+  later("Reading the parameters…", async () => {
+    const report = await (await send("POST", ["reports"], { body: { model } })).json();
+    const [header, ...rows] = report.parameters.length ? laidOut(report.parameters) : [];
+    const facts = Object.entries(report.facts).map(([name, text]) => [words(name), text]);
+    const numbers =
+      header && (model.terms ? termTable(report.parameters) : table("Parameters", header, rows));
+    return [
+      facts.length > 0 && figures(facts, "dl.notes"),
+      model.importances ? [importanceChart(model), more("As a table", numbers)] : numbers,
+    ];
+  });
