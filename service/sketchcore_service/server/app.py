@@ -26,6 +26,7 @@ from sketchcore_service.server.routes import (
     contributions,
     jobs,
     models,
+    monitors,
     page,
     questions,
     reports,
@@ -82,6 +83,7 @@ def create_app(settings: Settings) -> FastAPI:
     for routes in (specs, collections, contributions, jobs, questions, models, comparisons):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(reports.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(monitors.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 
     @app.get("/healthz", tags=["operations"])
