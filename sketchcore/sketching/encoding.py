@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -38,10 +38,6 @@ class Column(Record):
         exclude_if=lambda embedding: embedding is None,
         description="On the last of the columns that stand for a list column.",
     )
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        state["__dict__"].setdefault("embedding", None)  # Older pickles lack the field.
-        super().__setstate__(state)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

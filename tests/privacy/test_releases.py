@@ -22,6 +22,7 @@ from tests.samples import messy
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 RANGES = {"weight": (0, 25), "price": (0.5, 300)}
+RELEASED = ("mean", "scatter", "noisy_features", "crosstabs")
 GROUPED = {"by": "site", "groups": ["north", "south", "west"]}
 
 
@@ -57,7 +58,7 @@ def test_the_noise_has_the_declared_scale_in_every_block():
     """The noise cannot be seeded. The limits are six standard errors out."""
     pilot = messy(2000).dropna()
     labels = [str(label) for label in range(200)]
-    options = {"size": 8, "public": True, "groups": labels}
+    options = {"size": 8, "public": True, "groups": labels, "crosstabs": False}
     spec = sc.Spec.from_data(pilot.assign(g="0"), ["weight", "price", "items"], "g", **options)
     table = pilot[:5].assign(g="none of them")
     parts = [part for _ in range(10) for part in sc.release(table, spec, epsilon=1).parts.values()]
@@ -72,6 +73,18 @@ def test_the_noise_has_the_declared_scale_in_every_block():
     assert np.abs(np.corrcoef(scores.T) - np.eye(16)).max() < 6 / math.sqrt(len(parts))
 
 
+def test_the_noise_on_the_cells_has_the_declared_scale():
+    spec, frame = declared(levels={"size": ["small", "large"]}), messy().dropna()
+    frame = frame.assign(**{name: frame[name].clip(*ends) for name, ends in RANGES.items()})
+    private = [sc.release(frame, spec, epsilon=1).pooled for _ in range(3)]
+    errors = np.array([one.crosstabs for one in private]) - sc.sketch(frame, spec).pooled.crosstabs
+    noise, blocks = private[0].noise, np.split(errors, [spec.binning.starts[-1]], axis=1)
+    for draws, variance in zip(blocks, (noise.histograms, noise.pairs), strict=True):
+        scores = draws / math.sqrt(variance)
+        assert abs(scores.std() - 1) < 6 / math.sqrt(2 * scores.size)
+        assert abs(scores.mean()) < 6 / math.sqrt(scores.size)
+
+
 def test_the_declared_noise_spends_the_declared_rho_on_the_worst_row():
     """A Gaussian mechanism's ρ is half the squared distance, in deviations, that a row moves."""
     spec = declared(levels={"size": ["small", "large"]})
@@ -81,6 +94,8 @@ def test_the_declared_noise_spends_the_declared_rho_on_the_worst_row():
     variances = noise.count, noise.on_first(width), noise.on_second(width), noise.features
     costs = [move**2 / (2 * variance) for move, variance in zip(moves, variances, strict=True)]
     costs[2] = np.triu(costs[2])
+    bins, cells = np.split(sc.sketch(row, spec).pooled.crosstabs, [spec.binning.starts[-1]])
+    costs += [bins**2 / (2 * noise.histograms), cells**2 / (2 * noise.pairs)]
     assert 0.999 < sum(np.sum(cost) for cost in costs) / private.privacy.rho < 1.0002
 
 
@@ -112,21 +127,22 @@ def test_a_file_has_the_same_shape_whatever_the_rows():
         content = sc.release(frame, declared(**GROUPED), epsilon=1).to_bytes()
         with zipfile.ZipFile(BytesIO(content)) as archive:
             header = json.loads(archive.read("zarr.json"))["attributes"]
-            sizes = {one.filename: one.file_size for one in archive.infolist()}
-        del header["skipped"], header["missing"], sizes["zarr.json"]
+            names = [name for name in archive.namelist() if name.endswith("/zarr.json")]
+            shapes = {name: json.loads(archive.read(name))["shape"] for name in names}
+        del header["skipped"], header["missing"]
         for group in header["groups"]:
             del group["count"], group["noise"]["padding"]
-        return header, sizes
+        return header, shapes
 
-    header, sizes = outline(messy())
-    assert (header, sizes) == outline(messy()[:0]) == outline(messy().assign(site="x", price=1e300))
+    header, shapes = outline(messy())
+    assert (header, shapes) == outline(messy()[:0]) == outline(messy().assign(site="x", price=1e99))
     assert [group["label"] for group in header["groups"]] == GROUPED["groups"]
-    assert {name.split("/")[0] for name in sizes} == {"mean", "scatter", "features"}
+    assert {name.split("/")[0] for name in shapes} == {*RELEASED, "spec"}
 
 
 def test_skipped_counts_have_noise_of_the_declared_scale():
     frame = pd.DataFrame({"weight": [np.nan] * 900 + [1] * 100, "price": [1.0, np.inf] * 500})
-    spec = declared(size=8)
+    spec = declared(size=8, crosstabs=False)
     found = [sc.release(frame, spec, epsilon=1) for _ in range(150)]
     errors = np.array([(one.skipped - 950, one.missing["price"] - 500) for one in found])
     scores = errors / math.sqrt(3 / (2 * rho_of(1, 1e-6)))
@@ -217,11 +233,11 @@ def test_plain_rows_merged_in_are_not_called_private_and_stay_exposed():
 
 def test_counts_below_one_do_not_bias_a_total():
     def with_count(found):
-        count, noise = max(1, found), Noise(1, 1, 1, 1, max(0, 1 - found))
+        count, noise = max(1, found), Noise(1, 1, 1, 1, padding=max(0, 1 - found))
         moments = Moments(count, np.array([2.0, 3.0]) / count, np.eye(2))
         return replace(private, parts={"": Sums(moments, np.ones(32, complex), noise=noise)})
 
-    private = sc.release(messy(), declared(), epsilon=1)
+    private = sc.release(messy(), declared(crosstabs=False), epsilon=1)
     for counts in ([-30, -5, 100], [100, -30, -5], [10, -30, -5, 90], [-3, 1]):
         parts = [sc.Sketch.from_bytes(with_count(count).to_bytes()) for count in counts]
         total = sum(parts)

@@ -79,7 +79,7 @@ def test_bad_options_name_the_cause(options, cause):
     ("edit", "cause"),
     [
         (lambda spec: spec["inputs"][0].update(scale=3), "changed after"),
-        (lambda spec: spec.update(version=2), "upgrade"),
+        (lambda spec: spec.update(version=3), "upgrade"),
         (lambda spec: spec["frequencies"].update(turns="!"), "frequencies"),
         (lambda spec: spec["inputs"].pop(), "do not match"),
     ],

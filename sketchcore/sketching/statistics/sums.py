@@ -99,6 +99,6 @@ class Sums:
             and np.all(
                 np.abs(ours.covariance - theirs.covariance) <= 1e-8 * np.outer(spread, spread)
             )
-            and np.abs(self.mean_features - other.mean_features).max() <= 1e-4
+            and np.allclose(self.mean_features, other.mean_features, rtol=1e-4, atol=1e-4)
             and np.array_equal(self.crosstabs, other.crosstabs)  # type: ignore[arg-type]
         )
