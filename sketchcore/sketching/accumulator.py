@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import tee
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from sketchcore.sketching.encoding import OTHER, missing_value_error
 from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import UNGROUPED, Spec
-from sketchcore.sketching.statistics.base import Batch
+from sketchcore.sketching.statistics.base import Batch, Totals
+from sketchcore.sketching.statistics.features import has_whole_waves
 from sketchcore.sketching.statistics.profiles import ProfileStatistic
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 from sketchcore.tables import Block, ReadOptions, open_table, warn_of_lookalikes
@@ -30,16 +32,20 @@ class Accumulator:
 
     def __init__(self, spec: Spec) -> None:
         from sketchcore.sketching.kernel.accumulators import KernelAccumulators
+        from sketchcore.sketching.kernel.counters import Counters
 
         self._spec = spec
-        self._groups = KernelAccumulators(spec.frequencies, spec.centre, spec.scale)
+        whole = has_whole_waves(spec)
+        self._groups = KernelAccumulators(spec.frequencies, spec.centre, spec.scale, whole=whole)
+        self._counts = self._skipped_counts = None
+        if spec.binning:
+            self._counts = Counters(spec.binning)
+            # A few skipped rows could be read back from their profile, as from the range.
+            self._skipped_counts = Counters(spec.binning, pairs=False) if spec.extremes else None
         self._statistics = statistics_of(spec)
         self._positions = np.arange(0)
         self._skipped = 0
         self._skipped_labels: set[str] = set()
-        # A few skipped rows could be read back from their profile, as from the range.
-        keeps_profile = spec.crosstabs and spec.extremes
-        self._skipped_values = ProfileStatistic(spec) if keeps_profile else None
         self._missing: Counter[str] = Counter()
 
     def add(self, block: Block) -> None:
@@ -52,7 +58,10 @@ class Accumulator:
         """Return the sketch of the rows so far, which may be none."""
         parts = {label: self._sums(label) for label in sorted(self._groups)}
         missing = dict(sorted((+self._missing).items()))
-        profiles = self._skipped_values.results() if self._skipped_values else {}
+        profiles = {
+            label: ProfileStatistic(self._spec).of(counts)
+            for label, counts in sorted((self._skipped_counts or {}).items())
+        }
         return Sketch(self._spec, parts, self._skipped, missing, skipped_profiles=profiles)
 
     def _add_piece(self, block: Block) -> None:
@@ -60,22 +69,23 @@ class Accumulator:
         squared_norms = np.full(len(rows), np.nan)  # A row that is left out keeps its NaN.
         if len(self._positions) < len(rows):
             self._positions = np.arange(len(rows))
-        members = self._by_group(block, self._positions[: len(rows)])
-        is_whole = self._groups.add(rows, members, squared_norms) == len(rows)
+        # The groups are taken one by one, so that too many are refused before all have sums.
+        summed, members = tee(self._by_group(block, self._positions[: len(rows)]))
+        is_whole = self._groups.add(rows, summed, squared_norms) == len(rows)
         left_out = np.arange(0) if is_whole else np.flatnonzero(np.isnan(squared_norms))
         self._count_missing(block, rows, left_out)
-        batch = Batch(block, rows, squared_norms, partial(self._by_group, block), self._spec)
+        batch = Batch(rows, squared_norms, partial(self._by_group, block))
         for statistic in self._statistics:
             statistic.add(batch)
-        if self._skipped_values and len(left_out):
+        if self._counts is not None:
+            self._counts.add(block, members if is_whole else batch.kept)
+        if self._skipped_counts is not None and len(left_out):
             groups = list(self._by_group(block, left_out))
             self._skipped_labels.update(label for label, _ in groups)
             require_few_groups(self._spec.by, len(self._skipped_labels))
             if by := self._spec.by:
                 groups.append((UNGROUPED, left_out[block.labels[by].codes[left_out] < 0]))
-            self._skipped_values.add_rows(
-                block, batch.codes, [each for each in groups if len(each[1])]
-            )
+            self._skipped_counts.add(block, [each for each in groups if len(each[1])])
 
     def _by_group(self, block: Block, positions: Integers) -> Iterator[tuple[str, Integers]]:
         """Split the positions of some rows by their label, leaving out those that have none."""
@@ -110,8 +120,8 @@ class Accumulator:
             raise missing_value_error(incomplete, spec.encoding.absences(incomplete))
 
     def _sums(self, label: str) -> Sums:
-        kernel = self._groups[label]
-        return Sums(**{each.name: each.result(label, kernel) for each in self._statistics})
+        totals = Totals(self._groups[label], self._counts[label] if self._counts else None)
+        return Sums(**{each.name: each.result(label, totals) for each in self._statistics})
 
 
 def _refuse_huge_values(spec: Spec, finite_rows: Floats) -> None:

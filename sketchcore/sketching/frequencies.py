@@ -118,6 +118,28 @@ def features_of_products(products: Floats) -> Complexes:
     return features.ravel()
 
 
+# Format 2 takes paired waves as whole numbers: "whole waves". A phase is rounded to a part of a
+# turn, and its cosine is an odd quintic in 16-bit fixed point, fitted to have no bias at its peak.
+TURN = 2**16
+QUINTIC = (-12854, 21020, -9396)
+WHOLE_AMPLITUDE = 4092.8741
+# A wave is within 3.4e-4 of its place on the circle, and a feature is a product of two.
+WHOLE_ERROR = 7e-4
+
+
+def whole_waves(angles: Integers) -> tuple[Integers, Integers]:
+    """Return the cosines and sines that the kernel gives, for angles in parts of a `TURN`."""
+
+    def times(a: Integers, b: Integers | int) -> Integers:
+        return np.asarray((a * b + 2**14) >> 15)
+
+    phases = np.array([angles, angles - TURN // 4], np.int64)
+    x = np.abs((phases + TURN // 2) % TURN - TURN // 2) - TURN // 4
+    square = times(x, x)
+    cosines, sines = times(times(times(square, QUINTIC[2]) + QUINTIC[1], square) + QUINTIC[0], x)
+    return cosines, sines
+
+
 # Features cannot resolve more directions than this; the exact moments describe the rest.
 MAX_RANK = 24
 SHELL_SIZE = 288

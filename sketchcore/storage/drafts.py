@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from sketchcore.errors import SketchError, SketchFileError
-from sketchcore.sketching import Moments, Sketch
+from sketchcore.sketching import Moments, Sketch, without_spec
 from sketchcore.storage.backends import unique_name
 from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.ledger import now
@@ -83,7 +83,7 @@ class Draft:
 
     @cached_property
     def content(self) -> bytes:
-        return self.part.file or self.part.sketch.to_bytes()
+        return without_spec(self.part.file or self.part.sketch.to_bytes())
 
     @cached_property
     def _sha256(self) -> str:

@@ -14,7 +14,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from sketchcore.errors import SketchError, TaskError
-from sketchcore.sketching import Sketch, Spec, merge
+from sketchcore.sketching import Sketch, Spec, merge, without_spec
 from sketchcore.storage.admission import require_enough_rows
 from sketchcore.storage.backends import (
     Backend,
@@ -164,7 +164,7 @@ class BlobStore:
         return self._rebuild(run, built)
 
     def _rebuild(self, run: Run, built: list[str]) -> Sketch:
-        name, content = name_of(run), self.total(children(run), built).to_bytes()
+        name, content = name_of(run), without_spec(self.total(children(run), built).to_bytes())
         key = f"{self._rollups}/{name}"
         built.append(name)
         # Queries go on when the disk is full, or the store is read-only.

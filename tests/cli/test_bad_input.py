@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import sketchcore as sc
-
 SKETCH = "sketch rows.csv --size 64 -o a.sketch"
 
 
@@ -57,8 +55,8 @@ def test_damaged_sketch_is_named(shell, damage, line):
     write("a,b\n1,2\n3,5\n")
     shell(SKETCH)
     whole = Path("a.sketch").read_bytes()
-    at = whole.index(sc.load("a.sketch").pooled.extent.tobytes())
-    altered = whole[:at] + b"\xff" + whole[at + 1 :]
+    at = len(whole) // 2
+    altered = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
     Path("bad.sketch").write_bytes({"truncated": whole[:-99], "altered": altered}.get(damage, b""))
     assert "bad.sketch" in shell.refusal(line)
     assert Path("a.sketch").read_bytes() == whole

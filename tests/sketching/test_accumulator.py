@@ -30,8 +30,11 @@ def assert_sums_of(sums, points, frequencies, radius=1.0):
     assert sums.count == len(points)
     np.testing.assert_allclose(sums.moments.mean, points.mean(axis=0), rtol=1e-9)
     np.testing.assert_allclose(sums.moments.covariance, np.cov(points.T, ddof=0), rtol=1e-9)
-    # The phase of a far row is large, and so is its float32 rounding error.
-    assert np.abs(sums.mean_features - features).max() < 1e-4
+    # The phase of a far row is large, and so is its float32 rounding error. Only the shells,
+    # which have a radius, are free of the error of whole waves.
+    assert np.abs(sums.mean_features - features).max() < 1e-4 + 1e-3 / len(points) ** 0.5 * (
+        radius == 1
+    )
 
 
 @pytest.mark.parametrize("groups", [1, 3, 256])
@@ -88,3 +91,71 @@ def test_a_huge_value_is_refused_unless_its_row_is_skipped_anyway():
     assert sc.sketch(frame.assign(a=[1, np.nan, 3], b=[1, 1e300, 4]), spec).skipped == 2
     with pytest.raises(sc.DataError, match='"b" holds a value too large'):
         sc.sketch(frame.assign(b=[1, -1.7e308, 4]), spec)
+
+
+def hard_to_bin(rows):
+    """Return spikes, values on and beside edges, signed zeros, gaps, and extreme scales."""
+    rng = np.random.default_rng(rows)
+    low = rng.normal(size=rows)
+    frame = pd.DataFrame(
+        {
+            "low": low,
+            "high": low + rng.exponential(0.3, rows),
+            "stamp": 1.7e18 + 1024.0 * rng.integers(50, size=rows),
+            "tiny": rng.lognormal(-200, 1, rows),
+            "skewed": rng.lognormal(0, 6, rows) * rng.choice([1, 0, -0.0, -1], rows),
+            "same": 0.1,
+            "kind": rng.choice(["p", "q", "r", None], rows),
+            "g": rng.choice(["a", "b"], rows, p=[0.9, 0.1]),
+        }
+    )
+    frame.loc[:700, "low"] = np.nan
+    frame.loc[rng.random(rows) < 0.1, "high"] = rng.choice([np.nan, np.inf, -np.inf])
+    return frame
+
+
+@pytest.mark.parametrize("target", ["high", "kind"])
+def test_cells_and_profiles_are_those_that_numpy_counts(target):
+    options = {"by": "g", "categories": ["kind"], "missing": "keep", "target": target, "size": 8}
+    spec = sc.Spec.from_data(hard_to_bin(3000), **options)
+    binning, frame = spec.binning, hard_to_bin(9001)
+    frame.loc[8000:8003, "kind"], frame.loc[7000:7010, "low"] = "unseen", 99
+    for at in binning.numbers:
+        edges = np.array(binning.layout.bins[at].edges)
+        near = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
+        frame.loc[1000 : 999 + len(near), binning.names[at]] = near
+    result = sc.sketch(frame, spec)
+    assert binning.layout.orders
+    for label, rows in frame.replace([np.inf, -np.inf], np.nan).groupby("g"):
+        sums, codes = result.parts[label], []
+        for column, bins in zip(spec.inputs, binning.layout.bins, strict=True):
+            values = rows[column.name]
+            if column.levels:
+                places = {level: at for at, level in enumerate(column.levels)}
+                found = values.map(places).fillna(len(places)).to_numpy(int)
+            else:
+                found = bins.locate(values.to_numpy())
+            codes.append(np.where(values.isna(), len(binning.coarse[len(codes)]) - 1, found))
+        coarse = [of[each] for of, each in zip(binning.coarse, codes, strict=True)]
+        places = [start + each for start, each in zip(binning.starts, codes, strict=False)]
+        for start, (a, b) in zip(binning.pair_starts, binning.pairs, strict=False):
+            places.append(start + coarse[a] * binning.sides[b] + coarse[b])
+        weights = [np.ones(len(rows)), *binning.scores[:, codes[binning.layout.target]]]
+        expected = [sum(np.bincount(p, each, binning.cells) for p in places) for each in weights]
+        binning.exceptions(expected[0])[:] = [
+            (rows[binning.names[a]] > rows[binning.names[b]]).sum()
+            for a, b in binning.layout.orders
+        ]
+        np.testing.assert_array_equal([sums.crosstabs, *sums.target_sums], expected)
+
+        numbers, profile = rows[[binning.names[at] for at in binning.numbers]], sums.profile
+        np.testing.assert_array_equal(profile.counts, numbers.count())
+        np.testing.assert_array_equal(profile.extent, [numbers.min(), numbers.max()])
+        np.testing.assert_allclose(profile.mean, numbers.mean(), rtol=1e-10)
+        # A mean is rounded to a float, which blurs a variance as small as that of "stamp".
+        blur = (1e-16 * profile.mean) ** 2 * 10 + 1e-12 * numbers.var()
+        assert (abs(profile.scatter / profile.counts - numbers.var(ddof=0)) <= blur).all()
+        for at in binning.numbers:
+            gaps = (rows[binning.names[at]] - binning.origins[places[at]]).fillna(0)
+            offsets = np.bincount(codes[at], gaps, len(binning.coarse[at]))
+            np.testing.assert_allclose(binning.histogram(profile.offsets, at), offsets, rtol=1e-12)

@@ -21,8 +21,7 @@ def sketch(request):
     spec = sc.Spec.from_data(
         frame, by="site", size=128, local_moments=[1, 1], crosstabs=bool(options), **options
     )
-    assert spec.version == request.param
-    return sc.sketch(frame, spec)
+    return sc.sketch(frame, spec.copy_with(version=request.param))
 
 
 def assert_read_back(loaded, sketch):

@@ -4,28 +4,52 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketchcore.arrays import Complexes, Floats, Integers
-from sketchcore.sketching.frequencies import Frequencies, features_of_products
-from sketchcore.sketching.kernel.loops import TILE, Workspace, add_rows
-from sketchcore.sketching.kernel.vectors import BYTES, SINGLES
+from sketchcore.sketching.frequencies import (
+    MAX_RANK,
+    TURN,
+    WHOLE_AMPLITUDE,
+    Frequencies,
+    features_of_products,
+)
+from sketchcore.sketching.kernel.loops import (
+    STRIP,
+    TILE,
+    WHOLE_STRIP,
+    Workspace,
+    add_rows,
+)
+from sketchcore.sketching.kernel.vectors import BYTES, DOUBLES, SINGLES
 
 CACHE_LINE = 64
 
 
-def _padded(shape: tuple[int, ...], dtype: Any = np.float64) -> Floats:
+def padded(shape: tuple[int, ...], dtype: Any = np.float64, lanes: int = 1) -> Floats:
     """Return zeros whose rows hold whole vectors, and start on cache lines."""
-    row_bytes = math.ceil(shape[-1] * np.dtype(dtype).itemsize / BYTES) * BYTES
+    row_bytes = (
+        math.ceil((shape[-1] + -shape[-1] % lanes) * np.dtype(dtype).itemsize / BYTES) * BYTES
+    )
     # Rows that lie a power of two apart would compete for the same few sets of the cache.
     if row_bytes % (4 * CACHE_LINE) == 0:
         row_bytes += CACHE_LINE
     size = math.prod(shape[:-1]) * row_bytes
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
-    return np.asarray(memory[start : start + size].view(dtype).reshape(*shape[:-1], -1))
+    return np.asarray(
+        memory[start : start + size]
+        .view(dtype)
+        .reshape(*shape[:-1], row_bytes // np.dtype(dtype).itemsize)
+    )
+
+
+def as_table(rows: Floats) -> Floats:
+    """Numba compiles anew for each layout and writability. This view is always of one kind."""
+    return np.broadcast_to(rows, (2, *rows.shape))
 
 
 class KernelAccumulator:
@@ -34,25 +58,28 @@ class KernelAccumulator:
     def __init__(self, space: Workspace) -> None:
         self.count = 0
         self._space = space
-        self._width = width = len(space.base)
-        # The kernel writes four rows of a product at once, whether or not all are wanted.
-        self._mean, self._scatter = _padded((2, width)), _padded((width + 3, width))
-        self._extent = _padded((2, width))
-        self._extent[0], self._extent[1] = np.inf, -np.inf
-        self._products = self._sums = None
-        if space.bands:
-            both = space.frequencies // space.bands
-            self._products = _padded((space.bands, both + both % 4, both + -both % SINGLES))
+        self._width = width = len(space.slots)
+        # The kernel writes a block of the scatter at once, whether or not all of it is wanted.
+        self._mean, self._scatter = np.zeros((2, width)), np.zeros((width + 3, width + 1))
+        self._extent = np.tile([[np.inf], [-np.inf]], width)
+        self._products = self._whole_products = self._sums = None
+        side = space.frequencies // 2
+        paired = (len(space.base), 4 * (side + side % 2), side)
+        if space.cosines.dtype == np.int16:
+            self._whole_products = padded(paired, lanes=SINGLES)
+        elif len(space.partial):
+            self._products = padded(paired, lanes=SINGLES)
         else:
-            self._sums = _padded((1, 2 * (space.frequencies + SINGLES)))
+            self._sums = padded((2, space.base.shape[2]))
 
     def add(self, table: Floats, positions: Integers, squared_norms: Floats) -> None:
-        totals = self._mean, self._scatter, self._extent, self._products, self._sums
-        self.count = add_rows(table, positions, squared_norms, self._space, self.count, *totals)
+        moments = self.count, self._mean, self._scatter, self._extent
+        waves = self._products, self._whole_products, self._sums
+        self.count = add_rows(table, positions, squared_norms, self._space, *moments, *waves)
 
     @property
     def mean(self) -> Floats:
-        return np.asarray(self._mean[:, : self._width].sum(axis=0))
+        return np.asarray(self._mean.sum(axis=0))
 
     @property
     def scatter(self) -> Floats:
@@ -61,47 +88,103 @@ class KernelAccumulator:
 
     @property
     def extent(self) -> Floats:
-        return self._extent[:, : self._width].copy()
+        return self._extent.copy()
 
     @property
     def features(self) -> Complexes:
-        count, bands = self._space.frequencies, self._space.bands
+        unit = 1 if self._whole_products is None else WHOLE_AMPLITUDE**2
+        return self.raw_features / unit
+
+    @property
+    def raw_features(self) -> Complexes:
+        """With whole waves these are whole numbers, and exact for up to 2²⁸ rows."""
+        count = self._space.frequencies
         if self._sums is not None:
-            return np.asarray(self._sums[0].view(np.complex128)[:count].conj())
-        assert self._products is not None
-        cosines_first = np.arange(count // bands).reshape(-1, 2).T.ravel()
-        return features_of_products(self._products[:, cosines_first[:, None], cosines_first])
+            return np.asarray(self._sums[0, :count] - 1j * self._sums[1, :count])
+        products = self._products if self._whole_products is None else self._whole_products
+        assert products is not None
+        side = count // 2
+        by_wave = products[:, : 4 * side, :side].reshape(-1, side, 2, 2, side)
+        return features_of_products(by_wave.swapaxes(1, 2).reshape(-1, count, count))
+
+
+class _Plan(NamedTuple):
+    """The fields of a `Workspace` that depend on the frequencies alone, and are only read."""
+
+    slots: Integers
+    axes: Floats
+    base: Floats
+    frequencies: int
+    near: float
+
+
+@lru_cache(maxsize=16)
+def _plan(frequencies: Frequencies, whole: bool) -> _Plan:
+    is_seen = frequencies.base.any(axis=0)
+    is_seen[0] |= not is_seen.any()
+    turns, axes = frequencies.base[:, is_seen].astype(np.float64), np.zeros((0, 1))
+    longest = np.square(turns).sum(axis=1).max()
+    if whole and turns.shape[1] > 1.5 * MAX_RANK:
+        # The frequencies of a wide table lie in a few directions, but for their rounding.
+        sizes, directions = np.linalg.svd(turns, full_matrices=False)[1:]
+        if len(sizes) > MAX_RANK and sizes[MAX_RANK] < 1e-7 * sizes[0]:
+            axes = directions[:MAX_RANK].T
+            turns = turns @ axes
+    by_band = turns.reshape(frequencies.bands or 1, -1, turns.shape[1]).swapaxes(1, 2)
+    count = by_band.shape[2]
+    base = padded(by_band.shape, np.float32, lanes=2 * SINGLES)
+    base[..., :count] = by_band * (TURN if whole else 1)
+    slots = np.where(is_seen, np.cumsum(is_seen) - 1, -1)
+    near = float((0.99 * 2**22 / TURN) ** 2 / max(longest, 1e-20))
+    return _Plan(slots, np.ascontiguousarray(axes, np.float32), base, count, near)
 
 
 class KernelAccumulators(dict[str, KernelAccumulator]):
-    """An accumulator for each label that has a usable row. They share one thread's workspace."""
+    """An accumulator for each label that has a usable row. They share one thread's workspace.
+
+    With `whole`, paired frequencies have their waves in 16-bit integers.
+    """
 
     def __init__(
-        self, frequencies: Frequencies, centre: Floats | float, scale: Floats | float
+        self,
+        frequencies: Frequencies,
+        centre: Floats | float,
+        scale: Floats | float,
+        *,
+        whole: bool = False,
     ) -> None:
-        count, width = frequencies.base.shape
-        scaling, base = _padded((2, width)), _padded((width, count), np.float32)
-        scaling[0, :width], scaling[1, :width] = centre, 1 / scale
-        base[:, :count] = frequencies.base.T
+        plan, width = _plan(frequencies, whole), frequencies.width
+        side = plan.frequencies // 2 if frequencies.bands else 0
+        # The last vector of a right set may reach past the band's end.
+        room = max(plan.base.shape[2], 2 * side + -side % SINGLES)
+        if whole:
+            waves = padded((2, WHOLE_STRIP // 2, 2 * room), np.int16)
+            partial = padded((2, room), np.int32)
+        else:
+            waves = padded((2, STRIP if side else 0, room), np.float32)
+            partial = padded((4 * (side + side % 2), max(side, 1)), np.float32)
+        narrow = padded((plan.slots.max() + 1, TILE), np.float32)
         self._space = Workspace(
-            scaling,
-            base,
-            count,
-            frequencies.bands or 0,
-            raw=_padded((TILE, width)),
-            points=_padded((TILE + 1, width)),
-            narrow=_padded((TILE, width), np.float32),
-            waves=_padded((TILE if frequencies.bands else 1, 2 * (count + SINGLES)), np.float32),
+            **plan._asdict(),
+            scaling=np.array([np.broadcast_to(each, width) for each in (centre, 1 / scale)], float),
+            points=padded((width + 3, TILE + 2 * DOUBLES)),
+            norms=padded((1, TILE)),
+            kept=np.zeros(TILE, np.intp),
+            figures=np.zeros((3, width)),
+            narrow=narrow,
+            projected=padded((MAX_RANK, TILE), np.float32) if len(plan.axes) else narrow,
+            cosines=waves[0],
+            sines=waves[1],
+            partial=partial,
         )
 
     def add(
         self, rows: Floats, groups: Iterable[tuple[str, Integers]], squared_norms: Floats
     ) -> int:
         """Add the usable rows at each label's positions, note their squared norms, count them."""
-        if rows.shape != (len(squared_norms), len(self._space.base)):
+        if rows.shape != (len(squared_norms), len(self._space.slots)):
             raise ValueError(f"rows of shape {rows.shape} do not fit the frequencies or the norms")
-        # Numba compiles anew for each layout and writability. This view is always of one kind.
-        table = np.broadcast_to(rows, (2, *rows.shape))
+        table = as_table(rows)
         added = 0
         for label, positions in groups:
             accumulator = self.get(label) or KernelAccumulator(self._space)

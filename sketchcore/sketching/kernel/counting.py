@@ -2,12 +2,217 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching.kernel.loops import compiled
+from sketchcore.sketching.kernel import vectors as v
+from sketchcore.sketching.kernel.loops import LEAN, compiled, gather, inner
+from sketchcore.sketching.kernel.vectors import DOUBLES, SINGLES
 
-TILE = 1024
+TILE = 4096
+# The rows whose values are in hand at once.
+STRIP = 256
+
+
+class Layout(NamedTuple):
+    """A `Binning` as arrays. The fields from `centres` to `below` have a row for each number.
+
+    A value's slot is the top 16 bits of value − centre in float32. There are 128 to a doubling, so
+    few hold more than one edge.
+    """
+
+    tables: tuple[Integers, ...]  # `Binning.arrays`
+    numbers: Integers
+    categories: Integers
+    centres: Floats
+    edges: Floats  # Padded with infinity.
+    below: Integers  # For each slot, the number of edges in slots of lower values.
+    origins: Floats
+    orders: Integers  # Pairs of places among the numbers.
+    target: int
+    scores: Integers
+
+
+class Tile(NamedTuple):
+    """Room for some rows, which run along the last axis."""
+
+    fine: Integers
+    coarse: Integers
+    places: Integers  # In the vector of cells, for four tables.
+    weights: Floats
+
+
+class Strip(NamedTuple):
+    """Room for the numbers of some rows."""
+
+    values: Floats  # With a spare row.
+    narrow: Floats  # One number less its centre, in float32.
+    halves: Integers  # The same memory as uint16.
+
+
+@compiled(**LEAN)
+def count_rows(
+    table: Floats,
+    levels: Integers,
+    positions: Integers,
+    layout: Layout,
+    tile: Tile,
+    strip: Strip,
+    cells: Integers,
+    offsets: Floats,
+    figures: Floats,
+) -> None:
+    """Add the rows at `positions`, whose numbers are in `table[0]`, to some totals.
+
+    `levels` has the fine bins of the categories. `cells` has the counts, then each score's sums.
+    """
+    values, exceptions = strip.values, cells[0, layout.tables[4][-1] :]
+    for start in range(0, len(positions), TILE):
+        chosen = positions[start : start + TILE]
+        for first in range(0, len(chosen), STRIP):
+            count = min(STRIP, len(chosen) - first)
+            gather(table[0], chosen[first : first + count], values)
+            for at in range(len(layout.numbers)):
+                _add_figures(values, at, count, figures[at])
+                _locate(
+                    strip, layout, at, tile.fine[layout.numbers[at], first : first + count], offsets
+                )
+            for at in range(len(layout.orders)):
+                lower, upper = values[layout.orders[at, 0]], values[layout.orders[at, 1]]
+                found = 0
+                for i in range(count):
+                    found += (lower[i] > upper[i]) & (lower[i] < math.inf)
+                exceptions[at] += found
+        for at in range(len(levels)):
+            for i in range(len(chosen)):
+                v.keep_rolled()
+                v.store(tile.fine, layout.categories[at], i, v.item(levels, at, chosen[i]))
+        for at in range(len(layout.scores)):
+            for i in range(len(chosen)):
+                v.keep_rolled()
+                score = v.item(layout.scores, at, v.item(tile.fine, layout.target, i))
+                v.store(tile.weights, 1 + at, i, score)
+        _add_tile(cells, tile, len(chosen), *layout.tables)
+
+
+@inner
+def _add_figures(values: Floats, at: int, rows: int, figures: Floats) -> None:
+    """Merge in the count, mean, scatter, lowest and highest of one column's finite values.
+
+    The others become +∞, which lies in the bin of missing values.
+    """
+    count, source = float(rows), at
+    while True:
+        # Starting from a real value keeps a constant column's variance at exactly zero.
+        first = v.item(values, source, 0)
+        total = squares = v.join(v.zeros(values), v.zeros(values))
+        low = high = total + first
+        for i in range(0, rows, 2 * DOUBLES):
+            v.keep_rolled()
+            value = v.join(v.load(values, source, i), v.load(values, source, i + DOUBLES))
+            low, high = v.lesser(value, low), v.greater(value, high)
+            total, squares = total + (value - first), v.fma(value - first, value - first, squares)
+        if source != at or np.isfinite(v.total(total)):
+            break
+        count, source = _set_aside_gaps(values, at, rows), len(values) - 1
+    if count:
+        shift = v.total(total) / count
+        gap, share = first + shift - figures[1], count / (figures[0] + count)
+        scatter = abs(v.total(squares) - count * shift * shift)
+        figures[2] += scatter + gap * share * figures[0] * gap
+        figures[0], figures[1] = figures[0] + count, figures[1] + gap * share
+        figures[3], figures[4] = min(figures[3], v.least(low)), max(figures[4], v.greatest(high))
+
+
+@inner
+def _set_aside_gaps(values: Floats, at: int, rows: int) -> float:
+    """Copy a column to the spare row, with its first finite value in the gaps; count the rest."""
+    found = 0
+    while found < rows and not np.isfinite(v.item(values, at, found)):
+        found += 1
+    first, absent = v.item(values, at, found), v.zeros(values)
+    v.store(values, at, rows, v.join(absent, absent) + first)
+    for i in range(0, rows + 2 * DOUBLES - rows % DOUBLES, DOUBLES):
+        v.keep_rolled()
+        value = v.load(values, at, i)
+        absent = absent + v.finite_or(value - value, 1.0)
+        v.store(values, len(values) - 1, i, v.finite_or(value, first))
+        v.store(values, at, i, v.finite_or(value, math.inf))
+    return float(rows - v.total(absent)) if found < rows else 0.0
+
+
+@inner
+def _locate(strip: Strip, layout: Layout, at: int, fine: Integers, offsets: Floats) -> None:
+    """Write one number's fine bins, and add its values to their offsets."""
+    values, edges, centre = strip.values[at], layout.edges[at], layout.centres[at]
+    for i in range(0, len(fine), DOUBLES):
+        v.keep_rolled()
+        v.store(strip.narrow, 0, i, v.load(strip.values, at, i) - centre)
+    for i in range(len(fine)):
+        value, below = values[i], np.uintp(v.item(layout.below, at, strip.halves[2 * i + 1]))
+        # Taking the first step without a branch saves one that is hard to foresee.
+        below += np.uintp(edges[below] < value)
+        while edges[below] < value:
+            v.keep_rolled()
+            below += np.uintp(1)
+        fine[i] = below + below + np.uintp(edges[below] == value)
+    start = layout.tables[1][layout.numbers[at]]
+    origins, own = layout.origins[start:], offsets[start:]
+    for i in range(len(fine)):
+        v.keep_rolled()
+        own[fine[i]] += values[i] - origins[fine[i]]
+
+
+@inner
+def _add_tile(
+    cells: Floats,
+    tile: Tile,
+    rows: int,
+    coarse: Integers,
+    starts: Integers,
+    sides: Integers,
+    pairs: Integers,
+    pair_starts: Integers,
+) -> None:
+    """Add each row of the tile's weights to that row of `cells`.
+
+    Four tables at a time fit the nearest cache, and keep the processor busy if rows repeat a cell.
+    """
+    columns = len(sides)
+    tables = columns + len(pairs)
+    for table in range(tables):
+        places = tile.places[table % 4]
+        if table < columns:
+            fine, bins, start = tile.fine[table], tile.coarse[table], starts[table]
+            coarse_of = coarse[start:]
+            for i in range(0, rows, 2 * SINGLES):
+                v.keep_rolled()
+                v.store(tile.places, table % 4, i, v.widen(v.load(tile.fine, table, i)) + start)
+            for i in range(rows if len(pairs) else 0):
+                v.keep_rolled()
+                bins[i] = coarse_of[fine[i]]
+        else:
+            a, b = pairs[table - columns, 0], pairs[table - columns, 1]
+            start, side = pair_starts[table - columns], sides[b]
+            for i in range(0, rows, 2 * SINGLES):
+                v.keep_rolled()
+                first, second = v.load(tile.coarse, a, i), v.load(tile.coarse, b, i)
+                v.store(tile.places, table % 4, i, v.widen(first) * side + v.widen(second) + start)
+        for at in range(len(cells)):
+            totals, weights = cells[at], tile.weights[at]
+            if table >= tables - tables % 4:
+                for i in range(rows):
+                    v.keep_rolled()
+                    totals[places[i]] += weights[i]
+            elif table % 4 == 3:
+                for i in range(rows):
+                    v.keep_rolled()
+                    weight = weights[i]
+                    for each in range(4):
+                        totals[v.item(tile.places, each, i)] += weight
 
 
 @compiled()
@@ -40,78 +245,18 @@ def add_cells(
     pairs: Integers,
     pair_starts: Integers,
 ) -> None:
-    """Add a tile of rows to one table at a time, so that the table stays in the nearest cache."""
-    tile_bins, tile_weights = np.empty((len(codes), TILE), np.uint16), np.empty(TILE)
+    """Add the weight of each of some rows, which are given by their fine bins, to its cells."""
+    bins = np.empty((2, len(codes), TILE), np.uint16)
+    tile = Tile(bins[0], bins[1], np.empty((4, TILE), np.uint32), np.empty((1, TILE)))
     for start in range(0, len(rows), TILE):
-        tile = rows[start : start + TILE]
-        for i in range(len(tile)):
-            tile_weights[i] = weights[tile[i]]
+        chosen = rows[start : start + TILE]
+        for i in range(len(chosen)):
+            tile.weights[0, i] = weights[chosen[i]]
         for column in range(len(codes)):
-            histogram, coarse_of = cells[starts[column] :], coarse[starts[column] :]
-            fine, bins = codes[column], tile_bins[column]
-            for i in range(len(tile)):
-                code = np.uint16(fine[np.uint64(tile[i])])
-                histogram[code] += tile_weights[i]
-                bins[i] = coarse_of[code]
-        for pair in range(len(pairs)):
-            first, second = tile_bins[pairs[pair, 0]], tile_bins[pairs[pair, 1]]
-            table, side = cells[pair_starts[pair] :], np.uint64(sides[pairs[pair, 1]])
-            for i in range(len(tile)):
-                table[first[i] * side + second[i]] += tile_weights[i]
-
-
-@compiled()
-def add_profile(
-    values: Floats,
-    codes: Integers,
-    rows: Integers,
-    numbers: Integers,
-    starts: Integers,
-    origins: Floats,
-    histograms: Floats,
-    offsets: Floats,
-    figures: Floats,
-) -> None:
-    """Add some rows to every histogram, and their numbers to their offsets and figures."""
-    for column in range(len(codes)):
-        histogram, fine = histograms[starts[column] :], codes[column]
-        for row in rows:
-            histogram[np.uint16(fine[np.uint64(row)])] += 1
-    for at, column in enumerate(numbers):
-        start = starts[column]
-        _add_values(values[at], codes[column], rows, origins[start:], offsets[start:], figures[at])
-
-
-@compiled()
-def _add_values(
-    values: Floats,
-    codes: Integers,
-    rows: Integers,
-    origins: Floats,
-    offsets: Floats,
-    figures: Floats,
-) -> None:
-    """The figures are the count, mean, scatter, lowest and highest of the finite values."""
-    count, first, total, low, high = 0, 0.0, 0.0, figures[3], figures[4]
-    for row in rows:
-        value, code = values[np.uint64(row)], np.uint16(codes[np.uint64(row)])
-        if np.isfinite(value):
-            # Starting from a real value keeps a constant column's variance at exactly zero.
-            first = first if count else value
-            count, total = count + 1, total + (value - first)
-            low, high = min(low, value), max(high, value)
-            offsets[code] += value - origins[code]
-    if not count:
-        return
-    mean, scatter = first + total / count, 0.0
-    for row in rows:
-        value = values[np.uint64(row)]
-        if np.isfinite(value):
-            scatter += (value - mean) ** 2
-    gap, share = mean - figures[1], count / (figures[0] + count)
-    figures[2] += scatter + gap * share * figures[0] * gap
-    figures[0], figures[1] = figures[0] + count, figures[1] + gap * share
-    figures[3], figures[4] = low, high
+            for i in range(len(chosen)):
+                v.store(tile.fine, column, i, v.item(codes, column, chosen[i]))
+        totals = cells.reshape(1, -1)
+        _add_tile(totals, tile, len(chosen), coarse, starts, sides, pairs, pair_starts)
 
 
 @compiled()

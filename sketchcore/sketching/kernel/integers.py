@@ -1,7 +1,8 @@
 """Fourier features as whole numbers, so that their sums are exact in any order.
 
-The plain kernel sums in float32, where taking out one row changes how every later row is rounded.
-Here a row's features depend on that row alone, and nothing is rounded after them.
+In a float32 sum, taking out one row changes how every later row is rounded. Here a row's features
+depend on that row alone, and nothing is rounded after them. The plain kernel's whole waves are like
+that already. Format 1 and independent frequencies have their waves looked up in a table.
 """
 
 from __future__ import annotations
@@ -10,9 +11,18 @@ import numpy as np
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.frequencies import Frequencies, features_of_products
+from sketchcore.sketching.kernel.accumulators import KernelAccumulators
 from sketchcore.sketching.kernel.loops import compiled
 
 TILE_VALUES = 2**15
+
+
+def sum_whole_features(frequencies: Frequencies, points: Floats) -> Integers:
+    """Return the real and imaginary parts in turn, summed over coordinates x rows."""
+    kernel, count = KernelAccumulators(frequencies, 0.0, 1.0, whole=True), points.shape[1]
+    if not kernel.add(points.T, [("", np.arange(count))], np.empty(count)):
+        return np.zeros(2 * frequencies.size, np.int64)
+    return kernel[""].raw_features.view(np.float64).astype(np.int64)
 
 
 def sum_features(frequencies: Frequencies, points: Floats, circle: Integers) -> Integers:

@@ -1,13 +1,15 @@
 """SIMD vectors for Numba, in portable LLVM IR, which lowers them to any processor's registers.
 
-Arithmetic is IEEE, lane by lane, and a scalar operand stands for a vector of copies. Array
-access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache watches only loops.py, so a change
-here takes effect once that file changes too.
+Arithmetic is lane by lane: IEEE for floats, and wrapping for integers. A scalar operand stands for
+a vector of copies. Array access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache watches
+only the file of a loop, so a change here takes effect once that file changes too.
 """
 
 from __future__ import annotations
 
+import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +20,13 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# Two registers on x86 and four on Arm, so that four running sums keep the multipliers busy.
-BYTES = 128 if "+avx512f" in _FEATURES else 64
+# One register on x86 and two on Arm, so that eight running sums keep the multipliers busy.
+BYTES = 64 if "+avx512f" in _FEATURES else 32
 SINGLES, DOUBLES = BYTES // 4, BYTES // 8
+# Whether 16-bit products are slower than sums, as they are unless one instruction does both.
+SLOW_PRODUCTS = ("+avx2" in _FEATURES or "+neon" in _FEATURES) and not re.search(
+    r"\+avx(512)?vnni\b", _FEATURES
+)
 
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
@@ -43,11 +49,22 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, mask)
 
 
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    first, second = (
+        _joined(builder, each) for each in (parts[: len(parts) // 2], parts[len(parts) // 2 :])
+    )
+    return _shuffle(builder, first, second, list(range(2 * first.type.count)))
+
+
 def _convert(context: Any, builder: Any, value: Any, source: Any, wanted: Any) -> Any:
     """Change the precision of a value, and broadcast a scalar where a vector is wanted."""
     if source == wanted or not isinstance(wanted, Vector):
         return context.cast(builder, value, source, wanted)
     target = context.get_value_type(wanted)
+    if isinstance(source, Vector) and isinstance(source.dtype, types.Integer):
+        return builder.sitofp(value, target)
     if isinstance(source, Vector):
         wider = wanted.dtype.bitwidth > source.dtype.bitwidth
         return (builder.fpext if wider else builder.fptrunc)(value, target)
@@ -87,6 +104,18 @@ def load(_: Any, array: Any, i: Any, j: Any) -> Any:
     return _read(Vector(array.dtype), array, i, j)
 
 
+@intrinsic
+def load_pair(_: Any, array: Any, i: Any, j: Any) -> Any:
+    """Return a vector of copies of array[i, j : j + 2], which is of int16."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pair = builder.load(_address(context, builder, signature, values, types.int32), align=1)
+        copies = _convert(context, builder, pair, types.int32, Vector(types.int32))
+        return builder.bitcast(copies, context.get_value_type(signature.return_type))
+
+    return Vector(types.int16)(array, i, j), emit
+
+
 def _write(adding: bool) -> Any:
     def write(_: Any, array: Any, i: Any, j: Any, value: Any) -> Any:
         stored = Vector(array.dtype, value.lanes) if isinstance(value, Vector) else array.dtype
@@ -114,26 +143,113 @@ def zeros(_: Any, array: Any) -> Any:
     return vector(array), lambda context, *_: context.get_constant_null(vector)
 
 
-@intrinsic
-def interleave(_: Any, first: Any, second: Any) -> Any:
-    """Return first[0], second[0], first[1], second[1], ..."""
-    order = [lane + offset for lane in range(first.lanes) for offset in (0, first.lanes)]
-    signature = Vector(first.dtype, len(order))(first, second)
-    return signature, lambda _, builder, __, values: _shuffle(builder, values[0], values[1], order)
+def _choose(comparison: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """Return the sum of the lanes."""
-
+def _across_lanes(operation: Callable[..., Any]) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         value = values[0]
         while half := value.type.count // 2:
             halves = (list(range(start, start + half)) for start in (0, half))
-            value = builder.fadd(*(_shuffle(builder, value, value, lanes) for lanes in halves))
+            value = operation(builder, *(_shuffle(builder, value, value, each) for each in halves))
         return builder.extract_element(value, cgutils.int32_t(0))
 
-    return vector.dtype(vector), emit
+    def across_lanes(_: Any, vector: Any) -> Any:
+        return vector.dtype(vector), emit
+
+    return intrinsic(across_lanes)
+
+
+total, least, greatest = map(_across_lanes, (ir.IRBuilder.fadd, _choose("<"), _choose(">")))
+
+
+@intrinsic
+def join(_: Any, first: Any, second: Any) -> Any:
+    """Return one vector of twice the length. The processor then works on both halves in turn."""
+    signature = Vector(first.dtype, 2 * first.lanes)(first, second)
+    return signature, lambda _, builder, __, values: _joined(builder, list(values))
+
+
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """Return lanes of uint16 as uint32."""
+    wide = Vector(types.uint32, vector.lanes)
+    return wide(vector), lambda context, builder, _, values: builder.zext(
+        values[0], context.get_value_type(wide)
+    )
+
+
+@intrinsic
+def low_bits(_: Any, first: Any, second: Any) -> Any:
+    """Return the low 16 bits of first[0], second[0], first[1], second[1], ..., from float32."""
+    order = [2 * (lane + offset) for lane in range(SINGLES) for offset in (0, SINGLES)]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        return _shuffle(builder, *(builder.bitcast(value, kind) for value in values), order)
+
+    return Vector(types.int16)(first, second), emit
+
+
+def _wide_products(builder: Any, first: Any, second: Any) -> Any:
+    wide = ir.VectorType(cgutils.int32_t, first.type.count)
+    return builder.mul(builder.sext(first, wide), builder.sext(second, wide))
+
+
+def _native(builder: Any, names: dict[str, tuple[str, int]], result: Any, *operands: Any) -> Any:
+    """Call the first of some int16 instructions that this processor has, a register at a time."""
+    count = operands[0].type.count
+    for feature, (name, lanes) in names.items():
+        if feature in _FEATURES and lanes <= count:
+            taken = [ir.VectorType(ir.IntType(16), lanes)] * len(operands)
+            given = ir.VectorType(result, 16 * lanes // result.width)
+            call = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(given, taken), name
+            )
+            registers = [list(range(start, start + lanes)) for start in range(0, count, lanes)]
+            parts = [
+                builder.call(call, [_shuffle(builder, each, each, register) for each in operands])
+                for register in registers
+            ]
+            return _joined(builder, parts)
+    return None
+
+
+@intrinsic
+def pair_products(_: Any, first: Any, second: Any) -> Any:
+    """Return first[0]·second[0] + first[1]·second[1], and so on, from int16 to int32."""
+    names = {
+        "+avx512bw": ("llvm.x86.avx512.pmaddw.d.512", 32),
+        "+avx2": ("llvm.x86.avx2.pmadd.wd", 16),
+    }
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        if native := _native(builder, names, cgutils.int32_t, *values):
+            return native
+        products = _wide_products(builder, *values)
+        halves = (list(range(start, 2 * SINGLES, 2)) for start in (0, 1))
+        return builder.add(*(_shuffle(builder, products, products, half) for half in halves))
+
+    return Vector(types.int32)(first, second), emit
+
+
+def _fixed_product(builder: Any, first: Any, second: Any) -> Any:
+    names = {
+        "+avx512bw": ("llvm.x86.avx512.pmul.hr.sw.512", 32),
+        "+avx2": ("llvm.x86.avx2.pmul.hr.sw", 16),
+        "+neon": ("llvm.aarch64.neon.sqrdmulh.v8i16", 8),
+    }
+    if native := _native(builder, names, ir.IntType(16), first, second):
+        return native
+    products = _wide_products(builder, first, second)
+    rounded = builder.add(products, products.type(2**14))
+    return builder.trunc(builder.ashr(rounded, products.type(15)), first.type)
+
+
+def _magnitude(builder: Any, value: Any) -> Any:
+    is_negative = builder.icmp_signed("<", value, value.type(None))
+    return builder.select(is_negative, builder.neg(value), value)
 
 
 @intrinsic
@@ -176,14 +292,25 @@ def _llvm(name: str) -> Callable[..., Any]:
     return call
 
 
-def _choose(comparison: str) -> Callable[..., Any]:
-    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+def _finite_or(builder: Any, value: Any, other: Any) -> Any:
+    is_finite = builder.fcmp_ordered("<", _llvm("fabs")(builder, value), value.type(math.inf))
+    return builder.select(is_finite, value, other)
 
 
-_lanewise(operator.add, 2, ir.IRBuilder.fadd)
-_lanewise(operator.sub, 2, ir.IRBuilder.fsub)
-_lanewise(operator.mul, 2, ir.IRBuilder.fmul)
+def _by_kind(of_floats: Any, of_integers: Any) -> Callable[..., Any]:
+    return lambda builder, a, b: (
+        of_integers if isinstance(a.type.element, ir.IntType) else of_floats
+    )(builder, a, b)
+
+
+_lanewise(operator.add, 2, _by_kind(ir.IRBuilder.fadd, ir.IRBuilder.add))
+_lanewise(operator.sub, 2, _by_kind(ir.IRBuilder.fsub, ir.IRBuilder.sub))
+_lanewise(operator.mul, 2, _by_kind(ir.IRBuilder.fmul, ir.IRBuilder.mul))
 lesser = _lanewise(lambda a, b: min(a, b), 2, _choose("<"))
 greater = _lanewise(lambda a, b: max(a, b), 2, _choose(">"))
 rint = _lanewise(lambda a: round(a), 1, _llvm("rint"))
 fma = _lanewise(lambda a, b, c: a * b + c, 3, _llvm("fmuladd"))
+# For int16. The product is a·b / 2¹⁵ to the nearest, and needs a factor above −2¹⁵.
+fixed_product = _lanewise(lambda a, b: (a * b + 2**14) >> 15, 2, _fixed_product)
+magnitude = _lanewise(lambda a: abs(a), 1, _magnitude)
+finite_or = _lanewise(lambda a, b: a if math.isfinite(a) else b, 2, _finite_or)

@@ -32,6 +32,7 @@ from sketchcore.tables import Block
 
 if TYPE_CHECKING:
     from sketchcore.sketching.kernel.accumulators import KernelAccumulator
+    from sketchcore.sketching.kernel.counters import Counts
 
 PositiveCount = Annotated[int, Field(ge=1, le=2**53)]
 
@@ -57,22 +58,21 @@ class StoredGroup(NamedTuple):
 class Batch:
     """Some rows, after the kernel has seen them. A row that it left out has a NaN for its norm."""
 
-    block: Block
     points: Floats  # The rows as coordinates, not standardised.
     squared_norms: Floats
     by_group: Callable[[Integers], Iterator[tuple[str, Integers]]]  # Splits positions by label.
-    spec: Spec
 
     @cached_property
     def kept(self) -> list[tuple[str, Integers]]:
         """Each group's label, and the positions of its rows that are in the sketch."""
         return list(self.by_group(np.flatnonzero(~np.isnan(self.squared_norms))))
 
-    @cached_property
-    def codes(self) -> Integers:
-        """The fine bins of the cross-tabs, as columns x rows."""
-        assert self.spec.binning is not None
-        return self.spec.binning.codes(self.block)
+
+class Totals(NamedTuple):
+    """What the compiled loops have summed over one group's rows."""
+
+    kernel: KernelAccumulator
+    counts: Counts | None = None  # If the spec has cross-tabs.
 
 
 class ReleasedSum(NamedTuple):
@@ -103,10 +103,10 @@ class Statistic(ABC, Generic[Value]):
         return True
 
     def add(self, batch: Batch) -> None:
-        """Accumulate some rows, unless the kernel already has."""
+        """Accumulate some rows, unless the compiled loops already have."""
 
     @abstractmethod
-    def result(self, label: str, kernel: KernelAccumulator) -> Value:
+    def result(self, label: str, totals: Totals) -> Value:
         """Return the value for one group's rows so far."""
 
     @staticmethod

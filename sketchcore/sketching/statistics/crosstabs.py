@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +13,14 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.noise import Noise
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
-    Batch,
     ReleasedSum,
     Statistic,
     StoredGroup,
+    Totals,
 )
 from sketchcore.sketching.statistics.residuals import CLASSES, from_residuals, to_residuals
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
-
-if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulator
 
 # How a private release divides its budget, beside shares that add up to 1 for the other sums.
 SHARE_FOR_NUMBERS, SHARE_FOR_CATEGORIES = 0.3, 5.0
@@ -44,14 +40,10 @@ class _CellStatistic(Statistic[Integers]):
         super().__init__(spec)
         assert spec.binning is not None
         self._binning = spec.binning
-        self._cells: dict[str, Floats] = defaultdict(lambda: np.zeros(self._shape))
 
     @property
     def _shape(self) -> tuple[int, ...]:
         return (self._binning.cells,)
-
-    def result(self, label: str, kernel: KernelAccumulator) -> Integers:
-        return narrowed(self._cells[label])
 
     @staticmethod
     def merge(first: Integers, second: Integers) -> Integers:
@@ -98,12 +90,9 @@ class CrossTabStatistic(_CellStatistic):
     def is_kept(spec: Spec) -> bool:
         return spec.crosstabs is not None
 
-    def add(self, batch: Batch) -> None:
-        binning, ones = self._binning, np.ones(len(batch.block))
-        disorders = binning.disorders(batch.block)
-        for label, members in batch.kept:
-            binning.add_cells(self._cells[label], batch.codes, members, ones)
-            binning.exceptions(self._cells[label])[:] += disorders[:, members].sum(axis=1)
+    def result(self, label: str, totals: Totals) -> Integers:
+        assert totals.counts is not None
+        return narrowed(totals.counts.cells[0])
 
     def check(self, value: Integers, sums: Any) -> None:
         noise = sums.noise
@@ -150,12 +139,9 @@ class TargetStatistic(_CellStatistic):
     def _counts(self, group: StoredGroup) -> Integers | None:
         return group.crosstabs
 
-    def add(self, batch: Batch) -> None:
-        binning = self._binning
-        for at, scores in enumerate(binning.scores):
-            weights = scores[batch.codes[binning.layout.target]]
-            for label, members in batch.kept:
-                binning.add_cells(self._cells[label][at], batch.codes, members, weights)
+    def result(self, label: str, totals: Totals) -> Integers:
+        assert totals.counts is not None
+        return narrowed(totals.counts.cells[1:])
 
     def check(self, value: Integers, sums: Any) -> None:
         for cells, scores in zip(value, self._binning.scores, strict=True):

@@ -18,6 +18,7 @@ from sketchcore.sketching.statistics.base import (
     Batch,
     Statistic,
     StoredGroup,
+    Totals,
     add_by_key,
 )
 from sketchcore.sketching.statistics.features import FeatureStatistic, from_steps, to_steps
@@ -25,7 +26,7 @@ from sketchcore.sketching.statistics.moments import MomentStatistic
 from sketchcore.sketching.zipped_zarr import GroupReader
 
 if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulator, KernelAccumulators
+    from sketchcore.sketching.kernel.accumulators import KernelAccumulators
 
 
 class RangeStatistic(Statistic[Floats]):
@@ -38,8 +39,8 @@ class RangeStatistic(Statistic[Floats]):
     def is_kept(spec: Spec) -> bool:
         return spec.extremes
 
-    def result(self, label: str, kernel: KernelAccumulator) -> Floats:
-        return kernel.extent
+    def result(self, label: str, totals: Totals) -> Floats:
+        return totals.kernel.extent
 
     @staticmethod
     def merge(first: Floats, second: Floats) -> Floats:
@@ -114,10 +115,10 @@ class ShellStatistic(Statistic[Shells]):
                 self._kernels[level] = KernelAccumulators(self._frequencies, spec.centre, scale)
             self._kernels[level].add(batch.points, batch.by_group(far[levels == level]), unused)
 
-    def result(self, label: str, kernel: KernelAccumulator) -> Shells:
+    def result(self, label: str, totals: Totals) -> Shells:
         return {
             level: Shell(
-                self._moments.result(label, outer).rescaled(self.spec.shell_radius(level)),
+                self._moments.result(label, Totals(outer)).rescaled(self.spec.shell_radius(level)),
                 outer.features,
             )
             for level in sorted(self._kernels)

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sketchcore.arrays import Complexes, Floats, Integers
-from sketchcore.sketching.frequencies import LocalFeatures
+from sketchcore.sketching.frequencies import (
+    TURN,
+    WHOLE_AMPLITUDE,
+    WHOLE_ERROR,
+    LocalFeatures,
+    whole_waves,
+)
 from sketchcore.sketching.noise import Noise
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
@@ -18,24 +25,32 @@ from sketchcore.sketching.statistics.base import (
     ReleasedSum,
     Statistic,
     StoredGroup,
+    Totals,
 )
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
 from sketchcore.threads import single_threaded_blas
 
-if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulator
-
 TILE = 128
-# A private release looks its cosines and sines up, as whole numbers.
+# Where the waves are not whole already, a private release looks its cosines and sines up.
 AMPLITUDE = 2**15 - 1
 _RADIANS = np.arange(2**14) * math.tau / 2**14
 CIRCLE = np.rint(AMPLITUDE * np.column_stack([np.cos(_RADIANS), np.sin(_RADIANS)])).astype(np.int16)
 LARGEST_SQUARE = int((CIRCLE.astype(np.int64) ** 2).sum(axis=1).max())
 
 
+def has_whole_waves(spec: Spec) -> bool:
+    """Say whether the kernel takes a spec's main features as products of 16-bit integers."""
+    return spec.version > 1 and bool(spec.frequencies.bands)
+
+
+def feature_error(spec: Spec) -> float:
+    """Return the most that whole waves move a row's feature, and so a mean of them; or 0."""
+    return WHOLE_ERROR if has_whole_waves(spec) else 0.0
+
+
 def _step(count: int) -> float:
-    """Return the power of two to which format 2 rounds sums: about the kernel's own error."""
+    """Return the power of two to which format 2 rounds sums, so that files add up to 1e-6."""
     return 2.0 ** (count.bit_length() - 23)
 
 
@@ -54,8 +69,8 @@ class FeatureStatistic(Statistic[Complexes]):
 
     name = "features"
 
-    def result(self, label: str, kernel: KernelAccumulator) -> Complexes:
-        return kernel.features
+    def result(self, label: str, totals: Totals) -> Complexes:
+        return totals.kernel.features
 
     def arrays(self, value: Complexes, group: StoredGroup) -> dict[str, list[NDArray[Any]]]:
         if self.spec.version == 1:
@@ -74,21 +89,30 @@ class FeatureStatistic(Statistic[Complexes]):
 
     def check(self, value: Complexes, sums: Any) -> None:
         slack = 10 * (math.sqrt(sums.noise.features) + math.sqrt(sums.noise.count))
-        if np.abs(value).max() > sums.count * 1.0001 + slack:
+        if np.abs(value).max() > sums.count * (1.0001 + feature_error(self.spec)) + slack:
             raise ValueError("a mean feature is above 1 in modulus, which no rows could give")
 
     def released(self) -> list[ReleasedSum]:
-        size, sensitivity = self.spec.size, self.spec.size * LARGEST_SQUARE**self._factors
-        unit = 1 / AMPLITUDE**self._factors
+        size, (largest_square, amplitude) = self.spec.size, self._wave
+        sensitivity, unit = size * largest_square**self._factors, 1 / amplitude**self._factors
         return [ReleasedSum("features", 2 * size, sensitivity, share=0.65, unit=unit)]
 
     def integer_sums(self, block: Block, points: Floats) -> list[Integers]:
-        from sketchcore.sketching.kernel.integers import sum_features
+        from sketchcore.sketching.kernel.integers import sum_features, sum_whole_features
 
+        if has_whole_waves(self.spec):
+            return [sum_whole_features(self.spec.frequencies, points)]
         return [sum_features(self.spec.frequencies, points, CIRCLE)]
 
     def from_noisy(self, sums: Mapping[str, Integers], noise: Noise) -> Complexes:
-        return np.asarray(sums["features"] / AMPLITUDE**self._factors).view(np.complex128)
+        return np.asarray(sums["features"] / self._wave[1] ** self._factors).view(np.complex128)
+
+    @cached_property
+    def _wave(self) -> tuple[int, float]:
+        """The largest cos² + sin² of a release's waves, and their amplitude."""
+        if not has_whole_waves(self.spec):
+            return LARGEST_SQUARE, AMPLITUDE
+        return int(np.square(whole_waves(np.arange(TURN))).sum(axis=0).max()), WHOLE_AMPLITUDE
 
     @property
     def _factors(self) -> int:
@@ -120,7 +144,7 @@ class LocalStatistic(Statistic[Complexes]):
                 )
                 self._sums[label] = local_features(self._layout, points) + self._sums.get(label, 0)
 
-    def result(self, label: str, kernel: KernelAccumulator) -> Complexes:
+    def result(self, label: str, totals: Totals) -> Complexes:
         return self._sums[label]
 
     def arrays(self, value: Complexes, group: StoredGroup) -> dict[str, list[Complexes]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,10 @@ from sketchcore.sketching.statistics.base import (
     ReleasedSum,
     Statistic,
     StoredGroup,
+    Totals,
 )
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
-
-if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulator
 
 # The length of the longest row on the grid of a private release.
 GRID = 2**15
@@ -34,8 +32,8 @@ class MomentStatistic(Statistic[Moments]):
 
     name = "moments"
 
-    def result(self, label: str, kernel: KernelAccumulator) -> Moments:
-        return Moments(kernel.count, kernel.mean, kernel.scatter)
+    def result(self, label: str, totals: Totals) -> Moments:
+        return Moments(totals.kernel.count, totals.kernel.mean, totals.kernel.scatter)
 
     def header(self, value: Moments) -> dict[str, Any]:
         return {"count": value.count}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +11,16 @@ from numpy.typing import NDArray
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import (
-    Batch,
     Statistic,
     StoredGroup,
+    Totals,
 )
 from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, narrowed
 from sketchcore.sketching.statistics.extremes import RangeStatistic
 from sketchcore.sketching.zipped_zarr import GroupReader
-from sketchcore.tables import Block
 
 if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulator
+    from sketchcore.sketching.kernel.counters import Counts
 
 _LARGEST = float(np.finfo(np.float64).max)
 
@@ -72,39 +70,23 @@ class ProfileStatistic(Statistic[Profile]):
         super().__init__(spec)
         assert spec.binning is not None
         self._binning = spec.binning
-        self._totals: dict[str, tuple[Floats, Floats, Floats]] = {}
 
     @staticmethod
     def is_kept(spec: Spec) -> bool:
         return spec.crosstabs is not None
 
-    def add(self, batch: Batch) -> None:
-        self.add_rows(batch.block, batch.codes, batch.kept)
+    def result(self, label: str, totals: Totals) -> Profile:
+        assert totals.counts is not None
+        return self.of(totals.counts)
 
-    def add_rows(
-        self, block: Block, codes: Integers, groups: Sequence[tuple[str, Integers]]
-    ) -> None:
-        from sketchcore.sketching.kernel.counting import add_profile
-
-        binning = self._binning
-        values = np.require(block.numbers.T, np.float64, ["C", "W"])
-        layout = np.array(binning.numbers, np.int64), binning.starts, binning.origins
-        for label, members in groups:
-            if label not in self._totals:
-                figures = np.tile([0, 0, 0, _LARGEST, -_LARGEST], (len(values), 1))
-                self._totals[label] = *np.zeros((2, binning.starts[-1])), figures  # type: ignore[assignment]
-            add_profile(values, codes, members, *layout, *self._totals[label])
-
-    def result(self, label: str, kernel: KernelAccumulator | None = None) -> Profile:
-        histograms, offsets, figures = self._totals[label]
-        counts, mean, scatter, *extent = figures.T.copy()
-        extremes = (
-            (np.array(extent), np.nan_to_num(offsets)) if self.spec.extremes else (None, None)
-        )
-        return Profile(narrowed(histograms), counts, *_finite(mean, scatter), *extremes)
-
-    def results(self) -> dict[str, Profile]:
-        return {label: self.result(label) for label in sorted(self._totals)}
+    def of(self, totals: Counts) -> Profile:
+        starts = self._binning.starts
+        counts, mean, scatter, *extent = totals.figures.T.copy()
+        offsets = np.nan_to_num(totals.offsets)
+        offsets[starts[1:] - 1] = 0
+        extremes = (np.array(extent), offsets) if self.spec.extremes else (None, None)
+        histograms = narrowed(totals.cells[0, : starts[-1]])
+        return Profile(histograms, counts, *_finite(mean, scatter), *extremes)
 
     def arrays(
         self, value: Profile, group: StoredGroup | None = None
