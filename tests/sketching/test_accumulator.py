@@ -153,7 +153,7 @@ def test_cells_and_profiles_are_those_that_numpy_counts(target):
         np.testing.assert_array_equal(profile.extent, [numbers.min(), numbers.max()])
         np.testing.assert_allclose(profile.mean, numbers.mean(), rtol=1e-10)
         # A mean is rounded to a float, which blurs a variance as small as that of "stamp".
-        blur = (1e-16 * profile.mean) ** 2 * 10 + 1e-12 * numbers.var()
+        blur = (1e-16 * abs(profile.mean) + 1e-12 * numbers.std()) * numbers.std()
         assert (abs(profile.scatter / profile.counts - numbers.var(ddof=0)) <= blur).all()
         for at in binning.numbers:
             gaps = (rows[binning.names[at]] - binning.origins[places[at]]).fillna(0)
