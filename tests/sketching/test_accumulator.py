@@ -153,7 +153,8 @@ def test_cells_and_profiles_are_those_that_numpy_counts(target):
         np.testing.assert_array_equal(profile.extent, [numbers.min(), numbers.max()])
         np.testing.assert_allclose(profile.mean, numbers.mean(), rtol=1e-10)
         # A mean is rounded to a float, which blurs a variance as small as that of "stamp".
-        blur = (1e-16 * abs(profile.mean) + 1e-12 * numbers.std()) * numbers.std()
+        step, spread = np.spacing(abs(profile.mean)), numbers.std()
+        blur = (step + spread) * (2 * step + 1e-12 * spread)
         assert (abs(profile.scatter / profile.counts - numbers.var(ddof=0)) <= blur).all()
         for at in binning.numbers:
             gaps = (rows[binning.names[at]] - binning.origins[places[at]]).fillna(0)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.sketching.frequencies import (
@@ -29,7 +30,7 @@ from sketchcore.sketching.kernel.vectors import BYTES, DOUBLES, SINGLES
 CACHE_LINE = 64
 
 
-def padded(shape: tuple[int, ...], dtype: Any = np.float64, lanes: int = 1) -> Floats:
+def padded(shape: tuple[int, ...], dtype: Any = np.float64, lanes: int = 1) -> NDArray[Any]:
     """Return zeros whose rows hold whole vectors, and start on cache lines."""
     row_bytes = (
         math.ceil((shape[-1] + -shape[-1] % lanes) * np.dtype(dtype).itemsize / BYTES) * BYTES
@@ -120,7 +121,7 @@ class _Plan(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _plan(frequencies: Frequencies, whole: bool) -> _Plan:
-    is_seen = frequencies.base.any(axis=0)
+    is_seen = np.asarray(frequencies.base.any(axis=0))
     is_seen[0] |= not is_seen.any()
     turns, axes = frequencies.base[:, is_seen].astype(np.float64), np.zeros((0, 1))
     longest = np.square(turns).sum(axis=1).max()

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.bins import MAX_EDGES, Binning
@@ -84,10 +85,10 @@ class Counters(dict[str, Counts]):
         self._layout = layout
         bins = padded((2, len(binning.columns), TILE), np.uint16)
         weights = np.ones((1 + len(layout.scores), TILE), np.int64)
-        tile = Tile(bins[0], bins[1], padded((4, TILE), np.uint32), weights)
+        self._tile = Tile(bins[0], bins[1], padded((4, TILE), np.uint32), weights)
         values = padded((len(layout.numbers) + 1, STRIP + 2 * DOUBLES))
         narrow = padded((1, STRIP), np.float32)
-        self._room = tile, Strip(values, narrow, narrow[0].view(np.uint16))
+        self._strip = Strip(values, narrow, narrow[0].view(np.uint16))
 
     def add(self, block: Block, groups: Iterable[tuple[str, Integers]]) -> None:
         """Add the rows at each label's positions."""
@@ -102,9 +103,9 @@ class Counters(dict[str, Counts]):
                     np.zeros(len(layout.origins)),
                     np.tile([0, 0, 0, _LARGEST, -_LARGEST], (len(layout.numbers), 1)),
                 )
-            count_rows(table, levels, positions, layout, *self._room, *self[label])
+            count_rows(table, levels, positions, layout, self._tile, self._strip, *self[label])
 
-    def _levels(self, block: Block) -> Integers:
+    def _levels(self, block: Block) -> NDArray[np.uint16]:
         """Return the fine bins of the categories, as columns x rows."""
         levels = np.empty((len(self._layout.categories), len(block)), np.uint16)
         for codes, at in zip(levels, self._layout.categories.tolist(), strict=True):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.kernel import vectors as v
@@ -29,7 +30,7 @@ class Layout(NamedTuple):
     categories: Integers
     centres: Floats
     edges: Floats  # Padded with infinity.
-    below: Integers  # For each slot, the number of edges in slots of lower values.
+    below: NDArray[np.uint8]  # For each slot, the number of edges in slots of lower values.
     origins: Floats
     orders: Integers  # Pairs of places among the numbers.
     target: int
@@ -42,7 +43,7 @@ class Tile(NamedTuple):
     fine: Integers
     coarse: Integers
     places: Integers  # In the vector of cells, for four tables.
-    weights: Floats
+    weights: NDArray[Any]
 
 
 class Strip(NamedTuple):
@@ -56,7 +57,7 @@ class Strip(NamedTuple):
 @compiled(**LEAN)
 def count_rows(
     table: Floats,
-    levels: Integers,
+    levels: NDArray[np.uint16],
     positions: Integers,
     layout: Layout,
     tile: Tile,
@@ -168,7 +169,7 @@ def _locate(strip: Strip, layout: Layout, at: int, fine: Integers, offsets: Floa
 
 @inner
 def _add_tile(
-    cells: Floats,
+    cells: NDArray[Any],
     tile: Tile,
     rows: int,
     coarse: Integers,

@@ -187,7 +187,8 @@ def low_bits(_: Any, first: Any, second: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(signature.return_type)
-        return _shuffle(builder, *(builder.bitcast(value, kind) for value in values), order)
+        first, second = (builder.bitcast(value, kind) for value in values)
+        return _shuffle(builder, first, second, order)
 
     return Vector(types.int16)(first, second), emit
 
