@@ -26,7 +26,7 @@ from sketchcore.comparison.results import (
 )
 from sketchcore.decoding import FourierOperator, decode_points
 from sketchcore.evaluation import assess
-from sketchcore.sketching import Moments, Sketch, Spec, Sums
+from sketchcore.sketching import Moments, Sketch, Spec, Sums, feature_error
 from sketchcore.tasks import Model
 
 # The chance, over the spec's frequencies, that any bound which needs the true MMD fails.
@@ -154,12 +154,13 @@ def bounds_between(spec: Spec, first: Sums, second: Sums) -> list[Bound]:
 
 
 def _rounding(spec: Spec, first: Sums, second: Sums) -> Floats:
-    """Return the most that float32 phases and sums can have moved each feature's gap."""
+    """Return the most that the kernel's rounding can have moved each feature's gap."""
     frequencies = spec.frequencies
     lengths = math.tau * np.linalg.norm(frequencies.base.astype(np.float64), axis=1)
     largest = np.full(spec.size, 2 * lengths.max()) if frequencies.bands else lengths
     norms = sum(_radius(side, np.zeros(frequencies.width)) for side in (first, second))
-    return np.asarray(FLOAT32_STEP * (1024 + (frequencies.width + 2) * largest * norms))
+    of_floats = FLOAT32_STEP * (1024 + (frequencies.width + 2) * largest * norms)
+    return np.asarray(of_floats + 2 * feature_error(spec))
 
 
 def _radius(sums: Sums, centre: Floats) -> float:

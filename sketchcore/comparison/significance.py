@@ -38,6 +38,8 @@ GRAM_FEATURES = 1400
 LEVEL_SHARES = (0.9, 0.09, 0.01)
 # About the most that float32 leaves in a mean feature.
 ROUNDING = 1e-6
+# The most by which whole waves make a feature's squared modulus pass 1, and so hide its variance.
+HIDDEN_SPREAD = 1.5e-3
 
 SURROGATE_COMPONENTS = 13
 FITTED_FEATURES = 512
@@ -60,7 +62,7 @@ class Spectrum:
     @classmethod
     def cautious(cls, pooled: Sums) -> Spectrum:
         """Put all the variance in one direction, which has the heaviest tail and needs no fit."""
-        trace = min(1.0, max(ROUNDING, discrepancy.spread(pooled)))
+        trace = min(1.0, max(ROUNDING, discrepancy.spread(pooled) + HIDDEN_SPREAD))
         return cls(np.array([trace]), trace, len(pooled.features))
 
     @classmethod
@@ -92,7 +94,8 @@ class Spectrum:
 
     def p_value(self, first: Sums, second: Sums) -> float:
         statistic = discrepancy.unbiased_squared_mmd(first, second)
-        return self.law(first, second).tail(statistic - ROUNDING**2)
+        hidden = HIDDEN_SPREAD * (1 / (first.count - 1) + 1 / (second.count - 1))
+        return self.law(first, second).tail(statistic - hidden - ROUNDING**2)
 
 
 @dataclass(frozen=True, eq=False)

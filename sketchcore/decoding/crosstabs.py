@@ -30,7 +30,9 @@ CROSSTAB_ERROR_LIMIT = 0.1
 def match_crosstabs(
     spec: Spec, sums: Sums, layers: Sequence[DecodedLayer], rng: np.random.Generator
 ) -> list[DecodedLayer]:
-    """Return the layers with new points. Recovered rows stay as they are."""
+    """Return the layers with new points. Recovered rows lose only their rounding."""
+    if sums.crosstabs is not None:
+        layers = [_on_edges(spec, sums.crosstabs, one) if one.exact else one for one in layers]
     recovered = [layer for layer in layers if layer.exact]
     if sums.crosstabs is None or len(recovered) == len(layers):
         return list(layers)
@@ -40,6 +42,20 @@ def match_crosstabs(
     block = fit.with_orders_kept(fit.values())
     points = (spec.encoding.encode(block) - spec.centre) / spec.scale
     return [*recovered, *fit.calibrated(estimated, points, fit.binning.codes(block))]
+
+
+def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
+    """Put a recovered value on an edge that is within its rounding, if rows have that value."""
+    binning, points = spec.binning, layer.points.copy()
+    assert binning is not None
+    for at, coordinate in zip(binning.numbers, spec.encoding.measured, strict=True):
+        column, values = spec.inputs[at], points[:, coordinate]
+        edges = np.array(binning.layout.bins[at].edges)[binning.histogram(cells, at)[1:-1:2] > 0]
+        if len(edges):
+            places = (column.transform(edges) - column.centre) / column.scale
+            nearest = places[np.abs(values[:, None] - places).argmin(axis=1)]
+            values[:] = np.where(np.abs(values - nearest) < 1e-4, nearest, values)
+    return replace(layer, points=points)
 
 
 def as_block(spec: Spec, layers: Sequence[DecodedLayer]) -> tuple[Block, Floats]:

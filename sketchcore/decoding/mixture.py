@@ -89,6 +89,9 @@ class SketchLoss:
             moment_weight / max(1, target.frame.rank) / (1 + EQUIVALENT_ROWS * target.moment_noise)
         )
         self.noise_floor = float(2 * target.noise @ self.feature_weights)
+        # About three times the loss that the kernel's integers leave with a single row.
+        rounding = max(each.rounding for each in target.feature_sets)
+        self.rounding = float(0.2 * rounding**2 * self.feature_weights.sum())
         self._misfits, start = [], 0
         for frequencies in (each.frequencies for each in target.feature_sets):
             own = slice(start, start := start + frequencies.size)
@@ -206,11 +209,12 @@ def _as_diracs(mixture: Mixture, loss: SketchLoss, count: int) -> Mixture | None
     if count > MANY_ROWS:
         # Points that fit far worse than the Gaussians did stand for tight clusters, not for rows.
         probe = refine(_distinct(mixture, count), loss, GROWTH_STEPS // 2)
-        if loss(probe)[0] > 10 * loss(mixture)[0] + 1e3 * ROUNDING_LOSS:
+        if loss(probe)[0] > 10 * loss(mixture)[0] + 1e3 * ROUNDING_LOSS + loss.rounding:
             return None
     for _ in range(3):
         mixture = refine(_distinct(mixture, count), loss, 2 * GROWTH_STEPS)
-    return mixture if loss(mixture)[0] < ROUNDING_LOSS else None
+    allowed = ROUNDING_LOSS + loss.rounding * (mixture.weights @ mixture.weights)
+    return mixture if loss(mixture)[0] < allowed else None
 
 
 def _distinct(mixture: Mixture, count: int) -> Mixture:

@@ -13,7 +13,14 @@ from functools import cached_property
 import numpy as np
 
 from sketchcore.arrays import Complexes, Floats
-from sketchcore.sketching import Frequencies, Moments, Spec, Sums, features_of_products
+from sketchcore.sketching import (
+    Frequencies,
+    Moments,
+    Spec,
+    Sums,
+    feature_error,
+    features_of_products,
+)
 
 MAX_RANK = 32
 # A fitted mixture's features are about as far from the truth as those of a sample of this size.
@@ -30,6 +37,7 @@ class FeatureSet:
     frequencies: Frequencies
     features: Complexes
     noise: float = 0.0
+    rounding: float = 0.0  # The most by which the kernel's integers move one row's feature.
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,5 +197,6 @@ def core_target(spec: Spec, sums: Sums) -> Target | None:
 
 def with_main_features(target: Target, spec: Spec, features: Complexes, noise: float) -> Target:
     """Add the main features, given as sums over the target's rows with this noise variance."""
-    feature_set = FeatureSet(spec.frequencies, features / target.count, noise / target.count**2)
+    means, noise = features / target.count, noise / target.count**2
+    feature_set = FeatureSet(spec.frequencies, means, noise, feature_error(spec))
     return replace(target, feature_sets=[*target.feature_sets, feature_set])

@@ -30,6 +30,7 @@ from .sketches import (
 from .spec import MAX_GROUPS, UNGROUPED, Spec
 from .statistics.base import ReleasedSum, Statistic, add_by_key
 from .statistics.extremes import Shell
+from .statistics.features import feature_error
 from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
 from .summaries import Summary, summarize
@@ -71,6 +72,7 @@ __all__ = [
     "TimeSplit",
     "add_by_key",
     "compiled",
+    "feature_error",
     "features_of_products",
     "finished",
     "load",

@@ -76,7 +76,8 @@ def design_for(
     if options.local_moments:
         fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, width, rng)
     # A spec that needs nothing of format 2 stays readable by releases that know only format 1.
-    fields["version"] = 2 if options.crosstabs or options.missing_policy == "keep" else 1
+    is_new = options.kernel == "paired" or options.crosstabs or options.missing_policy == "keep"
+    fields["version"] = 2 if is_new else 1
     return fields | {
         "inputs": encoding.columns,
         "by": options.by,

@@ -20,7 +20,7 @@ def test_all_columns_keeps_missing_values_unless_told_otherwise(shell, rows, bas
         spec = sc.Spec.load("spec.json")
         assert (spec.missing, spec.target) == (missing, "items")
     shell(f"spec {basis} --no-crosstabs --size 16 -o spec.json")
-    assert sc.Spec.load("spec.json").version == 1
+    assert sc.Spec.load("spec.json").crosstabs is None
 
 
 def test_a_condition_is_fitted_and_rows_are_drawn_after_one_pass(shell, rows):

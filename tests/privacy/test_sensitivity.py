@@ -89,7 +89,7 @@ def test_the_limits_are_reached_by_the_furthest_row(kind):
     if kind == "fill":  # A constant column can only move its indicator.
         far["items"] = np.nan
     shares = moved(plan(kind), tally(plan(kind), far[:0]), tally(plan(kind), far))["north"]
-    assert shares == pytest.approx([1] * 6, abs=2e-4)
+    assert shares == pytest.approx([1] * 6, abs=2e-3)
 
 
 def test_rounding_does_not_pile_up_over_a_large_float32_table():

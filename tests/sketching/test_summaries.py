@@ -66,7 +66,7 @@ def test_with_no_option_the_columns_are_the_numeric_ones_and_have_crosstabs(site
     assert spec.coordinates == ["rain", "price", "start", "end", "month", "paid", "row"]
     assert (spec.version, spec.missing, len(spec.crosstabs.pairs)) == (2, "skip", 21)
     np.testing.assert_allclose(spec.centre, pd.concat(sites)[spec.columns].mean())
-    assert sc.Spec.from_summaries(summaries, size=16, crosstabs=False).version == 1
+    assert sc.Spec.from_summaries(summaries, size=16, crosstabs=False).crosstabs is None
 
 
 @pytest.mark.parametrize("rows", [12, 40, 3000])
