@@ -1,9 +1,9 @@
 """How sketches differ: a test, Wasserstein distances, and where the change lies.
 
 `pairs` compares two sketches and `many` several, into the records of `results`. They draw on
-`discrepancy` (the MMD), `significance` (its p-value), `bounds` (what is proved), `explanation`
-(what is estimated from decoded points) and `locality` (local moments). `drift` checks a stream's
-windows, and `snapshots` reads each column's figures for both.
+`discrepancy` (the MMD), `significance` (its p-value), `columns` (each on its own), `bounds` (what
+is proved), `explanation` (what is estimated from decoded points) and `locality` (local moments).
+`drift` checks a stream's windows, and `snapshots` reads each column's figures for both.
 """
 
 import lazy_loader

@@ -16,6 +16,7 @@ from scipy.special import ndtr
 from sketchcore.arrays import Floats
 from sketchcore.comparison import discrepancy
 from sketchcore.comparison.bounds import bounds_between, tightest, with_impact
+from sketchcore.comparison.columns import compare_columns, snapshots_of
 from sketchcore.comparison.explanation import with_explanation
 from sketchcore.comparison.locality import compare_locally
 from sketchcore.comparison.results import (
@@ -26,9 +27,11 @@ from sketchcore.comparison.results import (
     verdict_sentence,
 )
 from sketchcore.comparison.significance import NullLaw, Spectrum, adjusted, mean_p_values
+from sketchcore.comparison.snapshots import Snapshot, chosen_columns
 from sketchcore.decoding import cached_on
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.privacy import missing_count_variance
+from sketchcore.records import as_list
 from sketchcore.sketching import Sketch, require_sketch
 from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas
@@ -36,6 +39,9 @@ from sketchcore.threads import single_threaded_blas
 FEW_ROWS = 20
 # Past this effect size, a change that any user would call large could hide in chance.
 LARGE_EFFECT = 0.25
+
+# How the level is divided among the tests that apply.
+LEVEL_SHARES = {"joint": 0.7, "columns": 0.1, "missing": 0.1, "groups": 0.1}
 
 MAX_SHIFTS = 3
 # The sketch has no fourth moments, so a spread or correlation must move by this many of a
@@ -53,6 +59,8 @@ def compare(
     at: object = None,
     level: float = 0.05,
     seed: int = 0,
+    columns: Iterable[str] | None = None,
+    min_rows: int = 1,
 ) -> Comparison:
     """Say whether two sketches of different rows differ, and by how much.
 
@@ -71,6 +79,11 @@ def compare(
         The chance of reporting drift where there is none.
     seed : int
         For the decodes.
+    columns : list of str, optional
+        Judge only these columns, each by its own values and missing values. The effect size and
+        the distances still cover all.
+    min_rows : int
+        Leave out a column's figures where they rest on fewer rows than this.
 
     Returns
     -------
@@ -93,23 +106,49 @@ def compare(
     model = model and model.matched_to(first.spec)
     if not isinstance(seed, Integral) or seed < 0:
         raise TaskError(f"The seed is {seed!r}. Give a whole number that is not negative.")
+    if not isinstance(min_rows, Integral) or min_rows < 1:
+        raise TaskError(f"min_rows is {min_rows!r}. Give a whole number of at least 1.")
     with single_threaded_blas():
-        result = _tested(first, second, level).copy_with(local=compare_locally(first, second, at))
+        result = _tested(first, second, level, as_list(columns), min_rows)
+        result = result.copy_with(local=compare_locally(first, second, at))
         if explain:
             result = with_explanation(result, first, second, seed)
         if model is not None:
             result = with_impact(result, first, second, model, seed)
-    result = result.copy_with(
-        verdict=verdict_sentence(result), warnings=[*dict.fromkeys(result.warnings)]
-    )
+    result = result.copy_with(warnings=[*dict.fromkeys(result.warnings)])
     warn(result.warnings)
     return result
 
 
-def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
+def _tested(
+    first: Sketch, second: Sketch, level: float, names: Sequence[str] | None, min_rows: int
+) -> Comparison:
     spec, ours, theirs = first.spec, first.pooled, second.pooled
+    columns = chosen_columns(spec, names)
     null, noisy = NullLaw.of(spec, ours + theirs), bool(ours.noise or theirs.noise)
-    p_value, floor = null.p_value(ours, theirs), null.effect_floor(ours, theirs, level)
+    is_mixed = _share_groups(first, second)
+    gaps = sorted(n for n in {*first.missing, *second.missing} if names is None or n in names)
+    in_use = {
+        "joint": names is None,
+        "columns": True,
+        "missing": is_mixed and bool(gaps),
+        "groups": is_mixed and names is None and len({*first.groups, *second.groups}) > 1,
+    }
+    total = sum(LEVEL_SHARES[part] for part in in_use if in_use[part])
+    tests = {part: total / share for part, share in LEVEL_SHARES.items()}
+    levels = {part: -math.expm1(math.log1p(-level) / tests[part]) for part in tests}
+    sides = snapshots_of(first, second)
+    table = compare_columns(sides, columns, levels["columns"], min_rows)
+    missing = _missing_changes(first, second, gaps, levels["missing"])
+    groups = _group_changes(first, second, levels["groups"], level) if names is None else []
+    parts = {
+        "joint": [null.p_value(ours, theirs)] if names is None else [],
+        "columns": [each.p_value for each in table],
+        "missing": [each.p_value for each in missing],
+        "groups": [each.p_value for each in groups],
+    }
+    p_values = {part: adjusted(min(parts[part], default=1), tests[part]) for part in parts}
+    p_value, floor = min(p_values.values()), null.effect_floor(ours, theirs, level)
     mean_weight = spec.kernel.mean_weight if spec.kernel else 0.0
     bounds, notes = bounds_between(spec, ours, theirs), []
     if min(ours.count, theirs.count) < FEW_ROWS:
@@ -124,7 +163,7 @@ def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
             "A private sketch clips its rows to the spec's bounds, and the plain one has rows "
             "beyond them. That alone can show as drift."
         )
-    return Comparison(
+    result = Comparison(
         verdict="",
         drift=p_value < level,
         effect_size=discrepancy.effect_size(ours, theirs),
@@ -142,11 +181,13 @@ def _tested(first: Sketch, second: Sketch, level: float) -> Comparison:
         mmd_squared_unbiased=discrepancy.unbiased_squared_mmd(ours, theirs, mean_weight),
         wasserstein=tightest(bounds),
         bounds=bounds,
-        shifts=_largest_shifts(first, second, level) if p_value < level else [],
-        missing=_missing_changes(first, second, level),
-        groups=_group_changes(first, second, level),
+        shifts=_largest_shifts(sides, columns, level, min_rows) if p_value < level else [],
+        missing=missing,
+        groups=groups,
+        columns=table,
         warnings=notes,
     )
+    return result.copy_with(verdict=verdict_sentence(result, is_joint=p_values["joint"] < level))
 
 
 def _beyond_bounds(sketch: Sketch) -> bool:
@@ -192,12 +233,14 @@ def of_groups(sketch: Sketch, groups: Sequence[str] | None) -> Sketch:
     return cached_on(chosen, "complete", lambda: replace(chosen, skipped=0, missing={}))
 
 
-def _missing_changes(first: Sketch, second: Sketch, level: float) -> list[RateChange]:
+def _missing_changes(
+    first: Sketch, second: Sketch, names: Sequence[str], level: float
+) -> list[RateChange]:
     """Compare the rates of missing values, most changed first."""
     if not _share_groups(first, second):
         return []
     totals = first.count + first.skipped, second.count + second.skipped
-    names, changes = sorted({*first.missing, *second.missing}), []
+    changes = []
     for name in names:
         counts = first.missing.get(name, 0), second.missing.get(name, 0)
         shares = counts[0] / totals[0], counts[1] / totals[1]
@@ -209,7 +252,9 @@ def _missing_changes(first: Sketch, second: Sketch, level: float) -> list[RateCh
     return sorted(changes, key=lambda change: -abs(change.shares[1] - change.shares[0]))
 
 
-def _group_changes(first: Sketch, second: Sketch, level: float) -> list[GroupChange]:
+def _group_changes(
+    first: Sketch, second: Sketch, level: float, within_level: float
+) -> list[GroupChange]:
     """Compare the groups' shares, most changed first, and the rows within each group."""
     names = sorted({*first.groups, *second.groups})
     if not names or not _share_groups(first, second):
@@ -226,7 +271,7 @@ def _group_changes(first: Sketch, second: Sketch, level: float) -> list[GroupCha
         if ours and theirs and min(counts) > 1:
             effect = discrepancy.effect_size(ours, theirs)
             within = Spectrum.cautious(ours + theirs).p_value(ours, theirs)
-            drift = adjusted(within, len(names)) < level
+            drift = adjusted(within, len(names)) < within_level
         changes.append(
             GroupChange(
                 name=name,
@@ -273,9 +318,16 @@ def _rate_p_value(counts: tuple[int, int], totals: tuple[int, int], noise: float
     return float(2 * ndtr(-gap / math.sqrt(share * (1 - share) * inverse + noise))) if gap else 1.0
 
 
-def _largest_shifts(first: Sketch, second: Sketch, level: float) -> list[Shift]:
+def _largest_shifts(
+    snapshots: Sequence[Snapshot], columns: Sequence[int], level: float, min_rows: int
+) -> list[Shift]:
     """Return the means, standard deviations and correlations that moved most."""
+    first, second = (each.sketch for each in snapshots)
     spec, sides = first.spec, (first.pooled, second.pooled)
+    is_chosen = np.zeros(len(spec.coordinates), bool)
+    is_chosen[spec.encoding.positions([spec.columns[at] for at in columns])] = True
+    present = np.min([each.modelled[0] for each in snapshots], axis=0)
+    is_chosen[spec.encoding.measured] &= present > min_rows - 0.5
     names, numbers = spec.coordinates, spec.encoding.measured
     covariances = np.array([side.usable_moments.covariance for side in sides])
     deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)) + 1e-12
@@ -287,6 +339,9 @@ def _largest_shifts(first: Sketch, second: Sketch, level: float) -> list[Shift]:
     def note(
         statistic: str, sizes: Floats, values: Floats, places: Sequence[Sequence[int]]
     ) -> None:
+        if not len(sizes):
+            return
+        sizes = sizes * (is_chosen[np.array(places)].all(axis=1) & np.isfinite(values).all(axis=0))
         for at in np.argsort(-sizes)[: min(MAX_SHIFTS, np.count_nonzero(sizes))]:
             fields = {
                 "coordinates": [names[place] for place in places[at]],
@@ -296,10 +351,15 @@ def _largest_shifts(first: Sketch, second: Sketch, level: float) -> list[Shift]:
 
     means = np.array([side.moments.mean for side in sides])
     sizes = np.abs(means[1] - means[0]) / typical * (mean_p_values(*sides) < level)
-    note("mean", sizes, means * spec.scale + spec.centre, [(at,) for at in range(len(names))])
+    # The moments are on a log scale where the spec is, and count filled-in values.
+    plain_means, plain_deviations = np.array([each.moments for each in snapshots]).swapaxes(0, 1)
+    means[:, numbers] = plain_means
+    note("mean", sizes, means, [(at,) for at in range(len(names))])
+    is_logged = np.isnan(means).any(axis=0)
+    means[:, numbers] = [each.modelled[1] for each in snapshots]
+    note("typical", sizes * is_logged, spec.encoding.restore(means), [*zip(range(len(names)))])
     sizes = np.abs(deviations[1] - deviations[0]) / typical
-    values = (deviations - 1e-12) * spec.scale
-    note("deviation", (sizes * (sizes > least))[numbers], values[:, numbers], [*zip(numbers)])
+    note("deviation", (sizes * (sizes > least))[numbers], plain_deviations, [*zip(numbers)])
     if pairs := list(combinations(numbers.tolist(), 2)):
         rows, columns = np.array(pairs).T
         values = covariances[:, rows, columns] / (deviations[:, rows] * deviations[:, columns])

@@ -6,19 +6,29 @@ A pair of values is always (first, second).
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from sketchcore.comparison.wording import number
 from sketchcore.evaluation import Risk
 from sketchcore.notebook import Rows, html_card
 from sketchcore.records import Record
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 DistanceName = Literal["w1", "w2", "sliced_w1"]
 Both = tuple[float, float]
+BothOrNone = tuple[float | None, float | None]
 
 MAX_LISTED = 3
-_STATISTICS = {"mean": "mean", "deviation": "standard deviation", "correlation": "correlation"}
+_STATISTICS = {
+    "mean": "mean",
+    "deviation": "standard deviation",
+    "correlation": "correlation",
+    "typical": "typical value",
+}
 
 
 class Bound(Record):
@@ -52,9 +62,12 @@ class Wasserstein(Record):
 
 
 class Shift(Record):
-    """A change in a mean, standard deviation or correlation, read from the moments."""
+    """A change in a mean, standard deviation or correlation, in the table's units.
 
-    statistic: Literal["mean", "deviation", "correlation"]
+    A typical value is the mean on a column's log scale, where the sketch has no plain mean.
+    """
+
+    statistic: Literal["mean", "deviation", "correlation", "typical"]
     coordinates: list[str]
     values: Both
 
@@ -71,6 +84,25 @@ class RateChange(Record):
 class GroupChange(RateChange):
     effect_size: float | None = Field(description="Within the group, if both sides have it.")
     drift: bool = Field(description="Whether that is beyond chance, by a cautious test.")
+
+
+class ColumnComparison(Record):
+    """One column on both sides, in the table's units. A figure that is not known is null."""
+
+    name: str
+    kind: Literal["number", "category"]
+    changed: bool = Field(description="Whether the values that are present differ.")
+    p_value: float = Field(description="Adjusted for the number of columns.")
+    distance: float | None = Field(
+        default=None, description="From 0 to 1: Kolmogorov's, or a category's total variation."
+    )
+    missing: Both = Field(description="The share of rows with no value.")
+    mean: BothOrNone = (None, None)
+    std: BothOrNone = (None, None)
+    median: BothOrNone = Field(default=(None, None), description="Estimated from the bins.")
+    level: str | None = Field(default=None, description="The level whose share changed most.")
+    shares: BothOrNone = Field(default=(None, None), description="That level's.")
+    message: str | None = Field(default=None, description="The change in words, if there is one.")
 
 
 class ColumnChange(Record):
@@ -181,7 +213,8 @@ class Comparison(Record):
     verdict : str
         The finding, in one sentence.
     drift, p_value, level
-        `drift` is whether `p_value` is below `level`. The test assumes independent rows.
+        `drift` is whether `p_value` is below `level`. The test covers all columns together, each
+        column, the missing values and the groups' shares. It assumes independent rows.
     effect_size, effect_floor : float
         The relative MMD (0 if alike, about 1 with no overlap), and what chance alone can give.
     counts : (int, int)
@@ -192,6 +225,9 @@ class Comparison(Record):
         The MMD at the spec's frequencies, its error for a named kernel, and its unbiased square.
     wasserstein, bounds
         The tightest `lower` and `upper` bounds on `w1`, `w2` and `sliced_w1`; and every bound.
+    columns : list
+        Each column's `name`, `changed`, `distance`, `missing`, `mean`, `std`, `median` and
+        `message`, the most changed first.
     shifts, missing, groups : list
         Changes in the moments, in the rates of missing values, and in the groups.
     explanation, model, local
@@ -226,13 +262,46 @@ class Comparison(Record):
     explanation: Explanation | None = None
     model: ModelImpact | None = None
     warnings: list[str] = Field(default=[])
+    columns: list[ColumnComparison] = Field(default=[], description="The most changed first.")
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        state["__dict__"].setdefault("columns", [])  # Older pickles lack it.
+        super().__setstate__(state)
+
+    def table(self) -> Rows:
+        """Return a header, and a row for each column: what `to_pandas` holds."""
+        pairs = ("missing", "mean", "std", "median")
+        header = [f"{name}_{side}" for name in pairs for side in ("first", "second")]
+        rows: Rows = [["column", "changed", "p_value", "distance", *header]]
+        for each in self.columns:
+            figures = (value for name in pairs for value in getattr(each, name))
+            rows.append([each.name, each.changed, each.p_value, each.distance, *figures])
+        return rows
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Return a row for each column, the most changed first.
+
+        Examples
+        --------
+        >>> moved = sc.sketch(rows.assign(y=rows.y + 5), spec)
+        >>> sc.compare(sketch, moved).to_pandas()[["changed", "mean_first", "mean_second"]].round(1)
+                changed  mean_first  mean_second
+        column
+        y          True         3.3          8.3
+        x         False         3.3          3.3
+        """
+        import pandas as pd
+
+        header, *rows = self.table()
+        frame = pd.DataFrame(rows, columns=header).set_index("column")
+        return frame.astype(dict.fromkeys(header[2:], float))
 
     def __str__(self) -> str:
         return "\n".join(comparison_lines(self))
 
     def _repr_html_(self) -> str:
         verdict, *lines = str(self).splitlines()
-        return html_card(verdict, lines, [], self.warnings)
+        return html_card(verdict, lines, [self.table()], self.warnings)
 
     def __repr__(self) -> str:
         return (
@@ -288,26 +357,28 @@ class ComparisonMatrix(Record):
         return html_card("Comparison matrix", [], [effects, rest], self.warnings)
 
 
-def _number(value: float, digits: int = 3) -> str:
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
-
-
 def format_p_value(p_value: float) -> str:
     return "p < 1e-9" if p_value < 1e-9 else f"p = {p_value:.2g}"
 
 
-def verdict_sentence(result: Comparison) -> str:
+def verdict_sentence(result: Comparison, *, is_joint: bool) -> str:
+    """`is_joint` says whether the test of all columns together is what found drift."""
+    names = [column.name for column in result.columns if column.changed]
+    more = f" and {len(names) - MAX_LISTED:,} more" * (len(names) > MAX_LISTED)
     changed = {
+        f"the values of {', '.join(names[:MAX_LISTED])}{more}": names and not is_joint,
         "the rate of missing values": any(change.changed for change in result.missing),
         "the mix of groups": any(change.changed for change in result.groups),
-        "the rows within groups": not result.drift and any(group.drift for group in result.groups),
+        "the rows within groups": not is_joint and any(group.drift for group in result.groups),
     }
-    also = [what for what in changed if changed[what]]
+    also = " and ".join(what for what in changed if changed[what])
     figures = f"effect size {result.effect_size:.3f}, {format_p_value(result.p_value)}"
+    if is_joint:
+        return f"Drift: {figures}." + (f" Also changed: {also}." if also else "")
     if result.drift:
-        return f"Drift: {figures}." + (f" Also changed: {' and '.join(also)}." if also else "")
+        return f"Drift: {also} changed, {format_p_value(result.p_value)}."
     if also:
-        return f"No drift found in the pooled values ({figures}), but {' and '.join(also)} changed."
+        return f"No drift found in the pooled values ({figures}), but {also} changed."
     return f"No drift found: {figures}."
 
 
@@ -318,8 +389,11 @@ def comparison_lines(result: Comparison) -> Iterator[str]:
         f"{result.counts[0]:,} rows against {result.counts[1]:,}. The effect size is the relative "
         f"MMD (0 alike, 1 no overlap); chance{noise} can give {result.effect_floor:.3f}."
     )
+    shifted = {shift.coordinates[0] for shift in result.shifts if len(shift.coordinates) == 1}
+    others = [each for each in result.columns if each.message and each.name not in shifted]
+    yield from (f"{each.message}." for each in others[:MAX_LISTED])
     for shift in result.shifts:
-        before, after = (_number(value, 4) for value in shift.values)
+        before, after = (number(value, 4) for value in shift.values)
         names = " and ".join(shift.coordinates)
         yield f"The {_STATISTICS[shift.statistic]} of {names} went from {before} to {after}."
     yield from _rate_lines("Missing values in", result.missing)
@@ -349,14 +423,14 @@ def _rate_lines(subject: str, changes: list[RateChange]) -> Iterator[str]:
 def _distance_line(name: str, distance: Distance) -> Iterator[str]:
     parts = []
     if distance.estimate is not None and distance.noise_floor is not None:
-        floor = _number(distance.noise_floor)
-        parts.append(f"estimated at {_number(distance.estimate)} (noise floor {floor})")
+        floor = number(distance.noise_floor)
+        parts.append(f"estimated at {number(distance.estimate)} (noise floor {floor})")
     if distance.lower is not None and distance.upper is not None:
         caveats = f", with {distance.confidence:.0%} confidence" if distance.confidence < 1 else ""
         caveats += ", too wide to use" if distance.too_wide else ""
         parts.append(
-            f"proved at least {_number(distance.lower)} ({distance.lower_by}) and at most "
-            f"{_number(distance.upper)} ({distance.upper_by}{caveats})"
+            f"proved at least {number(distance.lower)} ({distance.lower_by}) and at most "
+            f"{number(distance.upper)} ({distance.upper_by}{caveats})"
         )
     if parts:
         yield f"{name}, in the spec's scale: {'; '.join(parts)}."
@@ -378,7 +452,7 @@ def _explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 def _region_line(region: Region) -> str:
     limits = (
-        f"{name} is {_number(low, 4)}" + (f" to {_number(high, 4)}" if high > low else "")
+        f"{name} is {number(low, 4)}" + (f" to {number(high, 4)}" if high > low else "")
         for name, (low, high) in region.ranges.items()
     )
     return (
@@ -394,18 +468,18 @@ def _local_lines(local: LocalComparison) -> Iterator[str]:
         for term in local.terms[:MAX_LISTED]
     )
     yield (
-        f"Local moments: block MMD {_number(local.block_mmd)} ({', '.join(terms)}); "
-        f"PDO form {_number(local.pdo_mmd)}."
+        f"Local moments: block MMD {number(local.block_mmd)} ({', '.join(terms)}); "
+        f"PDO form {number(local.pdo_mmd)}."
     )
     for near in local.points:
-        place = ", ".join(f"{name} = {_number(value, 6)}" for name, value in near.point.items())
+        place = ", ".join(f"{name} = {number(value, 6)}" for name, value in near.point.items())
         for side, moments in zip(("first", "second"), near.moments, strict=True):
             yield f"Near {place}, {side} side: {_local_moments(moments)}."
 
 
 def _local_moments(moments: LocalMoments) -> str:
     shown = [
-        f"{label} of {name} {_number(value, 4)}"
+        f"{label} of {name} {number(value, 4)}"
         for label, values in (("mean", moments.mean), ("variance", moments.variance))
         for name, value in (values or {}).items()
     ]
@@ -413,7 +487,7 @@ def _local_moments(moments: LocalMoments) -> str:
 
 
 def _model_lines(impact: ModelImpact) -> Iterator[str]:
-    before, after = (f"{_number(risk.estimate, 4)} ({risk.kind})" for risk in impact.risks)
+    before, after = (f"{number(risk.estimate, 4)} ({risk.kind})" for risk in impact.risks)
     yield f"The model's risk ({impact.risks[0].loss}) went from {before} to {after}."
     root = "square root of the risk" if impact.order == 2 else "risk"
     wide = ", which is valid but too wide to use"
@@ -422,12 +496,12 @@ def _model_lines(impact: ModelImpact) -> Iterator[str]:
     else:
         scope = " within each class" if impact.within_classes else ""
         scope += wide if impact.too_wide else ""
-        yield f"Proved: the {root} moves by at most {_number(impact.limit)}{scope}."
+        yield f"Proved: the {root} moves by at most {number(impact.limit)}{scope}."
     if impact.limit_estimate is not None:
-        yield f"From the estimated distance, that limit would be {_number(impact.limit_estimate)}."
+        yield f"From the estimated distance, that limit would be {number(impact.limit_estimate)}."
     if impact.excess and impact.excess.bound is not None:
         caveat = wide if impact.excess.too_wide else ""
         yield (
             f"If it was decoded from the first side, the {root} there is at most "
-            f"{_number(impact.excess.bound)} above the best{caveat}."
+            f"{number(impact.excess.bound)} above the best{caveat}."
         )

@@ -16,6 +16,8 @@ from sketchcore.sketching import Binning, Bins, CrossTabLayout, Noise, Profile, 
 
 # A bin that holds more than this share of the values is too wide to place a median in.
 WIDE_BIN = 0.25
+# Noise blurs a distribution function as it would so many times as many bins of equal counts.
+CUMULATIVE_NOISE = 3
 
 
 def binning_of(spec: Spec) -> Binning:

@@ -21,6 +21,8 @@ def test_the_verdict_comes_first_and_json_has_the_figures(shell):
     assert (lines[0].startswith("Drift: effect size 0."), len(lines) < 9) == (True, True)
     expected = sc.compare(sc.load("a.sketch"), sc.load("moved.sketch"))
     assert shell.json("compare a.sketch moved.sketch") == expected.model_dump(mode="json")
+    header, row = shell("compare a.sketch moved.sketch --columns y --table").splitlines()[-2:]
+    assert (header.split()[:2], row.split()[:2]) == (["column", "changed"], ["y", "yes"])
 
 
 def test_fail_above_has_its_own_exit_status(shell):

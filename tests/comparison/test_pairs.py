@@ -47,7 +47,7 @@ def test_missing_rates_and_group_shares_are_reported_apart_from_the_values():
     spec = sc.Spec.from_data(first, by="site", categories=["size"], size=256)
     sides = sc.sketch(first, spec), sc.sketch(second, spec)
     result = sc.compare(*sides, level=0.001)
-    assert not result.drift
+    assert (result.drift, result.effect_size < result.effect_floor) == (True, True)
     assert "missing values and the mix of groups changed" in result.verdict
     items, weight = result.missing
     assert (items.name, items.shares, items.changed) == ("items", (0, 401 / 5000), True)
@@ -88,7 +88,7 @@ def test_constant_tiny_and_huge_tables_compare(first, second, drift, kernel):
     spec = sc.Spec.from_ranges({"x0": (0, 4), "x1": (0, 4)}, size=64, kernel=kernel)
     result = sc.compare(*(sc.sketch(np.array(side, float), spec) for side in (first, second)))
     assert result.drift == drift
-    assert "null" not in result.model_dump_json(exclude_none=True)
+    assert "null" not in result.model_dump_json(exclude_none=True, exclude={"columns"})
 
 
 def test_what_cannot_be_compared_is_named(spec):

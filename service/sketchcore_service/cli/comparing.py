@@ -69,6 +69,12 @@ def compare(
             help="Use only these values of `by`. Two, of one sketch, are compared as a pair.",
         ),
     ] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Judge only these columns.")
+    ] = None,
+    table: Annotated[
+        bool, typer.Option("--table", help="Also show each column's figures on both sides.")
+    ] = False,
     level: Annotated[float, typer.Option(help="Call it drift below this p-value.")] = 0.05,
     fail_above: Annotated[
         float | None,
@@ -100,15 +106,21 @@ def compare(
             at=_points(at, read) if at else None,
             level=level,
             seed=seed,
+            columns=comma_list(columns) or None,
         )
         if as_json:
             show_json(result)
         else:
             show_lines(comparison_lines(result))
+            if table:
+                print()
+                show_table(result.table()[0], result.table()[1:])
         plotter.draw(result, first, second, seed=seed)
         effect = result.effect_size
-    elif explain or model or at:
-        raise typer.BadParameter("--explain, --model and --at need two sketches, or two --groups.")
+    elif explain or model or at or columns or table:
+        raise typer.BadParameter(
+            "--explain, --model, --at, --columns and --table need two sketches, or two --groups."
+        )
     elif len(sides) == 1 and len(sides[0][1].groups) < 2:
         raise typer.BadParameter("give a second sketch, or one that has two or more groups.")
     elif len(dict(sides)) < len(sides):

@@ -27,8 +27,8 @@ from sketchcore.comparison.drift.limits import (
     power,
 )
 from sketchcore.comparison.drift.references import Reference
-from sketchcore.comparison.drift.wording import against, number, percent, usually
-from sketchcore.comparison.snapshots import Snapshot, effective_rows
+from sketchcore.comparison.snapshots import CUMULATIVE_NOISE, Snapshot, effective_rows
+from sketchcore.comparison.wording import against, number, percent, usually
 from sketchcore.sketching import OTHER
 
 ANY = (-math.inf, math.inf)
@@ -49,7 +49,7 @@ DISTRIBUTION = Rule(
 )
 MEAN = Rule("mean", BOTH, LINEAR, ends=ANY, gravity=0.9, budget=2)
 SPREAD = Rule("spread", BOTH, LINEAR, reach=2, ends=(0, math.inf), long_tailed=True, gravity=0.3)
-MAXIMUM = Rule("maximum", UP, LINEAR, reach=5, ends=ANY, long_tailed=True, gravity=0.05, budget=0.3)
+MAXIMUM = Rule("maximum", UP, LINEAR, reach=5, ends=ANY, long_tailed=True, gravity=0.35, budget=0.3)
 MINIMUM = replace(MAXIMUM, check="minimum", sides=DOWN)
 
 # The usual range leaves out this share at either end, and is then widened by its own length.
@@ -101,7 +101,7 @@ def _moments(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measu
     on_mean = (first + on_count * offsets) * scales**2
     on_variance = np.sqrt(second + 4 * offsets * first + on_count * (1 + offsets) ** 2) * scales**2
     # A window with no spread, as one with few rows can be, is judged by that of the others.
-    typical = np.fmax(spreads, np.nan_to_num(spreads).mean(axis=0))
+    typical = np.fmax(spreads, np.median(np.nan_to_num(spreads), axis=0))
     is_log = np.array([column.knee is not None for column in columns])
     knees = np.array([column.knee or 1.0 for column in columns])
 
@@ -378,7 +378,8 @@ class _Contrast:
     @property
     def _inverse_rows(self) -> Floats:
         sides = (self.total, self.noise), (self.rest_total, self.rest_noise)
-        return np.asarray(sum(1 / effective_rows(n, self.checks.sizes, v) for n, v in sides))
+        bins = self.checks.sizes * (CUMULATIVE_NOISE if self.checks.are_numbers else 1)
+        return np.asarray(sum(1 / effective_rows(rows, bins, noise) for rows, noise in sides))
 
     def _name(self, found: Finding) -> str:
         return f"`{self.checks.subjects[found.subject][0]}`"

@@ -22,8 +22,8 @@ from sketchcore.comparison.drift.limits import (
     Subject,
 )
 from sketchcore.comparison.drift.references import Reference
-from sketchcore.comparison.drift.wording import against, percent, usually
 from sketchcore.comparison.snapshots import Snapshot, effective_rows
+from sketchcore.comparison.wording import against, percent, usually
 
 CORRELATION = Rule(
     "correlation", BOTH, LINEAR, tolerance=0.2, reach=0.45, ends=(-1, 1), gravity=0.4, budget=1.5

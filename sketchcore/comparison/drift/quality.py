@@ -19,8 +19,8 @@ from sketchcore.comparison.drift.limits import (
     logarithm,
 )
 from sketchcore.comparison.drift.records import CheckName, DriftOptions, Figure
-from sketchcore.comparison.drift.wording import against
 from sketchcore.comparison.snapshots import Snapshot, chosen_columns, effective_rows
+from sketchcore.comparison.wording import against
 from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Spec
 from sketchcore.tasks import Model, risk

@@ -28,7 +28,9 @@ EXPLAINS: dict[CheckName, set[CheckName]] = {
     "distribution": {"spread", "new_values", "lost_values", "precision"},
     "new_values": {"lost_values", "precision"},
     "precision": {"lost_values"},
-    "mean": {"minimum", "maximum"},
+    "mean": {"minimum", "maximum", "spread"},
+    "minimum": {"spread"},
+    "maximum": {"spread"},
 }
 
 
@@ -63,7 +65,8 @@ def worst_first(found: Sequence[Ranked]) -> list[Reason]:
         worst = max(with_others, key=lambda each: each.severity)
         is_named = any(worst.reason.column in (each.column, each.other) for _, each in kept)
         gravest_other = max((size for size, each in kept if each.column), default=0)
-        if worst.severity > gravest_other * (3 if is_named else 1):
+        has_far_row = any(each.check in ("minimum", "maximum") for _, each in kept)
+        if worst.severity > gravest_other * (3 if is_named or has_far_row else 1):
             kept.append(worst)
     return [reason for _, reason in sorted(kept, key=lambda each: -each.severity)[:MAX_REASONS]]
 

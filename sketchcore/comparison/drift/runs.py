@@ -27,8 +27,8 @@ from sketchcore.comparison.drift.records import (
     Window,
 )
 from sketchcore.comparison.drift.references import Calendar, Reference, length_of, median_length
-from sketchcore.comparison.drift.wording import usually
 from sketchcore.comparison.snapshots import Snapshot, binning_of, chosen_columns
+from sketchcore.comparison.wording import usually
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Sketch, Span
 from sketchcore.tasks import Model
@@ -276,7 +276,7 @@ class Run:
             if abs(entry.span[1] - entry.span[0] - self.usual_length) > 0.15 * self.usual_length:
                 low[at] = high[at] = np.nan
         slack = 1e-12 * np.abs(values)
-        fails = (values + slack < low) | (values - slack > high)
+        fails = (values + slack < low) | ((values - slack > high) & (high < rule.ends[1]))
         key = rule.check, measure.subjects[0]
         if key not in self.charts:
             shape = 3, len(self.entries), len(measure.subjects)
@@ -286,9 +286,10 @@ class Run:
             row, value = int(rows[at]), float(values[at, subject])
             usual = tuple(limits.usual[:, subject].tolist())
             found = Finding(row, subject, value, usual, reference.members, tested[at].snapshot)
+            is_constant = rule.check == "spread" and not value
             is_high = value > limits.high[row, subject]
             reason = Reason(
-                check="stuck" if rule.check == "spread" and not value else rule.check,
+                check="stuck" if is_constant and not self.spec.binning else rule.check,
                 column=measure.subjects[subject][0],
                 other=measure.subjects[subject][1],
                 message=measure.explain(found),

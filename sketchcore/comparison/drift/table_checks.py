@@ -23,9 +23,9 @@ from sketchcore.comparison.drift.limits import (
     power,
 )
 from sketchcore.comparison.drift.references import Reference
-from sketchcore.comparison.drift.wording import percent, usually
 from sketchcore.comparison.significance import NullLaw
 from sketchcore.comparison.snapshots import Snapshot
+from sketchcore.comparison.wording import percent, usually
 from sketchcore.sketching import Sums
 
 VOLUME = Rule("volume", BOTH, logarithm(1), reach=math.log(2.5), ends=(0, math.inf), gravity=1.1)

@@ -44,6 +44,7 @@ class PairQuestion(Message):
     )
     level: float = Field(default=0.05, gt=0, lt=1)
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
+    columns: list[str] | None = Field(default=None, description="Judge only these columns.")
 
 
 class MatrixQuestion(Question):
@@ -66,7 +67,8 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
             for each in selections
         )
         options = {name: value for name, value in question if name not in ("first", "second")}
-        result = sc.compare(first, second, **options)
+        min_rows = max(map(view.min_rows, selections))
+        result = sc.compare(first, second, min_rows=min_rows, **options)
         if ours.isdisjoint(theirs) or set(first.parts).isdisjoint(second.parts):
             return result
         overlap = "The selections share rows, so the effect size and the test understate any drift."

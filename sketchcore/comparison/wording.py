@@ -1,4 +1,4 @@
-"""Figures in a reason's message."""
+"""Figures in sentences."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ def number(value: float, digits: int = 3) -> str:
 
 def percent(share: float) -> str:
     share = min(1.0, max(0.0, share))
-    return f"{share:.0%}" if 0.095 < share < 0.995 or share in (0, 1) else f"{share:.1%}"
+    if 0 < share < 0.0005:
+        return f"{share * 100:.1g}%"
+    return f"{share:.0%}" if 0.095 < share < 0.995 or not 0 < share < 0.9995 else f"{share:.1%}"
 
 
 def against(value: float, usual: Iterable[float]) -> str:
@@ -23,6 +25,12 @@ def against(value: float, usual: Iterable[float]) -> str:
         (d for d in range(3, 16) if number(value, d) not in {number(end, d) for end in ends}), 3
     )
     return f"{number(value, digits)}, {usually(ends, lambda end: number(end, digits))}"
+
+
+def apart(first: float, second: float) -> tuple[str, str]:
+    """Write two numbers with enough digits to tell them apart."""
+    digits = next((d for d in range(4, 16) if number(first, d) != number(second, d)), 4)
+    return number(first, digits), number(second, digits)
 
 
 def usually(usual: Iterable[float], write: Callable[[float], str] = percent) -> str:

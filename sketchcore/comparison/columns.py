@@ -1,0 +1,147 @@
+"""Two sketches, column by column, in the table's units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc, kolmogorov, stdtr
+
+from sketchcore.comparison.discrepancy import mean_noise
+from sketchcore.comparison.results import ColumnComparison
+from sketchcore.comparison.significance import SMALLEST_P, adjusted
+from sketchcore.comparison.snapshots import CUMULATIVE_NOISE, Snapshot, binning_of, effective_rows
+from sketchcore.comparison.wording import apart, percent
+from sketchcore.sketching import OTHER, Sketch
+
+# Levels that should have fewer rows than this on a side are tested as one.
+EXPECTED_ROWS = 5
+
+
+def snapshots_of(first: Sketch, second: Sketch) -> tuple[Snapshot, Snapshot]:
+    """If only one side holds its skipped rows' values, both go without."""
+    binning = binning_of(first.spec)
+    if first.pooled.profile is None or second.pooled.profile is None:
+        first, second = (replace(each, skipped_profiles={}) for each in (first, second))
+    return Snapshot(first, binning), Snapshot(second, binning)
+
+
+def compare_columns(
+    sides: Sequence[Snapshot], columns: Sequence[int], level: float, min_rows: int
+) -> list[ColumnComparison]:
+    """Test each column's own distribution, and return the most changed first."""
+    table = []
+    for at in columns:
+        column, fields = sides[0].spec.inputs[at], dict[str, Any](p_value=1.0)
+        # A noisy count may be above the minimum by chance.
+        least = [min_rows + 2 * math.sqrt(side.missing_noise) * (min_rows > 1) for side in sides]
+        if all(_present(side, at) >= rows for side, rows in zip(sides, least, strict=True)):
+            fields = _number(sides, at) if column.levels is None else _category(sides, at, min_rows)
+        p_value = adjusted(max(SMALLEST_P, fields.pop("p_value")), len(columns))
+        row = ColumnComparison(
+            name=column.name,
+            kind="number" if column.levels is None else "category",
+            changed=p_value < level,
+            p_value=p_value,
+            missing=(_missing(sides[0], at), _missing(sides[1], at)),
+            **fields,
+        )
+        table.append(row.copy_with(message=_message(row)))
+    return sorted(table, key=lambda row: (not row.changed, -(row.distance or 0), row.p_value))
+
+
+def _present(side: Snapshot, at: int) -> float:
+    if not side.noise:
+        return float(side.values(at).sum())
+    is_kept = side.spec.encoding.imputes
+    return side.sketch.count - is_kept * side.missing(side.binning.names[at])
+
+
+def _missing(side: Snapshot, at: int) -> float:
+    counts = side.binning.histogram(side.histograms, at)
+    if side.noise or counts.sum() < side.rows:
+        return side.missing(side.binning.names[at]) / side.rows
+    return float(counts[-1] / counts.sum())
+
+
+def _pair(values: Sequence[float]) -> tuple[float | None, ...]:
+    return tuple(float(value) if math.isfinite(value) else None for value in values)
+
+
+def _number(sides: Sequence[Snapshot], at: int) -> dict[str, Any]:
+    place = sides[0].binning.numbers.index(at)
+    means, spreads = np.array([side.moments for side in sides])[..., place].T
+    fields = {"mean": _pair(means), "std": _pair(spreads)}
+    if not sides[0].spec.binning:
+        return fields | {"p_value": _mean_p_value(sides, place)}
+    counts = np.array([side.values(at) for side in sides])
+    totals, noise = counts.sum(axis=1), np.array([side.bin_noise for side in sides])
+    fields["median"] = _pair([side.median(at) for side in sides])
+    if np.any(totals <= 2 * np.sqrt(noise * counts.shape[1])):
+        return fields | {"p_value": 1.0}
+    # The Kolmogorov-Smirnov test. Bins hide some of the gap, which makes it cautious.
+    gap = min(1.0, float(np.ptp(np.cumsum(counts, axis=1) / totals[:, None], axis=0).max()))
+    rows = effective_rows(totals, CUMULATIVE_NOISE * counts.shape[1], noise)
+    return fields | {"distance": gap, "p_value": kolmogorov(gap / math.sqrt((1 / rows).sum()))}
+
+
+def _mean_p_value(sides: Sequence[Snapshot], place: int) -> float:
+    counts, means, spreads = np.array([side.modelled for side in sides])[..., place].T
+    encoding = sides[0].spec.encoding
+    at = encoding.measured[place]
+    if counts.min() < 2:
+        return 1.0
+    noise = sum(
+        mean_noise(side.sums)[at] * (side.sums.count * encoding.scale[at] / count) ** 2
+        for side, count in zip(sides, counts, strict=True)
+        if side.sums
+    )
+    # Far rows fool Welch's variance if the small side has none, and the pooled one if it has.
+    pooled = np.average(spreads**2, weights=counts) * (1 / (counts - 1)).sum()
+    variance = max(pooled, (spreads**2 / (counts - 1)).sum()) + noise + (1e-12 * means[0]) ** 2
+    return float(2 * stdtr(counts.min() - 1, -np.ptp(means) / math.sqrt(variance + 1e-300)))
+
+
+def _category(sides: Sequence[Snapshot], at: int, min_rows: int) -> dict[str, Any]:
+    counts = np.array([side.values(at) for side in sides])
+    totals, noise = counts.sum(axis=1), np.array([side.bin_noise for side in sides])
+    if np.any(totals <= 2 * np.sqrt(noise * counts.shape[1])):
+        return {"p_value": 1.0}
+    shares, both = counts / totals[:, None], (counts.sum(axis=0) / totals.sum()).clip(0, 1)
+    is_rare = both * totals.min() < EXPECTED_ROWS
+    gaps, usual, levels = (
+        np.append(each[~is_rare], each[is_rare].sum())
+        for each in (shares[1] - shares[0], both, np.ones(len(both)))
+    )
+    # The noise on a total moves every share.
+    blur = (noise / totals**2).sum() * (levels + len(both) * usual**2)
+    variances = np.maximum(usual, EXPECTED_ROWS / totals.min()) * (1 / totals).sum() + blur
+    degrees = max(1, np.count_nonzero(usual) - (not noise.any()))
+    fields: dict[str, Any] = {
+        "distance": min(1.0, np.ptp(shares, axis=0).sum() / 2),
+        "p_value": chdtrc(degrees, (gaps**2 / variances).sum()),
+    }
+    is_shown = (counts >= min_rows + 3 * np.sqrt(noise)[:, None]) | (min_rows == 1)
+    if is_shown.any():
+        place = int(np.argmax(np.where(is_shown.any(axis=0), np.ptp(shares, axis=0), -1)))
+        fields["level"] = [*(sides[0].spec.inputs[at].levels or ()), OTHER][place]
+        fields["shares"] = _pair(np.where(is_shown, shares.clip(0, 1), np.nan)[:, place].tolist())
+    return fields
+
+
+def _message(row: ColumnComparison) -> str | None:
+    if not row.changed:
+        return None
+    if row.level is not None:
+        before, after = ("next to none" if each is None else percent(each) for each in row.shares)
+        return f'`{row.name}`: the share of "{row.level}" went from {before} to {after}'
+    figures = {"median": row.median, "mean": row.mean, "standard deviation": row.std}
+    moves = {what: (a, b) for what, (a, b) in figures.items() if a is not None and b is not None}
+    if not moves:
+        return f"`{row.name}`: its distribution changed"
+    # The median is the plainest figure, so it is given unless another moved far more.
+    what = max(moves, key=lambda k: abs(moves[k][1] - moves[k][0]) * (3 if k == "median" else 1))
+    return "`{}`: the {} went from {} to {}".format(row.name, what, *apart(*moves[what]))
