@@ -1,4 +1,4 @@
-"""The views that answer: the profile, queries, models, comparisons and drift."""
+"""The views that answer: the profile, queries, models, comparisons and dates."""
 
 import re
 
@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import sketchcore as sc
-from tests.page.tables import by_day, small_spec, two_clusters
+from tests.page.tables import COLUMN, by_day, small_spec, two_clusters
 
 INCOME = "Income, k$"
 
@@ -217,15 +217,22 @@ def test_days_sent_as_sketches_show_their_own_dates(visit, service, name):
 def test_drift_names_the_day_keeps_its_reference_and_explains_in_view(visit, tokyo):
     page = visit.page
     visit.open("tokyo/drift")
-    assert [row[0] for row in visit.rows("Alarms")] == ["2025-04-20"]
+    ((day, _, reason, _),) = visit.rows("Alarms")
+    assert (day, reason.startswith(COLUMN)) == ("2025-04-20", True)
+    for title in (COLUMN, "Effect size of all columns"):
+        *_, limit, value, alarm = visit.plotted(f"{title} over time")
+        points = zip(value["x"], value["y"], limit["y"], strict=True)
+        assert [x for x, y, most in points if y > most] == alarm["x"] == [day]
+
     reference = page.get_by_role("group", name="Reference")
     expect(reference.get_by_label("From (Asia/Tokyo)")).to_have_value("2025-03-01")
     reference.get_by_label("To (Asia/Tokyo)").fill("2025-03-25")
     visit.press("Show drift")
     visit.sees(re.compile("^25 days"))
+    page.set_viewport_size({"width": 1200, "height": 400})
     visit.press("Explain 2025-04-20")
-    answer = "2025-03-01 to 2025-03-25 against 2025-04-20"
-    expect(visit.sees(answer)).to_be_in_viewport()
+    expect(visit.sees("Why 2025-04-20 raised an alarm")).to_be_in_viewport()
+    visit.sees(answer := "2025-03-01 to 2025-03-25 against 2025-04-20")
     visit.fits_a_phone()
 
     page.reload()
@@ -234,6 +241,32 @@ def test_drift_names_the_day_keeps_its_reference_and_explains_in_view(visit, tok
     page.go_back()
     page.go_back()
     visit.sees(re.compile("^15 days"))
+
+
+def test_a_monitor_is_saved_follows_late_rows_and_its_alarm_is_acknowledged(visit, service, name):
+    pool = service.client.create(name, small_spec())
+    for site, shifted in (("a", []), ("b", [20])):
+        pool.push(by_day(24, shifted=shifted), site=site, time_column="at")
+    visit.open(f"{name}/monitors")
+    visit.sees("There is no monitor yet.")
+    visit.open(f"{name}/drift?against=last&last=14&by=site&end=2025-03-24")
+    assert [row[0] for row in visit.rows("Alarms")] == ["2025-03-21, b"]
+    visit.press("Save as a monitor")
+    visit.page.keyboard.type("daily\n")
+    visit.sees("Each day of each site (up to 2025-03-24), against the last 14")
+    visit.sees("1 open alarm")
+    visit.chart("Rows over time: rows")
+    visit.fits_a_phone()
+    visit.press("Acknowledge 2025-03-21, b")
+    visit.sees("0 open alarms")
+    assert [alarm.state for alarm in pool.alarms()] == ["acknowledged"]
+
+    pool.push(by_day(23, shifted=[22], rows=900)[-900:], site="a", time_column="at")
+    expect(visit.button("Acknowledge 2025-03-23, a")).to_be_visible()
+    visit.press("Delete daily")
+    visit.press("Delete")
+    visit.sees("There is no monitor yet.")
+    assert pool.monitors() == []
 
 
 def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):

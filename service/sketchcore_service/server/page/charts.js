@@ -33,7 +33,7 @@ export const namedAxis = (names) => ({
 const AXIS = { gridcolor: "#edf0f4", linecolor: "#b9c2ce", zeroline: false, automargin: true };
 const axis = ({ title = "", ...rest } = {}) => ({
   ...AXIS,
-  title: { text: labels([title], 60)[0], standoff: 10 },
+  ...(title && { title: { text: labels([title], 60)[0], standoff: 10 } }),
   ...rest,
 });
 

@@ -10,6 +10,7 @@ import { driftView } from "./drift.js";
 import { count, number } from "./format.js";
 import { restore, saved } from "./forms.js";
 import { jobsCard } from "./jobs.js";
+import { monitorsView } from "./monitors.js";
 import { noRows, overview } from "./overview.js";
 import { queryView } from "./query.js";
 import { Address, routeTo } from "./router.js";
@@ -24,6 +25,7 @@ const TABS = {
   model: { title: "Model", view: decodeView, mode: "asks" },
   compare: { title: "Compare", view: compareView, mode: "asks" },
   drift: { title: "Drift", view: driftView, mode: "asks" },
+  monitors: { title: "Monitors", view: monitorsView, mode: "kept", roles: ["admin", "reader"] },
   contributions: { title: "Contributions", view: contributionsView, mode: "live" },
   add: {
     title: "Add data",

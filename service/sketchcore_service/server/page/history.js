@@ -1,6 +1,6 @@
-// Each window against its reference: the alarms, and what lay behind each.
+// Each window against its reference: the alarms, their reasons, and what lay behind each.
 
-import { ALARM, chart, colour } from "./charts.js";
+import { checksCard } from "./checks.js";
 import { button } from "./controls.js";
 import { difference } from "./difference.js";
 import { card, figures, h, more, muted, reveal, show, warnings } from "./dom.js";
@@ -8,93 +8,109 @@ import { count } from "./format.js";
 import { table, unbroken } from "./tables.js";
 import { periodName } from "./time.js";
 
-export function historyView(collection, address, question, history) {
-  const name = (window) => periodName(window.start, question.period, question.zone);
-  const alarms = history.windows.filter((window) => window.alarm).reverse();
-  const detail = h("div.stack", { tabindex: -1 });
+export const FIRST_ALARMS = 6;
+const USUAL_EARLIER = 28;
 
-  const explanation =
-    ({ start, end }) =>
-    (signal) =>
-      difference(
-        collection,
-        address,
-        [question.reference, { ...question.select, start, end }],
-        signal,
-      );
+/** Write a reason, which has names in backticks. */
+const reasonText = ({ message }) =>
+  message.split("`").map((part, at) => (at % 2 ? h("strong", {}, part) : part));
 
-  function explain(window) {
-    address.choose({ window: name(window) });
-    reveal(detail, "Comparing…", explanation(window));
-    detail.focus({ preventScroll: true });
-  }
-
-  const list = (title, windows) =>
-    table(
-      title,
-      ["Window", "Rows", "Effect size", "Detail"],
-      windows.map((window) => [
-        unbroken(name(window)),
-        window.count,
-        window.effect_size,
-        button("Explain", () => explain(window), `Explain ${name(window)}`),
-      ]),
-    );
-  const asked = history.windows.find((window) => name(window) === address.get("window"));
-  if (asked) show(detail, "Comparing…", explanation(asked));
-  return [
-    card(
-      `Drift by ${question.period}`,
-      figures([
-        ["Alarms", `${alarms.length} of ${count(history.windows.length, question.period)}`],
-        ["Threshold", history.threshold],
-        ["Reference", count(history.reference_windows, question.period)],
-      ]),
-      warnings(history.warnings),
-      historyChart(history, name),
-      muted(
-        "A window raises an alarm if it differs from the reference by more than the reference's own windows do. One above the line has no alarm if it has so few rows that chance could put it there.",
-      ),
-      alarms.length > 0 && list("Alarms", alarms),
-      more("Every window", list("Every window", history.windows)),
-    ),
-    detail,
+/** The worst reason, and a count of the others. */
+export const mainReason = ([worst, ...rest]) =>
+  worst && [
+    reasonText(worst),
+    rest.length > 0 && h("small", {}, `and ${count(rest.length, "other reason")}`),
   ];
+
+/** Return the selections of a window's reference and of the window. */
+function sidesOf({ select, reference, peers, by, last }, window, windows) {
+  const { start, end, member } = window;
+  const only = (...names) =>
+    member == null ? {} : { [`${by}s`]: names, ...(by === "site" && { exclude_sites: undefined }) };
+  const own = { ...select, ...only(member), start, end };
+  if (reference) return [{ ...reference, ...only(member) }, own];
+  if (peers) {
+    const others = windows.filter(
+      (one) => one.start === start && one.member !== member && one.count,
+    );
+    return [{ ...own, ...only(...others.map((one) => one.member)) }, own];
+  }
+  const series = windows.filter((one) => one.member === member);
+  const earlier = series.slice(0, series.indexOf(window)).slice(-(last ?? USUAL_EARLIER));
+  return [{ ...own, start: earlier[0]?.start, end: start }, own];
 }
 
-function historyChart({ windows, threshold }, name) {
-  const series = (title, chosen, style) => ({
-    name: title,
-    x: chosen.map(name),
-    y: chosen.map((one) => one.effect_size),
-    ...style,
-  });
-  const dots = (color, size, symbol) => ({ mode: "markers", marker: { color, size, symbol } });
-  const traces = [
-    series("each window", windows, {
-      mode: windows.length > 60 ? "lines" : "lines+markers",
-      line: { color: colour(0), width: 1.5 },
-    }),
-    series(
-      "in the reference",
-      windows.filter((one) => one.in_reference),
-      dots("#7d8896", 6, "circle"),
-    ),
-    series(
-      "alarm",
-      windows.filter((one) => one.alarm),
-      dots(ALARM, 9, "diamond"),
-    ),
+/** `alarmsTable` takes the place of the plain one. It is given a window's name and its button. */
+export function historyView(collection, address, question, history, alarmsTable) {
+  const { windows } = history;
+  const timeOf = (window) => periodName(window.start, question.period, question.zone);
+  const nameOf = (window) => [timeOf(window), window.member].filter(Boolean).join(", ");
+  const named = (name) => windows.find((window) => nameOf(window) === name);
+  const alarms = windows.filter((window) => window.alarm).reverse();
+  const detail = h("div.stack", { tabindex: -1 });
+
+  const explanation = (window) => async (signal) => [
+    window.alarm &&
+      card(
+        `Why ${nameOf(window)} raised an alarm`,
+        h(
+          "ul.reasons",
+          {},
+          window.reasons.map((one) => h("li", {}, reasonText(one))),
+        ),
+      ),
+    window.count > 0 &&
+      (await difference(collection, address, sidesOf(question, window, windows), signal)),
   ];
-  const line = { color: ALARM, width: 1, dash: "dash" };
-  const shapes =
-    threshold === null
-      ? []
-      : [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: threshold, y1: threshold, line }];
-  return chart("Effect size over time", traces, {
-    x: { type: "date" },
-    y: { title: "effect size", rangemode: "tozero" },
-    shapes,
-    showlegend: true,
-  });
+
+  function explainer(name) {
+    function explain() {
+      address.choose({ window: name });
+      reveal(detail, "Comparing…", explanation(named(name)));
+      detail.focus({ preventScroll: true });
+    }
+    return (
+      (named(name)?.alarm || named(name)?.count > 0) &&
+      button("Explain", explain, `Explain ${name}`)
+    );
+  }
+
+  const verdict = (window) =>
+    mainReason(window.reasons) ??
+    (window.can_alarm ? "No alarm" : "Its reference is too short for an alarm");
+  const list = (title, shown) =>
+    table(
+      title,
+      ["Window", "Rows", "Reason", "Detail"],
+      shown.map((window) => [
+        unbroken(nameOf(window)),
+        window.count,
+        verdict(window),
+        explainer(nameOf(window)) || "",
+      ]),
+      FIRST_ALARMS,
+    );
+
+  const asked = named(address.get("window"));
+  if (asked) show(detail, "Comparing…", explanation(asked));
+  const unable = windows.filter((window) => !window.can_alarm).length;
+  return [
+    card(
+      `Alarms by ${question.period}`,
+      figures([
+        ["Windows with an alarm", `${alarms.length} of ${windows.length}`],
+        [
+          "Reference",
+          count(history.reference_windows, question.peers ? "window" : question.period),
+        ],
+        unable > 0 && ["Too short a reference", count(unable, "window")],
+      ]),
+      warnings(history.warnings),
+      alarmsTable?.(nameOf, explainer) ??
+        (alarms.length ? list("Alarms", alarms) : muted("No window raises an alarm.")),
+      more("Every window", list("Every window", windows.toReversed())),
+    ),
+    detail,
+    checksCard(address, history, timeOf),
+  ];
 }

@@ -12,7 +12,7 @@ export const numeral = (...text) => h("data", {}, text);
 export const unbroken = (text) => h("span.unbroken", {}, text);
 const isNumber = (cell) => typeof cell === "number" || cell instanceof HTMLDataElement;
 
-export function table(title, header, rows) {
+export function table(title, header, rows, firstRows = FIRST_ROWS) {
   const columns = header.map((_, at) => rows.map((cells) => cells[at]));
   const kinds = columns.map((cells) => (cells.some(isNumber) ? ".number" : ""));
   const spreads = columns.map(spreadOf);
@@ -46,6 +46,6 @@ export function table(title, header, rows) {
   const names = header.map((name, at) => h(`th${kinds[at]}`, { scope: "col" }, String(name)));
   const content = h("table", {}, h("thead", {}, h("tr", {}, names)), body);
   const scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": title }, content);
-  extend(rows.length > FIRST_ROWS + 5 ? FIRST_ROWS : rows.length);
+  extend(rows.length > 1.3 * firstRows ? firstRows : rows.length);
   return stack(scroller, footer);
 }
