@@ -79,16 +79,16 @@ export function barChart(description, names, values, x, bars = {}) {
     ...bars,
   };
   const y = { ...namedAxis(names), autorange: "reversed", ticklabelstandoff: 6 };
-  return chart(description, [trace], { x, y, height: 4 + 1.7 * names.length });
+  return chart(description, [trace], { x, y, height: 4 + 1.7 * Math.max(2, names.length) });
 }
 
 /** Return a square of cells, one for every two names. `cells` are settings of their trace. */
 export function matrixChart(description, names, cells) {
-  const isCrowded = names.length > (innerWidth < 600 ? 6 : 14);
+  const isCrowded = names.length > (innerWidth < 600 ? 6 : 20);
   const trace = {
     type: "heatmap",
     textfont: { color: "#1c2430" },
-    showscale: isCrowded,
+    showscale: false, // Plotly's colour bar sets a style attribute, which the page's policy refuses.
     hovertext: names.map((row) => names.map((column) => `${label(row)} and ${label(column)}`)),
     hovertemplate: "%{hovertext}: %{z:.3f}<extra></extra>",
     xgap: 2,

@@ -53,7 +53,7 @@ class Tab {
     if (this.isDrawn && address.href === this.address.href) return;
     this.address = address;
     follow();
-    this.draw("Loading…");
+    this.draw(!(this.isDrawn && this.mode === "live") && "Loading…");
   }
 
   draw(activity) {
@@ -99,6 +99,8 @@ export async function collectionPage(name, identity, api) {
     jobs,
     tabs.map((tab) => tab.panel),
   );
+  // A question that is asked anew is no longer stale.
+  body.addEventListener("submit", ({ target }) => target.dataset.scope || fill(news));
   let current;
 
   function turnTo({ tab: key, choices }) {

@@ -1,6 +1,6 @@
 // A decoded model: its risk and warnings, its picture, its parameters and its files.
 
-import { card, figures, warnings } from "./dom.js";
+import { card, figures, muted, warnings } from "./dom.js";
 import { downloads, saveModel } from "./downloads.js";
 import { number, percent, range, words } from "./format.js";
 import { parameters } from "./parameters.js";
@@ -57,6 +57,7 @@ export function modelView(collection, address, question, model) {
       "Parameters",
       parameters(model),
       downloads(collection, own, ["csv", "parquet"], saveModel(collection, model)),
+      collection.site && muted("The coreset is of your own rows."),
     ),
     model.trees && treesCard(model, address),
   ];

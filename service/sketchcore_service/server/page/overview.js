@@ -54,13 +54,14 @@ function sites({ sites, zone }) {
     unbroken(day(Math.max(Date.parse(start), Date.parse(end) - 1), zone)),
   ]);
   return [
-    barChart(
-      "Rows by site",
-      charted.map(([name]) => name),
-      charted.map(([, site]) => site.count),
-      { title: "rows", hoverformat: "," },
-      { marker: { color: charted.map((_, at) => colour(at)) } },
-    ),
+    charted.length > 1 &&
+      barChart(
+        "Rows by site",
+        charted.map(([name]) => name),
+        charted.map(([, site]) => site.count),
+        { title: "rows", hoverformat: "," },
+        { marker: { color: charted.map((_, at) => colour(at)) } },
+      ),
     table("Sites", ["Site", "Rows", "Skipped", "From", "To"], rows),
   ];
 }

@@ -99,23 +99,24 @@ function histogram(column) {
     });
   const last = Math.min(edges.at(-1) - inset, column.quantiles.max?.value ?? Infinity);
   const ends = [edges[0] + inset, last].map((end) => written(column, end));
+  const isCut = [
+    column.quantiles.min?.value < edges[0],
+    column.quantiles.max?.value > edges.at(-1),
+  ];
+  const ticks = ends.map((end, at) => h("span", {}, end, isCut[at] && " and a thin tail"));
   const description = `Histogram of ${column.name}, from ${ends.join(" to ")}`;
   return h(
     "div",
     {},
     h("div.histogram", { role: "img", "aria-label": description }, counts.map(bar)),
-    h(
-      "div.row.ends.ticks",
-      {},
-      ends.map((end) => h("span", {}, end)),
-    ),
+    h("div.row.ends.ticks", {}, ticks),
   );
 }
 
 function levels({ top, count: present, distinct }) {
   const ranked = Object.entries(top)
     .sort(([, a], [, b]) => b - a)
-    .slice(0, MOST_LEVELS);
+    .slice(0, distinct === MOST_LEVELS + 1 ? distinct : MOST_LEVELS);
   const rest = present - ranked.reduce((total, [, rows]) => total + rows, 0);
   const line = ([level, rows]) =>
     h(
@@ -174,7 +175,10 @@ function correlations({ columns, correlation, inexact_correlations: inexact }) {
   return [
     h("h2", {}, "Correlations"),
     matrixChart("Correlations between the numbers", first(numbers), cells),
-    numbers.length > MOST_CORRELATED && muted(`These are the first ${MOST_CORRELATED} numbers.`),
+    muted(
+      "Two columns rise together where it is blue, and move apart where it is orange. ",
+      numbers.length > MOST_CORRELATED && `These are the first ${MOST_CORRELATED} numbers.`,
+    ),
     reasons.length > 0 &&
       more(
         `Those of ${count(reasons.length, "column")} are not exact`,
