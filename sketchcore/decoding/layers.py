@@ -155,7 +155,7 @@ def _decode(
         pooled = mixture if pooled is None else pooled + mixture
     assert pooled is not None
     if effort.rows:  # They are calibrated once they have been moved to match the cross-tabs.
-        count = min(effort.rows, max(FEWEST_ROWS, 20 * target.count))
+        count = min(effort.rows, max(FEWEST_ROWS, 10 * target.count))
         points, prior = draw_points(pooled, frame, support, count, rng, evenly=True)
         return DecodedLayer(target, points, prior * target.count, False)
     points, prior = draw_points(pooled, frame, support, effort.points, rng)

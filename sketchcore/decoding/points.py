@@ -27,6 +27,7 @@ MAX_VALUES = 5_000_000
 MAX_GROUPS_APART = 12
 # Smaller fits spend their time in Python, where a second thread only slows them.
 THREADED_SIZE = 2048
+FULL_SIZE = 1024  # With fewer features than this, a coreset has fewer rows too.
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +151,9 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
     effort = CHECKING if checking else FITTING
     most = MAX_VALUES // len(spec.coordinates)
-    rows = min(effort.rows, most) if spec.crosstabs else 0
+    # Whoever asks for few features wants a quick answer more than a fine one.
+    fineness = float(np.clip(spec.size / FULL_SIZE, 1 / 64, 1) ** 0.5)
+    rows = min(round(effort.rows * fineness), most) if spec.crosstabs else 0
     effort = replace(effort, points=min(effort.points, most), rows=rows)
     rng, groups = np.random.default_rng([seed, checking]), []
     with single_threaded_blas():
