@@ -14,9 +14,8 @@ from sketchcore.arrays import Complexes, Floats
 from sketchcore.sketching import compiled
 from sketchcore.sketching import vectors as v
 
-# The planes of `waves` and of `slopes`.
-COSINE, SINE, HALF_VARIANCE = range(3)
-BY_PHASE, BY_LOG_HEIGHT = range(2)
+# The planes of `waves`, which has a row for each base frequency.
+COSINE, SINE, HALF_VARIANCE, BY_LOG_HEIGHT = range(4)
 
 
 class FeatureMisfit:
@@ -38,35 +37,22 @@ class FeatureMisfit:
         self._base = base.astype(np.float32)
         self._aims = np.ascontiguousarray(aims.transpose(1, 3, 4, 2, 0), np.float32)
 
-    @staticmethod
-    def across(values: Floats) -> Floats:
-        """Return an array in float32, with its components last and padded to whole vectors."""
-        padded = np.zeros((*values.shape[1:], len(values) + -len(values) % v.SINGLES), np.float32)
-        padded[..., : len(values)] = values.transpose(*range(1, values.ndim), 0)
-        return padded
+    def __call__(self, weights: Floats, shapes: Floats) -> tuple[float, Floats, Floats]:
+        """Return the error, its gradient in the weights, and that in each shape over its weight.
 
-    def __call__(
-        self, weights: Floats, means: Floats, factors: Floats
-    ) -> tuple[float, Floats, Floats, Floats]:
-        """Return the error, and for each component its gradients divided by its weight.
-
-        The arrays are as `across` makes them. The first gradient is in the weight's logarithm.
+        The arrays are as `Mixture.across` makes them.
         """
-        base, (rank, inner, lanes) = self._base, factors.shape
-        phases = base @ means
-        loadings = (base @ factors.reshape(rank, -1)).reshape(len(base), inner, lanes)
-        waves = np.empty((3, *phases.shape), np.float32)
-        np.cos(phases, out=waves[COSINE])
-        np.sin(phases, out=waves[SINE])
-        np.einsum("aik,aik->ak", loadings, loadings, out=waves[HALF_VARIANCE])
-        waves[HALF_VARIANCE] /= 2
-        slopes, by_loading = np.zeros_like(waves[:2]), np.zeros_like(loadings)
-        terms = np.empty((4, lanes), np.float32)
-        error = _add_slopes(self._aims, weights[None], waves, loadings, terms, slopes, by_loading)
-        by_loading -= slopes[BY_LOG_HEIGHT, :, None] * loadings
-        by_factor = (base.T @ by_loading.reshape(len(base), -1)).reshape(factors.shape)
-        # Each feature has added its slope to both of its base frequencies.
-        return error, slopes[BY_LOG_HEIGHT].sum(axis=0) / 2, base.T @ slopes[BY_PHASE], by_factor
+        base = self._base
+        loadings = (base @ shapes.reshape(len(shapes), -1)).reshape(len(base), -1, len(weights))
+        waves, terms = (
+            np.empty((4, len(base), len(weights)), "f4"),
+            np.empty((5, len(weights)), "f4"),
+        )
+        np.cos(loadings[:, 0], out=waves[COSINE])
+        np.sin(loadings[:, 0], out=waves[SINE])
+        slopes = np.zeros(loadings.shape, np.float32)
+        error = _add_slopes(self._aims, weights[None], waves, loadings, terms, slopes)
+        return error, terms[4], (base.T @ slopes.reshape(len(base), -1)).reshape(shapes.shape)
 
 
 @compiled(_nrt=False, forceinline=True)
@@ -87,21 +73,31 @@ def _add_slopes(
     loadings: Floats,
     terms: Floats,
     slopes: Floats,
-    by_loading: Floats,
 ) -> float:
-    """Return the error. A pair's residuals need no other pair's, so one pass gives its slopes."""
+    """Return the error. A pair's residuals need no other pair's, so one pass gives its slopes.
+
+    A base frequency's first loading is its phase. The weights' gradient ends in `terms[4]`.
+    """
     bands, lefts, rights = aims.shape[:3]
-    cosines, sines, halves = waves[COSINE], waves[SINE], waves[HALF_VARIANCE]
-    by_phase, by_height = slopes[BY_PHASE], slopes[BY_LOG_HEIGHT]
-    inner, lanes = loadings.shape[1:]
+    cosines, sines = waves[COSINE], waves[SINE]
+    halves, by_height = waves[HALF_VARIANCE], waves[BY_LOG_HEIGHT]
+    rows, inner, lanes = loadings.shape
+    for a in range(rows):
+        for k in range(0, lanes, v.SINGLES):
+            square = v.zeros(terms)
+            v.store(by_height, a, k, square)
+            v.store(terms, 4, k, square)
+            for at in range(1, inner):
+                square = v.fma(v.load(loadings[a], at, k), v.load(loadings[a], at, k), square)
+            v.store(halves, a, k, square * 0.5)
     error = 0.0
     for band, i, j in np.ndindex(bands, lefts, rights):
         a, b = band * (lefts + rights) + i, band * (lefts + rights) + lefts + j
-        left, right, by_left, by_right = loadings[a], loadings[b], by_loading[a], by_loading[b]
+        left, right, by_left, by_right = loadings[a], loadings[b], slopes[a], slopes[b]
         plus_cos = plus_sin = minus_cos = minus_sin = v.zeros(terms)
         for k in range(0, lanes, v.SINGLES):
             cross = v.zeros(terms)
-            for at in range(inner):
+            for at in range(1, inner):
                 cross = v.fma(v.load(left, at, k), v.load(right, at, k), cross)
             level = (v.load(halves, a, k) + v.load(halves, b, k)) * -1.0
             plus, minus = _exp(level - cross), _exp(level + cross)
@@ -135,11 +131,18 @@ def _add_slopes(
             cross = minus - plus
             plus = v.fma(plus_cos, plus_y, plus_sin * -plus_x)
             minus = v.fma(minus_cos, minus_y, minus_sin * -minus_x)
-            v.add_to(by_phase, a, k, plus + minus)
-            v.add_to(by_phase, b, k, plus - minus)
-            for at in range(inner):
+            v.add_to(by_left, 0, k, plus + minus)
+            v.add_to(by_right, 0, k, plus - minus)
+            for at in range(1, inner):
                 v.store(by_left, at, k, v.fma(v.load(right, at, k), cross, v.load(by_left, at, k)))
                 v.store(by_right, at, k, v.fma(v.load(left, at, k), cross, v.load(by_right, at, k)))
+    for a in range(rows):
+        for k in range(0, lanes, v.SINGLES):
+            # Each feature has added its slope to both of its base frequencies.
+            v.add_to(terms, 4, k, v.load(by_height, a, k) * 0.5)
+            fall = v.load(by_height, a, k) * -1.0
+            for at in range(1, inner):
+                v.add_to(slopes[a], at, k, v.load(loadings[a], at, k) * fall)
     return error
 
 

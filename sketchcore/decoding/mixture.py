@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 import scipy
 
+from sketchcore import sketching
 from sketchcore.arrays import Complexes, Flags, Floats, Integers
-from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.target import EQUIVALENT_ROWS, Target, core_target, with_main_features
 from sketchcore.sketching import Sketch, Sums
 
@@ -67,6 +67,17 @@ class Mixture:
             np.concatenate([self.factors, other.factors]),
         )
 
+    def across(self) -> tuple[Floats, Floats]:
+        """Return the weights, and the *shapes*: each mean beside its factor, as rank x any x k.
+
+        Both are in float32, with components of no weight added to fill whole vectors.
+        """
+        shapes = np.concatenate([self.means[..., None], self.factors], axis=2).transpose(1, 2, 0)
+        lanes = len(self) + -len(self) % sketching.vectors.SINGLES
+        weights, padded = np.zeros(lanes, "f4"), np.zeros((*shapes.shape[:2], lanes), "f4")
+        weights[: len(self)], padded[..., : len(self)] = self.weights, shapes
+        return weights, padded
+
     def take(self, chosen: Integers | Flags) -> Mixture:
         return Mixture(self.weights[chosen], self.means[chosen], self.factors[chosen])
 
@@ -85,7 +96,8 @@ class SketchLoss:
         self.target = target.features
         noisy = (target.variance + EQUIVALENT_ROWS * target.noise) * len(target.noise)
         self.feature_weights = np.exp(-target.phase_variance / cutoff) / noisy + 1e-30
-        self._moment_weight = (
+        self._identity = np.eye(target.frame.rank, dtype=np.float32)
+        self._moment_weight = float(
             moment_weight / max(1, target.frame.rank) / (1 + EQUIVALENT_ROWS * target.moment_noise)
         )
         self.noise_floor = float(2 * target.noise @ self.feature_weights)
@@ -107,64 +119,62 @@ class SketchLoss:
         heights = self._envelope * np.exp(np.einsum("kij,kij->kj", loadings, loadings) / -2.0)
         return np.asarray(heights * (np.cos(phases) - 1j * np.sin(phases)))
 
-    def __call__(self, mixture: Mixture) -> tuple[float, Floats, Floats, Floats]:
-        """Return the loss, and its gradients in the weights, means and factors."""
-        weights, means, (count, rank) = mixture.weights, mixture.means, mixture.means.shape
-        across = [*map(self._misfits[0].across, (weights, means, mixture.factors))]
-        value, by_weight, by_mean, by_factor = self._misfits[0](*across)
-        for misfit in self._misfits[1:]:
-            more = misfit(*across)
-            value, by_weight = value + more[0], by_weight + more[1]
-            by_mean, by_factor = by_mean + more[2], by_factor + more[3]
+    def __call__(self, mixture: Mixture) -> float:
+        return self.with_gradients(*mixture.across())[0]
 
-        factors, first = across[2].reshape(rank, -1), weights @ means
-        second = (across[2] * across[0]).reshape(rank, -1) @ factors.T
-        second = second + (means.T * weights) @ means - np.eye(rank)
-        value += self._moment_weight * float(first @ first + (second**2).sum() / 2)
-        first, second = 2 * self._moment_weight * first, self._moment_weight * second
-        turned, stretched = means @ second, (second.astype("f4") @ factors).reshape(by_factor.shape)
-        by_weight = by_weight + np.einsum("aik,aik->k", stretched, across[2])
-        by_factor = (by_factor + 2 * stretched) * across[0]
-        return (
-            value,
-            by_weight[:count] + ((first + turned) * means).sum(axis=1),
-            weights[:, None] * (by_mean.T[:count] + first + 2 * turned),
-            by_factor.transpose(2, 0, 1)[:count],
-        )
+    def with_gradients(self, weights: Floats, shapes: Floats) -> tuple[float, Floats, Floats]:
+        """Return the loss, its gradient in the weights, and that in each shape over its weight."""
+        flat, first = shapes.reshape(len(shapes), -1), shapes[:, 0] @ weights
+        second = (shapes * weights).reshape(flat.shape) @ flat.T - self._identity
+        value = self._moment_weight * float(first @ first + np.vdot(second, second) / 2)
+        first *= 2 * self._moment_weight
+        by_shape = (2 * self._moment_weight * second @ flat).reshape(shapes.shape)
+        by_weight = np.einsum("aik,aik->k", by_shape, shapes) / 2 + first @ shapes[:, 0]
+        by_shape[:, 0] += first[:, None]
+        for misfit in self._misfits:
+            error, in_weights, in_shapes = misfit(weights, shapes)
+            value += error
+            by_weight += in_weights
+            by_shape += in_shapes
+        return value, by_weight, by_shape
 
 
 def refine(mixture: Mixture, loss: SketchLoss, steps: int, axes: Floats | None = None) -> Mixture:
     """Lower the loss. Given `axes`, each factor stays those columns, each times a number."""
-    count, rank, inner = mixture.factors.shape
-    # Steps suit each component's size and weight, so that one step length serves them all.
-    step_scale = 1 / np.sqrt(mixture.weights + 0.02 / count)
-    variances = (mixture.factors**2).sum(axis=(1, 2)) / rank
-    strides = (step_scale * np.sqrt(variances + 1e-3))[:, None]
-    logits = np.log(mixture.weights + 1e-30)
+    from sketchcore.decoding.lbfgs import minimise  # Numba is slow to import.
 
-    def unpack(moves: Floats) -> Mixture:
-        moves = moves.reshape(count, -1)
-        weights = logits + 0.5 * step_scale * moves[:, 0]
-        weights = np.exp(weights - weights.max())
-        shifts, stretches = strides * moves[:, 1 : 1 + rank], strides * moves[:, 1 + rank :]
-        changes = (
-            stretches.reshape(count, rank, inner) if axes is None else axes * stretches[:, None]
-        )
-        return Mixture(weights / weights.sum(), mixture.means + shifts, mixture.factors + changes)
+    (shares, start), (count, rank, inner) = mixture.across(), mixture.factors.shape
+    # Steps suit each component's size and weight, so that one step length serves them all.
+    step_scale = 1 / np.sqrt(shares + 0.02 / count)
+    strides = step_scale * np.sqrt((start[:, 1:] ** 2).sum(axis=(0, 1)) / rank + 1e-3)
+    lanes, logits = len(shares), np.log(mixture.weights + 1e-30)
+    logit_strides = step_scale[:count] / 2
+
+    def unpack(moves: Floats) -> tuple[Floats, Floats]:
+        weights, raised = np.zeros(lanes, np.float32), logits + logit_strides * moves[:count]
+        raised = np.exp(raised - raised.max())
+        weights[:count] = raised / raised.sum()
+        changes = moves[count:].reshape(-1, lanes) * strides
+        if axes is not None:
+            stretches = (axes[..., None] * changes[rank:]).astype(np.float32)
+            changes = np.concatenate([changes[:rank, None], stretches], axis=1)
+        return weights, start + changes.reshape(start.shape)
 
     def objective(moves: Floats) -> tuple[float, Floats]:
-        moved = unpack(moves)
-        value, by_weight, by_mean, by_factor = loss(moved)
-        by_logit = 0.5 * step_scale * moved.weights * (by_weight - moved.weights @ by_weight)
-        by_stretch = (
-            by_factor.reshape(count, -1) if axes is None else (by_factor * axes).sum(axis=1)
-        )
-        gradient = np.hstack([by_logit[:, None], strides * by_mean, strides * by_stretch])
+        weights, shapes = unpack(moves)
+        value, by_weight, by_shape = loss.with_gradients(weights, shapes)
+        if axes is not None:
+            by_shape = np.vstack([by_shape[:, 0], np.einsum("aik,ai->ik", by_shape[:, 1:], axes)])
         # The logarithm keeps gradients of one size as the loss falls by orders of magnitude.
-        return float(np.log(value + 1e-13)), (gradient.ravel() / (value + 1e-13)).astype(np.float32)
+        pulls = weights / (value + 1e-13)
+        by_logit = logit_strides * (pulls * (by_weight - weights @ by_weight))[:count]
+        gradient = np.concatenate([by_logit, (by_shape * (pulls * strides)).ravel()], dtype="f4")
+        return math.log(value + 1e-13), gradient
 
-    free = 1 + rank + (rank * inner if axes is None else inner)
-    return unpack(minimise(objective, np.zeros(count * free, np.float32), steps))
+    free = rank + (rank * inner if axes is None else inner)
+    weights, shapes = unpack(minimise(objective, np.zeros(count + free * lanes, "f4"), steps))
+    weights, shapes = weights[:count].astype(float), shapes.transpose(2, 0, 1)[:count].astype(float)
+    return Mixture(weights / weights.sum(), shapes[..., 0], shapes[..., 1:])
 
 
 def grow_mixture(target: Target, components: int, rng: np.random.Generator) -> Mixture:
@@ -174,7 +184,7 @@ def grow_mixture(target: Target, components: int, rng: np.random.Generator) -> M
         return Mixture.diracs(mixture.weights, mixture.means)
     loss = SketchLoss(target)
     # Once the loss is down to the noise, more components would only model the noise.
-    while len(mixture) < components and loss(mixture)[0] > loss.noise_floor:
+    while len(mixture) < components and loss(mixture) > loss.noise_floor:
         more = min(components - len(mixture), max(1, round(GROWTH * len(mixture))))
         mixture = refine(_split(mixture, more, target.frame.basis, rng), loss, GROWTH_STEPS)
         if diracs := _as_diracs(mixture, loss, target.count):
@@ -209,12 +219,12 @@ def _as_diracs(mixture: Mixture, loss: SketchLoss, count: int) -> Mixture | None
     if count > MANY_ROWS:
         # Points that fit far worse than the Gaussians did stand for tight clusters, not for rows.
         probe = refine(_distinct(mixture, count), loss, GROWTH_STEPS // 2)
-        if loss(probe)[0] > 10 * loss(mixture)[0] + 1e3 * ROUNDING_LOSS + loss.rounding:
+        if loss(probe) > 10 * loss(mixture) + 1e3 * ROUNDING_LOSS + loss.rounding:
             return None
     for _ in range(3):
         mixture = refine(_distinct(mixture, count), loss, 2 * GROWTH_STEPS)
     allowed = ROUNDING_LOSS + loss.rounding * (mixture.weights @ mixture.weights)
-    return mixture if loss(mixture)[0] < allowed else None
+    return mixture if loss(mixture) < allowed else None
 
 
 def _distinct(mixture: Mixture, count: int) -> Mixture:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from sketchcore.arrays import Floats
-from sketchcore.decoding.lbfgs import minimise
 from sketchcore.decoding.mixture import Mixture
 from sketchcore.decoding.target import EQUIVALENT_ROWS, FourierOperator, Frame, Target
 from sketchcore.sketching import Encoding
@@ -205,6 +204,8 @@ def _moment_constraints(target: Target, centred: Floats, thin: float) -> Constra
 
 def _tilt(prior: Floats, sets: Sequence[Constraints], steps: int) -> Floats:
     """Solve the convex dual: min over λ of log Σ prior·exp(λ·f) − λ·wanted + ridge·λ²/2."""
+    from sketchcore.decoding.lbfgs import minimise  # Numba is slow to import.
+
     wanted, ridge, step_scale = (
         np.concatenate([getattr(each, name) for each in sets])
         for name in ("wanted", "ridge", "step_scale")

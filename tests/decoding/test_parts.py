@@ -38,15 +38,16 @@ def test_the_loss_is_its_formula_and_its_gradient_matches_finite_differences(ker
     at = [np.array([0.3, 0.7]), rng.normal(size=(2, 3)), 0.3 * rng.normal(size=(2, 3, 3))]
     variances = ((target.omega @ at[2]) ** 2).sum(axis=2)
     gaps = at[0] @ np.exp(-1j * at[1] @ target.omega.T - variances / 2) - target.features
-    in_features = SketchLoss(target, moment_weight=0)(Mixture(*at))[0]
+    in_features = SketchLoss(target, moment_weight=0)(Mixture(*at))
     assert in_features == pytest.approx(loss.feature_weights @ np.abs(gaps) ** 2, rel=1e-4)
-    _, by_weight, by_mean, by_factor = loss(Mixture(*at))
-    for which, gradient in enumerate([by_weight, by_mean, by_factor]):
+    _, by_weight, by_shape = loss.with_gradients(*Mixture(*at).across())
+    by_shape = (by_shape[..., :2] * at[0]).transpose(2, 0, 1)
+    for which, gradient in enumerate([by_weight[:2], by_shape[..., 0], by_shape[..., 1:]]):
         step = 1e-3 * rng.normal(size=gradient.shape)
         ahead, behind = (
             loss(
                 Mixture(*(part + sign * step if j == which else part for j, part in enumerate(at)))
-            )[0]
+            )
             for sign in (1, -1)
         )
         assert (ahead - behind) / 2 == pytest.approx((gradient * step).sum(), rel=5e-3)
