@@ -1,0 +1,128 @@
+"""The coreset keeps what the cross-tabs know: spikes, caps, gaps and rules."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+import sketchcore_workers
+from sketchcore.decoding.crosstabs import diagnose_crosstabs
+from sketchcore.decoding.layers import DecodedLayer
+from sketchcore.storage import Store
+from tests.storage.batches import day
+
+pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng, count = np.random.default_rng(0), 20_000
+    start, role = 1000 * rng.random(count), rng.choice(["husband", "wife", "child"], count)
+    sex = np.where(
+        role == "child", rng.choice(["f", "m"], count), np.where(role == "wife", "f", "m")
+    )
+    amount = rng.lognormal(size=count) * (rng.random(count) > 0.7)
+    age = np.where(role == "child", rng.integers(0, 18, count), rng.integers(18, 120, count))
+    return pd.DataFrame(
+        {
+            "amount": amount,
+            "start": start,
+            "end": start + rng.exponential(5, count),
+            "age": age.clip(max=90),
+            "income": np.where(role == "child", np.nan, rng.normal(50, 9, count) + 30 * (age < 40)),
+            "role": role,
+            "sex": sex,
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def sketch(rows):
+    return sc.sketch(rows, sc.Spec.from_data(rows, all_columns=True, target="income", size=256))
+
+
+@pytest.fixture(scope="module")
+def points(sketch):
+    return sc.coreset(sketch).to_pandas()
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "amount == 0",
+        "age == 90",
+        "income != income",
+        "amount > 2 and role == 'wife'",
+        "income > 65 and age < 40 and sex == 'm'",
+    ],
+)
+def test_a_share_is_within_half_a_point(rows, points, condition):
+    share = np.average(points.eval(condition), weights=points.weight)
+    assert share == pytest.approx(rows.eval(condition).mean(), abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["end < start", "amount < 0", "age > 90", "role == 'wife' and sex == 'm'", "age % 1 != 0"],
+)
+def test_what_no_row_does_no_point_does(points, condition):
+    assert not points.eval(condition).any()
+
+
+def test_the_targets_mean_follows_its_step(rows, points):
+    for ages in ("18 <= age < 36", "age >= 44"):
+        ours = points.query(ages).dropna()
+        mean = np.average(ours.income, weights=ours.weight)
+        assert mean == pytest.approx(rows.query(ages).income.mean(), abs=0.5)
+
+
+def test_counted_exceptions_to_an_order_are_kept(rows, sketch):
+    late = rows[:5000].assign(end=rows.end.mask(rows.index < 500, rows.start - 1))
+    points = sc.coreset(sc.sketch(late, sketch.spec)).to_pandas()
+    assert np.average(points.end < points.start, weights=points.weight) == pytest.approx(
+        0.1, abs=0.02
+    )
+
+
+def test_the_verdict_names_a_column_that_points_get_wrong(sketch):
+    spec, coreset = sketch.spec, sc.coreset(sketch)
+    assert coreset.verdict.crosstab_error < 0.05 and not coreset.verdict.warnings
+    points = (np.nan_to_num(coreset.points) - spec.centre) / spec.scale
+    points[:, spec.coordinates.index("amount")] += 0.1
+    layer = DecodedLayer(None, points, coreset.weights, exact=False)
+    (warning,) = diagnose_crosstabs(sketch, [layer], sc.Verdict()).warnings
+    assert '"amount"' in warning
+
+
+def test_time_splits_roll_ups_and_retraction_keep_every_cell(rows, sketch, tmp_path):
+    spec, timed = sketch.spec, rows[:2000].assign(at=[day(n % 70) for n in range(2000)])
+    days = sketchcore_workers.sketch_by_time(timed, spec, column="at", period="day")
+    Store(tmp_path).create("rows", spec)
+    collection = Store(tmp_path).collection("rows")
+    collection.add("north", days)
+    collection.add("south", sc.sketch(rows[2000:3000], spec))
+    collection.compact(thorough=True)
+    collection.retract("south")
+    stored, direct = Store(tmp_path).collection("rows").sketch(), sc.sketch(rows[:2000], spec)
+    np.testing.assert_array_equal(stored.pooled.crosstabs, direct.pooled.crosstabs)
+    np.testing.assert_array_equal(stored.pooled.target_sums, direct.pooled.target_sums)
+
+
+@pytest.mark.parametrize("name", ["crosstabs", "target_sums"])
+def test_a_file_whose_cells_disagree_is_refused(sketch, name):
+    cells = getattr(sketch.pooled, name).copy()
+    cells[..., sketch.spec.binning.pair_starts[0] + 1] += 1
+    forged = replace(sketch, parts={"": replace(sketch.pooled, **{name: cells})})
+    with pytest.raises(sc.SketchFileError, match="cross-tabs"):
+        sc.Sketch.from_bytes(forged.to_bytes())
+
+
+def test_a_table_of_1024_columns_keeps_a_budget_of_pairs_with_the_tied_one():
+    values = np.random.default_rng(0).normal(size=(600, 1024))
+    values[:, 900] = values[:, 7] + 0.1 * values[:, 900]
+    spec = sc.Spec.from_data(values, size=64)
+    assert (7, 900) in spec.crosstabs.pairs and len(spec.crosstabs.pairs) <= 256
+    table = spec.binning.table(sc.sketch(values, spec).pooled.crosstabs, 7, 900)
+    assert table.sum() == 600
