@@ -7,7 +7,9 @@ There is no fast-math here: each sum is taken in the order in which it is writte
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
@@ -34,11 +36,16 @@ LARGEST_SQUARED_NORM = 1e280
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+# Numba's cache watches only the file of a loop, so each loop's name records the vectors it used.
+_VECTORS_CHECKSUM = zlib.crc32(Path(v.__file__).read_bytes())
+
+
 def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Function]:
     """Compile on the first call, to run without the GIL, and keep the result on disk."""
     chosen = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", **options}
 
     def compile_lazily(function: Function) -> Function:
+        function.__qualname__ += f"_{_VECTORS_CHECKSUM:x}"
         try:
             return cast(Function, numba.njit(cache=True, **chosen)(function))
         except RuntimeError:  # A read-only installation has nowhere to cache.

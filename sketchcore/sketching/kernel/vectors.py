@@ -1,8 +1,7 @@
 """SIMD vectors for Numba, in portable LLVM IR, which lowers them to any processor's registers.
 
 Arithmetic is lane by lane: IEEE for floats, and wrapping for integers. A scalar operand stands for
-a vector of copies. Array access is checked only under NUMBA_BOUNDSCHECK=1. Numba's cache watches
-only the file of a loop, so a change here takes effect once that file changes too.
+a vector of copies. Array access is checked only under NUMBA_BOUNDSCHECK=1.
 """
 
 from __future__ import annotations
