@@ -32,6 +32,8 @@ def field_of(column: pa.Array | pa.ChunkedArray, path: FieldPath = ()) -> pa.Arr
     column = plain(column)
     if isinstance(column, pa.Array):
         return column
+    if not column.num_chunks:  # To combine none would import pandas, which is slow.
+        return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

@@ -92,7 +92,8 @@ def spec(
 
 def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     """Make a spec from a table and, if the user named no columns, report the choice."""
-    new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
+    with progress_bar("Sampling rows for the spec"):
+        new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
     if options.all_columns:  # A notice has named each column that was left out.
         note(f"Columns: {_some(new_spec.columns)}.")
     elif options.columns is None:
@@ -219,13 +220,15 @@ def merge(
     require_writable(output)
     total = sc.load(sketches[0])
     seen = {sketches[0].resolve()}
-    for path in sketches[1:]:
-        if path.resolve() in seen:
-            warn(f"{path} is named more than once, so its rows count more than once.")
-        seen.add(path.resolve())
-        part = sc.load(path)
-        total.spec.require_same(part.spec, f"merge {sketches[0]} with {path}")
-        total += part
+    with progress_bar("Merging") as progress:
+        for done, path in enumerate(sketches[1:], 1):
+            progress(done, len(sketches))
+            if path.resolve() in seen:
+                warn(f"{path} is named more than once, so its rows count more than once.")
+            seen.add(path.resolve())
+            part = sc.load(path)
+            total.spec.require_same(part.spec, f"merge {sketches[0]} with {path}")
+            total += part
     _save(total, output, as_json)
 
 

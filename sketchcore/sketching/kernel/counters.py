@@ -60,7 +60,7 @@ def _layout(binning: Binning) -> Layout:
     return Layout(
         binning.arrays,
         np.array(numbers, np.int64),
-        np.setdiff1d(np.arange(len(binning.columns)), numbers).astype(np.int64),
+        np.delete(np.arange(len(binning.columns)), numbers),
         centres,
         edges,
         below,

@@ -94,7 +94,8 @@ class ParquetSource(Source):
 
     def columns(self) -> dict[str, Kind]:
         with self._open() as file:
-            empty = self.schema(file).empty_table()
+            # `Schema.empty_table` would import pandas, which is slow.
+            empty = pa.Table.from_batches([], self.schema(file))
             paths = dict(field_paths(empty.schema))
             values = {name: _field_at(empty, path) for name, path in paths.items()}
             texts = {name: paths[name] for name, column in values.items() if is_text(column.type)}
