@@ -49,7 +49,13 @@ class WeightedPoints:
         """Return a Parquet file that holds every bit of these points."""
         from pyarrow import parquet
 
-        arrays = [*self.points.T, self.weights, self.codes]
+        # Arrow's own conversions to and from NumPy import pandas, which is slow.
+        arrays = [
+            pa.Array.from_buffers(
+                pa.from_numpy_dtype(each.dtype), len(each), [None, pa.py_buffer(each.tobytes())]
+            )
+            for each in (*self.points.T, self.weights, self.codes)
+        ]
         facts = json.dumps([list(self.labels), self.exact, self.verdict.model_dump()])
         table = pa.table(arrays, names=[*map(str, range(len(arrays)))], metadata={"facts": facts})
         parquet.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
@@ -63,7 +69,7 @@ class WeightedPoints:
             pa.BufferReader(content), page_checksum_verification=True
         ).read()
         labels, exact, verdict = json.loads((table.schema.metadata or {})[b"facts"])
-        *columns, weights, codes = (np.array(column) for column in table.columns)
+        *columns, weights, codes = (np.from_dlpack(each.combine_chunks()).copy() for each in table)
         points = np.ascontiguousarray(np.array(columns).T)
         return cls(points, weights, codes, labels, exact, Verdict.model_validate(verdict))
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import combinations, permutations
 
 import numpy as np
-import scipy
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.bins import (
@@ -255,17 +254,16 @@ def _within_budget(
     binning: Binning, candidates: Candidates, budget: float
 ) -> tuple[tuple[int, int], ...]:
     """Take the target's pairs, then a tree that links all columns, then the best for their size."""
-    if not candidates:
-        return ()
-    worth = np.array([value for value, _ in candidates.values()])
-    count = len(binning.columns)
-    ends = np.array(list(candidates), np.int32).T
-    graph = scipy.sparse.csr_array((worth.max() + 1 - worth, tuple(ends)), (count, count))
-    tree = scipy.sparse.csgraph.minimum_spanning_tree(graph).toarray() > 0
+    # Kruskal's algorithm. Importing SciPy's would add half to the time that a spec takes.
+    tree, parts = set(), np.arange(len(binning.columns))
+    for a, b in sorted(candidates, key=lambda pair: -candidates[pair][0]):
+        if parts[a] != parts[b]:
+            parts[parts == parts[b]] = parts[a]
+            tree.add((a, b))
 
     def priority(pair: tuple[int, int]) -> tuple[bool, bool, float]:
         value, used = candidates[pair]
-        return binning.layout.target in pair, bool(tree[pair]), value / used**0.5
+        return binning.layout.target in pair, pair in tree, value / used**0.5
 
     chosen: list[tuple[int, int]] = []
     room = MAX_PAIR_CELLS

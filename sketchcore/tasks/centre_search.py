@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import scipy
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding import WeightedPoints
@@ -58,9 +57,9 @@ def _cells(cloud: WeightedPoints, count: int, rng: np.random.Generator) -> tuple
     few = cloud.thinned(2 * SEARCH_POINTS, rng)
     seeds = seed_centres(few.points, few.weights, count, rng, trials=1)
     labels = lloyd(cloud.points, cloud.weights, seeds, np.inf).labels
-    members = scipy.sparse.csr_array((cloud.shares, (labels, np.arange(len(labels)))))
-    shares = members.sum(axis=1)
-    return (members @ cloud.points)[shares > 0] / shares[shares > 0, None], shares[shares > 0]
+    shares = np.bincount(labels, cloud.shares)
+    sums = np.column_stack([np.bincount(labels, each) for each in cloud.points.T * cloud.shares])
+    return sums[shares > 0] / shares[shares > 0, None], shares[shares > 0]
 
 
 def _breathe(points: Floats, weights: Floats, best: Clusters, rng: np.random.Generator) -> Clusters:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import math
+import pickle
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError as FutureLost
 from concurrent.futures import Future as Pending
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -40,8 +41,8 @@ Progress = Callable[[int, int], object]
 _GROWTH_BYTES = 2 << 20
 _PARTITION_BYTES = (16 << 20, 512 << 20)
 _SHIPPED_BYTES = 6 << 20
-# Below this, starting Dask takes longer than the work.
-_WORTH_A_CLUSTER = 4
+# Fewer partitions than this are taken in turn, with a second thread to read ahead.
+_WORTH_THREADS = 4
 _TASKS_PER_THREAD = 4
 _MOST_SHIPPED = 32
 _POLL_SECONDS = 0.1
@@ -105,17 +106,46 @@ class Pass:
         low, high = _PARTITION_BYTES
         size = min(high, max(low, math.isqrt((self.table.size or 0) * _GROWTH_BYTES)))
         partitions = self.table.partitions(size if self.table.in_files else _SHIPPED_BYTES)
-        known = deque(islice(partitions, None if self.table.in_files else _WORTH_A_CLUSTER))
+        known = deque(islice(partitions, None if self.table.in_files else _WORTH_THREADS))
         total = len(known)
         self.progress(0, total)
-        if self.client is None and total < _WORTH_A_CLUSTER:
+        if self.client is None and total < _WORTH_THREADS:
             for number, partition in enumerate(known):
                 yield work.run(partition, number, self.cancelled, alone=True)
                 self.progress(number + 1, total)
             return
-        with nullcontext(self.client) if self.client else connect() as client:
-            tasks = _submitted(client, work, _drained(known, partitions))
-            yield from self._collect(client, tasks, total, ships_rows=not self.table.in_files)
+        if self.client is None:
+            yield from self._on_threads(work, _drained(known, partitions), total)
+            return
+        tasks = _submitted(self.client, work, _drained(known, partitions))
+        yield from self._collect(self.client, tasks, total, ships_rows=not self.table.in_files)
+
+    def _on_threads(self, work: Work[T], parts: Iterator[Partition], total: int) -> Iterator[T]:
+        """Run the tasks in this process, which needs no scheduler."""
+        from dask.system import CPU_COUNT
+
+        over = Event()
+
+        def task(packed: bytes, number: int) -> Any:
+            own, rows = pickle.loads(packed)
+            result = own.run(rows, number, lambda: over.is_set() or self.cancelled())
+            # A pickle rounds a sketch as its file does, so this gives the bits of a cluster.
+            return pickle.loads(pickle.dumps(result))
+
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            tasks = (pool.submit(task, pack(work, rows), at) for at, rows in enumerate(parts))
+            try:
+                in_flight, done = deque(islice(tasks, 2 * CPU_COUNT)), 0
+                while in_flight:
+                    total = max(total, done + len(in_flight))
+                    yield in_flight.popleft().result()
+                    done += 1
+                    self.progress(done, total)
+                    in_flight.extend(islice(tasks, 1))
+                stop_if(self.cancelled())
+            finally:
+                over.set()
+                pool.shutdown(cancel_futures=True)
 
     def _of_collection(self, work: Work[T]) -> Iterator[T]:
         """A collection's parts may share earlier steps, so its graph is submitted whole."""

@@ -6,6 +6,7 @@ checks), `flags` (options as flags) and `console` (output, errors and the exit s
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -109,9 +110,15 @@ def invoke(arguments: Sequence[str]) -> int:
         with keeping_coresets(_coreset_folder()):
             return _app(words)(words, prog_name="sketchcore", standalone_mode=False)
 
-    return run(command, partial(_spell, words))
+    serves = words[0] in ("serve", "demo")
+    return run(command, partial(_spell, words), None if serves else f"Running {words[0]}")
 
 
 def main() -> None:
     """Run the command in `sys.argv`."""
-    sys.exit(invoke(sys.argv[1:]))
+    # Searching the imported modules for cycles, as they load and again at exit, finds none and
+    # takes a fifth of a short command's time.
+    gc.set_threshold(30_000)
+    status = invoke(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
