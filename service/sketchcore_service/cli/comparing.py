@@ -19,6 +19,7 @@ from sketchcore_service.cli.arguments import (
     PlotColumns,
     PlotFile,
     Plotter,
+    load_groups,
 )
 from sketchcore_service.cli.console import (
     note,
@@ -41,10 +42,10 @@ def register(app: typer.Typer) -> None:
 def compare(
     *,
     paths: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(
             metavar="SKETCH...",
-            help="Two sketches. More give a matrix, as does one sketch that has groups.",
+            help="Two sketches or collection URLs. More give a matrix, as does one with groups.",
         ),
     ],
     explain: Annotated[
@@ -137,8 +138,8 @@ def compare(
     return ABOVE_THRESHOLD
 
 
-def _sides(paths: list[Path], groups: list[str]) -> list[tuple[str, sc.Sketch]]:
-    loaded = [(str(path), sc.load(path)) for path in paths]
+def _sides(paths: list[str], groups: list[str]) -> list[tuple[str, sc.Sketch]]:
+    loaded = [(path, load_groups(path)) for path in paths]
     if len(loaded) == 1 and len(groups) == 2:
         return [(f'group "{group}"', of_groups(loaded[0][1], [group])) for group in groups]
     return [(name, of_groups(sketch, groups)) for name, sketch in loaded]
