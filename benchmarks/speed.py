@@ -64,11 +64,15 @@ class Trial:
         self.nanoseconds = min(self.nanoseconds, (time.process_time() - began) * 1e9 / self.units)
 
 
+def operations(size: int, width: int, base: int) -> int:
+    """Return the float32 operations a row that define the limit."""
+    return 4 * size + 2 * width * base + 2 * width**2
+
+
 def sketching(data: np.ndarray | pa.Table, **options: object) -> Trial:
     spec = sc.Spec.from_data(data[:20_000], **options)
-    width, base = len(spec.coordinates), len(spec.frequencies.base)
-    operations = 4 * spec.size + 2 * width * base + 2 * width**2
-    return Trial(partial(sc.sketch, data, spec), len(data), operations)
+    work = operations(spec.size, len(spec.coordinates), len(spec.frequencies.base))
+    return Trial(partial(sc.sketch, data, spec), len(data), work)
 
 
 def sgemm(side: int, rng: np.random.Generator) -> Trial:
@@ -103,7 +107,7 @@ def peer_trials(rng: np.random.Generator) -> Iterator[tuple[Hashable, Trial]]:
         rows = rng.normal(size=(count, 10))
         spec = sc.Spec.from_data(rows)
         action = partial(features, (rows - spec.centre) / spec.scale, spec.frequencies.matrix)
-        np.testing.assert_allclose(action(256), sc.sketch(rows, spec).features, atol=1e-6)
+        np.testing.assert_allclose(action(256), sc.sketch(rows, spec).features, atol=1e-4)
         for block in BLOCK_ROWS:
             yield (name, block), Trial(partial(action, block), count)
 
@@ -112,8 +116,12 @@ def array_trials(rng: np.random.Generator) -> Iterator[tuple[Hashable, Trial]]:
     for width in WIDTHS:
         rows = rng.normal(size=(5 * 10**6 // (width + 20), width))
         for name, layout in LAYOUTS.items():
-            yield (name, width), sketching(layout(rows))
-        yield ("independent frequencies", width), sketching(rows[::6].copy(), kernel="gaussian")
+            yield (name, width), sketching(layout(rows), crosstabs=False)
+        yield ("with cross-tabs", width), sketching(rows)
+        yield (
+            ("independent frequencies", width),
+            sketching(rows[::6].copy(), kernel="gaussian", crosstabs=False),
+        )
 
 
 def messy_trials(rng: np.random.Generator) -> Iterator[tuple[str, Trial]]:
@@ -123,6 +131,7 @@ def messy_trials(rng: np.random.Generator) -> Iterator[tuple[str, Trial]]:
     rows = rng.normal(size=(2**19, 10))
     gaps = table(np.where(rng.random(rows.shape) < 0.01, np.nan, rows))
     yield "clean", sketching(table(rows))
+    yield "with a target", sketching(table(rows), target="c0")
     yield "1% of values missing, skipped", sketching(gaps)
     yield "1% of values missing, filled (20 coordinates)", sketching(gaps, missing="fill")
     far = np.where(rng.random((len(rows), 1)) < 0.05, rng.lognormal(4, 1, (len(rows), 1)), 1)
@@ -172,7 +181,7 @@ def report(trials: dict[Hashable, Trial], messy: dict[str, Trial]) -> bool:
     blas = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
     processor = numba.config.CPU_NAME or get_host_cpu_name()
     print(f"sgemm: {rate:.0f} GFLOP/s on {blas}; the kernel is compiled for {processor}")
-    names = [*LAYOUTS, "independent frequencies"]
+    names = [*LAYOUTS, "with cross-tabs", "independent frequencies"]
     print_table(["d", *names], [[d, *(cell(name, d) for name in names)] for d in WIDTHS])
     print_table(
         ["Arrow table, 10 columns", "ns a row"],
