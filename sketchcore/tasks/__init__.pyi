@@ -1,22 +1,29 @@
 from .base import TASKS, Model, task_named
 from .boosted import BoostedModel
+from .centre_search import improve_centres, search_centres
 from .classifier import ClassifierModel
+from .clustering import nearest
 from .coresets import MAX_SAMPLE_ROWS, Coreset, coreset, require_sample_size
 from .dictionary import DictionaryModel
 from .fitting import MAX_SWEEP, decode, risk, sweep
 from .glm import GlmModel
 from .gmm import MixtureModel
+from .history import PendingStep, Refinement
 from .kmeans import KMeansModel
 from .kmedians import KMediansModel
 from .linear import LinearModel
+from .losses import curvatures, losses_and_slopes, means_of
 from .mlp import Layer, MlpModel
 from .nmf import NmfModel
 from .pca import PcaModel
 from .pipelines import ModelClassifier, ModelRegressor, RowEncoder, TargetScale
 from .plane import Axis, Mark, Plane
-from .problem import TaskOptions, require_seed
+from .problem import TaskOptions, coreset_rows, require_seed
 from .quantiles import Histogram, QuantileModel
 from .registry import AnyModel
+from .supervised import Examples, SupervisedModel
+from .terms import design_of, gram_of, independent_terms, newton_fit
+from .trees import Forest, Tree
 
 __all__ = [
     "MAX_SAMPLE_ROWS",
@@ -28,6 +35,8 @@ __all__ = [
     "ClassifierModel",
     "Coreset",
     "DictionaryModel",
+    "Examples",
+    "Forest",
     "GlmModel",
     "Histogram",
     "KMeansModel",
@@ -42,16 +51,31 @@ __all__ = [
     "ModelRegressor",
     "NmfModel",
     "PcaModel",
+    "PendingStep",
     "Plane",
     "QuantileModel",
+    "Refinement",
     "RowEncoder",
+    "SupervisedModel",
     "TargetScale",
     "TaskOptions",
+    "Tree",
     "coreset",
+    "coreset_rows",
+    "curvatures",
     "decode",
+    "design_of",
+    "gram_of",
+    "improve_centres",
+    "independent_terms",
+    "losses_and_slopes",
+    "means_of",
+    "nearest",
+    "newton_fit",
     "require_sample_size",
     "require_seed",
     "risk",
+    "search_centres",
     "sweep",
     "task_named",
 ]

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeA
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, GetPydanticSchema, WrapSerializer, model_validator
-from pydantic_core import CoreSchema, core_schema
+from pydantic import Field, TypeAdapter, WrapSerializer, model_validator
 
 from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding import Verdict
@@ -29,6 +28,13 @@ from sketchcore.records import Record, parse_json, require_version
 from sketchcore.sketching import Column, Encoding, MissingPolicy, Spec, missing_value_error
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
 from sketchcore.tasks.dumps import dump_of, is_dump, read_dump
+from sketchcore.tasks.fields import Matrices as Matrices
+from sketchcore.tasks.fields import Matrix as Matrix
+from sketchcore.tasks.fields import NumberOrVector as NumberOrVector
+from sketchcore.tasks.fields import Vector as Vector
+from sketchcore.tasks.fields import VectorOrEmpty as VectorOrEmpty
+from sketchcore.tasks.fields import VectorOrMatrix as VectorOrMatrix
+from sketchcore.tasks.history import Refinement
 from sketchcore.tasks.plane import Marks, Plane
 from sketchcore.tasks.problem import FitProblem, TaskOptions
 
@@ -42,38 +48,6 @@ else:
 TASKS: dict[str, type[Model]] = {}
 
 
-def _frozen(values: Any) -> Floats:
-    array = np.array(values, dtype=np.float64)
-    array.flags.writeable = False
-    return array
-
-
-def _array_of(*depths: int, shortest: int = 1) -> GetPydanticSchema:
-    def nested(depth: int) -> CoreSchema:
-        if not depth:
-            return core_schema.float_schema(allow_inf_nan=False)
-        return core_schema.list_schema(nested(depth - 1), min_length=shortest)
-
-    lists = core_schema.union_schema([nested(d) for d in depths]) if depths[1:] else nested(*depths)
-    from_arrays = core_schema.no_info_before_validator_function(
-        lambda value: value.tolist() if isinstance(value, np.ndarray) else value, lists
-    )
-    to_lists = core_schema.plain_serializer_function_ser_schema(
-        lambda array: array.tolist(), return_schema=lists
-    )
-    schema = core_schema.no_info_after_validator_function(
-        _frozen, from_arrays, serialization=to_lists
-    )
-    return GetPydanticSchema(lambda _source, _handler: schema)
-
-
-# Fields that are NumPy arrays in Python and nested lists in JSON.
-NumberOrVector = Annotated[Floats, _array_of(0, 1)]
-Vector = Annotated[Floats, _array_of(1)]
-VectorOrEmpty = Annotated[Floats, _array_of(1, shortest=0)]
-VectorOrMatrix = Annotated[Floats, _array_of(1, 2)]
-Matrix = Annotated[Floats, _array_of(2)]
-Matrices = Annotated[Floats, _array_of(2, 3)]
 # A model's file need not say whose risk it holds: `Model._check` puts that back.
 _StoredRisk = Annotated[Risk, WrapSerializer(lambda risk, write: write(risk.copy_with(model=None)))]
 
@@ -102,6 +76,8 @@ class Model(Record):
         The mean loss on the sketched rows. It is None only for a model written by hand.
     verdict : Verdict
         What the decoder knows about its own result.
+    refinement : Refinement or None
+        What `refine` has done to the model.
 
     Examples
     --------
@@ -122,6 +98,12 @@ class Model(Record):
     )
     risk: _StoredRisk | MaybeNone = None
     verdict: Verdict = Verdict()
+    objective: dict[str, bool | float | str] | None = Field(
+        default=None,
+        exclude_if=lambda options: options is None,
+        description="The options that set a penalty, where they are not the defaults.",
+    )
+    refinement: Refinement | MaybeNone = Field(default=None, exclude_if=lambda state: state is None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -132,6 +114,7 @@ class Model(Record):
         if self.unit.min() < 1e-300:
             raise ValueError("scale must be positive")
         self._check_shapes()
+        self._check_objective()
         if self._needs_format_2:
             self.__dict__["version"] = 2
         if self.risk and self.risk.kind == "exact":
@@ -141,6 +124,13 @@ class Model(Record):
     def _check_encoding(self) -> None:
         self.encoding.check()
 
+    def _check_objective(self) -> None:
+        for name, value in (self.objective or {}).items():
+            if name not in self.Options.objective:
+                raise ValueError(f'"{name}" is no part of the objective of {self.task}')
+            field = self.Options.model_fields[name]
+            TypeAdapter(Annotated[field.annotation, field]).validate_python(value, strict=True)
+
     def __setstate__(self, state: dict[Any, Any]) -> None:
         for name, field in type(self).model_fields.items():  # Older pickles lack later fields.
             state["__dict__"].setdefault(name, field.default)
@@ -149,7 +139,7 @@ class Model(Record):
     @property
     def _needs_format_2(self) -> bool:
         """Other models are written in format 1, which older releases read too."""
-        return self.missing == "keep"
+        return self.missing == "keep" or bool(self.objective or self.refinement)
 
     # What a task supplies.
 
@@ -216,7 +206,8 @@ class Model(Record):
             f"`centers` has all {each.length:,} numbers"
             for each in self.encoding.embeddings
         }
-        return {**risk, "log scale": f"{logged}: {meaning}" if logged else None, **lists}
+        refined = self.refinement.facts() if self.refinement else {}
+        return {**risk, **refined, "log scale": f"{logged}: {meaning}" if logged else None, **lists}
 
     def _numbered_table(self, name: str, matrix: Floats, **figures: Floats | None) -> Rows:
         """Lay out a row for each centre or component, after any figures that there are for it."""
@@ -244,7 +235,11 @@ class Model(Record):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the model's parameters, which its exact risks carry."""
-        content = self.model_dump_json(exclude={"risk", "verdict"}, exclude_none=True)
+        # These two raise the format's version, and change no prediction.
+        bare = self.copy_with(objective=None, refinement=None)
+        if self.objective or self.refinement:
+            bare = bare.copy_with(version=2 if bare._needs_format_2 else 1)
+        content = bare.model_dump_json(exclude={"risk", "verdict"}, exclude_none=True)
         return sha256(content.encode()).hexdigest()[:16]
 
     def _encoding_of(self, names: Sequence[str]) -> Encoding:

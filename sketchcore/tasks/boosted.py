@@ -68,6 +68,17 @@ class BoostedModel(PredictorModel):
     intercept: Vector
     trees: list[Tree]
     importances: Vector | None = Field(default=None, description="One for each of `columns`.")
+    decoded_trees: int | None = Field(
+        default=None,
+        ge=0,
+        exclude_if=lambda count: count is None,
+        description="In a refined model, how many of the trees it began with.",
+    )
+    probes: list[Tree] = Field(
+        default=[],
+        exclude_if=lambda trees: not trees,
+        description="Trees that predict nothing yet. The next update measures their leaves.",
+    )
 
     @classmethod
     def from_problem(cls, problem: FitProblem, options: BoostedOptions) -> Self:
@@ -88,7 +99,7 @@ class BoostedModel(PredictorModel):
         examples, weights = bare.coreset_examples(problem.sketch, options.seed)
         settings = {"num_leaves": options.leaves, "learning_rate": options.learning_rate}
         # LightGBM holds targets in single precision, so they are centred and scaled for it.
-        origin, unit = (0.0, 1.0) if classes else (problem.mean[problem.width], bare._target_unit)
+        origin, unit = (0.0, 1.0) if classes else (problem.mean[problem.width], bare.target_unit)
         truth = (examples.truth[:, 0] - origin) / unit if examples.codes is None else examples.codes
         if classes:
             settings |= {
@@ -118,7 +129,7 @@ class BoostedModel(PredictorModel):
 
         # With one thread, a seed gives the same trees whatever the machine's cores.
         fixed = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
-        categories = [at for at, size in enumerate(self._sizes) if size]
+        categories = [at for at, size in enumerate(self.sizes) if size]
         rows = lightgbm.Dataset(
             features, truth, weight=weights / weights.mean(), categorical_feature=categories
         )
@@ -130,7 +141,7 @@ class BoostedModel(PredictorModel):
         )
         outputs = booster.num_model_per_iteration()
         return [
-            lightgbm_tree(each["tree_structure"], at % outputs, self._sizes, unit)[0]
+            lightgbm_tree(each["tree_structure"], at % outputs, self.sizes, unit)[0]
             for at, each in enumerate(booster.dump_model()["tree_info"])
         ]
 
@@ -177,30 +188,33 @@ class BoostedModel(PredictorModel):
         if self.classes and self.loss != "logistic":
             raise ValueError("classes need the logistic loss")
         if self.targets:
-            _ = self._at  # It refuses a category.
-        for tree in self.trees:
-            tree.check(self._sizes, self.outputs)
+            _ = self.target_positions  # It refuses a category.
+        if any(any(probe.values) for probe in self.probes):
+            raise ValueError("a probe's values must be 0")
+        for tree in (*self.trees, *self.probes):
+            tree.check(self.sizes, self.outputs)
 
     @property
     def _needs_format_2(self) -> bool:
         return True
 
     @property
-    def _target_unit(self) -> float:
-        return float(self.unit[self._at[0]]) if self.targets else 1.0
+    def target_unit(self) -> float:
+        return float(self.unit[self.target_positions[0]]) if self.targets else 1.0
 
     @cached_property
-    def _sizes(self) -> Sequence[int]:
+    def sizes(self) -> Sequence[int]:
+        """The levels of each column, with one for other values; 0 for a number."""
         return [0 if c.levels is None else len(c.levels) + 1 for c in self._inputs.columns]
 
     @cached_property
     def forest(self) -> Forest:
-        return Forest(self.trees, self._sizes, self.outputs)
+        return Forest(self.trees, self.sizes, self.outputs)
 
     @property
     def loss_traits(self) -> LossTraits:
         # Trees follow whatever two decodes get wrong alike, so they look better on either.
-        return LossTraits(self.loss, interval_inflation=8.0)
+        return LossTraits(self.loss, interval_inflation=3.0)
 
     @property
     def scoring_request(self) -> ColumnSelection:

@@ -27,6 +27,8 @@ Loss = Literal["logistic", "hinge", "squared_hinge"]
 
 
 class ClassifierOptions(TaskOptions):
+    objective = ("alpha",)
+
     target: str | None = Field(
         default=None,
         description="A category, the spec's `by`, or a condition in SQL such as price > 100. By "

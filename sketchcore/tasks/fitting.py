@@ -189,6 +189,8 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
             notes = [f" {message}" for message in decoding.noise_warnings(sketch)]
             raise TaskError(*error.args, *notes) from None
         risk, verdict = assess(sketch, model, options.seed)
+    if objective := options.model_dump(include=set(options.objective), exclude_defaults=True):
+        model = model.copy_with(objective=objective, version=2)
     return model.copy_with(risk=risk, verdict=verdict.warning(*model.warnings))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -94,6 +94,9 @@ class GlmModel(PredictorModel):
     family: Family = "gaussian"
     terms: list[str]
     reference: dict[str, str] = Field(default={}, description="Each category's reference level.")
+    aliased: dict[str, list[str]] = Field(
+        default={}, description="Each term that was left out, and those that it is collinear with."
+    )
     coef: VectorOrEmpty
     intercept: float
     standard_errors: VectorOrEmpty | None = None
@@ -113,17 +116,17 @@ class GlmModel(PredictorModel):
             for c in problem.encoding.columns
         ]
         model = cls(**fields, family=family, terms=[], coef=[], intercept=0.0)
-        model, notes = model._with_estimable_terms(problem, options)
+        model = model._with_estimable_terms(problem, options)
         is_whole = family == "gaussian" and not problem.imputed_shares(model.targets).any()
         if is_whole and not problem.sketch.pooled.noise.second:
             model = model._from_moments(problem)
         else:
             model = model._from_coreset(problem)
-        return model.copy_with(verdict=Verdict(warnings=[*notes, *model.warnings]))
+        return model.copy_with(
+            verdict=Verdict(warnings=[*model.collinearity_warnings(), *model.warnings])
+        )
 
-    def _with_estimable_terms(
-        self, problem: FitProblem, options: GlmOptions
-    ) -> tuple[Self, list[str]]:
+    def _with_estimable_terms(self, problem: FitProblem, options: GlmOptions) -> Self:
         width, sketch = problem.width, problem.sketch
         is_noisy, counts = bool(sketch.pooled.noise.second), problem.count * problem.mean[:width]
         if is_noisy:
@@ -134,18 +137,24 @@ class GlmModel(PredictorModel):
             # The last coordinate marks a missing target, and such rows are not fitted.
             counts -= problem.count * (both.covariance[-1] + both.mean[-1] * both.mean)[:width]
         at, reference = candidate_terms(self._inputs, counts, options.reference)
-        model = self.with_terms([self._inputs.names[each] for each in at], reference=reference)
+        model = self.copy_with(terms=[self._inputs.names[each] for each in at], reference=reference)
         if is_noisy:
             gram = gram_of(model.design(examples.inputs), weights)
         else:
             gram = model.gram_from(problem)
-        kept, aliases = independent_terms(gram)
-        terms = [term for term, keep in zip(model.terms, kept[1:], strict=True) if keep]
-        return model.with_terms(terms), collinearity_warnings(self._inputs, model.terms, aliases)
+        return model.without(independent_terms(gram)[1])
 
-    def with_terms(self, terms: list[str], **changes: Any) -> Self:
-        """Return a model of these terms, whose coefficients are yet to be fitted."""
-        return self.copy_with(terms=terms, coef=np.zeros(len(terms)), **changes)
+    def without(self, aliases: Mapping[int, Integers]) -> Self:
+        """Return an unfitted model without some columns of the design, each made of others."""
+        names = self._term_names
+        aliased = {names[at]: [names[each] for each in aliases[at] if each] for at in aliases}
+        terms = [term for term in self.terms if term not in aliased]
+        return self.copy_with(
+            terms=terms, coef=np.zeros(len(terms)), aliased=self.aliased | aliased
+        )
+
+    def collinearity_warnings(self) -> list[str]:
+        return collinearity_warnings(self._inputs, self.aliased)
 
     def gram_from(self, marginal: Marginal) -> Floats:
         """Return the design's Gram matrix, from the moments of columns that begin with ours."""
@@ -154,10 +163,10 @@ class GlmModel(PredictorModel):
 
     def _from_moments(self, problem: FitProblem) -> Self:
         points = problem.moment_points()
-        design, truth = self.design(points + problem.mean), points[:, self._at[0]]
+        design, truth = self.design(points + problem.mean), points[:, self.target_positions[0]]
         solution = np.linalg.lstsq(design, truth, rcond=None)[0]
         loss = problem.count * float(np.mean((truth - design @ solution) ** 2))
-        solution[0] += problem.mean[self._at[0]]
+        solution[0] += problem.mean[self.target_positions[0]]
         hessian = 2 * self.gram_from(problem)
         return self.with_fit(solution, hessian, loss, problem.count, errors="exact")
 
@@ -213,7 +222,7 @@ class GlmModel(PredictorModel):
         dispersion = max(0.0, loss) / freedom if self.family == "gaussian" else 1.0
         covariance = dispersion * inverse(self.information(hessian)) + extra
         # From the design's units to the table's.
-        centre, unit = self._inputs.centre[self._term_at], self.unit[self._term_at]
+        centre, unit = self._inputs.centre[self.term_positions], self.unit[self.term_positions]
         change = np.diag(np.append(1, 1 / unit))
         change[0, 1:] = -centre / unit
         coef, deviations = change @ solution, np.sqrt(((change @ covariance) * change).sum(axis=1))
@@ -237,10 +246,10 @@ class GlmModel(PredictorModel):
         return separation_warnings(self._inputs, self.terms, self.information(hessian), gram)
 
     def design(self, inputs: Floats) -> Floats:
-        return design_of(inputs, self._term_at, self._inputs.centre, self.unit)
+        return design_of(inputs, self.term_positions, self._inputs.centre, self.unit)
 
     @cached_property
-    def _term_at(self) -> Integers:
+    def term_positions(self) -> Integers:
         places = {name: at for at, name in enumerate(self._inputs.names)}
         return np.array([places[term] for term in self.terms], np.int64)
 
@@ -248,7 +257,7 @@ class GlmModel(PredictorModel):
     def _slopes(self) -> Floats:
         """The coefficient of every coordinate of the inputs, most of them 0."""
         slopes = np.zeros(self._width)
-        slopes[self._term_at] = self.coef
+        slopes[self.term_positions] = self.coef
         return slopes
 
     @property
@@ -265,7 +274,7 @@ class GlmModel(PredictorModel):
         if self.classes and (self.family != "binomial" or len(self.classes) > 2):
             raise ValueError("classes need the binomial family, and there must be two")
         if self.targets:
-            _ = self._at  # It refuses a category.
+            _ = self.target_positions  # It refuses a category.
 
     @property
     def _needs_format_2(self) -> bool:
@@ -284,7 +293,9 @@ class GlmModel(PredictorModel):
     def _lipschitz(self, unit: Floats) -> Constant:
         slopes = self._slopes * unit[: self._width]
         if self.family == "gaussian":
-            return Constant(order=2, constant=np.hypot(np.linalg.norm(slopes), unit[self._at[0]]))
+            return Constant(
+                order=2, constant=np.hypot(np.linalg.norm(slopes), unit[self.target_positions[0]])
+            )
         if self.classes:
             return logistic_constant(slopes[None])
         return Constant(

@@ -32,6 +32,8 @@ Parameters = tuple[Floats, Floats, Floats]
 
 
 class MixtureOptions(TaskOptions):
+    objective = ("regularization",)
+
     k: int = Field(ge=1, le=256, description="The number of components.")
     covariance: Literal["full", "diagonal"] = Field(
         default="full", description="Of each component."
@@ -123,6 +125,10 @@ class MixtureModel(Model):
         return _log_joint(
             points, (self.weights, self.encoding.transform(self.means), self.covariances)
         )
+
+    def responsibilities(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return each point's log density, and as components x points each one's share of it."""
+        return _normalise(self._joint(points))
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points in the modelled units."""

@@ -16,7 +16,7 @@ from sketchcore.tasks.problem import FitProblem
 from sketchcore.tasks.regression import (
     RegressionModel,
     RegressionOptions,
-    target_positions,
+    positions_of_targets,
     with_known_targets,
 )
 from sketchcore.threads import stopping_point
@@ -34,6 +34,8 @@ _FILLED = (
 
 
 class LinearOptions(RegressionOptions):
+    objective = ("penalty", "alpha", "standardize")
+
     loss: Loss = Field(default="squared", description="The loss on each target's error.")
     penalty: Literal["none", "ridge", "lasso"] = Field(default="none", description="On `coef`.")
     alpha: float | None = Field(
@@ -72,7 +74,7 @@ class LinearModel(RegressionModel):
 
     @classmethod
     def from_problem(cls, problem: FitProblem, options: LinearOptions) -> Self:
-        at, width = target_positions(problem.encoding, options.targets), problem.width
+        at, width = positions_of_targets(problem.encoding, options.targets), problem.width
         filled = problem.imputed_shares(options.targets).max() > 0
         if options.loss == "squared" and not filled:
             points, weights = _quadratic_points(problem)
@@ -96,8 +98,8 @@ class LinearModel(RegressionModel):
         )
 
     def _check_shapes(self) -> None:
-        require_shape("coef", np.atleast_2d(self.coef), len(self._at), self._width)
-        require_shape("intercept", np.atleast_1d(self.intercept), len(self._at))
+        require_shape("coef", np.atleast_2d(self.coef), len(self.target_positions), self._width)
+        require_shape("intercept", np.atleast_1d(self.intercept), len(self.target_positions))
 
     @property
     def loss_traits(self) -> LossTraits:
@@ -113,7 +115,7 @@ class LinearModel(RegressionModel):
     def _lipschitz(self, unit: Floats) -> Constant:
         # The residuals are a linear map of the row, and this is its matrix.
         residual = np.hstack(
-            [np.atleast_2d(self.coef) * unit[: self._width], np.diag(unit[self._at])]
+            [np.atleast_2d(self.coef) * unit[: self._width], np.diag(unit[self.target_positions])]
         )
         if self.loss == "squared":
             return Constant(order=2, constant=float(np.linalg.norm(residual, 2)))

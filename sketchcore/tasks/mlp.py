@@ -19,6 +19,8 @@ from sketchcore.threads import stopping_point
 
 
 class MlpOptions(PredictorOptions):
+    objective = ("alpha",)
+
     target: str | list[str] | None = Field(  # type: ignore[assignment]
         default=None, min_length=1, description=f"{TARGET} It may be several numbers."
     )
@@ -91,7 +93,7 @@ class MlpModel(PredictorModel):
         width = problem.width
         fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
         bare = cls.model_construct(**fields)
-        at = None if bare.classes else bare._at
+        at = None if bare.classes else bare.target_positions
         examples, shares = bare.coreset_examples(problem.sketch, options.seed)
         inputs = (examples.inputs - problem.mean[:width]) / problem.deviation[:width]
         origin, unit = (0.0, 1.0) if at is None else (problem.mean[at], problem.deviation[at])
@@ -124,7 +126,9 @@ class MlpModel(PredictorModel):
             require_shape("a layer", layer.weights, width, len(layer.bias))
             width = len(layer.bias)
         require_shape(
-            "the last bias", self.layers[-1].bias, self.outputs if self.classes else len(self._at)
+            "the last bias",
+            self.layers[-1].bias,
+            self.outputs if self.classes else len(self.target_positions),
         )
 
     @property
@@ -152,7 +156,9 @@ class MlpModel(PredictorModel):
         if self.classes:
             *hidden, last = self._matrices(unit)
             return logistic_constant(last.T, before=_product_of_norms(hidden))
-        return Constant(order=2, constant=np.hypot(self._network_bound(unit), unit[self._at].max()))
+        return Constant(
+            order=2, constant=np.hypot(self._network_bound(unit), unit[self.target_positions].max())
+        )
 
     def facts(self) -> dict[str, object]:
         return {"lipschitz": self.lipschitz, **super().facts()}

@@ -14,9 +14,9 @@ from sketchcore.sketching import Column, Sketch
 from sketchcore.tables import ReadOptions, matches
 from sketchcore.tasks.labels import Label, label_for
 from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions, coreset_rows
+from sketchcore.tasks.problem import FitProblem, TaskOptions
 from sketchcore.tasks.regression import RegressionModel
-from sketchcore.tasks.supervised import Classes, Examples, class_counts
+from sketchcore.tasks.supervised import Classes, class_counts
 
 TARGET = (
     "A number, a category, the spec's `by`, or a condition in SQL such as price > 100. By default "
@@ -97,16 +97,6 @@ class PredictorModel(RegressionModel):
     @property
     def _needs_format_2(self) -> bool:
         return super()._needs_format_2 or self.classes is not None
-
-    def coreset_examples(
-        self, sketch: Sketch, seed: int = 0, *, checking: bool = False
-    ) -> tuple[Examples, Floats]:
-        """Return the coreset's points that have a target, and their weights."""
-        block, weights = coreset_rows(sketch, self.scoring_request, seed, checking=checking)
-        examples = self.examples(block)
-        if not examples.scored.any():
-            raise TaskError("No row has a value for the target. Choose another target.")
-        return examples, weights[examples.scored]
 
     def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
         """Return the probability of each class, if the model has classes.

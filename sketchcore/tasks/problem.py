@@ -28,6 +28,8 @@ class TaskOptions(Record):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     takes_lists: ClassVar[bool] = False
+    # The options that change what is minimised, which a model keeps for its refinement.
+    objective: ClassVar[tuple[str, ...]] = ()
 
     columns: list[str] | None = Field(
         default=None, min_length=1, description="Use only these sketched columns."

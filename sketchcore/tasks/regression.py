@@ -28,7 +28,7 @@ class RegressionOptions(TaskOptions):
         return [self.target] if isinstance(self.target, str) else self.target
 
 
-def target_positions(encoding: Encoding, targets: Sequence[str]) -> Integers:
+def positions_of_targets(encoding: Encoding, targets: Sequence[str]) -> Integers:
     for column in encoding.categories:
         if column.name in targets:
             raise TaskError(
@@ -56,15 +56,15 @@ class RegressionModel(SupervisedModel):
         return [self.target] if isinstance(self.target, str) else self.target
 
     @cached_property
-    def _at(self) -> Integers:
-        return target_positions(self.encoding, self.targets)
+    def target_positions(self) -> Integers:
+        return positions_of_targets(self.encoding, self.targets)
 
     @property
     def _width(self) -> int:
         return len(self._inputs.names)
 
     def _residuals(self, points: Floats) -> Floats:
-        residuals = points[:, self._at] - self.scores(points[:, : self._width])
+        residuals = points[:, self.target_positions] - self.scores(points[:, : self._width])
         # A filled target is no truth to be scored against.
         residuals[self.encoding.is_imputed(points, self.targets)] = np.nan
         return residuals

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +16,13 @@ import scipy
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Confusion, Constant
-from sketchcore.sketching import OTHER, Encoding, missing_value_error, recode
+from sketchcore.sketching import OTHER, Encoding, Sketch, missing_value_error, recode
 from sketchcore.tables import Block, ColumnSelection, ReadOptions
 from sketchcore.tasks.base import Model
 from sketchcore.tasks.labels import Label
 from sketchcore.tasks.losses import losses_and_slopes, means_of
 from sketchcore.tasks.plane import Mark, Marks, Plane
-
-if TYPE_CHECKING:
-    from sketchcore.tasks.problem import FitProblem
+from sketchcore.tasks.problem import FitProblem, coreset_rows
 
 SHOWN_POINTS = 800
 
@@ -131,6 +129,16 @@ class SupervisedModel(Model):
         return Examples(
             inputs if known.all() else inputs[known[usable]], truth, codes, usable & known
         )
+
+    def coreset_examples(
+        self, sketch: Sketch, seed: int = 0, *, checking: bool = False
+    ) -> tuple[Examples, Floats]:
+        """Return the coreset's points that have a target, and their weights."""
+        block, weights = coreset_rows(sketch, self.scoring_request, seed, checking=checking)
+        examples = self.examples(block)
+        if not examples.scored.any():
+            raise TaskError("No row has a value for the target. Choose another target.")
+        return examples, weights[examples.scored]
 
     def _require_possible(self, truth: Floats) -> None:
         loss = self.loss_traits.name

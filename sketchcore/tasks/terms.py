@@ -12,7 +12,7 @@ import scipy
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import TaskError
-from sketchcore.sketching import Encoding, compiled
+from sketchcore.sketching import Encoding
 from sketchcore.tables import label_text
 from sketchcore.tasks.losses import curvatures, losses_and_slopes
 from sketchcore.threads import stopping_point
@@ -70,19 +70,17 @@ def independent_terms(gram: Floats) -> tuple[Flags, dict[int, Integers]]:
     return kept, aliases
 
 
-def collinearity_warnings(
-    encoding: Encoding, terms: Sequence[str], aliases: Mapping[int, Integers]
-) -> list[str]:
-    """Name the columns behind each term that was left out. Position 0 is the constant."""
+def collinearity_warnings(encoding: Encoding, aliased: Mapping[str, Sequence[str]]) -> list[str]:
+    """Name the columns behind each term that was left out as a combination of others."""
     left_out: dict[str, list[str]] = {}
-    for at, sources in aliases.items():
-        columns = _columns_of(encoding, [terms[each - 1] for each in (at, *sources) if each])
+    for term, sources in aliased.items():
+        columns = _columns_of(encoding, [term, *sources])
         cause = (
-            f"The columns {_listed(columns)} are collinear"
-            if sources.any()
-            else f'"{terms[at - 1]}" has one value in all the rows that are fitted'
+            f"The {'columns' if columns[1:] else 'levels of'} {_listed(columns)} are collinear"
+            if sources
+            else f'"{term}" has one value in all the rows that are fitted'
         )
-        left_out.setdefault(cause, []).append(terms[at - 1])
+        left_out.setdefault(cause, []).append(term)
     return [
         f"{cause}, so there is no coefficient for {_listed(names)}. To choose what is left out, "
         "name the columns to fit."
@@ -131,60 +129,47 @@ def inverse(matrix: Floats) -> Floats:
 
 def design_of(inputs: Floats, at: Integers, centre: Floats, unit: Floats) -> Floats:
     """Return the design whose terms are these coordinates of the inputs."""
+    import sketchcore.tasks.loops as loops
+
     design = np.empty((len(inputs), 1 + len(at)))
-    _fill_design(np.ascontiguousarray(inputs), at, centre[at], 1 / unit[at], design)
+    loops.fill_design(np.ascontiguousarray(inputs), at, centre[at], 1 / unit[at], design)
     return design
-
-
-@compiled()
-def _fill_design(inputs: Floats, at: Integers, centre: Floats, factor: Floats, out: Floats) -> None:
-    for row in range(len(inputs)):
-        out[row, 0] = 1.0
-        for term in range(len(at)):
-            out[row, term + 1] = (inputs[row, at[term]] - centre[term]) * factor[term]
 
 
 def gram_of(design: Floats, weights: Floats) -> Floats:
     """Return Σ weight · row rowᵀ, for weights that are not negative."""
+    import sketchcore.tasks.loops as loops
+
     if 3 * np.count_nonzero(design[:64]) >= design[:64].size:
         rooted = design * np.sqrt(weights)[:, None]
         return rooted.T @ rooted
     lower = np.zeros((design.shape[1], design.shape[1]))
-    _add_sparse_gram(design, np.ascontiguousarray(weights), lower)
+    loops.add_sparse_gram(design, np.ascontiguousarray(weights), lower)
     return lower + np.tril(lower, -1).T
 
 
-@compiled()
-def _add_sparse_gram(design: Floats, weights: Floats, lower: Floats) -> None:
-    """Most of a row is indicators that are 0, so only the pairs of the others are multiplied."""
-    present = np.empty(design.shape[1] + 1, np.uint32)
-    for at in range(len(design)):
-        row, count = design[at], 0
-        for term in range(len(row)):
-            present[count] = term
-            count += row[term] != 0
-        for first in range(count):
-            sums, weighted = lower[present[first]], weights[at] * row[present[first]]
-            for second in range(first + 1):
-                sums[present[second]] += weighted * row[present[second]]
-
-
 def newton_fit(
-    loss: str, design: Floats, truth: Floats, weights: Floats, ridge: Floats, start: Floats
+    loss: str,
+    design: Floats,
+    truth: Floats,
+    weights: Floats,
+    ridge: Floats,
+    start: Floats,
+    centre: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """Minimise Σ weight·loss + Σ ridge·θ²/2. Return θ, and the Hessian of the first sum there."""
+    """Minimise Σ weight·loss + Σ ridge·(θ − centre)²/2. Return θ, and the first sum's Hessian."""
 
     def evaluate(solution: Floats) -> tuple[float, Floats, Floats]:
         scores = (design @ solution)[:, None]
         losses, slopes = losses_and_slopes(loss, scores, truth)
-        return float(weights @ losses + ridge @ solution**2 / 2), slopes[:, 0], scores
+        return float(weights @ losses + ridge @ (solution - centre) ** 2 / 2), slopes[:, 0], scores
 
     solution = start
     value, slopes, scores = evaluate(solution)
     for _ in range(40):
         stopping_point()
         hessian = gram_of(design, weights * curvatures(loss, scores)[:, 0])
-        gradient = (weights * slopes) @ design + ridge * solution
+        gradient = (weights * slopes) @ design + ridge * (solution - centre)
         step = -inverse(hessian + np.diag(ridge)) @ gradient
         if -gradient @ step <= 1e-11 * abs(value) + 1e-300:
             break

@@ -1,4 +1,4 @@
-"""Decision trees as plain JSON, and the compiled loops that send rows through many of them.
+"""Decision trees as plain JSON, and many of them laid out to take rows quickly.
 
 Trees read *features*, rows x columns: a number in the table's units, a category as the position of
 its level, and NaN for a missing value.
@@ -15,7 +15,6 @@ from pydantic import Field
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.records import Record
-from sketchcore.sketching import compiled
 from sketchcore.threads import stopping_point
 
 # The rows that go through the trees together. Their features stay in the cache.
@@ -110,25 +109,31 @@ class Forest:
 
     def tiles(self, features: Floats) -> Iterator[tuple[slice, Integers]]:
         """Yield runs of rows, and the leaf of each in each tree, as trees x rows."""
+        import sketchcore.tasks.loops as loops
+
         tile = min(TILE, max(64, 2**22 // max(1, len(self.tree_outputs))))
         for start in range(0, len(features), tile):
             stopping_point()
             rows = slice(start, start + tile)
             columns = np.ascontiguousarray(features[rows].T, np.float64)
             leaves = np.empty((len(self.tree_outputs), columns.shape[1]), np.int32)
-            _find_leaves(*self._splits, columns, leaves)
+            loops.find_leaves(*self._splits, columns, leaves)
             yield rows, leaves
 
     def add_up(self, leaves: Integers, values: Floats) -> Floats:
         """Return rows x outputs: the sum of a value for each leaf, over each row's leaves."""
+        import sketchcore.tasks.loops as loops
+
         scores = np.zeros((self.outputs, leaves.shape[1]))
-        _gather(leaves, self.tree_outputs, values, scores)
+        loops.gather(leaves, self.tree_outputs, values, scores)
         return scores.T
 
     def by_leaf(self, leaves: Integers, weights: Floats) -> Floats:
         """Return each leaf's sum of its output's weights, which are rows x outputs."""
+        import sketchcore.tasks.loops as loops
+
         sums = np.zeros(len(self.values))
-        _scatter(leaves, self.tree_outputs, np.ascontiguousarray(weights.T), sums)
+        loops.scatter(leaves, self.tree_outputs, np.ascontiguousarray(weights.T), sums)
         return sums
 
     def scores(self, features: Floats) -> Floats:
@@ -156,72 +161,3 @@ class Forest:
             mean[at], gains[at] = mean[left] + share * gap, mass[left] * share * gap * gap
         totals = np.bincount(splits.column, gains, columns)
         return np.asarray(totals / (totals.sum() or 1), np.float64)
-
-
-@compiled()
-def _find_leaves(
-    column: Integers,
-    threshold: Floats,
-    missing_left: Flags,
-    children: Integers,
-    table: Integers,
-    goes_left: Flags,
-    roots: Integers,
-    columns: Floats,
-    leaves: Integers,
-) -> None:
-    """Partition the rows at each split in turn. Unlike a walk by row, it has no branch to guess."""
-    count = columns.shape[1]
-    order, spare = np.empty(count, np.uint32), np.empty(count, np.uint32)
-    pending = np.empty((count + 2, 3), np.int64)
-    for tree in range(len(roots)):
-        for row in range(count):
-            order[row] = row
-        pending[0, 0], pending[0, 1], pending[0, 2], waiting = roots[tree], 0, count, 1
-        while waiting:
-            waiting -= 1
-            node, start, stop = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
-            rows = order[start:stop]
-            if node < 0:
-                found = leaves[tree]
-                for at in range(len(rows)):
-                    found[rows[at]] = -1 - node
-                continue
-            values, bound, if_missing = columns[column[node]], threshold[node], missing_left[node]
-            first, lefts, rights = table[node], np.uint64(0), np.uint64(0)
-            for at in range(len(rows)):
-                row = rows[at]
-                value = values[row]
-                if first >= 0:
-                    is_left = goes_left[first + int(value)] if value == value else if_missing
-                else:
-                    is_left = not value > bound if if_missing else value <= bound
-                rows[lefts], spare[rights] = row, row
-                lefts += np.uint64(is_left)
-                rights += np.uint64(not is_left)
-            middle = start + np.int64(lefts)
-            moved = order[middle:stop]
-            for at in range(len(moved)):
-                moved[at] = spare[at]
-            for side in range(2):
-                low, high = (middle, stop) if side else (start, middle)
-                if high > low:
-                    pending[waiting, 0] = children[node, side]
-                    pending[waiting, 1], pending[waiting, 2] = low, high
-                    waiting += 1
-
-
-@compiled()
-def _gather(leaves: Integers, outputs: Integers, values: Floats, scores: Floats) -> None:
-    for tree in range(len(leaves)):
-        found, total = leaves[tree], scores[outputs[tree]]
-        for row in range(len(found)):
-            total[row] += values[np.uint32(found[row])]
-
-
-@compiled()
-def _scatter(leaves: Integers, outputs: Integers, weights: Floats, sums: Floats) -> None:
-    for tree in range(len(leaves)):
-        found, weight = leaves[tree], weights[outputs[tree]]
-        for row in range(len(found)):
-            sums[np.uint32(found[row])] += weight[row]

@@ -1,0 +1,270 @@
+"""Refining a model over a collection's sites, for the admin and for each site."""
+
+from __future__ import annotations
+
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from sketchcore import tables, tasks
+from sketchcore.errors import Option
+from sketchcore.storage import EVERYTHING, RoundsStatus, Selection
+from sketchcore_service.client.connection import ServiceError, json_fields, parsed, segment
+from sketchcore_service.client.endpoint import Endpoint, warn
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from sketchcore.tables import ReadOptions
+    from sketchcore.tasks import Model
+
+Report = Callable[[RoundsStatus], object]
+_LONGEST_PAUSE = 2.0
+
+
+def _polls(timeout: float | None, waiting_for: str) -> Iterator[None]:
+    """Yield at once, and then after longer and longer pauses, until the time is up."""
+    deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), 0.05
+    while True:
+        yield
+        if (left := deadline - time.monotonic()) <= 0:
+            raise ServiceError(
+                [f"Gave up waiting for {waiting_for}. Try again, or raise ", Option("timeout"), "."]
+            )
+        time.sleep(min(pause, left))
+        pause = min(1.3 * pause, _LONGEST_PAUSE)
+
+
+class Refining(Endpoint):
+    """The methods of `RemoteCollection` that refine a model in rounds."""
+
+    def start_refinement(
+        self,
+        model: Model,
+        select: Selection = EVERYTHING,
+        *,
+        id: str | None = None,
+        passes: int = 3,
+        check: bool = True,
+        wait_seconds: float | None = None,
+        any_count: bool = False,
+    ) -> RoundsStatus:
+        """Start refining a model. Each site then calls `send_updates`.
+
+        Parameters
+        ----------
+        model : Model
+        select : Selection, optional
+            The sites that take part, and which of their rows. By default, all.
+        id : str, optional
+            A name for the refinement. By default, a new one.
+        passes, check, any_count
+            As for `sketchcore.refine`.
+        wait_seconds : float, optional
+            Drop the sites that are missing this long after a round's first update. By default
+            they are waited for.
+
+        Returns
+        -------
+        RoundsStatus
+            With its `id`, `state`, `round`, `sites` and `losses`.
+
+        Examples
+        --------
+        >>> model = trips.decode("linear", target="y")
+        >>> started = trips.start_refinement(model, Selection(sites="north"))
+        >>> trips.send_updates(rows[rows.site == "north"], site="north").refinement.sites
+        ['north']
+        >>> trips.refinement(started.id).state
+        'done'
+        """
+        if not isinstance(model, tasks.Model):
+            raise ServiceError("Give a Model to refine. Use `decode` or Model.load.")
+        plan = {"passes": passes, "check": check, "wait_seconds": wait_seconds}
+        body = json_fields(select=select, any_count=any_count, **plan)
+        body["model"] = model.model_dump(mode="json")
+        return self._rounds("PUT", id or f"{model.task}-{secrets.token_hex(4)}", json=body)
+
+    def refinements(self) -> list[RoundsStatus]:
+        """List the refinements, newest first.
+
+        Examples
+        --------
+        >>> trips.refinements()
+        []
+        """
+        return parsed(self._send("GET", "/refinements"), list[RoundsStatus])
+
+    def refinement(self, id: str) -> RoundsStatus:
+        """Return where a refinement stands.
+
+        Examples
+        --------
+        >>> started = trips.start_refinement(trips.decode("linear", target="y"))
+        >>> trips.refinement(started.id).missing
+        2
+        """
+        return self._rounds("GET", id)
+
+    def drop_site(self, id: str, site: str) -> RoundsStatus:
+        """Let a refinement go on without a site.
+
+        Examples
+        --------
+        >>> started = trips.start_refinement(trips.decode("linear", target="y"))
+        >>> trips.drop_site(started.id, "south").sites["south"].state
+        'dropped'
+        """
+        return self._rounds("DELETE", id, f"/sites/{segment(site, 'site')}")
+
+    def cancel_refinement(self, id: str) -> RoundsStatus:
+        """End a refinement where it stands.
+
+        Examples
+        --------
+        >>> started = trips.start_refinement(trips.decode("linear", target="y"))
+        >>> trips.cancel_refinement(started.id).state
+        'cancelled'
+        """
+        return self._rounds("DELETE", id)
+
+    def refined_model(
+        self,
+        id: str,
+        *,
+        wait: bool = True,
+        timeout: float | None = None,
+        report: Report | None = None,
+    ) -> Model:
+        """Return the result of a refinement, once it is done.
+
+        Parameters
+        ----------
+        id : str
+        wait : bool, default True
+            False returns the current model, whatever the state.
+        timeout : float, optional
+            The most seconds to wait.
+        report : callable, optional
+            It is given the status whenever that changes.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> started = trips.start_refinement(trips.decode("linear", target="y"))
+        >>> trips.refined_model(started.id, wait=False).task
+        'linear'
+        """
+        if wait:
+            self._await(id, lambda status: False, timeout, report)
+        model = self._model_of(id)
+        warn(model.warnings)
+        return model
+
+    def send_updates(
+        self,
+        source: object,
+        *,
+        site: str,
+        id: str | None = None,
+        timeout: float | None = None,
+        report: Report | None = None,
+        client: Client | None = None,
+        read: ReadOptions | None = None,
+    ) -> Model:
+        """Take a site's part in a refinement: wait, make a pass and send it, until it is done.
+
+        It is safe to call again after a failure. No row leaves this machine.
+
+        Parameters
+        ----------
+        source : path, glob, URL, table or Dask collection
+            The rows that the site sketched. They are read once a round.
+        site : str
+        id : str, optional
+            By default, the oldest that needs this site. If none does, it waits for one.
+        timeout : float, optional
+            The most seconds to wait at a time, for a refinement or for the other sites.
+        report : callable, optional
+            It is given the status whenever that changes.
+        client, read
+            As for `sketchcore_workers.sketch`.
+
+        Returns
+        -------
+        Model
+            The result.
+
+        Examples
+        --------
+        >>> _ = trips.start_refinement(trips.decode("linear", target="y"), Selection(sites="south"))
+        >>> trips.send_updates(rows[rows.site == "south"], site="south").refinement.converged
+        True
+        """
+        import sketchcore_workers as workers
+
+        path = f"/sites/{segment(site, 'site')}/update"
+        if not tables.is_dask(source):  # A source that is not there is refused before the wait.
+            source, read = tables.open_table(source, read), None
+        id = id or self._needing(site, timeout)
+
+        def is_due(status: RoundsStatus) -> bool:
+            if site not in status.named("waiting", "sent"):
+                fate = "was dropped from" if site in status.sites else "takes no part in"
+                raise ServiceError(f'Site "{site}" {fate} "{id}". Ask the admin to start another.')
+            return site in status.named("waiting")
+
+        while not (status := self._await(id, is_due, timeout, report)).has_ended:
+            model = self._model_of(id)
+            update = workers.update(
+                source, model, min_rows=status.min_rows, client=client, read=read
+            )
+            try:
+                self._rounds("PUT", id, path, content=update.to_bytes())
+            except ServiceError as error:
+                now = self.refinement(id)
+                has_moved_on = now.has_ended or now.round != status.round or not is_due(now)
+                if error.status != 409 or not has_moved_on:
+                    raise
+        return self.refined_model(id, wait=False)
+
+    def _needing(self, site: str, timeout: float | None) -> str:
+        polls = _polls(timeout, f'a refinement that needs site "{site}"')
+        while True:
+            next(polls)
+            for status in reversed(self.refinements()):
+                if not status.has_ended and site in status.named("waiting", "sent"):
+                    return status.id
+
+    def _await(
+        self,
+        id: str,
+        is_due: Callable[[RoundsStatus], bool],
+        timeout: float | None,
+        report: Report | None,
+    ) -> RoundsStatus:
+        """Return the status once it is due or done. Any other end is an error."""
+        polls, last = _polls(timeout, f'the refinement "{id}"'), None
+        while True:
+            next(polls)
+            status = self.refinement(id)
+            if report and status != last:
+                report(last := status)
+            if status.state in ("failed", "cancelled"):
+                fate = f"failed. {status.error}" if status.error else "was cancelled."
+                raise ServiceError(f'The refinement "{id}" {fate}')
+            if is_due(status) or status.has_ended:
+                return status
+
+    def _model_of(self, id: str) -> Model:
+        path = f"/refinements/{segment(id, 'refinement')}/model"
+        return tasks.Model.from_dict(self._send("GET", path).json())
+
+    def _rounds(self, method: str, id: str, rest: str = "", **request: Any) -> RoundsStatus:
+        path = f"/refinements/{segment(id, 'refinement')}{rest}"
+        return parsed(self._send(method, path, **request), RoundsStatus)

@@ -1,0 +1,30 @@
+from .passes import PassSums, finished_update, sums_of, update
+from .registry import require_refinable
+from .steps import (
+    MAX_PASSES,
+    is_finished,
+    miscount,
+    refine,
+    require_sketch_of,
+    require_update_of,
+    run_passes,
+    take_step,
+)
+from .updates import Update
+
+__all__ = [
+    "MAX_PASSES",
+    "PassSums",
+    "Update",
+    "finished_update",
+    "is_finished",
+    "miscount",
+    "refine",
+    "require_refinable",
+    "require_sketch_of",
+    "require_update_of",
+    "run_passes",
+    "sums_of",
+    "take_step",
+    "update",
+]

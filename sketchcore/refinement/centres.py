@@ -1,0 +1,212 @@
+"""k-means: the count, sum and spread of the rows in small cells of each cluster, and a new search.
+
+Whole clusters' sums would give one step of Lloyd's, which crawls, and stays in the local optimum
+that the coreset led to. The cells' sums put the coreset right, so it can be searched again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from sketchcore.arrays import Floats, Integers
+from sketchcore.decoding import Verdict, WeightedPoints
+from sketchcore.refinement.method import BlockSums, Method, Step, coreset_points
+from sketchcore.refinement.updates import COUNTS, Update
+from sketchcore.sketching import Sketch, compiled
+from sketchcore.tables import Block
+from sketchcore.tasks import KMeansModel, improve_centres, nearest, search_centres
+
+UPDATE_BYTES = 190_000
+MOST_BITS = 7
+# The first steps search afresh. A distant optimum must promise this share more than the near one.
+SEARCHING_PASSES, MARGIN = 2, 0.002
+TOLERANCE = 1e-5
+
+
+class Centres(Method[KMeansModel]):
+    """Everything is in the model's units, about the first centre. Sums are about each row's own."""
+
+    singles = ("sums", "squares")
+
+    @cached_property
+    def _origin(self) -> Floats:
+        return np.asarray(self.model.encoding.transform(self.model.landmarks)[0])
+
+    @cached_property
+    def _centres(self) -> Floats:
+        return self._scaled(self.model.encoding.transform(self.model.landmarks))
+
+    def _scaled(self, points: Floats) -> Floats:
+        return (points - self._origin) / self.model.unit
+
+    @cached_property
+    def _grid(self) -> tuple[Floats, Integers]:
+        """Each cluster's axes, scaled to one cell's width, and the cells along each axis.
+
+        The axes lead to the nearest other centres, since that is where rows change hands.
+        """
+        centres = self._centres
+        k, width = centres.shape
+        bits = int(np.clip(np.log2(UPDATE_BYTES / (4 * (width + 2) * k)), 0, MOST_BITS))
+        sides = 2 ** np.bincount(np.arange(bits) % width).astype(np.int64)
+        axes = np.zeros((k, len(sides), width))
+        for centre, basis in zip(centres, axes, strict=True):
+            # Rounding makes every machine break a tie alike.
+            distances = np.linalg.norm(centres - centre, axis=1).astype(np.float32)
+            near = np.argsort(distances, kind="stable")[1 : 2 * len(sides) + 1]
+            found = 0
+            for offset in (*(centres[near] - centre), *np.eye(width)):
+                if found == len(sides):
+                    break
+                rest = offset - basis.T @ (basis @ offset)
+                if rest @ rest > 0.01 * (offset @ offset):
+                    basis[found], found = rest / np.linalg.norm(rest), found + 1
+            basis *= sides[:, None] / (float(distances[near[:2]].mean()) or 1 if k > 1 else 4)
+        return axes, sides
+
+    def _sum(self, points: Floats, weights: Floats) -> tuple[Floats, Integers, Floats]:
+        """Return each point's loss and cell, and each cell's weight, squares and sum."""
+        labels, losses = nearest(points, self._centres)
+        axes, sides = self._grid
+        cells = np.empty(len(points), np.int64)
+        sums = np.zeros((len(axes) * int(sides.prod()), points.shape[1] + 2))
+        points = np.ascontiguousarray(points)
+        _add_to_cells(points, weights, labels, self._centres, axes, sides, cells, sums)
+        return losses, cells, sums
+
+    def sum_block(self, block: Block) -> BlockSums:
+        points = self._scaled(self.model.usable_points(block)[0])
+        losses, _, sums = self._sum(points, np.ones(len(points)))
+        counts = sums[:, 0].astype(np.int64)
+        return BlockSums(
+            losses, {COUNTS: counts, "squares": sums[:, 1], "sums": sums[:, 2:].ravel()}
+        )
+
+    def parameters(self) -> Floats:
+        return self.model.encoding.transform(self.model.landmarks).ravel()
+
+    def at(self, parameters: Floats) -> KMeansModel:
+        encoding, centres = self.model.encoding, parameters.reshape(self._centres.shape)
+        return self.model.copy_with(centers=encoding.lift(encoding.restore(centres)))
+
+    def settled(self, sketch: Sketch, update: Update) -> KMeansModel:
+        counts = update.sums[COUNTS].reshape(self.model.k, -1).sum(axis=1)
+        return self.model.copy_with(weights=counts / counts.sum()) if counts.any() else self.model
+
+    def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
+        old, counts = self._centres, update.sums[COUNTS].astype(np.float64)
+        sums = update.sums["sums"].astype(np.float64).reshape(len(counts), -1)
+        offsets, owners = (
+            sums / counts.clip(1)[:, None],
+            np.arange(len(old)).repeat(len(counts) // len(old)),
+        )
+        # The rest of a vector is as far from one centre as from another.
+        varies = ~np.isin(np.arange(old.shape[1]), self.model.encoding.rests)
+        means, rows = (old[owners] + offsets)[counts > 0] * varies, counts[counts > 0]
+        loss = float(rows @ ((means - old[owners[counts > 0]]) ** 2).sum(axis=1)) / update.count
+
+        def proved_gain(centres: Floats) -> float:
+            """Each cell's rows can go together to one centre, and the nearest is no further."""
+            return loss - float(rows @ nearest(means, centres)[1]) / update.count
+
+        totals = counts.reshape(len(old), -1).sum(axis=1)
+        plain = (
+            old
+            + sums.reshape(len(old), -1, old.shape[1]).sum(axis=1)
+            * varies
+            / totals.clip(1)[:, None]
+        )
+        new, gain, shares = plain, proved_gain(plain) if len(rows) else 0.0, totals
+        if len(rows) >= len(old) > 1 and damping < 4:
+            cloud = self._corrected(sketch, update, offsets, owners)
+            cloud = replace(cloud, points=cloud.points * varies)
+            found = self._searched(cloud, plain, update)
+            (_, before), (labels, after) = (nearest(cloud.points, each) for each in (old, found))
+            if (promised := float(cloud.shares @ (before - after))) > gain:
+                new, gain, shares = found, promised, np.bincount(labels, cloud.weights, len(old))
+        order = np.argsort(-shares, kind="stable")
+        start, fallback, end = (
+            (each[order] * self.model.unit + self._origin).ravel() for each in (old, plain, new)
+        )
+        model = self.at(end).copy_with(weights=shares[order] / (shares.sum() or 1))
+        is_safe = counts.sum() == update.count and proved_gain(new) >= 0
+        negligible = gain <= TOLERANCE * update.risk.estimate
+        return Step(model, start, gain, is_safe, negligible, None if new is plain else fallback)
+
+    def _corrected(
+        self, sketch: Sketch, update: Update, offsets: Floats, owners: Integers
+    ) -> WeightedPoints:
+        """Return the coreset, moved to have each cell's true count, mean and spread."""
+        points, weights = coreset_points(sketch, self.model)
+        points, counts = self._scaled(points), update.sums[COUNTS].astype(np.float64)
+        _, cells, sums = self._sum(points, weights)
+        masses = sums[:, 0].clip(1e-300)
+        theirs, centres = sums[:, 2:] / masses[:, None], self._centres[owners]
+        spread = update.sums["squares"] / counts.clip(1) - (offsets**2).sum(axis=1)
+        their_spread = sums[:, 1] / masses - (theirs**2).sum(axis=1)
+        stretch = np.sqrt(spread.clip(0) / their_spread.clip(1e-300)).clip(0, 2)
+        moved = (centres + offsets)[cells] + stretch[cells, None] * (
+            points - (centres + theirs)[cells]
+        )
+        factors = counts / masses
+        # Rows whose cells were withheld are stood in for by the coreset's points, as they are.
+        if withheld := update.count - counts.sum():
+            blank = counts[cells] == 0
+            moved[blank], factors[counts == 0] = (
+                points[blank],
+                withheld / max(withheld, weights[blank].sum()),
+            )
+        lacking = (sums[:, 0] < 1e-6) & (counts > 0)
+        factors[lacking] = 0
+        points = np.vstack([moved, (centres + offsets)[lacking]])
+        weights = np.append(weights * factors[cells], counts[lacking])
+        cloud = WeightedPoints(
+            points, weights, np.zeros(len(points), np.intp), [], False, Verdict()
+        )
+        return cloud.take(weights > 0)
+
+    def _searched(self, cloud: WeightedPoints, start: Floats, update: Update) -> Floats:
+        rng, k, mean = np.random.default_rng(update.step), len(start), cloud.shares @ cloud.points
+        cloud = replace(cloud, points=cloud.points - mean)
+        best = improve_centres(cloud, start - mean)
+        if update.step < SEARCHING_PASSES:
+            others = improve_centres(cloud, best, rng), search_centres(cloud, k, rng)
+            candidates = [best, *(each for each in others if len(each) == k)]
+            losses = np.array([cloud.shares @ nearest(cloud.points, c)[1] for c in candidates])
+            losses[0] *= 1 - MARGIN
+            best = candidates[int(losses.argmin())]
+        return np.asarray(best + mean)
+
+
+@compiled()
+def _add_to_cells(
+    points: Floats,
+    weights: Floats,
+    labels: Integers,
+    centres: Floats,
+    axes: Floats,
+    sides: Integers,
+    cells: Integers,
+    sums: Floats,
+) -> None:
+    gap = np.empty(points.shape[1])
+    for row in range(len(points)):
+        label, square = labels[row], 0.0
+        for at in range(len(gap)):
+            gap[at] = points[row, at] - centres[label, at]
+            square += gap[at] * gap[at]
+        cell = label
+        for axis in range(len(sides)):
+            # The small shift keeps a value that many rows share off the edge of a cell.
+            along = sides[axis] / 2 + 1e-7
+            for at in range(len(gap)):
+                along += gap[at] * axes[label, axis, at]
+            cell = cell * sides[axis] + (int(min(along, sides[axis] - 1.0)) if along > 0 else 0)
+        cells[row] = cell
+        sums[cell, 0] += weights[row]
+        sums[cell, 1] += weights[row] * square
+        for at in range(len(gap)):
+            sums[cell, at + 2] += weights[row] * gap[at]

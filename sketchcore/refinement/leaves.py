@@ -1,0 +1,208 @@
+"""Boosted trees: each leaf's count, gradient and curvature, and a step for all leaves at once.
+
+The leaves are those of the decoded trees and of the model's probes. How they overlap, their Gram
+matrix, comes from the coreset. After the step the probes join the trees, and new ones are grown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from sketchcore.arrays import Floats, Integers
+from sketchcore.refinement.method import BlockSums, Method, Step, confusion_of
+from sketchcore.refinement.probes import grow_probes
+from sketchcore.refinement.updates import COUNTS, Update
+from sketchcore.sketching import Sketch, compiled
+from sketchcore.tables import Block
+from sketchcore.tasks import BoostedModel, Forest, Tree, curvatures, losses_and_slopes
+from sketchcore.threads import stopping_point
+
+# A leaf takes at most 4 bytes for each of its sums, while it has under 2³¹ rows.
+UPDATE_BYTES = 190_000
+# Of the leaves that an update can hold, the decoded trees get at most this share.
+DECODED_SHARE = 0.6
+# Later passes add no trees, so that the model stays quick.
+PROBING_PASSES = 5
+# The ridge on a leaf, in rows for each tree. It is at least the first number, against the rows'
+# noise, and grows with the rows, since the coreset's error does not shrink.
+LEAST_RIDGE = {"squared_error": 1.0, "poisson_deviance": 2.0, "logistic": 4.0}
+RIDGE_PER_ROW = 1 / 25_000
+MAX_ENTRIES = 2**25
+ITERATIONS = 40
+TOLERANCE = 1e-4
+
+
+class Leaves(Method[BoostedModel]):
+    """The parameters are the values of all the trees' leaves. Sums are in the target's unit."""
+
+    singles = ("gradient", "curvature")
+
+    @property
+    def _is_quadratic(self) -> bool:
+        return self.model.loss == "squared_error"
+
+    @property
+    def _room(self) -> int:
+        return UPDATE_BYTES // (8 if self._is_quadratic else 12)
+
+    @cached_property
+    def _decoded(self) -> list[int]:
+        """The decoded trees that are measured: all of them, or evenly spaced rounds."""
+        model = self.model
+        trees = model.trees[: model.decoded_trees]
+        stride = 1 + int(_leaves_in(trees) / (DECODED_SHARE * self._room))
+        return [at for at in range(len(trees)) if at // model.outputs % stride == 0]
+
+    @cached_property
+    def _forest(self) -> Forest:
+        """The measured trees and then the others, so that the measured leaves come first."""
+        model, measured = self.model, set(self._decoded)
+        others = [tree for at, tree in enumerate(model.trees) if at not in measured]
+        return Forest([*self._measured, *others], model.sizes, model.outputs)
+
+    @cached_property
+    def _measured(self) -> list[Tree]:
+        return [*(self.model.trees[at] for at in self._decoded), *self.model.probes]
+
+    def sum_block(self, block: Block) -> BlockSums:
+        model, forest, trees = self.model, self._forest, len(self._measured)
+        examples = model.examples(block)
+        scores, losses = np.empty(examples.truth.shape), np.empty(len(examples.truth))
+        sums = np.zeros((max(1, forest.starts[trees]), 3))
+        for rows, leaves in forest.tiles(examples.inputs):
+            scores[rows] = forest.add_up(leaves, forest.values) + model.intercept
+            losses[rows], slopes = losses_and_slopes(model.loss, scores[rows], examples.truth[rows])
+            terms = (
+                np.ascontiguousarray(t.T) for t in (slopes, curvatures(model.loss, scores[rows]))
+            )
+            _add_to_leaves(leaves[:trees], forest.tree_outputs, *terms, sums)
+        arrays = {COUNTS: sums[:, 0].astype(np.int64), "gradient": sums[:, 1] / model.target_unit}
+        if not self._is_quadratic:
+            arrays["curvature"] = sums[:, 2]
+        return BlockSums(losses, arrays, confusion_of(model, examples, scores))
+
+    def parameters(self) -> Floats:
+        return self.model.forest.values
+
+    def at(self, parameters: Floats) -> BoostedModel:
+        pieces = np.split(parameters, self.model.forest.starts[1:-1])
+        trees = zip(self.model.trees, pieces, strict=False)
+        return self.model.copy_with(trees=[t.copy_with(values=v.tolist()) for t, v in trees])
+
+    def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
+        model, rng = self.model, np.random.default_rng(update.step)
+        if not self._measured:
+            return Step(model, self.parameters(), 0, negligible=True)
+        examples, weights = model.coreset_examples(sketch)
+        features, weights = _thinned(
+            examples.inputs, weights, MAX_ENTRIES // len(self._measured), rng
+        )
+        weights = weights * (update.count / weights.sum())
+        forest = Forest(self._measured, model.sizes, model.outputs)
+        leaves = np.concatenate([tile for _, tile in forest.tiles(features)], axis=1)
+        bends = curvatures(model.loss, model.scores(features)) * weights[:, None]
+        gradient = update.sums["gradient"].astype(np.float64) * model.target_unit
+        move = self._solve(forest, leaves, bends, gradient, update, damping)
+        gain = -float(gradient @ move) / (2 * update.count)
+        if gain <= TOLERANCE * update.risk.estimate:
+            return Step(model, self.parameters(), gain, negligible=True)
+
+        grown = model.copy_with(
+            trees=[*model.trees, *model.probes],
+            probes=[],
+            decoded_trees=len(model.trees[: model.decoded_trees]),
+        )
+        starts, start = grown.forest.starts, grown.forest.values
+        moved = [*self._decoded, *range(len(model.trees), len(grown.trees))]
+        at = np.concatenate([np.arange(starts[tree], starts[tree + 1]) for tree in moved])
+        values = start.copy()
+        digits = 7 - int(np.floor(np.log10(model.target_unit)))
+        values[at] = np.round(start[at] + move, digits)
+        stepped = Leaves(grown).at(values)
+        stepped = stepped.with_importances(stepped.forest.masses(features, weights))
+        if update.step < PROBING_PASSES:
+            moves = forest.add_up(leaves, move)
+            stepped = stepped.copy_with(probes=self._probes(features, bends, moves, update, rng))
+        return Step(stepped, start, gain)
+
+    def _solve(
+        self,
+        forest: Forest,
+        leaves: Integers,
+        bends: Floats,
+        gradient: Floats,
+        update: Update,
+        damping: float,
+    ) -> Floats:
+        """Solve (Gram + ridge) · move = −gradient by conjugate gradients."""
+        counts, trees = update.sums[COUNTS], len(leaves) / forest.outputs
+        true = 2.0 * counts if self._is_quadratic else update.sums["curvature"].astype(np.float64)
+        rows = max(LEAST_RIDGE[self.model.loss], RIDGE_PER_ROW * update.count * damping)
+        rows = max(rows, LEAST_RIDGE[self.model.loss] * damping)
+        # Rows that the coreset lacks may lie in the same leaves of every tree, the worst case.
+        lacking = (true - forest.by_leaf(leaves, bends)).clip(0)
+        ridge = trees * (rows * max(true.sum() / max(1, counts.sum()), 1e-3) + lacking)
+        if forest.outputs > 1:  # Classes compete, which at most doubles each one's own curvature.
+            bends, ridge = 1.5 * bends, 1.5 * ridge
+
+        def times(move: Floats) -> Floats:
+            stopping_point()
+            return forest.by_leaf(leaves, bends * forest.add_up(leaves, move)) + ridge * move
+
+        shape, scales = (len(ridge), len(ridge)), ridge + 0.05 * trees * true.clip(0)
+        system = LinearOperator(shape, times, dtype=np.float64)
+        scaling = LinearOperator(shape, lambda rest: rest / scales, dtype=np.float64)
+        return np.asarray(cg(system, -gradient, rtol=1e-4, maxiter=ITERATIONS, M=scaling)[0])
+
+    def _probes(
+        self,
+        features: Floats,
+        bends: Floats,
+        moves: Floats,
+        update: Update,
+        rng: np.random.Generator,
+    ) -> list[Tree]:
+        """Return as many probes as an update has room for, and as add half to a pass's time."""
+        model, decoded = self.model, self._measured[: len(self._decoded)]
+        room = (self._room - _leaves_in(decoded)) // model.outputs
+        count = max(1, min(len(model.trees) // model.outputs // 2, 100, room // 64))
+        shape, probes = (count, min(256, max(2, room // count))), []
+        for output in range(model.outputs):
+            chances = bends[:, output] + 1e-300
+            trees = grow_probes(
+                model, features, chances, moves[:, output], output, shape, update.count, rng
+            )
+            while _leaves_in(trees) > room:
+                trees.pop()
+            probes += trees
+        return probes
+
+
+def _leaves_in(trees: Sequence[Tree]) -> int:
+    return sum(len(tree.values) for tree in trees)
+
+
+def _thinned(
+    features: Floats, weights: Floats, most: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    if len(weights) <= most:
+        return features, weights
+    kept = rng.choice(len(weights), most, replace=False)
+    return features[kept], weights[kept]
+
+
+@compiled()
+def _add_to_leaves(
+    leaves: Integers, outputs: Integers, slopes: Floats, bends: Floats, sums: Floats
+) -> None:
+    for tree in range(len(leaves)):
+        found, slope, bend = leaves[tree], slopes[outputs[tree]], bends[outputs[tree]]
+        for row in range(len(found)):
+            leaf = np.uint32(found[row])
+            sums[leaf, 0] += 1.0
+            sums[leaf, 1] += slope[row]
+            sums[leaf, 2] += bend[row]

@@ -1,0 +1,115 @@
+"""What a kind of model supplies in order to be refined."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from sketchcore.arrays import Floats
+from sketchcore.evaluation import Confusion
+from sketchcore.refinement.updates import Sums, Update
+from sketchcore.sketching import Sketch
+from sketchcore.tables import Block
+from sketchcore.tasks import Examples, Model, SupervisedModel, coreset_rows
+
+M = TypeVar("M", bound=Model)
+
+
+class BlockSums(NamedTuple):
+    """The loss of each row that could be scored, and the sums over those rows."""
+
+    losses: Floats
+    sums: Sums
+    confusion: Confusion | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A new model, and how much it is expected to lower the mean loss and penalty.
+
+    `start` has the parameters from which it set out, laid out as the new model's are. A `safe` step
+    provably does not raise the loss, and a `negligible` one is not worth taking. If the step
+    is rejected, any `fallback` takes the place of a shorter one.
+    """
+
+    model: Model
+    start: Floats
+    gain: float
+    safe: bool = False
+    negligible: bool = False
+    fallback: Floats | None = None
+
+
+class Method(Generic[M]):
+    """The sums that an update holds for a model, and the step that follows from them."""
+
+    # The arrays for which a file keeps only single precision.
+    singles: tuple[str, ...] = ()
+
+    def __init__(self, model: M) -> None:
+        self.model = model
+
+    def sum_block(self, block: Block) -> BlockSums:
+        """Sum a block that was read with the model's `scoring_request`."""
+        raise NotImplementedError
+
+    def parameters(self) -> Floats:
+        """Return the parameters as one vector. Any point between two such is a valid model."""
+        raise NotImplementedError
+
+    def at(self, parameters: Floats) -> M:
+        raise NotImplementedError
+
+    def penalty(self, parameters: Floats, rows: int) -> float:
+        """Return what the task adds to the mean loss when it fits so many rows."""
+        return 0.0
+
+    def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
+        """Return the next model. A `damping` above 1 asks for a more cautious step than usual."""
+        raise NotImplementedError
+
+    def is_stationary(self, update: Update) -> bool:
+        """Say whether the update shows, with no step taken, that the model has converged."""
+        return False
+
+    def settled(self, sketch: Sketch, update: Update) -> M:
+        """Return a model that predicts the same, with whatever the update makes exact."""
+        return self.model
+
+    def warnings(self, sketch: Sketch, update: Update) -> list[str]:
+        """Return what still holds for a model that no longer rests on the coreset."""
+        return []
+
+
+def fitted_option(model: Model, name: str) -> Any:
+    """Return the value that one of the task's options had when the model was decoded."""
+    return (model.objective or {}).get(name, model.Options.model_fields[name].default)
+
+
+def confusion_of(model: SupervisedModel, examples: Examples, scores: Floats) -> Confusion | None:
+    if model.labelling is None or examples.codes is None:
+        return None
+    return model.labelling.confusion(examples.codes, scores, None)
+
+
+def coreset_points(sketch: Sketch, model: Model) -> tuple[Floats, Floats]:
+    """Return the coreset in the model's coordinates, and its weights."""
+    block, weights = coreset_rows(sketch, model.scoring_request)
+    points, usable = model.usable_points(block)
+    return points, weights[usable]
+
+
+def packed(symmetric: Floats) -> Floats:
+    """Return the lower triangle of each matrix, flat."""
+    return np.asarray(symmetric[(..., *np.tril_indices(symmetric.shape[-1]))]).ravel()
+
+
+def unpacked(triangles: Floats, side: int) -> Floats:
+    """Undo `packed`, and return matrices x side x side."""
+    rows, columns = np.tril_indices(side)
+    triangles = triangles.reshape(-1, len(rows))
+    matrices = np.empty((len(triangles), side, side))
+    matrices[:, rows, columns] = matrices[:, columns, rows] = triangles
+    return matrices

@@ -1,0 +1,200 @@
+"""A linear model with a smooth loss: the exact gradient and Hessian, and a step of Newton's.
+
+The coreset supplies what a quadratic misses. Newton's step says how each fitted mean should change,
+to first order, and the step taken is the one that changes the coreset's means so. For a rare level
+that is nearly exact, where Newton's own step would overshoot or crawl.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from sketchcore.arrays import Floats
+from sketchcore.evaluation import Marginal
+from sketchcore.refinement.linear_forms import LinearForm
+from sketchcore.refinement.method import BlockSums, Step, confusion_of, packed, unpacked
+from sketchcore.refinement.updates import Update
+from sketchcore.sketching import Sketch
+from sketchcore.tables import Block
+from sketchcore.tasks import (
+    GlmModel,
+    Model,
+    curvatures,
+    gram_of,
+    independent_terms,
+    means_of,
+    newton_fit,
+)
+
+# A fit has converged when its step is shorter than this, in standard errors.
+TOLERANCE = 1e-3
+# One step takes no fitted mean to less than this share of its distance from 0, or from 1.
+LEAST_SHARE = 0.02
+# The weight of a made-up row for each term, which stands in where the coreset lacks a level.
+PSEUDO_ROW = 0.05
+
+
+class Newton(LinearForm):
+    @staticmethod
+    def suits(model: Model) -> bool:
+        """Say whether one Hessian serves for all of a model's outputs."""
+        loss = model.loss_traits.name
+        return loss == "squared_error" or (
+            loss == "logistic" and len(getattr(model, "coef", ())) == 1
+        )
+
+    @property
+    def _loss(self) -> str:
+        return str(self.model.loss_traits.name)
+
+    def sum_block(self, block: Block) -> BlockSums:
+        model = self.model
+        examples = model.examples(block)
+        design = self.design(examples.inputs)
+        scores = design @ self.solution(self.parameters())
+        losses, slopes = model.losses_and_slopes(examples, scores)
+        weights, by_class = (
+            curvatures(self._loss, scores[:, :1])[:, 0],
+            model.example_weights(examples),
+        )
+        hessian = gram_of(design, weights if by_class is None else weights * by_class)
+        sums = {"gradient": (design.T @ slopes).ravel(), "hessian": packed(hessian)}
+        return BlockSums(losses, sums, confusion_of(model, examples, scores))
+
+    def _derivatives(self, update: Update) -> tuple[Floats, Floats]:
+        gradient = self.solution(update.sums["gradient"])
+        return gradient, unpacked(update.sums["hessian"], len(gradient))[0]
+
+    def _newton_step(self, update: Update) -> tuple[Floats, float]:
+        """Return the move to the lowest point of the quadratic with the penalty, and the fall."""
+        start, (gradient, hessian) = self.parameters(), self._derivatives(update)
+        solution, (ridge, lasso) = self.solution(start), self.penalties(update.count)
+        if lasso.any():
+            ends = [
+                _lasso(hessian, g, s, lasso) for g, s in zip(gradient.T, solution.T, strict=True)
+            ]
+            move = np.transpose(ends) - solution
+        else:
+            move = -_solve(hessian + np.diag(ridge), gradient + ridge[:, None] * solution)
+        penalties = [self.penalty(each, update.count) for each in (start, start + move.ravel())]
+        fall = -float((move * (gradient + hessian @ move / 2)).sum()) / update.count
+        return move, fall + penalties[0] - penalties[1]
+
+    def _is_negligible(self, update: Update, gain: float) -> bool:
+        if self._loss != "squared_error":
+            return 2 * gain * update.count < TOLERANCE**2
+        # A perfect fit has no standard error, and leaves only rounding to be fitted.
+        variance = max(update.risk.estimate, 1e-16 * float(self.model.unit[-1]) ** 2)
+        return gain * update.count < TOLERANCE**2 * variance
+
+    def is_stationary(self, update: Update) -> bool:
+        return self._is_negligible(update, self._newton_step(update)[1])
+
+    def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
+        start, (move, gain) = self.parameters(), self._newton_step(update)
+        hessian, is_quadratic = self._derivatives(update)[1], self._loss == "squared_error"
+        if self._is_negligible(update, gain):
+            return Step(self.model, start, gain, negligible=True)
+        if not is_quadratic:
+            move, hessian = self._bent(sketch, move[:, 0], hessian)
+        model = self._fitted(start + move.ravel(), hessian, update, gain)
+        return Step(model, start, gain, safe=is_quadratic)
+
+    def _fitted(self, parameters: Floats, hessian: Floats, update: Update, gain: float) -> Any:
+        return self.at(parameters)
+
+    def _bent(self, sketch: Sketch, move: Floats, hessian: Floats) -> tuple[Floats, Floats]:
+        """Return Newton's move as the coreset bends it, and an estimate of the Hessian after it."""
+        loss, start = self._loss, self.parameters()
+        examples, weights = self.model.coreset_examples(sketch)
+        by_class = self.model.example_weights(examples)
+        design = self.design(examples.inputs)
+        typical = weights @ design / weights.sum()
+        typical[1:][~np.isin(self._terms, self.model.encoding.measured)] = 0
+        design = np.vstack([design, typical, typical + np.eye(len(start))[1:]])
+        weights = np.append(
+            weights * (1 if by_class is None else by_class), [PSEUDO_ROW] * len(start)
+        )
+        scores = (design @ start)[:, None]
+        means, before = means_of(loss, scores), curvatures(loss, scores)
+        wanted = means + (design @ move)[:, None] * (before if loss == "logistic" else means)
+        highest = 1 - LEAST_SHARE * (1 - means) if loss == "logistic" else None
+        wanted = wanted.clip(LEAST_SHARE * means, highest)
+        first = gram_of(design, weights * before[:, 0])
+        ridge = 1e-8 * np.diag(first) + 1e-12
+        end, second = newton_fit(loss, design, wanted, weights, ridge, start, start + move)
+        # The change of basis that takes the coreset's Hessian to its new one, applied to the true.
+        old, new = (np.linalg.cholesky(each + np.diag(ridge)) for each in (first, second))
+        change = scipy.linalg.solve_triangular(old.T, new.T).T
+        return end - start, change @ hessian @ change.T
+
+
+class GlmNewton(Newton):
+    """It also sets the standard errors, and leaves out terms that the rows show to be collinear."""
+
+    model: GlmModel
+
+    def _independent(self, update: Update) -> tuple[GlmNewton, Update]:
+        """Return the same fit and sums, without any term that is a combination of others."""
+        gradient, hessian = self._derivatives(update)
+        kept, aliases = independent_terms(hessian)
+        if kept.all() or not kept[0]:
+            return self, update
+        narrow = hessian[np.ix_(kept, kept)]
+        solution = _solve(narrow, (hessian @ self.parameters())[kept, None])
+        model = GlmNewton(self.model.without(aliases)).at(solution.ravel())
+        sums = {"gradient": gradient[kept].ravel(), "hessian": packed(narrow)}
+        return GlmNewton(model), replace(update, sums=sums)
+
+    def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
+        method, update = self._independent(update)
+        return Newton.step(method, sketch, update, damping)
+
+    def _fitted(self, parameters: Floats, hessian: Floats, update: Update, gain: float) -> GlmModel:
+        loss = (update.risk.estimate - gain) * update.count
+        errors = "exact" if self._loss == "squared_error" else "step"
+        return self.model.with_fit(parameters, hessian, loss, update.count, errors=errors)
+
+    def settled(self, sketch: Sketch, update: Update) -> GlmModel:
+        method, update = self._independent(update)
+        model = method._fitted(method.parameters(), method._derivatives(update)[1], update, 0)
+        return model.copy_with(errors="exact" if method.is_stationary(update) else "step")
+
+    def warnings(self, sketch: Sketch, update: Update) -> list[str]:
+        method, update = self._independent(update)
+        model, hessian = method.model, method._derivatives(update)[1]
+        points = Marginal(sketch, model.columns)
+        separation = model.separation_warnings(hessian, model.gram_from(points))
+        return [*model.collinearity_warnings(), *separation]
+
+
+def _solve(hessian: Floats, right: Floats) -> Floats:
+    """Solve a positive semi-definite system. Along a flat direction there is no move."""
+    sizes = np.sqrt(np.diag(hessian).clip(1e-300))[:, None]
+    return np.asarray(np.linalg.lstsq(hessian / sizes / sizes.T, right / sizes, 1e-13)[0] / sizes)
+
+
+def _lasso(hessian: Floats, gradient: Floats, start: Floats, weights: Floats) -> Floats:
+    """Minimise a quadratic about `start` plus Σ weight·|θ|. The first weight is 0."""
+    from sklearn.linear_model import Lasso
+
+    linear = hessian @ start - gradient
+    means = hessian[0, 1:] / hessian[0, 0]
+    centred = (hessian[1:, 1:] - np.outer(means, hessian[0, 1:])) / np.outer(*[weights[1:]] * 2)
+    wanted = (linear[1:] - means * linear[0]) / weights[1:]
+    # A few made-up rows have the same quadratic, in units in which every weight is 1.
+    sizes = np.sqrt(np.diag(centred).clip(1e-300))
+    values, vectors = np.linalg.eigh(centred / np.outer(sizes, sizes))
+    vectors, roots = vectors[:, values > 1e-12].T, np.sqrt(values[values > 1e-12])
+    coef = np.zeros(len(wanted))
+    if len(roots):
+        fit = Lasso(
+            1 / len(roots), fit_intercept=False, precompute=True, tol=1e-12, max_iter=200_000
+        )
+        fit.fit(roots[:, None] * vectors * sizes, vectors @ (wanted / sizes) / roots)
+        coef = fit.coef_ / weights[1:]
+    return np.append(linear[0] / hessian[0, 0] - means @ coef, coef)

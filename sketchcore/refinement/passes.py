@@ -1,0 +1,112 @@
+"""One pass over rows, which gives an update."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sketchcore import tables
+from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.evaluation import Risk, finished_risk
+from sketchcore.refinement.method import Method
+from sketchcore.refinement.registry import method_for
+from sketchcore.refinement.updates import Sums, Update
+from sketchcore.sketching import Sketch
+from sketchcore.tables import Block, ReadOptions
+from sketchcore.tasks import Model
+from sketchcore.threads import single_threaded_blas
+
+_OVERFLOW = "The loss overflows on these rows. Check the model's numbers and units."
+
+
+@dataclass(frozen=True)
+class PassSums:
+    """The sums over a part of a table. `digest` is a sum too, so it ignores the rows' order."""
+
+    risk: Risk
+    sums: Sums
+    digest: int
+
+    def __add__(self, other: PassSums) -> PassSums:
+        sums = {name: values + other.sums[name] for name, values in self.sums.items()}
+        return PassSums(self.risk + other.risk, sums, (self.digest + other.digest) % 2**64)
+
+
+def update(
+    rows: object, model: Model, *, read: ReadOptions | None = None, min_rows: int = 1
+) -> Update:
+    """Make one pass over rows, for `refine` to improve a model with.
+
+    Parameters
+    ----------
+    rows : table
+        A path, DataFrame, Arrow table or array that has the model's columns and target.
+    model : Model
+        A kmeans, gmm, linear, classifier, glm, mlp or boosted model.
+    read : ReadOptions, optional
+        How to read a file.
+    min_rows : int, default 1
+        Leave out the sums of any leaf, cluster or component that has fewer of these rows.
+
+    Returns
+    -------
+    Update
+        Those of several sites add. It holds the model's exact risk on these rows.
+
+    Examples
+    --------
+    >>> model = sc.decode(sketch, "kmeans", k=3)
+    >>> sc.update(rows, model).risk.kind
+    'exact'
+    """
+    if isinstance(rows, Model | Sketch):
+        raise TaskError("An update is made from rows. Give the rows first, and then the model.")
+    method_for(model)
+    table = tables.open_table(rows, read)
+    return finished_update(
+        sums_of(model, table.blocks(model.scoring_request)), model, table.name, min_rows
+    )
+
+
+def sums_of(model: Model, blocks: Iterable[Block], number: int = 0) -> PassSums:
+    """Sum blocks that were read with the model's `scoring_request`."""
+    method = method_for(model)
+    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+        nothing = _block_sums(method, Block.empty(model.scoring_request), None)
+        return sum((_block_sums(method, block, nothing.risk) for block in blocks), nothing)
+
+
+def _block_sums(method: Method[Model], block: Block, blank: Risk | None) -> PassSums:
+    losses, sums, confusion = method.sum_block(block)
+    mean = float(losses.sum() / max(1, len(losses)))
+    if not np.isfinite(mean):
+        raise TaskError(_OVERFLOW)
+    risk = (blank or method.model.score_block(block)).copy_with(
+        estimate=mean, low=mean, high=mean, count=len(losses), skipped=len(block) - len(losses)
+    )
+    # Single precision hides how the blocks were cut, and the mixing keeps sums from colliding.
+    mixed = (losses.astype(np.float32).view(np.uint32) + np.uint64(1)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    digest = int(((mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)).sum())
+    return PassSums(risk if confusion is None else risk.with_confusion(confusion), sums, digest)
+
+
+def finished_update(total: PassSums, model: Model, name: str, min_rows: int = 1) -> Update:
+    """Return the update of a whole table, and warn of any rows that were not scored."""
+    if isinstance(min_rows, bool) or not isinstance(min_rows, int | np.integer) or min_rows < 1:
+        raise TaskError("Give a whole number, 1 or more, as ", Option("min_rows"), ".")
+    for message in finished_risk(total.risk, name).warnings:
+        warnings.warn(message, SketchWarning, stacklevel=3)
+    singles = method_for(model).singles
+    with np.errstate(over="ignore"):
+        sums = {n: v.astype(np.float32) if n in singles else v for n, v in total.sums.items()}
+    if not all(np.isfinite(values).all() for values in sums.values()):
+        raise TaskError(_OVERFLOW)
+    step = model.refinement.passes if model.refinement else 0
+    # The risk's warnings name a file, which is not for others to see.
+    whole = Update(model.task, step, total.risk, sums, (f"{total.digest:016x}",))
+    return whole.withholding(min_rows)

@@ -1,0 +1,316 @@
+"""`refine`: judge a model's last step by its exact loss, and take the next."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from sketchcore import tables
+from sketchcore.decoding import Verdict
+from sketchcore.errors import Option, SketchWarning, SpecMismatchError, TaskError
+from sketchcore.evaluation import Risk, sketched_columns
+from sketchcore.refinement.method import Method, Step
+from sketchcore.refinement.passes import update as update_of
+from sketchcore.refinement.registry import method_for
+from sketchcore.refinement.updates import Update
+from sketchcore.sketching import Sketch, require_sketch
+from sketchcore.tables import Block, ReadOptions
+from sketchcore.tasks import Model, PendingStep, Refinement
+from sketchcore.threads import single_threaded_blas
+
+M = TypeVar("M", bound=Model)
+
+MAX_PASSES = 100
+# The most by which an update's rows may differ in number from the sketch's.
+COUNT_TOLERANCE = 0.05
+# Losses that differ by less than this share differ only by rounding.
+ROUNDING = 1e-12
+# A step's true gain is estimated to lie between none and this many times the expected one.
+GAIN_SPREAD = 3.0
+
+
+def refine(
+    sketch: Sketch,
+    model: M,
+    data: object,
+    *,
+    passes: int | None = None,
+    check: bool = True,
+    final: bool = False,
+    any_count: bool = False,
+    read: ReadOptions | None = None,
+) -> M:
+    """Improve a model with the exact sums of further passes over the sketched rows.
+
+    Each pass also gives the exact loss of the step before it. A step that raised it is shortened.
+
+    Parameters
+    ----------
+    sketch : Sketch
+        The one that the model was decoded from.
+    model : Model
+        A kmeans, gmm, linear, classifier, glm, mlp or boosted model, refined before or not.
+    data : Update, list of Update, or table
+        The sum of the sites' updates for this model, which gives one step; or the rows themselves.
+    passes : int, default 3
+        With rows, the most passes that each lead to a step.
+    check : bool, default True
+        With rows, check the last step with one more pass, unless it provably lowers the loss.
+    final : bool, default False
+        With an update, take no further step: return the best model whose exact loss is known.
+    any_count : bool, default False
+        Accept rows whose number differs by more than 5% from the sketch's.
+    read : ReadOptions, optional
+        How to read a file.
+
+    Returns
+    -------
+    Model
+        Its `refinement` says whether it has converged, and holds the last exact risk.
+
+    Examples
+    --------
+    >>> model = sc.decode(sketch, "kmeans", k=3)
+    >>> north, south = (sc.update(part, model) for _, part in rows.groupby("site"))
+    >>> sc.refine(sketch, model, north + south).refinement.passes
+    1
+    >>> refined = sc.refine(sketch, model, rows, passes=3)
+    >>> refined.refinement.converged, refined.risk.kind
+    (True, 'exact')
+    """
+    if isinstance(data, list | tuple) and data and all(isinstance(one, Update) for one in data):
+        data = sum(data)
+    if isinstance(data, Update):
+        if passes not in (None, 1):
+            raise TaskError(
+                "An update is one pass, and gives one step. Leave out ", Option("passes"), "."
+            )
+        refined = take_step(sketch, model, data, final=final, any_count=any_count)
+        _warn(refined)
+        return refined
+    if isinstance(data, Model | Sketch) or final:
+        raise TaskError("Give the sketch, the model and then an update. Rows do too, unless final.")
+    table = tables.open_table(data, read)
+    return run_passes(sketch, model, lambda each: update_of(table, each), passes, check, any_count)
+
+
+def run_passes(
+    sketch: Sketch,
+    model: M,
+    make_update: Callable[[Model], Update],
+    passes: int | None,
+    check: bool,
+    any_count: bool,
+) -> M:
+    """Alternate passes and steps."""
+    passes = 3 if passes is None else passes
+    if not isinstance(passes, int | np.integer) or not 1 <= passes <= MAX_PASSES:
+        raise TaskError(f"Give a whole number from 1 to {MAX_PASSES} as ", Option("passes"), ".")
+    require_sketch_of(model, sketch)
+    done = 0
+    while not is_finished(model, done, passes, check):
+        final = done == passes
+        model = take_step(sketch, model, make_update(model), final=final, any_count=any_count)
+        done += 1
+    _warn(model)
+    return model
+
+
+def is_finished(model: Model, done: int, passes: int, check: bool) -> bool:
+    """Say whether to stop, now that `done` passes have led to this model."""
+    state = model.refinement
+    if not done or state is None:
+        return False
+    if state.pending is None:
+        return True
+    return done >= passes and (state.pending.safe or not check)
+
+
+def take_step(
+    sketch: Sketch, model: M, update: Update, *, final: bool = False, any_count: bool = False
+) -> M:
+    """Return the model that follows from one update."""
+    require_sketch_of(model, sketch)
+    require_update_of(model, update)
+    notes = _notes_on_rows(sketch, update, any_count)
+    method, before = method_for(model), model.refinement
+    pending = before.pending if before else None
+    history: dict[str, Any] = {
+        "passes": update.step + 1,
+        "spec": sketch.spec.fingerprint,
+        "losses": [*(before.losses if before else ()), update.risk.estimate],
+        "rejected": before.rejected if before else 0,
+        "damping": before.damping if before else 1.0,
+    }
+    with single_threaded_blas():
+        if before and pending and before.risk.count != update.count:
+            notes.append(
+                f"The last pass scored {before.risk.count:,} rows and this one {update.count:,}, "
+                "so the last step could not be checked. Give every pass the same rows."
+            )
+        elif before and pending:
+            fall = _fall(method, before.risk, pending, update)
+            if fall < -ROUNDING * abs(before.risk.estimate):
+                history |= {
+                    "rejected": before.rejected + 1,
+                    "damping": min(4 * max(1, before.damping), 1e6),
+                }
+                notes = [*notes, *model.warnings]
+                return cast(
+                    M, _gone_back(method, before.risk, pending, fall, history, notes, final)
+                )
+            # Were the loss quadratic, this would be its curvature over the one that was assumed.
+            curvature = 2 - fall / pending.gain if pending.gain else 1.0
+            history["damping"] *= float(np.clip(curvature, 0.5, 2)) ** 2
+            history["damping"] = float(np.clip(history["damping"], 0.01, 1e6))
+        step = None if final else method.step(sketch, update, history["damping"])
+        notes += method.warnings(sketch, update)
+        if step is None or step.negligible:
+            is_converged = step is not None or method.is_stationary(update)
+            history["converged"] = is_converged
+            return cast(M, _checked(method.settled(sketch, update), update.risk, history, notes))
+        return cast(M, _stepped(step, update.risk, history, notes))
+
+
+def _fall(method: Method[Any], before: Risk, pending: PendingStep, update: Update) -> float:
+    """Return how far the last step lowered the mean loss, with the task's penalty."""
+    now = method.parameters()
+    if any(
+        each is not None and each.shape != now.shape for each in (pending.start, pending.fallback)
+    ):
+        raise TaskError(
+            "The model's last step does not match its parameters. Use the unedited file."
+        )
+    penalties = (method.penalty(each, update.count) for each in (pending.start, now))
+    return before.estimate - update.risk.estimate + next(penalties) - next(penalties)
+
+
+def _gone_back(
+    method: Method[Any],
+    risk: Risk,
+    pending: PendingStep,
+    fall: float,
+    history: dict[str, Any],
+    notes: list[str],
+    final: bool,
+) -> Model:
+    """Shorten a rejected step to the lowest point of a parabola, or undo it if none may follow."""
+    if final:
+        return _checked(method.at(pending.start), risk, history, notes)
+    share = float(np.clip(pending.gain / (2 * pending.gain - fall), 0.05, 0.5))
+    shorter = pending.start + share * (method.parameters() - pending.start)
+    model = method.at(shorter if pending.fallback is None else pending.fallback)
+    return _stepped(Step(model, pending.start, share * pending.gain), risk, history, notes)
+
+
+def _checked(model: Model, risk: Risk, history: dict[str, Any], notes: list[str]) -> Model:
+    """Return a model that has the exact risk itself."""
+    own = risk.copy_with(model=model.fingerprint, wasserstein=model.constant(), warnings=[])
+    return _with(model, own, Refinement(**history, risk=own, verified=True), notes)
+
+
+def _stepped(step: Step, risk: Risk, history: dict[str, Any], notes: list[str]) -> Model:
+    """Return a model that is one step past the exact risk, with its own risk estimated from it."""
+    model, gain = step.model, max(0.0, step.gain)
+    floor = -np.inf if model.loss_traits.signed else 0.0
+    estimate = Risk(
+        loss=risk.loss,
+        kind="estimate",
+        estimate=max(floor, risk.estimate - gain),
+        low=max(floor, risk.estimate - GAIN_SPREAD * gain),
+        high=risk.estimate,
+        count=risk.count,
+        skipped=risk.skipped,
+        wasserstein=model.constant(),
+    )
+    pending = PendingStep(start=step.start, gain=gain, safe=step.safe, fallback=step.fallback)
+    state = Refinement(**history, risk=risk.copy_with(warnings=[]), pending=pending)
+    return _with(model, estimate, state, notes)
+
+
+def _with(model: Model, risk: Risk, state: Refinement, notes: list[str]) -> Model:
+    fields = {name: getattr(model, name) for name in type(model).model_fields}
+    fields |= {"risk": risk, "refinement": state, "verdict": Verdict().warning(*notes)}
+    return type(model).checked(fields, TaskError, "The update leads to no valid model")
+
+
+def require_update_of(model: Model, update: Update) -> None:
+    """Raise unless the update was made for this model, as it now stands."""
+    state = model.refinement
+    step = state.passes if state else 0
+    if update.step != step and state and update.model == state.risk.model:
+        raise TaskError(
+            "This update has already been used: the model came from it. Make new updates with "
+            "the refined model."
+        )
+    if (update.model, update.step) != (model.fingerprint, step):
+        raise TaskError(
+            f"The update is of the {update.task} model {update.model} at step {update.step}, and "
+            f"this is the {model.task} model {model.fingerprint} at step {step}. Make the update "
+            "again, with this model."
+        )
+    method = method_for(model)
+    blank = method.sum_block(Block.empty(model.scoring_request))
+    layout = {
+        name: ("float32" if name in method.singles else values.dtype.name, len(values))
+        for name, values in blank.sums.items()
+    }
+    is_alike = (update.risk.confusion is None) == (blank.confusion is None)
+    if update.layout != layout or update.risk.loss != model.loss_traits.name or not is_alike:
+        raise TaskError(
+            "The update does not hold the sums that this model needs. Make it again, with the same "
+            "release of sketchcore."
+        )
+
+
+def require_sketch_of(model: Model, sketch: Sketch) -> None:
+    require_sketch(sketch)
+    method_for(model)
+    spec, request = sketch.spec, model.scoring_request
+    advice = "Give the sketch that the model was decoded from."
+    if model.refinement and model.refinement.spec != spec.fingerprint:
+        raise SpecMismatchError(f"The model was refined with a sketch of another spec. {advice}")
+    names = [name for name in (*request.numbers, *request.labels) if name != spec.by]
+    encodings = {column.name: column for column in model.encodings}
+    for column in sketched_columns(spec, names):
+        ours = encodings.get(column.name)
+        is_alike = (column.levels is None) == (column.name in request.numbers)
+        if ours and model.risk:  # Another library's dump has levels of its own.
+            is_alike = model.refinement is not None or ours.copy_with(knee=column.knee) == column
+        if not is_alike:
+            raise SpecMismatchError(
+                f"The sketch's spec and the model's differ in \"{column.name}\". {advice}"
+            )
+
+
+def miscount(sketch: Sketch, update: Update, tolerance: float = COUNT_TOLERANCE) -> str | None:
+    """Return a sentence with both counts of rows, if they differ by more than this share."""
+    read, sketched = update.count + update.risk.skipped, sketch.count + sketch.skipped
+    if abs(read - sketched) <= tolerance * sketched + 4 * sketch.pooled.noise.count**0.5:
+        return None
+    return f"The update has {read:,} rows, and the sketch {sketched:,}."
+
+
+def _notes_on_rows(sketch: Sketch, update: Update, any_count: bool) -> list[str]:
+    """Refuse an update of far more or fewer rows than the sketch's, and warn of a few."""
+    notes = []
+    if not any_count and (counts := miscount(sketch, update)):
+        raise TaskError(
+            f"{counts} Add every site's update once, or use the sketch of just these rows. To go "
+            "on with the rows as they are, pass ",
+            Option("any_count", True),
+            ".",
+        )
+    if counts := miscount(sketch, update, 0):
+        notes.append(f"{counts} The model is fitted to the update's.")
+    if sketch.privacy:
+        notes.append("An update carries no noise, so the refined model is not private.")
+    return notes
+
+
+def _warn(model: Model) -> None:
+    for message in model.warnings:
+        warnings.warn(message, SketchWarning, stacklevel=3)

@@ -1,0 +1,213 @@
+"""An update: the sums of one pass over rows under one model, and its file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from sketchcore.errors import SketchFileError, TaskError, describe_invalid
+from sketchcore.evaluation import Risk
+from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.pickling import restore
+from sketchcore.records import Record, require_version
+from sketchcore.sketching import GroupReader, write_group
+
+FORMAT = "sketchcore.update"
+MAX_VALUES = 2**23
+# The array that, if there is one, holds the rows in each cell. The others are then by cell too.
+COUNTS = "counts"
+
+Sums = Mapping[str, np.ndarray]
+_Layout = tuple[Literal["float32", "float64", "int64"], Annotated[int, Field(ge=1, le=MAX_VALUES)]]
+
+
+class _Header(Record):
+    format: Literal["sketchcore.update"]
+    version: Literal[1]
+    task: str = Field(max_length=40)
+    step: int = Field(ge=0, le=10**6)
+    risk: Risk
+    parts: tuple[Annotated[str, Field(max_length=200)], ...] = Field(min_length=1)
+    arrays: dict[str, _Layout] = Field(max_length=4)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Update:
+    """What one pass over rows tells about one model. The updates of several sites add with `+`.
+
+    Attributes
+    ----------
+    task : str
+    model : str
+        The fingerprint of the model.
+    step : int
+        The passes that the model had behind it.
+    risk : Risk
+        The model's exact risk on the rows.
+    count : int
+        The rows that were scored.
+
+    Examples
+    --------
+    >>> model = sc.decode(sketch, "kmeans", k=3)
+    >>> total = sum(sc.update(part, model) for _, part in rows.groupby("site"))
+    >>> total.count, total.model == model.fingerprint
+    (600, True)
+    >>> total + total
+    Traceback (most recent call last):
+    sketchcore.errors.TaskError: These updates hold the same rows, ...
+    """
+
+    task: str
+    step: int
+    risk: Risk
+    sums: Sums
+    parts: tuple[str, ...]  # A name for each set of rows that went in, so that none does twice.
+
+    @property
+    def model(self) -> str:
+        return self.risk.model or ""
+
+    @property
+    def count(self) -> int:
+        return self.risk.count
+
+    @property
+    def layout(self) -> dict[str, tuple[str, int]]:
+        return {name: (values.dtype.name, len(values)) for name, values in self.sums.items()}
+
+    @property
+    def smallest_cell(self) -> float:
+        """The fewest rows behind any of its sums, such as those of one leaf."""
+        counts = self.sums.get(COUNTS, np.empty(0))
+        return float(counts[counts > 0].min(initial=self.count))
+
+    def withholding(self, min_rows: int) -> Update:
+        """Return the update without the sums of any cell of fewer rows. The risk stays exact."""
+        if self.count < min_rows:
+            raise TaskError(
+                f"The update has {self.count:,} rows, under the minimum of {min_rows:,}."
+            )
+        if min_rows <= 1 or COUNTS not in self.sums:
+            return self
+        kept = self.sums[COUNTS] >= min_rows
+        sums = {
+            name: np.where(kept[:, None], values.reshape(len(kept), -1), 0).ravel()
+            for name, values in self.sums.items()
+        }
+        return replace(self, sums=sums)
+
+    def __radd__(self, other: int) -> Update:
+        """Let `sum` start from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __add__(self, other: Update) -> Update:
+        if not isinstance(other, Update):
+            return NotImplemented
+        if (self.model, self.step, self.layout) != (other.model, other.step, other.layout):
+            raise TaskError(
+                f"The updates are of different models or steps ({self.model} at step {self.step}, "
+                f"and {other.model} at step {other.step}). Give every site the same model file."
+            )
+        if set(self.parts) & set(other.parts):
+            raise TaskError(
+                "These updates hold the same rows, which would count twice. Add each site's once."
+            )
+        sums = {name: values + other.sums[name] for name, values in self.sums.items()}
+        parts = tuple(sorted(self.parts + other.parts))
+        return replace(self, risk=self.risk + other.risk, sums=sums, parts=parts)
+
+    def to_bytes(self) -> bytes:
+        """Return the content of the update's file."""
+        header = {
+            "format": FORMAT,
+            "version": 1,
+            "task": self.task,
+            "step": self.step,
+            "risk": self.risk.model_dump(mode="json"),
+            "parts": self.parts,
+            "arrays": self.layout,
+        }
+        arrays = {name: values[None] for name, values in self.sums.items()}
+        return write_group(header, arrays, compressed=True)
+
+    def save(self, path: PathLike) -> None:
+        """Write the update to a file.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        write_file(path, self.to_bytes())
+
+    @staticmethod
+    def from_bytes(content: bytes, name: str = "The content") -> Update:
+        """Read what `to_bytes` gave.
+
+        Parameters
+        ----------
+        content : bytes
+        name : str, optional
+            What an error calls the content.
+
+        Returns
+        -------
+        Update
+        """
+        try:
+            return _unpack(content)
+        except (ValueError, TypeError, RecursionError) as error:
+            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+            raise SketchFileError(
+                f"{name} cannot be read as an update: {cause}. Copy or make it again."
+            ) from None
+
+    @staticmethod
+    def load(path: PathLike) -> Update:
+        """Read the file that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Update
+        """
+        return Update.from_bytes(read_file(path, SketchFileError), str(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("Update.from_bytes", self.to_bytes())
+
+    def __repr__(self) -> str:
+        return (
+            f"Update(task={self.task!r}, model={self.model!r}, step={self.step}, "
+            f"count={self.count}, risk={self.risk.estimate:.6g})"
+        )
+
+
+def _unpack(content: bytes) -> Update:
+    group = GroupReader(content)
+    if not isinstance(group.attributes, dict) or group.attributes.get("format") != FORMAT:
+        raise ValueError("it is another kind of file, such as a sketch")
+    require_version(group.attributes, 1)
+    header = _Header.model_validate(group.attributes)
+    sums = {
+        name: group.next_integers(name, length)
+        if kind == "int64"
+        else group.next_row(name, (length,), np.dtype(kind).type)
+        for name, (kind, length) in header.arrays.items()
+    }
+    group.require_nothing_else()
+    risk, counts = header.risk, sums.get(COUNTS, np.zeros(1))
+    if risk.kind != "exact" or not risk.model or min(risk.count - 1, risk.skipped) < 0:
+        raise ValueError("its risk is not the exact one of a model on rows")
+    if counts.min() < 0 or counts.max() > risk.count * (1 + 1e-6) or risk.count > 2**53:
+        raise ValueError("its counts are not those of its rows")
+    if any(len(values) % len(counts) for values in sums.values()):
+        raise ValueError("its sums do not match its cells")
+    return Update(header.task, header.step, risk, sums, header.parts)
