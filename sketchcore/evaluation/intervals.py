@@ -15,6 +15,7 @@ from sketchcore.errors import TaskError
 from sketchcore.evaluation.risks import (
     EncodedScorer,
     LossTraits,
+    RangedScorer,
     Risk,
     Scorer,
     mean_loss,
@@ -102,12 +103,12 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
         return risk.copy_with(**interval, warnings=verdict.warnings), verdict
 
-    risk, spread, deviation = _score(sketch.spec, scorer, checking)
+    risk, spread, deviation = _score(sketch, scorer, checking)
     if fitting.exact:  # Only the rounding in the recovered rows is left.
         rounding = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
         risk = _with_interval(risk, traits, rounding)
     else:
-        gap = abs(risk.estimate - _score(sketch.spec, scorer, fitting)[0].estimate)
+        gap = abs(risk.estimate - _score(sketch, scorer, fitting)[0].estimate)
         half = _half_width(traits, verdict, gap, spread)
         risk = _with_interval(risk, traits, half + _coreset_allowance(sketch, traits, deviation))
         verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.privacy)))
@@ -135,9 +136,11 @@ def _require_columns(spec: Spec, scorer: Scorer) -> bool:
     return spec.by in request.labels
 
 
-def _score(spec: Spec, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk, float, float]:
+def _score(sketch: Sketch, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk, float, float]:
     """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
-    block = cloud.as_block(spec).select(spec.request, scorer.scoring_request)
+    block = cloud.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
+    if isinstance(scorer, RangedScorer):
+        block = scorer.within_range(block, cloud.weights, sketch)
     losses = scorer.losses(block)
     risk = mean_loss(scorer, block, losses, cloud.weights)
     if np.isnan(losses).all():

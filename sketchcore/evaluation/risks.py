@@ -16,7 +16,7 @@ from sketchcore import decoding, tables
 from sketchcore.arrays import Flags, Floats
 from sketchcore.errors import DataError, SketchWarning, TaskError
 from sketchcore.records import Record
-from sketchcore.sketching import Encoding
+from sketchcore.sketching import Encoding, Sketch
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
 
 Confusion = dict[str, dict[str, int]]
@@ -240,6 +240,13 @@ class EncodedScorer(Scorer, Protocol):
     def targets(self) -> Sequence[str]: ...
 
     def point_losses(self, points: Floats) -> Floats: ...
+
+
+@runtime_checkable
+class RangedScorer(Scorer, Protocol):
+    """A scorer whose loss may be defined for only some values, which a coreset can overstep."""
+
+    def within_range(self, block: Block, weights: Floats, sketch: Sketch) -> Block: ...
 
 
 @runtime_checkable

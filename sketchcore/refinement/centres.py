@@ -6,10 +6,13 @@ that the coreset led to. The cells' sums put the coreset right, so it can be sea
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
+import scipy
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict, WeightedPoints
@@ -20,7 +23,7 @@ from sketchcore.tables import Block
 from sketchcore.tasks import KMeansModel, improve_centres, nearest, search_centres
 
 UPDATE_BYTES = 190_000
-MOST_BITS = 7
+MOST_CELLS = 256
 # The first steps search afresh. A distant optimum must promise this share more than the near one.
 SEARCHING_PASSES, MARGIN = 2, 0.002
 TOLERANCE = 1e-5
@@ -50,8 +53,12 @@ class Centres(Method[KMeansModel]):
         """
         centres = self._centres
         k, width = centres.shape
-        bits = int(np.clip(np.log2(UPDATE_BYTES / (4 * (width + 2) * k)), 0, MOST_BITS))
-        sides = 2 ** np.bincount(np.arange(bits) % width).astype(np.int64)
+        room, factors = min(MOST_CELLS, UPDATE_BYTES // (4 * (width + 2) * k) - 1), [1] * width
+        for at in cycle(range(width)):
+            if math.prod(factors) // factors[at] * (factors[at] + 1) > room:
+                break
+            factors[at] += 1
+        sides = np.array([factor for factor in factors if factor > 1], np.int64)
         axes = np.zeros((k, len(sides), width))
         for centre, basis in zip(centres, axes, strict=True):
             # Rounding makes every machine break a tie alike.
@@ -64,15 +71,19 @@ class Centres(Method[KMeansModel]):
                 rest = offset - basis.T @ (basis @ offset)
                 if rest @ rest > 0.01 * (offset @ offset):
                     basis[found], found = rest / np.linalg.norm(rest), found + 1
-            basis *= sides[:, None] / (float(distances[near[:2]].mean()) or 1 if k > 1 else 4)
+            basis *= sides[:, None] / (float(distances[near[:2]].sum()) / 2 or 4)
         return axes, sides
+
+    @property
+    def run(self) -> int:
+        return int(self._grid[1].prod()) + 1
 
     def _sum(self, points: Floats, weights: Floats) -> tuple[Floats, Integers, Floats]:
         """Return each point's loss and cell, and each cell's weight, squares and sum."""
         labels, losses = nearest(points, self._centres)
         axes, sides = self._grid
         cells = np.empty(len(points), np.int64)
-        sums = np.zeros((len(axes) * int(sides.prod()), points.shape[1] + 2))
+        sums = np.zeros((len(axes) * self.run, points.shape[1] + 2))
         points = np.ascontiguousarray(points)
         _add_to_cells(points, weights, labels, self._centres, axes, sides, cells, sums)
         return losses, cells, sums
@@ -142,26 +153,24 @@ class Centres(Method[KMeansModel]):
         """Return the coreset, moved to have each cell's true count, mean and spread."""
         points, weights = coreset_points(sketch, self.model)
         points, counts = self._scaled(points), update.sums[COUNTS].astype(np.float64)
-        _, cells, sums = self._sum(points, weights)
-        masses = sums[:, 0].clip(1e-300)
-        theirs, centres = sums[:, 2:] / masses[:, None], self._centres[owners]
-        spread = update.sums["squares"] / counts.clip(1) - (offsets**2).sum(axis=1)
-        their_spread = sums[:, 1] / masses - (theirs**2).sum(axis=1)
-        stretch = np.sqrt(spread.clip(0) / their_spread.clip(1e-300)).clip(0, 2)
-        moved = (centres + offsets)[cells] + stretch[cells, None] * (
-            points - (centres + theirs)[cells]
+        cells, size = self._sum(points, weights)[1], len(counts)
+        if counts[self.run - 1 :: self.run].any():
+            # A cluster's pooled thin cells lie where the coreset has more rows than were shown.
+            masses = np.bincount(cells, weights, size)[cells]
+            excess = weights * (1 - counts[cells] / masses.clip(1e-300)).clip(0)
+            points, weights = np.vstack([points, points]), np.append(weights, excess)
+            cells = np.append(cells, (cells // self.run + 1) * self.run - 1)
+        members = scipy.sparse.csr_array(
+            (weights, (cells, np.arange(len(cells)))), (size, len(cells))
         )
-        factors = counts / masses
-        # Rows whose cells were withheld are stood in for by the coreset's points, as they are.
-        if withheld := update.count - counts.sum():
-            blank = counts[cells] == 0
-            moved[blank], factors[counts == 0] = (
-                points[blank],
-                withheld / max(withheld, weights[blank].sum()),
-            )
-        lacking = (sums[:, 0] < 1e-6) & (counts > 0)
-        factors[lacking] = 0
-        points = np.vstack([moved, (centres + offsets)[lacking]])
+        masses = members.sum(axis=1).clip(1e-300)
+        gaps = points - (members @ points / masses[:, None])[cells]
+        spread = update.sums["squares"] / counts.clip(1) - (offsets**2).sum(axis=1)
+        theirs = members @ (gaps**2).sum(axis=1) / masses
+        stretch = np.sqrt(spread.clip(0) / theirs.clip(1e-30)).clip(0, 2)
+        means, lacking = self._centres[owners] + offsets, masses < 1e-6
+        factors = np.where(lacking, 0, counts / masses.clip(1e-6))
+        points = np.vstack([means[cells] + stretch[cells, None] * gaps, means[lacking]])
         weights = np.append(weights * factors[cells], counts[lacking])
         cloud = WeightedPoints(
             points, weights, np.zeros(len(points), np.intp), [], False, Verdict()
@@ -198,13 +207,14 @@ def _add_to_cells(
         for at in range(len(gap)):
             gap[at] = points[row, at] - centres[label, at]
             square += gap[at] * gap[at]
-        cell = label
+        cell = 0
         for axis in range(len(sides)):
             # The small shift keeps a value that many rows share off the edge of a cell.
             along = sides[axis] / 2 + 1e-7
             for at in range(len(gap)):
                 along += gap[at] * axes[label, axis, at]
             cell = cell * sides[axis] + (int(min(along, sides[axis] - 1.0)) if along > 0 else 0)
+        cell += label * (len(sums) // len(centres))
         cells[row] = cell
         sums[cell, 0] += weights[row]
         sums[cell, 1] += weights[row] * square

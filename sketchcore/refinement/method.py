@@ -51,6 +51,11 @@ class Method(Generic[M]):
     def __init__(self, model: M) -> None:
         self.model = model
 
+    @property
+    def run(self) -> int:
+        """The cells that belong together. The last of them collects any that are too thin."""
+        return 1
+
     def sum_block(self, block: Block) -> BlockSums:
         """Sum a block that was read with the model's `scoring_request`."""
         raise NotImplementedError

@@ -101,12 +101,13 @@ def finished_update(total: PassSums, model: Model, name: str, min_rows: int = 1)
         raise TaskError("Give a whole number, 1 or more, as ", Option("min_rows"), ".")
     for message in finished_risk(total.risk, name).warnings:
         warnings.warn(message, SketchWarning, stacklevel=3)
-    singles = method_for(model).singles
+    method = method_for(model)
+    singles = method.singles
     with np.errstate(over="ignore"):
         sums = {n: v.astype(np.float32) if n in singles else v for n, v in total.sums.items()}
     if not all(np.isfinite(values).all() for values in sums.values()):
         raise TaskError(_OVERFLOW)
     step = model.refinement.passes if model.refinement else 0
     # The risk's warnings name a file, which is not for others to see.
-    whole = Update(model.task, step, total.risk, sums, (f"{total.digest:016x}",))
+    whole = Update(model.task, step, total.risk, sums, (f"{total.digest:016x}",), method.run)
     return whole.withholding(min_rows)

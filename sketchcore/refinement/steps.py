@@ -259,6 +259,7 @@ def require_update_of(model: Model, update: Update) -> None:
         for name, values in blank.sums.items()
     }
     is_alike = (update.risk.confusion is None) == (blank.confusion is None)
+    is_alike = is_alike and update.run == method.run
     if update.layout != layout or update.risk.loss != model.loss_traits.name or not is_alike:
         raise TaskError(
             "The update does not hold the sums that this model needs. Make it again, with the same "

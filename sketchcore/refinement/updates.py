@@ -32,6 +32,7 @@ class _Header(Record):
     step: int = Field(ge=0, le=10**6)
     risk: Risk
     parts: tuple[Annotated[str, Field(max_length=200)], ...] = Field(min_length=1)
+    run: int = Field(default=1, ge=1)
     arrays: dict[str, _Layout] = Field(max_length=4)
 
 
@@ -67,6 +68,7 @@ class Update:
     risk: Risk
     sums: Sums
     parts: tuple[str, ...]  # A name for each set of rows that went in, so that none does twice.
+    run: int = 1  # The cells come in runs of this many, and the last of each takes its thin ones.
 
     @property
     def model(self) -> str:
@@ -94,11 +96,16 @@ class Update:
             )
         if min_rows <= 1 or COUNTS not in self.sums:
             return self
-        kept = self.sums[COUNTS] >= min_rows
-        sums = {
-            name: np.where(kept[:, None], values.reshape(len(kept), -1), 0).ravel()
-            for name, values in self.sums.items()
-        }
+        is_thin = (self.sums[COUNTS] < min_rows).reshape(-1, self.run, 1)
+        is_thin[:, -1] = True
+        sums = {}
+        for name in sorted(self.sums, key=lambda name: name != COUNTS):
+            cells = self.sums[name].reshape(*is_thin.shape[:2], -1)
+            rest, kept = np.where(is_thin, cells, 0).sum(axis=1), np.where(is_thin, 0, cells)
+            if name == COUNTS:
+                is_enough = rest >= min_rows
+            kept[:, -1] = np.where(is_enough, rest, 0)
+            sums[name] = kept.ravel()
         return replace(self, sums=sums)
 
     def __radd__(self, other: int) -> Update:
@@ -130,6 +137,7 @@ class Update:
             "step": self.step,
             "risk": self.risk.model_dump(mode="json"),
             "parts": self.parts,
+            "run": self.run,
             "arrays": self.layout,
         }
         arrays = {name: values[None] for name, values in self.sums.items()}
@@ -208,6 +216,6 @@ def _unpack(content: bytes) -> Update:
         raise ValueError("its risk is not the exact one of a model on rows")
     if counts.min() < 0 or counts.max() > risk.count * (1 + 1e-6) or risk.count > 2**53:
         raise ValueError("its counts are not those of its rows")
-    if any(len(values) % len(counts) for values in sums.values()):
+    if len(counts) % header.run or any(len(each) % len(counts) for each in sums.values()):
         raise ValueError("its sums do not match its cells")
-    return Update(header.task, header.step, risk, sums, header.parts)
+    return Update(header.task, header.step, risk, sums, header.parts, header.run)

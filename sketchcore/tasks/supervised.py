@@ -25,6 +25,7 @@ from sketchcore.tasks.plane import Mark, Marks, Plane
 from sketchcore.tasks.problem import FitProblem, coreset_rows
 
 SHOWN_POINTS = 800
+SPILLED = 0.25
 
 
 @dataclass(frozen=True)
@@ -135,14 +136,29 @@ class SupervisedModel(Model):
     ) -> tuple[Examples, Floats]:
         """Return the coreset's points that have a target, and their weights."""
         block, weights = coreset_rows(sketch, self.scoring_request, seed, checking=checking)
+        block = self.within_range(block, weights, sketch)
         examples = self.examples(block)
         if not examples.scored.any():
             raise TaskError("No row has a value for the target. Choose another target.")
         return examples, weights[examples.scored]
 
+    def within_range(self, block: Block, weights: Floats, sketch: Sketch) -> Block:
+        """With no exact range to keep it in, a coreset spills a little over its target's ends."""
+        if not (self.targets and self._largest_truth) or sketch.pooled.extent is not None:
+            return block
+        values = block.numbers[:, -1]
+        inside = values.clip(0, self._largest_truth)
+        if weights @ (np.abs(values - inside) > 0) > SPILLED * weights.sum():
+            return block
+        return replace(block, numbers=np.column_stack([block.numbers[:, :-1], inside]))
+
+    @property
+    def _largest_truth(self) -> float | None:
+        """The end of the target's range, where the loss has one. It starts at 0."""
+        return {"logistic": 1, "poisson_deviance": np.inf}.get(self.loss_traits.name)
+
     def _require_possible(self, truth: Floats) -> None:
-        loss = self.loss_traits.name
-        most = {"logistic": 1, "poisson_deviance": np.inf}.get(loss)
+        most = self._largest_truth
         if most and len(outside := truth[(truth < 0) | (truth > most)]):
             allowed = "from 0 to 1" if most == 1 else "of 0 or more"
             raise TaskError(

@@ -127,18 +127,20 @@ def test_clusters_match_scikit_learn(rows):
     peer = KMeans(8, n_init=5, random_state=0).fit(rows[NUMBERS] / rows[NUMBERS].std(ddof=0))
     assert sc.risk(rows, model).estimate < 1.002 * peer.inertia_ / len(rows)
     model, values = refined("gmm"), rows[["age", "spend"]]
-    peer = GaussianMixture(3, reg_covar=1e-3, random_state=0).fit(values / model.scale)
-    best = np.log(model.scale).sum() - peer.score(values / model.scale)
-    assert sc.risk(rows, model).estimate < best + 0.02
+    peer = GaussianMixture(3, reg_covar=1e-3, random_state=0).fit(values / values.std(ddof=0))
+    best = np.log(values.std(ddof=0)).sum() - peer.score(values / values.std(ddof=0))
+    # Under this spec each number has an indicator, which is always 0 and has the least variance.
+    assert sc.risk(rows, model).estimate - np.log(2 * np.pi * 1e-3) < best + 0.02
 
 
-@pytest.mark.parametrize("case", ["boosted", "mlp", "poisson", "kmeans"])
+@pytest.mark.parametrize("case", ["boosted", "mlp", "poisson", "hinge"])
 def test_a_step_that_raises_the_loss_is_shortened_or_undone(case, rows, sketch):
     start = decoded(case)
     honest = sc.update(rows, start)
-    name = "sums" if case == "kmeans" else "gradient"
     bad = sc.refine(
-        sketch, start, replace(honest, sums={**honest.sums, name: 9 * honest.sums[name]})
+        sketch,
+        start,
+        replace(honest, sums={**honest.sums, "gradient": -2 * honest.sums["gradient"]}),
     )
     check = sc.update(rows, bad)
     assert check.risk.estimate > honest.risk.estimate
@@ -146,7 +148,7 @@ def test_a_step_that_raises_the_loss_is_shortened_or_undone(case, rows, sketch):
     assert (shorter.refinement.rejected, shorter.refinement.risk) == (1, honest.risk)
     assert sc.risk(rows, shorter).estimate < check.risk.estimate
     undone = sc.refine(sketch, bad, check, final=True)
-    assert undone.predict(rows) == pytest.approx(start.predict(rows))
+    assert sc.risk(rows, undone).estimate == pytest.approx(honest.risk.estimate)
     assert undone.risk.estimate == honest.risk.estimate
 
 
