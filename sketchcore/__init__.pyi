@@ -28,6 +28,7 @@ from .estimators import SketchGaussianMixture, SketchKMeans
 from .evaluation import Constant, Risk
 from .privacy import release
 from .questions import Answer, Description, describe, query
+from .refinement import Update, refine, update
 from .sketching import Sketch, Spec, Summary, load, merge, sketch, summarize
 from .tables import ReadOptions
 from .tasks import (
@@ -47,6 +48,7 @@ from .tasks import (
     NmfModel,
     PcaModel,
     QuantileModel,
+    Refinement,
     coreset,
     decode,
     risk,
@@ -83,6 +85,7 @@ __all__ = [
     "PrivacyError",
     "QuantileModel",
     "ReadOptions",
+    "Refinement",
     "Risk",
     "Sketch",
     "SketchError",
@@ -97,6 +100,7 @@ __all__ = [
     "SymbolSums",
     "TaskError",
     "Truncation",
+    "Update",
     "Verdict",
     "compare",
     "compare_many",
@@ -109,10 +113,12 @@ __all__ = [
     "merge",
     "plot",
     "query",
+    "refine",
     "release",
     "risk",
     "sketch",
     "summarize",
     "sweep",
     "truncate_symbol",
+    "update",
 ]

@@ -16,11 +16,11 @@ PUBLIC = {
         ClassifierModel Constant DictionaryModel Histogram KMeansModel KMediansModel Layer
         BoostedModel GlmModel
         LinearModel MixtureModel MlpModel NmfModel PcaModel QuantileModel Verdict
-        Answer Description describe query
+        Answer Description describe query Refinement Update refine update
     """,
     "sketchcore_workers": """
         CancelledError ClusterError Predictions connect predict release release_by_time risk sketch
-        sketch_by_time
+        sketch_by_time refine update
     """,
     "sketchcore_service": "Client RemoteCollection Selection ServiceError Settings create_app",
 }

@@ -14,6 +14,7 @@ from .errors import (
 from .jobs import INTERRUPTED
 from .monitors import Alarm, AlarmState, DriftQuestion, Monitor, MonitorSettings, Notice, window_key
 from .quotas import GroupQuota, require_short_labels
+from .rounds import NO_NOISE, RoundsPlan, RoundsStatus, no_such_refinement
 from .sources import (
     MAX_HELD_RANGES,
     MAX_MARKS,
@@ -33,6 +34,7 @@ __all__ = [
     "INTERRUPTED",
     "MAX_HELD_RANGES",
     "MAX_MARKS",
+    "NO_NOISE",
     "Advance",
     "Alarm",
     "AlarmState",
@@ -59,6 +61,8 @@ __all__ = [
     "PolicyError",
     "Receipt",
     "Role",
+    "RoundsPlan",
+    "RoundsStatus",
     "Selection",
     "Source",
     "Sources",
@@ -72,6 +76,7 @@ __all__ = [
     "content_tags",
     "exposure_warning",
     "held_back",
+    "no_such_refinement",
     "require_private",
     "require_raw_rows_allowed",
     "require_short_labels",

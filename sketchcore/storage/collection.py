@@ -42,6 +42,7 @@ from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.monitors import Monitors
 from sketchcore.storage.quotas import GroupQuota, require_short_labels
 from sketchcore.storage.recall import recall
+from sketchcore.storage.rounds import Rounds
 from sketchcore.storage.sources import Origin, Sources, Split
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
@@ -162,6 +163,7 @@ class Collection:
         self._blob_store = BlobStore(backend, folder, self.spec, cache)
         self.jobs = Jobs(backend, folder, ref, self._ledger)
         self.monitors = Monitors(backend, folder)
+        self.rounds = Rounds(backend, folder, self)
         self._rollups = Rollups(folder, self._ledger, self._blob_store, cache)
 
     @property

@@ -52,6 +52,16 @@ def search_centres(
     return lloyd(cloud.points, cloud.weights, centres, 1e-5).centres
 
 
+def improve_centres(
+    cloud: WeightedPoints, start: Floats, rng: np.random.Generator | None = None
+) -> Floats:
+    """Return the local optimum near some centres or, given `rng`, one that breathing leads to."""
+    best = lloyd(cloud.points, cloud.weights, start, 1e-5)
+    if rng is not None:
+        best = _breathe(cloud.points, cloud.weights, best, rng)
+    return best.centres
+
+
 def _cells(cloud: WeightedPoints, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return the means and shares of at most `count` cells. Far clumps get cells of their own."""
     few = cloud.thinned(2 * SEARCH_POINTS, rng)

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import Store
+from sketchcore.storage import RoundsPlan, Store
 from sketchcore_service import Settings, create_app
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
@@ -20,7 +20,10 @@ TABLE = {
     route: dict(zip(("admin", "reader", "site"), cells, strict=True)) for route, *cells in LINES
 }
 LINE = {"task": "linear", "columns": ["x"], "target": "y", "coef": [1], "intercept": 0}
+UPDATE = sc.update(rows(0), sc.Model.from_dict(LINE)).to_bytes()
+REFINING = {"model": LINE, "updates": [base64.b64encode(UPDATE).decode()], "any_count": True}
 QUESTIONS = {
+    "refine": lambda select: REFINING | {"select": select},
     "decode": lambda select: {"task": "pca", "select": select},
     "sweep": lambda select: {"task": "pca", "k": [1], "select": select},
     "risk": lambda select: {"model": LINE, "select": select},
@@ -64,6 +67,8 @@ class Consortium:
         """Make a request that would succeed for an admin."""
         method, template = route.split()
         id = self.job if "jobs" in template else "first" if method == "DELETE" else "second"
+        if "refinements" in template:
+            id = self.collection.rounds.start("run", sc.Model.from_dict(LINE), RoundsPlan())[0].id
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         path = template.format(name=self.name, site=site, id=id)
         return self.http.request(method, path, headers=headers, **self.content(route, select))
@@ -72,6 +77,8 @@ class Consortium:
         method, last = route.split()[0], route.rpartition("/")[2]
         if method in ("GET", "DELETE"):
             return {"params": select if last in ("sketch", "info", "contributions") else {}}
+        if "refinements" in route:
+            return {"content": UPDATE} if last == "update" else {"json": {"model": LINE}}
         if last in QUESTIONS:
             return {"json": QUESTIONS[last](select)}
         sketch = batch(5).to_bytes()
@@ -79,6 +86,7 @@ class Consortium:
         return {
             "specs": {"json": {"ranges": {"x": [0, 1]}, "size": 8}},
             "{name}": {"content": spec().to_json() if method == "PUT" else "{}"},
+            "update": {"json": {"model": LINE, "source": "rows.csv"}},
             "jobs": {"json": {"source": "rows.csv"}},
             "rows": {"content": rows(5).to_csv(index=False)},
             "batches": {"json": period | {"sketch": base64.b64encode(sketch).decode()}},

@@ -96,7 +96,7 @@ def decode(
     (model,) = models
     if output:
         model.save(output)
-    (show_json if as_json else _show_model)(model)
+    (show_json if as_json else show_model)(model)
     if output:
         note(f"Wrote {output}.")
     if sketch and plot:
@@ -277,7 +277,7 @@ def coreset(
     note(f"Wrote {output}: {written} for {sketch.count:,} rows.")
 
 
-def _show_model(model: sc.Model) -> None:
+def show_model(model: sc.Model) -> None:
     """Print what was fitted, its risk and the verdict on it."""
     if table := model.parameter_table():
         show_table(table[0], table[1:])

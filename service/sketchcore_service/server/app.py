@@ -29,6 +29,7 @@ from sketchcore_service.server.routes import (
     monitors,
     page,
     questions,
+    refinements,
     reports,
     specs,
 )
@@ -83,6 +84,7 @@ def create_app(settings: Settings) -> FastAPI:
     for routes in (specs, collections, contributions, jobs, questions, models, comparisons):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(reports.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(refinements.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(monitors.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 
