@@ -40,7 +40,12 @@ def check_sites(folder, output):
 
 
 def check_stream(folder, output):
-    assert str([f"2025-06-{day}" for day in range(26, 31)]) in output
+    assert {"Alarm: 5 of 16 windows checked.", "exit status 3"} <= set(output.splitlines())
+    received = (folder / "received.txt").read_text(encoding="utf-8")
+    alarms = re.findall(
+        r"^Alarm: pumps / wear, (\S+).*\n. `celsius` and `vibration`", received, re.M
+    )
+    assert alarms == [f"2025-06-{day}" for day in range(26, 31)]
     assert json.loads((folder / "worn.json").read_text())["coef"] == pytest.approx([0.2], abs=0.01)
 
 

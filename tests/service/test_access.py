@@ -9,8 +9,9 @@ import httpx
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import RoundsPlan, Store
+from sketchcore.storage import MonitorSettings, RoundsPlan, Store
 from sketchcore_service import Settings, create_app
+from sketchcore_service.server.watching import evaluate
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
@@ -63,6 +64,13 @@ class Consortium:
     def site_token(self, name):
         return self.store.tokens.create("site", collection=name, site="mine")[0]
 
+    def alarm(self):
+        """Save a monitor, unless it is there, and return the id of an alarm on the silence."""
+        monitors = self.collection.monitors
+        if not monitors.all():
+            evaluate(self.collection, monitors.save("daily", MonitorSettings(last=5)), [])
+        return monitors.alarms()[0].id
+
     def send(self, route, token, site="mine", select=OWN):
         """Make a request that would succeed for an admin."""
         method, template = route.split()
@@ -70,7 +78,9 @@ class Consortium:
         if "refinements" in template:
             id = self.collection.rounds.start("run", sc.Model.from_dict(LINE), RoundsPlan())[0].id
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        path = template.format(name=self.name, site=site, id=id)
+        if "/monitors" in template or "/alarms" in template:
+            id = self.alarm()
+        path = template.format(name=self.name, site=site, id=id, monitor="daily")
         return self.http.request(method, path, headers=headers, **self.content(route, select))
 
     def content(self, route, select):
@@ -86,6 +96,7 @@ class Consortium:
         return {
             "specs": {"json": {"ranges": {"x": [0, 1]}, "size": 8}},
             "{name}": {"content": spec().to_json() if method == "PUT" else "{}"},
+            "{monitor}": {"json": {"last": 5}},
             "update": {"json": {"model": LINE, "source": "rows.csv"}},
             "jobs": {"json": {"source": "rows.csv"}},
             "rows": {"content": rows(5).to_csv(index=False)},
