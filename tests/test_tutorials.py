@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import sketchcore as sc
 
@@ -49,6 +50,16 @@ def check_stream(folder, output):
     assert json.loads((folder / "worn.json").read_text())["coef"] == pytest.approx([0.2], abs=0.01)
 
 
+def check_refine(folder, output):
+    rows = pd.concat(pd.read_csv(folder / f"{site}.csv") for site in ("north", "south", "east"))
+    peer = smf.logit("relapse ~ age + arm", rows.astype({"relapse": int})).fit(disp=False)
+    model, terms = sc.Model.load(folder / "refined.json"), ["age", "arm[T.drug]"]
+    assert (np.abs(model.coef - peer.params[terms]) < 0.01 * peer.bse[terms]).all()
+    assert model.standard_errors == pytest.approx(peer.bse[terms], rel=1e-3)
+    assert (model.refinement.converged, len(model.refinement.sites)) == (True, 3)
+    assert "include an estimate of the sketch's own error" in output
+
+
 def check_client(folder, output):
     for line in ("added 3000", "replayed", "30 days", "followed 1000", "True"):
         assert line in output.splitlines()
@@ -61,6 +72,7 @@ PAGES = {
     "docs/tutorial-table.md": check_table,
     "docs/tutorial-sites.md": check_sites,
     "docs/tutorial-stream.md": check_stream,
+    "docs/tutorial-refine.md": check_refine,
     "docs/client.md": check_client,
     "docs/page.md": None,
 }

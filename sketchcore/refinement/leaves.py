@@ -27,9 +27,10 @@ UPDATE_BYTES = 190_000
 DECODED_SHARE = 0.6
 # Later passes add no trees, so that the model stays quick.
 PROBING_PASSES = 5
-# The ridge on a leaf, in rows for each tree. It is at least the first number, against the rows'
-# noise, and grows with the rows, since the coreset's error does not shrink.
-LEAST_RIDGE = {"squared_error": 1.0, "poisson_deviance": 2.0, "logistic": 4.0}
+# The ridge on a leaf, in rows for each tree. Against the rows' noise it is at least the first
+# number, times the pass's number to the power of the second, since later steps find less signal.
+# It also grows with the rows, since the coreset's error does not shrink.
+LEAST_RIDGE = {"squared_error": (1, 0.5), "poisson_deviance": (2, 1), "logistic": (4, 1.5)}
 RIDGE_PER_ROW = 1 / 25_000
 MAX_ENTRIES = 2**25
 ITERATIONS = 40
@@ -141,8 +142,9 @@ class Leaves(Method[BoostedModel]):
         """Solve (Gram + ridge) · move = −gradient by conjugate gradients."""
         counts, trees = update.sums[COUNTS], len(leaves) / forest.outputs
         true = 2.0 * counts if self._is_quadratic else update.sums["curvature"].astype(np.float64)
-        rows = max(LEAST_RIDGE[self.model.loss], RIDGE_PER_ROW * update.count * damping)
-        rows = max(rows, LEAST_RIDGE[self.model.loss] * damping)
+        least, growth = LEAST_RIDGE[self.model.loss]
+        least *= (1 + update.step) ** growth * max(1, damping)
+        rows = max(least, RIDGE_PER_ROW * update.count * damping)
         # Rows that the coreset lacks may lie in the same leaves of every tree, the worst case.
         lacking = (true - forest.by_leaf(leaves, bends)).clip(0)
         ridge = trees * (rows * max(true.sum() / max(1, counts.sum()), 1e-3) + lacking)

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.refinement.method import BlockSums, Method, Step, fitted_option, packed, unpacked
+from sketchcore.decoding import Verdict, WeightedPoints
+from sketchcore.refinement.method import (
+    BlockSums,
+    Method,
+    Step,
+    coreset_points,
+    fitted_option,
+    packed,
+    unpacked,
+)
 from sketchcore.refinement.updates import COUNTS, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block
-from sketchcore.tasks import MixtureModel
+from sketchcore.tasks import MixtureModel, MixtureOptions, regroup_mixture
 
 # In nats a row, as in scikit-learn but ten times finer.
 TOLERANCE = 1e-4
 # A row with less responsibility than this is left out of a component's sums.
 SLIGHT = 1e-10
+# The first step looks for a better optimum, which must promise this many nats more. It does so
+# while components x coordinates² is small enough to take seconds.
+TRIES, MARGIN, MOST_SEARCHED = 24, 0.01, 40_000
 
 
 class Components(Method[MixtureModel]):
@@ -98,7 +111,64 @@ class Components(Method[MixtureModel]):
         parts = weights, self._means + moves * model.unit, new * self._squares
         stepped = self.at(np.concatenate([part.ravel() for part in parts]))
         is_whole = counts.sum() > update.count * (1 - 1e-7)
-        return Step(stepped, self.parameters(), gain, safe=is_whole, negligible=gain < TOLERANCE)
+        plain = Step(stepped, self.parameters(), gain, safe=is_whole, negligible=gain < TOLERANCE)
+        if update.step or not is_whole or model.k == 1 or model.k * width**2 > MOST_SEARCHED:
+            return plain
+        return self._searched(sketch, update, plain, moves, scatter)
+
+    def _searched(
+        self, sketch: Sketch, update: Update, plain: Step, moves: Floats, scatter: Floats
+    ) -> Step:
+        """Search again, on a coreset whose components have been given their true moments."""
+        model, rng = self.model, np.random.default_rng(0)
+        points, weights = coreset_points(sketch, model)
+        owners = (model.responsibilities(points)[1].cumsum(axis=0) < rng.random(len(points))).sum(
+            axis=0
+        )
+        points, weights = (points - self._means[0]) / model.unit, weights.copy()
+        means = (self._means - self._means[0]) / model.unit + moves
+        options = MixtureOptions(
+            k=model.k,
+            covariance="full" if self._is_full else "diagonal",
+            regularization=fitted_option(model, "regularization"),
+        )
+        ridge = options.regularization * np.eye(len(model.unit)) / 10
+        for at, count in enumerate(update.sums[COUNTS]):
+            own = np.flatnonzero(owners == at)
+            if not weights[own].sum() > 1e-9:
+                continue
+            shares = weights[own] / weights[own].sum()
+            gaps = points[own] - shares @ points[own]
+            theirs, true = (gaps.T * shares) @ gaps, scatter[at]
+            if not self._is_full:
+                theirs, true = np.diag(np.diag(theirs)), np.diag(true)
+            points[own] = means[at] + gaps @ _transport(theirs + ridge, true + ridge)
+            weights[own] = shares * count
+        cloud = WeightedPoints(
+            points, weights, np.zeros(len(points), np.intp), [], False, Verdict()
+        )
+        near = Components(cast(MixtureModel, plain.model))
+        start = near.model.weights, means, near.model.covariances / self._squares
+        score, (shares, means, covariances) = regroup_mixture(cloud, start, options, TRIES, rng)
+        densities = near.model.responsibilities(points * model.unit + self._means[0])[0]
+        further = score - np.log(model.unit).sum() - float(cloud.shares @ densities)
+        if further < MARGIN:
+            return plain
+        order = np.argsort(-shares, kind="stable")
+        parts = shares.clip(1e-12), means * model.unit + self._means[0], covariances * self._squares
+        found = self.at(np.concatenate([part[order].ravel() for part in parts]))
+        return Step(found, plain.start, plain.gain + further / 2, fallback=near.parameters())
+
+
+def _transport(source: Floats, target: Floats) -> Floats:
+    """Return the linear map that moves points least in taking one covariance to another."""
+
+    def power(matrix: Floats, exponent: float) -> Floats:
+        values, vectors = np.linalg.eigh(matrix)
+        return np.asarray((vectors * values.clip(1e-30) ** exponent) @ vectors.T)
+
+    root, inverse_root = power(source, 0.5), power(source, -0.5)
+    return inverse_root @ power(root @ target @ root, 0.5) @ inverse_root
 
 
 def _misfit(covariances: Floats, second: Floats) -> Floats:

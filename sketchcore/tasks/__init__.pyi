@@ -7,7 +7,7 @@ from .coresets import MAX_SAMPLE_ROWS, Coreset, coreset, require_sample_size
 from .dictionary import DictionaryModel
 from .fitting import MAX_SWEEP, decode, risk, sweep
 from .glm import GlmModel
-from .gmm import MixtureModel
+from .gmm import MixtureModel, MixtureOptions, regroup_mixture
 from .history import PendingStep, Refinement
 from .kmeans import KMeansModel
 from .kmedians import KMediansModel
@@ -45,6 +45,7 @@ __all__ = [
     "LinearModel",
     "Mark",
     "MixtureModel",
+    "MixtureOptions",
     "MlpModel",
     "Model",
     "ModelClassifier",
@@ -72,6 +73,7 @@ __all__ = [
     "means_of",
     "nearest",
     "newton_fit",
+    "regroup_mixture",
     "require_sample_size",
     "require_seed",
     "risk",

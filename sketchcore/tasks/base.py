@@ -237,8 +237,7 @@ class Model(Record):
         """A hash of the model's parameters, which its exact risks carry."""
         # These two raise the format's version, and change no prediction.
         bare = self.copy_with(objective=None, refinement=None)
-        if self.objective or self.refinement:
-            bare = bare.copy_with(version=2 if bare._needs_format_2 else 1)
+        bare = bare.copy_with(version=2 if bare._needs_format_2 else 1)
         content = bare.model_dump_json(exclude={"risk", "verdict"}, exclude_none=True)
         return sha256(content.encode()).hexdigest()[:16]
 

@@ -1,4 +1,4 @@
-"""A Gaussian mixture, scored by likelihood or by Wasserstein distance."""
+"""A Gaussian mixture, fitted by likelihood, and scored by that or by Wasserstein distance."""
 
 from __future__ import annotations
 
@@ -41,7 +41,9 @@ class MixtureOptions(TaskOptions):
     regularization: float = Field(
         default=1e-4, ge=1e-10, le=1e6, description="Added to each standardised variance."
     )
-    loss: Loss = Field(default="log_likelihood", description="How the risk is measured.")
+    loss: Loss = Field(
+        default="log_likelihood", description="How the model is scored. It is fitted by likelihood."
+    )
     decoder: Literal["coreset", "matching"] = Field(
         default="coreset", description="`matching` fits k Gaussians straight to the sketch."
     )
@@ -209,6 +211,10 @@ class MixtureModel(Model):
     def landmarks(self) -> Floats:
         return self.means
 
+    def facts(self) -> dict[str, object]:
+        note = "by likelihood; the wasserstein loss only scores it"
+        return {"fitted": note if self.loss == "wasserstein" else None, **super().facts()}
+
     def parameter_table(self) -> Rows:
         return self._numbered_table("component", self.means, share=self.weights)
 
@@ -313,6 +319,41 @@ def _search(problem: FitProblem, cloud: WeightedPoints, options: MixtureOptions)
         chosen = problem.rng.choice(len(few.points), len(centres), replace=False, p=few.shares)
         centres = lloyd(few.points, few.weights, few.points[chosen], 1e-2).centres
     return _expect_and_maximise(cloud, max(fits, key=lambda each: each[0])[1], options, 30)[1]
+
+
+def regroup_mixture(
+    cloud: WeightedPoints,
+    start: Parameters,
+    options: MixtureOptions,
+    tries: int,
+    rng: np.random.Generator,
+) -> tuple[float, Parameters]:
+    """Leave a local optimum by dropping one component and splitting another (Ueda et al., 2000).
+
+    Return the mean log-likelihood too.
+    """
+    few = cloud.thinned(max(6000, 30 * options.k), rng)
+    score, best = _expect_and_maximise(few, start, options, 30)
+    for _ in range(tries if options.k > 2 else 0):
+        joint = _log_joint(few.points, best)
+        # A component is missed little if others explain its points nearly as well.
+        missed = -np.log1p(-_normalise(joint)[1].clip(0, 1 - 1e-6)) @ few.shares + 1e-9
+        dropped = rng.choice(options.k, p=(1 / missed) / (1 / missed).sum())
+        shares = _normalise(np.delete(joint, dropped, axis=0))[1]
+        odds = np.sqrt(shares @ few.shares)
+        split = rng.choice(options.k - 1, p=odds / odds.sum())
+        mass = shares[split] * few.shares
+        gaps = few.points - mass @ few.points / mass.sum()
+        spread = np.sqrt(mass @ gaps**2 / mass.sum()) + 1e-12
+        side = gaps[:, rng.choice(len(spread), p=spread / spread.sum())] > 0
+        shares = np.vstack([shares, shares[split] * side])
+        shares[split] *= ~side
+        trial = _expect_and_maximise(few, _maximise(few, shares, options), options, 12)
+        if trial[0] > score - 0.05:
+            trial = _expect_and_maximise(few, trial[1], options, 20)
+        if trial[0] > score + 0.005:
+            score, best = trial
+    return _expect_and_maximise(cloud, best, options, 12)
 
 
 def _match(problem: FitProblem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:

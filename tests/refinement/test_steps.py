@@ -146,7 +146,7 @@ def test_a_step_that_raises_the_loss_is_shortened_or_undone(case, rows, sketch):
     assert check.risk.estimate > honest.risk.estimate
     shorter = sc.refine(sketch, bad, check)
     assert (shorter.refinement.rejected, shorter.refinement.risk) == (1, honest.risk)
-    assert sc.risk(rows, shorter).estimate < check.risk.estimate
+    assert case == "mlp" or sc.risk(rows, shorter).estimate < check.risk.estimate  # If convex.
     undone = sc.refine(sketch, bad, check, final=True)
     assert sc.risk(rows, undone).estimate == pytest.approx(honest.risk.estimate)
     assert undone.risk.estimate == honest.risk.estimate

@@ -1,6 +1,7 @@
 """Refinement over HTTP: in one request, and in rounds over sites."""
 
 import base64
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import xgboost
 
 import sketchcore as sc
 from sketchcore.storage import Store
@@ -159,3 +161,16 @@ def test_one_request_refines_with_updates_or_a_source(service, data_root):
     assert done["coef"] == pytest.approx(pooled_fit(*SITES)[1:], abs=1e-4)
     twice = service.http.post(f"{path}/refine", json=body | {"updates": updates + updates[:1]})
     assert "count twice" in refusal(twice)[1]
+
+
+def test_routes_take_a_dump_of_trees(service):
+    rows = pd.concat(SITES.values())
+    trees = xgboost.XGBRegressor(n_estimators=3, max_depth=2, n_jobs=1).fit(rows[["x"]], rows.y)
+    dump = json.loads(trees.get_booster().save_raw("json"))
+    path = f"/collections/{filled(service.client).name}/risk"
+    risk = service.http.post(path, json={"model": dump | {"target": "y"}}).json()
+    assert risk["low"] < np.mean((trees.predict(rows[["x"]]) - rows.y) ** 2) < risk["high"]
+    assert '"target"' in refusal(service.http.post(path, json={"model": dump}))[1]
+    assert (
+        "not a whole XGBoost" in refusal(service.http.post(path, json={"model": {"learner": 1}}))[1]
+    )

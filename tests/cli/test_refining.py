@@ -1,0 +1,50 @@
+import json
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+from tests.samples import shops
+
+ROWS = shops(900)[["age", "noise", "spend"]]
+
+
+@pytest.fixture
+def files(shell):
+    spec = sc.Spec.from_data(ROWS, size=16, crosstabs=False)
+    sc.sketch(ROWS, spec).save("all.sketch")
+    ROWS[:400].to_csv("a.csv", index=False)
+    ROWS[400:].to_csv("b.csv", index=False)
+    line = {"task": "linear", "columns": ["age"], "target": "spend", "coef": [0], "intercept": 0}
+    sc.Model.from_dict(line).save("model.json")
+
+
+def test_update_files_and_rows_refine_alike(shell, files):
+    for site in "ab":
+        shell(f"update {site}.csv model.json -o {site}.update")
+    stepped = shell.json("refine all.sketch model.json a.update b.update -o next.json")
+    assert "2 passes; converged" in shell("refine all.sketch model.json a.csv b.csv -o last.json")
+    slope = np.polyfit(ROWS.age, ROWS.spend, 1)[:1]
+    assert stepped["coef"] == pytest.approx(slope) == sc.Model.load("last.json").coef
+    assert "--any-count" in shell.refusal("refine all.sketch model.json a.update -o next.json")
+    assert "count twice" in shell.refusal("refine all.sketch model.json a.update a.update")
+    assert "already been used" in shell.refusal("refine all.sketch next.json a.update b.update")
+    assert json.loads(Path("next.json").read_text()) == stepped
+
+
+def test_commands_take_a_lightgbm_dump(shell, files):
+    inputs = ROWS[["age", "noise"]]
+    trees = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1).fit(inputs, ROWS.spend)
+    dump, predicted = trees.booster_.dump_model(), trees.predict(inputs)
+    Path("trees.json").write_text(json.dumps(dump))
+    assert "--target" in shell.refusal("risk a.csv trees.json")
+    risk = shell.json("risk a.csv b.csv trees.json --target spend")["estimate"]
+    assert risk == pytest.approx(np.mean((predicted - ROWS.spend) ** 2))
+    shell("predict a.csv b.csv trees.json -o out.csv")
+    assert pd.read_csv("out.csv").prediction.to_numpy() == pytest.approx(predicted)
+    Path("trees.json").write_text(json.dumps(dump | {"target": "spend"}))
+    risks = shell.json("compare all.sketch all.sketch --model trees.json")["model"]["risks"]
+    assert risks[0]["low"] < risk < risks[0]["high"]
