@@ -2,7 +2,7 @@
 
 Halving a run at the highest bit in which its times differ makes a binary trie that depends only
 on what is in it, so every process finds the same one. A run is rolled up where its length first
-reaches a power of eight, which gives about eight children each and logarithmic covers.
+reaches a power of 16, which gives about 16 children each and logarithmic covers.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from sketchcore.storage.sources import SiteSources, Split
 Run = list[tuple[int, ContributionRecord]]
 
 FINISHED_JOBS_KEPT = 1000
-_FANOUT_BITS = 3
+_FANOUT_BITS = 4
 _TIE_BITS = 64
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _place = itemgetter(0)

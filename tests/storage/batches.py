@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import sketchcore as sc
+from sketchcore.sketching import without_spec
 
 
 @cache
@@ -23,6 +24,10 @@ def rows(seed, count=40):
 @cache
 def batch(seed, count=40):
     return sc.sketch(rows(seed, count), spec())
+
+
+def stored_file(seed):
+    return without_spec(batch(seed).to_bytes())
 
 
 def pooled(seeds):

@@ -1,6 +1,6 @@
 import pytest
 
-from sketchcore.storage import Store
+from sketchcore.storage import Store, state
 from tests.s3 import s3_server, s3_url  # noqa: F401
 from tests.storage.batches import spec
 
@@ -9,6 +9,12 @@ from tests.storage.batches import spec
 def location(request, tmp_path):
     """An empty place for a store, on each backend."""
     return request.getfixturevalue("s3_url") if request.param == "s3" else str(tmp_path / "store")
+
+
+@pytest.fixture
+def narrow_trees(monkeypatch):
+    """Roll up every eight contributions, so that a small collection has several levels."""
+    monkeypatch.setattr(state, "_FANOUT_BITS", 3)
 
 
 @pytest.fixture

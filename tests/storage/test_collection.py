@@ -5,12 +5,23 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.decoding import points as cloud
+from sketchcore.decoding import caches, decode_points
 from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store, sums
 from sketchcore.storage.backends import open_backend
 from sketchcore.storage.collection import folder_of
 from sketchcore.storage.sums import BlobStore, _room_for_coresets
-from tests.storage.batches import batch, day, files, pooled, rounded_otherwise, rows, spec
+from tests.storage.batches import (
+    batch,
+    day,
+    files,
+    pooled,
+    rounded_otherwise,
+    rows,
+    spec,
+    stored_file,
+)
+
+pytestmark = pytest.mark.usefixtures("narrow_trees")
 
 
 def days(seeds):
@@ -66,7 +77,7 @@ def test_an_id_holds_one_content_unless_it_is_replaced(collection, tmp_path):
     assert collection.add("a", batch(1), id="one", replace=True).outcome == "replaced"
     assert collection.add("a", batch(1), id="one", replace=True).outcome == "replayed"
     assert collection.sketch().close_to(batch(1))
-    assert [path.read_bytes() for path in files(tmp_path, "blobs")] == [batch(1).to_bytes()]
+    assert [path.read_bytes() for path in files(tmp_path, "blobs")] == [stored_file(1)]
 
 
 @pytest.mark.parametrize("options", [{}, {"id": "one"}, {"id": "one", "replace": True}])
@@ -103,7 +114,7 @@ def test_no_stored_file_holds_a_retracted_sites_sums(collection, tmp_path):
     def highest():
         stored = [path.read_bytes() for path in files(tmp_path, "blobs")]
         stored += [path.read_bytes().partition(b"\n")[2] for path in files(tmp_path, "rollups")]
-        return [sc.Sketch.from_bytes(one).summary().maximum[0] for one in stored]
+        return [sc.Sketch.from_bytes(one, spec()).summary().maximum[0] for one in stored]
 
     assert sum(value > 900 for value in highest()) > 70
     collection.retract("b")
@@ -171,10 +182,11 @@ def test_the_cache_stays_within_its_budget(collection, tmp_path):
 
 
 def test_the_room_set_aside_covers_what_the_decoder_keeps():
-    sketch = sc.sketch(rows(0, 600).assign(g=[0, 1] * 300), spec(by="g"))
-    found = cloud.decode_points(sketch, grouped=True)
+    full = sc.Spec.from_ranges({"x": (-6, 6), "y": (-6, 6)}, by="g", size=1024)
+    sketch = sc.sketch(rows(0, 2400).assign(g=[0, 1] * 1200), full)
+    found = decode_points(sketch, grouped=True)
     size = found.points.nbytes + found.weights.nbytes + found.codes.nbytes
-    assert 1 <= _room_for_coresets(sketch) / (cloud.MAX_CACHED * size) <= 3
+    assert 1 <= _room_for_coresets(sketch) / (caches.MAX_CACHED * size) <= 3
 
 
 def test_a_retraction_erases_the_sums_from_any_backend(location):

@@ -7,7 +7,9 @@ import pytest
 
 from sketchcore.storage import DamageError, Store, StoreError, ledger
 from sketchcore.storage.backends import LocalBackend
-from tests.storage.batches import batch, day, files, pooled, spec
+from tests.storage.batches import batch, day, files, pooled, spec, stored_file
+
+pytestmark = pytest.mark.usefixtures("narrow_trees")
 
 
 def fill(collection, count=12):
@@ -61,7 +63,7 @@ def test_damage_is_named_and_never_read_as_zeros(collection, tmp_path, harm, pat
 
 def test_a_damaged_contribution_can_be_retracted(collection, tmp_path):
     fill(collection, 3)
-    flip(next(p for p in files(tmp_path, "blobs") if p.read_bytes() == batch(1).to_bytes()))
+    flip(next(p for p in files(tmp_path, "blobs") if p.read_bytes() == stored_file(1)))
     assert '"n1" of site "a"' in Store(tmp_path).verify()[0]
     collection.retract("a", "n1")
     assert Store(tmp_path).verify() == []

@@ -11,6 +11,8 @@ import sketchcore as sc
 from sketchcore.storage import ConflictError, NotFoundError, Policy, Selection, Store, ledger
 from tests.storage.batches import batch, day, files, spec
 
+pytestmark = pytest.mark.usefixtures("narrow_trees")
+
 views = st.integers(0, 1)
 sites = st.sampled_from("ab")
 ids = st.sampled_from("pqr")
