@@ -166,9 +166,11 @@ def glm(pool: Consortium) -> Iterator[dict[str, object]]:
         last, rows = pool.refined(first, 3)[-1], pool.rows.dropna(subset=column)
         truth = test(rows[column]) if test else rows[column]
         truth = truth == last.classes[1] if last.classes and not test else truth
-        coef, errors = pool.memory.cache(pooled_glm)(truth * 1.0, design_for(last, rows), family)
-        # A separated term has no finite coefficient, and statsmodels' depends on when it stops.
-        finite = coef.index[(errors < 50) | (family == "gaussian")]
+        design = design_for(last, rows)
+        coef, errors = pool.memory.cache(pooled_glm)(truth * 1.0, design, family)
+        # A term that separates, or nearly, is named in a warning, and is counted apart here.
+        unit = design.std().where(design.nunique() > 2, 1).mask(design.std() == 0, 0)
+        finite = coef.index[(errors * unit < 2) | (family == "gaussian")]
         before, after = first.summary().loc[finite], last.summary().loc[finite]
         coef, errors = coef[finite], errors[finite]
         yield {

@@ -16,7 +16,7 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.refinement.method import BlockSums, Method, Step, confusion_of
 from sketchcore.refinement.probes import grow_probes
 from sketchcore.refinement.updates import COUNTS, Update
-from sketchcore.sketching import Sketch, compiled
+from sketchcore.sketching import Sketch
 from sketchcore.tables import Block
 from sketchcore.tasks import BoostedModel, Forest, Tree, curvatures, losses_and_slopes
 from sketchcore.threads import stopping_point
@@ -32,6 +32,7 @@ PROBING_PASSES = 5
 # It also grows with the rows, since the coreset's error does not shrink.
 LEAST_RIDGE = {"squared_error": (1, 0.5), "poisson_deviance": (2, 1), "logistic": (4, 1.5)}
 RIDGE_PER_ROW = 1 / 25_000
+MOST_PROBES = 80
 MAX_ENTRIES = 2**25
 ITERATIONS = 40
 TOLERANCE = 1e-4
@@ -73,17 +74,18 @@ class Leaves(Method[BoostedModel]):
         model, forest, trees = self.model, self._forest, len(self._measured)
         examples = model.examples(block)
         scores, losses = np.empty(examples.truth.shape), np.empty(len(examples.truth))
-        sums = np.zeros((max(1, forest.starts[trees]), 3))
+        counted = max(1, forest.starts[trees])
+        sums, bends = np.zeros(counted, np.complex128), np.zeros(counted)
         for rows, leaves in forest.tiles(examples.inputs):
             scores[rows] = forest.add_up(leaves, forest.values) + model.intercept
             losses[rows], slopes = losses_and_slopes(model.loss, scores[rows], examples.truth[rows])
-            terms = (
-                np.ascontiguousarray(t.T) for t in (slopes, curvatures(model.loss, scores[rows]))
-            )
-            _add_to_leaves(leaves[:trees], forest.tree_outputs, *terms, sums)
-        arrays = {COUNTS: sums[:, 0].astype(np.int64), "gradient": sums[:, 1] / model.target_unit}
+            # As one complex number, a row's slope and its count take one addition.
+            sums += forest.by_leaf(leaves[:trees], slopes + 1j)
+            if not self._is_quadratic:
+                bends += forest.by_leaf(leaves[:trees], curvatures(model.loss, scores[rows]))
+        arrays = {COUNTS: sums.imag.astype(np.int64), "gradient": sums.real / model.target_unit}
         if not self._is_quadratic:
-            arrays["curvature"] = sums[:, 2]
+            arrays["curvature"] = bends
         return BlockSums(losses, arrays, confusion_of(model, examples, scores))
 
     def parameters(self) -> Floats:
@@ -153,7 +155,8 @@ class Leaves(Method[BoostedModel]):
 
         def times(move: Floats) -> Floats:
             stopping_point()
-            return forest.by_leaf(leaves, bends * forest.add_up(leaves, move)) + ridge * move
+            overlaps = forest.by_leaf(leaves, bends * forest.add_up(leaves, move))
+            return np.asarray(overlaps + ridge * move)
 
         shape, scales = (len(ridge), len(ridge)), ridge + 0.05 * trees * true.clip(0)
         system = LinearOperator(shape, times, dtype=np.float64)
@@ -168,10 +171,10 @@ class Leaves(Method[BoostedModel]):
         update: Update,
         rng: np.random.Generator,
     ) -> list[Tree]:
-        """Return as many probes as an update has room for, and as add half to a pass's time."""
+        """Return as many probes as an update has room for, and as add a third to a pass's time."""
         model, decoded = self.model, self._measured[: len(self._decoded)]
         room = (self._room - _leaves_in(decoded)) // model.outputs
-        count = max(1, min(len(model.trees) // model.outputs // 2, 100, room // 64))
+        count = max(1, min(len(model.trees) // model.outputs // 3, MOST_PROBES, room // 64))
         shape, probes = (count, min(256, max(2, room // count))), []
         for output in range(model.outputs):
             chances = bends[:, output] + 1e-300
@@ -195,16 +198,3 @@ def _thinned(
         return features, weights
     kept = rng.choice(len(weights), most, replace=False)
     return features[kept], weights[kept]
-
-
-@compiled()
-def _add_to_leaves(
-    leaves: Integers, outputs: Integers, slopes: Floats, bends: Floats, sums: Floats
-) -> None:
-    for tree in range(len(leaves)):
-        found, slope, bend = leaves[tree], slopes[outputs[tree]], bends[outputs[tree]]
-        for row in range(len(found)):
-            leaf = np.uint32(found[row])
-            sums[leaf, 0] += 1.0
-            sums[leaf, 1] += slope[row]
-            sums[leaf, 2] += bend[row]

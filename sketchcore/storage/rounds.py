@@ -168,9 +168,16 @@ class Rounds:
         if absent := set(plan.select.sites or ()) - sites:
             raise NotFoundError(f'Site "{min(absent)}" has no rows here. Push its sketch first.')
         waiting = dict.fromkeys(sorted(sites), SiteProgress(state="waiting"))
-        fields = {"id": id, "task": model.task, "model": model.fingerprint, "sites": waiting}
         status = RoundsStatus(
-            **fields, state="waiting", round=1, plan=plan, missing=len(sites), started=now()
+            id=id,
+            task=model.task,
+            model=model.fingerprint,
+            sites=waiting,
+            state="waiting",
+            round=1,
+            plan=plan,
+            missing=len(sites),
+            started=now(),
         )
         file = self._write(id, model.to_json().encode())
         run = _Run(status=status, first_model=model.fingerprint, model_file=file)

@@ -129,7 +129,8 @@ class Model(Record):
             if name not in self.Options.objective:
                 raise ValueError(f'"{name}" is no part of the objective of {self.task}')
             field = self.Options.model_fields[name]
-            TypeAdapter(Annotated[field.annotation, field]).validate_python(value, strict=True)
+            kind: Any = Annotated[field.annotation, field]
+            TypeAdapter(kind).validate_python(value, strict=True)
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         for name, field in type(self).model_fields.items():  # Older pickles lack later fields.

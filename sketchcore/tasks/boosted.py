@@ -97,7 +97,10 @@ class BoostedModel(PredictorModel):
         fields["loss"] = "logistic" if classes else "squared_error"
         bare = cls(**fields, intercept=np.zeros(outputs), trees=[])
         examples, weights = bare.coreset_examples(problem.sketch, options.seed)
-        settings = {"num_leaves": options.leaves, "learning_rate": options.learning_rate}
+        settings: dict[str, Any] = {
+            "num_leaves": options.leaves,
+            "learning_rate": options.learning_rate,
+        }
         # LightGBM holds targets in single precision, so they are centred and scaled for it.
         origin, unit = (0.0, 1.0) if classes else (problem.mean[problem.width], bare.target_unit)
         truth = (examples.truth[:, 0] - origin) / unit if examples.codes is None else examples.codes

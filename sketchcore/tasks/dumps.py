@@ -206,7 +206,7 @@ def _lightgbm_levels(dump: Mapping[str, Any]) -> dict[str, list[Any]]:
     def may_hold(name: str, levels: Sequence[Any]) -> bool:
         # A constant column has no entry, and an ordered category has a number's.
         low, high = (infos.get(name, {}).get(end, 0) for end in ("min_value", "max_value"))
-        return low >= -1 and high < len(levels) and low == int(low) and high == int(high)
+        return bool(low >= -1 and high < len(levels) and low == int(low) and high == int(high))
 
     # For each count of lists placed, up to two ways to have placed them in the columns so far.
     ways: dict[int, list[dict[str, list[Any]]]] = {0: [{}]}

@@ -115,7 +115,7 @@ class GlmModel(PredictorModel):
             c if c.name in problem.columns or family == "gaussian" else c.copy_with(knee=None)
             for c in problem.encoding.columns
         ]
-        model = cls(**fields, family=family, terms=[], coef=[], intercept=0.0)
+        model = cls(**fields, family=family, terms=[], coef=np.zeros(0), intercept=0.0)
         model = model._with_estimable_terms(problem, options)
         is_whole = family == "gaussian" and not problem.imputed_shares(model.targets).any()
         if is_whole and not problem.sketch.pooled.noise.second:
@@ -132,8 +132,8 @@ class GlmModel(PredictorModel):
         if is_noisy:
             examples, weights = self.coreset_examples(sketch, problem.seed)
             counts = weights @ examples.inputs
-        elif problem.encoding.imputes and self.target in sketch.spec.columns:
-            both = Marginal(sketch, [*self.columns, self.target])
+        elif problem.encoding.imputes and self._needed_column in sketch.spec.columns:
+            both = Marginal(sketch, [*self.columns, str(self._needed_column)])
             # The last coordinate marks a missing target, and such rows are not fitted.
             counts -= problem.count * (both.covariance[-1] + both.mean[-1] * both.mean)[:width]
         at, reference = candidate_terms(self._inputs, counts, options.reference)
@@ -143,6 +143,14 @@ class GlmModel(PredictorModel):
         else:
             gram = model.gram_from(problem)
         return model.without(independent_terms(gram)[1])
+
+    @property
+    def _needed_column(self) -> str | None:
+        """The one column, if there is one, without whose value a row has no target."""
+        if self.condition_columns is None:
+            return self.target
+        is_plain = len(self.condition_columns) == 1 and "null" not in self.target.lower()
+        return self.condition_columns[0].name if is_plain else None
 
     def without(self, aliases: Mapping[int, Integers]) -> Self:
         """Return an unfitted model without some columns of the design, each made of others."""
@@ -187,7 +195,7 @@ class GlmModel(PredictorModel):
         flat = newton_fit(loss, design, examples.truth, weights, FAINT_PRIOR * ridge, solution)[1]
         scores = (design @ solution)[:, None]
         total = float(weights @ losses_and_slopes(loss, scores, examples.truth)[0])
-        extra = np.zeros(hessian.shape)
+        extra: Floats = np.zeros(hessian.shape)
         if not cloud.exact:
             others, other_weights = self.coreset_examples(sketch, problem.seed, checking=True)
             other_design = self.design(others.inputs)
@@ -199,7 +207,23 @@ class GlmModel(PredictorModel):
                 problem, solution, second, hessian, gram_of(design, weights * slopes**2)
             )
         model = self.with_fit(solution, hessian, total, rows, errors="sketch", extra=extra)
-        return model.copy_with(verdict=Verdict(warnings=self.separation_warnings(flat, gram)))
+        return model.copy_with(
+            verdict=Verdict(
+                warnings=self.separation_warnings(flat, gram, self._pure_levels(problem))
+            )
+        )
+
+    def _pure_levels(self, problem: FitProblem) -> list[str]:
+        """Return the levels whose rows all have one class, which the exact moments can show."""
+        sketch = problem.sketch
+        if not self.classes or self.target not in sketch.spec.columns or sketch.pooled.noise.second:
+            return []
+        both = Marginal(sketch, [*self.columns, self.target])
+        at = [both.encoding.names.index(f"{self.target}={name}") for name in self.classes]
+        rows = (both.covariance + np.outer(both.mean, both.mean))[at, : self._width] * both.count
+        is_pure = (rows.min(axis=0) < 0.5) & (rows.max(axis=0) > 0.5)
+        is_pure[self._inputs.measured] = False
+        return [name for name, pure in zip(self._inputs.names, is_pure, strict=True) if pure]
 
     def with_fit(
         self,
@@ -240,10 +264,12 @@ class GlmModel(PredictorModel):
         """Return Fisher's information at a dispersion of 1. A deviance is twice a likelihood."""
         return hessian if self.family == "binomial" else hessian / 2
 
-    def separation_warnings(self, hessian: Floats, gram: Floats) -> list[str]:
+    def separation_warnings(
+        self, hessian: Floats, gram: Floats, known: Sequence[str] = ()
+    ) -> list[str]:
         if self.family == "gaussian":
             return []
-        return separation_warnings(self._inputs, self.terms, self.information(hessian), gram)
+        return separation_warnings(self._inputs, self.terms, self.information(hessian), gram, known)
 
     def design(self, inputs: Floats) -> Floats:
         return design_of(inputs, self.term_positions, self._inputs.centre, self.unit)

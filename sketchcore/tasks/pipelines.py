@@ -12,9 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.evaluation import blocks_of
-from sketchcore.pickling import pipeline_step
+from sketchcore.pickling import pipeline_step, restore
 from sketchcore.sketching import Column, Encoding, MissingPolicy
-from sketchcore.tasks.base import Model
 
 
 class _ColumnStep(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -75,7 +74,7 @@ class _ModelStep(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def from_dicts(cls, models: Sequence[dict[str, Any]]) -> Self:
-        return cls(Model.from_dict(models[0]))
+        return cls(restore("Model.from_dict", models[0]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pipeline_step, (type(self).__name__, [self.model.model_dump(mode="json")])

@@ -46,14 +46,14 @@ class Classes:
         return np.where(codes < len(self.names), codes, -1)
 
     def truth(self, codes: Integers) -> Floats:
-        return (codes[:, None] == np.arange(len(self.names))[-self.outputs :]).astype(np.float64)
+        return np.asarray(codes[:, None] == np.arange(len(self.names))[-self.outputs :], np.float64)
 
     def confusion(self, codes: Integers, scores: Floats, weights: Floats | None) -> Confusion:
         count = len(self.names)
         pairs = np.bincount(codes * count + predicted_classes(scores), weights, count**2)
         confusion: Confusion = {}
         for pair in np.flatnonzero(np.rint(pairs)):
-            true, guess = (self.names[code] for code in divmod(pair, count))
+            true, guess = (self.names[code] for code in divmod(int(pair), count))
             confusion.setdefault(true, {})[guess] = round(pairs[pair])
         return {true: dict(sorted(confusion[true].items())) for true in sorted(confusion)}
 

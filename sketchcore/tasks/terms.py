@@ -6,6 +6,7 @@ A *design* is rows x (1 + terms): a constant, and then each term less its centre
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 import scipy
@@ -89,7 +90,11 @@ def collinearity_warnings(encoding: Encoding, aliased: Mapping[str, Sequence[str
 
 
 def separation_warnings(
-    encoding: Encoding, terms: Sequence[str], information: Floats, gram: Floats
+    encoding: Encoding,
+    terms: Sequence[str],
+    information: Floats,
+    gram: Floats,
+    known: Sequence[str] = (),
 ) -> list[str]:
     """Name the terms on which the likelihood is flat only because their rows are fitted exactly."""
     variances = np.diag(inverse(information))
@@ -97,9 +102,9 @@ def separation_warnings(
     is_flat = variances > SEPARATED_ERROR**2
     is_decided = information[0, 0] < 1e-4 * gram[0, 0] and information[0, 0] < 1
     flagged = (is_flat & ((variances > SEPARATED_INFLATION * expected) | is_decided))[1:]
-    if not flagged.any():
+    names = list(dict.fromkeys([*known, *compress(terms, flagged)]))
+    if not names:
         return []
-    names = [term for term, flag in zip(terms, flagged, strict=True) if flag]
     return [
         f"There is separation in {_listed(_columns_of(encoding, names))}: some rows' outcome is "
         f"predicted exactly, or nearly so, and {_listed(names)} may have no finite coefficient. "

@@ -128,11 +128,11 @@ class Forest:
         loops.gather(leaves, self.tree_outputs, values, scores)
         return scores.T
 
-    def by_leaf(self, leaves: Integers, weights: Floats) -> Floats:
-        """Return each leaf's sum of its output's weights, which are rows x outputs."""
+    def by_leaf(self, leaves: Integers, weights: np.ndarray) -> np.ndarray:
+        """Return each leaf's sum of its output's weights, rows x outputs, for the leading trees."""
         import sketchcore.tasks.loops as loops
 
-        sums = np.zeros(len(self.values))
+        sums = np.zeros(max(1, self.starts[len(leaves)]), weights.dtype)
         loops.scatter(leaves, self.tree_outputs, np.ascontiguousarray(weights.T), sums)
         return sums
 
