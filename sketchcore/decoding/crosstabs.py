@@ -24,6 +24,7 @@ CELL_RIDGE = 0.03
 # An empty cell is a rule, and not chance, if unrelated columns would have put this many rows in it.
 RULE_ROWS = 8
 FEW_VALUES = 4
+NEIGHBOURS_AMONG = 400
 CROSSTAB_ERROR_LIMIT = 0.1
 
 
@@ -41,7 +42,7 @@ def match_crosstabs(
     fit.move_rows()
     block = fit.with_orders_kept(fit.values())
     points = (spec.encoding.encode(block) - spec.centre) / spec.scale
-    return [*recovered, *fit.calibrated(estimated, points, fit.binning.codes(block))]
+    return [*recovered, *fit.calibrated(estimated, points, block)]
 
 
 def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
@@ -278,7 +279,7 @@ class _Fit:
                 lower, upper = (block.numbers[:, binning.numbers.index(at)] for at in (a, b))
                 rows = np.flatnonzero(lower > upper)
                 rows = rows[np.argsort(upper[rows] - lower[rows], kind="stable")]
-                rows = rows[np.cumsum(self.weights[rows]) > most + self._unit / 2]
+                rows = rows[np.cumsum(self.weights[rows]) > most + self.weights[rows] / 2]
                 old_lower, old_upper = lower[rows], upper[rows]
                 # A value on an edge may be a spike or a whole number, so the other one gives way.
                 is_fixed = [
@@ -290,10 +291,11 @@ class _Fit:
         return block
 
     def calibrated(
-        self, layers: Sequence[DecodedLayer], points: Floats, codes: Integers
+        self, layers: Sequence[DecodedLayer], points: Floats, block: Block
     ) -> list[DecodedLayer]:
         """Drop rows in cells that hold none, and weigh each layer's to fit all that is known."""
         binning, weights = self.binning, self.weights.copy()
+        codes, disorders = binning.codes(block), binning.disorders(block)
         possible: Flags = binning.gather(self._impossible_cells(), codes) == 0
         possible &= np.isfinite(points).all(axis=1)
         calibrated = []
@@ -307,13 +309,15 @@ class _Fit:
             ]
             count = layer.target.count
             weights[start:stop] = 0
-            cells, constraints = self.wanted - binning.tabulate(codes, weights), []
+            prior = self.weights[rows] / self.weights[rows].sum()
+            # A light shell has taken the histograms' tails, which its own moments would undo.
             if count > HEAVY_SHARE * self.sums.count:
-                constraints = [
-                    self._constraints(np.ascontiguousarray(codes[:, rows]), cells / count, count)
-                ]
-            prior = self.weights[rows]
-            weights[rows] = count * calibrate(layer.target, points[rows], prior, constraints)
+                cells = self.wanted - binning.tabulate(codes, weights)
+                binning.exceptions(cells)[:] -= disorders @ weights
+                own = np.ascontiguousarray(codes[:, rows]), disorders[:, rows]
+                constraints = self._constraints(*own, cells / count, count)
+                prior = calibrate(layer.target, points[rows], prior, constraints)
+            weights[rows] = count * prior
             calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))
         return calibrated
 
@@ -332,23 +336,31 @@ class _Fit:
                 expected[start:stop] = np.inf
         return np.asarray((cells == 0) & (self._noise == 0) & (expected > RULE_ROWS), np.float64)
 
-    def _constraints(self, codes: Integers, shares: Floats, count: int) -> Constraints:
+    def _constraints(
+        self, codes: Integers, disorders: Floats, shares: Floats, count: int
+    ) -> Constraints:
         """Hold the cells that some of these rows are in. No weights could fill the others."""
         binning, rows = self.binning, codes.shape[1]
-        now = binning.tabulate(codes, np.full(rows, 1 / rows))
+
+        def tabulate(weights: Floats) -> Floats:
+            cells = binning.tabulate(codes, weights)
+            binning.exceptions(cells)[:] = disorders @ weights
+            return cells
+
+        now = tabulate(np.full(rows, 1 / rows))
         used = np.flatnonzero(now)
 
         def combine(coefficients: Floats) -> Floats:
             cells = np.zeros(binning.cells)
             cells[used] = coefficients
-            return binning.gather(cells, codes)
+            return np.asarray(binning.gather(cells, codes) + binning.exceptions(cells) @ disorders)
 
         # The ridge is each cell's tolerated variance, in units of that of a mean of the rows.
         ridge = CELL_RIDGE * now[used] + 3 / rows + rows * self._noise[used] / count**2
         tables = len(codes) + len(binning.pairs)
         return Constraints(
             combine,
-            lambda weights: binning.tabulate(codes, weights)[used],
+            lambda weights: tabulate(weights)[used],
             shares[used].clip(0),
             ridge,
             1 / np.sqrt(now[used] * tables**0.5 + ridge),
@@ -362,7 +374,11 @@ def _reach(spec: Spec, sums: Sums, layer: DecodedLayer) -> Floats:
     """
     norms, radius = np.linalg.norm(layer.points, axis=1), spec.shell_radius(0)
     if layer.target.is_shell:
-        return np.column_stack([2 + 0.15 * norms, np.full(len(norms), np.inf)])
+        # A point in a tight clump is where it should be. One far from its neighbours is a guess.
+        others = layer.points[:: 1 + len(norms) // NEIGHBOURS_AMONG]
+        squares = norms[:, None] ** 2 - 2 * layer.points @ others.T + (others**2).sum(axis=1)
+        gaps = np.sqrt(np.partition(squares, 2, axis=1)[:, 2].clip(0))
+        return np.column_stack([2 + 0.15 * norms + 2 * gaps, np.full(len(norms), np.inf)])
     return np.tile(
         [np.inf, radius if spec.extremes and not sums.noise else np.inf], (len(norms), 1)
     )

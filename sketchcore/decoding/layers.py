@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,7 @@ class Effort:
 
 ROUGH = Effort(mixtures=1, components=24, points=6000)
 TAIL = Effort(mixtures=1, components=20, points=800)
+TAIL_ROWS = (800, 3000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,8 @@ def decode_group(
         if target.count > HEAVY_SHARE * sums.count:
             heavy.append(target)
         else:
-            light.append(_decode(target, support, TAIL, rng))
+            rows = int(np.clip(target.count, *TAIL_ROWS)) if effort.rows else 0
+            light.append(_decode(target, support, replace(TAIL, rows=rows), rng))
             remaining = remaining - light[-1].features(spec)
     if core := core_target(spec, sums):
         heavy.append(core)

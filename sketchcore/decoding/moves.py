@@ -144,9 +144,9 @@ def move_column(
                     lowest, other = cost, coarse
 
         best, best_coarse = own, own_coarse
-        lowest = scratch[0, own_coarse] + stay
-        lowest += _cost(cells, view.first_cell + own, scores, label, -weight)
-        for turn in range(1 + (other != own_coarse)):
+        crowding = stay + _cost(cells, view.first_cell + own, scores, label, -weight)
+        lowest, is_content = scratch[0, own_coarse] + crowding, crowding < 0 and not is_scored
+        for turn in range(0 + is_content, 1 + (other != own_coarse)):
             coarse = other if turn else own_coarse
             for choice in range(view.choice_starts[coarse], view.choice_starts[coarse + 1]):
                 code = view.choices[choice]

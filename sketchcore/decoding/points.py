@@ -27,7 +27,8 @@ MAX_VALUES = 5_000_000
 MAX_GROUPS_APART = 12
 # Smaller fits spend their time in Python, where a second thread only slows them.
 THREADED_SIZE = 2048
-FULL_SIZE = 1024  # With fewer features than this, a coreset has fewer rows too.
+# With fewer features or more columns than these, a coreset that matches cross-tabs has fewer rows.
+FULL_SIZE, FULL_WIDTH = 1024, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,8 +159,9 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
     effort = CHECKING if checking else FITTING
     most = MAX_VALUES // len(spec.coordinates)
     # Whoever asks for few features wants a quick answer more than a fine one.
-    fineness = float(np.clip(spec.size / FULL_SIZE, 1 / 64, 1) ** 0.5)
-    rows = min(round(effort.rows * fineness), most) if spec.crosstabs else 0
+    fineness = min(1, spec.size / FULL_SIZE) ** 0.5
+    fineness *= min(1, FULL_WIDTH / len(spec.columns)) ** 0.7
+    rows = min(round(effort.rows * max(fineness, 1 / 8)), most) if spec.crosstabs else 0
     effort = replace(effort, points=min(effort.points, most), rows=rows)
     rng, groups = np.random.default_rng([seed, checking]), []
     with single_threaded_blas():

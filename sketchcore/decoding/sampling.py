@@ -18,8 +18,9 @@ FEATURE_RIDGE = 0.03
 MOMENT_RIDGE = 1e-3
 # Points that were moved between bins cannot match a variance below this, in standardised units.
 THIN = 0.03
-CALIBRATION_STEPS = 40
-STEPS_WITH_CELLS = (0, 20)
+CALIBRATION_STEPS, STEPS_WITH_CELLS = 40, 20
+# The least share of the effective number of points that a turn of calibration leaves.
+EVENNESS, SHELL_EVENNESS = 0.01, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,19 +142,21 @@ class Constraints:
 
 
 def calibrate(
-    target: Target, points: Floats, prior: Floats, further: Sequence[Constraints] = ()
+    target: Target, points: Floats, prior: Floats, cells: Constraints | None = None
 ) -> Floats:
     """Return the weights nearest to `prior`, in entropy, under which points reproduce the target.
 
-    They sum to 1.
+    They sum to 1. Any `cells` take the place of the features, which the points follow already.
     """
     centred = points - target.frame.mean
-    moments = _moment_constraints(target, centred, THIN if further else 0)
-    steps = STEPS_WITH_CELLS if further else (CALIBRATION_STEPS, CALIBRATION_STEPS)
-    if steps[0]:
-        prior = _tilt(prior, [_feature_constraints(target, centred), moments, *further], steps[0])
+    evenness = SHELL_EVENNESS if target.is_shell else EVENNESS
+    moments = _moment_constraints(target, centred, THIN if cells else 0)
+    if cells:
+        return _tilt(prior, [moments, cells], STEPS_WITH_CELLS, evenness)
+    features = _feature_constraints(target, centred)
+    weights = _tilt(prior, [features, moments], CALIBRATION_STEPS, evenness)
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
-    return _tilt(prior, [moments, *further], steps[1])
+    return _tilt(weights, [moments], CALIBRATION_STEPS, evenness)
 
 
 def _feature_constraints(target: Target, centred: Floats) -> Constraints:
@@ -202,7 +205,7 @@ def _moment_constraints(target: Target, centred: Floats, thin: float) -> Constra
     )
 
 
-def _tilt(prior: Floats, sets: Sequence[Constraints], steps: int) -> Floats:
+def _tilt(prior: Floats, sets: Sequence[Constraints], steps: int, least_evenness: float) -> Floats:
     """Solve the convex dual: min over λ of log Σ prior·exp(λ·f) − λ·wanted + ridge·λ²/2."""
     from sketchcore.decoding.lbfgs import minimise  # Numba is slow to import.
 
@@ -226,4 +229,9 @@ def _tilt(prior: Floats, sets: Sequence[Constraints], steps: int) -> Floats:
             means - wanted + ridge * duals
         )
 
-    return weigh(step_scale * minimise(objective, np.zeros(len(wanted)), steps, first_step=0.01))[0]
+    duals = step_scale * minimise(objective, np.zeros(len(wanted)), steps, first_step=0.01)
+    # Where no weights can meet the constraints, the best ones pile onto a few points.
+    most = float(prior @ prior / prior.sum() ** 2) / least_evenness
+    while (weights := weigh(duals)[0]) @ weights > most:
+        duals *= 0.7
+    return weights

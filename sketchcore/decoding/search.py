@@ -83,7 +83,9 @@ class Search:
 
     def run(self) -> tuple[Integers, Integers]:
         """Return each row's fine bins, and the starting row that it descends from."""
-        for stiffness in np.geomspace(*STIFFNESS, SWEEPS).tolist():
+        # Where few of the pairs are kept, the tables seldom pull against each other.
+        sweeps = SWEEPS if len(self.binning.pairs) > self.width**2 / 16 else SWEEPS // 2
+        for stiffness in np.geomspace(*STIFFNESS, sweeps).tolist():
             self._copy_rows(stiffness)
             for at in self.rng.permutation(self.width).tolist():
                 stopping_point()
