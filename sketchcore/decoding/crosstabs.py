@@ -175,7 +175,7 @@ class _Fit:
         low, high = (self._standardised(at, end)[codes] for end in self._ends(at))
         start, reach = self._standardised(at, values[present]), self.reach[present]
         near = (np.maximum(low - start, start - high) <= reach[:, 0]) & (
-            np.maximum(low, -high) <= reach[:, 1]
+            np.maximum(low, -high) <= reach[:, 2]
         )
         self.codes[at, present[near]] = codes[near]
 
@@ -198,7 +198,7 @@ class _Fit:
         orders = np.array(binning.layout.orders, np.int64).reshape(-1, 2)[is_strict]
         goal = Goal(self.wanted / self._unit, means, self._noise / self._unit**2, ends, orders)
         layers = np.arange(len(self.layer_ends) - 1).repeat(np.diff(self.layer_ends))
-        rows = self.codes, values, self.weights / self._unit, self.reach, layers
+        rows = self.codes, values, self.weights / self._unit, self.reach[:, 1:], layers
         self.codes, self.sources = Search(binning, goal, *rows, self.rng).run()
 
     @cached_property
@@ -243,6 +243,28 @@ class _Fit:
         spread = np.where(np.isfinite(high - low), spread, values[rows])
         native = ordered.take(firsts[codes] + (ranks * natives[codes]).astype(int), mode="clip")
         values[rows] = np.where(has_natives[codes], native, spread)
+        return self._with_bin_means(at, values, lows, highs, is_whole, means)
+
+    def _with_bin_means(
+        self, at: int, values: Floats, lows: Floats, highs: Floats, whole: Flags, means: Floats
+    ) -> Floats:
+        """Squeeze each bin's values towards one of its ends, until they have its true mean."""
+        binning, profile, codes = self.binning, self.sums.profile, self.codes[at].astype(np.intp)
+        if not profile or profile.offsets is None:
+            return values
+        # A bin's sum says nothing of these rows if others, recovered ones, are in it too.
+        is_known = binning.histogram(profile.histograms == self.wanted[: binning.starts[-1]], at)
+        rows = np.flatnonzero((is_known & (lows < highs) & np.isfinite(highs - lows))[codes])
+        codes, weights, spans = codes[rows], self.weights[rows], (highs - lows)[codes[rows]]
+        places = (values[rows] - lows[codes]) / spans
+        now = np.bincount(codes, weights * places)[codes] / np.bincount(codes, weights)[codes]
+        end = now < means[codes]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            squeeze = np.fmin(1, np.abs((means[codes] - end) / (now - end)))
+        moved = (values[rows] + (end - places) * (1 - squeeze) * spans).clip(
+            lows[codes], highs[codes]
+        )
+        values[rows] = np.where(whole[codes], np.rint(moved), moved)
         return values
 
     def _insides(self, at: int, whole: bool) -> tuple[Floats, Floats, Flags, Floats]:
@@ -266,7 +288,7 @@ class _Fit:
             np.append(low, np.nan),
             np.append(high, np.nan),
             np.append(is_whole, False),
-            np.append(means.clip(1e-3, 1 - 1e-3), 0.5),
+            np.append(means.clip(0, 1), 0.5),
         )
 
     def with_orders_kept(self, block: Block) -> Block:
@@ -368,20 +390,20 @@ class _Fit:
 
 
 def _reach(spec: Spec, sums: Sums, layer: DecodedLayer) -> Floats:
-    """Return how far each point's values may go from their starts, and from the centre.
+    """Return how far each point's values may be mapped, then moved, and lie from the centre.
 
     A tail shell knows its rows better than the wide bins out there do, and no other row is so far.
     """
-    norms, radius = np.linalg.norm(layer.points, axis=1), spec.shell_radius(0)
-    if layer.target.is_shell:
-        # A point in a tight clump is where it should be. One far from its neighbours is a guess.
-        others = layer.points[:: 1 + len(norms) // NEIGHBOURS_AMONG]
-        squares = norms[:, None] ** 2 - 2 * layer.points @ others.T + (others**2).sum(axis=1)
-        gaps = np.sqrt(np.partition(squares, 2, axis=1)[:, 2].clip(0))
-        return np.column_stack([2 + 0.15 * norms + 2 * gaps, np.full(len(norms), np.inf)])
-    return np.tile(
-        [np.inf, radius if spec.extremes and not sums.noise else np.inf], (len(norms), 1)
-    )
+    if not layer.target.is_shell:
+        radius = spec.shell_radius(0) if spec.extremes and not sums.noise else np.inf
+        return np.tile([np.inf, np.inf, radius], (len(layer.points), 1))
+    # A point in a tight clump or on a line is where it should be. A lonely one is a guess.
+    norms = np.linalg.norm(layer.points, axis=1)
+    others = layer.points[:: 1 + len(norms) // NEIGHBOURS_AMONG]
+    squares = norms[:, None] ** 2 - 2 * layer.points @ others.T + (others**2).sum(axis=1)
+    gaps = np.sqrt(np.partition(squares, 2, axis=1)[:, 2].clip(0))
+    mapped, moved = 2 + 0.15 * norms + 2 * gaps, 0.5 + gaps**2 / (norms + 1)
+    return np.column_stack([mapped, moved, np.full(len(norms), np.inf)])
 
 
 def _ranks(
@@ -399,7 +421,7 @@ def _ranks(
 
 def _with_mean(ranks: Floats, means: Floats) -> Floats:
     """Bend uniform numbers within [0, 1], keeping their order, so that they have these means."""
-    is_high, power = means > 0.5, 1 / np.minimum(means, 1 - means) - 1
+    is_high, power = means > 0.5, 1 / np.minimum(means, 1 - means).clip(1e-3) - 1
     bent = np.where(is_high, 1 - ranks, ranks) ** power
     return np.where(is_high, 1 - bent, bent)
 

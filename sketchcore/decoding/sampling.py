@@ -18,7 +18,7 @@ FEATURE_RIDGE = 0.03
 MOMENT_RIDGE = 1e-3
 # Points that were moved between bins cannot match a variance below this, in standardised units.
 THIN = 0.03
-CALIBRATION_STEPS, STEPS_WITH_CELLS = 40, 20
+CALIBRATION_STEPS, STEPS_WITH_CELLS = 40, 25
 # The least share of the effective number of points that a turn of calibration leaves.
 EVENNESS, SHELL_EVENNESS = 0.01, 0.1
 
@@ -151,8 +151,9 @@ def calibrate(
     centred = points - target.frame.mean
     evenness = SHELL_EVENNESS if target.is_shell else EVENNESS
     moments = _moment_constraints(target, centred, THIN if cells else 0)
-    if cells:
-        return _tilt(prior, [moments, cells], STEPS_WITH_CELLS, evenness)
+    if cells:  # Taken together, the two would need several times the steps.
+        weights = _tilt(prior, [moments], STEPS_WITH_CELLS, evenness)
+        return _tilt(weights, [cells], STEPS_WITH_CELLS, evenness)
     features = _feature_constraints(target, centred)
     weights = _tilt(prior, [features, moments], CALIBRATION_STEPS, evenness)
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
@@ -196,12 +197,14 @@ def _moment_constraints(target: Target, centred: Floats, thin: float) -> Constra
         whitener = whitener @ axes * np.sqrt(firmness)
     lifted = np.vstack([np.ones(len(centred)), (centred @ whitener).T]).astype("f4")
     ridge = np.full(size**2, MOMENT_RIDGE + EQUIVALENT_ROWS * target.moment_noise)
+    # Heavy tails make some products vary far more than others, and those take shorter steps.
+    curvature = 3 * size**0.5 * (lifted**2 @ lifted.T**2).ravel() / len(centred)
     return Constraints(
         lambda form: np.einsum("an,an->n", lifted, form.reshape(size, size).astype("f4") @ lifted),
         lambda weights: ((lifted * weights.astype("f4")) @ lifted.T).ravel(),
         np.diag([1, *firmness]).ravel(),
         ridge,
-        0.3 / np.sqrt(1 + ridge),
+        1 / np.sqrt(curvature + ridge),
     )
 
 

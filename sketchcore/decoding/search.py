@@ -18,7 +18,7 @@ from sketchcore.threads import stopping_point
 SWEEPS = 8
 STIFFNESS = (1.0, 0.03)  # The cost of distance, in the first and last sweep.
 TEMPERATURE = 0.05  # As a distance.
-HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 0.5
+HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 0.3
 EMPTY_CELL_VARIANCE = 0.1
 # A cell is taken to miss by this share of a sample's variance, beside any privacy noise.
 MISFIT_UNDER_NOISE = 0.1
