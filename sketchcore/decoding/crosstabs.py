@@ -310,6 +310,12 @@ class _Fit:
                 both_or_neither = is_fixed[0] == is_fixed[1]
                 lower[rows] = np.where(both_or_neither | is_fixed[1], old_upper, old_lower)
                 upper[rows] = np.where(both_or_neither | is_fixed[0], old_lower, old_upper)
+                # Standardising and back could leave equal values in either order.
+                tied = lower == upper
+                for at, values, sign in ((a, lower, -1), (b, upper, 1)):
+                    column = binning.columns[at]
+                    free = tied & (self.codes[at] % 2 == 0) & (not column.integer)
+                    values[free] += sign * 1e-13 * (np.abs(values[free]) + abs(column.centre))
         return block
 
     def calibrated(
