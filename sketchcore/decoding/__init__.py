@@ -1,8 +1,9 @@
 """From a sketch to a mixture, and from the mixture to a coreset.
 
-`points` is the way in. It splits each group into `layers`, restates each layer as a `target`, fits
-a `mixture` to it with `lbfgs`, and gets weighted points by `sampling`. `verdict` holds the checks
-on the result, and `transport` measures the distance between two samples of points.
+`points` is the way in, and `caches` keeps its results. It splits each group into `layers`, restates
+each layer as a `target`, fits a `mixture` to it with `lbfgs` and the compiled `misfit`, and draws
+points by `sampling`. `crosstabs` makes those reproduce the counts, by a `search` with compiled
+`moves`. `verdict` holds the checks on the result, and `transport` the distance between two samples.
 """
 
 import lazy_loader

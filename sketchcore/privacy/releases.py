@@ -30,7 +30,7 @@ from sketchcore.sketching import (
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table, TimeParser, open_table
 
 MOST_NOTES = 6
-# Periods times groups. The noise for each takes about a tenth of a second.
+# Periods times groups. The noise for each takes about a second with cross-tabs.
 MAX_SETS = 10_000
 
 
