@@ -191,7 +191,7 @@ def faults(arguments):
                 first = peer = "-"
                 if theirs:
                     peer = np.mean([bool(theirs[at] - {"(multivariate)"}) for at in chosen])
-                    claims.append(("untouched windows with an alarm", caught, {"high": peer}))
+                    claims.append(("untouched windows with an alarm", caught, {"high": float(peer)}))
             else:
                 caught, bare = (
                     np.mean([any(is_right(cases[k], r, checks) for r in side[k]) for k in chosen])
@@ -209,7 +209,7 @@ def faults(arguments):
                     peer = np.mean(
                         [bool(theirs[k] & {cases[k].column or "(rows)", *joint}) for k in chosen]
                     )
-                    claims.append((f"{fault}, against NannyML", caught, {"low": peer}))
+                    claims.append((f"{fault}, against NannyML", caught, {"low": float(peer)}))
             lines.append([fault, len(chosen), caught, first, bare, peer])
         print_table([name, "Windows", "Caught", "First", "With no cross-tabs", "NannyML"], lines)
         met += [verdict(f"{name}, {claim}", figure, **ends) for claim, figure, ends in claims]

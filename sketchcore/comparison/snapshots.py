@@ -109,7 +109,7 @@ class Snapshot:
         known = np.where(share * moments.count > 0.5, share, np.nan)
         variance = (variance - mean**2 * (1 / known - 1)) / known
         scale = encoding.scale[at]
-        deviation = np.sqrt(np.where(variance < 1e-14 * mean**2, 0, variance))
+        deviation = np.sqrt(np.where(variance < 1e-12 * (1e-12 + mean**2), 0, variance))
         return share * moments.count, encoding.centre[at] + scale * mean / known, scale * deviation
 
     @cached_property

@@ -286,7 +286,8 @@ class _Contrast:
         checks = self.checks
         rows = effective_rows(self.total, checks.sizes, self.noise)
         others = 1 - self.usual.clip(0, 1)
-        is_value = checks.is_point & (others * rows[..., None] >= OTHER_ROWS)
+        could_stick = (others * rows[..., None] >= OTHER_ROWS) & (others >= 0.1)
+        is_value = checks.is_point & could_stick
         constants = np.full(rows.shape, np.nan)
         if checks.are_numbers:
             snapshots = [checks.snapshots[at] for at in self.reference.rows]
@@ -296,7 +297,7 @@ class _Contrast:
             is_narrow = (
                 ~np.isnan(constants)[..., None] | (self.noise > 0)[..., None] & ~self.is_unseen
             )
-            is_value |= is_narrow & checks.is_bin & (others * rows[..., None] >= OTHER_ROWS)
+            is_value |= is_narrow & checks.is_bin & could_stick
         gains = np.where(is_value, (self.shares - self.usual) / np.maximum(others, 1e-9), 0)
         places = np.nan_to_num(gains).argmax(axis=2)[..., None]
         gain, rest = (np.take_along_axis(each, places, 2)[..., 0] for each in (gains, others))

@@ -257,7 +257,7 @@ class RelationCheck:
             column, mean = self.columns[found.subject], means[found[:2]]
             expected = mean - (found.value - np.array(found.usual)[::-1]) / units[-1, found.subject]
             mean, *ends = column.restore(np.append(mean, expected) * column.scale + column.centre)
-            told = against(mean, ends).replace("usually", "where the other columns imply")
+            told = against(mean, sorted(ends)).replace("usually", "where the other columns imply")
             return f"`{column.name}`: {'typical value' if column.knee else 'mean'} {told}"
 
         # A window's own gaps in its columns break the regression, so they count as noise.
@@ -335,7 +335,8 @@ def _association(tables: Floats, noise: Floats, *, ranked: bool) -> Floats:
     used = is_used.sum(axis=1)
     is_known = (varying >= VARYING_ROWS) & (rows - levels.max(axis=1) >= VARYING_ROWS)
     whole = np.where(is_known & (rows > 2 * used) & (used > 1), whole, np.nan)
-    chance = (used - 1) / (rows - 1) + blur * weights.sum(axis=1) / whole
+    of_noise = blur * weights.sum(axis=1) / whole
+    chance = (used - 1) / (rows - 1) + of_noise
     strength = np.sqrt(((between / whole - chance) / (1 - chance).clip(0.1)).clip(0, 1))
     inverse = 1 / effective_rows(rows, tables[0].size, noise)
-    return np.array([strength, np.sqrt(inverse * (1 + np.sqrt(used) / 3))])
+    return np.array([strength, np.sqrt(inverse * (1 + np.sqrt(used) / 3) + of_noise)])
