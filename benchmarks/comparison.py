@@ -8,8 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
-from datetime import UTC, datetime, timedelta
-from itertools import combinations, pairwise
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -210,33 +209,6 @@ def tightness(folder, runs=5):
     return [verdict("bounds violated", violations, high=0)]
 
 
-def alarms(folder, runs=20):
-    """Monitor steady streams whose daily mean wanders, then flights against its own spring."""
-    rng, lines = np.random.default_rng(0), []
-    spec = sc.Spec.from_data(rng.normal(size=(5000, 3)), size=512)
-    days = [datetime(2013, 1, 1, tzinfo=UTC) + timedelta(at) for at in range(366)]
-    spans = list(pairwise(days))
-    for memory in (0.0, 0.5, 0.8):
-        flags = []
-        for _ in range(runs):
-            mean, windows = rng.normal(size=3), {}
-            for span in spans[:90]:
-                mean = memory * mean + np.sqrt(1 - memory**2) * rng.normal(size=3)
-                windows[span] = sc.sketch(rng.normal(0.15 * mean, 1, (1000, 3)), spec)
-            history = sc.drift_over_time(windows, {span: windows[span] for span in spans[:30]})
-            flags += [(window.alarm, window.p_value < 0.01) for window in history.windows[30:]]
-        lines.append([f"steady, autocorrelation {memory}", *np.mean(flags, axis=0)])
-    table = load(folder, "flights", "year", "month", "day")
-    dates = pd.to_datetime(table[["year", "month", "day"]]).dt.day_of_year - 1
-    spec = sc.Spec.from_data(table, list(table)[:5])
-    windows = {spans[at]: sc.sketch(rows, spec) for at, rows in table.groupby(dates)}
-    history = sc.drift_over_time(windows, {span: windows[span] for span in spans[:90]})
-    flags = [(window.alarm, window.p_value < 0.01) for window in history.windows[90:]]
-    lines.append(["flights, April to December", *np.mean(flags, axis=0)])
-    print_table(["Stream", "Days with an alarm", "Days with p < 0.01"], lines)
-    return []
-
-
 def timing(folder, runs=3):
     met = []
     for name, rows in (("flights", 1000), ("flights", 150_000), ("pendigits", 5000)):
@@ -252,7 +224,7 @@ def timing(folder, runs=3):
     return met
 
 
-PARTS = (calibration, private, power, distances, regions, tightness, alarms, timing)
+PARTS = (calibration, private, power, distances, regions, tightness, timing)
 
 
 def main() -> None:

@@ -191,7 +191,9 @@ def faults(arguments):
                 first = peer = "-"
                 if theirs:
                     peer = np.mean([bool(theirs[at] - {"(multivariate)"}) for at in chosen])
-                    claims.append(("untouched windows with an alarm", caught, {"high": float(peer)}))
+                    claims.append(
+                        ("untouched windows with an alarm", caught, {"high": float(peer)})
+                    )
             else:
                 caught, bare = (
                     np.mean([any(is_right(cases[k], r, checks) for r in side[k]) for k in chosen])
@@ -238,6 +240,7 @@ def generated(rng, kind, count):
                 "related": np.where(rng.random(rows) < 0.02, np.nan, a + b + shift[1]),
                 "skewed": np.exp(c + shift[1] / 2),
                 "count": rng.poisson(np.exp(1 + shift[0] / 3), rows),
+                "flag": 1 * (rng.random(rows) < 0.003),
                 "level": rng.choice(list("abcd"), rows, p=odds / odds.sum()),
                 "group": rng.choice(["p", "q"], rows, p=[0.8, 0.2]),
             }
@@ -248,6 +251,7 @@ def quiet(arguments, days=112, size=56):
     rng, lines, met = np.random.default_rng(arguments.seed), [], []
     pilot = pd.concat(generated(rng, "seasonal", 28))
     spec = sc.Spec.from_data(pilot, all_columns=True, by="group", size=128)
+    bare = sc.Spec.from_data(pilot, all_columns=True, by="group", size=128, crosstabs=False)
     ranges = {"normal": (-5, 5), "related": (-6, 6), "skewed": (0, 20), "count": (0, 15)}
     options = {"levels": {"level": list("abcd")}, "missing": "keep", "size": 64}
     public = sc.Spec.from_ranges(ranges, **options)
@@ -264,6 +268,7 @@ def quiet(arguments, days=112, size=56):
         "slowly wandering",
         "weekly",
         "seasonal",
+        "no cross-tabs",
         "private",
     ):
         flags = {title: [] for title in references}
@@ -271,7 +276,7 @@ def quiet(arguments, days=112, size=56):
             windows = {
                 span(at): sc.release(rows, public, epsilon=1)
                 if kind == "private"
-                else sketch(rows, spec)
+                else sketch(rows, bare if kind == "no cross-tabs" else spec)
                 for at, rows in enumerate(generated(rng, kind, days))
             }
             for title, moving in references.items():
@@ -311,7 +316,7 @@ def main() -> None:
     parser.add_argument("--nannyml", help="The Python of an environment with NannyML.")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "monitoring"))
     parser.add_argument("--runs", type=int, default=100, help="Windows for each fault.")
-    parser.add_argument("--streams", type=int, default=5, help="Generated streams of each kind.")
+    parser.add_argument("--streams", type=int, default=3, help="Generated streams of each kind.")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", sc.SketchWarning)

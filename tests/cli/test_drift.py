@@ -67,6 +67,9 @@ def test_a_service_is_checked_and_keeps_monitors(shell, tmp_path):
             pool.push(rows(at, 200 if at < 7 else 20), site="a", start=day(at))
         assert shell._run(f"drift {url} --last 7 --latest 1", []) == 3
         assert shell.out.splitlines()[1] == "2024-01-08  20 rows, usually 200"
+        assert shell(f"drift {url}?end=2024-01-08 --last 5").startswith("No alarm: 0 of 2")
+        halves = shell.json(f"compare {url}?end=2024-01-04 {url}?start=2024-01-04")
+        assert (halves["counts"], halves["drift"]) == ([600, 820], False)
         saved = shell.json(f"monitor save {url} daily --reference ..2024-01-08 --end 2024-01-09")
         assert (saved["open_alarms"], shell.json(f"monitor list {url}")) == (1, [saved])
         assert "20 rows, usually 200" in shell(f"monitor history {url} daily")

@@ -1,7 +1,7 @@
 """The command that compares sketches."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,7 @@ from sketchcore_service.cli.console import (
     show_table,
 )
 from sketchcore_service.cli.flags import comma_list, with_flags
+from sketchcore_service.cli.remote import is_collection_url, selected
 
 # Errors exit with 1, and mistakes in the arguments with 2.
 ABOVE_THRESHOLD = 3
@@ -95,27 +96,26 @@ def compare(
     if fail_above is not None and not 0 <= fail_above <= 1:
         raise typer.BadParameter("--fail-above takes an effect size from 0 to 1, such as 0.1.")
     plotter = Plotter(plot, plot_columns, paths)
-    sides = _sides(paths, comma_list(groups))
-    if len(sides) == 2:
+    options: dict[str, Any] = {
+        "explain": explain or plot is not None,
+        "model": sc.Model.load(model) if model else None,
+        "level": level,
+        "seed": seed,
+        "columns": comma_list(columns) or None,
+    }
+    is_remote = len(paths) == 2 and len({path.partition("?")[0] for path in paths}) == 1
+    is_remote = is_remote and is_collection_url(paths[0]) and not (at or plot)
+    sides = [] if is_remote else _sides(paths, comma_list(groups))
+    if is_remote:  # A site's token cannot download the others' sums, but the service can use them.
+        with selected(paths[0], groups) as (pool, one), selected(paths[1], groups) as (_, other):
+            result = pool.compare(one, other, **options)
+        _show_pair(result, as_json=as_json, table=table)
+        effect = result.effect_size
+    elif len(sides) == 2:
         require_comparable(dict(sides), level)
-        (_, first), (_, second) = sides
-        result = sc.compare(
-            first,
-            second,
-            explain=explain or plot is not None,
-            model=sc.Model.load(model) if model else None,
-            at=_points(at, read) if at else None,
-            level=level,
-            seed=seed,
-            columns=comma_list(columns) or None,
-        )
-        if as_json:
-            show_json(result)
-        else:
-            show_lines(comparison_lines(result))
-            if table:
-                print()
-                show_table(result.table()[0], result.table()[1:])
+        first, second = (sketch for _, sketch in sides)
+        result = sc.compare(first, second, at=_points(at, read) if at else None, **options)
+        _show_pair(result, as_json=as_json, table=table)
         plotter.draw(result, first, second, seed=seed)
         effect = result.effect_size
     elif explain or model or at or columns or table:
@@ -133,7 +133,9 @@ def compare(
         effect = max(member.effect_size for member in matrix.against_rest)
     if fail_above is None or effect <= fail_above:
         return 0
-    which = "effect size" if len(sides) == 2 else "largest effect size against the rest"
+    which = (
+        "effect size" if is_remote or len(sides) == 2 else "largest effect size against the rest"
+    )
     note(f"The {which}, {effect:.3g}, is above {fail_above:g}.")
     return ABOVE_THRESHOLD
 
@@ -152,6 +154,17 @@ def _points(texts: list[str], read: ReadOptions) -> object:
     if not all(sign for point in points for _, sign, _ in point):
         raise typer.BadParameter("--at takes a value for each column, such as age=40,income=3e4.")
     return [{name.strip(): value.strip() for name, _, value in point} for point in points]
+
+
+def _show_pair(result: sc.Comparison, *, as_json: bool, table: bool) -> None:
+    if as_json:
+        show_json(result)
+        return
+    show_lines(comparison_lines(result))
+    if table:
+        header, *rows = result.table()
+        print()
+        show_table(header, rows)
 
 
 def _show_matrix(matrix: ComparisonMatrix) -> None:

@@ -1,9 +1,6 @@
 """The commands that check a stream for drift, and keep a service's monitors and alarms."""
 
-import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,24 +11,24 @@ import typer
 import sketchcore as sc
 from sketchcore.comparison import DriftHistory, DriftOptions, check_windows, windows_needed
 from sketchcore.sketching import Period, Span, span_of, zone_named
-from sketchcore.storage import Alarm, Monitor, Selection
-from sketchcore_service.cli.arguments import AsJson
+from sketchcore.storage import EVERYTHING, Alarm, Monitor, Selection
+from sketchcore_service.cli.arguments import AsJson, Groups
 from sketchcore_service.cli.console import note, show_json, show_lines, show_table
 from sketchcore_service.cli.flags import comma_list, new_app, with_flags
+from sketchcore_service.cli.remote import (
+    CollectionUrl,
+    Token,
+    connected,
+    is_collection_url,
+    selected,
+)
 from sketchcore_service.cli.sketch_folders import SketchFolder
-from sketchcore_service.client import Client, RemoteCollection, split_collection_url
 
 # Errors exit with 1, and mistakes in the arguments with 2.
 ALARM = 3
 REASONS_SHOWN = 3
 
-Url = Annotated[
-    str, typer.Argument(metavar="COLLECTION_URL", help="http://HOST/v1/collections/NAME")
-]
 MonitorName = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's name.")]
-Token = Annotated[
-    str | None, typer.Option(envvar="SKETCHCORE_TOKEN", help="Safer in the environment.")
-]
 ReferenceSpan = Annotated[
     str | None,
     typer.Option(metavar="START..END", help="A fixed reference, such as 2025-01-01..2025-04-01."),
@@ -45,10 +42,6 @@ End = Annotated[
 ]
 Sites = Annotated[
     list[str] | None, typer.Option("--sites", "--site", metavar="A,B", help="Use only these sites.")
-]
-Groups = Annotated[
-    list[str] | None,
-    typer.Option("--groups", "--group", metavar="A,B", help="Use only these values of `by`."),
 ]
 PeriodFlag = Annotated[
     Period | None, typer.Option(help="A window's length; by default, as the rows were split.")
@@ -100,9 +93,9 @@ def drift(
     options: DriftOptions,
 ) -> int:
     """Check each window of a stream, and say why any alarms. An alarm exits with status 3."""
-    if re.match("https?://", source):
-        with _collection(source, token) as collection:
-            times = _Times(zone or collection.summary().zone)
+    if is_collection_url(source):
+        with selected(source, token=token) as (collection, in_url):
+            times = _Times(zone or collection.summary().zone, in_url)
             select, usual = times.selections(options, reference, start, end, sites, groups)
             history = collection.drift(
                 usual, select=select, period=period, zone=zone, **_fields(options, model)
@@ -152,7 +145,7 @@ def _of_folder(
 @with_flags("options", DriftOptions)
 def save_monitor(
     *,
-    url: Url,
+    url: CollectionUrl,
     name: MonitorName,
     reference: ReferenceSpan = None,
     start: Start = None,
@@ -175,8 +168,8 @@ def save_monitor(
     options: DriftOptions,
 ) -> None:
     """Make or change a monitor, and evaluate the windows that have closed."""
-    with _collection(url, token) as collection:
-        times = _Times(zone or collection.summary().zone)
+    with selected(url, token=token) as (collection, in_url):
+        times = _Times(zone or collection.summary().zone, in_url)
         select, usual = times.selections(options, reference, start, end, sites, groups)
         monitor = collection.save_monitor(
             name,
@@ -191,14 +184,14 @@ def save_monitor(
     (show_json if as_json else lambda one: _show_monitors([one]))(monitor)
 
 
-def list_monitors(url: Url, token: Token = None, as_json: AsJson = False) -> None:
+def list_monitors(url: CollectionUrl, token: Token = None, as_json: AsJson = False) -> None:
     """List a collection's monitors."""
-    with _collection(url, token) as collection:
+    with connected(url, token) as collection:
         (show_json if as_json else _show_monitors)(collection.monitors())
 
 
 def monitor_history(
-    url: Url,
+    url: CollectionUrl,
     name: MonitorName,
     start: Start = None,
     end: End = None,
@@ -206,21 +199,21 @@ def monitor_history(
     as_json: AsJson = False,
 ) -> None:
     """Show a monitor's windows. With --json, every check's values and limits too."""
-    with _collection(url, token) as collection:
+    with connected(url, token) as collection:
         times = _Times(collection.summary().zone)
         history = collection.monitor_history(name, start=times.of(start), end=times.of(end))
     _report(history, times.zone, as_json)
 
 
-def delete_monitor(url: Url, name: MonitorName, token: Token = None) -> None:
+def delete_monitor(url: CollectionUrl, name: MonitorName, token: Token = None) -> None:
     """Delete a monitor, with its alarms."""
-    with _collection(url, token) as collection:
+    with connected(url, token) as collection:
         collection.delete_monitor(name)
     note(f'Deleted the monitor "{name}".')
 
 
 def list_alarms(
-    url: Url,
+    url: CollectionUrl,
     monitor: Annotated[str | None, typer.Option(help="Only this monitor's.")] = None,
     state: Annotated[
         Literal["open", "acknowledged", "resolved", "all"], typer.Option(help="Which to list.")
@@ -229,7 +222,7 @@ def list_alarms(
     as_json: AsJson = False,
 ) -> None:
     """List alarms, the latest window first."""
-    with _collection(url, token) as collection:
+    with connected(url, token) as collection:
         alarms = collection.alarms(monitor, state=None if state == "all" else state)
         zone = _Times(collection.summary().zone).zone
     if as_json:
@@ -239,21 +232,14 @@ def list_alarms(
 
 
 def acknowledge(
-    url: Url,
+    url: CollectionUrl,
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `alarm list`.")],
     token: Token = None,
 ) -> None:
     """Mark alarms as seen."""
-    with _collection(url, token) as collection:
+    with connected(url, token) as collection:
         for id in ids:
             note(f"Alarm {id} is {collection.acknowledge(id).state}.")
-
-
-@contextmanager
-def _collection(url: str, token: str | None) -> Iterator[RemoteCollection]:
-    base, name = split_collection_url(url)
-    with Client(base, token) as client:
-        yield client.collection(name)
 
 
 def _fields(options: DriftOptions, model: Path | None) -> dict[str, Any]:
@@ -261,10 +247,10 @@ def _fields(options: DriftOptions, model: Path | None) -> dict[str, Any]:
 
 
 class _Times:
-    """Reads the flags' times, in the windows' zone unless they name one."""
+    """Reads the flags' times in the windows' zone, and adds them to a URL's selection."""
 
-    def __init__(self, zone: str | None) -> None:
-        self.zone = zone_named(zone or "UTC")
+    def __init__(self, zone: str | None, base: Selection = EVERYTHING) -> None:
+        self.zone, self._base = zone_named(zone or "UTC"), base
 
     def of(self, text: str | None) -> datetime | None:
         if not text or text == "now":
@@ -291,17 +277,19 @@ class _Times:
             raise typer.BadParameter("give one of --reference, --peers, and --last or --same.")
         if reference is not None and ".." not in reference:
             raise typer.BadParameter("--reference takes START..END, and either can be left out.")
-        spans = [(start or "", end or ""), *([reference.split("..", 1)] if reference else [])]
-        select, *usual = (
-            Selection(
-                sites=comma_list(sites) or None,
-                groups=comma_list(groups) or None,
-                start=self.of(first),
-                end=self.of(last),
+        base = self._base
+
+        def between(first: datetime | None, last: datetime | None) -> Selection:
+            return Selection(
+                sites=comma_list(sites) or base.sites,
+                exclude_sites=base.exclude_sites,
+                groups=comma_list(groups) or base.groups,
+                start=first,
+                end=last,
             )
-            for first, last in spans
-        )
-        return select, next(iter(usual), None)
+
+        usual = between(*map(self.of, reference.split("..", 1))) if reference else None
+        return between(self.of(start) or base.start, self.of(end) or base.end), usual
 
 
 def _name(span: Span, member: str | None, zone: ZoneInfo) -> str:

@@ -32,14 +32,16 @@ from sketchcore.comparison.wording import against, number, percent, usually
 from sketchcore.sketching import OTHER
 
 ANY = (-math.inf, math.inf)
-MISSING = Rule("missing", BOTH, ARCSINE, tolerance=0.02, reach=0.3, least_deviations=0, gravity=1.5)
+MISSING = Rule(
+    "missing", BOTH, ARCSINE, tolerance=0.02, reach=0.25, least_deviations=0, gravity=1.5
+)
 STUCK = Rule(
     "stuck", UP, LINEAR, tolerance=0.75, reach=0.4, least_deviations=0, gravity=1.2, budget=0.3
 )
 RANGE = Rule(
     "range", UP, ARCSINE, tolerance=0.01, reach=0.4, least_deviations=0, gravity=1.2, budget=0.5
 )
-NEW_LEVEL = Rule("new_level", UP, ARCSINE, tolerance=0.005, reach=0.3, gravity=5, budget=0.5)
+NEW_LEVEL = Rule("new_level", UP, ARCSINE, tolerance=0.005, reach=0.3, gravity=15, budget=0.5)
 LOST_LEVEL = Rule("lost_level", UP, ARCSINE, tolerance=0.01, reach=0.3, gravity=2, budget=0.5)
 NEW_VALUES = Rule("new_values", UP, ARCSINE, tolerance=0.05, reach=0.4, gravity=0.9, budget=0.5)
 LOST_VALUES = Rule("lost_values", UP, ARCSINE, tolerance=0.1, reach=0.4, gravity=0.5, budget=0.5)
@@ -128,9 +130,15 @@ def _moments(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measu
         slope = np.where(is_log, np.cosh(means.clip(-600, 600)) * knees, 1)
         rule = replace(MEAN, scale=scale, reach=2)
         yield Measure(rule, subjects, restore(means) + 0 * counts, deviation * slope, of_mean)
-    # With no fourth moments at hand, the kurtosis is taken to be an exponential's.
+    # With no fourth moments at hand, the kurtosis is taken to be an exponential's, or what the
+    # farthest row allows. A rare flag then has no spread in some windows, and that is no alarm.
+    ends = np.array([each.extent for each in snapshots])[..., places]
+    ends = np.where(is_log, np.arcsinh(ends / knees), ends)
+    farthest = np.median(np.nan_to_num(np.abs(ends - means[:, None]).max(axis=1)), axis=0)
+    farthest = np.maximum(farthest, [each.integer and not each.knee for each in columns])
+    sampling = np.maximum(2 * typical**2, farthest**2 / 4) / counts
     noisy = np.fmin(np.sqrt(on_variance), on_variance / (2 * typical + 1e-300))
-    deviation = np.sqrt(2 * typical**2 / counts + noisy**2) + 1e-9 * scales
+    deviation = np.sqrt(sampling + noisy**2) + 1e-9 * scales
     rule = replace(SPREAD, scale=logarithm(0.02 * scales), tolerance=0.1 * scales)
     yield Measure(rule, subjects, spreads + 0 * counts, deviation, of_spread)
 

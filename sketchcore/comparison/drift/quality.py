@@ -72,6 +72,7 @@ class Quality:
     def figures(self, snapshots: Sequence[Snapshot]) -> list[Figures]:
         """Return each snapshot's figures."""
         figures: list[Figures] = [{} for _ in snapshots]
+        refusals = []
         if self.prediction >= 0:
             self._find_classes(snapshots)
         for snapshot, found in zip(snapshots, figures, strict=True):
@@ -81,7 +82,12 @@ class Quality:
                 found.update(self._of_predictions(snapshot))
             if self.model is not None and snapshot.sums.count > 1:
                 stopping_point()
-                found["risk"] = self._risk(snapshot)
+                try:
+                    found["risk"] = self._risk(snapshot)
+                except TaskError as refusal:  # As when a window has no value of the target.
+                    refusals.append(refusal)
+        if refusals and not any("risk" in found for found in figures):
+            raise refusals[0]
         if self.prediction >= 0 and not self.notes and all(f.keys() <= {"risk"} for f in figures):
             self.notes.append(
                 f'"{self.options.prediction}" gives no figure. It must hold probabilities from 0 '

@@ -300,8 +300,9 @@ class Run:
             if math.isinf(rule.ends[1]):
                 ends = rule.scale.forward(np.array([values[at], limits.usual[int(is_high)]]))
                 size = -math.expm1(-abs(ends[0, subject] - ends[1, subject]))
+            # A few rows can show a grave fault, but never a graver one than all rows do.
             gravity = 1.2 if reason.check == "stuck" else rule.gravity
-            tested[at].reasons.append(Ranked(gravity * size, reason))
+            tested[at].reasons.append(Ranked(min(gravity * size, max(1.0, 1.5 * size)), reason))
 
     def _series(self) -> Iterator[Series]:
         for measure, chart in self.charts.values():

@@ -44,7 +44,8 @@ def volume(snapshots: Sequence[Snapshot], reference: Reference) -> Measure:
     usual = float(np.median(rows[: reference.size]))
 
     def explain(found: Finding) -> str:
-        return f"{found.value:,.0f} rows, {usually(found.usual, lambda end: f'{end:,.0f}')}"
+        counts = usually(found.usual, lambda end: f"{end:,.0f}")
+        return f"{found.value:,.0f} row{'s' * (found.value != 1)}, {counts}"
 
     rule = replace(VOLUME, tolerance=VOLUME_TOLERANCE * usual)
     return Measure(rule, [(None, None)], rows, np.sqrt(usual + noise) + 1, explain)
