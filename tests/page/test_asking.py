@@ -1,6 +1,7 @@
 """The views that answer: the profile, queries, models, comparisons and dates."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -173,6 +174,11 @@ def test_digits_tell_near_values_apart_and_the_odd_site_comes_first(visit, servi
     visit.sees(f"{sites[2]} against {sites[0]}, {sites[1]}")
     (means,) = (row[1:] for row in visit.rows("What changed") if row[0] == "Mean of pressure")
     assert list(map(as_number, means)) == pytest.approx([1013.3, 1013], abs=0.03)
+    visit.unfold("Each column")
+    assert [row[:2] for row in visit.rows("Each column")] == [
+        ["pressure", "yes"],
+        ["latitude", "no"],
+    ]
     labels = visit.chart("between every two").evaluate("chart => chart.layout.yaxis.ticktext")
     assert (len(set(labels)), max(map(len, labels)) < 30) == (3, True)
     visit.chart("Share in the change")
@@ -293,3 +299,37 @@ def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):
         pytest.approx(means["=paid"] - means["free"], 0.01),
         "< 1e-9",
     )
+
+
+@pytest.mark.filterwarnings("ignore:1 of the 3 sites were dropped")
+def test_rounds_are_started_followed_and_go_on_without_a_site(visit, service, name):
+    pool = service.client.create(name, small_spec())
+    tables = {site: two_clusters(seed) for seed, site in enumerate(["north", "south", "absent"])}
+    for site, rows in tables.items():
+        pool.push(rows, site=site)
+    visit.open(f"{name}/model?task=kmeans&k=2")
+    visit.press("Refine with the sites")
+    visit.field("Name").fill("first")
+    visit.press("Start")
+    visit.sees("3 sites")
+    visit.sees("sketchcore update table.csv")
+    visit.fits_a_phone()
+
+    del tables["absent"]
+    with ThreadPoolExecutor() as threads:
+        sending = [
+            threads.submit(pool.send_updates, tables[s], site=s, timeout=100) for s in tables
+        ]
+        expect(
+            visit.table("Sites of the refinement").get_by_text("sent", exact=True)
+        ).to_have_count(2)
+        visit.press("Drop absent")
+        visit.press("Drop")
+        visit.sees("dropped")
+    model = sc.Model.load(visit.download("Download model"))
+    assert {each.result().fingerprint for each in sending} == {model.fingerprint}
+    pooled = pd.concat(tables.values())
+    exact = pooled.groupby(pooled.y > 5).y.mean()
+    assert sorted(model.centers[:, 1]) == pytest.approx(list(exact))
+    assert visit.plotted("Exact risk in each round")[0]["y"] == pool.refinement("first").losses
+    assert ["absent", "dropped"] in [row[:2] for row in visit.rows("Sites of the refinement")]

@@ -13,6 +13,7 @@ import { jobsCard } from "./jobs.js";
 import { monitorsView } from "./monitors.js";
 import { noRows, overview } from "./overview.js";
 import { queryView } from "./query.js";
+import { roundsView } from "./rounds.js";
 import { Address, routeTo } from "./router.js";
 import { settingsView } from "./settings.js";
 import { Collection } from "./state.js";
@@ -23,6 +24,7 @@ const TABS = {
   overview: { title: "Overview", view: overview, mode: "live", showsJobs: true },
   query: { title: "Query", view: queryView, mode: "asks" },
   model: { title: "Model", view: decodeView, mode: "asks" },
+  refine: { title: "Refine", view: roundsView, mode: "kept" },
   compare: { title: "Compare", view: compareView, mode: "asks" },
   drift: { title: "Drift", view: driftView, mode: "asks" },
   monitors: { title: "Monitors", view: monitorsView, mode: "kept", roles: ["admin", "reader"] },

@@ -39,7 +39,7 @@ async function makeSpec(files, read, options) {
   return made(await send("POST", ["specs"], { body: { ...options, summaries } }), messages);
 }
 
-export function newCollectionForm(api, refresh) {
+export function newCollectionForm(api) {
   const { properties } = api.components.schemas.SpecRequest;
   const design = optionGroup(properties, allBut(properties, SET_ELSEWHERE), { all_columns: true });
   const [chosen, options, preview] = [
@@ -112,7 +112,6 @@ export function newCollectionForm(api, refresh) {
     const { content, allRefused } = await contributeAll(title, chosen, options, place);
     // An empty collection left behind would refuse the next try.
     if (allRefused) await send("DELETE", ["collections", title]);
-    await refresh();
     const opener = link(routeTo(title), `Open ${title}`);
     return [content, !allRefused && notice("done", "Created the collection. ", opener)];
   }

@@ -4,8 +4,9 @@ import { ask } from "./api.js";
 import { choices, entry, group, menu, submit } from "./controls.js";
 import { empty, fill, h, more, stack } from "./dom.js";
 import { questionForm } from "./forms.js";
-import { modelView, TASK_NAMES } from "./model.js";
+import { modelView } from "./model.js";
 import { allBut, optionControl, optionGroup, taskSchemas } from "./options.js";
+import { TASK_NAMES } from "./parameters.js";
 import { rowsControl } from "./selection.js";
 import { sweepCard } from "./sweep.js";
 

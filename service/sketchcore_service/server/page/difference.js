@@ -3,13 +3,18 @@
 import { ask } from "./api.js";
 import { barChart } from "./charts.js";
 import { card, figures, later, more, muted, warnings } from "./dom.js";
-import { chance, number, percent, range } from "./format.js";
+import { chance, number, percent, range, spreadOf } from "./format.js";
 import { picture } from "./picture.js";
 import { describe } from "./selection.js";
 import { numeral, table } from "./tables.js";
 
 const MOST_BARS = 12;
-const STATISTICS = { mean: "Mean", deviation: "Standard deviation", correlation: "Correlation" };
+const STATISTICS = {
+  mean: "Mean",
+  typical: "Typical value",
+  deviation: "Standard deviation",
+  correlation: "Correlation",
+};
 const DISTANCES = { w1: "W1", w2: "W2", sliced_w1: "Sliced W1" };
 
 /** Give the verdict at once. Where the sides differ takes a decode of each, and follows. */
@@ -38,6 +43,7 @@ export async function difference(collection, address, sides, signal) {
       ]),
       warnings(result.warnings),
       changes(result),
+      more("Each column", eachColumn(result.columns)),
       !result.drift && more("Wasserstein distances", distances(result.wasserstein)),
     ),
     result.drift && card("Where they differ", later("Decoding both sides…", located)),
@@ -46,7 +52,7 @@ export async function difference(collection, address, sides, signal) {
 
 const shares = (one) => one.shares.map((share) => numeral(percent(share)));
 
-function changes({ shifts, missing, groups }) {
+function changes({ shifts, missing, groups, columns }) {
   const rates = (subject, all) =>
     all.filter((one) => one.changed).map((one) => [`${subject} ${one.name}`, ...shares(one)]);
   const rows = [
@@ -54,10 +60,31 @@ function changes({ shifts, missing, groups }) {
       `${STATISTICS[one.statistic]} of ${one.coordinates.join(" and ")}`,
       ...one.values,
     ]),
+    ...columns
+      .filter((one) => one.changed && one.level !== null)
+      .map((one) => [`Share of ${one.level} in ${one.name}`, ...shares(one)]),
     ...rates("Missing values in", missing),
     ...rates("Share of group", groups),
   ];
   return rows.length > 0 && table("What changed", ["What changed", "First", "Second"], rows);
+}
+
+function eachColumn(columns) {
+  const both = (values, write = (one) => number(one, spreadOf(values))) =>
+    values.includes(null) ? null : numeral(values.map((one) => write(one)).join(" → "));
+  const rows = columns.map((one) => [
+    one.name,
+    one.changed ? "yes" : "no",
+    one.distance,
+    one.level === null ? both(one.mean) : [`${one.level}: `, both(one.shares, percent)],
+    both(one.median),
+    both(one.missing, percent),
+  ]);
+  const header = ["Column", "Differs", "Distance", "Mean, or a level's share", "Median", "Missing"];
+  return [
+    table("Each column", header, rows),
+    muted("Arrows go from the first side to the second. The distance is from 0 to 1."),
+  ];
 }
 
 function distances(wasserstein) {

@@ -115,6 +115,26 @@ export function keepDoing(element, work, pause = () => 2000) {
   }, pause());
 }
 
+/**
+ * Return places that follow what `read` gives. Each is given as [pick, draw], and is drawn again
+ * when the part that it picks has changed. `draw` also gets a function that reads again at once.
+ */
+export function following(read, ...parts) {
+  const [places, drawn] = [parts.map(() => stack()), []];
+  async function update() {
+    const whole = await read();
+    const drawings = parts.map(([pick, draw], at) => {
+      const [part, before] = [pick(whole), drawn[at]];
+      drawn[at] = JSON.stringify(part ?? null);
+      if (drawn[at] !== before)
+        return show(places[at], !before && "Loading…", () => draw(part, update));
+    });
+    await Promise.all(drawings);
+  }
+  keepDoing(places[0], () => update().catch(() => {}));
+  return [places, later(null, update)];
+}
+
 export function download(name, blob) {
   const href = URL.createObjectURL(blob);
   h("a", { href, download: name }).click();

@@ -29,13 +29,13 @@ async function save({ name, route }, select, ending, request) {
   return warnings(warningsOf(response));
 }
 
-export function downloads(collection, select, kinds, ...otherButtons) {
+export function downloads(collection, select, kinds) {
   const place = stack();
   const buttons = kinds.map((kind) => {
     const [text, ...file] = FILES[kind];
     return button(text, () => show(place, PREPARING, () => save(collection, select, ...file)));
   });
-  return [row(otherButtons, buttons), place];
+  return [row(buttons), place];
 }
 
 /** Made-up rows that follow the sketch, to use where the real ones cannot go. */

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { newCollectionForm } from "./create.js";
-import { card, empty, h, keepDoing, link, show, stack } from "./dom.js";
+import { card, empty, following, h, link } from "./dom.js";
 import { jobsCard } from "./jobs.js";
 import { routeTo } from "./router.js";
 import { table } from "./tables.js";
@@ -25,25 +25,11 @@ function listing(collections, { role, site }) {
   return h("section.card", {}, table("Collections", header, rows));
 }
 
-export async function homePage(identity, api) {
-  const list = stack();
-  let drawn;
-  async function refresh() {
-    const collections = await get(["collections"]);
-    const state = JSON.stringify(collections);
-    if (state !== drawn) await show(list, null, () => listing(collections, identity));
-    drawn = state;
-  }
-  await refresh();
-  keepDoing(
-    list,
-    () => refresh().catch(() => {}),
-    () => 4000,
-  );
+export function homePage(identity, api) {
   return [
     h("h1", {}, "Collections"),
-    list,
-    identity.role !== "site" && jobsCard({ role: identity.role, refresh }),
-    identity.role === "admin" && card("New collection", newCollectionForm(api, refresh)),
+    following(() => get(["collections"]), [(all) => all, (all) => listing(all, identity)]),
+    identity.role !== "site" && jobsCard({ role: identity.role }),
+    identity.role === "admin" && card("New collection", newCollectionForm(api)),
   ];
 }

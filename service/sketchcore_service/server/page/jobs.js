@@ -55,7 +55,7 @@ export function jobsCard({ route = [], role, refresh }) {
         title: `${done} of ${total} partitions`,
       });
     [drawn, element.hidden] = [states, !jobs.length];
-    if (hasChanged) await refresh();
+    if (hasChanged) await refresh?.();
   }
 
   const poll = () =>

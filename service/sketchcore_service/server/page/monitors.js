@@ -6,9 +6,8 @@ import {
   badge,
   card,
   empty,
+  following,
   h,
-  keepDoing,
-  later,
   link,
   muted,
   notice,
@@ -90,30 +89,12 @@ export async function askToSave(collection, question) {
 }
 
 export function monitorsView(collection, address) {
-  const [list, detail] = [stack(), stack()];
-  const drawn = {};
-
-  function hasChanged(key, state) {
-    const before = drawn[key];
-    drawn[key] = JSON.stringify(state ?? null);
-    return drawn[key] !== before;
-  }
-
-  async function update() {
-    const { monitors } = await get([...collection.route, "monitors"]);
-    const chosen = monitors.find(({ name }) => name === address.get("monitor")) ?? monitors[0];
-    const activity = !detail.hasChildNodes() && "Checking each window…";
-    if (hasChanged("list", monitors))
-      show(list, null, () => listing(collection, monitors, chosen, update));
-    if (hasChanged("detail", chosen))
-      await show(
-        detail,
-        activity,
-        () => chosen && monitorView(collection, address, chosen, update),
-      );
-  }
-  keepDoing(list, () => update().catch(() => {}));
-  return [list, detail, later(null, update)];
+  const chosenOf = (all) => all.find(({ name }) => name === address.get("monitor")) ?? all[0];
+  return following(
+    async () => (await get([...collection.route, "monitors"])).monitors,
+    [(all) => all, (all, update) => listing(collection, all, chosenOf(all), update)],
+    [chosenOf, (monitor, update) => monitor && monitorView(collection, address, monitor, update)],
+  );
 }
 
 function listing(collection, monitors, chosen, update) {

@@ -1,10 +1,36 @@
-// What a model has learnt, as a table.
+// What every view says of a model: its task, its risk and its parameters.
 
 import { send } from "./api.js";
 import { figures, later, more } from "./dom.js";
-import { chance, words } from "./format.js";
+import { chance, number, percent, range, words } from "./format.js";
 import { numeral, table } from "./tables.js";
 import { importanceChart } from "./trees.js";
+
+export const TASK_NAMES = {
+  kmeans: "k-means",
+  kmedians: "k-medians",
+  gmm: "Gaussian mixture",
+  boosted: "Boosted trees",
+  glm: "Generalised linear model",
+  linear: "Linear regression",
+  classifier: "Linear classifier",
+  mlp: "Neural network",
+  pca: "Principal components",
+  nmf: "Non-negative factors",
+  dictionary: "Sparse dictionary",
+  quantiles: "Quantiles",
+};
+
+export function riskFigures(risk) {
+  const { estimate, low, high } = risk;
+  const isExact = risk.kind === "exact";
+  return figures([
+    [`Risk: ${words(risk.loss).toLowerCase()}`, number(estimate, isExact ? Infinity : high - low)],
+    isExact ? ["Interval", "exact"] : ["90% interval", range(low, high)],
+    risk.accuracy != null && ["Accuracy", percent(risk.accuracy)],
+    ["Rows", risk.count],
+  ]);
+}
 
 const MOST_ACROSS = 10;
 const HEADINGS = {

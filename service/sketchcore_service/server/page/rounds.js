@@ -1,0 +1,206 @@
+// Refining a model over the sites: starting the rounds, following them, and the model they give.
+
+import { command } from "./add.js";
+import { get, send } from "./api.js";
+import { chart } from "./charts.js";
+import { button, group } from "./controls.js";
+import {
+  badge,
+  card,
+  empty,
+  figures,
+  following,
+  h,
+  later,
+  link,
+  muted,
+  notice,
+  row,
+  warnings,
+} from "./dom.js";
+import { saveModel } from "./downloads.js";
+import { nameControl } from "./files.js";
+import { count, number, spreadOf } from "./format.js";
+import { confirmation } from "./forms.js";
+import { optionGroup } from "./options.js";
+import { parameters, riskFigures, TASK_NAMES } from "./parameters.js";
+import { routeTo } from "./router.js";
+import { table, unbroken } from "./tables.js";
+import { minute } from "./time.js";
+import { treesCard } from "./trees.js";
+
+const REFINABLE = ["kmeans", "gmm", "linear", "classifier", "glm", "mlp", "boosted"];
+const TONES = { done: "good", sent: "good", waiting: "warn", failed: "bad", dropped: "bad" };
+
+const isRunning = ({ state }) => state === "waiting" || state === "stepping";
+const stateBadge = ({ state }) => badge(state, TONES[state]);
+
+/** Return the button that starts refining a model, if this token can do so. */
+export function refineButton(collection, model, select) {
+  if (collection.role !== "admin" || collection.policy.private || !REFINABLE.includes(model.task))
+    return;
+  return button("Refine with the sites", () => askToStart(collection, model, select));
+}
+
+function askToStart({ name, route, api }, model, select) {
+  const id = nameControl("Name", {
+    value: `${model.task}-${minute(Date.now(), "UTC").replace(/\D/g, "")}`,
+  });
+  const plan = optionGroup(api.components.schemas.StartRequest.properties, [
+    "passes",
+    "wait_seconds",
+    "check",
+    "any_count",
+  ]);
+  async function work() {
+    await send("PUT", [...route, "refinements", id.value()], {
+      body: { ...plan.value(), model, select },
+    });
+    location.hash = routeTo(name, "refine", { id: id.value() });
+  }
+  confirmation(
+    { title: "Refine this model?", verb: "Start", activity: "Starting…", work, harmless: true },
+    h(
+      "p",
+      {},
+      "In each round, every site reads its rows once more and sends a small sum. A few rounds bring the model close to one fitted on all the rows.",
+    ),
+    group({ id }).element,
+    plan.element,
+  );
+}
+
+export function roundsView(collection, address) {
+  const chosenOf = (all) => all.find(({ id }) => id === address.get("id")) ?? all[0];
+  return following(
+    () => get([...collection.route, "refinements"]),
+    [(all) => all, (all) => listing(collection, all, chosenOf(all))],
+    [chosenOf, (status, update) => status && progress(collection, address, status, update)],
+  );
+}
+
+function listing({ name, role, zone }, all, chosen) {
+  if (!all.length) {
+    const how =
+      role === "admin"
+        ? [
+            "Fit one under ",
+            link(routeTo(name, "model"), "Model"),
+            ", and press “Refine with the sites”.",
+          ]
+        : "An admin can start that.";
+    return empty(
+      "No model has been refined yet. Refining improves a model with a few more passes over the sites' rows. ",
+      how,
+    );
+  }
+  const rows = all.map((one) => [
+    one === chosen
+      ? h("strong", {}, one.id)
+      : link(routeTo(name, "refine", { id: one.id }), one.id),
+    TASK_NAMES[one.task] ?? one.task,
+    unbroken(minute(one.started, zone)),
+    one.round,
+    stateBadge(one),
+  ]);
+  return (
+    all.length > 1 &&
+    card(
+      "Refinements",
+      table("Refinements", ["Name", "Task", `Started (${zone})`, "Round", "State"], rows),
+    )
+  );
+}
+
+function progress(collection, address, status, update) {
+  const { id, task, round, missing, losses, error } = status;
+  const steers = collection.role === "admin" && isRunning(status);
+  const end = (path, title, verb, text) => () =>
+    confirmation(
+      {
+        title,
+        verb,
+        activity: "Sending…",
+        work: () => send("DELETE", [...collection.route, "refinements", id, ...path]).then(update),
+      },
+      h("p", {}, text),
+    );
+  const drop = (site) =>
+    end(
+      ["sites", site],
+      `Go on without ${site}?`,
+      "Drop",
+      "The model will be refined on the other sites' rows alone, and will say so.",
+    );
+  const sites = Object.entries(status.sites).map(([site, one]) => [
+    site,
+    isRunning(status) || one.state === "dropped" ? stateBadge(one) : "took part",
+    one.rounds,
+    one.rows,
+    steers && one.state === "waiting" ? button("Drop", drop(site), `Drop ${site}`) : "",
+  ]);
+  return [
+    card(
+      [`${id} · ${TASK_NAMES[task] ?? task} `, stateBadge(status)],
+      figures([
+        ["Round", round],
+        isRunning(status)
+          ? ["Waiting for", count(missing, "site")]
+          : ["Converged", status.converged ? "yes" : "no"],
+        losses.length > 0 && ["Exact risk at first", number(losses[0], spreadOf(losses))],
+        losses.length > 1 && [
+          "Lowest since",
+          number(Math.min(...losses.slice(1)), spreadOf(losses)),
+        ],
+      ]),
+      error && notice("error", error),
+      h(
+        "div.halves",
+        {},
+        table(
+          "Sites of the refinement",
+          ["Site", "State", "Rounds sent", "Rows", steers ? "Actions" : ""],
+          sites,
+        ),
+        losses.length > 1 && lossChart(losses),
+      ),
+      isRunning(status) && [
+        muted(
+          "Each site runs this on the rows that it sketched. It answers every round, and then stops.",
+        ),
+        command(collection, (url) => `update table.csv ${url} --site SITE`),
+      ],
+      steers &&
+        row(
+          button(
+            "Cancel refinement",
+            end([], `Cancel ${id}?`, "Stop refining", "The rounds end where they stand."),
+          ),
+        ),
+    ),
+    status.state === "done" && later("Reading the model…", () => result(collection, address, id)),
+  ];
+}
+
+function lossChart(losses) {
+  const x = losses.map((_, at) => at + 1);
+  return chart("Exact risk in each round", [{ x, y: losses, mode: "lines+markers" }], {
+    x: { title: "round", dtick: Math.ceil(x.length / 10) },
+    y: { title: "exact risk" },
+    height: 13,
+  });
+}
+
+async function result(collection, address, id) {
+  const model = await get([...collection.route, "refinements", id, "model"]);
+  return [
+    card(
+      "The refined model",
+      riskFigures(model.risk),
+      warnings([...model.verdict.warnings, ...model.risk.warnings]),
+      parameters(model),
+      row(saveModel(collection, model)),
+    ),
+    model.trees && treesCard(model, address),
+  ];
+}
