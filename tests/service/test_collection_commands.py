@@ -100,6 +100,7 @@ def test_commands_take_a_url_with_a_selection(run, pool, url):
     exact = sc.risk(chosen, sc.Model.load("line.json")).estimate
     assert run.json(f"risk {part} line.json")["estimate"] == pytest.approx(exact)
     assert len(run.json(f"decode {part} pca -k 1,2")) == 2
+    assert run.json(f"compare {part} {url}?sites=b&end=2025-03-04")["counts"] == [40, 30]
     run(f"coreset {part} -o points.csv")
     assert pd.read_csv("points.csv").weight.sum() == pytest.approx(40)
 

@@ -10,7 +10,7 @@ from sketchcore_service.cli.demo import ELECTRIC_FROM, FIRST_DAY, SITES, TIME, t
 from tests.service.servers import COMMAND
 
 
-def test_the_demo_matches_scikit_learn_stays_to_serve_and_leaves_nothing(tmp_path):
+def test_the_demo_answers_refines_alarms_stays_to_serve_and_leaves_nothing(tmp_path):
     command = [*COMMAND, "demo", "--serve", "--rows", "50000"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as demo:
@@ -20,8 +20,12 @@ def test_the_demo_matches_scikit_learn_stays_to_serve_and_leaves_nothing(tmp_pat
                 printed += line
                 if line.startswith("Serving on"):
                     break
-            ratios = [float(ratio) for ratio in re.findall(r"  (\d\.\d{4})$", printed, re.M)]
-            assert ratios == pytest.approx([1, 1, 1], abs=0.02)
+            answer, exact = re.search(r"^member +(\S+) .* (\S+)$", printed, re.M).groups()
+            assert float(answer) == pytest.approx(float(exact), rel=0.02)
+            clusters, trees, refined = map(float, re.findall(r"  (\d+\.\d{3})$", printed, re.M))
+            assert clusters == pytest.approx(1, abs=0.02)
+            assert refined < min(trees, 1.25)
+            assert re.search(r"^hills +\d\d +2025-05-0\d: `", printed, re.M)
             with Client(line.split()[2]) as client:
                 (summary,) = client.collections()
             assert (summary.count, summary.contributions) == (50_000, 270)

@@ -1,32 +1,32 @@
-"""The whole product at work: three made-up sites sketch and push, and the service decodes.
+"""The whole product at work: three made-up sites sketch and push, and the service answers.
 
 The rows are trips on hire bikes in three towns, which differ and drift.
 """
 
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import typer
 
 import sketchcore as sc
-import sketchcore_workers as workers
+from sketchcore.storage import Selection
 from sketchcore_service import server
-from sketchcore_service.cli.console import (
-    note,
-    show_table,
-)
+from sketchcore_service.cli.console import note, show_table
 from sketchcore_service.client import Client, RemoteCollection
 
 COLLECTION = "bikes"
-CLUSTERS = 6
-COLUMNS = ["hour", "km", "minutes", "climb_m", "stops"]
-LABEL, TIME = "rider", "started"
+CLUSTERS, TREES, PASSES = 6, 100, 2
+NUMBERS = ["hour", "km", "minutes", "climb_m", "stops"]
+LABEL, TIME, TARGET = "rider", "started", "minutes"
+COLUMNS = [*NUMBERS, LABEL]
+QUERY = "SELECT rider, avg(minutes) FROM trips WHERE km > 4.2 AND hour < 10 GROUP BY rider"
 FIRST_DAY, DAYS = pd.Timestamp("2025-03-01", tz="UTC"), 90
 
 # For each kind of trip: its hour, that hour's spread, km, km/h, stops a km, and share of members.
@@ -64,9 +64,9 @@ def demo(
     ] = None,
     rows: Annotated[
         int, typer.Option(min=50_000, max=10_000_000, help="Rows of all three sites together.")
-    ] = 300_000,
+    ] = 150_000,
 ) -> None:
-    """Sketch three made-up sites, and hold the service's models against scikit-learn's.
+    """Sketch three made-up sites, and then query them, refine a model and raise an alarm.
 
     Nothing is downloaded, and nothing is left on disk.
     """
@@ -78,25 +78,15 @@ def demo(
             store=str(Path(folder, "store")), data_root=str(data), port=port or 0
         )
         with server.serving(settings) as url, Client(url) as client:
-            note(f"Started the service on {url}.")
-            collection = _push_sites(client, data, rows)
-            total = collection.sketch()
-            kilobytes = len(total.to_bytes()) // 1000
-            note(f"Merged: {total.count:,} rows in a sketch of {kilobytes} KB. Decoding over HTTP.")
-            outcomes = _score_tasks(collection, data)
-            print("\nMean loss per row of each model decoded from the sketch; lower is better.\n")
-            show_table(
-                ["task", "service says", "90% interval", "on the rows", "scikit-learn", "ratio"],
-                (
-                    [
-                        *(task, round(risk.estimate, 4)),
-                        "exact" if risk.kind == "exact" else f"{risk.low:.4f} to {risk.high:.4f}",
-                        *(round(exact, 4), round(reference, 4), f"{exact / reference:.4f}"),
-                    ]
-                    for task, risk, exact, reference in outcomes
-                ),
-            )
-            print("\nscikit-learn was fitted on the pooled rows, which the service never saw.")
+            files = {site: data / f"{site}.parquet" for site in SITES}
+            for site, file in files.items():
+                trips(site, rows).to_parquet(file)
+            note(f"Made up {rows:,} bike trips in three towns, and started the service on {url}.")
+            collection = _push_sites(client, files)
+            pooled = pd.read_parquet(data)
+            _show_query(collection, pooled)
+            _show_models(collection, files, pooled)
+            _show_alarm(collection)
             if serve:
                 _keep_serving(url)
 
@@ -108,61 +98,83 @@ def _keep_serving(url: str) -> None:
             time.sleep(3600)
 
 
-class Outcome(NamedTuple):
-    """One task's mean loss: as the service gives it, on the rows, and for scikit-learn's model."""
-
-    task: str
-    estimated: sc.Risk
-    exact: float
-    reference: float
-
-
-def _push_sites(client: Client, folder: Path, rows: int) -> RemoteCollection:
-    """Write each site's table to `folder`, and push its daily sketches to a new collection."""
-    files = {site: folder / f"{site}.parquet" for site in SITES}
-    for site, file in files.items():
-        trips(site, rows).to_parquet(file)
-    note(f"Made up {rows:,} bike trips in three towns: {', '.join(files)}.")
+def _push_sites(client: Client, files: dict[str, Path]) -> RemoteCollection:
+    """Agree on a spec, and push each site's daily sketches to a new collection."""
     summaries = [sc.summarize(file, COLUMNS) for file in files.values()]
-    spec = sc.Spec.from_summaries(summaries, by=LABEL)
+    spec = sc.Spec.from_summaries(summaries, all_columns=True, target=TARGET)
     collection = client.create(COLLECTION, spec)
     note("Agreed on a spec from the sites' summaries. No row leaves a site.")
-    with workers.connect() as dask:
-        for site, file in files.items():
-            days = workers.sketch_by_time(file, spec, column=TIME, period="day", client=dask)
-            receipt = collection.push_periods(days, site=site)
-            note(f"{site}: sketched {receipt.count:,} rows on Dask, and pushed {len(days)} days.")
+    for site, file in files.items():
+        receipt = collection.push(file, site=site, time_column=TIME)
+        note(f"{site}: sketched {receipt.count:,} rows, and pushed {len(receipt.ids)} days.")
+    total = collection.sketch()
+    note(f"Merged: {total.count:,} rows in a sketch of {len(total.to_bytes()) // 1000} KB.")
     return collection
 
 
-def _score_tasks(collection: RemoteCollection, folder: Path) -> list[Outcome]:
-    """Decode and evaluate over HTTP, and fit scikit-learn on the pooled rows."""
-    from sklearn.cluster import KMeans
-    from sklearn.linear_model import LinearRegression, LogisticRegression
-    from sklearn.metrics import log_loss, mean_squared_error
+def _show_query(collection: RemoteCollection, pooled: pd.DataFrame) -> None:
+    print(f"\n1. A question, answered from the sketch\n\n{QUERY}\n", flush=True)
+    exact = pooled.query("km > 4.2 and hour < 10").groupby("rider")[TARGET].mean()
+    show_table(
+        ["rider", "answer", "90% interval", "on the rows"],
+        (
+            [rider, round(value, 2), f"{low:.2f} to {high:.2f}", round(float(exact[rider]), 2)]
+            for rider, value, low, high in collection.query(QUERY).to_pandas().values.tolist()
+        ),
+    )
 
-    rows = pd.read_parquet(folder)
-    table = rows[COLUMNS]
-    scaled = ((table - table.mean()) / table.std(ddof=0)).to_numpy()
-    inputs, minutes, riders = table.drop(columns="minutes"), table["minutes"], rows[LABEL]
+
+def _show_models(
+    collection: RemoteCollection, files: dict[str, Path], pooled: pd.DataFrame
+) -> None:
+    from sklearn.cluster import KMeans
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    print("\n2. Models, and their mean loss on the rows (lower is better)\n", flush=True)
+    clusters = collection.decode("kmeans", k=CLUSTERS, columns=NUMBERS)
+    trees = collection.decode("boosted", trees=TREES)
+    id = collection.start_refinement(trees, id="minutes", passes=PASSES).id
+    with ThreadPoolExecutor() as sites:
+        rounds = [
+            sites.submit(collection.send_updates, files[site], site=site, id=id, timeout=600)
+            for site in files
+        ]
+        refined = [each.result() for each in rounds][-1]
+
+    scaled = (pooled[NUMBERS] - pooled[NUMBERS].mean()) / pooled[NUMBERS].std(ddof=0)
+    inertia = KMeans(CLUSTERS, n_init=10, random_state=0).fit(scaled).inertia_ / len(pooled)
+    inputs = pd.get_dummies(pooled[COLUMNS].drop(columns=TARGET))
+    boosting = HistGradientBoostingRegressor(max_iter=TREES, early_stopping=False, random_state=0)
+    errors = boosting.fit(inputs, pooled[TARGET]).predict(inputs) - pooled[TARGET]
     fits = {
-        f"k-means, k = {CLUSTERS}": (
-            collection.decode("kmeans", k=CLUSTERS),
-            KMeans(CLUSTERS, n_init=10, random_state=0).fit(scaled).inertia_ / len(rows),
-        ),
-        "member or visitor": (
-            collection.decode("classifier"),
-            log_loss(riders, LogisticRegression().fit(scaled, riders).predict_proba(scaled)),
-        ),
-        "minutes, linear": (
-            collection.decode("linear", target="minutes"),
-            mean_squared_error(minutes, LinearRegression().fit(inputs, minutes).predict(inputs)),
-        ),
+        f"k-means, k = {CLUSTERS}": (clusters, inertia),
+        f"boosted trees for {TARGET}": (trees, np.mean(errors**2)),
+        f"the same, refined in {PASSES} rounds": (refined, np.mean(errors**2)),
     }
-    return [
-        Outcome(task, collection.risk(model), sc.risk(rows, model).estimate, float(reference))
-        for task, (model, reference) in fits.items()
-    ]
+    losses = {name: (sc.risk(pooled, model).estimate, peer) for name, (model, peer) in fits.items()}
+    show_table(
+        ["model", "sketchcore", "scikit-learn", "ratio"],
+        (
+            [name, round(ours, 3), round(float(peer), 3), f"{ours / peer:.3f}"]
+            for name, (ours, peer) in losses.items()
+        ),
+    )
+    print("\nscikit-learn was fitted on the pooled rows, which the service never saw.")
+
+
+def _show_alarm(collection: RemoteCollection) -> None:
+    print("\n3. A monitor, which holds each site's days against its first six weeks\n", flush=True)
+    usual, whole = (Selection(end=FIRST_DAY + pd.Timedelta(days=days)) for days in (42, DAYS))
+    collection.save_monitor("daily", reference=usual, select=whole, by="site")
+    alarms = collection.alarms()[::-1]
+    lines = []
+    for site in SITES:
+        own = [alarm for alarm in alarms if alarm.member == site]
+        first = f"{own[0].start:%Y-%m-%d}: {own[0].reasons[0].message}" if own else None
+        lines.append([site, len(own), first])
+    show_table(["site", "alarms", "the first"], lines)
+    change = FIRST_DAY + pd.Timedelta(days=ELECTRIC_FROM)
+    print(f"\nElectric bikes began to spread through hills on {change:%Y-%m-%d}.")
 
 
 def trips(site: str, rows_in_all: int) -> pd.DataFrame:
