@@ -44,6 +44,8 @@ def flights(at, count=600):
 def usual(**options):
     pilot = pd.concat(map(flights, range(5)))
     spec = sc.Spec.from_data(pilot, all_columns=True, by="origin", size=64, **options)
+    if not spec.crosstabs:
+        spec = sc.Spec.model_validate(spec.model_dump(exclude={"fingerprint"}) | {"version": 1})
     return spec, {span(at): sc.sketch(flights(at), spec) for at in range(DAYS)}
 
 
