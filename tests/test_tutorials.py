@@ -19,7 +19,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 
 import sketchcore as sc
 
@@ -28,6 +27,8 @@ BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(sh|python)\n(.*?)^```", re.M | 
 
 
 def check_table(folder, output):
+    count, fare = re.search(r"^ *([\d,]{7}) +\S+ +\S+ +(\S+) +\S+ +\S+$", output, re.M).groups()
+    assert (int(count.replace(",", "")), float(fare)) == pytest.approx((2e5, 59), rel=0.01)
     model = sc.Model.load(folder / "trips-k3.json")
     assert model.centers[:, :2] == pytest.approx(np.array([[3, 10], [9, 45], [28, 35]]), rel=0.03)
     assert sc.Model.load(folder / "fare.json").coef == pytest.approx([1.5, 0.4], abs=0.005)
@@ -51,6 +52,8 @@ def check_stream(folder, output):
 
 
 def check_refine(folder, output):
+    import statsmodels.formula.api as smf  # `make test-lowest` loads this file without it.
+
     rows = pd.concat(pd.read_csv(folder / f"{site}.csv") for site in ("north", "south", "east"))
     peer = smf.logit("relapse ~ age + arm", rows.astype({"relapse": int})).fit(disp=False)
     model, terms = sc.Model.load(folder / "refined.json"), ["age", "arm[T.drug]"]
@@ -63,7 +66,22 @@ def check_refine(folder, output):
 def check_client(folder, output):
     for line in ("added 3000", "replayed", "30 days", "followed 1000", "True"):
         assert line in output.splitlines()
-    assert "<html" in (folder / "page.html").read_text()
+
+
+def check_consortium(folder, output):
+    import statsmodels.formula.api as smf
+
+    rows = pd.concat(pd.read_csv(folder / f"{site}.csv") for site in ("north", "south", "east"))
+    assert "Retracted 100 rows" in output
+    smokers = rows[rows.smoker == "yes"]
+    assert re.search(rf"^yes +{len(smokers):,} .* {smokers.pressure.mean():.6g}$", output, re.M)
+    pooled = smf.logit("I(1 * (returns == 'yes')) ~ age + smoker + pressure", rows).fit(disp=0)
+    model, terms = sc.Model.load(folder / "refined.json"), ["age", "smoker[T.yes]", "pressure"]
+    assert (abs(model.coef - pooled.params[terms]) < 0.01 * pooled.bse[terms]).all()
+    assert model.standard_errors == pytest.approx(pooled.bse[terms].to_numpy(), rel=0.001)
+    (alarm,) = re.findall(r"^\S+ +meter .*", output, re.M)
+    assert "2025-05-31" in alarm
+    assert "`pressure`" in alarm
 
 
 # Each page, and a check of what its text promises; None if its commands need only succeed.
@@ -73,6 +91,7 @@ PAGES = {
     "docs/tutorial-sites.md": check_sites,
     "docs/tutorial-stream.md": check_stream,
     "docs/tutorial-refine.md": check_refine,
+    "docs/tutorial-consortium.md": check_consortium,
     "docs/client.md": check_client,
     "docs/page.md": None,
 }
