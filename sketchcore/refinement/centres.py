@@ -53,8 +53,10 @@ class Centres(Method[KMeansModel]):
         """
         centres = self._centres
         k, width = centres.shape
-        room, factors = min(MOST_CELLS, UPDATE_BYTES // (4 * (width + 2) * k) - 1), [1] * width
-        for at in cycle(range(width)):
+        # A coordinate that no centre departs from, such as an unused indicator, compresses away.
+        live = max(1, int((np.ptp(centres, axis=0) > 1e-6).sum())) if k > 1 else width
+        room, factors = min(MOST_CELLS, UPDATE_BYTES // (4 * (live + 2) * k) - 1), [1] * live
+        for at in cycle(range(live)):
             if math.prod(factors) // factors[at] * (factors[at] + 1) > room:
                 break
             factors[at] += 1
@@ -92,6 +94,7 @@ class Centres(Method[KMeansModel]):
         points = self._scaled(self.model.usable_points(block)[0])
         losses, _, sums = self._sum(points, np.ones(len(points)))
         counts = sums[:, 0].astype(np.int64)
+        sums[np.abs(sums) < 1e-12 * sums[:, :1]] = 0  # Rounding, which would not compress.
         return BlockSums(
             losses, {COUNTS: counts, "squares": sums[:, 1], "sums": sums[:, 2:].ravel()}
         )

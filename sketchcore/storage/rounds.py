@@ -312,9 +312,9 @@ class Rounds:
             ends = dict.fromkeys(("estimate", "low", "high"), mean)
             risk = before.risk.copy_with(count=rows, accuracy=None, confusion=None, **ends)
             model = model.copy_with(refinement=before.copy_with(risk=risk))
-        selection = status.plan.select.copy_with(
-            sites=tuple(sites) if dropped else status.plan.select.sites
-        )
+        selection = status.plan.select
+        if {one.site for one in self._collection.contributions(selection)} != set(sites):
+            selection = selection.copy_with(sites=tuple(sites))
         sketch = self._collection.sketch(selection, decoding=True)
         total = sum((replace(one, parts=(s,)) for s, one in zip(sites, updates, strict=True)), 0)
         assert not isinstance(total, int)
@@ -335,7 +335,7 @@ class Rounds:
 
     def _require_rows(self, plan: RoundsPlan, site: str, update: Update) -> None:
         minimum = self._collection.policy.min_rows
-        if update.smallest_cell < minimum:
+        if minimum > 1 and update.smallest_cell < minimum:
             raise PolicyError(
                 f"The update has a sum over fewer than the policy's minimum of {minimum:,} rows. "
                 "Make it with ",
