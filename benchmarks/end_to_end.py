@@ -126,7 +126,7 @@ class Bench:
 
 
 def centres(bench: Bench) -> list[bool]:
-    """From Parquet to 10 centres: three commands, against one process of MiniBatchKMeans."""
+    """From Parquet to 10 centres: as three commands, and as one process like the peer's."""
     path, small = bench.files.large_parquet(), bench.magic("warming", 20_000)
     runs, steps = {}, {}
     for name, side in (("sketchcore", bench.ours), ("released", bench.released)):
@@ -134,8 +134,9 @@ def centres(bench: Bench) -> list[bool]:
         steps[name], peaks = zip(*side.to_centres(path), strict=True)
         found = json.loads((side.folder / "model.json").read_text())["centers"]
         runs[name] = scale_runs.Run(sum(steps[name]), max(peaks), found)
-    for table in (small, path):
-        runs["MiniBatchKMeans"] = scale_runs.measure("MiniBatchKMeans", table, None)
+    for name, method in (("one process", "sketchcore"), ("MiniBatchKMeans", "MiniBatchKMeans")):
+        scale_runs.measure(method, small, None)
+        runs[name] = scale_runs.measure(method, path, None)
     some = pa.concat_tables(bench.files.batches(bench.files.rows(KMEANS_ROWS))).to_pandas()
     fitted = {name: run.centres for name, run in runs.items()}
     fitted["KMeans"] = KMeans(10, n_init=1, random_state=0).fit(some).cluster_centers_.tolist()
@@ -159,11 +160,10 @@ def centres(bench: Bench) -> list[bool]:
             for name, run in runs.items()
         ],
     )
-    ours = runs["sketchcore"]
+    ours, peer = runs["sketchcore"], runs["MiniBatchKMeans"].seconds
     return [
-        verdict(
-            "speed over MiniBatchKMeans", runs["MiniBatchKMeans"].seconds / ours.seconds, low=1
-        ),
+        verdict("three commands, speed over MiniBatchKMeans", peer / ours.seconds, low=1),
+        verdict("one process, the same", peer / runs["one process"].seconds, low=1),
         verdict("error over KMeans", errors["sketchcore"] / errors["KMeans"], high=1.002),
         verdict("peak GB", ours.gigabytes, high=1),
     ]
