@@ -429,7 +429,7 @@ def _with_mean(ranks: Floats, means: Floats) -> Floats:
     """Bend uniform numbers within [0, 1], keeping their order, so that they have these means."""
     is_high, power = means > 0.5, 1 / np.minimum(means, 1 - means).clip(1e-3) - 1
     bent = np.where(is_high, 1 - ranks, ranks) ** power
-    return np.where(is_high, 1 - bent, bent)
+    return np.asarray(np.where(is_high, 1 - bent, bent))
 
 
 def diagnose_crosstabs(sketch: Sketch, layers: Sequence[DecodedLayer], verdict: Verdict) -> Verdict:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +71,8 @@ class WeightedPoints:
             pa.BufferReader(content), page_checksum_verification=True
         ).read()
         labels, exact, verdict = json.loads((table.schema.metadata or {})[b"facts"])
-        *columns, weights, codes = (np.from_dlpack(each.combine_chunks()).copy() for each in table)
+        arrays: list[Any] = [np.from_dlpack(each.combine_chunks()).copy() for each in table]
+        *columns, weights, codes = arrays
         points = np.ascontiguousarray(np.array(columns).T)
         return cls(points, weights, codes, labels, exact, Verdict.model_validate(verdict))
 

@@ -96,7 +96,8 @@ class Search:
     def _view(self, at: int) -> tuple[moves.ColumnView, Integers]:
         """Return a column's view, and which cell lies at each place of its turned tables."""
         binning, coarse, side = self.binning, self.binning.coarse[at], self.binning.sides[at]
-        cell_numbers, partners, turned = np.arange(binning.cells, dtype=np.int32), [], []
+        cell_numbers, partners = np.arange(binning.cells, dtype=np.int32), []
+        turned: list[Integers] = []
         for pair in binning.pairs[(binning.pairs == at).any(axis=1)].tolist():
             other = sum(pair) - at
             partners.append([self.width + other, sum(map(len, turned))])

@@ -67,7 +67,7 @@ def _cells(cloud: WeightedPoints, count: int, rng: np.random.Generator) -> tuple
     few = cloud.thinned(2 * SEARCH_POINTS, rng)
     seeds = seed_centres(few.points, few.weights, count, rng, trials=1)
     labels = lloyd(cloud.points, cloud.weights, seeds, np.inf).labels
-    shares = np.bincount(labels, cloud.shares)
+    shares = np.bincount(labels, cloud.shares).astype(np.float64)
     sums = np.column_stack([np.bincount(labels, each) for each in cloud.points.T * cloud.shares])
     return sums[shares > 0] / shares[shares > 0, None], shares[shares > 0]
 

@@ -54,6 +54,7 @@ def test_bad_table_leaves_the_earlier_sketch(shell, content, flags, cause):
 def test_damaged_sketch_is_named(shell, damage, line):
     write("a,b\n1,2\n3,5\n")
     shell(SKETCH)
+    shell("decode a.sketch pca -o model.json")
     whole = Path("a.sketch").read_bytes()
     at = len(whole) // 2
     altered = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]

@@ -14,6 +14,8 @@ from tests.samples import blobs
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 FLAGS = {
+    "boosted": "--target c1 --trees 5",
+    "glm": "--target c1",
     "kmeans": "-k 3 --no-standardize",
     "kmedians": "-k 2",
     "gmm": "-k 2 --covariance diagonal",

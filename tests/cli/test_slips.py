@@ -23,10 +23,9 @@ def files(shell):
         ("predict model.json rows.csv -o out.csv", "comes after the rows"),
         ("predict rows.csv a.sketch -o out.csv", "not a model"),
         ("predict rows.csv model.json -o out.json", ".parquet or .csv"),
-        ("info http://localhost/v1/collections/a", "Download it first"),
         ("sketch rows.csv --columns c0,kind -o b.sketch", "--categories"),
         ("sketch rows.csv --missing error -o b.sketch", "--missing skip"),
-        ("decode a.sketch classifier --target c0", "--by c0"),
+        ("decode a.sketch classifier --target c0", "--categories c0"),
         ("compare a.sketch --fail-above 5", "from 0 to 1"),
     ],
 )

@@ -90,7 +90,9 @@ def _spell(arguments: Sequence[str], option: Option) -> str:
         return spelled
     if option.name == "token":
         return "one"  # The message goes on to name the variable.
-    for name in ("spec", "sketch", "push", "decode", "compare", "predict", "serve"):
+    for name in dict.fromkeys(
+        ["spec", "sketch", "push", "decode", "compare", "predict", *COMMANDS]
+    ):
         if spelled := spell_flag(option, flags_of(_app([name]), [name])):
             return f"{spelled} (a flag of `sketchcore {name}`)"
     return f"{option} (in Python or over HTTP)"

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching.bins import MAX_EDGES, Binning
 from sketchcore.sketching.encoding import recode
 from sketchcore.sketching.kernel.accumulators import as_table, padded
 from sketchcore.sketching.kernel.counting import (
@@ -24,6 +23,10 @@ from sketchcore.sketching.kernel.counting import (
 from sketchcore.sketching.kernel.vectors import DOUBLES
 from sketchcore.tables import Block, Labels
 
+if TYPE_CHECKING:
+    from sketchcore.sketching.bins import Binning
+
+EDGES = 256  # Room for the most that a column can have, and an infinite one.
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -51,7 +54,7 @@ def _slots(edges: Floats) -> tuple[float, Integers]:
 def _layout(binning: Binning) -> Layout:
     numbers, stored = binning.numbers, binning.layout
     centres, below = np.zeros(len(numbers)), np.zeros((len(numbers), 2**16), np.uint8)
-    edges = np.full((len(numbers), MAX_EDGES + 1), np.inf)
+    edges = np.full((len(numbers), EDGES), np.inf)
     for at, column in enumerate(numbers):
         own = np.array(stored.bins[column].edges)
         edges[at, : len(own)] = own

@@ -1,0 +1,3 @@
+from . import vectors
+
+__all__ = ["vectors"]
