@@ -20,12 +20,14 @@ from sketchcore.refinement.method import BlockSums, Method, Step, coreset_points
 from sketchcore.refinement.updates import COUNTS, Update
 from sketchcore.sketching import Sketch, compiled
 from sketchcore.tables import Block
-from sketchcore.tasks import KMeansModel, improve_centres, nearest, search_centres
+from sketchcore.tasks import KMeansModel, improve_centres, nearest, search_centres, seed_centres
 
 UPDATE_BYTES = 190_000
 MOST_CELLS = 256
 # The first steps search afresh. A distant optimum must promise this share more than the near one.
-SEARCHING_PASSES, MARGIN = 2, 0.002
+SEARCHING_PASSES, MARGIN = 2, 0.001
+# A search runs on so many points, from STARTS / k new seedings.
+SEARCH_POINTS, STARTS = 8000, 200
 TOLERANCE = 1e-5
 
 
@@ -183,14 +185,21 @@ class Centres(Method[KMeansModel]):
     def _searched(self, cloud: WeightedPoints, start: Floats, update: Update) -> Floats:
         rng, k, mean = np.random.default_rng(update.step), len(start), cloud.shares @ cloud.points
         cloud = replace(cloud, points=cloud.points - mean)
-        best = improve_centres(cloud, start - mean)
+        candidates = [improve_centres(cloud, start - mean)]
         if update.step < SEARCHING_PASSES:
-            others = improve_centres(cloud, best, rng), search_centres(cloud, k, rng)
-            candidates = [best, *(each for each in others if len(each) == k)]
-            losses = np.array([cloud.shares @ nearest(cloud.points, c)[1] for c in candidates])
-            losses[0] *= 1 - MARGIN
-            best = candidates[int(losses.argmin())]
-        return np.asarray(best + mean)
+            few = cloud.thinned(max(SEARCH_POINTS, 120 * k), rng)
+            starts = [candidates[0]]
+            starts += [
+                seed_centres(few.points, few.weights, k, rng) for _ in range(min(12, STARTS // k))
+            ]
+            found = [improve_centres(few, each, rng) for each in starts if len(each) == k]
+            found.sort(key=lambda each: float(cloud.shares @ nearest(cloud.points, each)[1]))
+            candidates += [improve_centres(cloud, each) for each in found[:4]]
+            candidates.append(search_centres(cloud, k, rng, starts=1))
+        candidates = [each for each in candidates if len(each) == k]
+        losses = np.array([cloud.shares @ nearest(cloud.points, each)[1] for each in candidates])
+        losses[0] *= 1 - MARGIN
+        return np.asarray(candidates[int(losses.argmin())] + mean)
 
 
 @compiled()

@@ -12,6 +12,7 @@ from .history import PendingStep, Refinement
 from .kmeans import KMeansModel
 from .kmedians import KMediansModel
 from .linear import LinearModel
+from .lloyd import seed_centres
 from .losses import curvatures, losses_and_slopes, means_of
 from .mlp import Layer, MlpModel
 from .nmf import NmfModel
@@ -78,6 +79,7 @@ __all__ = [
     "require_seed",
     "risk",
     "search_centres",
+    "seed_centres",
     "sweep",
     "task_named",
 ]
