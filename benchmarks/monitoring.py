@@ -299,7 +299,10 @@ def speed(arguments):
     mixing = np.eye(20) + 0.3 * rng.normal(size=(20, 20))
     spec = sc.Spec.from_data(rng.normal(size=(20_000, 20)) @ mixing)
     windows = {span(at): sketch(rng.normal(size=(2000, 20)) @ mixing, spec) for at in range(365)}
-    taken = {}
+    taken, began = {}, time.process_time()
+    few = dict(list(windows.items())[:5])
+    sc.drift_over_time(few, few)
+    print(f"Five windows, with the first call's imports: {time.process_time() - began:.2f} CPU s")
     for title, options in (("fixed", {}), ("last 28", {"last": 28})):
         reference = None if options else dict(list(windows.items())[:90])
         began = time.process_time()

@@ -29,6 +29,8 @@ def energy(sums: Sums) -> float:
 def noise_energy(sums: Sums) -> float:
     """Return what privacy noise adds to `energy`, through the features and through the count."""
     noise = sums.noise
+    if not (noise.features or noise.count):
+        return 0.0
     direct = 2 * noise.features / sums.count**2
     return direct + noise.count / sums.count**2 * min(1.0, max(0.0, energy(sums) - direct))
 
@@ -45,7 +47,8 @@ def chance_gap(sums: Sums) -> float:
 
 def squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
     gap = first.moments.mean - second.moments.mean
-    return float(squared_gaps(first, second).mean() + mean_weight * (gap @ gap))
+    gaps = first.features * (1 / first.count) - second.features * (1 / second.count)
+    return float(np.vdot(gaps, gaps).real / len(gaps) + mean_weight * (gap @ gap))
 
 
 def unbiased_squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:

@@ -139,8 +139,10 @@ def limits_of(measure: Measure, references: int, level: float, *, in_time: bool)
 
 
 def _mean_and_deviation(values: Floats, count: Integers) -> tuple[Floats, Floats]:
-    mean = np.nansum(values, axis=0) / np.maximum(count, 1)
-    return mean, np.sqrt(np.nansum((values - mean) ** 2, axis=0) / np.maximum(count - 1, 1))
+    is_known = ~np.isnan(values)
+    mean = values.sum(axis=0, where=is_known) / np.maximum(count, 1)
+    squares = ((values - mean) ** 2).sum(axis=0, where=is_known)
+    return mean, np.sqrt(squares / np.maximum(count - 1, 1))
 
 
 def _median(values: Floats) -> Floats:

@@ -372,4 +372,6 @@ def _finite(value: float) -> float | None:
 
 
 def _listed(values: Floats) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]
+    listed = values.astype(object)
+    listed[~np.isfinite(values)] = None
+    return list(listed)

@@ -76,16 +76,20 @@ class JointCheck:
             without_cells(each.sums) if each.sums and each.sums.count > 1 else None
             for each in snapshots
         ]
+        # Only the null law needs the shells.
+        self._plain = [sums and replace(sums, shells={}) for sums in self._sums]
         self._null: NullLaw | None = None
 
     def sides(self, reference: Reference) -> list[tuple[Sums, Sums] | None]:
         """Return each row's sums, and those that it is held against."""
-        rows = [self._sums[at] for at in reference.rows]
+        rows = [self._plain[at] for at in reference.rows]
         members = [sums for sums in rows[: reference.size] if sums]
         if not members:
             return [None] * len(rows)
         before, after = list(accumulate(members)), list(accumulate(members[::-1]))[::-1]
-        self._null = self._null or NullLaw.of(self._spec, before[-1])
+        if self._null is None:  # It is slow to fit, so a reference that moves keeps its first.
+            whole = reduce(operator.add, filter(None, (self._sums[at] for at in reference.members)))
+            self._null = NullLaw.of(self._spec, whole)
         sides: list[tuple[Sums, Sums] | None] = []
         at, guard = 0, reference.guard
         for row, sums in enumerate(rows):
