@@ -305,7 +305,10 @@ def store(bench: Bench) -> list[bool]:
             ]
         ],
     )
-    return [verdict("KB of the store for a station-month", kilobytes("**/*"), high=40)]
+    return [
+        verdict("KB of a station-month's file", kilobytes("**/blobs/*"), high=40),
+        verdict("the same, with its share of roll-ups and the ledger", kilobytes("**/*"), high=40),
+    ]
 
 
 PARTS = {part.__name__: part for part in (centres, passes, decodes, repeats, store)}

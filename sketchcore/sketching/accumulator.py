@@ -32,7 +32,7 @@ class Accumulator:
 
     def __init__(self, spec: Spec) -> None:
         from sketchcore.sketching.kernel.accumulators import KernelAccumulators
-        from sketchcore.sketching.kernel.counters import Counters
+        from sketchcore.sketching.statistics.counters import Counters
 
         self._spec = spec
         whole = has_whole_waves(spec)

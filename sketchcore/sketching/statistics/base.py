@@ -32,7 +32,7 @@ from sketchcore.tables import Block
 
 if TYPE_CHECKING:
     from sketchcore.sketching.kernel.accumulators import KernelAccumulator
-    from sketchcore.sketching.kernel.counters import Counts
+    from sketchcore.sketching.statistics.counters import Counts
 
 PositiveCount = Annotated[int, Field(ge=1, le=2**53)]
 

@@ -20,7 +20,7 @@ from sketchcore.sketching.statistics.extremes import RangeStatistic
 from sketchcore.sketching.zipped_zarr import GroupReader
 
 if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.counters import Counts
+    from sketchcore.sketching.statistics.counters import Counts
 
 _LARGEST = float(np.finfo(np.float64).max)
 
