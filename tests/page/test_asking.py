@@ -301,7 +301,6 @@ def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):
     )
 
 
-@pytest.mark.filterwarnings("ignore:1 of the 3 sites were dropped")
 def test_rounds_are_started_followed_and_go_on_without_a_site(visit, service, name):
     pool = service.client.create(name, small_spec())
     tables = {site: two_clusters(seed) for seed, site in enumerate(["north", "south", "absent"])}

@@ -144,12 +144,17 @@ def _show_models(
     scaled = (pooled[NUMBERS] - pooled[NUMBERS].mean()) / pooled[NUMBERS].std(ddof=0)
     inertia = KMeans(CLUSTERS, n_init=10, random_state=0).fit(scaled).inertia_ / len(pooled)
     inputs = pd.get_dummies(pooled[COLUMNS].drop(columns=TARGET))
-    boosting = HistGradientBoostingRegressor(max_iter=TREES, early_stopping=False, random_state=0)
+    # Refining adds trees, and scikit-learn gets as many.
+    most = len(refined.model_dump()["trees"])
+    boosting = HistGradientBoostingRegressor(max_iter=most, early_stopping=False, random_state=0)
     errors = boosting.fit(inputs, pooled[TARGET]).predict(inputs) - pooled[TARGET]
     fits = {
         f"k-means, k = {CLUSTERS}": (clusters, inertia),
         f"boosted trees for {TARGET}": (trees, np.mean(errors**2)),
-        f"the same, refined in {PASSES} rounds": (refined, np.mean(errors**2)),
+        f"the same, refined in {collection.refinement(id).round} rounds": (
+            refined,
+            np.mean(errors**2),
+        ),
     }
     losses = {name: (sc.risk(pooled, model).estimate, peer) for name, (model, peer) in fits.items()}
     show_table(

@@ -31,7 +31,7 @@ const TONES = { open: "bad", resolved: "good" };
 function settingsText(collection, { period, select, reference, last, same, peers, by }) {
   const earlier = [last ? `the last ${last}` : "earlier ones", same && `of the same ${same}`];
   const against = reference
-    ? describe(collection, reference)
+    ? `a reference (${describe(collection, reference)})`
     : peers
       ? `the other ${by ?? "site"}s`
       : earlier.filter(Boolean).join(" ");

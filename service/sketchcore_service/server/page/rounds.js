@@ -154,6 +154,8 @@ function progress(collection, address, status, update) {
         ],
       ]),
       error && notice("error", error),
+      Object.values(status.sites).some(({ state, rounds }) => state === "dropped" && rounds > 0) &&
+        muted("A site was dropped on the way, so earlier risks are of more rows than later ones."),
       h(
         "div.halves",
         {},

@@ -25,14 +25,17 @@ export function table(title, header, rows, firstRows = FIRST_ROWS) {
     return h(
       "tr",
       {},
-      cells.map((cell, at) => h(`td${kinds[at]}`, {}, text(cell, at))),
+      cells.map((cell, at) => h(`td${kinds[at]}`, { "data-heading": header[at] }, text(cell, at))),
     );
   }
 
   function extend(length) {
     body.append(...rows.slice(body.children.length, length).map(line));
     const left = rows.length - body.children.length;
-    const next = () => (extend(length + MORE_ROWS), scroller.focus({ preventScroll: true }));
+    function next() {
+      extend(length + MORE_ROWS);
+      scroller.focus({ preventScroll: true });
+    }
     fill(
       footer,
       left > 0 &&

@@ -20,7 +20,7 @@ export function minute(moment, timeZone) {
 }
 
 export const day = (moment, zone) => minute(moment, zone).slice(0, -6);
-export const isMidnight = (moment, zone) => minute(moment, zone).endsWith(" 00:00");
+const isMidnight = (moment, zone) => minute(moment, zone).endsWith(" 00:00");
 
 /** Return the moment, in milliseconds, at which a zone's clocks show a date or a time. */
 export function momentOf(text, zone, daysLater = 0) {
