@@ -119,6 +119,8 @@ def test_a_sites_token_asks_about_the_pool_and_lists_only_its_own(run, tmp_path,
         token, _ = Store(tmp_path / "store").tokens.create("site", collection="pool", site="mine")
         assert "--token" not in run.refusal(f"describe {url}")
         monkeypatch.setenv("SKETCHCORE_TOKEN", token)
+        assert "only its own site" in run.refusal(f"contribution list {url}")
+        monkeypatch.setenv("SKETCHCORE_SITE", "mine")
         assert run.json(f"contribution list {url}") == []
         batch(1).save("mine.sketch")
         run(f"push mine.sketch {url} --site mine")

@@ -142,6 +142,10 @@ def list_contributions(
             metavar="COLLECTION_URL", help="It may select, as in URL?sites=north&start=2025-06-01."
         ),
     ],
+    site: Annotated[
+        str | None,
+        typer.Option(envvar="SKETCHCORE_SITE", help="Only this site's. A site's token needs it."),
+    ] = None,
     periods: Annotated[
         bool, typer.Option("--periods", help="Give each period of a table or stream its own line.")
     ] = False,
@@ -154,6 +158,8 @@ def list_contributions(
 ) -> None:
     """List the tables and streams that count, with the ids by which they can be retracted."""
     with selected(url, token=token, patience=patience) as (collection, selection):
+        if site and not selection.sites:
+            selection = selection.copy_with(sites=(site,))
         listed = collection.contributions(selection, retracted=retracted)
         zone = ZoneInfo(collection.summary().zone or "UTC")
     if as_json:

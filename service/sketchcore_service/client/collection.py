@@ -128,7 +128,7 @@ class RemoteCollection(Pushes, Monitoring, Refining, Analysis):
         Parameters
         ----------
         select : Selection, optional
-            The sites and times to use. By default, all that the token can see.
+            The sites and times to use. By default, all. A site's token must select its own.
         retracted : bool, default False
             List what has been taken back, and has been neither replaced nor sent again.
 

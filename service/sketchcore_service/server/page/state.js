@@ -47,7 +47,8 @@ export class Collection {
   }
 
   async #calendar() {
-    const page = await get([...this.route, "contributions"], { limit: CALENDAR_SAMPLE });
+    const query = { ...this.ownSelection, limit: CALENDAR_SAMPLE };
+    const page = await get([...this.route, "contributions"], query);
     return calendarOf(page.contributions);
   }
 
@@ -71,7 +72,7 @@ export class Collection {
     const { position } = this;
     let [listed, page] = [[], undefined];
     do {
-      const query = { retracted, offset: listed.length, limit: PAGE };
+      const query = { ...this.ownSelection, retracted, offset: listed.length, limit: PAGE };
       page = (await get([...this.route, "contributions"], query)).contributions;
       listed = listed.concat(page);
     } while (page.length === PAGE);

@@ -243,10 +243,8 @@ def list_sources(
 def list_contributions(
     service: Service, caller: Anyone, name: Name, page: Annotated[Page, Query()]
 ) -> Contributions:
-    """List the contributions of some sites and times, earliest first. A site gets its own."""
+    """List the contributions of some sites and times, earliest first."""
     collection = caller.open(service.store, name)
-    if caller.site and not page.sites:
-        page = page.copy_with(sites=(caller.site,))
     caller.require_view(page)
     if page.groups:
         raise DataError("Contributions are listed by site and time. Leave out groups.")
