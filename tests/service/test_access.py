@@ -100,6 +100,8 @@ class Consortium:
             "update": {"json": {"model": LINE, "source": "rows.csv"}},
             "jobs": {"json": {"source": "rows.csv"}},
             "rows": {"content": rows(5).to_csv(index=False)},
+            "summaries": {"content": rows(5).to_csv(index=False)},
+            "reports": {"json": {"model": LINE}},
             "batches": {"json": period | {"sketch": base64.b64encode(sketch).decode()}},
         }.get(last, {"content": sketch})
 

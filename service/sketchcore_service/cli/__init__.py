@@ -91,9 +91,9 @@ def _spell(arguments: Sequence[str], option: Option) -> str:
     if option.name == "token":
         return "one"  # The message goes on to name the variable.
     for name in dict.fromkeys(
-        ["spec", "sketch", "push", "decode", "compare", "predict", *COMMANDS]
+        ["spec", "sketch", "push", "decode", "compare", "predict", *COMMANDS, "collection set"]
     ):
-        if spelled := spell_flag(option, flags_of(_app([name]), [name])):
+        if spelled := spell_flag(option, flags_of(_app(name.split()), name.split())):
             return f"{spelled} (a flag of `sketchcore {name}`)"
     return f"{option} (in Python or over HTTP)"
 
