@@ -6,7 +6,7 @@ gradient, as a small sum that sites add (Shamir, Srebro & Zhang, 2014; Jordan, L
 - `updates`: the sums of one pass, and their file. `passes`: making one from rows.
 - `steps`: `refine`, which accepts or shortens the last step, and takes the next.
 - `method`: what a kind of model supplies. `registry` chooses among `centres`, `mixtures`, `newton`,
-  `surrogates` and `leaves`, the last of which also grows `probes`.
+  `surrogates` and `leaves`, which also grows `probes`. `linear_forms` is what linear models share.
 """
 
 import lazy_loader
