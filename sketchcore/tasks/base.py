@@ -220,8 +220,11 @@ class Model(Record):
         # An indicator that is 0 but for rounding should not read 3e-17.
         is_number = np.isin(np.arange(matrix.shape[1]), self.encoding.measured)
         matrix = np.where(is_number | (np.abs(matrix) > 1e-12), matrix, 0.0)
-        values = np.column_stack([*leading.values(), matrix]).tolist()
-        header = [name, *leading, *self._inputs.names]
+        # A column that no row lacks needs no share of missing values.
+        names = np.array(self._inputs.names)
+        shown = matrix.any(axis=0) | is_number | ~np.char.endswith(names, "=(missing)")
+        values = np.column_stack([*leading.values(), matrix[:, shown]]).tolist()
+        header = [name, *leading, *names[shown].tolist()]
         return [list(header), *([at, *row] for at, row in enumerate(values))]
 
     def _coefficient_table(self, coef: Floats, intercept: Floats, outputs: Sequence[str]) -> Rows:

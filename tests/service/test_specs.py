@@ -45,7 +45,7 @@ def test_all_columns_keeps_missing_values_unless_told_otherwise(service, missing
         assert (made(response).missing, made(response).target) == (missing or "keep", "size")
     query = "/specs?all_columns=false&crosstabs=false&size=16"
     plain = made(service.http.post(query, content=frame.to_csv(index=False)))
-    assert (plain.missing, plain.version) == ("skip", 1)
+    assert (plain.missing, plain.crosstabs) == ("skip", None)
 
 
 def test_a_warning_about_the_sample_reaches_the_caller(service):
