@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from sketchcore.errors import Option, TaskError
-from sketchcore.refinement.leaves import Leaves
 from sketchcore.refinement.method import Method
-from sketchcore.refinement.mixtures import Components
-from sketchcore.refinement.newton import GlmNewton, Newton
-from sketchcore.refinement.surrogates import LinearSurrogate, NetworkSurrogate
-from sketchcore.tasks import KMeansModel, Model
+from sketchcore.tasks import Model
 
-_METHODS: dict[str, type[Method[Any]]] = {
-    "gmm": Components,
-    "linear": LinearSurrogate,
-    "classifier": LinearSurrogate,
-    "glm": GlmNewton,
-    "mlp": NetworkSurrogate,
-    "boosted": Leaves,
+# Each task's module and class. Some load Numba, which the service starts without.
+_METHODS = {
+    "kmeans": ("centres", "Centres"),
+    "gmm": ("mixtures", "Components"),
+    "linear": ("surrogates", "LinearSurrogate"),
+    "classifier": ("surrogates", "LinearSurrogate"),
+    "glm": ("newton", "GlmNewton"),
+    "mlp": ("surrogates", "NetworkSurrogate"),
+    "boosted": ("leaves", "Leaves"),
 }
-REFINABLE = ("kmeans", *_METHODS)
 
 
 def require_refinable(model: object) -> None:
@@ -28,9 +26,9 @@ def require_refinable(model: object) -> None:
         raise TaskError(
             f"Expected a Model, not a {type(model).__name__}. Use sketchcore.decode or Model.load."
         )
-    if model.task not in REFINABLE:
+    if model.task not in _METHODS:
         raise TaskError(
-            f"A {model.task} model cannot be refined. These can: {', '.join(REFINABLE)}."
+            f"A {model.task} model cannot be refined. These can: {', '.join(_METHODS)}."
         )
     if not model.loss_traits.additive:
         raise TaskError(
@@ -42,9 +40,10 @@ def require_refinable(model: object) -> None:
 
 def method_for(model: Model) -> Method[Any]:
     require_refinable(model)
-    if isinstance(model, KMeansModel):
-        from sketchcore.refinement.centres import Centres  # Numba is slow to import.
+    module, name = _METHODS[model.task]
+    kind: type[Method[Any]] = getattr(import_module(f"{__package__}.{module}"), name)
+    if name == "LinearSurrogate":
+        from sketchcore.refinement.newton import Newton
 
-        return Centres(model)
-    kind = _METHODS[model.task]
-    return (Newton if kind is LinearSurrogate and Newton.suits(model) else kind)(model)
+        kind = Newton if Newton.suits(model) else kind
+    return kind(model)
