@@ -24,6 +24,7 @@ CELL_RIDGE = 0.03
 # An empty cell is a rule, and not chance, if unrelated columns would have put this many rows in it.
 RULE_ROWS = 8
 FEW_VALUES = 4
+TAIL_SHARE = 0.01
 NEIGHBOURS_AMONG = 400
 CROSSTAB_ERROR_LIMIT = 0.1
 
@@ -248,12 +249,16 @@ class _Fit:
     def _with_bin_means(
         self, at: int, values: Floats, lows: Floats, highs: Floats, whole: Flags, means: Floats
     ) -> Floats:
-        """Squeeze each bin's values towards one of its ends, until they have its true mean."""
+        """Squeeze each tail bin's values towards one end, to give them its true mean."""
         binning, profile, codes = self.binning, self.sums.profile, self.codes[at].astype(np.intp)
         if not profile or profile.offsets is None:
             return values
         # A bin's sum says nothing of these rows if others, recovered ones, are in it too.
         is_known = binning.histogram(profile.histograms == self.wanted[: binning.starts[-1]], at)
+        # An inner bin can span the gap between two clusters, and its mean would lie in that gap.
+        counts = binning.histogram(profile.histograms, at)[:-1].astype(np.float64)
+        beyond = np.minimum(counts.cumsum(), counts[::-1].cumsum()[::-1])
+        is_known[:-1] &= beyond <= TAIL_SHARE * counts.sum()
         rows = np.flatnonzero((is_known & (lows < highs) & np.isfinite(highs - lows))[codes])
         codes, weights, spans = codes[rows], self.weights[rows], (highs - lows)[codes[rows]]
         places = (values[rows] - lows[codes]) / spans

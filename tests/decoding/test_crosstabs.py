@@ -11,6 +11,7 @@ import sketchcore_workers
 from sketchcore.decoding.crosstabs import diagnose_crosstabs
 from sketchcore.decoding.layers import DecodedLayer
 from sketchcore.storage import Store
+from tests.samples import blobs
 from tests.storage.batches import day
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
@@ -84,6 +85,12 @@ def test_counted_exceptions_to_an_order_are_kept(rows, sketch):
     assert np.average(points.end < points.start, weights=points.weight) == pytest.approx(
         0.1, abs=0.02
     )
+
+
+def test_a_bin_that_spans_the_gap_between_clusters_puts_no_points_in_it():
+    frame = blobs(1500, width=2, clusters=3)[0]
+    model = sc.decode(sc.sketch(frame, sc.Spec.from_data(frame)), "kmeans", k=3)
+    assert model.risk.estimate == pytest.approx(sc.risk(frame, model).estimate, rel=0.04)
 
 
 def test_the_verdict_names_a_column_that_points_get_wrong(sketch):

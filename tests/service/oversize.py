@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,10 @@ def own_keys(rows=8000, *, as_array=True, wrap=lambda entry: entry):
 
 
 def constant_sketch(spec, groups):
-    return sc.sketch(pd.DataFrame({"x": 0.0, "y": 0.0, "g": range(groups)}), spec).to_bytes()
+    """Return a file whose features are all zero, so that it compresses to next to nothing."""
+    sketch = sc.sketch(pd.DataFrame({"x": 0.0, "y": 0.0, "g": range(groups)}), spec)
+    parts = {key: replace(one, features=0 * one.features) for key, one in sketch.parts.items()}
+    return replace(sketch, parts=parts).to_bytes()
 
 
 def batch_of(sketch, lines):

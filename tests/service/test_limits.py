@@ -123,14 +123,14 @@ def test_a_spec_whose_sketches_would_be_refused_is_refused_at_once(tmp_path):
         groups = [str(number) for number in range(count)]
         return sc.Spec.from_ranges({"x": (0, 1), "y": (0, 1)}, by="g", groups=groups, size=8192)
 
-    frame = in_groups(range(20)).assign(x=range(20), y=range(0, 60, 3))
+    frame = in_groups(range(24)).assign(x=range(24), y=range(0, 72, 3))
     with served(tmp_path, max_body_mb=1) as service:
-        assert len(sc.sketch(frame, declared(20)).to_bytes()) > 2**20
-        status, detail = refusal(service.http.put("/collections/a", content=declared(20).to_json()))
+        assert len(sc.sketch(frame, declared(24)).to_bytes()) > 2**20
+        status, detail = refusal(service.http.put("/collections/a", content=declared(24).to_json()))
         assert (status, "--max-body-mb" in detail, service.client.collections()) == (422, True, [])
         query = {"columns": "x,y", "by": "g", "size": 8192}
         sample = service.http.post("/specs", content=frame.to_csv(), params=query)
-        assert "with 20 group(s), would be refused" in refusal(sample)[1]
+        assert "with 24 group(s), would be refused" in refusal(sample)[1]
         assert service.client.create("a", declared(10)).push(frame[:10], site="a").count == 10
 
 

@@ -28,6 +28,8 @@ OPTIONS = {
     "linear": {"target": "c1", "penalty": "ridge"},
     "mlp": {"target": "c1", "hidden": [4], "epochs": 2},
     "classifier": {"class_weight": {"=1+1": 2}},
+    "boosted": {"target": "c1", "trees": 5},
+    "glm": {"target": "c1"},
     "quantiles": {"columns": ["c0"]},
 }
 

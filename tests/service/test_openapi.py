@@ -1,10 +1,11 @@
 """Schemathesis sends what the OpenAPI document allows, and what it does not, to a real service."""
 
 import os
+from urllib.parse import urlencode
 
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
@@ -52,6 +53,8 @@ def fuzz(service, operation, mode):
         # A made-up name would stop every request at a 404.
         if "name" in (case.path_parameters or {}):
             case.path_parameters["name"] = filled(service)
+        # The server hangs up on a request line this long, as it should.
+        assume(len(urlencode(case.query or {}, doseq=True)) < 30_000)
         case.call_and_validate(base_url=service.url, checks=CHECKS)
 
     send()

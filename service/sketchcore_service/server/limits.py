@@ -33,7 +33,7 @@ def group_file_bytes(spec: Spec) -> int:
     width, numbers = len(spec.coordinates), len(spec.encoding.numbers)
     if spec.version == 1:
         return 16 * spec.size + 4 * width**2 + _local_bytes(spec)
-    return 8 * spec.size + 4 * numbers * (2 * width - numbers) + _local_bytes(spec)
+    return 6 * spec.size + 4 * numbers * (2 * width - numbers) + _local_bytes(spec)
 
 
 def _local_bytes(spec: Spec) -> int:
