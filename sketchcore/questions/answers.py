@@ -223,8 +223,9 @@ class _Answering:
         for at, label in query.unknown_levels[:5]:
             column = self.columns[at]
             if not self._has_others(at):
-                close = difflib.get_close_matches(label, column.levels or (), n=1)
-                hint = f" Did you mean '{close[0]}'?" if close else ""
+                folded = {level.casefold(): level for level in column.levels or ()}
+                close = difflib.get_close_matches(label.casefold(), folded, n=1)
+                hint = f" Did you mean '{folded[close[0]]}'?" if close else ""
                 yield f"No row has '{label[:40]}' in \"{column.name}\".{hint}"
         for place, at in enumerate(query.keys):
             levels = self.columns[at].levels
@@ -243,7 +244,11 @@ class _Answering:
         for test in filter(self.question.estimator.is_unresolved, tests_in(query.where)):
             name = self.columns[test.first if isinstance(test, PairTest) else test.column].name
             cause = f'The sketch does not count the rows with exactly that value of "{name}"'
-            if MAYBE in test.truth:
+            if isinstance(test, PairTest):
+                other = self.columns[test.second].name
+                cause = f'The sketch does not know which of "{name}" and "{other}" is larger'
+                cause += " where they are close"
+            elif MAYBE in test.truth:
                 cause = (
                     f'The values of "{name}" that are not levels in the spec are counted together'
                 )

@@ -157,11 +157,16 @@ class Estimator:
         return np.asarray(weights * self.margins[0].counts[cells[0]] / present[cells[0]])
 
     def bin_truth(self, test: Test, rows: Integers) -> Integers:
-        """Return a test's truth on the fine bins in which some rows lie."""
+        """Return a test's truth on the bins in which some rows lie: for a pair, the coarse ones."""
 
         def ends(at: int) -> tuple[Floats, Floats]:
             floors, ceilings = self.pooled.ends(at, inner=True)
-            return floors[self.rows.codes[at, rows]], ceilings[self.rows.codes[at, rows]]
+            coarse, is_used = self.pooled.binning.coarse[at], self.pooled.histogram(at) > 0
+            low, high = np.full((2, coarse[-1] + 1), np.nan)
+            np.fmin.at(low, coarse[is_used], floors[is_used])
+            np.fmax.at(high, coarse[is_used], ceilings[is_used])
+            own = self.rows.codes[at, rows]
+            return np.fmin(low[coarse], floors)[own], np.fmax(high[coarse], ceilings)[own]
 
         if isinstance(test, PairTest):
             return compare_ranges(test, ends(test.first), ends(test.second))
@@ -172,7 +177,8 @@ class Estimator:
     def is_unresolved(self, test: Test) -> bool:
         """Say whether a test picks out values that the sketch does not count apart from others."""
         if isinstance(test, PairTest):
-            return test.truth[0] == test.truth[2]
+            # Within a cell of their table, two columns may be equal, or always in one order.
+            return test.truth[0] == test.truth[2] or self.pooled.sums.crosstabs is not None
         if test.column == len(self.pooled.spec.inputs):
             return False
         is_open = (self.pooled.truth(test) == MAYBE) & (self.pooled.histogram(test.column) > 0)

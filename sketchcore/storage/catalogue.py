@@ -71,8 +71,8 @@ class Catalogue:
     def ref(self, name: str) -> CollectionRef:
         if name not in self.collections:
             raise NotFoundError(
-                f'There is no collection named "{name}". Check the name, or create it: PUT a spec '
-                "file to its URL, as with `curl -X PUT --data-binary @spec.json URL`."
+                f'There is no collection named "{name}". Check the name, or create it: '
+                "`sketchcore collection create URL --spec spec.json`, or PUT the spec to its URL."
             )
         return self.collections[name]
 

@@ -132,6 +132,8 @@ class Matcher:
         plan = Plan(batch, self._ids_in(batch, same), added, removed, grown)
         if not grown and not recut:
             self._drop_lacking(plan, [record for record in others if record not in removed])
+        if self.replace and not batches and (twins := self._of_like_size(added, beside, 1.1)):
+            raise self._replaces_nothing(twins)
         plan.notes += _restored(returning) + self._notes(plan, begun, beside, is_new=not batches)
         return plan
 
@@ -312,16 +314,42 @@ class Matcher:
             if not (name and self.origin.name)
             or {(one.start, one.end) for one in self._live([batch])} == spans
         }
-        if not (
-            earlier := self._of_same_name(plan.added) or [r for r in beside if r.batch in alike]
-        ):
+        earlier = self._of_same_name(plan.added) or [r for r in beside if r.batch in alike]
+        whole = bool(earlier)
+        if not (earlier := earlier or self._of_like_size(plan.added, beside, 2)):
             return []
+        named = f'"{earlier[0].batch}"' if whole else self._to_retract(earlier)
+        which = "that one" if whole else "those rows"
         when = f" for the period from {earlier[0].start:%Y-%m-%d %H:%MZ}" if self.split else ""
         source = f' from "{earlier[0].source}"' if earlier[0].source else ""
         return [
             f'These rows were added, though "{self.site}" has other rows{source}{when}. Only if '
-            f'this table is a corrected copy of that one, retract "{earlier[0].batch}".'
+            f"this table is a corrected copy of {which}, retract {named}."
         ]
+
+    def _of_like_size(self, added: list[Draft], beside: Records, factor: float) -> Records:
+        """Return another table's periods, if most of these rows could be a copy of them."""
+        counts = {draft.span: draft.part.sketch.count for draft in added}
+        by_batch: dict[str, Records] = defaultdict(list)
+        for record in beside:
+            if record.count / factor <= counts[record.start, record.end] <= record.count * factor:
+                by_batch[record.batch].append(record)
+        best = max(by_batch.values(), key=lambda each: sum(one.count for one in each), default=[])
+        return best if 2 * sum(counts[one.start, one.end] for one in best) > _rows(added) else []
+
+    def _to_retract(self, records: Records) -> str:
+        if len(records) == len(self._live([records[0].batch])):
+            return f'"{records[0].batch}"'
+        more = f" and the {len(records) - 5:,} periods after them" if len(records) > 5 else ""
+        return ", ".join(f'"{record.id}"' for record in records[:5]) + more
+
+    def _replaces_nothing(self, twins: Records) -> ConflictError:
+        return ConflictError(
+            f'Site "{self.site}" has sent no version of this table to replace, but has about as '
+            f'many rows in the same periods from "{twins[0].source}". If these correct those, '
+            f"retract {self._to_retract(twins)} and send them again",
+            *_OR_NEW_ID,
+        )
 
     def _differs(self, record: ContributionRecord, is_recut: bool) -> ConflictError:
         if is_recut:

@@ -162,3 +162,17 @@ def test_a_private_release_has_no_exact_figure():
     assert answer.kind == "noisy"
     assert (table.n_low < table.n_high).all() and (table.h_low < table.h_high).all()
     pd.testing.assert_frame_equal(table[["n", "h"]], truth, rtol=0.1)
+
+
+def test_columns_that_are_often_equal_get_intervals_that_hold_and_a_level_its_spelling():
+    rng = np.random.default_rng(0)
+    fine = rng.lognormal(4, 1, 4000).round()
+    gaps = rng.choice([0, 1, -1], 4000, p=[0.4, 0.55, 0.05]) * rng.exponential(9, 4000).round()
+    rows = pd.DataFrame({"a": fine, "b": fine + gaps, "sex": ["Male", "Female"] * 2000})
+    sketch = sc.sketch(rows, sc.Spec.from_data(rows, all_columns=True, size=64))
+    for sign in ("<", "<=", ">", ">=", "="):
+        with pytest.warns(sc.SketchWarning, match='which of "a" and "b" is larger'):
+            ((_, low, high),) = sc.query(sketch, f"SELECT count(*) FROM t WHERE a {sign} b").rows
+        assert low <= rows.eval(f"a {'==' if sign == '=' else sign} b").sum() <= high
+    with pytest.warns(sc.SketchWarning, match="Did you mean 'Male'"):
+        sc.query(sketch, "SELECT count(*) FROM t WHERE sex = 'male'")

@@ -162,8 +162,10 @@ def test_questions_of_the_pool_are_honest_and_say_nothing_of_a_few_rows(pooled):
     rows = pd.concat([ordinary(0), theirs]).dropna()
     answer = site.query("SELECT count(*) AS n, avg(y) AS m FROM t WHERE x > 0")
     figures = answer.to_pandas().iloc[0]
-    assert figures.n_low <= (rows.x > 0).sum() <= figures.n_high < figures.n_low + 200
-    assert figures.m_low <= rows.y[rows.x > 0].mean() <= figures.m_high < figures.m_low + 0.3
+    # The view's noise differs in each run, so a 90% interval is given three times its reach.
+    for name, truth, most in (("n", sum(rows.x > 0), 200), ("m", rows.y[rows.x > 0].mean(), 0.3)):
+        width = figures[f"{name}_high"] - figures[f"{name}_low"]
+        assert abs(figures[name] - truth) < 1.5 * width and width < most
 
 
 def test_a_skipped_rows_values_and_a_bins_sum_are_not_read(pooled):

@@ -215,3 +215,16 @@ def test_a_table_may_grow_from_its_sketch_and_change_its_format(pool, tmp_path):
     rows(0, 120)[["y", "x"]].assign(note="text").to_parquet(tmp_path / "a.parquet")
     assert pool.push(tmp_path / "a.parquet", site="a").new == 10
     assert holds(pool, rows(0, 120))
+
+
+@pytest.mark.parametrize("push", ["shell", "rows"], indirect=True)
+def test_a_corrected_day_under_a_new_name_is_not_doubled_in_silence(push, pool):
+    first, second, fixed = on(0, 1, 60), on(1, 2, 50), on(1, 3, 50)
+    push("all.csv", first, second, **BY_DAY)
+    with pytest.raises(ServiceError, match="no version of this table to replace") as refused:
+        push("fixed.csv", fixed, **BY_DAY, replace=True)
+    assert holds(pool, first, second)
+    (warning,) = push("fixed.csv", fixed, **BY_DAY).warnings
+    (advised,) = {re.search(r'retract "(\w+)"', str(text))[1] for text in (refused.value, warning)}
+    pool.retract("a", advised)
+    assert holds(pool, first, fixed)

@@ -339,4 +339,5 @@ def _show_monitors(monitors: list[Monitor]) -> None:
 
 def _row(alarm: Alarm, zone: ZoneInfo) -> list[str]:
     window = _name((alarm.start, alarm.end), alarm.member, zone)
-    return [alarm.id, alarm.monitor, window, alarm.state, alarm.reasons[0].message]
+    reasons = [reason.message for reason in alarm.reasons[:REASONS_SHOWN]]
+    return [alarm.id, alarm.monitor, window, alarm.state, "; ".join(reasons)]
