@@ -53,7 +53,7 @@ class ErrorModel:
     noise: float  # The privacy noise on the features.
 
 
-WITH_CROSSTABS = ErrorModel(sampling=0.8, bias=0.8, gap=0.1, unseen=1, ties=0.018, noise=0)
+WITH_CROSSTABS = ErrorModel(sampling=0.6, bias=1.25, gap=0.1, unseen=1, ties=0.018, noise=0)
 WITHOUT_CROSSTABS = ErrorModel(sampling=1, bias=20, gap=1, unseen=2, ties=0, noise=1)
 
 

@@ -20,7 +20,7 @@ TABLE = pa.table(FRAME)
 
 @pytest.fixture(scope="module")
 def sketch():
-    return sc.sketch(TABLE, sc.Spec.from_data(TABLE, ["v", "x"], size=256))
+    return sc.sketch(TABLE, sc.Spec.from_data(TABLE, ["v", "x"], size=1024))
 
 
 @pytest.fixture(scope="module")
