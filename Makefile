@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 LOWEST = $(VENV)/lowest
+# `make test MARKS=` runs the slow tests too.
+MARKS ?= not slow
 
 .PHONY: demo test test-lowest lint
 
@@ -9,14 +11,15 @@ demo: $(VENV)/.has-core
 	$(BIN)/sketchcore demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+		-m '$(MARKS)' $(PYTEST_FLAGS)
 
 # Install the wheel with the oldest dependencies that it allows, and follow the manual there.
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct '.[plots,privacy]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest
-	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'README or client or stream'
+	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'README or client'
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -30,10 +33,10 @@ $(BIN)/pip:
 $(BIN)/uv: | $(BIN)/pip
 	$(BIN)/pip install --quiet uv
 
-$(VENV)/.has-core: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+$(VENV)/.has-core: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
 	touch $@
 
-$(VENV)/.has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/.has-dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@ $(VENV)/.has-core

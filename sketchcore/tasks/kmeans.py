@@ -54,14 +54,16 @@ class KMeansModel(CentreModel):
         # The rest of a vector is as far from one centre as from another, so the search omits it.
         varies = ~np.isin(np.arange(len(scale)), problem.encoding.rests)
         cloud = replace(cloud, points=cloud.points * varies)
-        if options.decoder == "matching" and not cloud.exact:
+        if options.k == 1:  # The exact mean.
+            centres: Floats = np.zeros((1, len(scale)))
+        elif options.decoder == "matching" and not cloud.exact:
             tried = [
                 decoding.pursue(problem.sketch, options.k, "dirac", problem.rng, reach).means[
                     :, problem.at
                 ]
                 for reach in MATCHING_REACHES
             ]
-            centres: Floats = min(
+            centres = min(
                 ((each - problem.mean) / scale * varies for each in tried),
                 key=lambda each: float(cloud.shares @ nearest(cloud.points, each)[1]),
             )
