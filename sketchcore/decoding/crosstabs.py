@@ -15,7 +15,7 @@ import numpy as np
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer
-from sketchcore.decoding.sampling import Constraints, calibrate
+from sketchcore.decoding.sampling import Constraints, calibrate, favour_moments
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
 from sketchcore.tables import Block, Labels
@@ -30,7 +30,11 @@ CROSSTAB_ERROR_LIMIT = 0.1
 
 
 def match_crosstabs(
-    spec: Spec, sums: Sums, layers: Sequence[DecodedLayer], rng: np.random.Generator
+    spec: Spec,
+    sums: Sums,
+    layers: Sequence[DecodedLayer],
+    rng: np.random.Generator,
+    for_risks: bool,
 ) -> list[DecodedLayer]:
     """Return the layers with new points. Recovered rows lose only their rounding."""
     if sums.crosstabs is not None:
@@ -43,7 +47,7 @@ def match_crosstabs(
     fit.move_rows()
     block = fit.with_orders_kept(fit.values())
     points = (spec.encoding.encode(block) - spec.centre) / spec.scale
-    return [*recovered, *fit.calibrated(estimated, points, block)]
+    return [*recovered, *fit.calibrated(estimated, points, block, for_risks)]
 
 
 def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
@@ -324,7 +328,7 @@ class _Fit:
         return block
 
     def calibrated(
-        self, layers: Sequence[DecodedLayer], points: Floats, block: Block
+        self, layers: Sequence[DecodedLayer], points: Floats, block: Block, for_risks: bool
     ) -> list[DecodedLayer]:
         """Drop rows in cells that hold none, and weigh each layer's to fit all that is known."""
         binning, weights = self.binning, self.weights.copy()
@@ -350,6 +354,8 @@ class _Fit:
                 own = np.ascontiguousarray(codes[:, rows]), disorders[:, rows]
                 constraints = self._constraints(*own, cells / count, count)
                 prior = calibrate(layer.target, points[rows], prior, constraints)
+                if for_risks and not self.sums.noise:
+                    prior = favour_moments(layer.target, points[rows], prior)
             weights[rows] = count * prior
             calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))
         return calibrated

@@ -169,7 +169,8 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
     with single_threaded_blas():
         for sums in parts.values():
             share = effort.for_share(sums.count / count)
-            groups.append(match_crosstabs(spec, sums, decode_group(spec, sums, share, rng), rng))
+            drawn = decode_group(spec, sums, share, rng)
+            groups.append(match_crosstabs(spec, sums, drawn, rng, for_risks=checking))
         layers = [layer for group in groups for layer in group]
         verdict = diagnose_crosstabs(sketch, layers, diagnose(sketch, layers))
     sizes = [sum(len(layer.points) for layer in group) for group in groups]

@@ -18,7 +18,7 @@ FEATURE_RIDGE = 0.03
 MOMENT_RIDGE = 1e-3
 # Points that were moved between bins cannot match a variance below this, in standardised units.
 THIN = 0.03
-CALIBRATION_STEPS, STEPS_WITH_CELLS = 40, 25
+CALIBRATION_STEPS, STEPS_WITH_CELLS, LAST_STEPS = 40, 25, 10
 # The least share of the effective number of points that a turn of calibration leaves.
 EVENNESS, SHELL_EVENNESS = 0.01, 0.1
 
@@ -146,11 +146,16 @@ def calibrate(
 ) -> Floats:
     """Return the weights nearest to `prior`, in entropy, under which points reproduce the target.
 
-    They sum to 1. Any `cells` take the place of the features, which the points follow already.
+    They sum to 1. Exact `cells` take the place of the features, which the points follow already.
     """
     centred = points - target.frame.mean
     evenness = SHELL_EVENNESS if target.is_shell else EVENNESS
     moments = _moment_constraints(target, centred, THIN if cells else 0)
+    if cells and target.noise.any():
+        # Noise in a cell can put points far out, where only the features say that no row is.
+        features = _feature_constraints(target, centred)
+        weights = _tilt(prior, [features, moments], STEPS_WITH_CELLS, evenness)
+        return _tilt(weights, [cells], STEPS_WITH_CELLS, evenness)
     if cells:  # Taken together, the two would need several times the steps.
         weights = _tilt(prior, [moments], STEPS_WITH_CELLS, evenness)
         return _tilt(weights, [cells], STEPS_WITH_CELLS, evenness)
@@ -158,6 +163,15 @@ def calibrate(
     weights = _tilt(prior, [features, moments], CALIBRATION_STEPS, evenness)
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
     return _tilt(weights, [moments], CALIBRATION_STEPS, evenness)
+
+
+def favour_moments(target: Target, points: Floats, prior: Floats) -> Floats:
+    """Return weights that give up a little of the cells for the moments.
+
+    Sparse cells that hold no point cost the tails some weight, and so a squared loss about 2%.
+    """
+    moments = _moment_constraints(target, points - target.frame.mean, THIN)
+    return _tilt(prior, [moments], LAST_STEPS, EVENNESS)
 
 
 def _feature_constraints(target: Target, centred: Floats) -> Constraints:
