@@ -15,7 +15,7 @@ import numpy as np
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer
-from sketchcore.decoding.sampling import Constraints, calibrate, favour_moments
+from sketchcore.decoding.sampling import Constraints, calibrate, favour_risks
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
 from sketchcore.tables import Block, Labels
@@ -354,8 +354,8 @@ class _Fit:
                 own = np.ascontiguousarray(codes[:, rows]), disorders[:, rows]
                 constraints = self._constraints(*own, cells / count, count)
                 prior = calibrate(layer.target, points[rows], prior, constraints)
-                if for_risks and not self.sums.noise:
-                    prior = favour_moments(layer.target, points[rows], prior)
+                if for_risks:
+                    prior = favour_risks(layer.target, points[rows], prior)
             weights[rows] = count * prior
             calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))
         return calibrated
