@@ -354,7 +354,7 @@ class _Fit:
                 own = np.ascontiguousarray(codes[:, rows]), disorders[:, rows]
                 constraints = self._constraints(*own, cells / count, count)
                 prior = calibrate(layer.target, points[rows], prior, constraints)
-                if for_risks:
+                if for_risks and not self.sums.noise:
                     prior = favour_risks(layer.target, points[rows], prior)
             weights[rows] = count * prior
             calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))

@@ -146,13 +146,15 @@ def calibrate(
 ) -> Floats:
     """Return the weights nearest to `prior`, in entropy, under which points reproduce the target.
 
-    They sum to 1. Any `cells` take the place of the features, which the points follow already.
+    They sum to 1. Exact `cells` take the place of the features, which the points follow already.
     """
     centred = points - target.frame.mean
     evenness = SHELL_EVENNESS if target.is_shell else EVENNESS
     moments = _moment_constraints(target, centred, THIN if cells else 0)
-    if cells:  # Taken together, the two would need several times the steps.
-        weights = _tilt(prior, [moments], STEPS_WITH_CELLS, evenness)
+    if cells:  # Taken together with the rest, they would need several times the steps.
+        # Noise in a cell can put points far out, where only the features say that no row is.
+        first = [_feature_constraints(target, centred)] if target.noise.any() else []
+        weights = _tilt(prior, [*first, moments], STEPS_WITH_CELLS, evenness)
         return _tilt(weights, [cells], STEPS_WITH_CELLS, evenness)
     features = _feature_constraints(target, centred)
     weights = _tilt(prior, [features, moments], CALIBRATION_STEPS, evenness)
@@ -161,18 +163,12 @@ def calibrate(
 
 
 def favour_risks(target: Target, points: Floats, prior: Floats) -> Floats:
-    """Return weights that give up a little of the cells, for the sake of mean losses.
+    """Return weights that give up a little of the cells for the moments.
 
     Sparse cells that hold no point cost the tails some weight, and so a squared loss about 2%.
-    Noise in a cell can put points far out, where only the features say that no row is.
     """
-    centred = points - target.frame.mean
-    moments = _moment_constraints(target, centred, THIN)
-    if not target.noise.any():
-        return _tilt(prior, [moments], LAST_STEPS, EVENNESS)
-    return _tilt(
-        prior, [_feature_constraints(target, centred), moments], STEPS_WITH_CELLS, EVENNESS
-    )
+    moments = _moment_constraints(target, points - target.frame.mean, THIN)
+    return _tilt(prior, [moments], LAST_STEPS, EVENNESS)
 
 
 def _feature_constraints(target: Target, centred: Floats) -> Constraints:

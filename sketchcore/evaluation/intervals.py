@@ -144,7 +144,8 @@ def _score(sketch: Sketch, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk,
     losses = scorer.losses(block)
     risk = mean_loss(scorer, block, losses, cloud.weights)
     if np.isnan(losses).all():
-        raise TaskError("The model can score none of the sketch's rows. Check its classes.")
+        advice = " ".join(decoding.noise_warnings(sketch)) or "Check its classes."
+        raise TaskError(f"The model can score none of the sketch's rows. {advice}")
     gaps = np.abs(np.nan_to_num(losses - risk.estimate))
     return risk, float(cloud.shares @ gaps), float(np.sqrt(cloud.shares @ gaps**2))
 

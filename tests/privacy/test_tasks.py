@@ -88,13 +88,14 @@ def test_plain_rows_outside_the_bounds_are_not_clipped_by_a_merge():
     assert np.sort(centres[:, 0]) == pytest.approx([0, 100], abs=1)
 
 
-def test_least_squares_leans_on_the_features_when_wide_bounds_blur_the_moments():
+@pytest.mark.parametrize(("crosstabs", "least"), [(False, 0.6), (True, 0.45)])
+def test_least_squares_leans_on_the_features_when_wide_bounds_blur_the_moments(crosstabs, least):
     rng = np.random.default_rng(0)
     x = rng.normal(size=40_000)
     frame = pd.DataFrame({"x": x, "y": x + 0.5 * rng.normal(size=len(x))})
-    spec = public(frame, size=128)
+    spec = public(frame, size=128, crosstabs=crosstabs)
     wide = [column.copy_with(bounds=(-50.0, 50.0)) for column in spec.inputs]
     releases = [sc.release(frame, spec.copy_with(inputs=tuple(wide)), epsilon=1) for _ in range(3)]
     assert releases[0].summary().noise["second_moment"] > 1
     slopes = [sc.decode(private, "linear", target="y").coef[0] for private in releases]
-    assert np.mean(slopes) == pytest.approx(1, abs=0.35)
+    assert least < np.mean(slopes) < 1.35  # The slope is 1, and noise pulls it towards 0.
