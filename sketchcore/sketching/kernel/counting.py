@@ -15,7 +15,9 @@ from sketchcore.sketching.kernel.vectors import DOUBLES, SINGLES
 
 TILE = 4096
 # The rows whose values are in hand at once.
-STRIP = 256
+STRIP = 1024
+# The room for one table's places. Being fixed, it lets one register point at all four.
+PLACES = TILE + 16
 
 
 class Layout(NamedTuple):
@@ -29,7 +31,7 @@ class Layout(NamedTuple):
     numbers: Integers
     categories: Integers
     centres: Floats
-    edges: Floats  # Padded with infinity.
+    edges: Floats  # Followed by infinity, and then by NaN.
     below: NDArray[np.uint8]  # For each slot, the number of edges in slots of lower values.
     origins: Floats
     orders: Integers  # Pairs of places among the numbers.
@@ -42,7 +44,7 @@ class Tile(NamedTuple):
 
     fine: Integers
     coarse: Integers
-    places: Integers  # In the vector of cells, for four tables.
+    places: Integers  # In the vector of cells: one row, with `PLACES` for each of four tables.
     weights: NDArray[Any]
 
 
@@ -154,17 +156,21 @@ def _locate(strip: Strip, layout: Layout, at: int, fine: Integers, offsets: Floa
         v.store(strip.narrow, 0, i, v.load(strip.values, at, i) - centre)
     for i in range(len(fine)):
         value, below = values[i], np.uintp(v.item(layout.below, at, strip.halves[2 * i + 1]))
-        # Taking the first step without a branch saves one that is hard to foresee.
-        below += np.uintp(edges[below] < value)
-        while edges[below] < value:
+        while edges[below + np.uintp(1)] <= value:
             v.keep_rolled()
             below += np.uintp(1)
-        fine[i] = below + below + np.uintp(edges[below] == value)
+        fine[i] = below + below + np.uintp(edges[below] < value) + np.uintp(edges[below] <= value)
     start = layout.tables[1][layout.numbers[at]]
     origins, own = layout.origins[start:], offsets[start:]
-    for i in range(len(fine)):
+    # Two bins are read before either is added to, for the reason that `_add_to_four` gives.
+    for i in range(len(fine) >> 1):
         v.keep_rolled()
-        own[fine[i]] += values[i] - origins[fine[i]]
+        a, b = fine[2 * i], fine[2 * i + 1]
+        first, second = values[2 * i] - origins[a], values[2 * i + 1] - origins[b]
+        own[a] += first
+        own[b] += second
+    if len(fine) % 2:
+        own[fine[-1]] += values[len(fine) - 1] - origins[fine[-1]]
 
 
 @inner
@@ -185,35 +191,50 @@ def _add_tile(
     columns = len(sides)
     tables = columns + len(pairs)
     for table in range(tables):
-        places = tile.places[table % 4]
+        own = table % 4 * PLACES
         if table < columns:
             fine, bins, start = tile.fine[table], tile.coarse[table], starts[table]
-            coarse_of = coarse[start:]
             for i in range(0, rows, 2 * SINGLES):
                 v.keep_rolled()
-                v.store(tile.places, table % 4, i, v.widen(v.load(tile.fine, table, i)) + start)
-            for i in range(rows if len(pairs) else 0):
-                v.keep_rolled()
-                bins[i] = coarse_of[fine[i]]
+                v.store(tile.places, 0, own + i, v.widen(v.load(tile.fine, table, i)) + start)
+            if len(pairs):
+                _look_up(coarse[start:], fine[:rows], bins)
         else:
             a, b = pairs[table - columns, 0], pairs[table - columns, 1]
             start, side = pair_starts[table - columns], sides[b]
             for i in range(0, rows, 2 * SINGLES):
                 v.keep_rolled()
                 first, second = v.load(tile.coarse, a, i), v.load(tile.coarse, b, i)
-                v.store(tile.places, table % 4, i, v.widen(first) * side + v.widen(second) + start)
+                v.store(tile.places, 0, own + i, v.widen(first) * side + v.widen(second) + start)
         for at in range(len(cells)):
-            totals, weights = cells[at], tile.weights[at]
+            totals, weights = cells[at], tile.weights[at, :rows]
             if table >= tables - tables % 4:
                 for i in range(rows):
                     v.keep_rolled()
-                    totals[places[i]] += weights[i]
+                    totals[v.item(tile.places, 0, own + i)] += weights[i]
             elif table % 4 == 3:
-                for i in range(rows):
-                    v.keep_rolled()
-                    weight = weights[i]
-                    for each in range(4):
-                        totals[v.item(tile.places, each, i)] += weight
+                _add_to_four(totals, tile.places, weights)
+
+
+@inner
+def _look_up(table: Integers, keys: Integers, entries: Integers) -> None:
+    for i in range(len(keys)):
+        v.keep_rolled()
+        entries[i] = table[keys[i]]
+
+
+@inner
+def _add_to_four(totals: NDArray[Any], places: Integers, weights: NDArray[Any]) -> None:
+    """Read a row's places before adding: a load may wait for every earlier store's address."""
+    for i in range(len(weights)):
+        v.keep_rolled()
+        a, b = v.item(places, 0, i), v.item(places, 0, i + PLACES)
+        c, d = v.item(places, 0, i + 2 * PLACES), v.item(places, 0, i + 3 * PLACES)
+        weight = weights[i]
+        totals[a] += weight
+        totals[b] += weight
+        totals[c] += weight
+        totals[d] += weight
 
 
 @compiled()
@@ -248,7 +269,7 @@ def add_cells(
 ) -> None:
     """Add the weight of each of some rows, which are given by their fine bins, to its cells."""
     bins = np.empty((2, len(codes), TILE), np.uint16)
-    tile = Tile(bins[0], bins[1], np.empty((4, TILE), np.uint32), np.empty((1, TILE)))
+    tile = Tile(bins[0], bins[1], np.empty((1, 4 * PLACES), np.uint32), np.empty((1, TILE)))
     for start in range(0, len(rows), TILE):
         chosen = rows[start : start + TILE]
         for i in range(len(chosen)):

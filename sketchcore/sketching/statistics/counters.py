@@ -13,6 +13,7 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.encoding import recode
 from sketchcore.sketching.kernel.accumulators import as_table, padded
 from sketchcore.sketching.kernel.counting import (
+    PLACES,
     STRIP,
     TILE,
     Layout,
@@ -26,7 +27,7 @@ from sketchcore.tables import Block, Labels
 if TYPE_CHECKING:
     from sketchcore.sketching.bins import Binning
 
-EDGES = 256  # Room for the most that a column can have, and an infinite one.
+EDGES = 257  # Room for the most that a column can have, an infinite one and a NaN.
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -54,10 +55,10 @@ def _slots(edges: Floats) -> tuple[float, Integers]:
 def _layout(binning: Binning) -> Layout:
     numbers, stored = binning.numbers, binning.layout
     centres, below = np.zeros(len(numbers)), np.zeros((len(numbers), 2**16), np.uint8)
-    edges = np.full((len(numbers), EDGES), np.inf)
+    edges = np.full((len(numbers), EDGES), np.nan)
     for at, column in enumerate(numbers):
         own = np.array(stored.bins[column].edges)
-        edges[at, : len(own)] = own
+        edges[at, : len(own) + 1] = [*own, np.inf]
         # The slot of −0 is below that of 0, so an edge at −0 takes the higher.
         centres[at], below[at] = _slots(own + 0.0)
     return Layout(
@@ -88,7 +89,7 @@ class Counters(dict[str, Counts]):
         self._layout = layout
         bins = padded((2, len(binning.columns), TILE), np.uint16)
         weights = np.ones((1 + len(layout.scores), TILE), np.int64)
-        self._tile = Tile(bins[0], bins[1], padded((4, TILE), np.uint32), weights)
+        self._tile = Tile(bins[0], bins[1], padded((1, 4 * PLACES), np.uint32), weights)
         values = padded((len(layout.numbers) + 1, STRIP + 2 * DOUBLES))
         narrow = padded((1, STRIP), np.float32)
         self._strip = Strip(values, narrow, narrow[0].view(np.uint16))
