@@ -38,7 +38,9 @@ def source_name(data: object, title: str, read: ReadOptions) -> str:
     # A URL's query and password may change, and the table's title has neither.
     places = [title if is_url(path) else str(Path(path).absolute()) for path in paths]
     options = read.model_dump(include={"sheet", "sql"}, exclude_none=True)
-    return printable(PurePosixPath(places[0]).name) + "#" + short_hash(f"{places}{options}", 6)
+    # A list of files keeps its name as files join it, so that its growth is seen.
+    name = PurePosixPath(places[0]).name + (" and others" if places[1:] else "")
+    return printable(name) + "#" + short_hash(f"{places[:1]}{options}", 6)
 
 
 def printable(name: str) -> str:

@@ -248,12 +248,12 @@ class Collection:
             if id is None:
                 known = (*state.live, *state.former)
                 ids = sorted({its_id for its_site, its_id in known if its_site == site})
+                live = [state.live[site, one] for one in ids if (site, one) in state.live]
             else:
-                ids = state.ids_under(site, id)
+                ids, live = state.ids_under(site, id), state.live_under(site, id)
             if not ids:
                 what = "no contributions" if id is None else f'no contribution "{id}"'
                 raise NotFoundError(f'Site "{site}" has {what} here. Check the spelling.')
-            live = [state.live[site, one] for one in ids if (site, one) in state.live]
             return Change(retracted=tuple(live)) if live else None, live
 
         retracted = self._ledger.commit(decide)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from sketchcore.errors import MessagePart, Option
-from sketchcore.sketching import Sketch
+from sketchcore.sketching import FEW_ROWS, Sketch
 from sketchcore.storage.drafts import Draft
 from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.errors import ConflictError
@@ -24,6 +24,7 @@ from sketchcore.storage.state import CollectionState
 
 Records = list[ContributionRecord]
 
+_LISTED_PERIODS = 3
 _REPLACE = Option("replace", True)
 _OR_NEW_ID: tuple[MessagePart, ...] = (
     "; if they are all other rows, pass a new ",
@@ -83,8 +84,18 @@ class Matcher:
                 _REPLACE,
                 ".",
             )
-        plan.notes += _restored(returning)
+        plan.notes += _restored(returning) + self._lost_periods(plan)
         return plan
+
+    def _lost_periods(self, plan: Plan) -> list[str]:
+        """Say so if a part of a table, such as one corrected month, takes the place of it all."""
+        lost = [one for one in plan.removed if not self._overlaps(one)]
+        if (rows := sum(one.count for one in lost)) < _rows(self.drafts) / 2:
+            return []
+        return [
+            f'"{plan.batch}" also held {rows:,} rows in {len(lost):,} period(s) that this table '
+            "lacks, and they were removed too. To keep them, replace it again with the whole table."
+        ]
 
     def without_id(self) -> Plan:
         """The same rows count once, and a table that has only grown adds its new rows."""
@@ -94,7 +105,8 @@ class Matcher:
         if beginnings and beginnings[0].is_stream:
             raise self._streamed(beginnings[0])
         begun = next((source for source in beginnings if self._live([source.id])), None)
-        batches = self._batches(begun, copies, former)
+        redated = self._redated() if self.replace and not begun else []
+        batches = list(dict.fromkeys([*redated, *self._batches(begun, copies, former)]))
         same = {
             draft: min(usable, key=lambda record: record.batch not in batches)
             for draft, records in copies.items()
@@ -116,6 +128,7 @@ class Matcher:
 
         recut = [record for record in others if not self._is_cut_alike(record)]
         removed = others if recut else self._in_periods_of(added, others)
+        removed += [one for one in others if one.batch in redated and one not in removed]
         grown = bool(begun) and not recut
         beside = self._beside(added, batches, kept)
         if not begun and not recut and (same or self.replace):
@@ -148,9 +161,24 @@ class Matcher:
 
     def _of_same_name(self, drafts: Sequence[Draft]) -> Records:
         """Return what files of this name have in these periods, or with the same values."""
-        namesakes = self._namesakes()
-        redated = self._live(one.id for one in namesakes if one.marks == (self.origin.mark,))
-        return self._in_periods_of(drafts, self._live(one.id for one in namesakes)) or redated
+        namesakes = self._live(one.id for one in self._namesakes())
+        return self._in_periods_of(drafts, namesakes) or self._live(self._redated(fewest=1))
+
+    def _redated(self, fewest: int = FEW_ROWS) -> list[str]:
+        """Return the latest batch of this file's name whose values it repeats, at whatever times.
+
+        A few rows, or constant ones, may be the same on two days by chance.
+        """
+        marks = [*self.origin.begins_with, self.origin.mark]
+        varies = any(
+            draft.part.sketch.pooled.moments.scatter.trace() > 1e-9 for draft in self.drafts
+        )
+        return [
+            source.id
+            for source in self._namesakes()
+            if source.marks[-1] in marks and source.rows >= fewest and self._live([source.id])
+            if varies or fewest == 1
+        ][:1]
 
     def _batches(
         self, begun: Source | None, copies: dict[Draft, Records], former: dict[Draft, Records]
@@ -304,6 +332,8 @@ class Matcher:
             ]
         if begun and plan.added and begun.name != self.origin.name and begun.name:
             return [f'These rows begin with those of "{begun.name}", which count once.']
+        if self.replace and not plan.added and not plan.removed:
+            return self._other_versions(plan)
         if not is_new or not plan.added:
             return []
         # Files of two names that share only some periods are the usual late rows.
@@ -318,13 +348,26 @@ class Matcher:
         whole = bool(earlier)
         if not (earlier := earlier or self._of_like_size(plan.added, beside, 2)):
             return []
-        named = f'"{earlier[0].batch}"' if whole else self._to_retract(earlier)
+        advice = f'retract "{earlier[0].batch}"' if whole else self._to_correct(earlier)
         which = "that one" if whole else "those rows"
         when = f" for the period from {earlier[0].start:%Y-%m-%d %H:%MZ}" if self.split else ""
         source = f' from "{earlier[0].source}"' if earlier[0].source else ""
         return [
             f'These rows were added, though "{self.site}" has other rows{source}{when}. Only if '
-            f"this table is a corrected copy of {which}, retract {named}."
+            f"this table is a corrected copy of {which}, {advice}."
+        ]
+
+    def _other_versions(self, plan: Plan) -> list[str]:
+        """A correction that was added beside its original is not undone by sending it again."""
+        names = [one.id for one in self._namesakes() if one.id != plan.batch]
+        earlier = self._in_periods_of(self.drafts, self._live(names))
+        redated = [one.id for one in self._namesakes() if one.marks == (self.origin.mark,)]
+        if not (earlier := earlier or self._live(id for id in redated if id in names)):
+            return []
+        return [
+            "Nothing was replaced, since these rows had been added beside others from "
+            f'"{earlier[0].source}". Only if this table is a corrected copy of that one, retract '
+            f'"{earlier[0].batch}".'
         ]
 
     def _of_like_size(self, added: list[Draft], beside: Records, factor: float) -> Records:
@@ -337,17 +380,20 @@ class Matcher:
         best = max(by_batch.values(), key=lambda each: sum(one.count for one in each), default=[])
         return best if 2 * sum(counts[one.start, one.end] for one in best) > _rows(added) else []
 
-    def _to_retract(self, records: Records) -> str:
-        if len(records) == len(self._live([records[0].batch])):
-            return f'"{records[0].batch}"'
-        more = f" and the {len(records) - 5:,} periods after them" if len(records) > 5 else ""
-        return ", ".join(f'"{record.id}"' for record in records[:5]) + more
+    def _to_correct(self, records: Records, then: str = "") -> str:
+        """Return the step that takes some periods of one batch out of the count."""
+        batch = records[0].batch
+        if len(records) == len(self._live([batch])):
+            return f'retract "{batch}"{then}'
+        if len(records) <= _LISTED_PERIODS:
+            return "retract " + ", ".join(f'"{record.id}"' for record in records) + then
+        return f'replace all of "{records[0].source or batch}" with a copy that has the correction'
 
     def _replaces_nothing(self, twins: Records) -> ConflictError:
         return ConflictError(
             f'Site "{self.site}" has sent no version of this table to replace, but has about as '
             f'many rows in the same periods from "{twins[0].source}". If these correct those, '
-            f"retract {self._to_retract(twins)} and send them again",
+            + self._to_correct(twins, " and send them again"),
             *_OR_NEW_ID,
         )
 

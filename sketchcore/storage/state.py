@@ -235,9 +235,9 @@ class CollectionState:
         return self._sources.get(site) or SiteSources()
 
     def live_under(self, site: str, id: str) -> list[ContributionRecord]:
-        return [
-            self.live[site, one] for one in self.ids_under(site, id) if (site, one) in self.live
-        ]
+        """A period that was retracted from a batch may since have come back in another."""
+        records = (self.live.get((site, one)) for one in self.ids_under(site, id))
+        return [one for one in records if one and id in (one.id, one.batch, one.stream)]
 
     def ids_tagged(self, site: str, tags: Iterable[str]) -> list[str]:
         """Return the ids that hold, or once held, content with one of these tags."""

@@ -228,3 +228,75 @@ def test_a_corrected_day_under_a_new_name_is_not_doubled_in_silence(push, pool):
     (advised,) = {re.search(r'retract "(\w+)"', str(text))[1] for text in (refused.value, warning)}
     pool.retract("a", advised)
     assert holds(pool, first, fixed)
+
+
+@pytest.mark.parametrize("push", ["shell", "rows"], indirect=True)
+@pytest.mark.parametrize("days", [(7, 8, 9), (0, 8, 9), (0, 0, 1)])
+def test_a_replacement_with_corrected_times_moves_the_rows(push, pool, days):
+    push("other.csv", on(1, 9, 3), **BY_DAY)
+    push("a.csv", *(on(at, at, 40) for at in range(3)), **BY_DAY)
+    moved = [on(number, seed, 40) for seed, number in enumerate(days)]
+    push("a.csv", *moved, **BY_DAY, replace=True)
+    assert holds(pool, on(1, 9, 3), *moved)
+    assert {one.start for one in pool.contributions()} == {day(at) for at in (1, *days)}
+
+
+@pytest.mark.parametrize("push", ["python"], indirect=True)
+def test_constant_readings_on_another_day_replace_nothing(push, pool):
+    for number in range(2):
+        push("a.csv", on(number, 0, 24).assign(x=1.0, y=2.0), **BY_DAY, replace=True)
+    assert pool.summary().count == 48
+
+
+@pytest.mark.parametrize("push", ["shell", "rows"], indirect=True)
+@pytest.mark.parametrize("split", [{}, BY_DAY])
+def test_a_replacement_that_comes_too_late_says_what_is_still_doubled(push, pool, split):
+    push("a.csv", on(0, 0, 50), **split)
+    push("a.csv", fixed := on(0, 1, 50), **split)
+    pool.retract("a", to_retract(push("a.csv", fixed, **split, replace=True)))
+    assert holds(pool, fixed)
+    assert not push("a.csv", fixed, **split, replace=True).warnings
+
+
+def saved(folder, **frames):
+    for name, frame in frames.items():
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    return sorted(folder.glob("*.csv"))
+
+
+def test_a_list_of_files_grows_by_a_file(pool, tmp_path, monkeypatch):
+    monkeypatch.setattr("sketchcore_workers.passes._PARTITION_BYTES", (5000, 5000))
+    pool.push(saved(tmp_path, a=rows(0, 200), b=rows(1, 200)), site="a")
+    assert pool.contributions()[0].source.startswith("a.csv and others#")
+    assert pool.push(saved(tmp_path, c=rows(2, 200)), site="a").new == 200
+    assert holds(pool, *(rows(seed, 200) for seed in range(3)))
+
+
+def test_one_of_several_files_is_corrected_as_the_messages_advise(pool, tmp_path):
+    def week(first, seed):
+        return pd.concat([on(first + at, seed + at, 20) for at in range(7)])
+
+    first, fixed = week(0, 0), week(7, 20)
+    files = saved(tmp_path, a=first, b=week(7, 10))
+    pool.push(files, site="a", **BY_DAY)
+    saved(tmp_path, b=fixed)
+    with pytest.raises(ServiceError, match=r'replace all of "a\.csv and others'):
+        pool.push(files[1], site="a", replace=True, **BY_DAY)
+    assert "replace all of" in pool.push(files[1], site="a", **BY_DAY).warnings[0]
+    pool.push(files, site="a", replace=True, **BY_DAY)
+    assert holds(pool, first, fixed)
+    pool.push(files, site="b", id="t", replace=True, **BY_DAY)
+    (warning,) = pool.push(files[1], site="b", id="t", replace=True, **BY_DAY).warnings
+    assert "also held 140 rows in 7 period(s)" in warning
+    pool.push(files, site="b", id="t", replace=True, **BY_DAY)
+    assert holds(pool, first, fixed, first, fixed)
+
+
+@pytest.mark.parametrize("push", ["python"], indirect=True)
+def test_a_period_that_comes_back_in_a_later_table_belongs_to_that_one_alone(push, pool):
+    first = push("a.csv", on(0, 0, 30), on(1, 1, 30), **BY_DAY).batch
+    pool.retract("a", first)
+    push("a.csv", on(0, 2, 30), on(1, 3, 30), **BY_DAY)
+    push("a.csv", *(last := [on(0, 0, 30), on(1, 3, 31)]), **BY_DAY, replace=True)
+    assert pool.retract("a", first).count == 0
+    assert holds(pool, *last)

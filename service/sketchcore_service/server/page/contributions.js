@@ -198,7 +198,7 @@ function replace(collection, entry) {
   askForFile(collection, entry, {
     verb: "Replace",
     activity: "Replacing…",
-    text: `The file's rows take the place of these ${count(entry.rows, "row")}, whose sums are erased.`,
+    text: `The file's rows take the place of all these ${count(entry.rows, "row")} (${timeText(entry, collection.zone)}), whose sums are erased. Any that the file lacks no longer count.`,
     placed: () => ({ id: entry.id, replace: true }),
   });
 }
