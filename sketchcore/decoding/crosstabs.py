@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer
 from sketchcore.decoding.sampling import Constraints, calibrate, favour_risks
+from sketchcore.decoding.target import FourierOperator
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
 from sketchcore.tables import Block, Labels
@@ -26,6 +27,7 @@ RULE_ROWS = 8
 FEW_VALUES = 4
 TAIL_SHARE = 0.01
 NEIGHBOURS_AMONG = 400
+JUDGED_ROWS, JUDGED_RUN = 10_000, 16
 CROSSTAB_ERROR_LIMIT = 0.1
 
 
@@ -44,10 +46,13 @@ def match_crosstabs(
         return list(layers)
     estimated = [layer for layer in layers if not layer.exact]
     fit = _Fit.start(spec, sums, estimated, recovered, rng)
-    fit.move_rows()
+    fit.move_rows(sums.features - sum(layer.features(spec) for layer in recovered))
     block = fit.with_orders_kept(fit.values())
-    points = (spec.encoding.encode(block) - spec.centre) / spec.scale
-    return [*recovered, *fit.calibrated(estimated, points, block, for_risks)]
+    return [*recovered, *fit.calibrated(estimated, _as_points(spec, block), block, for_risks)]
+
+
+def _as_points(spec: Spec, block: Block) -> Floats:
+    return np.asarray((spec.encoding.encode(block) - spec.centre) / spec.scale)
 
 
 def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
@@ -184,7 +189,7 @@ class _Fit:
         )
         self.codes[at, present[near]] = codes[near]
 
-    def move_rows(self) -> None:
+    def move_rows(self, features: Complexes) -> None:
         from sketchcore.decoding.search import Goal, Search  # Numba is slow to import.
 
         binning = self.binning
@@ -204,7 +209,20 @@ class _Fit:
         goal = Goal(self.wanted / self._unit, means, self._noise / self._unit**2, ends, orders)
         layers = np.arange(len(self.layer_ends) - 1).repeat(np.diff(self.layer_ends))
         rows = self.codes, values, self.weights / self._unit, self.reach[:, 1:], layers
-        self.codes, self.sources = Search(binning, goal, *rows, self.rng).run()
+        search = Search(binning, goal, *rows, self.rng)
+        self.codes, self.sources = search.run(partial(self._misfit, features))
+
+    def _misfit(self, features: Complexes, codes: Integers, sources: Integers) -> float:
+        """Estimate how far rows in these bins are from the features, on a part of them."""
+        # The points were drawn so that short runs of them are even, which a stride is not.
+        stride = max(1, len(sources) // JUDGED_ROWS)
+        rows = np.flatnonzero(np.arange(len(sources)) // JUDGED_RUN % stride == 0)
+        weights = self.weights[rows] * self.weights.sum() / self.weights[rows].sum()
+        part = replace(self, codes=codes[:, rows], sources=sources[rows], weights=weights)
+        points = _as_points(self.spec, replace(part, rng=np.random.default_rng(0)).values())
+        is_finite = np.isfinite(points).all(axis=1)
+        found = FourierOperator(self.spec.frequencies, points[is_finite]).mean(weights[is_finite])
+        return float(np.linalg.norm(found - features))
 
     @cached_property
     def _noise(self) -> Floats:
@@ -214,7 +232,7 @@ class _Fit:
 
     def values(self) -> Block:
         """Return the rows, with a value inside each one's bin."""
-        numbers = np.full(self.starts.numbers.shape, np.nan, order="F")
+        numbers = np.full((len(self.sources), len(self.binning.numbers)), np.nan, order="F")
         for place, at in enumerate(self.binning.numbers):
             numbers[:, place] = self._values_of(place, at)
         labels = {}

@@ -2,10 +2,15 @@
 
 A sweep gives every row its best bin in each column in turn, and then offers the worst-placed rows
 a copy of a better one. Distance from where a value began costs less with each sweep.
+
+A mixture has too few components to spread over all combinations of levels, so it heaps rows on a
+few. A column that is freed from where it began follows its tables alone. That evens the heaps out,
+but forgets any real tie among three columns, and the features tell which matters more.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +27,14 @@ HISTOGRAM_WEIGHT, TARGET_WEIGHT = 4.0, 0.3
 EMPTY_CELL_VARIANCE = 0.1
 # A cell is taken to miss by this share of a sample's variance, beside any privacy noise.
 MISFIT_UNDER_NOISE = 0.1
+TRIAL_SWEEP, MOST_TRIALS = 2, 6
+FEWEST_JUDGED = 1500  # The features of fewer rows are mostly chance.
+FEW_BINS = 40  # A number with no more values than this is much like a category.
 COPY_COST = 2.0  # As a distance.
 COPIED_SHARE = 0.25
+
+# How far the rows of a `Search.result` are from the features.
+Misfit = Callable[[Integers, Integers], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,23 +86,56 @@ class Search:
         self.views = [self._view(at) for at in range(self.width)]
         self.cells = self._cells()
         self.luck = rng.gumbel(size=(1, 8192)).astype(np.float32)
+        self.free: set[int] = set()
 
     @property
     def codes(self) -> Integers:
         """The rows' fine bins, as columns x rows, in the order of the search."""
         return np.ascontiguousarray(self.rows.keys[:, : self.width].T)
 
-    def run(self) -> tuple[Integers, Integers]:
+    def result(self) -> tuple[Integers, Integers]:
         """Return each row's fine bins, and the starting row that it descends from."""
+        back = np.argsort(self.order)
+        return np.ascontiguousarray(self.codes[:, back]), self.sources[back]
+
+    def run(self, misfit: Misfit) -> tuple[Integers, Integers]:
+        """Return the `result` of all sweeps."""
         # Where few of the pairs are kept, the tables seldom pull against each other.
         sweeps = SWEEPS if len(self.binning.pairs) > self.width**2 / 16 else SWEEPS // 2
-        for stiffness in np.geomspace(*STIFFNESS, sweeps).tolist():
+        discrete = [
+            at
+            for at, (view, _) in enumerate(self.views)
+            if self.binning.columns[at].levels or len(view.choices) <= FEW_BINS
+            if len(view.choices) > 1
+        ]
+        for sweep, stiffness in enumerate(np.geomspace(*STIFFNESS, sweeps).tolist()):
+            if (
+                sweep == TRIAL_SWEEP
+                and discrete
+                and self.width > 2
+                and len(self.order) >= FEWEST_JUDGED
+            ):
+                self._try_freeing(discrete, misfit, stiffness)
             self._copy_rows(stiffness)
             for at in self.rng.permutation(self.width).tolist():
                 stopping_point()
                 self._move_column(at, stiffness)
-        back = np.argsort(self.order)
-        return np.ascontiguousarray(self.codes[:, back]), self.sources[back]
+        return self.result()
+
+    def _try_freeing(self, columns: list[int], misfit: Misfit, stiffness: float) -> None:
+        """Free each column, or each of a few sets of them, if that lowers the misfit."""
+        lowest = misfit(*self.result())
+        for trial in range(min(len(columns), MOST_TRIALS)):
+            keys, cells = self.rows.keys.copy(), self.cells.copy()
+            self.free.update(tried := columns[trial::MOST_TRIALS])
+            for at in tried:
+                stopping_point()
+                self._move_column(at, stiffness)
+            if (now := misfit(*self.result())) < lowest:
+                lowest = now
+            else:
+                self.rows.keys[:], self.cells = keys, cells
+                self.free.difference_update(tried)
 
     def _view(self, at: int) -> tuple[moves.ColumnView, Integers]:
         """Return a column's view, and which cell lies at each place of its turned tables."""
@@ -175,7 +219,7 @@ class Search:
             homes,
             luck,
             np.empty((4, places.shape[1]), np.float32),
-            stiffness,
+            0.0 if at in self.free else stiffness,
             int(self.rng.integers(count)),
         )
         for entry in (moves.PULL, *range(2, self.cells.shape[1], 3)):

@@ -133,3 +133,31 @@ def test_a_table_of_1024_columns_keeps_a_budget_of_pairs_with_the_tied_one():
     assert (7, 900) in spec.crosstabs.pairs and len(spec.crosstabs.pairs) <= 256
     table = spec.binning.table(sc.sketch(values, spec).pooled.crosstabs, 7, 900)
     assert table.sum() == 600
+
+
+def distance_in_cells(rows, columns):
+    """Return the total variation between the rows and their coreset, over some categories."""
+    spec = sc.Spec.from_data(rows, all_columns=True, size=1024)
+    points = sc.coreset(sc.sketch(rows, spec)).to_pandas().astype(dict.fromkeys(columns, str))
+    gaps = points.groupby(columns).weight.sum().sub(rows.groupby(columns).size(), fill_value=0)
+    return gaps.abs().sum() / (2 * len(rows))
+
+
+def levels(codes):
+    return np.array(list("abcdefgh"))[codes]
+
+
+def test_rows_are_not_heaped_on_some_combinations_of_levels():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({name: levels(rng.integers(7, size=50_000)) for name in "abc"})
+    rows[["x", "y"]] = rng.normal(size=(len(rows), 2))
+    # Chance alone puts the rows 0.026 from the best guess that their pairs allow.
+    assert distance_in_cells(rows, list("abc")) < 0.06
+
+
+def test_a_tie_among_three_categories_that_no_pair_shows_is_kept():
+    rng = np.random.default_rng(0)
+    a, b, other = rng.integers(2, size=(3, 20_000))
+    rows = pd.DataFrame({"a": levels(a), "b": levels(b), "c": levels(a ^ b), "d": levels(other)})
+    rows[["x", "y"]] = rng.normal(size=(len(rows), 2))
+    assert distance_in_cells(rows, list("abc")) < 0.01
