@@ -1,5 +1,5 @@
 from .answers import Answer, query
-from .descriptions import ColumnDescription, Description, describe
+from .descriptions import ColumnDescription, Description, describe, exact_moments
 from .reporting import MAX_SQL_LENGTH
 from .row_conditions import RowCondition
 
@@ -10,5 +10,6 @@ __all__ = [
     "Description",
     "RowCondition",
     "describe",
+    "exact_moments",
     "query",
 ]

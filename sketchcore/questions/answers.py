@@ -18,7 +18,7 @@ from sketchcore.questions.conditions import (
 )
 from sketchcore.questions.figures import Group, Key, Question
 from sketchcore.questions.limits import Aggregate, Figure
-from sketchcore.questions.reporting import NOISY, QuestionOptions, finite, warn_of
+from sketchcore.questions.reporting import QuestionOptions, finite, noise_warning, warn_of
 from sketchcore.records import Record
 from sketchcore.sketching import OTHER, Sketch, require_sketch
 from sketchcore.threads import single_threaded_blas, stopping_point
@@ -219,7 +219,7 @@ class _Answering:
                 f"{sketch.skipped:,} that were skipped because they lack a value."
             )
         if self.question.is_noisy:
-            yield NOISY
+            yield noise_warning(sketch)
         for at, label in query.unknown_levels[:5]:
             column = self.columns[at]
             if not self._has_others(at):

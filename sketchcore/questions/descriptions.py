@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,7 +17,7 @@ from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.questions.counts import Counts, Histograms
 from sketchcore.questions.histograms import Histogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
-from sketchcore.questions.reporting import NOISY, QuestionOptions, finite, warn_of
+from sketchcore.questions.reporting import QuestionOptions, finite, noise_warning, warn_of
 from sketchcore.records import Record
 from sketchcore.sketching import UNGROUPED, Profile, Sketch, require_sketch
 
@@ -164,6 +164,19 @@ def describe(sketch: Sketch, *, min_rows: int = 1) -> Description:
     return description
 
 
+def exact_moments(sketch: Sketch, names: Container[str]) -> dict[str, tuple[int, float, float]]:
+    """Return the count, mean and deviation of each named number, if no value was lost."""
+    describing, moments = _Describing(sketch, 1), {}
+    if describing.is_noisy or describing.total < sketch.count + sketch.skipped:
+        return {}
+    for at, column in enumerate(sketch.spec.inputs):
+        if column.levels is None and column.name in names:
+            figures = describing.number(at)
+            if figures.mean is not None and figures.std is not None:
+                moments[column.name] = figures.count, figures.mean, figures.std
+    return moments
+
+
 class _Describing:
     def __init__(self, sketch: Sketch, min_rows: int) -> None:
         self.sketch, self.spec, self.min_rows = sketch, sketch.spec, min_rows
@@ -192,7 +205,7 @@ class _Describing:
 
     def description(self) -> Description:
         columns = [
-            self._number(at) if column.levels is None else self._category(at)
+            self.number(at) if column.levels is None else self._category(at)
             for at, column in enumerate(self.spec.inputs)
         ]
         numbers = [column for column in columns if column.kind == "number"]
@@ -224,7 +237,7 @@ class _Describing:
             np.diff(np.rint(np.cumsum(counts) * self.total / counts.sum()), prepend=0)
         )
 
-    def _number(self, at: int) -> ColumnDescription:
+    def number(self, at: int) -> ColumnDescription:
         column, missing = self.spec.inputs[at], int(self._histogram(at)[-1])
         count = self.total - missing
         plain = ColumnDescription(name=column.name, kind="number", count=count, missing=missing)
@@ -349,7 +362,7 @@ class _Describing:
     def _warnings(self) -> Iterator[str]:
         sketch = self.sketch
         if self.is_noisy:
-            yield NOISY
+            yield noise_warning(sketch)
         elif not self.spec.extremes:
             yield "The spec has no extremes, so a minimum or maximum may have only limits."
         if not self.spec.binning:

@@ -3,7 +3,7 @@ from .registry import require_refinable
 from .steps import (
     MAX_PASSES,
     is_finished,
-    miscount,
+    mismatch,
     refine,
     require_sketch_of,
     require_update_of,
@@ -18,7 +18,7 @@ __all__ = [
     "Update",
     "finished_update",
     "is_finished",
-    "miscount",
+    "mismatch",
     "refine",
     "require_refinable",
     "require_sketch_of",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchcore import tables
+from sketchcore.arrays import Floats
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.evaluation import Risk, finished_risk
 from sketchcore.refinement.method import Method
 from sketchcore.refinement.registry import method_for
-from sketchcore.refinement.updates import Sums, Update
+from sketchcore.refinement.updates import MAX_MEANS, Sums, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block, ReadOptions
 from sketchcore.tasks import Model
@@ -29,10 +31,12 @@ class PassSums:
     risk: Risk
     sums: Sums
     digest: int
+    powers: Floats  # The count, sum and sum of squares of each of the first numbers' values.
 
     def __add__(self, other: PassSums) -> PassSums:
         sums = {name: values + other.sums[name] for name, values in self.sums.items()}
-        return PassSums(self.risk + other.risk, sums, (self.digest + other.digest) % 2**64)
+        digest = (self.digest + other.digest) % 2**64
+        return PassSums(self.risk + other.risk, sums, digest, self.powers + other.powers)
 
 
 def update(
@@ -92,7 +96,23 @@ def _block_sums(method: Method[Model], block: Block, blank: Risk | None) -> Pass
         0x9E3779B97F4A7C15
     )
     digest = int(((mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)).sum())
-    return PassSums(risk if confusion is None else risk.with_confusion(confusion), sums, digest)
+    risk = risk if confusion is None else risk.with_confusion(confusion)
+    is_present = np.isfinite(numbers := block.numbers[:, :MAX_MEANS])
+    values = np.where(is_present, numbers, np.float64(0))
+    powers = [is_present.sum(axis=0), values.sum(axis=0), np.einsum("ij,ij->j", values, values)]
+    return PassSums(risk, sums, digest, np.array(powers))
+
+
+def _rough_means(names: Iterable[str], powers: Floats) -> dict[str, tuple[int, float]]:
+    """Round each mean to about a hundredth of a deviation, so that it gives away no row."""
+    means = {}
+    for name, (count, total, squares) in zip(names, powers.T.tolist(), strict=False):
+        if count and math.isfinite(squares):
+            mean = total / count
+            deviation = math.sqrt(max(squares / count - mean**2, 0))
+            step = 2.0 ** (math.frexp(deviation)[1] - 7)
+            means[name] = int(count), round(mean / step) * step if deviation else mean
+    return means
 
 
 def finished_update(total: PassSums, model: Model, name: str, min_rows: int = 1) -> Update:
@@ -109,5 +129,9 @@ def finished_update(total: PassSums, model: Model, name: str, min_rows: int = 1)
         raise TaskError(_OVERFLOW)
     step = model.refinement.passes if model.refinement else 0
     # The risk's warnings name a file, which is not for others to see.
-    whole = Update(model.task, step, total.risk, sums, (f"{total.digest:016x}",), method.run)
+    parts, means = (
+        (f"{total.digest:016x}",),
+        _rough_means(model.scoring_request.numbers, total.powers),
+    )
+    whole = Update(model.task, step, total.risk, sums, parts, method.run, means)
     return whole.withholding(min_rows)

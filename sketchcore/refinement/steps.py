@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -12,6 +13,7 @@ from sketchcore import tables
 from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, SketchWarning, SpecMismatchError, TaskError
 from sketchcore.evaluation import Risk, sketched_columns
+from sketchcore.questions import exact_moments
 from sketchcore.refinement.method import Method, Step
 from sketchcore.refinement.passes import update as update_of
 from sketchcore.refinement.registry import method_for
@@ -26,6 +28,8 @@ M = TypeVar("M", bound=Model)
 MAX_PASSES = 100
 # The most by which an update's rows may differ in number from the sketch's.
 COUNT_TOLERANCE = 0.05
+# The same for a column's mean, in deviations. An update rounds it by up to 1/128 of one.
+MEAN_TOLERANCE = 0.02
 # Losses that differ by less than this share differ only by rounding.
 ROUNDING = 1e-12
 # A step's true gain is estimated to lie between none and this many times the expected one.
@@ -62,7 +66,7 @@ def refine(
     final : bool, default False
         With an update, take no further step: return the best model whose exact loss is known.
     any_count : bool, default False
-        Accept rows whose number differs by more than 5% from the sketch's.
+        Accept other rows than the sketch's: over 5% more or fewer, or with other means.
     read : ReadOptions, optional
         How to read a file.
 
@@ -287,7 +291,23 @@ def require_sketch_of(model: Model, sketch: Sketch) -> None:
             )
 
 
-def miscount(sketch: Sketch, update: Update, tolerance: float = COUNT_TOLERANCE) -> str | None:
+def mismatch(sketch: Sketch, update: Update) -> str | None:
+    """Return a sentence if the update's rows are plainly not the sketch's."""
+    if counts := _miscount(sketch, update, COUNT_TOLERANCE):
+        return counts
+    for name, (count, mean, deviation) in exact_moments(sketch, update.means).items():
+        read, found = update.means[name]
+        # Leaving out a share of the values moves their mean by at most about its root.
+        reach = (MEAN_TOLERANCE + 2 * math.sqrt(abs(read - count) / count)) * deviation
+        if abs(found - mean) > reach + 1e-6 * abs(mean):
+            return (
+                f'The rows are not those of the sketch: the mean of "{name}" is about {found:.6g} '
+                f"in the update, and {mean:.6g} in the sketch."
+            )
+    return None
+
+
+def _miscount(sketch: Sketch, update: Update, tolerance: float) -> str | None:
     """Return a sentence with both counts of rows, if they differ by more than this share."""
     read, sketched = update.count + update.risk.skipped, sketch.count + sketch.skipped
     if abs(read - sketched) <= tolerance * sketched + 4 * sketch.pooled.noise.count**0.5:
@@ -296,17 +316,17 @@ def miscount(sketch: Sketch, update: Update, tolerance: float = COUNT_TOLERANCE)
 
 
 def _notes_on_rows(sketch: Sketch, update: Update, any_count: bool) -> list[str]:
-    """Refuse an update of far more or fewer rows than the sketch's, and warn of a few."""
-    notes = []
-    if not any_count and (counts := miscount(sketch, update)):
+    """Refuse an update of other rows than the sketch's, and warn of a few more or fewer."""
+    notes, fault = [], mismatch(sketch, update)
+    if fault and not any_count:
         raise TaskError(
-            f"{counts} Add every site's update once, or use the sketch of just these rows. To go "
+            f"{fault} Add every site's update once, or use the sketch of just these rows. To go "
             "on with the rows as they are, pass ",
             Option("any_count", True),
             ".",
         )
-    if counts := miscount(sketch, update, 0):
-        notes.append(f"{counts} The model is fitted to the update's.")
+    if fault := fault or _miscount(sketch, update, 0):
+        notes.append(f"{fault} The model is fitted to the update's.")
     if sketch.privacy:
         notes.append("An update carries no noise, so the refined model is not private.")
     return notes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -21,7 +21,10 @@ MAX_VALUES = 2**23
 # The array that, if there is one, holds the rows in each cell. The others are then by cell too.
 COUNTS = "counts"
 
+MAX_MEANS = 32
+
 Sums = Mapping[str, np.ndarray]
+_Mean = tuple[Annotated[int, Field(ge=1, le=2**53)], Annotated[float, Field(allow_inf_nan=False)]]
 _Layout = tuple[Literal["float32", "float64", "int64"], Annotated[int, Field(ge=1, le=MAX_VALUES)]]
 
 
@@ -34,6 +37,7 @@ class _Header(Record):
     parts: tuple[Annotated[str, Field(max_length=200)], ...] = Field(min_length=1)
     run: int = Field(default=1, ge=1)
     arrays: dict[str, _Layout] = Field(max_length=4)
+    means: dict[str, _Mean] = Field(default={}, max_length=MAX_MEANS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +73,8 @@ class Update:
     sums: Sums
     parts: tuple[str, ...]  # A name for each set of rows that went in, so that none does twice.
     run: int = 1  # The cells come in runs of this many, and the last of each takes its thin ones.
+    # Some columns' counts of values and rough means, which show whether the rows are a sketch's.
+    means: Mapping[str, tuple[int, float]] = field(default_factory=dict)
 
     @property
     def model(self) -> str:
@@ -94,8 +100,9 @@ class Update:
             raise TaskError(
                 f"The update has {self.count:,} rows, under the minimum of {min_rows:,}."
             )
+        means = {name: pair for name, pair in self.means.items() if pair[0] >= min_rows}
         if min_rows <= 1 or COUNTS not in self.sums:
-            return self
+            return replace(self, means=means)
         is_thin = (self.sums[COUNTS] < min_rows).reshape(-1, self.run, 1)
         is_thin[:, -1] = True
         sums = {}
@@ -106,7 +113,7 @@ class Update:
                 is_enough = rest >= min_rows
             kept[:, -1] = np.where(is_enough, rest, 0)
             sums[name] = kept.ravel()
-        return replace(self, sums=sums)
+        return replace(self, sums=sums, means=means)
 
     def __radd__(self, other: int) -> Update:
         """Let `sum` start from 0."""
@@ -126,7 +133,12 @@ class Update:
             )
         sums = {name: values + other.sums[name] for name, values in self.sums.items()}
         parts = tuple(sorted(self.parts + other.parts))
-        return replace(self, risk=self.risk + other.risk, sums=sums, parts=parts)
+        means = {}
+        for name in (name for name in self.means if name in other.means):
+            (ours, mean), (theirs, other_mean) = self.means[name], other.means[name]
+            share = theirs / (ours + theirs)
+            means[name] = ours + theirs, (1 - share) * mean + share * other_mean
+        return replace(self, risk=self.risk + other.risk, sums=sums, parts=parts, means=means)
 
     def to_bytes(self) -> bytes:
         """Return the content of the update's file."""
@@ -139,6 +151,7 @@ class Update:
             "parts": self.parts,
             "run": self.run,
             "arrays": self.layout,
+            "means": dict(self.means),
         }
         arrays = {name: values[None] for name, values in self.sums.items()}
         return write_group(header, arrays, compressed=True)
@@ -218,4 +231,4 @@ def _unpack(content: bytes) -> Update:
         raise ValueError("its counts are not those of its rows")
     if len(counts) % header.run or any(len(each) % len(counts) for each in sums.values()):
         raise ValueError("its sums do not match its cells")
-    return Update(header.task, header.step, risk, sums, header.parts, header.run)
+    return Update(header.task, header.step, risk, sums, header.parts, header.run, header.means)

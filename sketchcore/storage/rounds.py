@@ -64,7 +64,7 @@ class RoundsPlan(Message):
     )
     any_count: bool = Field(
         default=False,
-        description="Take updates of over 5% more or fewer rows than a site sketched.",
+        description="Take updates of other rows than a site sketched, in number or in their means.",
     )
 
 
@@ -343,9 +343,9 @@ class Rounds:
                 ".",
             )
         own = self._collection.sketch(plan.select.copy_with(sites=(site,), exclude_sites=None))
-        if not plan.any_count and (counts := refinement.miscount(own, update)):
+        if not plan.any_count and (fault := refinement.mismatch(own, update)):
             raise ConflictError(
-                f"{counts} Use the rows that this site sketched, or push a sketch of these first."
+                f"{fault} Use the rows that this site sketched, or push a sketch of these first."
             )
 
     def _kept_up(self, run: _Run) -> _Run:

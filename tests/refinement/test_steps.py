@@ -180,6 +180,19 @@ def test_updates_that_do_not_belong_are_refused(rows, sketch):
         sc.refine(sketch, model, half, any_count=True)
 
 
+@pytest.mark.parametrize("case", ["kmeans", "gaussian", "boosted"])
+def test_as_many_other_rows_are_not_taken_for_the_sketchs(case, rows, sketch):
+    model, other = decoded(case), rows.assign(age=rows.age + rows.age.std() / 20)
+    update = sc.update(other[:900], model) + sc.update(other[900:], model)
+    with pytest.raises(sc.SketchError, match='the mean of "age" is about'):
+        sc.refine(sketch, model, sc.Update.from_bytes(update.to_bytes()))
+    with pytest.warns(sc.SketchWarning, match="not those of the sketch"):
+        sc.refine(sketch, model, update, any_count=True)
+    # Leaving out the oldest few moves the mean too, and is only a difference in number.
+    fewer = rows.nsmallest(len(rows) * 97 // 100, "age")
+    assert sc.refine(sketch, model, sc.update(fewer, model)).refinement.passes == 1
+
+
 @pytest.mark.parametrize("case", ["kmeans", "boosted"])
 def test_thin_cells_are_withheld_and_the_step_still_helps(case, rows, sketch):
     model, sites = decoded(case), [rows[:300], rows[300:]]

@@ -64,7 +64,7 @@ def test_an_update_counts_once_and_rounds_survive_a_restart(tmp_path):
         other = MODEL.copy_with(intercept=0.0)
         for site, update, status, words in [
             ("east", sc.update(SITES["east"][1:], MODEL), 409, "counts once"),
-            ("north", east, 409, "counted in this round already"),
+            ("north", east, 409, 'the mean of "x" is about'),
             ("north", sc.update(SITES["north"], other), 409, "Make the update again"),
             ("north", sc.update(SITES["north"][:200], MODEL), 409, "200 rows, and the sketch 400"),
             ("west", east, 404, "takes no part"),
@@ -85,6 +85,13 @@ def test_an_update_counts_once_and_rounds_survive_a_restart(tmp_path):
     assert model.summary().coef.to_numpy() == pytest.approx(pooled_fit(*SITES), abs=1e-4)
     assert (model.risk.kind, model.risk.count, model.refinement.dropped) == ("exact", 1200, [])
     assert len(list(tmp_path.glob("collections/*/rounds/files/*/*"))) == 1
+
+
+def test_one_sites_rows_cannot_stand_for_anothers(service):
+    pool, east = filled(service.client), sc.update(SITES["east"], MODEL)
+    pool.start_refinement(MODEL, id="run", any_count=True)
+    assert send(service.http, pool, "east", east).status_code == 201
+    assert "counted in this round already" in refusal(send(service.http, pool, "north", east))[1]
 
 
 def test_a_missing_site_is_waited_for_or_dropped(service):

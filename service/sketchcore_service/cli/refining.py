@@ -134,7 +134,7 @@ def refine(
     ] = False,
     any_count: Annotated[
         bool,
-        typer.Option("--any-count", help="Take over 5% more or fewer rows than were sketched."),
+        typer.Option("--any-count", help="Take other rows than were sketched."),
     ] = False,
     sites: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="In rounds, the sites; by default all.")

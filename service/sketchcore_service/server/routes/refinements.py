@@ -64,7 +64,7 @@ class RefineRequest(Question):
     read: ReadOptions = ReadOptions()
     passes: int = Field(default=3, ge=1, le=MAX_PASSES, description="Over the source.")
     check: bool = Field(default=True, description="Check the last step with one more pass.")
-    any_count: bool = Field(default=False, description="Take rows unlike the sketch's in number.")
+    any_count: bool = Field(default=False, description="Take other rows than the sketch's.")
 
     @model_validator(mode="after")
     def _one_kind_of_data(self) -> Self:
