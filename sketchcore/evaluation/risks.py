@@ -190,14 +190,14 @@ class Risk(Record):
     def facts(self) -> dict[str, object]:
         """Return what a report says of this risk, by label."""
         interval = f"estimate; 90% interval {self.low:.6g} to {self.high:.6g}"
-        bound = self.wasserstein
+        bound, is_rough = self.wasserstein, self.skipped and self.kind != "exact"
         within = ", within each class" if bound.within_classes else ""
         return {
             "loss": self.loss,
             "risk": f"{self.estimate:.6g} ({'exact' if self.kind == 'exact' else interval})",
             "accuracy": self.accuracy,
-            "rows": self.count,
-            "not scored": self.skipped or None,
+            "rows": f"about {self.count:,}" if is_rough else self.count,
+            "not scored": f"about {self.skipped:,}" if is_rough else self.skipped or None,
             "wasserstein": f"no constant. {bound.reason}"
             if bound.constant is None
             else f"constant {bound.constant:.6g} for W{bound.order}{within}",

@@ -306,6 +306,11 @@ class _Reader:
             name = ".".join(part.name for part in node.parts)  # Such as PM2.5, with no quotes.
         elif node.this.args.get("quoted"):
             advice = " Text goes in single quotes."
+        if name.casefold() in ("site", "time"):
+            advice = (
+                " A collection's sites and times are not columns: ask once for each, with a "
+                "selection such as ?sites=north or ?start=2025-01-01T00:00:00Z."
+            )
         try:
             return self._names.index(resolve(name, self._names, "The sketch"))
         except DataError as error:
