@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +23,8 @@ from sketchcore.threads import helper_threads, single_threaded_blas
 
 FITTING = Effort(mixtures=2, components=88, points=20_000, rows=40_000)
 CHECKING = Effort(mixtures=1, components=72, points=10_000, rows=20_000)
+# A mixture that misses the features by more than this has met spikes, which only cross-tabs know.
+SMOOTH_FEATURE_ERROR = 0.035
 MAX_VALUES = 5_000_000
 # With more groups than this, a task that ignores them is better served by the pooled sums.
 MAX_GROUPS_APART = 12
@@ -117,22 +119,36 @@ class WeightedPoints:
 
 
 def decode_points(
-    sketch: Sketch, *, grouped: bool, seed: int = 0, checking: bool = False
+    sketch: Sketch, *, grouped: bool, seed: int = 0, checking: bool = False, smooth: bool = False
 ) -> WeightedPoints:
     """Return the coreset, or with `checking` an independent one on which to score models.
 
-    Unless `grouped`, the points need not carry their groups.
+    Unless `grouped`, the points need not carry their groups. `smooth` points ignore any cross-tabs.
     """
-    grouped = grouped or len(sketch.parts) <= MAX_GROUPS_APART
-    key = ("points", grouped, seed, checking)
-    return cached_on(sketch, key, lambda: _kept_or_decoded(sketch, grouped, seed, checking))
+    choices = grouped or len(sketch.parts) <= MAX_GROUPS_APART, int(seed), checking, smooth
+    return cached_on(sketch, ("points", *choices), lambda: _kept_or_decoded(sketch, *choices))
 
 
 def decode_both(
-    sketch: Sketch, *, grouped: bool, seed: int = 0
+    sketch: Sketch, *, grouped: bool, seed: int = 0, smooth: bool = False
 ) -> tuple[WeightedPoints, WeightedPoints]:
-    """Return the coreset and the one to score models on."""
-    decode = partial(decode_points, sketch, grouped=grouped, seed=seed)
+    """Return the coreset and the one to score models on.
+
+    A `smooth` loss, such as a distance, does not feel which bin a value is in. It is spared the
+    cross-tabs if the table is all numbers, and the points fit the features well without them.
+    """
+    spec, decode = sketch.spec, partial(decode_points, sketch, grouped=grouped, seed=seed)
+    is_numbers = len(spec.coordinates) == len(spec.encoding.measured)
+    if smooth and spec.crosstabs and is_numbers and not sketch.pooled.noise:
+        both = _both(sketch, partial(decode, smooth=True))
+        if not both[0].exact and (both[0].verdict.feature_error or 0) <= SMOOTH_FEATURE_ERROR:
+            return both
+    return _both(sketch, decode)
+
+
+def _both(
+    sketch: Sketch, decode: Callable[..., WeightedPoints]
+) -> tuple[WeightedPoints, WeightedPoints]:
     with helper_threads(1) as thread:
         if sketch.spec.size >= THREADED_SIZE and len(sketch.parts) == 1:
             thread.submit(decode, checking=True)  # Its result is cached with the sketch.
@@ -141,21 +157,21 @@ def decode_both(
     return fitting, fitting if fitting.exact else decode(checking=True)
 
 
-def _kept_or_decoded(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> WeightedPoints:
+def _kept_or_decoded(sketch: Sketch, *choices: Any) -> WeightedPoints:
     files = current_files.get()
     # A site's blurred view of the others has no file by which to know it again.
     if files is None or (sketch.pooled.noise and sketch.privacy is None):
-        return _decode(sketch, grouped, seed, checking)
-    name = file_name(sketch, grouped, int(seed), checking)
+        return _decode(sketch, *choices)
+    name = file_name(sketch, *choices)
     if content := files.get(name):
         with suppress(OSError, ValueError, KeyError):  # A damaged file is made again.
             return WeightedPoints.from_bytes(content)
-    points = _decode(sketch, grouped, seed, checking)
+    points = _decode(sketch, *choices)
     files.put(name, points.to_bytes())
     return points
 
 
-def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> WeightedPoints:
+def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool, smooth: bool) -> WeightedPoints:
     spec, count = sketch.spec, sketch.pooled.count
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
     effort = CHECKING if checking else FITTING
@@ -163,16 +179,17 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool) -> Weighte
     # Whoever asks for few features wants a quick answer more than a fine one.
     fineness = min(1, spec.size / FULL_SIZE) ** 0.5
     fineness *= min(1, FULL_WIDTH / len(spec.columns)) ** 0.7
-    rows = min(round(effort.rows * max(fineness, 1 / 8)), most) if spec.crosstabs else 0
+    rows = min(round(effort.rows * max(fineness, 1 / 8)), most) if spec.crosstabs and not smooth else 0
     effort = replace(effort, points=min(effort.points, most), rows=rows)
     rng, groups = np.random.default_rng([seed, checking]), []
     with single_threaded_blas():
         for sums in parts.values():
             share = effort.for_share(sums.count / count)
             drawn = decode_group(spec, sums, share, rng)
-            groups.append(match_crosstabs(spec, sums, drawn, rng, for_risks=checking))
+            groups.append(drawn if smooth else match_crosstabs(spec, sums, drawn, rng, checking))
         layers = [layer for group in groups for layer in group]
-        verdict = diagnose_crosstabs(sketch, layers, diagnose(sketch, layers))
+        verdict = diagnose(sketch, layers)
+        verdict = verdict if smooth else diagnose_crosstabs(sketch, layers, verdict)
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
     points = np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre
     return WeightedPoints(

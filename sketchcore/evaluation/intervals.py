@@ -33,6 +33,8 @@ NORMAL_90 = 1.645
 SHARED_ERROR = 0.8
 # A larger relative error in the features means only that they are all near zero.
 MOST_FEATURE_ERROR = 0.05
+# Over many columns all rows have much the same distance, yet blur still raises it by this share.
+LEAST_ERROR = 0.012
 # Past this half-width, relative to the risk or in nats, the estimate gets a warning.
 VAGUE = 0.15
 VAGUE_NATS = 1.0
@@ -94,7 +96,7 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         noise_notes = decoding.noise_warnings(sketch) if sketch.pooled.noise.second else []
         verdict = Verdict().warning(*noise_notes or exact.warnings)
         return exact.copy_with(warnings=verdict.warnings), verdict
-    fitting, checking = decoding.decode_both(sketch, grouped=grouped, seed=seed)
+    fitting, checking = decoding.decode_both(sketch, grouped=grouped, seed=seed, smooth=traits.smooth)
     verdict = fitting.verdict.warning(*decoding.noise_warnings(sketch, grouped=grouped))
     if not traits.additive:
         block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
@@ -110,6 +112,7 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
     else:
         gap = abs(risk.estimate - _score(sketch, scorer, fitting)[0].estimate)
         half = _half_width(traits, verdict, gap, spread)
+        half = math.hypot(half, traits.smooth * LEAST_ERROR * risk.estimate)
         risk = _with_interval(risk, traits, half + _coreset_allowance(sketch, traits, deviation))
         verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.privacy)))
     return risk.copy_with(warnings=verdict.warnings), verdict

@@ -41,6 +41,8 @@ class LossTraits:
         The risk is a mean over rows. If not, it is W₁ from the draws of a `DensityScorer`.
     quadratic : bool
         The moments give the risk exactly, for an `EncodedScorer`.
+    smooth : bool
+        The loss barely feels small moves of a row, so its coreset may ignore the cross-tabs.
     interval_inflation : float
         How much more than a distance the loss feels the blur in a coreset.
     noise_error : float
@@ -53,6 +55,7 @@ class LossTraits:
     signed: bool = False
     additive: bool = True
     quadratic: bool = False
+    smooth: bool = False
     interval_inflation: float = 1.0
     noise_error: float = 0.6
 

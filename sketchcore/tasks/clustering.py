@@ -34,7 +34,7 @@ class CentreModel(Model):
     @classmethod
     def _of(cls, problem: FitProblem, centres: Floats, scale: Floats, k: int) -> Self:
         """Build the model from centres in the modelled units, the largest cluster first."""
-        cloud = problem.cloud()
+        cloud = problem.cloud(smooth=True)
         labels = nearest(cloud.points / scale, centres / scale)[0]
         weights = np.bincount(labels, cloud.shares, len(centres)).astype(np.float64)
         order = np.argsort(-weights, kind="stable")

@@ -50,7 +50,7 @@ class KMeansModel(CentreModel):
     def from_problem(cls, problem: FitProblem, options: KMeansOptions) -> Self:
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
-        cloud = problem.cloud().scaled(problem.mean, scale)
+        cloud = problem.cloud(smooth=True).scaled(problem.mean, scale)
         # The rest of a vector is as far from one centre as from another, so the search omits it.
         varies = ~np.isin(np.arange(len(scale)), problem.encoding.rests)
         cloud = replace(cloud, points=cloud.points * varies)
@@ -75,7 +75,7 @@ class KMeansModel(CentreModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_distance", quadratic=self.k == 1)
+        return LossTraits("squared_distance", quadratic=self.k == 1, smooth=True)
 
     def point_losses(self, points: Floats) -> Floats:
         return self._nearest(points)[1]

@@ -43,7 +43,7 @@ class KMediansModel(CentreModel):
 
         problem.require_rows(options.k)
         scale = problem.scale(options.standardize)
-        cloud = problem.cloud().scaled(problem.mean, scale)
+        cloud = problem.cloud(smooth=True).scaled(problem.mean, scale)
         reweighted, fits = cloud, []
         for _ in range(4):
             start = search_centres(reweighted, options.k, problem.rng, starts=2)
@@ -59,7 +59,7 @@ class KMediansModel(CentreModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("distance")
+        return LossTraits("distance", smooth=True)
 
     def point_losses(self, points: Floats) -> Floats:
         return np.sqrt(self._nearest(points)[1])
