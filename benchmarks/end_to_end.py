@@ -125,17 +125,26 @@ class Bench:
         return self.saved(name, next(self.files.batches(rows + len(name))).to_pandas())
 
 
+def read_through(path: Path) -> None:
+    """Bring a file into the system's cache, so that no side pays for the disk alone."""
+    with open(path, "rb") as file:
+        while file.read(1 << 24):
+            pass
+
+
 def centres(bench: Bench) -> list[bool]:
     """From Parquet to 10 centres: as three commands, and as one process like the peer's."""
     path, small = bench.files.large_parquet(), bench.magic("warming", 20_000)
     runs, steps = {}, {}
     for name, side in (("sketchcore", bench.ours), ("released", bench.released)):
         side.to_centres(small)
+        read_through(path)
         steps[name], peaks = zip(*side.to_centres(path), strict=True)
         found = json.loads((side.folder / "model.json").read_text())["centers"]
         runs[name] = scale_runs.Run(sum(steps[name]), max(peaks), found)
     for name, method in (("one process", "sketchcore"), ("MiniBatchKMeans", "MiniBatchKMeans")):
         scale_runs.measure(method, small, None)
+        read_through(path)
         runs[name] = scale_runs.measure(method, path, None)
     some = pa.concat_tables(bench.files.batches(bench.files.rows(KMEANS_ROWS))).to_pandas()
     fitted = {name: run.centres for name, run in runs.items()}

@@ -171,7 +171,9 @@ def _kept_or_decoded(sketch: Sketch, *choices: Any) -> WeightedPoints:
     return points
 
 
-def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool, smooth: bool) -> WeightedPoints:
+def _decode(
+    sketch: Sketch, grouped: bool, seed: int, checking: bool, smooth: bool
+) -> WeightedPoints:
     spec, count = sketch.spec, sketch.pooled.count
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
     effort = CHECKING if checking else FITTING
@@ -179,7 +181,9 @@ def _decode(sketch: Sketch, grouped: bool, seed: int, checking: bool, smooth: bo
     # Whoever asks for few features wants a quick answer more than a fine one.
     fineness = min(1, spec.size / FULL_SIZE) ** 0.5
     fineness *= min(1, FULL_WIDTH / len(spec.columns)) ** 0.7
-    rows = min(round(effort.rows * max(fineness, 1 / 8)), most) if spec.crosstabs and not smooth else 0
+    rows = (
+        min(round(effort.rows * max(fineness, 1 / 8)), most) if spec.crosstabs and not smooth else 0
+    )
     effort = replace(effort, points=min(effort.points, most), rows=rows)
     rng, groups = np.random.default_rng([seed, checking]), []
     with single_threaded_blas():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding.mixture import Mixture
@@ -92,10 +92,9 @@ def _even_normals(count: int, width: int, rng: np.random.Generator) -> Floats:
     """Draw normal points more evenly than chance would; any run of them is even too."""
     if not width:
         return np.empty((count, 0))
-    from scipy.stats import qmc  # Slow to import, and the service starts without it.
-
-    uniform = qmc.Sobol(width, seed=int(rng.integers(2**31))).random_base2(count.bit_length())
-    return np.asarray(ndtri(uniform[:count] + 2.0**-31))
+    sequence = scipy.stats.qmc.Sobol(width, seed=int(rng.integers(2**31)))
+    uniform = sequence.random_base2(count.bit_length())
+    return np.asarray(scipy.special.ndtri(uniform[:count] + 2.0**-31))
 
 
 def _with_choices(

@@ -96,7 +96,9 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
         noise_notes = decoding.noise_warnings(sketch) if sketch.pooled.noise.second else []
         verdict = Verdict().warning(*noise_notes or exact.warnings)
         return exact.copy_with(warnings=verdict.warnings), verdict
-    fitting, checking = decoding.decode_both(sketch, grouped=grouped, seed=seed, smooth=traits.smooth)
+    fitting, checking = decoding.decode_both(
+        sketch, grouped=grouped, seed=seed, smooth=traits.smooth
+    )
     verdict = fitting.verdict.warning(*decoding.noise_warnings(sketch, grouped=grouped))
     if not traits.additive:
         block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)

@@ -76,7 +76,7 @@ class CoresetRows:
             groups = np.concatenate([points.codes for points in both]).astype(np.int16)
             return cls(
                 dict(zip(binning.numbers, numbers, strict=True)),
-                np.vstack([np.hstack([binning.codes(block) for block in blocks]), groups]),
+                np.vstack([np.hstack([binning.codes(each, once=True) for each in blocks]), groups]),
                 np.concatenate([points.weights for points in both]),
                 np.arange(len(groups)) >= len(blocks[0]),
                 both[0].verdict,

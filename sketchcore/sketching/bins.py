@@ -40,7 +40,8 @@ class Bins(Record):
 
     def locate(self, values: Floats) -> Integers:
         """Return the fine bin of each finite value."""
-        return np.searchsorted(self.edges, values) + np.searchsorted(self.edges, values, "right")
+        below = np.searchsorted(self.edges, values)
+        return np.asarray(2 * below + (np.append(self.edges, np.nan)[below] == values))
 
 
 class CrossTabLayout(Record):
@@ -200,14 +201,21 @@ class Binning:
             )
             values[:] = np.where(gaps <= slack, nearest, values)
 
-    def codes(self, block: Block) -> Integers:
-        """Return each row's fine bins, as columns x rows, for a block of the spec's columns."""
-        from sketchcore.sketching.kernel.counting import find_bins
+    def codes(self, block: Block, *, once: bool = False) -> Integers:
+        """Return each row's fine bins, as columns x rows, for a block of the spec's columns.
 
+        For a block that is looked up `once`, the compiled search is not worth its import.
+        """
         codes = np.empty((len(self.columns), len(block)), np.int16)
         for at, values in zip(self.numbers, block.numbers.T, strict=True):
             missing = len(self.coarse[at]) - 1
-            find_bins(np.array(values, np.float64), self._search_edges[at], missing, codes[at])
+            if once:
+                found = self.layout.bins[at].locate(values)
+                codes[at] = np.where(np.isfinite(values), found, missing)
+            else:
+                from sketchcore.sketching.kernel.counting import find_bins
+
+                find_bins(np.array(values, np.float64), self._search_edges[at], missing, codes[at])
         for at, column in enumerate(self.columns):
             if column.levels is not None:
                 codes[at] = recode(block.labels[column.name], column.levels) % len(self.coarse[at])
