@@ -6,6 +6,7 @@ import zarr
 
 import sketchcore as sc
 from sketchcore.sketching.file import without_spec
+from sketchcore.sketching.statistics import residuals
 from sketchcore.sketching.statistics.crosstabs import MOST_FORECAST
 from sketchcore.sketching.statistics.residuals import from_residuals, to_residuals
 from sketchcore.sketching.zipped_zarr import write_group
@@ -79,8 +80,31 @@ def test_sixteen_columns_fit_with_every_shell_in_use(crosstabs, most):
     assert len(result.to_bytes()) <= most
 
 
+@pytest.fixture
+def walk_in(monkeypatch):
+    walks = {"numpy": float("inf"), "numba": 0}
+    return lambda way: monkeypatch.setattr(residuals, "WALKS_IN_NUMPY", walks[way])
+
+
+@pytest.mark.parametrize("largest", [None, 1, 1000, 2**52])
+def test_the_compiled_forecasts_are_those_of_numpy_to_the_bit(largest, walk_in):
+    spec = sc.Spec.from_data(messy(500), all_columns=True, target="price", size=8)
+    whole = sc.sketch(messy(), spec).pooled
+    counts, sums = whole.crosstabs, whole.target_sums[0]
+    if largest:
+        counts, sums = np.random.default_rng(0).integers(-largest, largest + 1, (2, len(counts)))
+    for cells, known in ((counts, None), (sums, counts)):
+        walk_in("numpy")
+        stored = to_residuals(spec.binning, cells, known)
+        walk_in("numba")
+        np.testing.assert_array_equal(to_residuals(spec.binning, cells, known), stored)
+        np.testing.assert_array_equal(from_residuals(spec.binning, stored, known), cells)
+
+
+@pytest.mark.parametrize("way", ["numpy", "numba"])
 @pytest.mark.parametrize("largest", [1, 1000, 2**52])
-def test_cells_that_fit_no_margins_come_back_exactly(largest):
+def test_cells_that_fit_no_margins_come_back_exactly(largest, way, walk_in):
+    walk_in(way)
     binning = sc.Spec.from_data(messy(500), all_columns=True, target="price", size=8).binning
     counts, sums = np.random.default_rng(0).integers(-largest, largest + 1, (2, binning.cells))
     np.testing.assert_array_equal(from_residuals(binning, to_residuals(binning, counts)), counts)

@@ -9,22 +9,25 @@ The forecasts are part of the file format. They use only operations that IEEE 75
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.bins import Binning
 
+if TYPE_CHECKING:
+    from sketchcore.sketching.kernel import forecasts
+
 CLASSES = 32
 _LARGEST = 2.0**53
 # A slot's recent ratio of rows seen to rows expected fades by this, and starts from this many.
 _FADE, _PRIOR = 0.25, 2.0
 
-# Takes some cells' positions, forecasts and classes, and returns their values.
-_Reveal = Callable[[Integers, Integers, Integers], Integers]
+WALKS_IN_NUMPY = 48
+_walks = itertools.count()
 
 
 class _Line(NamedTuple):
@@ -74,14 +77,68 @@ def _line_sums(line: _Line, values: Floats) -> Floats:
     return np.asarray(np.bincount(line.table, values)[line.table])
 
 
-def _walk_counts(binning: Binning, reveal: _Reveal) -> None:
+class _Coder:
+    """Reads cells from residuals, or notes the residuals of cells, as a walk reaches them."""
+
+    def __init__(self, cells: Integers, stored: Integers | None = None) -> None:
+        self.cells, self.is_reading, self.done = cells, stored is not None, 0
+        self.kinds = np.empty(len(cells), np.uint8)
+        sizes = np.zeros(CLASSES, np.int64) if stored is None else stored[:CLASSES]
+        self.residuals = np.empty_like(cells) if stored is None else stored[CLASSES:]
+        self.ends = np.cumsum(sizes)
+        self.cursors = self.ends - sizes
+
+    def reveal(self, positions: Integers, forecast: Integers, kinds: Integers) -> Integers:
+        """Return the values of the next cells."""
+        steps = slice(self.done, self.done + len(kinds))
+        self.done = steps.stop
+        if not self.is_reading:
+            values = self.cells[positions]
+            self.residuals[steps], self.kinds[steps] = values - forecast, kinds
+            return values
+        taken = np.bincount(kinds, minlength=CLASSES)
+        places = np.empty(len(kinds), np.int64)
+        starts = (self.cursors - (np.cumsum(taken) - taken)).repeat(taken)
+        places[np.argsort(kinds, kind="stable")] = starts + np.arange(len(kinds))
+        self.cursors += taken
+        self.cells[positions] = values = forecast + self.residuals.take(places, mode="clip")
+        return np.asarray(values)
+
+    def compiled(self, binning: Binning) -> tuple[forecasts.Path, forecasts.Tape]:
+        """Return what a compiled walk needs to take over from here."""
+        from sketchcore.sketching.kernel import forecasts
+
+        residuals = self.residuals if self.is_reading else self.residuals[self.done :]
+        rest = self.cells, residuals, self.cursors, self.kinds[self.done :]
+        return forecasts.Path(*_path(binning)), forecasts.Tape(self.is_reading, *rest)
+
+
+@lru_cache(maxsize=8)
+def _path(binning: Binning) -> tuple[Integers, ...]:
+    lines = _lines(binning)[0]
+    cells, table, own_bin, slot, has_target = np.concatenate(lines, axis=1)
+    ends = np.flatnonzero(np.diff(table, append=-1) | np.diff(own_bin, append=-1)) + 1
+    return cells, own_bin, slot, has_target, ends
+
+
+def _is_worth_compiling(binning: Binning) -> bool:
+    """Loading Numba takes as long as some dozens of walks, and most commands make only a few."""
+    return len(binning.pairs) > 0 and next(_walks) >= WALKS_IN_NUMPY
+
+
+def _walk_counts(binning: Binning, coder: _Coder) -> None:
     """Share each line's rows among the slots, by what they have left and how they lately fared."""
     lines, slot_bins = _lines(binning)
     plain = np.r_[: binning.starts[-1], binning.pair_starts[-1] : binning.cells]
-    known = reveal(plain, np.zeros_like(plain), np.full(len(plain), CLASSES - 1, np.uint8))
+    known = coder.reveal(plain, np.zeros_like(plain), np.full(len(plain), CLASSES - 1, np.uint8))
     margins = np.maximum(binning.coarse_histograms(known), 0)
-    left = margins[slot_bins]
-    seen, expected = np.zeros((2, len(left)))
+    left, seen, expected, _ = slots = np.zeros((4, len(slot_bins)))
+    left[:] = margins[slot_bins]
+    if _is_worth_compiling(binning):
+        from sketchcore.sketching.kernel.forecasts import walk_counts
+
+        walk_counts(*coder.compiled(binning), margins, slots, _FADE, _PRIOR, CLASSES - 2)
+        return
     for line in lines:
         slot, rows = line.slot, margins[line.own_bin]
         remaining, lately, usual = left[slot], seen[slot], expected[slot]
@@ -89,22 +146,28 @@ def _walk_counts(binning: Binning, reveal: _Reveal) -> None:
         weights = remaining * (lately + _PRIOR) / (usual + _PRIOR)
         forecast = np.minimum(rows * weights / (_line_sums(line, weights) + 1e-30), remaining)
         classes = np.where(even == remaining, 0, _octave(16 * forecast, CLASSES - 2))
-        counts = np.maximum(reveal(line.cells, _whole(forecast), classes), 0)
+        counts = np.maximum(coder.reveal(line.cells, _whole(forecast), classes), 0)
         left[slot] = np.maximum(remaining - counts, 0)
         fade = np.where(rows > 0, _FADE, 1)
         seen[slot], expected[slot] = lately * fade + counts, usual * fade + even
 
 
-def _walk_sums(binning: Binning, counts: Integers, reveal: _Reveal) -> None:
+def _walk_sums(binning: Binning, counts: Integers, coder: _Coder) -> None:
     """Give a cell's rows the mean of those left in their slot, shifted to give the line its sum."""
     lines, slot_bins = _lines(binning)
     plain = np.r_[: binning.starts[-1], binning.pair_starts[-1] : binning.cells]
     sizes = np.maximum(counts, 0).astype(np.float64)
     half = CLASSES // 2
     classes = _octave(sizes, half - 1)
-    known = reveal(plain, np.zeros_like(plain), classes[plain])
+    known = coder.reveal(plain, np.zeros_like(plain), classes[plain])
     margins = binning.coarse_histograms(known)
-    left, rows_left = margins[slot_bins], binning.coarse_histograms(sizes)[slot_bins]
+    left, rows_left, _ = slots = np.zeros((3, len(slot_bins)))
+    left[:], rows_left[:] = margins[slot_bins], binning.coarse_histograms(sizes)[slot_bins]
+    if _is_worth_compiling(binning):
+        from sketchcore.sketching.kernel.forecasts import walk_sums
+
+        walk_sums(*coder.compiled(binning), margins, slots, sizes, half)
+        return
     for line in lines:
         slot, rows = line.slot, sizes[line.cells]
         mean = left[slot] / np.maximum(rows_left[slot], 1)
@@ -112,50 +175,28 @@ def _walk_sums(binning: Binning, counts: Integers, reveal: _Reveal) -> None:
         forecast = rows * (mean + (total - _line_sums(line, rows * mean)) / count)
         kinds = classes[line.cells] + (half * line.has_target).astype(np.uint8)
         kinds[(rows == count) | (rows == rows_left[slot]) | (rows == 0)] = 0
-        sums = reveal(line.cells, _whole(forecast), kinds)
+        sums = coder.reveal(line.cells, _whole(forecast), kinds)
         left[slot] -= sums
         rows_left[slot] -= rows
 
 
-def _walk(binning: Binning, counts: Integers | None, reveal: _Reveal) -> None:
+def _walk(binning: Binning, counts: Integers | None, coder: _Coder) -> None:
     if counts is None:
-        _walk_counts(binning, reveal)
+        _walk_counts(binning, coder)
     else:
-        _walk_sums(binning, counts, reveal)
+        _walk_sums(binning, counts, coder)
 
 
 def to_residuals(binning: Binning, cells: Integers, counts: Integers | None = None) -> Integers:
     """Return the size of each class, then its residuals. A target's cells need the `counts`."""
-    residuals, classes = [], []
-
-    def reveal(positions: Integers, forecast: Integers, kinds: Integers) -> Integers:
-        values = cells[positions].astype(np.int64)
-        residuals.append(values - forecast)
-        classes.append(kinds)
-        return values
-
-    _walk(binning, counts, reveal)
-    kinds = np.concatenate(classes)
-    ordered = np.concatenate(residuals)[np.argsort(kinds, kind="stable")]
-    return np.concatenate([np.bincount(kinds, minlength=CLASSES), ordered])
+    _walk(binning, counts, coder := _Coder(cells.astype(np.int64)))
+    ordered = coder.residuals[np.argsort(coder.kinds, kind="stable")]
+    return np.concatenate([np.bincount(coder.kinds, minlength=CLASSES), ordered])
 
 
 def from_residuals(binning: Binning, stored: Integers, counts: Integers | None = None) -> Integers:
     """Undo `to_residuals`. Raise ValueError if the classes do not have their stated sizes."""
-    sizes, residuals = stored[:CLASSES], stored[CLASSES:]
-    ends = np.cumsum(sizes)
-    cursors, cells = ends - sizes, np.empty(binning.cells, np.int64)
-
-    def reveal(positions: Integers, forecast: Integers, kinds: Integers) -> Integers:
-        taken = np.bincount(kinds, minlength=CLASSES)
-        places = np.empty(len(kinds), np.int64)
-        starts = (cursors - (np.cumsum(taken) - taken)).repeat(taken)
-        places[np.argsort(kinds, kind="stable")] = starts + np.arange(len(kinds))
-        cursors[:] += taken
-        cells[positions] = values = forecast + residuals.take(places, mode="clip")
-        return np.asarray(values)
-
-    _walk(binning, counts, reveal)
-    if not np.array_equal(cursors, ends):
+    _walk(binning, counts, coder := _Coder(np.empty(binning.cells, np.int64), stored))
+    if not np.array_equal(coder.cursors, coder.ends):
         raise ValueError("its cross-tabs are damaged")
-    return cells
+    return coder.cells
