@@ -35,8 +35,16 @@ _GZIP = 16 + zlib.MAX_WBITS
 MAX_INFLATED = 2**28
 
 
+def _codecs(codec: _Codec | None) -> list[_Codec]:
+    compression = [codec] if codec else []
+    return [
+        {"name": "bytes", "configuration": {"endian": "little"}},
+        *compression,
+        {"name": "crc32c"},
+    ]
+
+
 def _describe(shape: tuple[int, ...], dtype: np.dtype[Any], codec: _Codec | None) -> dict[str, Any]:
-    codecs = [{"name": "bytes", "configuration": {"endian": "little"}}, codec, {"name": "crc32c"}]
     return {
         "zarr_format": 3,
         "node_type": "array",
@@ -45,7 +53,7 @@ def _describe(shape: tuple[int, ...], dtype: np.dtype[Any], codec: _Codec | None
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(shape)}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": {"c": [0.0, 0.0], "f": 0.0, "u": 0}[dtype.kind],
-        "codecs": codecs if codec else codecs[::2],
+        "codecs": _codecs(codec),
     }
 
 
@@ -169,10 +177,12 @@ class GroupReader:
         planes = self.next_row(name, (None, length), np.uint8)
         if len(planes) > 7:
             raise ValueError(f'its array "{name}" holds numbers that are too large')
-        folded = np.zeros(length, np.int64)
+        # Most arrays have one or two planes, and narrow numbers are several times as quick.
+        folded = np.zeros(length, np.int32 if len(planes) < 4 else np.int64)
         for plane in planes[::-1]:
-            folded = folded << 8 | plane
-        return folded >> 1 ^ -(folded & 1)
+            folded <<= 8
+            folded |= plane
+        return (folded >> 1 ^ -(folded & 1)).astype(np.int64, copy=False)
 
     def _array(self, name: str, row: tuple[int | None, ...], kind: np.dtype[Any]) -> NDArray[Any]:
         misshapen = ValueError(f'its array "{name}" does not have the form that its spec implies')
@@ -190,7 +200,8 @@ class GroupReader:
         if shape[0] > _MAX_ROWS:
             raise misshapen
         codecs = None, _FOR_FLOATS, _FOR_TEXT, _FOR_INTEGERS
-        known = [codec for codec in codecs if described == _describe(tuple(shape), kind, codec)]
+        plain = _describe(tuple(shape), kind, None)
+        known = [codec for codec in codecs if described == plain | {"codecs": _codecs(codec)}]
         if known and known[0]:
             chunk = self._inflated(chunk, size, known[0])
         if not known or len(chunk) != size:

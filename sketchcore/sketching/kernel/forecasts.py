@@ -5,7 +5,6 @@ They must agree with those to the bit, so each sum is taken in the same order, w
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +47,8 @@ def _reveal(tape: Tape, step: int, cell: int, forecast: float, kind: int) -> int
 
 @compiled(inline="always")
 def _octave(size: float, most: int) -> int:
-    return 0 if size < 1 else min(math.frexp(size)[1], most)
+    """Return 0 for a size under 1, and one more for each doubling."""
+    return min(max((int(np.float64(size).view(np.int64)) >> 52) - 1022, 0), most)
 
 
 @compiled(**LEAN)

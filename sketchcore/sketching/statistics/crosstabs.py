@@ -74,7 +74,10 @@ class _CellStatistic(Statistic[Integers]):
     def _require_margins(self, cells: Integers) -> None:
         binning = self._binning
         rows, columns, bins = binning.margins
-        tables = cells[binning.pair_starts[0] : binning.pair_starts[-1]].astype(np.float64)
+        tables = cells[binning.pair_starts[0] : binning.pair_starts[-1]]
+        # Most cells of a small contribution are empty.
+        filled = np.flatnonzero(tables != 0)
+        rows, columns, tables = rows[filled], columns[filled], tables[filled].astype(np.float64)
         margins = np.bincount(rows, tables, len(bins)) + np.bincount(columns, tables, len(bins))
         totals = np.add.reduceat(cells[: binning.starts[-1]], binning.starts[:-1], dtype=np.float64)
         if np.ptp(totals) or np.any(margins != binning.coarse_histograms(cells)[bins]):
