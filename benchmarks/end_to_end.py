@@ -127,7 +127,7 @@ class Bench:
 
 def read_through(path: Path) -> None:
     """Bring a file into the system's cache, so that no side pays for the disk alone."""
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         while file.read(1 << 24):
             pass
 

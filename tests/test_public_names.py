@@ -1,10 +1,14 @@
 """Programs rely on these names. A release may add to them, and never take one away."""
 
 import pkgutil
+import re
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+import sketchcore as sc
 
 PUBLIC = {
     "sketchcore": """
@@ -34,3 +38,18 @@ def test_the_public_names_are_pinned_documented_and_hidden_by_no_submodule(name)
     assert not names & {module.name for module in pkgutil.iter_modules(package.__path__)}
     manual = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
     assert [each for each in names if each not in manual] == []
+
+
+def test_no_two_classes_share_a_name():
+    """The OpenAPI document would rename both, and a reader could mistake one for the other."""
+    root = Path(__file__).parents[1]
+    files = [f for top in ("sketchcore", "service", "workers") for f in (root / top).rglob("*.py")]
+    texts = (file.read_text(encoding="utf-8") for file in files)
+    names = Counter(name for text in texts for name in re.findall(r"^class ([A-Z]\w*)", text, re.M))
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_a_model_names_its_loss():
+    model = sc.Model.from_dict({"task": "kmeans", "columns": ["x"], "centers": [[0.0]]})
+    assert model.loss_name == "squared_distance"

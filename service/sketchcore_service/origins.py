@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketchcore.sketching import Accumulator, Periods, Sketch, Spec, TimeSplit, finished, merge
-from sketchcore.storage import Mark, Origin, Sources, Split, content_tags, short_hash
+from sketchcore.storage import Bookmark, Origin, Sources, Split, content_tags, short_hash
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table, is_url
 from sketchcore_service.digests import Hashes, digest, row_hashes
 from sketchcore_service.schemas import Splitting
@@ -94,7 +94,7 @@ class _Partial:
     rows: int
     total: int
     hashes: Hashes | None
-    passed: list[Mark]
+    passed: list[Bookmark]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Reader:
     """The work on one partition. Only the first knows where in the table its rows are."""
 
     sketcher: Sketcher
-    marks: tuple[Mark, ...]
+    marks: tuple[Bookmark, ...]
     start: datetime | None
     checks_all: bool
 
@@ -137,7 +137,7 @@ class _Reader:
         return content_tags(merge(sums.values()), None) if sums else []
 
 
-def _passed(marks: Iterable[Mark], hashes: Hashes, before: int, total: int) -> list[Mark]:
+def _passed(marks: Iterable[Bookmark], hashes: Hashes, before: int, total: int) -> list[Bookmark]:
     """Return the marks that hold within rows which follow `before` others, of this `total`."""
     lengths = ((mark, mark.rows - mark.since) for mark in marks if mark.digest)
     return [
@@ -189,7 +189,7 @@ def sketch_table(
     # Beyond the first partition, a check costs the transfer of a hash for each row.
     reader = _Reader(sketcher, marks, options.start, checks_all=bool(namesakes))
     rows = total = 0
-    passed: list[Mark] = []
+    passed: list[Bookmark] = []
 
     def sums_of(partials: Iterable[_Partial]) -> Iterator[Any]:
         nonlocal rows, total
@@ -210,7 +210,7 @@ def sketch_table(
     origin = Origin(
         name=name,
         split=split if sketcher.by_time else None,
-        mark=Mark(rows=rows, digest=digest(rows, total)),
+        mark=Bookmark(rows=rows, digest=digest(rows, total)),
         begins_with=tuple(passed),
     )
     return sketcher.finished(sketcher.sketch([]) if sums is None else sums, table.name), origin

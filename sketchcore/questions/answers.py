@@ -16,7 +16,7 @@ from sketchcore.questions.conditions import (
     PairTest,
     tests_in,
 )
-from sketchcore.questions.figures import Group, Key, Question
+from sketchcore.questions.figures import Group, Key, SketchQuery
 from sketchcore.questions.limits import Aggregate, Figure
 from sketchcore.questions.reporting import QuestionOptions, finite, noise_warning, warn_of
 from sketchcore.records import Record
@@ -119,7 +119,7 @@ def query(sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0) -> Answ
     require_sketch(sketch)
     options = QuestionOptions.checked({"min_rows": min_rows, "seed": seed}, TaskError, "Cannot ask")
     with single_threaded_blas():
-        answer = _Answering(Question(sketch, sql, options)).answer()
+        answer = _Answering(SketchQuery(sketch, sql, options)).answer()
     warn_of(answer.warnings)
     return answer
 
@@ -127,7 +127,7 @@ def query(sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0) -> Answ
 class _Answering:
     """Puts the groups' figures into rows, and says what the user should know about them."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: SketchQuery) -> None:
         self.question, self.query, self.columns = question, question.query, question.columns
         self.sketch = question.sketch
         self.notes: list[str] = []

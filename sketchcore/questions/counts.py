@@ -41,7 +41,7 @@ def binning_of(spec: Spec) -> Binning:
 
 
 @dataclass(frozen=True)
-class Table:
+class PairTable:
     """Two columns' joint counts, and the row or column of it in which each fine bin lies."""
 
     cells: Floats
@@ -175,18 +175,18 @@ class Counts(Histograms):
         bins = np.arange(len(self.histogram(at)))
         return bins // bins[-1] if self.spec.inputs[at].levels is None else bins
 
-    def _indicator_table(self, first: int, second: int) -> Table:
+    def _indicator_table(self, first: int, second: int) -> PairTable:
         cells = np.rint(self._indicators(first) @ self._products @ self._indicators(second).T)
         noise = self.sums.noise.second
-        return Table(cells, self._indicator_of(first), self._indicator_of(second), noise)
+        return PairTable(cells, self._indicator_of(first), self._indicator_of(second), noise)
 
-    def _table(self, first: int, second: int) -> Table:
+    def _table(self, first: int, second: int) -> PairTable:
         """Return the kept table of two columns, or else the coarser one that the moments hold."""
         cells = self.binning.table(self._cells, first, second)
         if cells is None:
             return self._indicator_table(first, second)
         coarse = self.binning.coarse
-        return Table(cells, coarse[first], coarse[second], self.sums.noise.pairs)
+        return PairTable(cells, coarse[first], coarse[second], self.sums.noise.pairs)
 
     def _truth(self, test: ValueTest) -> Integers:
         """Return a test's truth on each fine bin of its column."""

@@ -15,7 +15,7 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.questions.counts import Counts, Histograms
-from sketchcore.questions.histograms import Histogram, even_histogram
+from sketchcore.questions.histograms import ColumnHistogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
 from sketchcore.questions.reporting import QuestionOptions, finite, noise_warning, warn_of
 from sketchcore.records import Record
@@ -48,7 +48,7 @@ class ColumnDescription(Record):
     mean: float | None = None
     std: float | None = Field(default=None, description="With the divisor count − 1.")
     quantiles: dict[str, Quantile] = Field(default={}, description="min, 25%, 50%, 75% and max.")
-    histogram: Histogram | None = None
+    histogram: ColumnHistogram | None = None
     distinct: int | None = Field(default=None, description="Null unless each is counted apart.")
     top: dict[str, int] = Field(default={}, description="The commonest levels, with their counts.")
     other: int = Field(default=0, description="The values that are not levels in the spec.")

@@ -190,7 +190,7 @@ class Estimator:
         return bool(is_open[bins.locate(np.array(test.points)[alone])].any())
 
 
-class Selection:
+class ChosenRows:
     """The coreset's rows that meet a condition, among those of one group of the answer."""
 
     def __init__(self, estimator: Estimator, rows: Integers, condition: Condition) -> None:

@@ -27,7 +27,7 @@ from sketchcore.questions.conditions import (
     is_present,
 )
 from sketchcore.questions.counts import Counts
-from sketchcore.questions.estimates import Z_90, CoresetRows, Estimator, Selection
+from sketchcore.questions.estimates import Z_90, ChosenRows, CoresetRows, Estimator
 from sketchcore.questions.limits import NULL, UNLIMITED, Aggregate, Figure, Limits, Ranges
 from sketchcore.questions.reporting import QuestionOptions
 from sketchcore.questions.sql import as_number, parse
@@ -41,7 +41,7 @@ Key = tuple[float | None, ...]
 Piece = tuple[Counts, Condition]
 
 
-class Question:
+class SketchQuery:
     """One query on one sketch. `by` is a category that comes after the spec's columns."""
 
     def __init__(self, sketch: Sketch, sql: str, options: QuestionOptions) -> None:
@@ -167,7 +167,7 @@ class Question:
 class Group:
     """The figures of one row of the answer."""
 
-    def __init__(self, question: Question, key: Key) -> None:
+    def __init__(self, question: SketchQuery, key: Key) -> None:
         self._question, self._key = question, key
         columns = question.columns
         keys = zip(question.query.keys, key, strict=True)
@@ -203,9 +203,9 @@ class Group:
         return self.figure(aggregate) if self.has_enough_rows(aggregate) else NULL
 
     @cached_property
-    def _selection(self) -> Selection:
+    def _selection(self) -> ChosenRows:
         question = self._question
-        return Selection(question.estimator, question.rows_of(self._key), self._condition)
+        return ChosenRows(question.estimator, question.rows_of(self._key), self._condition)
 
     def ranges(self, aggregate: Aggregate) -> Ranges:
         """Return where the values of a figure's first column can lie. Some row must be possible."""

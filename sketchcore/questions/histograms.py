@@ -15,14 +15,14 @@ BARS = 32
 TAIL = 0.005
 
 
-class Histogram(Record):
+class ColumnHistogram(Record):
     """Estimated counts: a bin of the sketch that spans several bars is spread evenly over them."""
 
     edges: list[float] = Field(description="One more than the bars. Far tails lie outside them.")
     counts: list[int] = Field(description="A bar of fewer rows than `min_rows` is 0.")
 
 
-def even_histogram(ranges: Ranges, min_rows: int) -> Histogram | None:
+def even_histogram(ranges: Ranges, min_rows: int) -> ColumnHistogram | None:
     """Return the histogram of a whole column, unless its values have no finite range."""
     floors, ceilings = ranges.closed_ends()
     with np.errstate(over="ignore", invalid="ignore"):
@@ -46,4 +46,4 @@ def even_histogram(ranges: Ranges, min_rows: int) -> Histogram | None:
     below = np.where(is_point, edges[:, None] > floors, (edges[:, None] - floors) / spans)
     below[-1, is_point] = floors[is_point] <= edges[-1]
     counts = np.diff(np.rint(below.clip(0, 1) @ ranges.most)).astype(np.int64)
-    return Histogram(edges=edges.tolist(), counts=(counts * (counts >= min_rows)).tolist())
+    return ColumnHistogram(edges=edges.tolist(), counts=(counts * (counts >= min_rows)).tolist())

@@ -178,11 +178,11 @@ class GroupReader:
         if len(planes) > 7:
             raise ValueError(f'its array "{name}" holds numbers that are too large')
         # Most arrays have one or two planes, and narrow numbers are several times as quick.
-        folded = np.zeros(length, np.int32 if len(planes) < 4 else np.int64)
+        folded: NDArray[Any] = np.zeros(length, np.int32 if len(planes) < 4 else np.int64)
         for plane in planes[::-1]:
             folded <<= 8
             folded |= plane
-        return (folded >> 1 ^ -(folded & 1)).astype(np.int64, copy=False)
+        return np.asarray(folded >> 1 ^ -(folded & 1), np.int64)
 
     def _array(self, name: str, row: tuple[int | None, ...], kind: np.dtype[Any]) -> NDArray[Any]:
         misshapen = ValueError(f'its array "{name}" does not have the form that its spec implies')

@@ -19,9 +19,9 @@ from sketchcore.storage.entries import (
     SiteSplit,
 )
 from sketchcore.storage.errors import ConflictError, PolicyError
-from sketchcore.storage.matching import Matcher, Plan
+from sketchcore.storage.matching import Matcher, MatchPlan
 from sketchcore.storage.quotas import GroupQuota
-from sketchcore.storage.sources import Origin, Source
+from sketchcore.storage.sources import Origin, SourceRecord
 from sketchcore.storage.state import CollectionState
 
 MAX_ROWS = 2**53
@@ -112,7 +112,7 @@ class Submission:
 
     def _plan_for_table(
         self, drafts: list[Draft], state: CollectionState
-    ) -> tuple[Plan, tuple[Source, ...]]:
+    ) -> tuple[MatchPlan, tuple[SourceRecord, ...]]:
         if not drafts:
             raise PolicyError(
                 f"These rows are older than the {state.policy.retention_days} days that the "
@@ -129,7 +129,7 @@ class Submission:
         adopts = not earlier and set(state.ids_under(site, plan.batch)) == set(plan.ids.values())
         if origin.mark is None or not (changes or adopts) or (earlier and earlier.is_stream):
             return plan, ()
-        source = Source(
+        source = SourceRecord(
             site=site,
             id=plan.batch,
             name=origin.name or (earlier.name if earlier else ""),
@@ -140,7 +140,7 @@ class Submission:
 
     def _plan_for_stream(
         self, drafts: list[Draft], state: CollectionState
-    ) -> tuple[Plan, tuple[Source, ...]]:
+    ) -> tuple[MatchPlan, tuple[SourceRecord, ...]]:
         site, batch, advances = self._site, str(self._id), self._origin.advances
         ids = {draft: draft.id_under(batch) if self._split else batch for draft in drafts}
         known = state.sources_of(site).by_id
@@ -150,18 +150,18 @@ class Submission:
             if not all(one.marks or one.id in known for one in advances):
                 raise DataError("A stream's first step needs a mark. Say how far it has been read.")
             sources = tuple(one.as_source(site) for one in advances)
-            return Plan(batch, ids, drafts), sources
+            return MatchPlan(batch, ids, drafts), sources
         is_last = revisions == [one.revision + 1 for one in advances] and all(
             known[one.id].marks[-1] in one.marks[-1:] for one in advances if one.marks
         )
         if is_last or state.ids_under(site, batch):
-            return Plan(batch, ids, []), ()
+            return MatchPlan(batch, ids, []), ()
         raise ConflictError(
             f'The stream "{advances[-1].id}" is not where this reader left it: another reader has '
             "sent it, or the store was restored. Start it again from the top, with one reader."
         )
 
-    def _receipt(self, plan: Plan, policy: Policy) -> Receipt:
+    def _receipt(self, plan: MatchPlan, policy: Policy) -> Receipt:
         sketches = [draft.part.sketch for draft in plan.ids]
         count, skipped = sum(s.count for s in sketches), sum(s.skipped for s in sketches)
         warnings = [*self._warnings, *plan.notes]

@@ -25,7 +25,7 @@ from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import CheckedRecord, Record, as_list
 from sketchcore.sketching import FEW_ROWS, MAX_GROUPS, Period
 from sketchcore.storage.ledger import Entry
-from sketchcore.storage.sources import Source, Split
+from sketchcore.storage.sources import SourceRecord, Split
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
 NAME_LENGTH = 200
@@ -279,7 +279,7 @@ class Change(Entry):
     expired_before: AwareDatetime | None = None
     retracted: tuple[ContributionRecord, ...] = ()
     added: tuple[ContributionRecord, ...] = ()
-    sources: tuple[Source, ...] = ()
+    sources: tuple[SourceRecord, ...] = ()
     splits: tuple[SiteSplit, ...] = ()
     charges: tuple[Charge, ...] = ()
     jobs: tuple[Job, ...] = ()

@@ -19,7 +19,7 @@ from sketchcore.storage.drafts import Draft
 from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.errors import ConflictError
 from sketchcore.storage.recall import RECENT, is_streamed
-from sketchcore.storage.sources import Origin, Source
+from sketchcore.storage.sources import Origin, SourceRecord
 from sketchcore.storage.state import CollectionState
 
 Records = list[ContributionRecord]
@@ -34,7 +34,7 @@ _OR_NEW_ID: tuple[MessagePart, ...] = (
 
 
 @dataclass
-class Plan:
+class MatchPlan:
     """What becomes of a table. `grown` says that the rows of `removed` are all in `added`."""
 
     batch: str
@@ -58,14 +58,14 @@ class Matcher:
     replace: bool
     read: Callable[[ContributionRecord], Sketch]
 
-    def under_id(self, id: str) -> Plan:
+    def under_id(self, id: str) -> MatchPlan:
         """An id holds one table, and another id is the user's word that these are other rows."""
         ids = {draft: self._id_under(id, draft) for draft in self.drafts}
         current = {record.id: record for record in self._live([id])}
         same = [draft for draft in self.drafts if self._repeats(draft, current.get(ids[draft]))]
         kept = {ids[draft] for draft in same}
         added = [draft for draft in self.drafts if ids[draft] not in kept]
-        plan = Plan(id, ids, added, [one for one in current.values() if one.id not in kept])
+        plan = MatchPlan(id, ids, added, [one for one in current.values() if one.id not in kept])
         if not self.state.ids_under(self.site, id):
             self._check_other_batches(plan)
             return plan
@@ -87,7 +87,7 @@ class Matcher:
         plan.notes += _restored(returning) + self._lost_periods(plan)
         return plan
 
-    def _lost_periods(self, plan: Plan) -> list[str]:
+    def _lost_periods(self, plan: MatchPlan) -> list[str]:
         """Say so if a part of a table, such as one corrected month, takes the place of it all."""
         lost = [one for one in plan.removed if not self._overlaps(one)]
         if (rows := sum(one.count for one in lost)) < _rows(self.drafts) / 2:
@@ -97,7 +97,7 @@ class Matcher:
             "lacks, and they were removed too. To keep them, replace it again with the whole table."
         ]
 
-    def without_id(self) -> Plan:
+    def without_id(self) -> MatchPlan:
         """The same rows count once, and a table that has only grown adds its new rows."""
         copies = {draft: self._copies(draft) for draft in self.drafts}
         former = {draft: self._former(draft) for draft in self.drafts}
@@ -142,7 +142,7 @@ class Matcher:
             raise self._differs(removed[0], is_recut=bool(recut))
 
         batch = next(iter(batches), None) or self._unused(self._fresh_batch(), ())
-        plan = Plan(batch, self._ids_in(batch, same), added, removed, grown)
+        plan = MatchPlan(batch, self._ids_in(batch, same), added, removed, grown)
         if not grown and not recut:
             self._drop_lacking(plan, [record for record in others if record not in removed])
         if self.replace and not batches and (twins := self._of_like_size(added, beside, 1.1)):
@@ -181,7 +181,7 @@ class Matcher:
         ][:1]
 
     def _batches(
-        self, begun: Source | None, copies: dict[Draft, Records], former: dict[Draft, Records]
+        self, begun: SourceRecord | None, copies: dict[Draft, Records], former: dict[Draft, Records]
     ) -> list[str]:
         """Return the batches of which this table is a version, the likeliest first."""
         if begun:
@@ -213,7 +213,7 @@ class Matcher:
         ]
         return by_content or related[:1] or twins or replaced[:1]
 
-    def _begun(self) -> list[Source]:
+    def _begun(self) -> list[SourceRecord]:
         """Return the sources with whose rows this table begins: live ones first, then by length."""
         known, passed = (
             self.state.sources_of(self.site),
@@ -222,14 +222,14 @@ class Matcher:
         digests = dict.fromkeys(mark.digest for mark in passed if mark and mark.digest)
         sources = [source for digest in digests for source in known.ending_in(digest)]
         sources += [
-            Source(site=self.site, id=mark.tag, marks=(mark,), start=self._stated_start)
+            SourceRecord(site=self.site, id=mark.tag, marks=(mark,), start=self._stated_start)
             for mark in self.origin.begins_with
             if mark.tag and self._live([mark.tag])
         ]
         sources = [source for source in sources if self._fits_in_time(source)]
         return sorted(sources, key=lambda source: (not self._live([source.id]), -source.rows))
 
-    def _fits_in_time(self, source: Source) -> bool:
+    def _fits_in_time(self, source: SourceRecord) -> bool:
         """Equal values at other times are other rows."""
         if not (self.split or source.is_stream) and source.start != self._stated_start:
             return False
@@ -245,7 +245,7 @@ class Matcher:
         alike = (one for one in live if self._is_cut_alike(one) and one.source == source.name)
         return all(one.count <= counts.get((one.start, one.end), 0) for one in alike)
 
-    def _check_other_batches(self, plan: Plan) -> None:
+    def _check_other_batches(self, plan: MatchPlan) -> None:
         """Warn if a new id repeats another batch, or let it take over one that it makes whole."""
         copies = {draft: records for draft in self.drafts if (records := self._copies(draft))}
         repeated = Counter(record.batch for records in copies.values() for record in records)
@@ -300,7 +300,7 @@ class Matcher:
             ".",
         )
 
-    def _drop_lacking(self, plan: Plan, lacking: Records) -> None:
+    def _drop_lacking(self, plan: MatchPlan, lacking: Records) -> None:
         """Remove the periods that a file no longer has, unless it is a part or a later window."""
         name = self.origin.name
         if not (
@@ -325,7 +325,9 @@ class Matcher:
                 f'with "{plan.batch}" as its id.'
             )
 
-    def _notes(self, plan: Plan, begun: Source | None, beside: Records, is_new: bool) -> list[str]:
+    def _notes(
+        self, plan: MatchPlan, begun: SourceRecord | None, beside: Records, is_new: bool
+    ) -> list[str]:
         if not is_new and not self._is_named_by_content(plan.batch):
             return [
                 f'These rows were sent before as "{plan.batch}", and count once, under that id.'
@@ -357,7 +359,7 @@ class Matcher:
             f"this table is a corrected copy of {which}, {advice}."
         ]
 
-    def _other_versions(self, plan: Plan) -> list[str]:
+    def _other_versions(self, plan: MatchPlan) -> list[str]:
         """A correction that was added beside its original is not undone by sending it again."""
         names = [one.id for one in self._namesakes() if one.id != plan.batch]
         earlier = self._in_periods_of(self.drafts, self._live(names))
@@ -411,7 +413,7 @@ class Matcher:
             ".",
         )
 
-    def _streamed(self, stream: Source) -> ConflictError:
+    def _streamed(self, stream: SourceRecord) -> ConflictError:
         named: list[MessagePart] = [" and ", Option("id", stream.name)] if stream.name else []
         return ConflictError(
             f'This table begins with rows that site "{self.site}" sent as the stream '
@@ -474,7 +476,7 @@ class Matcher:
         records = (one for batch in batches for one in self.state.live_under(self.site, batch))
         return [record for record in records if not horizon or record.end >= horizon]
 
-    def _namesakes(self) -> list[Source]:
+    def _namesakes(self) -> list[SourceRecord]:
         named = self.state.sources_of(self.site).named(self.origin.name, stream=False)
         return list(itertools.islice(named, RECENT)) if self.origin.name else []
 

@@ -12,7 +12,7 @@ from itertools import islice
 
 from sketchcore.storage.drafts import short_hash
 from sketchcore.storage.entries import ContributionRecord
-from sketchcore.storage.sources import Mark, Source, Sources, Split
+from sketchcore.storage.sources import Bookmark, SourceRecord, Sources, Split
 from sketchcore.storage.state import CollectionState
 
 # A table is checked against this many of its namesakes, and as many of the site's latest sources.
@@ -63,15 +63,15 @@ def is_streamed(record: ContributionRecord) -> bool:
     return bool(record.stream or _CHAINED_ID.fullmatch(record.batch))
 
 
-def _tables_sent_as_sums(state: CollectionState, site: str) -> Iterator[Source]:
+def _tables_sent_as_sums(state: CollectionState, site: str) -> Iterator[SourceRecord]:
     latest = state.sites[site].latest(RECENT) if site in state.sites else []
     for batch in dict.fromkeys(record.batch for record in latest if record.is_named_by_content):
         if batch not in state.sources_of(site).by_id:
             rows = sum(record.count + record.skipped for record in state.live_under(site, batch))
-            yield Source(site=site, id=batch, marks=(Mark(rows=rows, tag=batch[:20]),))
+            yield SourceRecord(site=site, id=batch, marks=(Bookmark(rows=rows, tag=batch[:20]),))
 
 
-def _chained_streams(state: CollectionState, site: str, name: str) -> Iterator[Source]:
+def _chained_streams(state: CollectionState, site: str, name: str) -> Iterator[SourceRecord]:
     """Yield each stream whose place is written only in the ids of its batches."""
     batches: dict[str, list[ContributionRecord]] = defaultdict(list)
     for record in (*state.live.values(), *state.retracted()):
@@ -81,11 +81,11 @@ def _chained_streams(state: CollectionState, site: str, name: str) -> Iterator[S
     parts = [part for part in parts if (part["name"] or "") == name]
 
     ending: dict[int, list[re.Match[str]]] = defaultdict(list)
-    marks: dict[str, Mark] = {}
+    marks: dict[str, Bookmark] = {}
     parents: dict[str, str] = {}
     for part in sorted(parts, key=lambda part: int(part["since"])):
         records = sorted(batches[part[0]], key=lambda record: record.start)
-        mark = Mark(rows=int(part["rows"]), since=int(part["since"]), tag=records[-1].tag)
+        mark = Bookmark(rows=int(part["rows"]), since=int(part["since"]), tag=records[-1].tag)
         tags, before = "".join(record.tag for record in records), ending[mark.since]
         linked = [one for one in before if short_hash(one["chain"] + tags, 20) == part["chain"]]
         # A batch that has lost some of its periods no longer proves its link.
@@ -99,4 +99,4 @@ def _chained_streams(state: CollectionState, site: str, name: str) -> Iterator[S
             while chain[-1] in parents:
                 chain.append(parents[chain[-1]])
             ordered = tuple(marks[batch] for batch in reversed(chain))
-            yield Source(site=site, id=id, name=name, marks=ordered, is_stream=True)
+            yield SourceRecord(site=site, id=id, name=name, marks=ordered, is_stream=True)

@@ -31,7 +31,7 @@ class Split(Record):
     zone: Label = "UTC"
 
 
-class Mark(Record):
+class Bookmark(Record):
     """What shows that a reader has come to the same place in the same rows."""
 
     rows: Position = Field(description="The rows before this place, whether used or skipped.")
@@ -42,13 +42,13 @@ class Mark(Record):
     tag: Hash | None = Field(default=None, description="Their sums' tag, if only sums were sent.")
 
 
-class Source(Record):
+class SourceRecord(Record):
     """A table or a stream. Retracting its `id` takes back all that came from it."""
 
     site: str
     id: str
     name: str = Field(default="", description="A table's file, or the id given to a stream.")
-    marks: tuple[Mark, ...] = Field(description="The last is how far it has been read.")
+    marks: tuple[Bookmark, ...] = Field(description="The last is how far it has been read.")
     start: AwareDatetime | None = Field(default=None, description="A table's stated time.")
     is_stream: bool = False
     file: str = Field(default="", description="The file that a stream was read from.")
@@ -59,7 +59,7 @@ class Source(Record):
     def rows(self) -> int:
         return self.marks[-1].rows
 
-    def after(self, earlier: Source | None) -> Source:
+    def after(self, earlier: SourceRecord | None) -> SourceRecord:
         """Return it with the marks from before, which a stream's entry does not repeat."""
         if earlier is None or not self.is_stream:
             return self
@@ -74,15 +74,17 @@ class Advance(Record):
     name: Label = ""
     file: Label = ""
     revision: Position
-    marks: tuple[Mark, ...] = Field(max_length=MAX_MARKS)
+    marks: tuple[Bookmark, ...] = Field(max_length=MAX_MARKS)
     held: Ranges = ()
 
-    def as_source(self, site: str) -> Source:
+    def as_source(self, site: str) -> SourceRecord:
         """Return the stream after this step, with only the marks that the step adds."""
-        return Source(site=site, is_stream=True, **dict(self)).copy_with(revision=self.revision + 1)
+        return SourceRecord(site=site, is_stream=True, **dict(self)).copy_with(
+            revision=self.revision + 1
+        )
 
 
-def thinned(marks: list[Mark], most: int) -> tuple[Mark, ...]:
+def thinned(marks: list[Bookmark], most: int) -> tuple[Bookmark, ...]:
     """Keep the first marks, which tell streams apart, the latest, and ever fewer in between."""
     first, last = most // 8, most // 4
     while len(marks) > most:
@@ -95,8 +97,8 @@ class Origin(Record):
 
     name: Label = Field(default="", description="The file that they are from.")
     split: Split | None = None
-    mark: Mark | None = Field(default=None, description="The end of a table.")
-    begins_with: tuple[Mark, ...] = Field(
+    mark: Bookmark | None = Field(default=None, description="The end of a table.")
+    begins_with: tuple[Bookmark, ...] = Field(
         default=(), max_length=MAX_MARKS, description="The ends of earlier sources that it passed."
     )
     advances: tuple[Advance, ...] = Field(default=(), max_length=MAX_MARKS)
@@ -105,7 +107,7 @@ class Origin(Record):
 class Sources(Record):
     """What a site has sent that new rows may repeat, newest first."""
 
-    sources: list[Source]
+    sources: list[SourceRecord]
     split: Split = Field(description="The period and zone for rows that are sent without one.")
     min_rows: int
     private: bool
@@ -114,14 +116,14 @@ class Sources(Record):
 class SiteSources:
     """One site's sources by id, the latest last. Finding one does not depend on their number."""
 
-    def __init__(self, sources: Iterable[Source] = ()) -> None:
-        self.by_id: dict[str, Source] = {}
-        self._by_name: dict[tuple[str, bool], dict[str, Source]] = defaultdict(dict)
-        self._by_digest: dict[str | None, dict[str, Source]] = defaultdict(dict)
+    def __init__(self, sources: Iterable[SourceRecord] = ()) -> None:
+        self.by_id: dict[str, SourceRecord] = {}
+        self._by_name: dict[tuple[str, bool], dict[str, SourceRecord]] = defaultdict(dict)
+        self._by_digest: dict[str | None, dict[str, SourceRecord]] = defaultdict(dict)
         for source in sources:
             self.put(source)
 
-    def put(self, source: Source) -> None:
+    def put(self, source: SourceRecord) -> None:
         if earlier := self.by_id.pop(source.id, None):
             del self._by_name[earlier.name, earlier.is_stream][earlier.id]
             del self._by_digest[digest := earlier.marks[-1].digest][earlier.id]
@@ -131,9 +133,9 @@ class SiteSources:
         self._by_name[source.name, source.is_stream][source.id] = source
         self._by_digest[source.marks[-1].digest][source.id] = source
 
-    def named(self, name: str, *, stream: bool) -> Iterator[Source]:
+    def named(self, name: str, *, stream: bool) -> Iterator[SourceRecord]:
         """Yield the tables, or the streams, of one name, latest first."""
         return reversed(self._by_name.get((name, stream), {}).values())
 
-    def ending_in(self, digest: str) -> Iterable[Source]:
+    def ending_in(self, digest: str) -> Iterable[SourceRecord]:
         return self._by_digest.get(digest, {}).values()

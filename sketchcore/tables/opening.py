@@ -33,7 +33,7 @@ from sketchcore.tables.locations import (
 )
 from sketchcore.tables.objects import without_secrets
 from sketchcore.tables.options import ReadOptions
-from sketchcore.tables.queries import CURSOR, Query, database_query, is_a, query_of
+from sketchcore.tables.queries import CURSOR, DatabaseQuery, database_query, is_a, query_of
 from sketchcore.tables.sources import ArraySource, FrameSource, Source, reading
 from sketchcore.tables.table import Table, name_of_many
 from sketchcore.tables.values import Kind, ValueParser
@@ -131,7 +131,7 @@ class _Opener:
         is_reader = isinstance(source, pa.RecordBatchReader)
         if hasattr(source, "__arrow_c_stream__") and not is_reader:
             return self._query(
-                Query("the stream", lambda: pa.RecordBatchReader.from_stream(source))
+                DatabaseQuery("the stream", lambda: pa.RecordBatchReader.from_stream(source))
             )
         if isinstance(source, Iterable):
             self.has_stream = True
@@ -162,7 +162,7 @@ class _Opener:
                 taken.append(_USED_UP if once else item)
             yield from self.open(item)[1]
 
-    def _query(self, query: Query) -> _Opened:
+    def _query(self, query: DatabaseQuery) -> _Opened:
         self.has_query = True
         self.has_cursor |= query.name == CURSOR
         return query.name, query.sources(self._parser)

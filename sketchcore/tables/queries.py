@@ -35,7 +35,7 @@ _LOGIN = re.compile(r"[^:/@?]*(?::((?:[^/@?%]|%[0-9a-f]{2})*))?@", re.I)
 
 
 @dataclass(frozen=True)
-class Query:
+class DatabaseQuery:
     """What messages call a query, how to run it, and the `secrets` that they must not show."""
 
     name: str
@@ -70,20 +70,22 @@ def is_a(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
-def query_of(source: Any) -> Query | None:
+def query_of(source: Any) -> DatabaseQuery | None:
     """Return the query that a library's object stands for, if it is of a kind that is known."""
     if is_a(source, "polars", "LazyFrame"):
-        return Query("the LazyFrame", lambda: source.collect_batches(chunk_size=_BATCH_ROWS))
+        return DatabaseQuery(
+            "the LazyFrame", lambda: source.collect_batches(chunk_size=_BATCH_ROWS)
+        )
     if is_a(source, "duckdb", "DuckDBPyRelation"):
-        return Query("the DuckDB relation", lambda: source.to_arrow_reader(_BATCH_ROWS))
+        return DatabaseQuery("the DuckDB relation", lambda: source.to_arrow_reader(_BATCH_ROWS))
     if is_a(source, "pyarrow.dataset", "Dataset"):
-        return Query("the dataset", lambda: _dataset_batches(source))
+        return DatabaseQuery("the dataset", lambda: _dataset_batches(source))
     if is_a(source, "pyarrow.dataset", "Scanner"):
-        return Query("the dataset", source.to_batches)
+        return DatabaseQuery("the dataset", source.to_batches)
     if is_a(source, "adbc_driver_manager.dbapi", "Cursor"):
-        return Query(CURSOR, source.fetch_record_batch)
+        return DatabaseQuery(CURSOR, source.fetch_record_batch)
     if callable(getattr(type(source), "fetchmany", None)) and hasattr(source, "description"):
-        return Query(CURSOR, lambda: _cursor_batches(source))
+        return DatabaseQuery(CURSOR, lambda: _cursor_batches(source))
     return None
 
 
@@ -114,7 +116,7 @@ def _cursor_batches(cursor: Any) -> Iterator[pa.Table]:
         yield pa.table([array_of(values) for values in zip(*rows, strict=True)], names=names)
 
 
-def database_query(path: str, sql: str | None) -> Query | None:
+def database_query(path: str, sql: str | None) -> DatabaseQuery | None:
     """Return the query on a database's URL or file, or None if this is neither."""
     if _OTHER_DATABASE.match(path):
         raise DataError(
@@ -132,9 +134,9 @@ def database_query(path: str, sql: str | None) -> Query | None:
         raise DataError(f"{what} needs a query. Give one with ", ReadOption("sql"), ".")
     if is_postgresql:
         url = _POSTGRESQL.sub("postgresql://", path, count=1)
-        return Query(name, lambda: _postgresql(url, sql), _passwords(url))
+        return DatabaseQuery(name, lambda: _postgresql(url, sql), _passwords(url))
     batches = _sqlite if kind == "SQLite" else _duckdb
-    return Query(name, lambda: batches(Path(path).expanduser(), sql))
+    return DatabaseQuery(name, lambda: batches(Path(path).expanduser(), sql))
 
 
 def _database_kind(path: str) -> str | None:

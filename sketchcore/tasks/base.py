@@ -153,6 +153,11 @@ class Model(Record):
         raise NotImplementedError
 
     @property
+    def loss_name(self) -> str:
+        """The name of its loss, as in a risk's `loss`."""
+        return self.loss_traits.name
+
+    @property
     def loss_traits(self) -> LossTraits:
         """The name of the loss, and how its risk is to be estimated."""
         raise NotImplementedError

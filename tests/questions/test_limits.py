@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from sketchcore.questions.figures import Group, Question
+from sketchcore.questions.figures import Group, SketchQuery
 from sketchcore.questions.limits import Aggregate, Ranges
 from sketchcore.questions.reporting import QuestionOptions
 from tests.questions.tables import random_query, shop, sketch_of, true_groups
@@ -34,7 +34,7 @@ def test_exact_figures_are_true_and_limits_hold_the_truth(kind):
     exact = limited = 0
     for _ in range(25):
         sql, where, keys, functions = random_query(frame, rng)
-        question = Question(sketch, sql, QuestionOptions())
+        question = SketchQuery(sketch, sql, QuestionOptions())
         aggregates = [each for each in question.query.outputs.values() if not isinstance(each, int)]
         levels = [question.columns[at].levels for at in question.query.keys]
         for values, rows in list(true_groups(frame, where, keys).items())[:6]:

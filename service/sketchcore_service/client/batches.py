@@ -10,8 +10,8 @@ import numpy as np
 from sketchcore.arrays import Integers
 from sketchcore.errors import DataError, Option
 from sketchcore.sketching import Periods, Sketch, Span, Spec, TimeSplit
-from sketchcore.storage import MAX_HELD_RANGES, MAX_MARKS, Advance, Mark, Source, thinned
-from sketchcore_service.client.replay import Rows
+from sketchcore.storage import MAX_HELD_RANGES, MAX_MARKS, Advance, Bookmark, SourceRecord, thinned
+from sketchcore_service.client.replay import StreamRows
 from sketchcore_service.origins import Sketcher
 
 # Few enough that the ledger's marks reach back over many batches.
@@ -24,13 +24,13 @@ Ranges = tuple[tuple[int, int], ...]
 class Track:
     """One stream's place. `source` is what the ledger has, and `marks` what has been read since."""
 
-    source: Source
+    source: SourceRecord
     committed: int
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[Bookmark] = field(default_factory=list)
     out_of_reach: Ranges = ()  # Held back, in rows that this reading does not have.
 
     @property
-    def as_read(self) -> Source:
+    def as_read(self) -> SourceRecord:
         """The stream as far as it has been read, for a later reading to be checked against."""
         marks = sorted([*self.source.marks, *self.marks], key=lambda mark: mark.rows)
         return self.source.copy_with(marks=tuple(marks), held=(), is_stream=True)
@@ -39,7 +39,7 @@ class Track:
     def rows(self) -> int:
         return max([self.committed, *(mark.rows for mark in self.marks[-1:])])
 
-    def note(self, marks: list[Mark]) -> None:
+    def note(self, marks: list[Bookmark]) -> None:
         ordered = sorted({*self.marks, *marks}, key=lambda mark: mark.rows)
         self.marks = list(
             thinned(ordered, _MARKS_A_BATCH if self.source.revision else MAX_MARKS // 4)
@@ -63,7 +63,7 @@ class _Cell:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PendingBatch:
     id: str
     content: Sketch | Periods
     advances: dict[Track, Advance]
@@ -85,7 +85,7 @@ class Batcher:
     def skipped(self) -> int:
         return sum(cell.sums.skipped for cell in self._cells.values())
 
-    def add(self, track: Track, offset: int, rows: Rows, by_time: TimeSplit | None) -> None:
+    def add(self, track: Track, offset: int, rows: StreamRows, by_time: TimeSplit | None) -> None:
         block, whole = replace(rows.block, raw={}), Sketcher(self._spec, None)
         spans: list[tuple[Span | None, Integers]] = [(None, np.arange(len(block)))]
         if by_time and rows.seconds is not None:
@@ -99,7 +99,7 @@ class Batcher:
                 if self._min_rows > 1:
                     cell.places.append((track, rows.positions[chosen] + offset))
 
-    def take(self, tracks: list[Track]) -> Batch | None:
+    def take(self, tracks: list[Track]) -> PendingBatch | None:
         """Remove and return what is large enough to send, if it has any rows."""
         ready = {
             key: cell
@@ -123,11 +123,11 @@ class Batcher:
         }
         last = list(advances)[-1]
         id = f"{last.source.id[:120]}-{last.committed}-{last.rows}"
-        return Batch(
+        return PendingBatch(
             id if last.rows > last.committed else f"{id}.{last.source.revision}", content, advances
         )
 
-    def _groups(self, rows: Rows, chosen: Integers) -> Iterator[tuple[str | None, Integers]]:
+    def _groups(self, rows: StreamRows, chosen: Integers) -> Iterator[tuple[str | None, Integers]]:
         if self._spec.by is None or self._min_rows == 1:
             yield None, chosen
             return

@@ -18,7 +18,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import DataError, Option
-from sketchcore.storage import Mark, Source
+from sketchcore.storage import Bookmark, SourceRecord
 from sketchcore.tables import Block
 from sketchcore_service.digests import (
     WINDOW_ROWS,
@@ -64,12 +64,12 @@ class Piece:
     def end(self) -> int:
         return self.start + len(self.block)
 
-    def mark(self, rows: int) -> Mark:
+    def mark(self, rows: int) -> Bookmark:
         """Return the mark after so many rows of this reading."""
         at, stop = rows - self.start - 1, len(self.hashes) - (self.end - rows)
         last = self.hashes[max(0, stop - WINDOW_ROWS) : stop]
         times = self.time_totals
-        return Mark(
+        return Bookmark(
             rows=rows,
             digest=digest(rows, int(self.totals[at])),
             times=None if times is None else digest(rows, int(times[at])),
@@ -77,17 +77,17 @@ class Piece:
             window=f"{windows(last)[0]:x}" if len(set(last)) == WINDOW_ROWS else None,
         )
 
-    def rows_at(self, positions: Integers) -> Rows:
+    def rows_at(self, positions: Integers) -> StreamRows:
         """Return the rows at these positions of the reading."""
         chosen = positions - self.start
         if len(chosen) == len(self.block):
-            return Rows(positions, self.block, self.seconds)
+            return StreamRows(positions, self.block, self.seconds)
         seconds = None if self.seconds is None else self.seconds[chosen]
-        return Rows(positions, self.block.take(chosen), seconds)
+        return StreamRows(positions, self.block.take(chosen), seconds)
 
 
 @dataclass(frozen=True)
-class Rows:
+class StreamRows:
     positions: Integers
     block: Block
     seconds: Floats | None
@@ -97,14 +97,14 @@ class Rows:
 class Alignment:
     """The guess that this reading began `offset` rows into a source, and the marks left to pass."""
 
-    source: Source
+    source: SourceRecord
     offset: int
-    marks: deque[Mark]
+    marks: deque[Bookmark]
     has_passed: bool = False
     is_sure: bool = False
 
     @classmethod
-    def of(cls, source: Source, offset: int) -> Alignment:
+    def of(cls, source: SourceRecord, offset: int) -> Alignment:
         return cls(source, offset, deque(mark for mark in source.marks if mark.rows > offset))
 
     @property
@@ -125,7 +125,7 @@ class Replay:
     """
 
     def __init__(
-        self, sources: Sequence[Source], tags_of: Callable[[Iterable[Block]], Collection[str]]
+        self, sources: Sequence[SourceRecord], tags_of: Callable[[Iterable[Block]], Collection[str]]
     ) -> None:
         self._tags_of = tags_of
         self._open = [Alignment.of(one, offset) for one in sources for offset in _offsets(one)]
@@ -142,7 +142,7 @@ class Replay:
         self._failed: Alignment | None = None
         self._sure: Alignment | None = None
         self.match: Alignment | None = None
-        self.held: list[Rows] = []
+        self.held: list[StreamRows] = []
 
     @property
     def is_over(self) -> bool:
@@ -208,7 +208,7 @@ class Replay:
         if not (self.match and self.match.due == guess.due and self.match.source.is_stream):
             self.match = guess
 
-    def _verdict(self, mark: Mark, offset: int, piece: Piece) -> bool | None:
+    def _verdict(self, mark: Bookmark, offset: int, piece: Piece) -> bool | None:
         """Say whether a mark holds, or None if this reading cannot tell."""
         position = mark.rows - offset
         if mark.tag:
@@ -242,7 +242,7 @@ class Replay:
                 self.held.append(piece.rows_at(positions))
 
 
-def _diverged(source: Source) -> DataError:
+def _diverged(source: SourceRecord) -> DataError:
     return DataError(
         f'These rows repeat some of the stream "{source.id}", but differ from it within the '
         f"{source.rows:,} rows that are counted, so none were sent. If they are a correction, "
@@ -261,12 +261,12 @@ def held_in(guess: Alignment, start: int, end: int) -> Integers:
     return np.concatenate([np.arange(0), *ranges])
 
 
-def _offsets(source: Source) -> set[int]:
+def _offsets(source: SourceRecord) -> set[int]:
     starts = {mark.since for mark in source.marks if mark.digest}
     return {0, *starts, *(mark.since for mark in source.marks[-_LAST_BATCHES:])}
 
 
-def _widest_gap(source: Source) -> int:
+def _widest_gap(source: SourceRecord) -> int:
     places = [0, *(mark.rows for mark in source.marks if mark.window)]
     return max((later - earlier for earlier, later in pairwise(places)), default=0)
 

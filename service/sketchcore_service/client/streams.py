@@ -18,10 +18,10 @@ from sketchcore.errors import SketchWarning
 from sketchcore.records import Record
 from sketchcore.sketching import Periods, Sketch, Spec
 from sketchcore.storage import (
-    Mark,
+    Bookmark,
     Origin,
     Receipt,
-    Source,
+    SourceRecord,
     Sources,
     content_tags,
     held_back,
@@ -56,7 +56,7 @@ class _Reading:
 
     sketcher: Sketcher
     file: str
-    marks: list[Mark]
+    marks: list[Bookmark]
     offset: int = 0
     counted: int = 0  # The rows of this pass that are not new.
     track: Track | None = None
@@ -128,7 +128,7 @@ class Follower:
     def _sketcher(self, table: Table) -> Sketcher:
         return Sketcher.of(table, self._spec, self._options.time_column, self._split)
 
-    def _sources(self) -> list[Source]:
+    def _sources(self) -> list[SourceRecord]:
         read = [track.as_read for track in reversed(self._tracks.values())]
         return read + [source for source in self._known.sources if source.id not in self._tracks]
 
@@ -208,7 +208,7 @@ class Follower:
         first = piece.mark(min(piece.end, WINDOW_ROWS))
         id = short_hash(f"{self._name} {streams} {first.digest} {first.times}", 12)
         id = f"{self._name[:100]}-{id}" if self._name else id
-        source = Source(site=self._site, id=id, name=self._name, file=reading.file, marks=())
+        source = SourceRecord(site=self._site, id=id, name=self._name, file=reading.file, marks=())
         self._tracks[id] = Track(source, 0)
         return self._tracks[id]
 
@@ -280,7 +280,7 @@ def _pieces(table: Table, sketcher: Sketcher) -> Iterator[Piece]:
         yield piece
 
 
-def _marks_in(piece: Piece, wanted: set[int]) -> list[Mark]:
+def _marks_in(piece: Piece, wanted: set[int]) -> list[Bookmark]:
     """Mark each power of two, and just after each arrival, which may be the top of a new file."""
     powers = (WINDOW_ROWS << shift for shift in range(piece.end.bit_length()))
     wanted.update(rows for rows in powers if piece.start < rows <= piece.end)

@@ -25,7 +25,7 @@ from sketchcore_service.server.problems import in_json
 MAX_WINDOWS = 1000
 
 
-class Timeline:
+class WindowTimeline:
     """A selection's contributions, by the window in which each starts."""
 
     def __init__(
@@ -108,11 +108,11 @@ class Drift:
 
     def __init__(self, collection: Collection, question: DriftQuestion, until: datetime | None):
         self.collection, self.question = collection, question
-        self.timeline = Timeline(collection, question, question.select)
+        self.timeline = WindowTimeline(collection, question, question.select)
         self.spans = self.timeline.spans(until)
         self.selected = [span for span in self.spans if self.timeline.is_selected(span)]
         self.usual = (
-            Timeline(collection, question, question.reference) if question.reference else None
+            WindowTimeline(collection, question, question.reference) if question.reference else None
         )
         self.usual_spans: list[Span] = []
         if self.usual:
@@ -166,7 +166,7 @@ class Drift:
                 self.collection.sketch(timeline.selection.copy_with(start=None, end=None))
 
     @staticmethod
-    def _notes(*sides: tuple[Timeline | None, comparison.Streams]) -> Iterator[str]:
+    def _notes(*sides: tuple[WindowTimeline | None, comparison.Streams]) -> Iterator[str]:
         for timeline, streams in sides:
             if timeline and (refusals := timeline.refusals):
                 total = len(refusals) + sum(map(len, streams.values()))

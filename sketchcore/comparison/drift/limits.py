@@ -94,7 +94,7 @@ class Measure:
         return replace(self, values=self.values[rows], deviation=self.deviation[rows], step=step)
 
 
-class Limits(NamedTuple):
+class AlarmLimits(NamedTuple):
     """Windows x subjects: infinite where a side is not checked, and NaN with too few windows."""
 
     low: Floats
@@ -102,7 +102,7 @@ class Limits(NamedTuple):
     usual: Floats  # The reference's lowest and highest values less outliers, 2 x subjects.
 
 
-def limits_of(measure: Measure, references: int, level: float, *, in_time: bool) -> Limits:
+def limits_of(measure: Measure, references: int, level: float, *, in_time: bool) -> AlarmLimits:
     """Learn from the measure's first rows. Each subject's false-alarm rate is to be `level`."""
     rule, tail = measure.rule, level / len(measure.rule.sides)
     scaled = rule.scale.forward(measure.values[:references])
@@ -135,7 +135,7 @@ def limits_of(measure: Measure, references: int, level: float, *, in_time: bool)
         limit = np.maximum(side * rule.scale.inverse(side * learnt), side * centre + rule.tolerance)
         limit = side * np.maximum(limit + extra, side * start + chance)
         found[side] = np.where(count >= MIN_REFERENCE_WINDOWS, limit, np.nan)
-    return Limits(found[-1], found[1], rule.scale.inverse(np.array([bottom, top])))
+    return AlarmLimits(found[-1], found[1], rule.scale.inverse(np.array([bottom, top])))
 
 
 def _mean_and_deviation(values: Floats, count: Integers) -> tuple[Floats, Floats]:

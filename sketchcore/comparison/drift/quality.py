@@ -18,7 +18,7 @@ from sketchcore.comparison.drift.limits import (
     Rule,
     logarithm,
 )
-from sketchcore.comparison.drift.records import CheckName, DriftOptions, Figure
+from sketchcore.comparison.drift.records import CheckName, DriftOptions, QualityFigure
 from sketchcore.comparison.snapshots import Snapshot, chosen_columns, effective_rows
 from sketchcore.comparison.wording import against
 from sketchcore.errors import Option, TaskError
@@ -37,7 +37,7 @@ TITLES: dict[CheckName, str] = {
     "risk": "risk",
 }
 # A figure, and its deviation from sampling and noise.
-Figures = dict[CheckName, tuple[Figure, float]]
+Figures = dict[CheckName, tuple[QualityFigure, float]]
 
 
 class Quality:
@@ -234,11 +234,15 @@ class Quality:
         error = math.sqrt(max(0.0, weights @ scatter @ weights / rows + bias**2))
         blur = 2 * math.sqrt(snapshot.noise.second) * (weights @ weights) / rows
         deviation = error * math.sqrt(2 / rows) + min(math.sqrt(blur), blur / (2 * error + 1e-300))
-        return {"error": (Figure(value=error, kind="estimate" if blur else "exact"), deviation)}
+        return {
+            "error": (QualityFigure(value=error, kind="estimate" if blur else "exact"), deviation)
+        }
 
-    def _risk(self, snapshot: Snapshot) -> tuple[Figure, float]:
+    def _risk(self, snapshot: Snapshot) -> tuple[QualityFigure, float]:
         found = risk(snapshot.sketch, self.model)
-        figure = Figure(value=found.estimate, kind=found.kind, low=found.low, high=found.high)
+        figure = QualityFigure(
+            value=found.estimate, kind=found.kind, low=found.low, high=found.high
+        )
         sampling = abs(found.estimate) * math.sqrt(2 / max(1, found.count))
         return figure, math.hypot((found.high - found.low) / 3.3, sampling)
 
@@ -276,7 +280,7 @@ class _Scores:
             values["implied_auc"] = auc[0]
         return {
             check: (
-                Figure(value=min(1.0, max(0.0, value)), kind="assumes_calibration"),
+                QualityFigure(value=min(1.0, max(0.0, value)), kind="assumes_calibration"),
                 _deviation(value, rows, len(counts), self.snapshot.bin_noise),
             )
             for check, value in values.items()
@@ -320,11 +324,13 @@ def _auc(positives: Floats, negatives: Floats) -> tuple[float, float] | None:
     return float(positives @ (np.cumsum(negatives) - negatives / 2)) / pairs, pairs
 
 
-def _figure(value: float, low: float, high: float, noise: float) -> Figure:
+def _figure(value: float, low: float, high: float, noise: float) -> QualityFigure:
     value, low, high = np.clip([value, low, high], 0, 1).tolist()
     if noise:
-        return Figure(value=value, kind="estimate")
-    return Figure(value=value, kind="exact" if low == high else "estimate", low=low, high=high)
+        return QualityFigure(value=value, kind="estimate")
+    return QualityFigure(
+        value=value, kind="exact" if low == high else "estimate", low=low, high=high
+    )
 
 
 def _deviation(share: float, rows: float, cells: int, noise: float) -> float:

@@ -85,7 +85,7 @@ class Series(Record):
     high: list[float | None] | None = None
 
 
-class Figure(Record):
+class QualityFigure(Record):
     """A measure of a model's quality in one window."""
 
     value: float
@@ -106,7 +106,7 @@ class Window(Record):
     skipped: int = 0
     can_alarm: bool = Field(default=True, description="False if its reference is too short.")
     reasons: list[Reason] = Field(default=[], description="Worst first.")
-    quality: dict[str, Figure] = Field(default={}, description="By the name of its check.")
+    quality: dict[str, QualityFigure] = Field(default={}, description="By the name of its check.")
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         added: dict[str, Any] = {

@@ -13,7 +13,7 @@ import numpy as np
 from sketchcore.arrays import Floats, Integers
 from sketchcore.comparison.drift import table_checks
 from sketchcore.comparison.drift.column_checks import HistogramChecks, own_measures
-from sketchcore.comparison.drift.limits import Finding, Limits, Measure, Subject, limits_of
+from sketchcore.comparison.drift.limits import AlarmLimits, Finding, Measure, Subject, limits_of
 from sketchcore.comparison.drift.pair_checks import PairChecks, RelationCheck
 from sketchcore.comparison.drift.quality import Quality
 from sketchcore.comparison.drift.reasons import PAIR_CHECKS, Ranked, worst_first
@@ -263,7 +263,7 @@ class Run:
     def _record(
         self,
         measure: Measure,
-        limits: Limits,
+        limits: AlarmLimits,
         reference: Reference,
         tested: list[_Entry],
         rows: Integers,

@@ -20,7 +20,7 @@ STRIP = 1024
 PLACES = TILE + 16
 
 
-class Layout(NamedTuple):
+class CountingLayout(NamedTuple):
     """A `Binning` as arrays. The fields from `centres` to `below` have a row for each number.
 
     A value's slot is the top 16 bits of value − centre in float32. There are 128 to a doubling, so
@@ -61,7 +61,7 @@ def count_rows(
     table: Floats,
     levels: NDArray[np.uint16],
     positions: Integers,
-    layout: Layout,
+    layout: CountingLayout,
     tile: Tile,
     strip: Strip,
     cells: Integers,
@@ -148,7 +148,7 @@ def _set_aside_gaps(values: Floats, at: int, rows: int) -> float:
 
 
 @inner
-def _locate(strip: Strip, layout: Layout, at: int, fine: Integers, offsets: Floats) -> None:
+def _locate(strip: Strip, layout: CountingLayout, at: int, fine: Integers, offsets: Floats) -> None:
     """Write one number's fine bins, and add its values to their offsets."""
     values, edges, centre = strip.values[at], layout.edges[at], layout.centres[at]
     for i in range(0, len(fine), DOUBLES):

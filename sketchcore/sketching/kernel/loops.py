@@ -36,7 +36,8 @@ LARGEST_SQUARED_NORM = 1e280
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-# Numba's cache watches only the file of a loop, so each loop's name records the vectors it used.
+# Numba's cache misses a change to the vectors, and fails on an entry whose types have been renamed.
+# So each loop's name records the code that it was compiled from.
 _VECTORS_CHECKSUM = zlib.crc32(Path(v.__file__).read_bytes())
 
 
@@ -45,7 +46,8 @@ def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Func
     chosen = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", **options}
 
     def compile_lazily(function: Function) -> Function:
-        function.__qualname__ += f"_{_VECTORS_CHECKSUM:x}"
+        source = Path(function.__code__.co_filename).read_bytes()
+        function.__qualname__ += f"_{zlib.crc32(source, _VECTORS_CHECKSUM):x}"
         try:
             return cast(Function, numba.njit(cache=True, **chosen)(function))
         except RuntimeError:  # A read-only installation has nowhere to cache.

@@ -32,7 +32,7 @@ from sketchcore.tables import Block
 
 if TYPE_CHECKING:
     from sketchcore.sketching.kernel.accumulators import KernelAccumulator
-    from sketchcore.sketching.statistics.counters import Counts
+    from sketchcore.sketching.statistics.counters import CountedCells
 
 PositiveCount = Annotated[int, Field(ge=1, le=2**53)]
 
@@ -72,7 +72,7 @@ class Totals(NamedTuple):
     """What the compiled loops have summed over one group's rows."""
 
     kernel: KernelAccumulator
-    counts: Counts | None = None  # If the spec has cross-tabs.
+    counts: CountedCells | None = None  # If the spec has cross-tabs.
 
 
 class ReleasedSum(NamedTuple):

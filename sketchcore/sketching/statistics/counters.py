@@ -16,7 +16,7 @@ from sketchcore.sketching.kernel.counting import (
     PLACES,
     STRIP,
     TILE,
-    Layout,
+    CountingLayout,
     Strip,
     Tile,
     count_rows,
@@ -31,7 +31,7 @@ EDGES = 257  # Room for the most that a column can have, an infinite one and a N
 _LARGEST = np.finfo(np.float64).max
 
 
-class Counts(NamedTuple):
+class CountedCells(NamedTuple):
     """The totals of one label's rows."""
 
     cells: Integers  # The counts, and then the sums of each score.
@@ -52,7 +52,7 @@ def _slots(edges: Floats) -> tuple[float, Integers]:
 
 
 @lru_cache(maxsize=4)
-def _layout(binning: Binning) -> Layout:
+def _layout(binning: Binning) -> CountingLayout:
     numbers, stored = binning.numbers, binning.layout
     centres, below = np.zeros(len(numbers)), np.zeros((len(numbers), 2**16), np.uint8)
     edges = np.full((len(numbers), EDGES), np.nan)
@@ -61,7 +61,7 @@ def _layout(binning: Binning) -> Layout:
         edges[at, : len(own) + 1] = [*own, np.inf]
         # The slot of −0 is below that of 0, so an edge at −0 takes the higher.
         centres[at], below[at] = _slots(own + 0.0)
-    return Layout(
+    return CountingLayout(
         binning.arrays,
         np.array(numbers, np.int64),
         np.delete(np.arange(len(binning.columns)), numbers),
@@ -75,7 +75,7 @@ def _layout(binning: Binning) -> Layout:
     )
 
 
-class Counters(dict[str, Counts]):
+class Counters(dict[str, CountedCells]):
     """The counts of each label that has rows. Without `pairs`, the only cells are histograms."""
 
     def __init__(self, binning: Binning, *, pairs: bool = True) -> None:
@@ -102,7 +102,7 @@ class Counters(dict[str, Counts]):
         for label, positions in groups:
             if label not in self:
                 cells = layout.tables[-1][-1] + len(layout.orders)
-                self[label] = Counts(
+                self[label] = CountedCells(
                     np.zeros((1 + len(layout.scores), cells), np.int64),
                     np.zeros(len(layout.origins)),
                     np.tile([0, 0, 0, _LARGEST, -_LARGEST], (len(layout.numbers), 1)),

@@ -20,7 +20,7 @@ from sketchcore.sketching.statistics.extremes import RangeStatistic
 from sketchcore.sketching.zipped_zarr import GroupReader
 
 if TYPE_CHECKING:
-    from sketchcore.sketching.statistics.counters import Counts
+    from sketchcore.sketching.statistics.counters import CountedCells
 
 _LARGEST = float(np.finfo(np.float64).max)
 
@@ -79,7 +79,7 @@ class ProfileStatistic(Statistic[Profile]):
         assert totals.counts is not None
         return self.of(totals.counts)
 
-    def of(self, totals: Counts) -> Profile:
+    def of(self, totals: CountedCells) -> Profile:
         starts = self._binning.starts
         counts, mean, scatter, *extent = totals.figures.T.copy()
         offsets = np.nan_to_num(totals.offsets)

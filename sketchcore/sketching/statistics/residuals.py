@@ -82,7 +82,7 @@ class _Coder:
 
     def __init__(self, cells: Integers, stored: Integers | None = None) -> None:
         self.cells, self.is_reading, self.done = cells, stored is not None, 0
-        self.kinds = np.empty(len(cells), np.uint8)
+        self.kinds: np.ndarray = np.empty(len(cells), np.uint8)
         sizes = np.zeros(CLASSES, np.int64) if stored is None else stored[:CLASSES]
         self.residuals = np.empty_like(cells) if stored is None else stored[CLASSES:]
         self.ends = np.cumsum(sizes)
