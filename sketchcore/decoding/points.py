@@ -192,8 +192,10 @@ def _decode(
             drawn = decode_group(spec, sums, share, rng)
             groups.append(drawn if smooth else match_crosstabs(spec, sums, drawn, rng, checking))
         layers = [layer for group in groups for layer in group]
-        verdict = diagnose(sketch, layers)
-        verdict = verdict if smooth else diagnose_crosstabs(sketch, layers, verdict)
+        plain = diagnose(sketch, layers)
+        verdict = diagnose_crosstabs(sketch, layers, plain)
+        if smooth:  # The cells that these points miss do not matter to their task.
+            verdict = verdict.copy_with(warnings=plain.warnings)
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
     points = np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre
     return WeightedPoints(

@@ -161,3 +161,16 @@ def test_a_tie_among_three_categories_that_no_pair_shows_is_kept():
     rows = pd.DataFrame({"a": levels(a), "b": levels(b), "c": levels(a ^ b), "d": levels(other)})
     rows[["x", "y"]] = rng.normal(size=(len(rows), 2))
     assert distance_in_cells(rows, list("abc")) < 0.01
+
+
+def test_kmeans_takes_the_cross_tabs_only_where_spikes_spoil_the_smooth_coreset():
+    rng = np.random.default_rng(0)
+    smooth = rng.normal(size=(20_000, 3)).round(1) + 4 * rng.integers(2, size=(20_000, 1))
+    spiky = rng.lognormal(size=(20_000, 12)) * (rng.random((20_000, 12)) > 0.8)
+    for table, is_matched in ((smooth, False), (spiky, True)):
+        sketch = sc.sketch(table, sc.Spec.from_data(table, size=256))
+        model = sc.decode(sketch, "kmeans", k=2)
+        matched = sc.coreset(sketch).verdict.crosstab_error
+        assert (model.verdict.crosstab_error == matched) == is_matched
+        assert model.risk.estimate == pytest.approx(sc.risk(table, model).estimate, rel=0.05)
+        assert is_matched or (model.verdict.crosstab_error > 0.5 and not model.warnings)
