@@ -227,6 +227,11 @@ class _Answering:
                 close = difflib.get_close_matches(label.casefold(), folded, n=1)
                 hint = f" Did you mean '{folded[close[0]]}'?" if close else ""
                 yield f"No row has '{label[:40]}' in \"{column.name}\".{hint}"
+        for at, text in query.respelled[:5]:
+            yield (
+                f"\"{self.columns[at].name}\" was sketched as a number, so '{text[:40]}' also "
+                "matches its other spellings. If it is a code or a version, make it a category."
+            )
         for place, at in enumerate(query.keys):
             levels = self.columns[at].levels
             if levels is not None and any(key[place] == len(levels) for key in keys):

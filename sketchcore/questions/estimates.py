@@ -39,6 +39,8 @@ TAIL_INFLATION = {"stddev": 1.4, "corr": 1.3}
 RAKING_ROUNDS = 6
 BACKFITTING_ROUNDS = 3
 TYPICAL_ROWS = 256
+# A cliff has at least this share of a bin's rows on one side, and this part of that on the other.
+CLIFF_HEIGHT, CLIFF_FOOT = 0.25, 0.01
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ class Estimator:
     ) -> None:
         """`groups` has the counts of each group, or only `pooled` if the query ignores them."""
         self.rows, self.pooled = rows, pooled
+        self._coarse: dict[int, tuple[Integers, Floats]] = {}
         self.model = WITHOUT_CROSSTABS if pooled.sums.crosstabs is None else WITH_CROSSTABS
         self.margins = self._margins(groups, columns)
         self.unit = max(1.0, 2 * pooled.total / len(rows.weights))  # The rows that a point is for.
@@ -156,6 +159,22 @@ class Estimator:
         present = np.bincount(cells[0], weights, len(self.margins[0].counts))
         return np.asarray(weights * self.margins[0].counts[cells[0]] / present[cells[0]])
 
+    def coarse_weights(self, at: int) -> tuple[Integers, Floats]:
+        """Return each row's coarse bin in a column, and each bin's weight."""
+        if at not in self._coarse:
+            coarse = self.pooled.binning.coarse[at]
+            bins = coarse[self.rows.codes[at]]
+            self._coarse[at] = bins, np.bincount(bins, self.weights, coarse[-1] + 1).astype(float)
+        return self._coarse[at]
+
+    def coarse_ends(self, at: int, value: float) -> tuple[float, float]:
+        """Return the least and the most that the rows in a value's coarse bin may have."""
+        binning, (floors, ceilings) = self.pooled.binning, self.pooled.ends(at, inner=True)
+        coarse = binning.coarse[at]
+        own = coarse == coarse[binning.layout.bins[at].locate(np.array(value))]
+        own &= self.pooled.histogram(at) > 0
+        return float(floors[own].min(initial=value)), float(ceilings[own].max(initial=value))
+
     def bin_truth(self, test: Test, rows: Integers) -> Integers:
         """Return a test's truth on the bins in which some rows lie: for a pair, the coarse ones."""
 
@@ -198,8 +217,15 @@ class ChosenRows:
         coreset = estimator.rows
         unresolved = {test for test in tests_in(condition) if estimator.is_unresolved(test)}
 
+        cliffs = {
+            test: doubtful
+            for test in tests_in(condition)
+            if (doubtful := self._on_a_cliff(test, condition)) is not None
+        }
+
         def loosely(test: Test) -> Integers:
-            return (estimator.bin_truth if test in unresolved else coreset.truth)(test, rows)
+            truth = (estimator.bin_truth if test in unresolved else coreset.truth)(test, rows)
+            return np.where(cliffs[test], MAYBE, truth) if test in cliffs else truth
 
         def on_rows(truth: Integers) -> Integers:
             return np.broadcast_to(truth, rows.shape)
@@ -209,9 +235,42 @@ class ChosenRows:
         self._cut = on_rows(evaluate(condition, lambda t: estimator.bin_truth(t, rows))) == MAYBE
         # Nothing says how many rows have such a value, so the interval spans none and all.
         self._extremes: list[Flags] = []
-        if unresolved:
+        if unresolved or cliffs:
             truth = on_rows(evaluate(condition, loosely))
             self._extremes = [truth == YES, truth != NO]
+
+    def _on_a_cliff(self, test: Test, condition: Condition) -> Flags | None:
+        """Flag the rows of a coarse bin that the test cuts, if the other tests flip across it.
+
+        That points to a rule, such as free shipping from 50, whose place in the bin is not known.
+        """
+        estimator, rows = self._estimator, self._rows
+        coreset, pooled = estimator.rows, estimator.pooled
+        if isinstance(test, PairTest) or test.column not in coreset.numbers:
+            return None
+        if pooled.sums.crosstabs is None or not test.points:
+            return None
+        coarse, truth = pooled.binning.coarse[test.column], pooled.truth(test)
+        used = np.flatnonzero(pooled.histogram(test.column)[:-1] > 0)
+        some, every = (set(coarse[used[truth[used] != side]].tolist()) for side in (NO, YES))
+        if not (cut := some & every):
+            return None
+
+        def matters(given: int) -> Integers:
+            return evaluate(
+                condition, lambda t: np.array(given) if t == test else coreset.truth(t, rows)
+            )
+
+        bins, totals = estimator.coarse_weights(test.column)
+        hinges = np.broadcast_to(matters(YES) != matters(NO), rows.shape)
+        hinging = np.bincount(bins[rows], estimator.weights[rows] * hinges, len(totals))
+        shares, order = hinging / np.maximum(totals, 1e-300), np.unique(coarse[used]).tolist()
+        steep = []
+        for below, here, above in zip(order, order[1:], order[2:], strict=False):
+            least, most = sorted(shares[[below, above]])
+            if here in cut and most > CLIFF_HEIGHT and least < CLIFF_FOOT * most:
+                steep.append(here)
+        return np.isin(bins[rows], steep) if steep else None
 
     def figure(self, aggregate: Aggregate, limits: Limits, span: Limits) -> Figure:
         """Estimate a figure whose first column lies within `span`. With no rows, it is NaN."""
@@ -225,6 +284,10 @@ class ChosenRows:
         low, high = statistic.interval(Z_90 * deviation, span)
         if aggregate.share is None:
             low, high = low + value - statistic.value, high + value - statistic.value
+        if aggregate.share in (0, 1) and self._estimator.model is WITH_CROSSTABS:
+            # Nothing says which rows of a coarse bin have its farthest values.
+            floor, ceiling = self._estimator.coarse_ends(aggregate.columns[0], statistic.value)
+            low, high = min(low, max(floor, span.low)), max(high, min(ceiling, span.high))
         for chosen in self._extremes:
             extreme = _Statistic(aggregate, values, self._weights, chosen)
             ends = limits if math.isnan(extreme.value) else extreme.interval(Z_90 * deviation, span)

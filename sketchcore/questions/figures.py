@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchcore.arrays import Integers
+from sketchcore.arrays import Integers, were_float32
 from sketchcore.errors import TaskError
 from sketchcore.questions.conditions import (
     ALWAYS,
@@ -41,6 +41,20 @@ Key = tuple[float | None, ...]
 Piece = tuple[Counts, Condition]
 
 
+def _single_columns(sketch: Sketch) -> set[int]:
+    """Return the columns whose edges or ends show that their values were float32."""
+    binning, profile = sketch.spec.binning, sketch.pooled.profile
+    if binning is None:
+        return set()
+    extent = profile.extent if profile else None
+    ends = np.empty((len(binning.numbers), 0)) if extent is None else extent.T
+    return {
+        at
+        for at, own in zip(binning.numbers, ends, strict=True)
+        if were_float32(own) or were_float32(np.array(binning.layout.bins[at].edges))
+    }
+
+
 class SketchQuery:
     """One query on one sketch. `by` is a category that comes after the spec's columns."""
 
@@ -50,7 +64,7 @@ class SketchQuery:
         self.columns = list(spec.inputs)
         if spec.by is not None:
             self.columns.append(Column(name=spec.by, levels=tuple(sketch.parts)))
-        self.query = parse(sql, self.columns)
+        self.query = parse(sql, self.columns, _single_columns(sketch))
         self.pooled = Counts(spec, sketch.pooled)
         self.is_noisy = bool(sketch.pooled.noise)
         self.is_grouped = self.by in {*self.query.keys, *columns_in(self.query.where)}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NoReturn
 
+import numpy as np
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
@@ -109,6 +110,7 @@ class Query:
     order: tuple[SortKey, ...]
     limit: int | None
     unknown_levels: tuple[tuple[int, str], ...]
+    respelled: tuple[tuple[int, str], ...]  # Text such as '1.10', compared with a number.
 
     @property
     def aggregates(self) -> list[Aggregate]:
@@ -124,8 +126,8 @@ class Query:
         ]
 
 
-def parse(sql: str, columns: Sequence[Column]) -> Query:
-    """Parse a query on these columns, or raise TaskError."""
+def parse(sql: str, columns: Sequence[Column], singles: Container[int] = ()) -> Query:
+    """Parse a query on these columns, or raise TaskError. `singles` are those of float32 values."""
     if not isinstance(sql, str):
         raise TaskError(f"A query is text, not a {type(sql).__name__}.")
     if len(sql) > MAX_SQL_LENGTH:
@@ -136,7 +138,7 @@ def parse(sql: str, columns: Sequence[Column]) -> Query:
     try:
         tokens = dialect.tokenize(sql)
         _check_tokens(tokens)
-        return _Reader(columns).query(_syntax_tree(dialect, tokens, sql))
+        return _Reader(columns, singles).query(_syntax_tree(dialect, tokens, sql))
     except TokenError:
         raise TaskError("The query is not valid SQL. Close its quotes and comments.") from None
     except RecursionError:
@@ -251,8 +253,9 @@ def _truths(holds: Sequence[bool]) -> tuple[int, ...]:
 class _Reader:
     """Turns a syntax tree into a `Query`."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = columns
+    def __init__(self, columns: Sequence[Column], singles: Container[int] = ()) -> None:
+        self._columns, self._singles = columns, singles
+        self._respelled: dict[tuple[int, str], None] = {}
         self._names = [column.name for column in columns]
         self._tables: set[str] = set()
         self._unknown_levels: dict[tuple[int, str], None] = {}
@@ -278,9 +281,8 @@ class _Reader:
                 )
         condition = self._condition(where.this, True) if where else ALWAYS
         rows = self._limit(limit) if limit else None
-        query = Query(
-            dict(named), condition, keys, tuple(sort_keys), rows, tuple(self._unknown_levels)
-        )
+        doubts = tuple(self._unknown_levels), tuple(self._respelled)
+        query = Query(dict(named), condition, keys, tuple(sort_keys), rows, *doubts)
         for names in ([name for name, _ in named], query.header):
             name, times = Counter(names).most_common(1)[0]
             if times > 1:
@@ -494,7 +496,11 @@ class _Reader:
                 f'"{self._names[at]}" holds numbers, and cannot be compared with the text '
                 f"'{str(value)[:40]}'."
             )
-        return float(number)
+        if isinstance(value, str) and "." in value and value != f"{number:.15g}":
+            self._respelled[at, value] = None
+        # Against a float32 column, 3.3 means the float32 that prints so, as in pandas and DuckDB.
+        is_single = at in self._singles and abs(number) < 1e38
+        return float(np.float32(number) if is_single else number)
 
     def _ranks(self, at: int, value: Constant) -> Sequence[Any]:
         """Return a category's levels as things of the kind of `value`, to be compared with it."""

@@ -8,7 +8,7 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Floats, Integers, were_float32
 from sketchcore.sketching.bins import (
     MAX_ORDERS,
     MAX_PAIR_CELLS,
@@ -133,7 +133,10 @@ def _edges(values: Floats, whole: bool, quantiles: int) -> tuple[float, ...]:
                 reach = max(after - before, abs(mark) / 4)
             edge = roundest(mark - reach, mark + reach)
             edges.add(float(round(edge)) if whole else edge)
-    return _with_tails(sorted(edges), float(values.std()), whole, quantiles)
+    every = _with_tails(sorted(edges), float(values.std()), whole, quantiles)
+    if were_float32(distinct) and max(map(abs, every)) < 1e38:  # So that values can be on them.
+        return tuple(np.unique(np.array(every, np.float32)).tolist())
+    return every
 
 
 def _with_tails(

@@ -176,3 +176,47 @@ def test_columns_that_are_often_equal_get_intervals_that_hold_and_a_level_its_sp
         assert low <= rows.eval(f"a {'==' if sign == '=' else sign} b").sum() <= high
     with pytest.warns(sc.SketchWarning, match="Did you mean 'Male'"):
         sc.query(sketch, "SELECT count(*) FROM t WHERE sex = 'male'")
+
+
+def asked(rows, sql, **options):
+    spec = sc.Spec.from_data(rows, all_columns=True, size=128, **options)
+    return sc.query(sc.sketch(rows, spec), sql).to_pandas()
+
+
+@pytest.mark.parametrize("extremes", [True, False])
+@pytest.mark.parametrize("test", ["volt >= 3.3", "volt == 3.28", "volt < 3.29", "volt > 3.1"])
+def test_a_number_means_what_it_does_in_pandas_for_a_float32_column(test, extremes):
+    volt = (3.3 - np.random.default_rng(0).exponential(0.05, 5000)).round(2)
+    rows = pd.DataFrame({"volt": volt.astype("float32")})
+    (answer,) = asked(rows, f"SELECT count(*) FROM t WHERE {test}", extremes=extremes).to_numpy()
+    assert answer.tolist() == [pd.DataFrame({"volt": volt}).eval(test).sum()] * 3
+
+
+def test_text_that_was_sketched_as_a_number_is_not_matched_in_silence():
+    rows = pd.DataFrame({"version": ["1.1", "1.10", "2.0"] * 50})
+    sql = "SELECT count(*) AS n FROM t WHERE version = '1.10'"
+    with pytest.warns(sc.SketchWarning, match="make it a category"):
+        assert asked(rows, sql).n[0] == 100
+    assert asked(rows, sql, categories=["version"]).n[0] == 50
+
+
+@pytest.mark.parametrize("free_from", [30, 50, 75])
+def test_a_rule_inside_a_coarse_bin_is_within_the_interval(free_from):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"total": rng.lognormal(3.5, 1, 20_000), "other": rng.normal(size=20_000)})
+    rows["shipping"] = 4.95 * (rows.total < free_from)
+    sql = f"SELECT count(*) AS n FROM t WHERE total >= {free_from} AND shipping > 0 AND other < 1"
+    answer = asked(rows, sql)
+    assert answer.n_low[0] == 0
+    assert answer.n_high[0] < len(rows) / 10
+
+
+def test_a_groups_maximum_is_not_taken_from_another_groups_tail():
+    rng = np.random.default_rng(0)
+    scales = pd.Series({"a": 1, "b": 3, "c": 100, "d": 200, "e": 10_000})
+    kind = rng.choice(scales.index, 20_000, p=[0.6, 0.39, 0.004, 0.004, 0.002])
+    rows = pd.DataFrame(
+        {"kind": kind, "total": scales[kind].to_numpy() * rng.lognormal(size=20_000)}
+    )
+    answer = asked(rows, "SELECT kind, max(total) AS m FROM t GROUP BY kind").set_index("kind")
+    assert rows.groupby("kind").total.max().between(answer.m_low, answer.m_high).all()
