@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketchcore.sketching import Accumulator, Periods, Sketch, Spec, TimeSplit, finished, merge
-from sketchcore.storage import Bookmark, Origin, Sources, Split, content_tags, short_hash
+from sketchcore.storage import MAX_FILES, Bookmark, Origin, Sources, Split, content_tags, short_hash
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table, is_url
 from sketchcore_service.digests import Hashes, digest, row_hashes
 from sketchcore_service.schemas import Splitting
@@ -41,6 +41,13 @@ def source_name(data: object, title: str, read: ReadOptions) -> str:
     # A list of files keeps its name as files join it, so that its growth is seen.
     name = PurePosixPath(places[0]).name + (" and others" if places[1:] else "")
     return printable(name) + "#" + short_hash(f"{places[:1]}{options}", 6)
+
+
+def _file_hashes(table: Table) -> tuple[str, ...]:
+    """These show that a file and its folder, which have other names, hold the same rows."""
+    options = table.options.model_dump(include={"sheet", "sql"}, exclude_none=True)
+    places = (name if is_url(name) else Path(name).absolute() for name in table.files[:MAX_FILES])
+    return tuple(dict.fromkeys(short_hash(f"{place}{options}", 12) for place in places))
 
 
 def printable(name: str) -> str:
@@ -209,6 +216,7 @@ def sketch_table(
         sums = fold(sums_of(run.results(Work(sketcher.request, reader))))
     origin = Origin(
         name=name,
+        files=_file_hashes(table) if run and name else (),
         split=split if sketcher.by_time else None,
         mark=Bookmark(rows=rows, digest=digest(rows, total)),
         begins_with=tuple(passed),

@@ -16,6 +16,7 @@ from .monitors import Alarm, AlarmState, DriftQuestion, Monitor, MonitorSettings
 from .quotas import GroupQuota, require_short_labels
 from .rounds import NO_NOISE, RoundsPlan, RoundsStatus, no_such_refinement
 from .sources import (
+    MAX_FILES,
     MAX_HELD_RANGES,
     MAX_MARKS,
     Advance,
@@ -32,6 +33,7 @@ from .store import Store
 __all__ = [
     "EVERYTHING",
     "INTERRUPTED",
+    "MAX_FILES",
     "MAX_HELD_RANGES",
     "MAX_MARKS",
     "NO_NOISE",

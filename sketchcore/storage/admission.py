@@ -129,11 +129,18 @@ class Submission:
         adopts = not earlier and set(state.ids_under(site, plan.batch)) == set(plan.ids.values())
         if origin.mark is None or not (changes or adopts) or (earlier and earlier.is_stream):
             return plan, ()
+        if (
+            earlier
+            and origin.name != earlier.name
+            and set() < set(origin.files) < set(earlier.files)
+        ):
+            return plan, ()  # One of its files has been corrected, and it is still that table.
         source = SourceRecord(
             site=site,
             id=plan.batch,
             name=origin.name or (earlier.name if earlier else ""),
             marks=(origin.mark,),
+            files=origin.files,
             start=None if self._split else drafts[0].part.start,
         )
         return plan, (source,)

@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import islice
 
 from sketchcore.errors import MessagePart, Option
 from sketchcore.sketching import FEW_ROWS, Sketch
@@ -136,7 +137,16 @@ class Matcher:
             removed += strangers
             batches += [record.batch for record in strangers]
             beside = [record for record in beside if record not in strangers]
-        if removed and not recut and returning == added:
+        if parts := [
+            one for one in self._sent_apart() if one.id not in kept and one not in removed
+        ]:
+            if not self.replace:
+                raise self._holds(parts[0])
+            removed, grown = removed + parts, False
+        # A whole folder is no late retry, if what it undoes came from one of its files.
+        is_mending = self.replace and len(self.origin.files) > 1
+        is_mending = is_mending and any(one.source != self.origin.name for one in removed)
+        if added and removed and not recut and returning == added and not is_mending:
             raise self._superseded(removed[0].batch)
         if removed and not grown and not self.replace:
             raise self._differs(removed[0], is_recut=bool(recut))
@@ -147,8 +157,48 @@ class Matcher:
             self._drop_lacking(plan, [record for record in others if record not in removed])
         if self.replace and not batches and (twins := self._of_like_size(added, beside, 1.1)):
             raise self._replaces_nothing(twins)
-        plan.notes += _restored(returning) + self._notes(plan, begun, beside, is_new=not batches)
+        beside = [record for record in beside if record not in plan.removed]
+        notes = self._as_a_part(plan) or self._notes(plan, begun, beside, is_new=not batches)
+        plan.notes += _restored(returning) + notes
         return plan
+
+    def _relatives(self) -> list[SourceRecord]:
+        """Return the tables of other names that last held this one's files."""
+        known, latest = self.state.sources_of(self.site), {}
+        for file in self.origin.files:
+            holders = [one for one in islice(known.holding(file), RECENT) if self._live([one.id])]
+            # A file may have been sent alone since its folder was, or the other way round.
+            for is_alone in (True, False):
+                alike = (one for one in holders if (len(one.files) == 1) == is_alone)
+                latest.update({one.id: one for one in islice(alike, 1)})
+        return [one for one in latest.values() if one.name != self.origin.name]
+
+    def _sent_apart(self) -> Records:
+        """Return what some of this table's files have in its periods, from pushes of their own."""
+        files = set(self.origin.files)
+        within = [one.id for one in self._relatives() if files >= set(one.files)]
+        if not self.split:
+            return self._live(within)
+        return [one for one in self._live(within) if self._overlaps(one)]
+
+    def _as_a_part(self, plan: MatchPlan) -> list[str]:
+        """The sums of a table of several files do not say which rows are from which."""
+        files = set(self.origin.files)
+        whole = next((one for one in self._relatives() if files < set(one.files)), None)
+        if not whole or not plan.added:
+            return []
+        advice = f'replace all of "{whole.name}" by sending it again.'
+        if any(record.batch == whole.id for record in plan.removed):
+            return [
+                f'This file was sent as part of "{whole.name}", and has taken the place of all '
+                f"its rows in those periods. If its other files had rows there too, {advice}"
+            ]
+        if any(self._live([one.id]) for one in self._namesakes()):
+            return []
+        return [
+            f'These rows were added, though their file was sent before as part of "{whole.name}". '
+            f"If they repeat or correct those, they now count twice. To mend that, {advice}"
+        ]
 
     def _refuse_revival(self, batches: list[str], is_exact: bool) -> None:
         """Refuse rows of batches that were retracted whole, unless they correct a later version."""
@@ -292,7 +342,7 @@ class Matcher:
                 return likely
         if not self.replace:
             return []
-        listed = " and ".join(f'"{batch}"' for batch in itertools.islice(by_batch, 5))
+        listed = " and ".join(f'"{batch}"' for batch in islice(by_batch, 5))
         raise ConflictError(
             f'Site "{self.site}" has rows for these periods from several tables: {listed}. Name '
             "the one to replace with ",
@@ -399,6 +449,14 @@ class Matcher:
             *_OR_NEW_ID,
         )
 
+    def _holds(self, record: ContributionRecord) -> ConflictError:
+        return ConflictError(
+            f'"{record.source}" is one of this table\'s files, and site "{self.site}" has already '
+            f'sent it as "{record.batch}". To count its rows once, as they are now, pass ',
+            _REPLACE,
+            *_OR_NEW_ID,
+        )
+
     def _differs(self, record: ContributionRecord, is_recut: bool) -> ConflictError:
         if is_recut:
             cause = f'has already sent these rows as "{record.batch}", with another split by time.'
@@ -478,7 +536,7 @@ class Matcher:
 
     def _namesakes(self) -> list[SourceRecord]:
         named = self.state.sources_of(self.site).named(self.origin.name, stream=False)
-        return list(itertools.islice(named, RECENT)) if self.origin.name else []
+        return list(islice(named, RECENT)) if self.origin.name else []
 
     def _copies(self, draft: Draft) -> Records:
         """Return the live contributions of the very same rows, other than a stream's."""

@@ -32,12 +32,14 @@ def recall(state: CollectionState, site: str, name: str, *, stream: bool) -> Sou
         islice(reversed(known.by_id.values()), RECENT),
     )
     if stream:
-        tables = [one for one in latest if not one.is_stream and not name]
+        tables = [one.copy_with(files=()) for one in latest if not one.is_stream and not name]
         sources = [*namesakes, *_chained_streams(state, site, name), *tables]
     else:
         distinct = {one.id: one for one in [*islice(namesakes, RECENT), *latest]}
         sources = [
-            one.copy_with(marks=one.marks[-1:], held=()) if one.is_stream else one
+            one.copy_with(marks=one.marks[-1:], held=())
+            if one.is_stream
+            else one.copy_with(files=())
             for one in distinct.values()
         ]
         sources += islice(_tables_sent_as_sums(state, site), _RECENT_SUMS)

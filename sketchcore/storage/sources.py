@@ -17,6 +17,7 @@ from sketchcore.sketching import Period
 
 MAX_MARKS = 256
 MAX_HELD_RANGES = 10_000
+MAX_FILES = 1000
 
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{1,32}$")]
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -50,6 +51,7 @@ class SourceRecord(Record):
     name: str = Field(default="", description="A table's file, or the id given to a stream.")
     marks: tuple[Bookmark, ...] = Field(description="The last is how far it has been read.")
     start: AwareDatetime | None = Field(default=None, description="A table's stated time.")
+    files: tuple[str, ...] = Field(default=(), description="A hash of each of a table's paths.")
     is_stream: bool = False
     file: str = Field(default="", description="The file that a stream was read from.")
     revision: int = Field(default=0, description="The number of a stream's commits.")
@@ -96,6 +98,9 @@ class Origin(Record):
     """What the reader of some rows says of them, beside their sums."""
 
     name: Label = Field(default="", description="The file that they are from.")
+    files: tuple[Hash, ...] = Field(
+        default=(), max_length=MAX_FILES, description="A hash of the path of each of its files."
+    )
     split: Split | None = None
     mark: Bookmark | None = Field(default=None, description="The end of a table.")
     begins_with: tuple[Bookmark, ...] = Field(
@@ -120,6 +125,7 @@ class SiteSources:
         self.by_id: dict[str, SourceRecord] = {}
         self._by_name: dict[tuple[str, bool], dict[str, SourceRecord]] = defaultdict(dict)
         self._by_digest: dict[str | None, dict[str, SourceRecord]] = defaultdict(dict)
+        self._by_file: dict[str, dict[str, None]] = defaultdict(dict)
         for source in sources:
             self.put(source)
 
@@ -129,6 +135,10 @@ class SiteSources:
             del self._by_digest[digest := earlier.marks[-1].digest][earlier.id]
             if not self._by_digest[digest]:
                 del self._by_digest[digest]
+            for file in earlier.files:
+                self._by_file[file].pop(earlier.id, None)
+        for file in source.files:
+            self._by_file[file][source.id] = None
         self.by_id[source.id] = source = source.after(earlier)
         self._by_name[source.name, source.is_stream][source.id] = source
         self._by_digest[source.marks[-1].digest][source.id] = source
@@ -136,6 +146,10 @@ class SiteSources:
     def named(self, name: str, *, stream: bool) -> Iterator[SourceRecord]:
         """Yield the tables, or the streams, of one name, latest first."""
         return reversed(self._by_name.get((name, stream), {}).values())
+
+    def holding(self, file: str) -> Iterator[SourceRecord]:
+        """Yield the tables that a file was part of, or all of, latest first."""
+        return (self.by_id[id] for id in reversed(self._by_file.get(file, {})))
 
     def ending_in(self, digest: str) -> Iterable[SourceRecord]:
         return self._by_digest.get(digest, {}).values()

@@ -300,3 +300,80 @@ def test_a_period_that_comes_back_in_a_later_table_belongs_to_that_one_alone(pus
     push("a.csv", *(last := [on(0, 0, 30), on(1, 3, 31)]), **BY_DAY, replace=True)
     assert pool.retract("a", first).count == 0
     assert holds(pool, *last)
+
+
+class Folder:
+    """An operator's monthly files, and what following each refusal and warning leads to."""
+
+    def __init__(self, path, pool, split):
+        self.path, self.pool, self.split, self.frames = path, pool, split, {}
+        for number, name in enumerate(["a", "b", "c"]):
+            self.save(name, *(on(5 * number + at, 5 * number + at, 20) for at in range(5)))
+
+    def save(self, name, *frames):
+        self.frames[name] = pd.concat(frames)
+        self.frames[name].to_csv(self.path / f"{name}.csv", index=False)
+
+    def push(self, name=None, **options):
+        source = self.path / f"{name}.csv" if name else self.path
+        try:
+            receipt = self.pool.push(source, site="a", **self.split, **options)
+        except ServiceError as refusal:
+            if "replace all of" in str(refusal):
+                return self.push(replace=True)
+            assert (refusal.advice[0].name, options) == ("replace", {})
+            return self.push(name, replace=True)
+        if "replace all of" in " ".join(receipt.warnings):
+            assert name
+            self.push(replace=True)
+        return receipt
+
+    def require_each_row_once(self):
+        assert holds(self.pool, *self.frames.values())
+        assert self.push().outcome == "replayed"
+
+
+@pytest.fixture(params=[{}, BY_DAY], ids=["whole", "by day"])
+def folder(request, tmp_path, pool):
+    return Folder(tmp_path, pool, request.param)
+
+
+@pytest.mark.parametrize("change", ["none", "late rows", "a value"])
+def test_files_sent_singly_count_once_in_their_folder(folder, change):
+    for name in "abc":
+        folder.push(name)
+    if change == "late rows":
+        folder.save("b", folder.frames["b"], on(4, 90, 3), on(7, 91, 3))
+    elif change == "a value":
+        folder.save("b", folder.frames["b"][1:], on(5, 90, 1))
+    folder.push()
+    folder.require_each_row_once()
+
+
+@pytest.mark.parametrize("replace", [{}, {"replace": True}])
+@pytest.mark.parametrize("change", ["none", "a value", "the dates"])
+def test_a_file_sent_after_its_folder_counts_once(folder, change, replace):
+    folder.save("late", on(6, 90, 4), on(7, 91, 4))
+    folder.push()
+    if change == "a value":
+        folder.save("b", folder.frames["b"][1:], on(5, 92, 1))
+    elif change == "the dates":
+        folder.save("c", folder.frames["c"].assign(at=lambda c: c["at"] + pd.Timedelta(days=365)))
+    folder.push("c" if change == "the dates" else "b", **replace)
+    folder.require_each_row_once()
+
+
+def test_a_late_file_counts_once_when_its_folder_is_sent_again(folder):
+    folder.push()
+    folder.save("late", on(6, 90, 4), on(7, 91, 4))
+    folder.push("late")
+    folder.push()
+    folder.require_each_row_once()
+
+
+def test_a_file_that_was_restored_under_an_id_counts_once_in_its_folder(folder, pool):
+    batches = [folder.push(name).batch for name in "abc"]
+    pool.retract("a", batches[1])
+    folder.push("b", id="again")
+    folder.push()
+    folder.require_each_row_once()
