@@ -62,7 +62,7 @@ class LossTraits:
 
 # A likelihood feels blur most if its components can be thin in any direction.
 LIKELIHOOD = LossTraits(
-    "negative_log_likelihood", signed=True, interval_inflation=5.0, noise_error=2.0
+    "negative_log_likelihood", signed=True, interval_inflation=7.5, noise_error=2.0
 )
 
 

@@ -91,8 +91,11 @@ class ClassifierModel(SupervisedModel):
         counts, grouped = class_counts(problem, label), spec.by in label.columns
         class_weights = _class_weights(counts, options)
         classes = Classes(label, list(counts))
-        codes = classes.codes(problem.rows(grouped=grouped), spec.request)
-        cloud = problem.cloud(grouped=grouped).scaled(problem.mean, problem.deviation)
+        smooth = not label.condition_columns
+        codes = classes.codes(problem.rows(grouped=grouped, smooth=smooth), spec.request)
+        cloud = problem.cloud(grouped=grouped, smooth=smooth).scaled(
+            problem.mean, problem.deviation
+        )
         cloud, codes = cloud.take(codes >= 0), codes[codes >= 0]
         weights = cloud.weights * class_weights[codes]
         solution = _solve(cloud.points, classes.truth(codes), weights, options)
@@ -129,7 +132,8 @@ class ClassifierModel(SupervisedModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits(self.loss)
+        # A condition's threshold may lie on a spike, which only the cross-tabs know.
+        return LossTraits(self.loss, smooth=not self.condition_columns)
 
     def scores(self, inputs: Floats) -> Floats:
         return inputs @ self.coef.T + self.intercept

@@ -53,7 +53,7 @@ class NmfModel(Model):
 
         problem.require_rows(options.k)
         _require_non_negative(problem)
-        scale, cloud = problem.scale(options.standardize), problem.cloud()
+        scale, cloud = problem.scale(options.standardize), problem.cloud(smooth=True)
         # The loss is homogeneous of degree 2, so a weight can be folded into its point.
         points = cloud.points.clip(0) / scale * np.sqrt(cloud.shares)[:, None]
         start = "nndsvda" if options.k <= min(points.shape) else "random"
@@ -79,7 +79,7 @@ class NmfModel(Model):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_reconstruction_error")
+        return LossTraits("squared_reconstruction_error", smooth=True)
 
     def _codes(self, points: Floats) -> Floats:
         return best_codes(points / self.unit, self.components, positive=True)
@@ -120,7 +120,7 @@ def _require_non_negative(problem: FitProblem) -> None:
     if extent is not None:
         negative = extent[0, problem.at] < 0
     else:  # With no range, decoded points spill a little past zero even when no row does.
-        cloud = problem.cloud()
+        cloud = problem.cloud(smooth=True)
         negative = cloud.shares @ (cloud.points < -0.25 * problem.deviation) > 0.02
     if negative.any():
         name = problem.encoding.names[negative.argmax()]

@@ -139,9 +139,9 @@ class FitProblem(Marginal):
         both = decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed, smooth=smooth)
         return both[0].on(self.at)
 
-    def rows(self, *, grouped: bool = False) -> Block:
+    def rows(self, *, grouped: bool = False, smooth: bool = False) -> Block:
         """Return the points of `cloud` with all their columns, as read with the spec's request."""
-        whole = decoding.decode_points(self.sketch, grouped=grouped, seed=self.seed)
+        whole, _ = decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed, smooth=smooth)
         return whole.as_block(self.sketch.spec)
 
     def require_rows(self, k: int) -> None:
