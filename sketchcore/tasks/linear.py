@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from sketchcore import decoding
 from sketchcore.arrays import Floats
 from sketchcore.decoding import Verdict
 from sketchcore.evaluation import Constant, LossTraits
@@ -181,10 +182,17 @@ def _quadratic_points(problem: FitProblem) -> tuple[Floats, Floats]:
     weights = np.full(len(points), problem.count / len(points))
     if not _is_blurred(problem):
         return points, weights
-    cloud = problem.cloud()
+    clouds, spec = [problem.cloud()], problem.sketch.spec
+    if spec.crosstabs and not spec.encoding.categories:
+        # Matching noisy cells loosens a close relation, and the mixture alone can invent one.
+        smooth = decoding.decode_points(
+            problem.sketch, grouped=False, seed=problem.seed, smooth=True
+        )
+        clouds.append(smooth.on(problem.at))
+    share = (1 - MOMENTS_SHARE) / len(clouds)
     return (
-        np.concatenate([points, cloud.points - problem.mean]),
-        np.concatenate([MOMENTS_SHARE * weights, (1 - MOMENTS_SHARE) * cloud.weights]),
+        np.concatenate([points, *(cloud.points - problem.mean for cloud in clouds)]),
+        np.concatenate([MOMENTS_SHARE * weights, *(share * cloud.weights for cloud in clouds)]),
     )
 
 
