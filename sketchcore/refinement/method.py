@@ -47,6 +47,8 @@ class Method(Generic[M]):
 
     # The arrays for which a file keeps only single precision.
     singles: tuple[str, ...] = ()
+    # A step can go far wrong, so a model warns until it has been checked.
+    is_erratic = False
 
     def __init__(self, model: M) -> None:
         self.model = model

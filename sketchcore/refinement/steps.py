@@ -30,6 +30,10 @@ MAX_PASSES = 100
 COUNT_TOLERANCE = 0.05
 # The same for a column's mean, in deviations. An update rounds it by up to 1/128 of one.
 MEAN_TOLERANCE = 0.02
+UNCHECKED = (
+    "The last step has not been checked, and may have raised the loss far beyond its interval. "
+    "Make one more update, and refine with it as the final one."
+)
 # Losses that differ by less than this share differ only by rounding.
 ROUNDING = 1e-12
 # A step's true gain is estimated to lie between none and this many times the expected one.
@@ -162,7 +166,7 @@ def take_step(
                     "rejected": before.rejected + 1,
                     "damping": min(4 * max(1, before.damping), 1e6),
                 }
-                notes = [*notes, *model.warnings]
+                notes = [*notes, *(each for each in model.warnings if each != UNCHECKED)]
                 return cast(
                     M, _gone_back(method, before.risk, pending, fall, history, notes, final)
                 )
@@ -232,7 +236,7 @@ def _stepped(step: Step, risk: Risk, history: dict[str, Any], notes: list[str]) 
     )
     pending = PendingStep(start=step.start, gain=gain, safe=step.safe, fallback=step.fallback)
     state = Refinement(**history, risk=risk.copy_with(warnings=[]), pending=pending)
-    return _with(model, estimate, state, notes)
+    return _with(model, estimate, state, [*notes, *[UNCHECKED] * method_for(model).is_erratic])
 
 
 def _with(model: Model, risk: Risk, state: Refinement, notes: list[str]) -> Model:

@@ -24,6 +24,8 @@ from sketchcore.tasks import Examples, Layer, MlpModel, gram_of
 TOLERANCE = 1e-5
 # The charges for moving, relative to the loss's usual curvature.
 LINEAR_CHARGE, NETWORK_CHARGE = 0.05, 0.02
+# A squared error has no limit, and far rows that the coreset lacks punish a long step.
+REGRESSING_NETWORK_CHARGE = 0.2
 # So many rows' worth of curvature is assumed for a level that the coreset may lack.
 UNSEEN_ROWS = 10
 # scikit-learn weighs a network's penalty against one batch of rows.
@@ -102,7 +104,7 @@ class LinearSurrogate(LinearForm):
 class NetworkSurrogate(Method[MlpModel]):
     """The parameters are each layer's weights over its bias, the last in the targets' units."""
 
-    singles = ("gradient",)
+    singles, is_erratic = ("gradient",), True
 
     @cached_property
     def _target_unit(self) -> Floats:
@@ -185,7 +187,8 @@ class NetworkSurrogate(Method[MlpModel]):
             return self.penalty(start + move, update.count), self._ridge * (start + move)
 
         gradient = update.sums["gradient"].astype(np.float64) * self._loss_unit / update.count
-        charge = NETWORK_CHARGE * damping * self._loss_unit
+        charge = NETWORK_CHARGE if self.model.classes else REGRESSING_NETWORK_CHARGE
+        charge *= damping * self._loss_unit
         move, gain = _lowest(coreset_loss, gradient, penalty, charge, 40)
         negligible = gain <= TOLERANCE * update.risk.estimate
         return Step(self.at(start + move), start, gain, negligible=negligible)

@@ -180,6 +180,12 @@ def test_updates_that_do_not_belong_are_refused(rows, sketch):
         sc.refine(sketch, model, half, any_count=True)
 
 
+def test_a_network_warns_until_its_last_step_is_checked(rows, sketch):
+    with pytest.warns(sc.SketchWarning, match="has not been checked"):
+        stepped = sc.refine(sketch, decoded("mlp"), sc.update(rows, decoded("mlp")))
+    assert not sc.refine(sketch, stepped, sc.update(rows, stepped), final=True).warnings
+
+
 @pytest.mark.parametrize("case", ["kmeans", "gaussian", "boosted"])
 def test_as_many_other_rows_are_not_taken_for_the_sketchs(case, rows, sketch):
     model, other = decoded(case), rows.assign(age=rows.age + rows.age.std() / 20)
