@@ -481,7 +481,7 @@ def diagnose_crosstabs(sketch: Sketch, layers: Sequence[DecodedLayer], verdict: 
         errors[a].append(distance(table, sums.noise.pairs))
         errors[b].append(errors[a][-1])
     worst = max(range(len(errors)), key=lambda at: (max(errors[at]), np.mean(errors[at])))
-    verdict = verdict.copy_with(crosstab_error=max(errors[worst]))
+    verdict = verdict.copy_with(crosstab_error=float(max(errors[worst])))
     if max(errors[worst]) <= CROSSTAB_ERROR_LIMIT:
         return verdict
     return verdict.warning(
