@@ -55,7 +55,7 @@ ADVISED = [
         for encoding in ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
     ),
     ('[{"city": "São Paulo"}]'.encode("utf-16"), cities, ["São Paulo"]),
-    (gzip.compress("city\nOslo\n".encode("utf-16")), cities, ["Oslo"]),
+    (gzip.compress("city\nOslo\n".encode("utf-16"), mtime=0), cities, ["Oslo"]),
     ("t\n01/02/2024\n", times, ["2024-02-01 00:00:00"], ["2024-01-02 00:00:00"]),
     ("t\n45292.5\n", times, ["2024-01-01 12:00:00"]),
     (
