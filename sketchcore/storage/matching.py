@@ -220,9 +220,8 @@ class Matcher:
         A few rows, or constant ones, may be the same on two days by chance.
         """
         marks = [*self.origin.begins_with, self.origin.mark]
-        varies = any(
-            draft.part.sketch.pooled.moments.scatter.trace() > 1e-9 for draft in self.drafts
-        )
+        parts = (sums for draft in self.drafts for sums in draft.part.sketch.parts.values())
+        varies = any(sums.moments.scatter.trace() > 1e-9 for sums in parts)
         return [
             source.id
             for source in self._namesakes()

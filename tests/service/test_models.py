@@ -150,6 +150,7 @@ def test_a_coreset_is_decoded_once_until_its_selection_changes(pool, monkeypatch
     only_a = Selection(sites=["a"])
     pool.push(batch(0, 200), site="a")
     model = pool.decode("kmeans", k=2)
+    pool.coreset()  # k-means on numbers has a coreset of its own.
     first = len(decoded)
     pool.push(batch(1), site="b")
     pool.risk(model, only_a)
