@@ -6,7 +6,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import product
 from typing import Any
 
@@ -41,18 +41,15 @@ Key = tuple[float | None, ...]
 Piece = tuple[Counts, Condition]
 
 
-def _single_columns(sketch: Sketch) -> set[int]:
-    """Return the columns whose edges or ends show that their values were float32."""
+def _is_single(sketch: Sketch, at: int) -> bool:
+    """Say whether a number's edges or ends show that its values were float32."""
     binning, profile = sketch.spec.binning, sketch.pooled.profile
     if binning is None:
-        return set()
+        return False
     extent = profile.extent if profile else None
-    ends = np.empty((len(binning.numbers), 0)) if extent is None else extent.T
-    return {
-        at
-        for at, own in zip(binning.numbers, ends, strict=True)
-        if were_float32(own) or were_float32(np.array(binning.layout.bins[at].edges))
-    }
+    if extent is not None and were_float32(extent[:, binning.numbers.index(at)]):
+        return True
+    return were_float32(np.array(binning.layout.bins[at].edges))
 
 
 class SketchQuery:
@@ -64,7 +61,7 @@ class SketchQuery:
         self.columns = list(spec.inputs)
         if spec.by is not None:
             self.columns.append(Column(name=spec.by, levels=tuple(sketch.parts)))
-        self.query = parse(sql, self.columns, _single_columns(sketch))
+        self.query = parse(sql, self.columns, cache(partial(_is_single, sketch)))
         self.pooled = Counts(spec, sketch.pooled)
         self.is_noisy = bool(sketch.pooled.noise)
         self.is_grouped = self.by in {*self.query.keys, *columns_in(self.query.where)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -126,8 +126,10 @@ class Query:
         ]
 
 
-def parse(sql: str, columns: Sequence[Column], singles: Container[int] = ()) -> Query:
-    """Parse a query on these columns, or raise TaskError. `singles` are those of float32 values."""
+def parse(
+    sql: str, columns: Sequence[Column], is_single: Callable[[int], bool] | None = None
+) -> Query:
+    """Parse a query on these columns, or raise TaskError. `is_single` tells a float32 number."""
     if not isinstance(sql, str):
         raise TaskError(f"A query is text, not a {type(sql).__name__}.")
     if len(sql) > MAX_SQL_LENGTH:
@@ -138,7 +140,7 @@ def parse(sql: str, columns: Sequence[Column], singles: Container[int] = ()) -> 
     try:
         tokens = dialect.tokenize(sql)
         _check_tokens(tokens)
-        return _Reader(columns, singles).query(_syntax_tree(dialect, tokens, sql))
+        return _Reader(columns, is_single).query(_syntax_tree(dialect, tokens, sql))
     except TokenError:
         raise TaskError("The query is not valid SQL. Close its quotes and comments.") from None
     except RecursionError:
@@ -253,8 +255,10 @@ def _truths(holds: Sequence[bool]) -> tuple[int, ...]:
 class _Reader:
     """Turns a syntax tree into a `Query`."""
 
-    def __init__(self, columns: Sequence[Column], singles: Container[int] = ()) -> None:
-        self._columns, self._singles = columns, singles
+    def __init__(
+        self, columns: Sequence[Column], is_single: Callable[[int], bool] | None = None
+    ) -> None:
+        self._columns, self._is_single = columns, is_single
         self._respelled: dict[tuple[int, str], None] = {}
         self._names = [column.name for column in columns]
         self._tables: set[str] = set()
@@ -499,7 +503,7 @@ class _Reader:
         if isinstance(value, str) and "." in value and value != f"{number:.15g}":
             self._respelled[at, value] = None
         # Against a float32 column, 3.3 means the float32 that prints so, as in pandas and DuckDB.
-        is_single = at in self._singles and abs(number) < 1e38
+        is_single = self._is_single and self._is_single(at) and abs(number) < 1e38
         return float(np.float32(number) if is_single else number)
 
     def _ranks(self, at: int, value: Constant) -> Sequence[Any]:

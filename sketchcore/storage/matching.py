@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cache, cached_property
 from itertools import islice
 
 from sketchcore.errors import MessagePart, Option
@@ -162,11 +163,13 @@ class Matcher:
         plan.notes += _restored(returning) + notes
         return plan
 
+    @cached_property
     def _relatives(self) -> list[SourceRecord]:
-        """Return the tables of other names that last held this one's files."""
+        """The tables of other names that last held this one's files."""
         known, latest = self.state.sources_of(self.site), {}
+        is_live = cache(lambda batch: bool(self._live([batch])))  # A folder's files share one.
         for file in self.origin.files:
-            holders = [one for one in islice(known.holding(file), RECENT) if self._live([one.id])]
+            holders = [one for one in islice(known.holding(file), RECENT) if is_live(one.id)]
             # A file may have been sent alone since its folder was, or the other way round.
             for is_alone in (True, False):
                 alike = (one for one in holders if (len(one.files) == 1) == is_alone)
@@ -176,7 +179,7 @@ class Matcher:
     def _sent_apart(self) -> Records:
         """Return what some of this table's files have in its periods, from pushes of their own."""
         files = set(self.origin.files)
-        within = [one.id for one in self._relatives() if files >= set(one.files)]
+        within = [one.id for one in self._relatives if files >= set(one.files)]
         if not self.split:
             return self._live(within)
         return [one for one in self._live(within) if self._overlaps(one)]
@@ -184,7 +187,7 @@ class Matcher:
     def _as_a_part(self, plan: MatchPlan) -> list[str]:
         """The sums of a table of several files do not say which rows are from which."""
         files = set(self.origin.files)
-        whole = next((one for one in self._relatives() if files < set(one.files)), None)
+        whole = next((one for one in self._relatives if files < set(one.files)), None)
         if not whole or not plan.added:
             return []
         advice = f'replace all of "{whole.name}" by sending it again.'
