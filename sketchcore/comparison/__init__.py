@@ -3,7 +3,7 @@
 `pairs` compares two sketches and `many` several, into the records of `results`. They draw on
 `discrepancy` (the MMD), `significance` (its p-value), `columns` (each on its own), `bounds` (what
 is proved), `explanation` (what is estimated from decoded points) and `locality` (local moments).
-`drift` checks a stream's windows, and `snapshots` reads each column's figures for both.
+`snapshots` reads each column's figures, here and for `sketchcore.monitoring`.
 """
 
 import lazy_loader

@@ -1,45 +1,52 @@
-from .drift.history import check_windows, drift_over_time, require_checkable, windows_needed
-from .drift.records import MIN_REFERENCE_WINDOWS, DriftHistory, DriftOptions, Reason, Window
-from .drift.references import expected_spans
-from .drift.runs import Streams
+from .discrepancy import effect_size, without_cells
 from .locality import SymbolSums, Truncation, local_moments, truncate_symbol
 from .many import compare_many, require_few_members
-from .pairs import compare, of_groups, require_comparable
-from .results import (
-    Comparison,
-    ComparisonMatrix,
-    LocalMoments,
-    comparison_lines,
-    format_p_value,
+from .moved import DriftHistory, Streams, Window, drift_over_time, expected_spans
+from .pairs import compare, of_groups, require_comparable, warn
+from .results import Comparison, ComparisonMatrix, LocalMoments, comparison_lines, format_p_value
+from .significance import NullLaw
+from .snapshots import (
+    CUMULATIVE_NOISE,
+    Snapshot,
+    binning_of,
+    chosen_columns,
+    effective_rows,
+    within_groups,
 )
-from .snapshots import chosen_columns, within_groups
+from .wording import against, number, percent, usually
 
 __all__ = [
-    "MIN_REFERENCE_WINDOWS",
+    "CUMULATIVE_NOISE",
     "Comparison",
     "ComparisonMatrix",
     "DriftHistory",
-    "DriftOptions",
     "LocalMoments",
-    "Reason",
+    "NullLaw",
+    "Snapshot",
     "Streams",
     "SymbolSums",
     "Truncation",
     "Window",
-    "check_windows",
+    "against",
+    "binning_of",
     "chosen_columns",
     "compare",
     "compare_many",
     "comparison_lines",
     "drift_over_time",
+    "effect_size",
+    "effective_rows",
     "expected_spans",
     "format_p_value",
     "local_moments",
+    "number",
     "of_groups",
-    "require_checkable",
+    "percent",
     "require_comparable",
     "require_few_members",
     "truncate_symbol",
-    "windows_needed",
+    "usually",
+    "warn",
     "within_groups",
+    "without_cells",
 ]

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from sketchcore.comparison import DriftOptions, Reason, Window
+from sketchcore.monitoring import DriftOptions, Reason, Window
 from sketchcore.records import Record
 from sketchcore.sketching import Period
 from sketchcore.storage.backends import Backend, unique_name

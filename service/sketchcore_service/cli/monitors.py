@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 import sketchcore as sc
-from sketchcore.comparison import DriftHistory, DriftOptions, check_windows, windows_needed
+from sketchcore.monitoring import DriftHistory, DriftOptions, check_windows, windows_needed
 from sketchcore.sketching import Period, Span, span_of, zone_named
 from sketchcore.storage import EVERYTHING, Alarm, Monitor, Selection
 from sketchcore_service.cli.arguments import AsJson, Groups

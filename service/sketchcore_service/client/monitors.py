@@ -5,14 +5,14 @@ from __future__ import annotations
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from sketchcore import comparison
+from sketchcore import monitoring
 from sketchcore.storage import Alarm, AlarmState, Monitor
 from sketchcore_service.client.connection import json_fields, parsed, segment
 from sketchcore_service.client.endpoint import Endpoint, warn
 from sketchcore_service.monitor_schemas import Alarms, MonitorList
 
 if TYPE_CHECKING:
-    from sketchcore.comparison import DriftHistory
+    from sketchcore.monitoring import DriftHistory
 
 
 class Monitoring(Endpoint):
@@ -90,7 +90,7 @@ class Monitoring(Endpoint):
         answer = self._send(
             "GET", f"{_path(name)}/history", params=json_fields(start=start, end=end)
         )
-        history = parsed(answer, comparison.DriftHistory)
+        history = parsed(answer, monitoring.DriftHistory)
         warn(history.warnings)
         return history
 

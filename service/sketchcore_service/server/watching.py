@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from sketchcore import comparison, tasks
+from sketchcore import comparison, monitoring, tasks
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Span, zone_named
 from sketchcore.storage import (
@@ -38,7 +38,7 @@ def require_valid(
     usual = collection.split
     period = settings.period or ("day" if usual.period == "hour" else usual.period)
     zone_named(settings.zone or usual.zone)
-    comparison.require_checkable(collection.spec, settings, period)
+    monitoring.require_checkable(collection.spec, settings, period)
     if settings.model is not None:
         model = tasks.Model.from_dict(settings.model)
         comparison.chosen_columns(collection.spec, model.columns)
@@ -64,7 +64,7 @@ def evaluate(collection: Collection, monitor: Monitor, webhooks: Sequence[str]) 
     monitor = monitor.copy_with(position=collection.position)
     known = collection.monitors.digests(monitor.name)
     digests: dict[str, str] = {}
-    windows: list[comparison.Window] = []
+    windows: list[monitoring.Window] = []
     try:
         drift = closed_windows(collection, monitor)
         current = _digests(drift, monitor)
@@ -101,7 +101,7 @@ def _digests(drift: Drift, monitor: Monitor) -> dict[Span, str]:
     for span in drift.spans:
         if span in selected:
             # Earlier days that arrive late can give a window the reference that it lacked.
-            has_reference = earlier >= comparison.MIN_REFERENCE_WINDOWS
+            has_reference = earlier >= monitoring.MIN_REFERENCE_WINDOWS
             content = f"{common}{span[1]}{has_reference}{drift.timeline.digest(span)}"
             digests[span] = hashlib.sha256(content.encode()).hexdigest()[:16]
         earlier += bool(drift.timeline.within(span))

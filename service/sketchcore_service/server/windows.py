@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 
-from sketchcore import comparison
+from sketchcore import comparison, monitoring
 from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Sketch, Span, span_of, zone_named
 from sketchcore.storage import (
@@ -46,7 +46,7 @@ class WindowTimeline:
     def spans(self, until: datetime | None) -> list[Span]:
         """Return the windows with rows, those between them, and any after that end by `until`."""
         ends = {span: max(each.end for each in held) for span, held in self._filled.items()}
-        return comparison.expected_spans(ends, until, self.period, self.zone)
+        return monitoring.expected_spans(ends, until, self.period, self.zone)
 
     def is_selected(self, span: Span) -> bool:
         start = self.selection.start
@@ -68,7 +68,7 @@ class WindowTimeline:
                 first.setdefault(each.site, span)
         return first
 
-    def streams(self, spans: Sequence[Span], *, by_site: bool) -> comparison.Streams:
+    def streams(self, spans: Sequence[Span], *, by_site: bool) -> monitoring.Streams:
         """Return the windows' sums from each stream's first on, less any that are withheld."""
         streams: dict[str | None, dict[Span, Sketch]] = {}
         for site in sorted(self.first_windows) if by_site else [None]:
@@ -130,11 +130,11 @@ class Drift:
                     ".",
                 )
 
-    def history(self, only: Container[Span]) -> comparison.DriftHistory:
+    def history(self, only: Container[Span]) -> monitoring.DriftHistory:
         """Check some of the windows."""
         question, timeline, reference = self.question, self.timeline, None
         by_site = question.by == "site" or (question.peers and question.by is None)
-        needed = comparison.windows_needed(self.spans, set(only), question, timeline.zone)
+        needed = monitoring.windows_needed(self.spans, set(only), question, timeline.zone)
         windows, is_same = timeline.streams(needed, by_site=by_site), True
         if self.usual:
             ours, theirs = (set(each.first_windows) for each in (timeline, self.usual))
@@ -146,7 +146,7 @@ class Drift:
             if side and side.refusals and not any((streams or {}).values()):
                 raise PolicyError(side.refusals[0])
         self._require_groups(windows, reference or {})
-        result = comparison.check_windows(
+        result = monitoring.check_windows(
             windows,
             reference,
             question,
@@ -158,7 +158,7 @@ class Drift:
         notes = self._notes((timeline, windows), (self.usual, reference or {}))
         return result.copy_with(warnings=[*dict.fromkeys([*notes, *result.warnings])])
 
-    def _require_groups(self, *sides: comparison.Streams) -> None:
+    def _require_groups(self, *sides: monitoring.Streams) -> None:
         """Leaving out a misspelt group would give a plausible, wrong answer."""
         seen = {k for side in sides for s in side.values() for w in s.values() for k in w.parts}
         for timeline in filter(None, (self.timeline, self.usual)):
@@ -166,7 +166,7 @@ class Drift:
                 self.collection.sketch(timeline.selection.copy_with(start=None, end=None))
 
     @staticmethod
-    def _notes(*sides: tuple[WindowTimeline | None, comparison.Streams]) -> Iterator[str]:
+    def _notes(*sides: tuple[WindowTimeline | None, monitoring.Streams]) -> Iterator[str]:
         for timeline, streams in sides:
             if timeline and (refusals := timeline.refusals):
                 total = len(refusals) + sum(map(len, streams.values()))

@@ -16,10 +16,10 @@ import sketchcore as sc
 from sketchcore.comparison import (
     Comparison,
     ComparisonMatrix,
-    DriftHistory,
     of_groups,
     require_few_members,
 )
+from sketchcore.monitoring import DriftHistory
 from sketchcore.storage import Contribution, DriftQuestion, Message, PolicyError, Selection
 from sketchcore.tasks import AnyModel
 from sketchcore.threads import stopping_point

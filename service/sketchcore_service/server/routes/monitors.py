@@ -10,8 +10,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from sketchcore.comparison import DriftHistory
 from sketchcore.errors import TaskError
+from sketchcore.monitoring import DriftHistory
 from sketchcore.storage import Alarm, Monitor, MonitorSettings, Name
 from sketchcore_service.monitor_schemas import AlarmPage, Alarms, HistorySpan, MonitorList
 from sketchcore_service.server import watching

@@ -13,7 +13,16 @@ from dataclasses import replace
 import numpy as np
 
 from sketchcore.arrays import Flags, Floats
-from sketchcore.comparison.drift.limits import (
+from sketchcore.comparison import (
+    CUMULATIVE_NOISE,
+    Snapshot,
+    against,
+    effective_rows,
+    number,
+    percent,
+    usually,
+)
+from sketchcore.monitoring.limits import (
     ARCSINE,
     BOTH,
     DOWN,
@@ -26,9 +35,7 @@ from sketchcore.comparison.drift.limits import (
     logarithm,
     power,
 )
-from sketchcore.comparison.drift.references import Reference
-from sketchcore.comparison.snapshots import CUMULATIVE_NOISE, Snapshot, effective_rows
-from sketchcore.comparison.wording import against, number, percent, usually
+from sketchcore.monitoring.references import Reference
 from sketchcore.sketching import OTHER
 
 ANY = (-math.inf, math.inf)

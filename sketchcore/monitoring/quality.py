@@ -9,7 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.comparison.drift.limits import (
+from sketchcore.comparison import Snapshot, against, chosen_columns, effective_rows
+from sketchcore.errors import Option, TaskError
+from sketchcore.monitoring.limits import (
     DOWN,
     LINEAR,
     UP,
@@ -18,10 +20,7 @@ from sketchcore.comparison.drift.limits import (
     Rule,
     logarithm,
 )
-from sketchcore.comparison.drift.records import CheckName, DriftOptions, QualityFigure
-from sketchcore.comparison.snapshots import Snapshot, chosen_columns, effective_rows
-from sketchcore.comparison.wording import against
-from sketchcore.errors import Option, TaskError
+from sketchcore.monitoring.records import CheckName, DriftOptions, QualityFigure
 from sketchcore.sketching import Spec
 from sketchcore.tasks import Model, risk
 from sketchcore.threads import stopping_point

@@ -14,9 +14,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.comparison.drift.limits import OUTLIERS_FROM, WINDOWS_AN_OUTLIER
-from sketchcore.comparison.drift.records import MIN_REFERENCE_WINDOWS, DriftOptions
 from sketchcore.errors import Option, TaskError
+from sketchcore.monitoring.limits import OUTLIERS_FROM, WINDOWS_AN_OUTLIER
+from sketchcore.monitoring.records import MIN_REFERENCE_WINDOWS, DriftOptions
 from sketchcore.sketching import MAX_PERIODS, Period, Span, span_of
 
 # A reference window is kept this share of the reference away from what it is compared with:

@@ -11,13 +11,15 @@ from datetime import UTC, datetime, tzinfo
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.comparison.drift import table_checks
-from sketchcore.comparison.drift.column_checks import HistogramChecks, own_measures
-from sketchcore.comparison.drift.limits import AlarmLimits, Finding, Measure, Subject, limits_of
-from sketchcore.comparison.drift.pair_checks import PairChecks, RelationCheck
-from sketchcore.comparison.drift.quality import Quality
-from sketchcore.comparison.drift.reasons import PAIR_CHECKS, Ranked, worst_first
-from sketchcore.comparison.drift.records import (
+from sketchcore.comparison import Snapshot, binning_of, chosen_columns, usually
+from sketchcore.errors import TaskError
+from sketchcore.monitoring import table_checks
+from sketchcore.monitoring.column_checks import HistogramChecks, own_measures
+from sketchcore.monitoring.limits import AlarmLimits, Finding, Measure, Subject, limits_of
+from sketchcore.monitoring.pair_checks import PairChecks, RelationCheck
+from sketchcore.monitoring.quality import Quality
+from sketchcore.monitoring.reasons import PAIR_CHECKS, Ranked, worst_first
+from sketchcore.monitoring.records import (
     MIN_REFERENCE_WINDOWS,
     CheckName,
     DriftHistory,
@@ -26,10 +28,7 @@ from sketchcore.comparison.drift.records import (
     Series,
     Window,
 )
-from sketchcore.comparison.drift.references import Calendar, Reference, length_of, median_length
-from sketchcore.comparison.snapshots import Snapshot, binning_of, chosen_columns
-from sketchcore.comparison.wording import usually
-from sketchcore.errors import TaskError
+from sketchcore.monitoring.references import Calendar, Reference, length_of, median_length
 from sketchcore.sketching import Sketch, Span
 from sketchcore.tasks import Model
 from sketchcore.threads import stopping_point

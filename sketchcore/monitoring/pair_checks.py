@@ -10,7 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.comparison.drift.limits import (
+from sketchcore.comparison import Snapshot, against, effective_rows, percent, usually
+from sketchcore.monitoring.limits import (
     ARCSINE,
     BOTH,
     DOWN,
@@ -21,9 +22,7 @@ from sketchcore.comparison.drift.limits import (
     Rule,
     Subject,
 )
-from sketchcore.comparison.drift.references import Reference
-from sketchcore.comparison.snapshots import Snapshot, effective_rows
-from sketchcore.comparison.wording import against, percent, usually
+from sketchcore.monitoring.references import Reference
 
 CORRELATION = Rule(
     "correlation", BOTH, LINEAR, tolerance=0.2, reach=0.45, ends=(-1, 1), gravity=0.4, budget=1.5

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sketchcore.comparison.drift.records import CheckName, Reason
+from sketchcore.monitoring.records import CheckName, Reason
 
 MAX_REASONS = 20
 PAIR_CHECKS = {"correlation", "association", "combinations", "order"}

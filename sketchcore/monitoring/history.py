@@ -9,20 +9,19 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
-from sketchcore.comparison.drift.quality import Quality
-from sketchcore.comparison.drift.records import (
+from sketchcore.comparison import chosen_columns, require_comparable, warn, within_groups
+from sketchcore.errors import Option, TaskError
+from sketchcore.monitoring.quality import Quality
+from sketchcore.monitoring.records import (
     DriftHistory,
     DriftOptions,
 )
-from sketchcore.comparison.drift.references import (
+from sketchcore.monitoring.references import (
     Calendar,
     gaps_between,
     median_length,
 )
-from sketchcore.comparison.drift.runs import Run, Streams
-from sketchcore.comparison.pairs import require_comparable, warn
-from sketchcore.comparison.snapshots import chosen_columns, within_groups
-from sketchcore.errors import Option, TaskError
+from sketchcore.monitoring.runs import Run, Streams
 from sketchcore.sketching import Period, Periods, Sketch, Span, Spec, span_of, zone_named
 from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.comparison.drift.records import MIN_REFERENCE_WINDOWS, CheckName
+from sketchcore.monitoring.records import MIN_REFERENCE_WINDOWS, CheckName
 
 # One window in thirty may be an outlier. In a short run of days, the odd one may be a Sunday.
 OUTLIERS_FROM, WINDOWS_AN_OUTLIER = 8, 30

@@ -11,8 +11,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from sketchcore.comparison.discrepancy import effect_size, without_cells
-from sketchcore.comparison.drift.limits import (
+from sketchcore.comparison import NullLaw, Snapshot, effect_size, percent, usually, without_cells
+from sketchcore.monitoring.limits import (
     ARCSINE,
     BOTH,
     UP,
@@ -22,10 +22,7 @@ from sketchcore.comparison.drift.limits import (
     logarithm,
     power,
 )
-from sketchcore.comparison.drift.references import Reference
-from sketchcore.comparison.significance import NullLaw
-from sketchcore.comparison.snapshots import Snapshot
-from sketchcore.comparison.wording import percent, usually
+from sketchcore.monitoring.references import Reference
 from sketchcore.sketching import Sums
 
 VOLUME = Rule("volume", BOTH, logarithm(1), reach=math.log(2.5), ends=(0, math.inf), gravity=1.1)
