@@ -17,7 +17,7 @@ test: $(VENV)/.has-dev
 # Install the wheel with the oldest dependencies that it allows, and follow the manual there.
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct '.[plots,privacy]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct '.[plots]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest
 	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'README or client'
 

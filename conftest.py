@@ -15,7 +15,7 @@ def example_names():
     centres = np.tile([[0.0, 0.0], [10.0, 0.0], [0.0, 10.0]], (200, 1))
     points = centres + np.random.default_rng(0).standard_normal(centres.shape)
     rows = pd.DataFrame(points, columns=["x", "y"]).assign(site=["north", "south"] * 300)
-    spec = sc.Spec.from_data(rows, size=128)
+    spec = sc.Spec.from_data(rows, ["x", "y"], size=128)
     return {
         "np": np,
         "pd": pd,

@@ -259,7 +259,10 @@ def _box(spec: Spec, first: Sums, second: Sums) -> Floats | None:
     if first.extent is None or second.extent is None:
         return None
     ends = np.concatenate([first.extent, second.extent])
-    return np.asarray((np.stack([ends.min(axis=0), ends.max(axis=0)]) - spec.centre) / spec.scale)
+    return np.asarray(
+        (np.stack([ends.min(axis=0), ends.max(axis=0)]) - spec.encoding.centre)
+        / spec.encoding.scale
+    )
 
 
 def _diameter(spec: Spec, first: Sums, second: Sums) -> float:
@@ -310,7 +313,7 @@ def _with_limits(
     spec, at = first.spec, _coordinates(first.spec, model)
     if at is None:
         return impact.copy_with(reason=OTHER_ENCODING)
-    lipschitz = model.constant(spec.scale[at])
+    lipschitz = model.constant(spec.encoding.scale[at])
     order, constant = lipschitz.order, lipschitz.constant
     if order is None or constant is None:
         return impact.copy_with(reason=lipschitz.reason)
@@ -367,7 +370,9 @@ def _excess(
 ) -> ExcessRisk:
     """The best model on a coreset is within 2·C·W_p(rows, coreset) of the best on the rows."""
     spec, sums = sketch.spec, sketch.pooled
-    coreset = decode_points(sketch, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
+    coreset = decode_points(sketch, grouped=False, seed=seed).scaled(
+        spec.encoding.centre, spec.encoding.scale
+    )
     mean = coreset.shares @ coreset.points
     centred = coreset.points - mean
     features = sum(

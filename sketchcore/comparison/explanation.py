@@ -69,7 +69,9 @@ def with_explanation(result: Comparison, first: Sketch, second: Sketch, seed: in
     spec, rng = first.spec, np.random.default_rng(seed)
 
     def decode(side: Sketch) -> WeightedPoints:
-        return decode_points(side, grouped=False, seed=seed).scaled(spec.centre, spec.scale)
+        return decode_points(side, grouped=False, seed=seed).scaled(
+            spec.encoding.centre, spec.encoding.scale
+        )
 
     # The assignment solver and the decoder's matrix products release the interpreter's lock.
     with helper_threads(THREADS) as pool:
@@ -362,12 +364,15 @@ def _region(
     limited = np.isfinite(ends).any(axis=0)
     corners = np.stack([points.min(axis=0), points.max(axis=0)])
     corners[:, chosen] = ends.clip(*corners[:, chosen])
-    corners, peak = (spec.encoding.restore(u * spec.scale + spec.centre) for u in (corners, peak))
+    corners, peak = (
+        spec.encoding.restore(u * spec.encoding.scale + spec.encoding.centre)
+        for u in (corners, peak)
+    )
     whole = np.ones(len(peak), bool)
     whole[spec.encoding.measured] = [column.integer for column in spec.encoding.numbers]
     rounded = np.stack([np.ceil(corners[0] - 1e-6), np.floor(corners[1] + 1e-6)]) + 0.0
     corners = np.where(whole & (rounded[0] <= rounded[1]), rounded, corners)
-    names = spec.coordinates
+    names = spec.encoding.names
     return Region(
         ranges={names[at]: tuple(corners[:, at]) for at in chosen[limited]},
         peak=dict(zip(names, peak.tolist(), strict=True)),

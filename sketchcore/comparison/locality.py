@@ -86,7 +86,12 @@ def compare_locally(first: Sketch, second: Sketch, at: object) -> LocalCompariso
     ]
     points = [
         LocalPoint(
-            point=_by_name(spec, spec.encoding.restore(point * spec.scale + spec.centre)),
+            point=_by_name(
+                spec,
+                spec.encoding.restore(spec.encoding.widen(point * spec.scale + spec.centre))[
+                    spec.encoding.shown
+                ],
+            ),
             moments=(_near(spec, local, ours, point), _near(spec, local, theirs, point)),
             witness=_terms_at(local, blurred, point).sum(),
         )
@@ -127,7 +132,9 @@ def _points(spec: Spec, at: object) -> Floats:
     for block in open_table(at).blocks(spec.encoding.request()):
         if len(points) + len(block) > MAX_POINTS:
             raise TaskError(f"There are more than {MAX_POINTS:,} points. Give fewer at a time.")
-        standardised = (spec.encoding.encode(block) - spec.centre) / spec.scale
+        standardised = (
+            spec.encoding.encode(block)[:, spec.encoding.shown] - spec.centre
+        ) / spec.scale
         if not (usable := (np.abs(standardised) < 1e100).all(axis=1)).all():
             raise _unusable(f"{block.place(int(usable.argmin()))}: a point", spec)
         points.extend(standardised)

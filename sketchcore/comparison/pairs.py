@@ -324,11 +324,11 @@ def _largest_shifts(
     """Return the means, standard deviations and correlations that moved most."""
     first, second = (each.sketch for each in snapshots)
     spec, sides = first.spec, (first.pooled, second.pooled)
-    is_chosen = np.zeros(len(spec.coordinates), bool)
+    is_chosen = np.zeros(len(spec.encoding.names), bool)
     is_chosen[spec.encoding.positions([spec.columns[at] for at in columns])] = True
     present = np.min([each.modelled[0] for each in snapshots], axis=0)
     is_chosen[spec.encoding.measured] &= present > min_rows - 0.5
-    names, numbers = spec.coordinates, spec.encoding.measured
+    names, numbers = spec.encoding.names, spec.encoding.measured
     covariances = np.array([side.usable_moments.covariance for side in sides])
     deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)) + 1e-12
     typical = np.sqrt((deviations**2).mean(axis=0))

@@ -181,7 +181,9 @@ def _product_p_value(spec: Spec, first: Sums, second: Sums) -> float:
         return 1.0
     small = min(first.moments, second.moments, key=lambda moments: moments.count)
     both = first.moments + second.moments
-    ends = (np.concatenate([first.extent, second.extent]) - spec.centre) / spec.scale
+    ends = (
+        np.concatenate([first.extent, second.extent]) - spec.encoding.centre
+    ) / spec.encoding.scale
     radii = np.abs(ends - both.mean).max(axis=0) + 1e-9 * (1 + np.abs(both.mean))
     # In units of its radius, every coordinate and every product of two lies in [−1, 1].
     small, both = (each.rescaled(1 / radii, -both.mean / radii) for each in (small, both))

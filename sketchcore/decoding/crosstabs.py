@@ -52,7 +52,7 @@ def match_crosstabs(
 
 
 def _as_points(spec: Spec, block: Block) -> Floats:
-    return np.asarray((spec.encoding.encode(block) - spec.centre) / spec.scale)
+    return np.asarray((spec.encoding.encode(block) - spec.encoding.centre) / spec.encoding.scale)
 
 
 def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
@@ -71,7 +71,10 @@ def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
 
 def as_block(spec: Spec, layers: Sequence[DecodedLayer]) -> tuple[Block, Floats]:
     """Return the layers' points as rows of the table, and their weights."""
-    points = np.concatenate([layer.points for layer in layers]) * spec.scale + spec.centre
+    points = (
+        np.concatenate([layer.points for layer in layers]) * spec.encoding.scale
+        + spec.encoding.centre
+    )
     return spec.decode(points), np.concatenate([layer.weights for layer in layers])
 
 

@@ -221,7 +221,7 @@ def diagnose(sketch: Sketch, layers: Sequence[DecodedLayer]) -> Verdict:
             f"its shape. {RESCALE}"
         )
     if errors.max(initial=0) > MOMENT_ERROR_LIMIT and not sums.noise:
-        worst = np.array(spec.coordinates)[varying][errors.max(axis=1).argmax()]
+        worst = np.array(spec.encoding.names)[varying][errors.max(axis=1).argmax()]
         verdict = verdict.warning(
             f'The decoded points do not explain the spread of "{worst}", which points to far '
             "rows. Keep extremes on, put the column on a log scale, or mark its sentinels missing."

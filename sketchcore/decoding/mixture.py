@@ -271,8 +271,9 @@ def pursue(
     rest = np.broadcast_to(frame.rest, (len(mixture), *frame.rest.shape))
     return Mixture(
         mixture.weights,
-        (frame.mean + mixture.means @ frame.basis.T) * spec.scale + spec.centre,
-        np.concatenate([frame.basis @ mixture.factors, rest], axis=2) * spec.scale[:, None],
+        (frame.mean + mixture.means @ frame.basis.T) * spec.encoding.scale + spec.encoding.centre,
+        np.concatenate([frame.basis @ mixture.factors, rest], axis=2)
+        * spec.encoding.scale[:, None],
     )
 
 

@@ -102,7 +102,7 @@ def _telling_columns(sketch: Sketch, model: Model | None) -> list[str]:
     if not targets and landmarks is None:
         return numbers[:2]
     at = [spec.encoding.spans[name].start for name in [*numbers, *targets[:1]]]
-    covariance = sketch.covariance[np.ix_(at, at)]
+    covariance = sketch.encoded.covariance[np.ix_(at, at)]
     deviation = np.sqrt(np.diag(covariance).clip(1e-300))
     if model is None or landmarks is None:
         return [numbers[int(np.abs(covariance[-1] / deviation)[:-1].argmax())], targets[0]]

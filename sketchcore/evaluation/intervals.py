@@ -66,7 +66,7 @@ class Marginal:
         self.sketch, self.count = sketch, sketch.pooled.count
         self.encoding = Encoding(sketched_columns(spec, names), spec.missing)
         self.at = spec.encoding.positions(names)
-        moments = sketch.pooled.usable_moments.rescaled(spec.scale, spec.centre)
+        moments = sketch.pooled.usable_moments.rescaled(spec.encoding.scale, spec.encoding.centre)
         self.mean = moments.mean[self.at]
         self.covariance = moments.covariance[np.ix_(self.at, self.at)]
 
@@ -231,10 +231,10 @@ def _quadratic_deviation(marginal: Marginal, model: EncodedScorer) -> float:
     H are read off the loss along random directions.
     """
     spec, noise = marginal.sketch.spec, marginal.sketch.pooled.noise
-    centre, scale = spec.centre[marginal.at], spec.scale[marginal.at]
+    centre, scale = spec.encoding.centre[marginal.at], spec.encoding.scale[marginal.at]
     rng = np.random.default_rng(0)
     # Short steps keep indicators on their side of any threshold.
-    scale = scale * np.sqrt(noise.shares(len(spec.scale))[marginal.at])
+    scale = scale * np.sqrt(noise.shares(len(spec.encoding.scale))[marginal.at])
     first, second = 0.01 * scale * rng.standard_normal((2, PROBES, len(scale)))
     ahead, behind, aside, both = (
         model.point_losses(centre + step) for step in (first, -first, second, first + second)

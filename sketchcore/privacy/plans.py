@@ -206,7 +206,7 @@ def _sum_chunk(plan: Plan, block: Block) -> IntegerSums:
         notes[f'values of "{column.name}" were clipped to its bounds'] = moved.sum()
         values[:] = clipped
     block = replace(block, numbers=numbers)
-    points = ((encoding.encode(block) - spec.centre) / spec.scale).T
+    points = ((encoding.encode(block) - spec.encoding.centre) / spec.encoding.scale).T
     groups = {}
     for code in np.unique(codes[~skipped]):
         members = np.flatnonzero((codes == code) & ~skipped)

@@ -367,7 +367,9 @@ class Counts(Histograms):
         scatter = moments.scatter[np.ix_(places, places)]
         scatter = scatter - np.outer(mean, mean) * (moments.count * absent / count)
         standard = Moments(count, mean * (moments.count / count), scatter)
-        return standard.rescaled(self.spec.scale[places], self.spec.centre[places])
+        return standard.rescaled(
+            self.spec.encoding.scale[places], self.spec.encoding.centre[places]
+        )
 
     def sum(self, at: int, condition: Condition) -> float | None:
         """Return a number's sum over the rows that meet a condition, if that is known exactly."""

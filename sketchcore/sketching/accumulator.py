@@ -36,7 +36,9 @@ class Accumulator:
 
         self._spec = spec
         whole = has_whole_waves(spec)
-        self._groups = KernelAccumulators(spec.frequencies, spec.centre, spec.scale, whole=whole)
+        self._groups = KernelAccumulators(
+            spec.frequencies, spec.encoding.centre, spec.encoding.scale, whole=whole
+        )
         self._counts = self._skipped_counts = None
         if spec.binning:
             self._counts = Counters(spec.binning)
@@ -128,9 +130,9 @@ def _refuse_huge_values(spec: Spec, finite_rows: Floats) -> None:
     """Explain why the kernel left out these rows, if there are any."""
     if len(finite_rows):
         with np.errstate(over="ignore"):
-            sizes = np.abs(finite_rows - spec.centre).max(axis=0) / spec.scale
+            sizes = np.abs(finite_rows - spec.encoding.centre).max(axis=0) / spec.encoding.scale
         raise DataError(
-            f'Column "{spec.coordinates[sizes.argmax()]}" holds a value too large to square. '
+            f'Column "{spec.encoding.names[sizes.argmax()]}" holds a value too large to square. '
             "If it marks a missing value, pass it as ",
             ReadOption("na"),
             ".",
@@ -171,7 +173,7 @@ def finished(result: Sketch, name: str) -> Sketch:
     encoding = result.spec.encoding
     for column in encoding.categories:
         at = encoding.spans[column.name].start + len(column.levels or ())
-        if unseen := round(result.mean[at] * result.count):
+        if unseen := round(result.encoded.mean[at] * result.count):
             cause = f'{name}: {unseen:,} values of "{column.name}" are not levels in the spec'
             warnings.warn(f'{cause}, and count as "{OTHER}".', SketchWarning, stacklevel=3)
     return result

@@ -15,6 +15,7 @@ from sketchcore.sketching.options import SpecOptions
 from sketchcore.tables import Block, Labels
 
 MAX_LEVELS = 256
+MAX_DECIMALS = 8
 MAX_LEVELS_WITHOUT_CROSSTABS = 32
 TRUTHS = {"false", "true"}
 ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$")
@@ -62,15 +63,17 @@ def choose_columns(
         )
     structs = {name.rpartition(".")[0] for name in kinds}  # They are read field by field.
     rest = [name for name in others if name not in names and name not in structs]
-    for kind, reason in _UNUSABLE.items() if options.all_columns else ():
+    for kind, reason in _UNUSABLE.items() if options.takes_all else ():
         if unusable := [f'"{n}"' for n in rest if kinds[n] == kind]:
             more = f" and {len(unusable) - 10:,} more" if unusable[10:] else ""
             shown = ", ".join(unusable[:10]) + more
             notice(f"{source}: these columns {reason}, and are left out: {shown}.")
+    as_labels = ("text", "boolean") if options.takes_all else ("text",)
     labelled = [
         name
-        for name in (names if options.all_columns else target)
-        if kinds[name] in ("text", "boolean") and name not in options.log
+        for name in names
+        if kinds[name] in (("text", "boolean") if name in target else as_labels)
+        and name not in options.log
     ]
     categories = list(dict.fromkeys([*options.categories, *labelled]))
     require_numbers(set(options.log), [name for name in names if name not in categories])
@@ -106,9 +109,10 @@ def _number_column(
         _leave_out_empty(source, name, required=bool(options.columns) or name == options.target)
         return None
     column = _number(name, values, name in options.log, options.public)
+    column = column.copy_with(complete=len(values) == len(sampled))
     if options.names(name) or not (serial or ID_NAME.search(name)):
         return column
-    if not options.all_columns:
+    if not options.takes_all:
         notice(f'Column "{name}" looks like an id. To leave it out, name the columns to sketch.')
     elif column.integer:  # A name such as "heat_index" is no reason to drop a measurement.
         distinct = len(np.unique(values))
@@ -151,13 +155,18 @@ def _category_column(source: str, name: str, labels: Labels, options: SpecOption
         )
         return None
     most = MAX_LEVELS if options.crosstabs else MAX_LEVELS_WITHOUT_CROSSTABS
-    return Column(name=name, levels=tuple(levels[:most]))
+    return Column(
+        name=name,
+        levels=tuple(levels[:most]),
+        complete=bool(rows == len(labels.codes)),
+        named=name in (*(options.columns or ()), *options.categories),
+    )
 
 
 def _with_few_enough_levels(columns: list[Column], options: SpecOptions) -> list[Column]:
     """Sort the levels, after dropping the rarest for as long as there are too many coordinates."""
     sizes = np.array([len(column.levels or ()) for column in columns])
-    room = MAX_COORDINATES - len(Encoding(columns, options.missing_policy).names) + sizes.sum()
+    room = MAX_COORDINATES - len(Encoding(columns, "skip").names) + sizes.sum()
     caps = range(MAX_LEVELS, MAX_LEVELS_WITHOUT_CROSSTABS - 1, -1)
     cap = next((cap for cap in caps if np.minimum(sizes, cap).sum() <= room), caps[-1])
     return [
@@ -179,10 +188,21 @@ def _number(name: str, values: Floats, logged: bool, public: bool) -> Column:
         name=name,
         knee=(float(np.quantile(sizes, 0.05)) if len(sizes) else 1.0) if logged else None,
         integer=bool(np.all(values == np.rint(values))),
+        decimals=decimals_of(values),
         bounds=(values.min(), values.max()) if public else None,
     )
     centre, scale = _centre_and_scale(column.transform(values))
     return column.copy_with(centre=centre, scale=scale)
+
+
+def decimals_of(values: Floats) -> int | None:
+    """Return the decimal places to which fractions were rounded, if they evidently were."""
+    largest = np.abs(values).max()
+    for places in range(MAX_DECIMALS + 1):
+        # Past 12 digits, a float would be round by chance.
+        if largest < 10.0 ** (12 - places) and np.array_equal(values, values.round(places)):
+            return places or None
+    return None
 
 
 def _centre_and_scale(values: Floats) -> tuple[float, float]:

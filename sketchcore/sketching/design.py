@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import Option, SpecError
+from sketchcore.errors import SpecError
 from sketchcore.records import as_list
 from sketchcore.sketching.columns import require_numbers
-from sketchcore.sketching.encoding import MAX_COORDINATES, Column, Encoding
+from sketchcore.sketching.encoding import Column, Encoding
 from sketchcore.sketching.frequencies import (
     MAX_RANK,
     Frequencies,
@@ -25,6 +25,7 @@ from sketchcore.sketching.layout import layout_from_ranges
 from sketchcore.sketching.options import SpecOptions, checked_options
 from sketchcore.tables import label_text
 
+NEWEST_VERSION = 3
 # The features see at most this many indicators. The cross-tabs and the moments hold the rest.
 MAX_FEATURED = 8
 # A declared range is taken to span this many standard deviations.
@@ -37,15 +38,7 @@ Design = dict[str, Any]
 def checked_encoding(columns: Sequence[Column], options: SpecOptions) -> Encoding:
     if not columns:
         raise SpecError("There is no column to sketch. Name some, or check the table's format.")
-    encoding = Encoding(columns, options.missing_policy)
-    if len(encoding.names) > MAX_COORDINATES >= len(Encoding(columns, "skip").names):
-        raise SpecError(
-            f"With an indicator of missing values for each, these {len(columns):,} columns make "
-            f"{len(encoding.names):,} coordinates and the limit is {MAX_COORDINATES:,}. Choose "
-            "fewer columns, or use ",
-            Option("missing", "skip"),
-            ".",
-        )
+    encoding = Encoding(columns, options.missing)
     try:
         encoding.check()
     except ValueError as error:
@@ -57,7 +50,8 @@ def design_for(
     encoding: Encoding, covariance: Floats | None, options: SpecOptions, **fields: Any
 ) -> Design:
     """Draw the frequencies, given the standardised covariance where it is known."""
-    width, rng = len(encoding.names), np.random.default_rng(options.seed)
+    width, shown = len(encoding.names), len(encoding.shown)
+    rng = np.random.default_rng(options.seed)
     featured = _featured(encoding, covariance, options)
     if options.kernel == "paired":
         known = None if covariance is None else covariance[np.ix_(featured, featured)]
@@ -70,28 +64,28 @@ def design_for(
             nu=(options.nu or 1.5) if options.kernel == "matern" else None,
             mean_weight=options.mean_weight,
         )
-        fields["frequencies"] = Frequencies.of(kernel.draw(options.size, width, rng))
+        fields["frequencies"] = Frequencies.of(
+            encoding.widen(kernel.draw(options.size, shown, rng))
+        )
     if options.extremes:
         fields["shell_frequencies"] = shell_frequencies(len(featured), rng).spread(featured, width)
     if options.local_moments:
-        fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, width, rng)
-    # A spec that needs nothing of format 2 stays readable by releases that know only format 1.
-    is_new = options.kernel == "paired" or options.crosstabs or options.missing_policy == "keep"
-    fields["version"] = 2 if is_new else 1
+        fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, shown, rng)
     return fields | {
+        "version": NEWEST_VERSION,
         "inputs": encoding.columns,
         "by": options.by,
-        "missing": options.missing_policy,
+        "missing": options.missing,
     }
 
 
 def _featured(encoding: Encoding, covariance: Floats | None, options: SpecOptions) -> Integers:
     """Return the coordinates that the features see: the numbers, and the most varied indicators."""
-    every = np.arange(len(encoding.names))
-    if not options.crosstabs or (len(every) <= MAX_RANK and options.missing_policy != "keep"):
+    every = encoding.shown
+    if not options.crosstabs or (len(every) <= MAX_RANK and options.missing != "keep"):
         return every
     if covariance is None:  # Levels are taken to be equally common, and missing values rare.
-        variances: Floats = np.zeros(len(every))
+        variances: Floats = np.zeros(len(encoding.names))
         for column in encoding.categories:
             start, count = encoding.spans[column.name].start, len(column.levels or ())
             variances[start : start + count] = 1 / max(2, count)
@@ -125,7 +119,9 @@ def design_from_ranges(
     require_numbers(set(options.log), list(ranges))
     columns = []
     for name, bounds in ranges.items():
-        column = Column.checked({"name": name, "bounds": bounds}, SpecError, "A range is not valid")
+        column = Column.checked(
+            {"name": name, "bounds": bounds, "complete": True}, SpecError, "A range is not valid"
+        )
         ends = np.array(column.bounds)
         if name in options.log:
             column = column.copy_with(
@@ -136,7 +132,11 @@ def design_from_ranges(
         columns.append(column.copy_with(centre=float(low + high), scale=float(max(scale, 0) or 1)))
     for name, values in levels.items():
         category = {"name": name, "levels": [label_text(value) for value in as_list(values) or ()]}
-        columns.append(Column.checked(category, SpecError, "A list of levels is not valid"))
+        columns.append(
+            Column.checked(
+                category | {"complete": True}, SpecError, "A list of levels is not valid"
+            )
+        )
     encoding = checked_encoding(columns, options)
     target = checked_target(encoding, options)
     layout = layout_from_ranges(columns, target) if options.crosstabs else None

@@ -14,7 +14,7 @@ from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError, Option
 from sketchcore.records import Record
 from sketchcore.sketching.embeddings import Embedding, entry_names
-from sketchcore.tables import Block, ColumnSelection, Labels
+from sketchcore.tables import Block, ColumnSelection, Labels, LabelType
 
 MAX_COORDINATES = 1024
 OTHER = "(other)"
@@ -33,6 +33,10 @@ class Column(Record):
     integer: bool = False
     bounds: tuple[float, float] | None = Field(default=None, description="In the table's units.")
     levels: tuple[str, ...] | None = None
+    level_type: LabelType | None = Field(default=None, description="What the levels spell.")
+    decimals: int | None = Field(default=None, ge=1, description="The most that a value has.")
+    complete: bool = Field(default=False, description="No missing value is expected.")
+    named: bool = Field(default=True, description="False for a category that nobody asked for.")
     embedding: Embedding | None = Field(
         default=None,
         exclude_if=lambda embedding: embedding is None,
@@ -58,7 +62,8 @@ class Encoding:
     """Columns and a policy for missing values, laid out as coordinates.
 
     A number takes one coordinate, and a category one for each level and one for other values.
-    Under `fill` and `keep`, each then has an indicator of a missing value.
+    Under `fill` and `keep`, each then has an indicator of a missing value. Under `keep`, that of a
+    `complete` column is there for the gaps that later rows may have, and results do not show it.
     """
 
     def __init__(self, columns: Sequence[Column], missing: MissingPolicy) -> None:
@@ -86,23 +91,19 @@ class Encoding:
 
     def check(self) -> None:
         """Raise ValueError unless the coordinates are few enough and distinct."""
-        if len(self.names) > MAX_COORDINATES:
+        if (width := len(self.names) - self.imputes * len(self.columns)) > MAX_COORDINATES:
             raise ValueError(
-                f"the columns, levels and indicators make {len(self.names):,} coordinates and the "
-                f"limit is {MAX_COORDINATES:,}; choose fewer columns"
+                f"the columns and their levels make {width:,} coordinates and the limit is "
+                f"{MAX_COORDINATES:,}; choose fewer columns"
             )
         for names in ([column.name for column in self.columns], self.names):
             name, times = Counter(names).most_common(1)[0]
             if times > 1:
                 raise ValueError(f'"{name}" is named twice; name each column and level once')
         for embedding in self.embeddings:
-            if self.imputes:
-                raise ValueError(
-                    f'a missing vector in "{embedding.name}" cannot be filled in or kept; skip it'
-                )
             plain = {column.name for column in self.numbers if column.knee is None}
             if not plain.issuperset(embedding.outputs) or (
-                self.names[self._span_of(embedding)] != embedding.outputs
+                self.names[self._span_of(embedding)][:: 1 + self.imputes] != embedding.outputs
             ):
                 raise ValueError(f'the columns of "{embedding.name}" are not whole and in order')
 
@@ -127,7 +128,7 @@ class Encoding:
     @cached_property
     def rests(self) -> list[int]:
         """The coordinates that hold the length of the rest of a vector."""
-        return [self._span_of(embedding).stop - 1 for embedding in self.embeddings]
+        return [self.spans[embedding.outputs[-1]].start for embedding in self.embeddings]
 
     def _span_of(self, embedding: Embedding) -> slice:
         return slice(self.spans[embedding.outputs[0]].start, self.spans[embedding.outputs[-1]].stop)
@@ -145,7 +146,7 @@ class Encoding:
         for embedding in reversed(self.embeddings):
             span = self._span_of(embedding)
             before, outputs, after = np.split(points, [span.start, span.stop], axis=1)
-            points = np.hstack([before, embedding.lift(outputs), after])
+            points = np.hstack([before, embedding.lift(outputs[:, :: 1 + self.imputes]), after])
         return points
 
     def project(self, points: Floats) -> Floats:
@@ -153,7 +154,8 @@ class Encoding:
         for embedding in self.embeddings:
             start = self._span_of(embedding).start
             before, vectors, after = np.split(points, [start, start + embedding.length], axis=1)
-            points = np.hstack([before, embedding.project(vectors), after])
+            outputs = np.kron(embedding.project(vectors), [1, 0][: 1 + self.imputes])
+            points = np.hstack([before, outputs, after])
         return points
 
     def positions(self, names: Sequence[str]) -> Integers:
@@ -165,6 +167,19 @@ class Encoding:
     def measured(self) -> Integers:
         """The coordinates that hold numbers, as opposed to indicators."""
         return np.array([self.spans[column.name].start for column in self.numbers], dtype=np.intp)
+
+    @cached_property
+    def shown(self) -> Integers:
+        """The coordinates that results are indexed by: all but the indicators kept in reserve."""
+        complete = [c.name for c in self.columns if c.complete and self.missing == "keep"]
+        reserve = np.array([self.spans[name].stop - 1 for name in complete], np.intp)
+        return np.delete(np.arange(len(self.names)), reserve)
+
+    def widen(self, points: Floats) -> Floats:
+        """Return all the coordinates of points that are given on the `shown` ones."""
+        wide = np.zeros((*points.shape[:-1], len(self.names)))
+        wide[..., self.shown] = points
+        return wide
 
     @cached_property
     def centre(self) -> Floats:
@@ -267,8 +282,6 @@ def missing_value_error(block: Block, absences: Mapping[str, Flags]) -> DataErro
         f'{block.place(row)}: column "{column}" has a missing or infinite value, which the spec '
         "treats as an error. "
         "Repair the data, or make the spec with ",
-        Option("missing", "skip"),
-        " or ",
-        Option("missing", "fill"),
+        Option("missing", "keep"),
         ".",
     )

@@ -38,7 +38,7 @@ class SketchContent:
 
 class _Header(Record):
     format: Literal["sketchcore.sketch"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     spec: dict[str, Any] | None = None  # Format 2 has it as an array, which is compressed.
     fingerprint: str | None = None  # Of the spec, which a store keeps apart from its files.
     skipped: Count

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.noise import Noise
 
 
@@ -49,6 +49,25 @@ class Moments:
     def rescaled(self, scale: Floats | float, shift: Floats | float = 0.0) -> Moments:
         """Return the moments of x * scale + shift."""
         return Moments(self.count, self.mean * scale + shift, self.scatter * np.outer(scale, scale))
+
+    def where_present(self, values: Integers, flags: Integers) -> Moments:
+        """Return means over the rows that have a value, and covariances over those that have both.
+
+        Each coordinate in `values` is 0 in the rows where its one of `flags` is 1. A figure that
+        rests on no row is NaN.
+        """
+        mean, covariance = self.mean.copy(), self.covariance
+        absent = np.zeros((len(mean), len(mean)))  # Its columns pick each coordinate's flag.
+        absent[flags, values] = 1
+        present, crossed = 1 - mean @ absent, covariance @ absent
+        both = np.outer(present, present) + absent.T @ crossed
+        both[both * self.count < 0.5] = np.nan
+        # Entry (i, j) is the mean of i over the rows that have both.
+        means = (np.outer(mean, present) - crossed) / both
+        paired = (covariance + np.outer(mean, mean)) / both - means * means.T
+        mean[values] = np.diag(means)[values]
+        covariance[values], covariance[:, values] = paired[values], paired[:, values]
+        return Moments(self.count, mean, covariance * self.count)
 
     def repaired(self, noise: Noise) -> Moments:
         """Return nearby moments that rows could have.

@@ -22,10 +22,11 @@ class SpecOptions(Record):
     columns: list[str] | None = Field(
         default=None,
         min_length=1,
-        description="Columns to sketch; by default every numeric one.",
+        description="Columns to sketch; by default every usable one.",
     )
     all_columns: bool = Field(
-        default=False, description="Sketch every usable column, text and booleans as categories."
+        default=True,
+        description="Sketch every usable column, text and booleans as categories; or the numbers.",
     )
     target: str | None = Field(
         default=None, min_length=1, description="The column that models will predict."
@@ -40,10 +41,9 @@ class SpecOptions(Record):
     seed: int = Field(default=0, ge=0, description="Seeds the sample and the frequencies.")
     categories: list[str] = Field(default=[], description="Columns to sketch as categories.")
     log: list[str] = Field(default=[], description="Skewed columns to model on a log-like scale.")
-    missing: MissingPolicy | None = Field(
-        default=None,
-        description="For a missing value: skip the row, stop, fill it in, or keep it missing. "
-        "By default skip, or keep when all columns are taken.",
+    missing: MissingPolicy = Field(
+        default="keep",
+        description="For a missing value: keep it missing, skip the row, stop, or fill it in.",
     )
     extremes: bool = Field(
         default=True, description="Keep the exact range and far-out rows, which can be read."
@@ -80,8 +80,9 @@ class SpecOptions(Record):
     )
 
     @property
-    def missing_policy(self) -> MissingPolicy:
-        return self.missing or ("keep" if self.all_columns else "skip")
+    def takes_all(self) -> bool:
+        """Whether the table decides which columns are taken."""
+        return self.all_columns and not self.columns
 
     def names(self, column: str) -> bool:
         """Say whether the user asked for this column by name."""
@@ -113,8 +114,6 @@ class SpecOptions(Record):
             raise ValueError("bandwidth and mean_weight need a named kernel, such as gaussian")
         if self.nu and self.kernel != "matern":
             raise ValueError("nu needs the matern kernel")
-        if self.all_columns and self.columns:
-            raise ValueError("either take all columns or name some, not both")
         if self.target is not None and not self.crosstabs:
             raise ValueError("a target needs the cross-tabs")
         if self.groups and self.by is None:

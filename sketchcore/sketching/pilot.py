@@ -84,7 +84,7 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
     if not len(pilot):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
     warn_of_sentinels(table.name, numbers, pilot.numbers)
-    if options.missing_policy in ("fill", "keep"):
+    if options.missing in ("fill", "keep"):
         warn_of_filled_blanks(table.name, pilot)
     serials = [name for at, name in enumerate(numbers) if is_serial(pilot.numbers[:, at])]
     columns = describe_columns(table.name, names, pilot, options, serials)
@@ -114,9 +114,9 @@ def _kinds(table: Table, options: SpecOptions) -> dict[str, str]:
     kinds: dict[str, str] = dict(table.columns)
     if not options.columns:
         kinds |= dict.fromkeys(table.numeric_columns(), "number")
-    if not (options.all_columns or options.target):
+    if not (options.takes_all or options.target):
         return kinds
-    taken = [name for name in kinds if options.all_columns or name == options.target]
+    taken = [name for name in kinds if options.takes_all or name == options.target]
     numbers = tuple(name for name in taken if kinds[name] == "number")
     first = table.first_block(ColumnSelection(numbers)).numbers
     binary = (np.isnan(first) | (first == 0) | (first == 1)).all(axis=0)

@@ -136,7 +136,7 @@ def _choose(
     if options.all_columns:
         wanted = known
     else:
-        kept = options.missing_policy == "keep"
+        kept = options.missing == "keep"
         empty = {name for name, column in first.columns.items() if kept and column.kind == "empty"}
         default = [name for name in first.columns if name in {*first.summary.columns, *empty}]
         wanted = options.columns or default
@@ -201,7 +201,7 @@ def _is_described(sites: list[_Site], name: str, options: SpecOptions) -> bool:
 def _loses_no_site(sites: list[_Site], name: str, options: SpecOptions) -> bool:
     """Say whether to keep a column, which would cost a site all its rows if it is empty there."""
     empty = [at for at, site in enumerate(sites, 1) if site.columns[name].kind == "empty"]
-    if not empty or options.missing_policy in ("fill", "keep"):
+    if not empty or options.missing in ("fill", "keep"):
         return True
     outcome = "so no row of that site can be sketched" if options.names(name) else "and is left out"
     notice(

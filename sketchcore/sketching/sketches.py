@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
-from sketchcore.arrays import Complexes, Floats
+from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.errors import DataError, SketchFileError, TaskError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.pickling import restore
 from sketchcore.records import Record, as_list
 from sketchcore.sketching.file import SketchContent, pack, unpack
+from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.spec import UNGROUPED, Spec
@@ -41,10 +43,10 @@ class SketchSummary(Record):
     groups: dict[str, int]
     size: int
     fingerprint: str
-    mean: list[float]
-    covariance: list[list[float]]
-    minimum: list[float] | None
-    maximum: list[float] | None
+    mean: list[float | None] = Field(description="Null for a column that has no value.")
+    covariance: list[list[float | None]]
+    minimum: list[float | None] | None
+    maximum: list[float | None] | None
     kind: Literal["exact", "noisy"]
     privacy: Guarantee | None = None
     noise: dict[str, float] | None = Field(
@@ -55,11 +57,16 @@ class SketchSummary(Record):
     warnings: list[str]
 
 
+def _figures(values: Floats) -> Any:
+    return np.where(np.isnan(values), np.array(None), values).tolist()
+
+
 def moment_table(summary: SketchSummary) -> Rows:
     rows: Rows = [["column", "mean", "std", "min", "max", "missing"]]
     for at, (name, mean) in enumerate(zip(summary.coordinates, summary.mean, strict=False)):
         ends = [end and end[at] for end in (summary.minimum, summary.maximum)]
-        deviation = max(summary.covariance[at][at], 0.0) ** 0.5
+        variance = summary.covariance[at][at]
+        deviation = None if variance is None else max(variance, 0.0) ** 0.5
         shown = f"{name} (log scale)" if name in summary.log else name
         shown += " (filled in)" if name in summary.filled else ""
         rows.append([shown, mean, deviation, *ends, summary.missing.get(name, 0)])
@@ -84,7 +91,8 @@ class Sketch(SketchContent):
     groups : dict
         The number of rows for each value of the spec's `by`.
     mean, covariance : ndarray
-        Indexed by ``spec.coordinates``. The covariance has the divisor `count`.
+        Indexed by ``spec.coordinates``. As in pandas, a figure is over the rows that have its
+        values. The covariance divides by their number.
     features : ndarray
         The mean Fourier features.
     privacy : Guarantee or None
@@ -119,13 +127,47 @@ class Sketch(SketchContent):
         return reduce(operator.add, self.parts.values())
 
     @property
+    def encoded(self) -> Moments:
+        """The moments of all the encoding's coordinates, with each gap filled in by the centre."""
+        encoding = self.spec.encoding
+        return self.pooled.usable_moments.rescaled(encoding.scale, encoding.centre)
+
+    @cached_property
+    def _gaps(self) -> Integers:
+        """The coordinates of the numbers that have kept a missing value."""
+        sums, at = self.pooled, self.spec.encoding.measured
+        if self.spec.missing != "keep":
+            return at[:0]
+        noise = np.sqrt(sums.noise.on_first(len(sums.moments.mean)))[at + 1]
+        return at[sums.moments.mean[at + 1] * sums.count > 0.5 + 4 * noise]
+
+    @cached_property
+    def _shown(self) -> Moments:
+        moments, at = self.pooled.usable_moments, self.spec.encoding.shown
+        if len(self._gaps):
+            moments = moments.where_present(self._gaps, self._gaps + 1)
+        shown = Moments(moments.count, moments.mean[at], moments.scatter[np.ix_(at, at)])
+        return shown.rescaled(self.spec.scale, self.spec.centre)
+
+    @property
     def mean(self) -> Floats:
-        return self.spec.centre + self.spec.scale * self.pooled.usable_moments.mean
+        return self._shown.mean.copy()
 
     @property
     def covariance(self) -> Floats:
         """The covariance with divisor `count`. A noisy one is repaired."""
-        return self.pooled.usable_moments.rescaled(self.spec.scale).covariance
+        return self._shown.covariance
+
+    def _range(self) -> Floats | None:
+        """Return the lowest and highest values that are present, if the sketch knows them."""
+        extent, profile, encoding = self.pooled.extent, self.pooled.profile, self.spec.encoding
+        if extent is not None and len(self._gaps):
+            if profile is None or profile.extent is None:
+                return None
+            extent = extent.copy()
+            extent[:, encoding.measured] = np.where(profile.counts > 0, profile.extent, np.nan)
+            extent = encoding.transform(extent)
+        return None if extent is None else extent[:, encoding.shown]
 
     @property
     def features(self) -> Complexes:
@@ -228,8 +270,8 @@ class Sketch(SketchContent):
 
     def summary(self) -> SketchSummary:
         """Return the counts, moments and range, as `sketchcore info` shows them."""
-        has_rows, fills = bool(self.parts), self.spec.encoding.imputes
-        extent = self.pooled.extent if has_rows else None
+        has_rows, fills = bool(self.parts), self.spec.missing == "fill"
+        extent = self._range() if has_rows else None
         noise = self.pooled.noise.deviations(self.count) if has_rows and self.pooled.noise else None
         return SketchSummary(
             count=self.count,
@@ -243,10 +285,10 @@ class Sketch(SketchContent):
             groups=self.groups,
             size=self.spec.size,
             fingerprint=self.spec.fingerprint,
-            mean=self.mean.tolist() if has_rows else [],
-            covariance=self.covariance.tolist() if has_rows else [],
-            minimum=None if extent is None else extent[0].tolist(),
-            maximum=None if extent is None else extent[1].tolist(),
+            mean=_figures(self.mean) if has_rows else [],
+            covariance=_figures(self.covariance) if has_rows else [],
+            minimum=None if extent is None else _figures(extent[0]),
+            maximum=None if extent is None else _figures(extent[1]),
             kind="noisy" if noise or self.privacy else "exact",
             privacy=self.privacy,
             noise=noise,

@@ -18,6 +18,7 @@ from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, as_list, parse_json, require_version
 from sketchcore.sketching.bins import Binning, CrossTabLayout
+from sketchcore.sketching.design import NEWEST_VERSION as NEWEST_VERSION
 from sketchcore.sketching.design import Design, design_from_ranges
 from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
@@ -29,7 +30,6 @@ from sketchcore.tables import Block, ColumnSelection, ReadOptions
 
 UNGROUPED = ""  # The label of the one group of a spec with no `by`.
 SHELLS = 10
-NEWEST_VERSION = 2
 
 
 class Spec(Record):
@@ -60,7 +60,7 @@ class Spec(Record):
     ['x', 'y', 'site=north', 'site=south', 'site=(other)']
     """
 
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2, 3] = 1
     inputs: tuple[Column, ...] = Field(min_length=1)
     by: str | None = None
     groups: tuple[str, ...] | None = Field(
@@ -84,8 +84,12 @@ class Spec(Record):
             claimed = content.pop("fingerprint", None)
         spec = build(content)
         spec.encoding.check()
-        banks = [spec.frequencies, spec.shell_frequencies, spec.local and spec.local.frequencies]
-        if any(bank and bank.width != len(spec.coordinates) for bank in banks):
+        banks = [
+            (spec.frequencies, spec.encoding.names),
+            (spec.shell_frequencies, spec.encoding.names),
+            (spec.local and spec.local.frequencies, spec.coordinates),
+        ]
+        if any(bank and bank.width != len(names) for bank, names in banks):
             raise ValueError("the frequencies do not match the columns; make the spec again")
         if spec.version == 1 and (spec.crosstabs or spec.missing == "keep"):
             raise ValueError("format 1 has neither cross-tabs nor kept values; make the spec again")
@@ -115,7 +119,7 @@ class Spec(Record):
         ----------
         data : path, glob, URL, DataFrame, Arrow table, 2-D array, or an iterator of these
         columns : list of str, optional
-            The columns to sketch; by default every numeric one. A column of lists of numbers,
+            The columns to sketch; by default every usable one. A column of lists of numbers,
             such as an embedding, is sketched as its leading directions and the length of the rest.
         by : str, optional
             Keep one set of sums for each value of this column, at most 256.
@@ -125,13 +129,13 @@ class Spec(Record):
             Seeds the sample and the frequencies.
         read : ReadOptions, optional
         **options
-            all_columns : True takes every usable column, text and booleans as categories.
+            all_columns : False takes only the numbers, and not text and booleans as categories.
             target : the column that models will predict, which the cross-tabs then serve best.
             crosstabs : False leaves out the histograms and the tables of pairs.
             categories : columns to sketch as categories.
             log : skewed columns to model on a log-like scale.
-            missing : "skip" such a row (the default), raise an "error", "fill" the value in, or
-                "keep" it missing (the default under `all_columns`).
+            missing : "keep" a missing value missing (the default), "skip" its row, raise an
+                "error", or "fill" it in.
             extremes : False leaves out the range and the tail shells, which can expose rows.
             public, groups : for private releases; see `release`.
             kernel, bandwidth, nu, mean_weight, local_moments : for comparisons; see `compare`.
@@ -197,7 +201,7 @@ class Spec(Record):
         Examples
         --------
         >>> sc.Spec.from_summaries(sc.summarize(part) for _, part in rows.groupby("site")).columns
-        ['x', 'y']
+        ['x', 'y', 'site']
         """
         summaries = [summaries] if isinstance(summaries, Summary) else as_list(summaries)
         return cls._designed(design_from_summaries(summaries, options))
@@ -259,15 +263,15 @@ class Spec(Record):
     @property
     def coordinates(self) -> list[str]:
         """What means and centres are indexed by: the columns, with levels and indicators."""
-        return list(self.encoding.names)
+        return [self.encoding.names[at] for at in self.encoding.shown]
 
     @property
     def centre(self) -> Floats:
-        return self.encoding.centre.copy()
+        return self.encoding.centre[self.encoding.shown]
 
     @property
     def scale(self) -> Floats:
-        return self.encoding.scale.copy()
+        return self.encoding.scale[self.encoding.shown]
 
     @property
     def size(self) -> int:

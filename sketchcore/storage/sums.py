@@ -76,7 +76,7 @@ def _size_of(sketch: Sketch) -> int:
 
 
 def _room_for_coresets(sketch: Sketch) -> int:
-    width = len(sketch.spec.coordinates)
+    width = len(sketch.spec.encoding.names)
     parts = sum(1 + len(part.shells) for part in sketch.parts.values())
     points = min(_BULK_POINTS, _BULK_VALUES // width) + _POINTS_A_PART * parts
     return 8 * _CORESETS_KEPT * points * (width + 2)

@@ -1,4 +1,13 @@
-from .blocks import Block, ColumnSelection, Labels, ListColumn, join_blocks, matches, resolve
+from .blocks import (
+    Block,
+    ColumnSelection,
+    Labels,
+    LabelType,
+    ListColumn,
+    join_blocks,
+    matches,
+    resolve,
+)
 from .formats.files import file_source
 from .lists import MAX_LIST_LENGTH
 from .locations import Location, expand
@@ -22,6 +31,7 @@ __all__ = [
     "Allowance",
     "Block",
     "ColumnSelection",
+    "LabelType",
     "Labels",
     "ListColumn",
     "Location",

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ _BLOCK_CELLS = 1 << 21
 _LISTED = 20
 # An object with more keys than this is a map, and its keys are not columns.
 MOST_FIELDS = 1024
+
+LabelType = Literal["text", "integer", "number", "boolean", "date", "timestamp", "time"]
+"""The type of the values that labels spell."""
 
 Place = Callable[[int], str]
 """Names a row of a block for a message, such as "march.csv, line 12"."""

@@ -22,7 +22,7 @@ _SMALLER_SPEC = (
 
 def group_bytes(spec: Spec) -> int:
     """Return about how much memory one group's sums take, before any tail shells."""
-    total = _OBJECT_BYTES + 16 * spec.size + 8 * len(spec.coordinates) ** 2 + _local_bytes(spec)
+    total = _OBJECT_BYTES + 16 * spec.size + 8 * len(spec.encoding.names) ** 2 + _local_bytes(spec)
     if binning := spec.binning:
         total += binning.cells * (1 + 2 * len(binning.scores)) + 9 * int(binning.starts[-1])
     return total
@@ -30,7 +30,7 @@ def group_bytes(spec: Spec) -> int:
 
 def group_file_bytes(spec: Spec) -> int:
     """Return about what one group adds to a file, counting only what does not compress."""
-    width, numbers = len(spec.coordinates), len(spec.encoding.numbers)
+    width, numbers = len(spec.encoding.names), len(spec.encoding.numbers)
     if spec.version == 1:
         return 16 * spec.size + 4 * width**2 + _local_bytes(spec)
     return 6 * spec.size + 4 * numbers * (2 * width - numbers) + _local_bytes(spec)

@@ -154,7 +154,7 @@ class _Group:
                 return True
         if sums.extent is None:
             return False
-        ends = (sums.extent - spec.centre) / spec.scale
+        ends = (sums.extent - spec.encoding.centre) / spec.encoding.scale
         if moments.count < sums.count:  # The range may be that of rows which are left out.
             thick = (level for level, shell in sums.shells.items() if shell.count >= self.minimum)
             radius = spec.shell_radius(max(thick, default=-1) + 1)

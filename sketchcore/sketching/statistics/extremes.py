@@ -111,8 +111,10 @@ class ShellStatistic(Statistic[Shells]):
         unused = np.empty_like(batch.squared_norms)
         for level in np.flatnonzero(np.bincount(levels)).tolist():
             if level not in self._kernels:
-                scale = spec.scale * spec.shell_radius(level)
-                self._kernels[level] = KernelAccumulators(self._frequencies, spec.centre, scale)
+                scale = spec.encoding.scale * spec.shell_radius(level)
+                self._kernels[level] = KernelAccumulators(
+                    self._frequencies, spec.encoding.centre, scale
+                )
             self._kernels[level].add(batch.points, batch.by_group(far[levels == level]), unused)
 
     def result(self, label: str, totals: Totals) -> Shells:

@@ -140,7 +140,10 @@ class LocalStatistic(Statistic[Complexes]):
         with single_threaded_blas():
             for label, members in batch.kept:
                 points = np.ascontiguousarray(
-                    ((batch.points[members] - spec.centre) / spec.scale).T
+                    (
+                        (batch.points[np.ix_(members, spec.encoding.shown)] - spec.centre)
+                        / spec.scale
+                    ).T
                 )
                 self._sums[label] = local_features(self._layout, points) + self._sums.get(label, 0)
 
