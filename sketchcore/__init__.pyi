@@ -1,13 +1,11 @@
 from .comparison import (
     Comparison,
     ComparisonMatrix,
-    DriftHistory,
     LocalMoments,
     SymbolSums,
     Truncation,
     compare,
     compare_many,
-    drift_over_time,
     local_moments,
     truncate_symbol,
 )
@@ -26,6 +24,7 @@ from .errors import (
 )
 from .estimators import SketchGaussianMixture, SketchKMeans
 from .evaluation import Constant, Risk
+from .monitoring import DriftHistory, drift_over_time
 from .privacy import release
 from .questions import Answer, Description, describe, query
 from .refinement import Update, refine, update

@@ -13,7 +13,7 @@ from typing import Any
 
 # A former module, and the subpackage whose interface now has its classes.
 _FORMER_MODULES = {
-    "comparison.monitoring": "comparison",
+    "comparison.monitoring": "monitoring",
     "comparison.symbols": "comparison",
     "decoding.cloud": "decoding",
     "sketching.local": "sketching",
