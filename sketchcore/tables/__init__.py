@@ -4,7 +4,8 @@
 `locations` finds files, `objects` fetches remote ones, `formats` and `csv` read them, and `text`
 cuts line-based files into chunks. `queries` runs lazy frames, cursors and SQL. `fields`, `values`
 and `times` say what a column or a cell means, `options` holds the user's choices, and `writing`
-saves a table. `untrusted` reads an upload within limits.
+saves a table. `parts` lists a table's files, each to be read alone. `untrusted` reads an upload
+within limits.
 """
 
 import lazy_loader

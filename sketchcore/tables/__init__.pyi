@@ -14,6 +14,7 @@ from .locations import Location, expand
 from .objects import is_url, requesting, store_at
 from .opening import dask_parts, is_dask, open_table
 from .options import ReadOptions
+from .parts import TablePart, TableParts, open_parts, table_parts
 from .table import Partition, Table, read_ahead, thin
 from .times import TimeParser
 from .untrusted import Allowance, TooLargeError, UntrustedTables
@@ -38,6 +39,8 @@ __all__ = [
     "Partition",
     "ReadOptions",
     "Table",
+    "TablePart",
+    "TableParts",
     "TimeParser",
     "TooLargeError",
     "UntrustedTables",
@@ -51,12 +54,14 @@ __all__ = [
     "label_text",
     "matches",
     "names_a_table",
+    "open_parts",
     "open_table",
     "read_ahead",
     "requesting",
     "require_table_name",
     "resolve",
     "store_at",
+    "table_parts",
     "thin",
     "warn_of_filled_blanks",
     "warn_of_lookalikes",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import io
 import os
 import re
@@ -10,7 +11,7 @@ import socket
 import stat
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -31,7 +32,7 @@ from sketchcore.tables.objects import (
     open_object,
     without_secrets,
 )
-from sketchcore.tables.options import Format
+from sketchcore.tables.options import Format, ReadOptions
 from sketchcore.tables.sources import reading
 
 Vet = Callable[[str], object]
@@ -75,6 +76,7 @@ class Stamp(NamedTuple):
     device: int
     inode: int
     modified: int
+    changed: int
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,33 @@ class Location:
         return self.content is None and is_url(self.path)
 
     @property
+    def is_lake(self) -> bool:
+        return self.container in _LAKES
+
+    @property
+    def table_folder(self) -> str:
+        """Its path or, if it is an Iceberg metadata file, that of its table."""
+        folder, _, name = self.path.rpartition("/")
+        return folder.removesuffix("/metadata") if METADATA_FILE.fullmatch(name) else self.path
+
+    def change_mark(self) -> str:
+        """Return text that changes whenever its content may have; none if there is no telling."""
+        if self.container and self.is_remote:
+            return digest(list_objects(f"{self.path}/"))
+        if self.container:
+            files = sorted(each for each in Path(self.path).rglob("*") if each.is_file())
+            return digest([(str(each), _local_file(each).change_mark()) for each in files])
+        if self.stamp:  # A copy can keep the time of modification, but not the time of change.
+            return f"{self.size}:{self.stamp.modified}:{self.stamp.changed}"
+        return self.version and f"{self.size}:{self.version}"
+
+    @property
     def identity(self) -> Hashable:
         """What two names for one file have in common."""
         if self.stamp and self.stamp.inode:
-            return self.stamp
+            # Equal files of two partitions may have been hard-linked to save space.
+            real = os.path.realpath(self.path) if "=" in self.path else ""
+            return self.stamp, *(name for name in real.split("/")[:-1] if "=" in name)
         return self.path if self.is_remote else os.path.realpath(self.path)
 
     @contextmanager
@@ -133,6 +158,11 @@ class Location:
                 raise OSError(CHANGED)
 
 
+def digest(facts: object) -> str:
+    """Return a short hash of plain values."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
 def suffix(name: str) -> str:
     """Return a file's extension in lower case, looking past one of compression."""
     path = PurePosixPath(name.lower())
@@ -150,13 +180,9 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
     `vet` sees the source itself, each folder before it is entered, and each file, including those
     inside a local container. It must resolve symbolic links itself.
     """
-    text = os.fspath(source)
-    if text.startswith("file://"):
-        text = unquote(urlsplit(text).path)
+    text = _plain_path(os.fspath(source))
     check = vet or (lambda _: None)
     with reading(without_secrets(text)):
-        if not is_url(text) and text.startswith("~"):
-            text = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
         check(text)
         locations = _expand_url(text) if is_url(text) else _once(_expand_path(text, vet))
         for location in locations:
@@ -171,6 +197,29 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
     return locations
 
 
+def expand_all(paths: Sequence[str], options: ReadOptions, vet: Vet | None) -> list[Location]:
+    """Return the files that several paths stand for, each once."""
+    expanded = [expand(path, vet) for path in paths]
+    locations = _once([location for each in expanded for location in each])
+    alone = [each[0] for each in expanded if each[0].name == each[0].root]
+    _refuse_parts_of_tables(locations, alone, vet)
+    return locations
+
+
+def _plain_path(text: str) -> str:
+    if text.startswith("file://"):
+        text = unquote(urlsplit(text).path)
+    return os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def split_glob(path: str) -> tuple[str, str]:
+    """Return the part of a path before its wildcards, and the rest, which may be empty."""
+    text = _plain_path(path)
+    if is_web(text) or not _WILDCARD.search(text) or os.path.lexists(text):
+        return text, ""
+    return _fixed_part(text), text.removeprefix(_fixed_part(text))
+
+
 def _expand_path(text: str, vet: Vet | None) -> list[Location]:
     if Path(text).exists() and text:
         return _at_path(text, text, vet)
@@ -178,33 +227,23 @@ def _expand_path(text: str, vet: Vet | None) -> list[Location]:
         raise DataError(f"There is no file or folder {text}. Check the path.")
     root = _fixed_part(text)
     paths = sorted(glob.glob(text, recursive=True))  # noqa: PTH207 (the pattern may be absolute)
-    locations = [
+    return [
         location
         for path in paths
         if not _is_marker(path.removeprefix(root), text.removeprefix(root))
         for location in _at_path(path, root, vet)
     ]
-    return list(dict.fromkeys(locations))  # ** matches both a folder and its files.
 
 
 def _once(locations: list[Location]) -> list[Location]:
     """Keep one name for each file, and its real one if that is among them."""
-    by_identity: dict[Hashable, list[Location]] = {}
+    kept: dict[Hashable, Location] = {}
     for location in locations:
-        by_identity.setdefault(location.identity, []).append(location)
-    repeats: dict[Location, Location] = {}
-    for names in by_identity.values():
-        if len(names) > 1:
-            kept, *others = sorted(names, key=lambda each: os.path.realpath(each.path) != each.path)
-            repeats |= dict.fromkeys(others, kept)
-    for other, kept in list(repeats.items())[:1]:
-        warnings.warn(
-            f"Left out {len(repeats):,} link(s) to files that are read under another name, such as "
-            f"{other.name}, which is {kept.name}.",
-            SketchWarning,
-            stacklevel=2,
-        )
-    return [each for each in locations if each not in repeats] if repeats else locations
+        first = kept.setdefault(location.identity, location)
+        if first is not location:
+            names = first, location
+            kept[first.identity] = min(names, key=lambda e: os.path.realpath(e.path) != e.path)
+    return list(kept.values())
 
 
 def _fixed_part(pattern: str) -> str:
@@ -233,7 +272,8 @@ def _local_file(path: Path, root: str = "") -> Location:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         return Location(str(path.absolute()), -1, root, title=str(path))
-    stamp = Stamp(socket.gethostname(), status.st_dev, status.st_ino, status.st_mtime_ns)
+    times = status.st_mtime_ns, status.st_ctime_ns
+    stamp = Stamp(socket.gethostname(), status.st_dev, status.st_ino, *times)
     return Location(str(path.absolute()), status.st_size, root, title=str(path), stamp=stamp)
 
 
@@ -279,7 +319,7 @@ def _container_at(folder: str, kinds: Iterable[Container]) -> Container | None:
     return None
 
 
-def refuse_parts_of_tables(
+def _refuse_parts_of_tables(
     locations: list[Location], alone: list[Location], vet: Vet | None
 ) -> None:
     """Refuse Parquet files from inside a lake table, which keeps deleted rows in them.
@@ -394,7 +434,7 @@ def _under_prefix(root: str, pattern: str) -> list[Location]:
         for each in objects
         if (marked := _MARKED[kind].fullmatch(each.url)) and f"{marked[1]}/".startswith(root)
     }
-    matching = _glob_pattern(pattern).fullmatch
+    matching = glob_pattern(pattern).fullmatch
     locations: dict[str, Location] = {}
     for each in objects:
         relative = each.url.removeprefix(root)
@@ -413,7 +453,7 @@ def _under_prefix(root: str, pattern: str) -> list[Location]:
     return list(locations.values())
 
 
-def _glob_pattern(pattern: str) -> re.Pattern[str]:
+def glob_pattern(pattern: str) -> re.Pattern[str]:
     """Translate a glob. A match also takes all that is under it, as a local folder does."""
     wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     parts = []

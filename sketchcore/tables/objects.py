@@ -102,7 +102,8 @@ def store_and_key(url: str) -> tuple[ObjectStore, str]:
 
 def _stored(url: str, meta: ObjectMeta) -> Stored:
     tag = (meta["e_tag"] or "").removeprefix("W/").strip('"')
-    return Stored(url, meta["size"], tag or f"{meta['last_modified']:%F %T}")
+    modified = meta["last_modified"]  # It is 1970 if the server gives none.
+    return Stored(url, meta["size"], tag or (f"{modified:%F %T}" if modified.timestamp() else ""))
 
 
 def find_object(url: str) -> Stored | None:

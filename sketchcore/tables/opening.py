@@ -6,8 +6,7 @@ import gzip
 import io
 import os
 import sys
-import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,19 +17,13 @@ import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
 
-from sketchcore.errors import DataError, ReadOption, SketchWarning
+from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, positional_names
 from sketchcore.tables.formats.delta import delta_sources
 from sketchcore.tables.formats.files import file_source, read_once_sources, stream_sources
 from sketchcore.tables.formats.iceberg import iceberg_sources
-from sketchcore.tables.locations import (
-    Container,
-    Location,
-    Vet,
-    expand,
-    hudi_error,
-    refuse_parts_of_tables,
-)
+from sketchcore.tables.formats.lake_files import LakeFile
+from sketchcore.tables.locations import Location, Vet, expand_all, hudi_error
 from sketchcore.tables.objects import without_secrets
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.queries import CURSOR, DatabaseQuery, database_query, is_a, query_of
@@ -75,7 +68,7 @@ def open_table(source: Any, options: ReadOptions | None = None, *, vet: Vet | No
             "SQLite or DuckDB file."
         )
     if options.version is not None and not opener.has_lake:
-        raise DataError(f"{name} is not a Delta or Iceberg table, so it has no versions.")
+        raise no_versions_error(name)
     if opener.has_cursor and opener.has_stream:  # Neither could give back what a sample took.
         raise DataError("A cursor cannot be read along with a stream. Sketch each, and add them.")
     only_queries = opener.has_query and not opener.has_stream
@@ -91,6 +84,7 @@ class _Opener:
         self._parser = ValueParser(options, options.decimal)
         self._vet = vet
         self._iterators: list[Iterator[Any]] | None = []
+        self._seen: set[Hashable] = set()
         self.has_query = self.has_cursor = self.has_database = False
         self.has_lake = self.has_stream = False
 
@@ -106,14 +100,13 @@ class _Opener:
             if self._vet:
                 raise DataError("Standard input cannot be read here. Name a file.")
             return self._file(sys.stdin, "standard input")
-        if isinstance(source, str | os.PathLike):
-            return self._paths([os.fspath(source)])
+        if (paths := paths_in(source)) is not None:
+            return self._paths(paths)
         if query := query_of(source):
             return self._query(query)
-        if is_a(source, "deltalake", "DeltaTable"):
-            return self._lake_object(unquote(source.table_uri), "Delta", source)
-        if is_a(source, "pyiceberg.table", "Table"):
-            return self._lake_object(source.location(), "Iceberg", source)
+        if lake := lake_location(source):
+            self.has_lake = True
+            return lake.name, lake_sources(lake, self._options, self._vet, source)
         if isinstance(source, bytes):
             source = io.BytesIO(source)
         if _is_file(source):
@@ -125,9 +118,7 @@ class _Opener:
         if in_memory := _in_memory(source, self._parser):
             return in_memory.name, [in_memory]
         if isinstance(source, list | tuple):
-            if all(isinstance(item, str | os.PathLike) and item != "-" for item in source):
-                return self._paths([os.fspath(item) for item in source])
-            return _chained([self.open(item) for item in source])
+            return chained([self.open(item) for item in source])
         is_reader = isinstance(source, pa.RecordBatchReader)
         if hasattr(source, "__arrow_c_stream__") and not is_reader:
             return self._query(
@@ -173,37 +164,17 @@ class _Opener:
         asked = [p for p in paths if not vet and (sql or len(paths) == 1 or not os.path.lexists(p))]
         if queries := {path: query for path in asked if (query := database_query(path, sql))}:
             self.has_database = True
-            return _chained(
+            return chained(
                 [self._query(queries[p]) if p in queries else self._paths([p]) for p in paths]
             )
-        expanded = [expand(path, vet) for path in paths]
-        locations = [location for each in expanded for location in each]
-        alone = [each[0] for each in expanded if each[0].name == each[0].root]
-        refuse_parts_of_tables(locations, alone, vet)
-        times = Counter(location.identity for location in locations) if paths[1:] else Counter()
-        if repeated := [each.name for each in locations if times and times[each.identity] > 1]:
-            message = f"{repeated[0]} is named more than once, so its rows count more than once."
-            warnings.warn(message, SketchWarning, stacklevel=5)
+        locations = [
+            e for e in expand_all(paths, self._options, vet) if e.identity not in self._seen
+        ]
+        self._seen.update(each.identity for each in locations)
         self.has_stream |= any(each.size < 0 for each in locations)
+        self.has_lake |= any(each.is_lake for each in locations)
         name = name_of_many([without_secrets(path) for path in paths])
-        return name, _chained([("", self._location(each)) for each in locations])[1]
-
-    def _location(
-        self, location: Location, table: Any = None
-    ) -> Sequence[Source] | Iterator[Source]:
-        if location.container == "Hudi":
-            raise hudi_error(location.name)
-        if location.container in ("Delta", "Iceberg"):
-            self.has_lake = True
-            read = delta_sources if location.container == "Delta" else iceberg_sources
-            return read(location, self._parser, self._vet, table)
-        if location.size < 0:
-            return read_once_sources(location, self._options)
-        return [file_source(location, self._options)]
-
-    def _lake_object(self, uri: str, kind: Container, table: Any) -> _Opened:
-        location = Location(uri.removeprefix("file://").rstrip("/"), 0, container=kind)
-        return location.name, self._location(location, table)
+        return name, chained([("", sources_at(each, self._options, vet)) for each in locations])[1]
 
     def _file(self, file: Any, name: str) -> _Opened:
         """Hold a small file object in memory, to be sampled all over; stream any other."""
@@ -224,7 +195,52 @@ class _Opener:
         return name, stream_sources(name, file, self._options)
 
 
-def _chained(opened: Sequence[_Opened]) -> _Opened:
+def no_versions_error(name: str) -> DataError:
+    """Return the refusal of a version, for a table that has none."""
+    return DataError(f"{name} is not a Delta or Iceberg table, so it has no versions.")
+
+
+def paths_in(source: object) -> list[str] | None:
+    """Return the paths, if this is a path or a list of nothing else."""
+    items = source if isinstance(source, list | tuple) else [source]
+    are_paths = all(isinstance(item, str | os.PathLike) and item != "-" for item in items)
+    return list(map(os.fspath, items)) if are_paths else None
+
+
+def lake_location(source: Any) -> Location | None:
+    """Return the place of a table that is open in deltalake or PyIceberg."""
+    if is_a(source, "deltalake", "DeltaTable"):
+        uri = unquote(source.table_uri)
+        return Location(uri.removeprefix("file://").rstrip("/"), 0, container="Delta")
+    if is_a(source, "pyiceberg.table", "Table"):
+        uri = source.location()
+        return Location(uri.removeprefix("file://").rstrip("/"), 0, container="Iceberg")
+    return None
+
+
+def lake_sources(
+    location: Location, options: ReadOptions, vet: Vet | None, table: Any = None
+) -> list[LakeFile]:
+    """Return the live files of the lake table at a location, or of `table` if it is open."""
+    if location.container == "Hudi":
+        raise hudi_error(location.name)
+    read = delta_sources if location.container == "Delta" else iceberg_sources
+    return read(location, ValueParser(options, options.decimal), vet, table)
+
+
+def sources_at(
+    location: Location, options: ReadOptions, vet: Vet | None = None
+) -> Sequence[Source] | Iterator[Source]:
+    """Return the sources that read a location: a list, or an iterator if they come only once."""
+    if location.is_lake:
+        return lake_sources(location, options, vet)
+    if location.size < 0:
+        return read_once_sources(location, options)
+    return [file_source(location, options)]
+
+
+def chained(opened: Sequence[_Opened]) -> _Opened:
+    """Join named runs of sources end to end."""
     sources = (each for _, part in opened for each in part)
     streamed = any(isinstance(part, Iterator) for _, part in opened)
     return name_of_many([name for name, _ in opened]), sources if streamed else list(sources)

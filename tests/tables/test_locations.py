@@ -149,11 +149,24 @@ def test_file_with_two_names_is_read_once(tmp_path, link):
     else:
         make = os.symlink if link == "symbolic" else os.link
         make(tmp_path / "day" / "t.csv", tmp_path / "day" / "latest.csv")
-    for source in (tmp_path, f"{tmp_path}/*/*.csv"):
-        with pytest.warns(SketchWarning, match="read under another name"):
-            assert read(source).tolist() == [[1], [2]]
-    with pytest.warns(SketchWarning, match="named more than once"):
-        open_table(sorted(map(str, tmp_path.glob("*/*.csv"))))
+    for source in (tmp_path, f"{tmp_path}/*/*.csv", sorted(tmp_path.glob("*/*.csv"))):
+        assert read(source).tolist() == [[1], [2]]
+
+
+def test_file_named_twice_or_with_its_folder_is_read_once(folder, numbers, frame):
+    file = folder / "a.parquet"
+    for source in ([file, folder], [folder, f"{folder}/later/../a.parquet"], iter([file, folder])):
+        assert_array_equal(read(source), numbers)
+    assert_array_equal(read([file, frame[100:], str(file)]), numbers)
+
+
+def test_hard_links_in_two_partitions_are_two_files(tmp_path):
+    for day in ("day=1", "day=2"):
+        (tmp_path / day).mkdir()
+    (tmp_path / "day=1" / "t.csv").write_text("a\n5\n")
+    os.link(tmp_path / "day=1" / "t.csv", tmp_path / "day=2" / "t.csv")
+    (tmp_path / "day=latest").symlink_to("day=2")
+    assert read(tmp_path, ["a", "day"]).tolist() == [[5, 1], [5, 2]]
 
 
 OLD, NEW = (b"a\n" + row * 5000 for row in (b"1.5\n", b"2.5\n"))

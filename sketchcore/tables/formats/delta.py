@@ -24,8 +24,8 @@ from sketchcore.tables.formats.lake_files import (
     positions_of,
     vetted_path,
 )
-from sketchcore.tables.locations import Location, Vet, locate, names_in
-from sketchcore.tables.sources import Source, extra
+from sketchcore.tables.locations import Location, Vet, digest, locate, names_in
+from sketchcore.tables.sources import extra
 from sketchcore.tables.values import ValueParser
 
 # The protocol lets a reader open a table only if it knows each of the table's features.
@@ -40,11 +40,12 @@ _FEATURES = {
 }
 _ABSOLUTE = re.compile(r"/|[a-z][a-z0-9+]*:/", re.I)
 _UUID_LENGTH = 20
+_FILE_FACTS = {"path", "size_bytes", "modification_time", "partition", "deletion_vector"}
 
 
 def delta_sources(
     location: Location, parser: ValueParser, vet: Vet | None, table: Any = None
-) -> list[Source]:
+) -> list[LakeFile]:
     """Return the live files of the table at a location, or of a `DeltaTable` that is open."""
     deltalake = extra("deltalake", "delta", f"{location.name} is a Delta table")
     version = parser.options.version
@@ -61,10 +62,11 @@ def delta_sources(
             _described(each, mapping) for each in pa.schema(table.schema().to_arrow())
         )
         actions = pa.table(table.get_add_actions())
-        needed = {"path", "size_bytes", "partition", "deletion_vector"} & set(actions.column_names)
-        files = sorted(actions.select(list(needed)).to_pylist(), key=lambda file: file["path"])
+        needed = _FILE_FACTS & set(actions.column_names)
+        files = sorted(actions.select(sorted(needed)).to_pylist(), key=lambda file: file["path"])
         masks = _deletion_masks(table, files, location, vet)
-        sources: list[Source] = []
+        sources: list[LakeFile] = []
+        columns = schema.serialize().to_pybytes()
         for file in files:
             path = _full_path(unquote(file["path"]), location, vet)
             source = LakeFile(
@@ -77,6 +79,7 @@ def delta_sources(
                     if file.get("deletion_vector")
                     else None
                 ),
+                stamp=digest([file, columns]),
             )
             sources.append(source)
     return sources

@@ -24,8 +24,8 @@ from sketchcore.tables.formats.lake_files import (
     planning,
     vetted_path,
 )
-from sketchcore.tables.locations import METADATA_FILE, Location, Vet, locate, names_in
-from sketchcore.tables.sources import Source, extra
+from sketchcore.tables.locations import METADATA_FILE, Location, Vet, digest, locate, names_in
+from sketchcore.tables.sources import extra
 from sketchcore.tables.values import ValueParser
 
 _READ = {"PARQUET", "PUFFIN"}
@@ -33,7 +33,7 @@ _READ = {"PARQUET", "PUFFIN"}
 
 def iceberg_sources(
     location: Location, parser: ValueParser, vet: Vet | None, table: Any = None
-) -> list[Source]:
+) -> list[LakeFile]:
     """Return the live files of the table at a folder or metadata file, or of one from a catalog."""
     extra("pyiceberg", "iceberg", f"{location.name} is an Iceberg table")
     from pyiceberg.io.pyarrow import schema_to_pyarrow
@@ -58,11 +58,12 @@ def iceberg_sources(
         paths = dict(_paths_by_id(schema, ()))
         added = {path: projection.find_field(at).initial_default for at, path in paths.items()}
         specs = metadata.specs()
+        columns = schema.serialize().to_pybytes()
 
         def location_of(file: Any) -> Location:
             return Location(vetted_path(file.file_path, location, vet), file.file_size_in_bytes)
 
-        def source_of(task: Any) -> Source:
+        def source_of(task: Any) -> LakeFile:
             if {task.file.file_format, *(each.file_format for each in task.delete_files)} - _READ:
                 raise ValueError("it has files in a format other than Parquet")
             partition = {
@@ -71,12 +72,15 @@ def iceberg_sources(
                 if str(part.transform) == "identity" and part.source_id in paths
             }
             deletes = [location_of(each) for each in task.delete_files]
+            defaults = {path: v for path, v in (added | partition).items() if v is not None}
+            facts = [task.file.file_size_in_bytes, sorted(each.path for each in deletes), defaults]
             return LakeFile(
                 location_of(task.file),
                 parser,
                 table_schema=schema,
-                defaults={path: v for path, v in (added | partition).items() if v is not None},
+                defaults=defaults,
                 deletions=partial(_deleted, deletes, task.file.file_path) if deletes else None,
+                stamp=digest([facts, columns]),
             )
 
         return [

@@ -40,13 +40,15 @@ class LakeFile(ParquetSource):
     """A file under its table's schema, whose fields are `described`.
 
     `constants` fill the columns that partition the table, and `defaults` those added after the file
-    was written. `deletions` returns the positions of its deleted rows.
+    was written. `deletions` returns the positions of its deleted rows. `stamp` changes with all of
+    these, and the file itself never changes.
     """
 
     table_schema: pa.Schema = None
     constants: Mapping[FieldPath, Any] = field(default_factory=dict)
     defaults: Mapping[FieldPath, Any] = field(default_factory=dict)
     deletions: Callable[[], Integers] | None = None
+    stamp: str = ""
 
     def schema(self, file: pq.ParquetFile) -> pa.Schema:
         return self.table_schema
