@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 import pyarrow as pa
 
-from sketchcore import comparison, evaluation, questions, tasks
+from sketchcore import comparison, evaluation, monitoring, questions, tasks
 from sketchcore.sketching import Sketch, SketchSummary
 from sketchcore.storage import (
     EVERYTHING,
@@ -21,8 +21,9 @@ from sketchcore_service.client.connection import (
 from sketchcore_service.client.endpoint import Endpoint, warn
 
 if TYPE_CHECKING:
-    from sketchcore.comparison import Comparison, ComparisonMatrix, DriftHistory
+    from sketchcore.comparison import Comparison, ComparisonMatrix
     from sketchcore.evaluation import Risk
+    from sketchcore.monitoring import DriftHistory
     from sketchcore.questions import Answer, Description
     from sketchcore.tasks import Model
 
@@ -298,7 +299,7 @@ class Analysis(Endpoint):
         '24 rows, usually 72'
         """
         result = parsed(
-            self._post("/drift", reference=reference, **options), comparison.DriftHistory
+            self._post("/drift", reference=reference, **options), monitoring.DriftHistory
         )
         warn(result.warnings)
         return result
