@@ -1,11 +1,8 @@
-"""Models fitted from a sketch. A task's file holds its options, fit, loss and display.
+"""Models fitted from a sketch. Each task has a file with its options, model and `fit`.
 
-- `base`, `problem` and `plane`: what a task declares, what it is fitted on, and is drawn on.
-- `fields` and `history`: a model's arrays, and its record of being refined.
-- `registry`: the list of tasks. `fitting`: `decode`, `sweep` and `risk`.
-- `clustering`, `supervised`, `regression`, `predictors`, `labels` and `losses`: what tasks share.
-- `trees` and `dumps`: our trees, and reading other libraries' into them. `terms`: those of a GLM.
-- `coresets` and `pipelines`: synthetic rows, and scikit-learn steps that take raw rows.
+- `registry` lists the tasks. `fitting` has `decode`, `sweep` and `risk`, and `coresets` the
+  synthetic rows.
+- `model`, `centres`, `prediction` and `trees` hold what several tasks share.
 """
 
 import lazy_loader

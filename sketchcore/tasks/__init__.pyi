@@ -1,30 +1,30 @@
-from .base import TASKS, Model, task_named
 from .boosted import BoostedModel
-from .centre_search import improve_centres, search_centres
+from .centres.clustering import nearest
+from .centres.lloyd import seed_centres
+from .centres.search import improve_centres, search_centres
 from .classifier import ClassifierModel
-from .clustering import nearest
 from .coresets import MAX_SAMPLE_ROWS, Coreset, coreset, require_sample_size
 from .dictionary import DictionaryModel
 from .fitting import MAX_SWEEP, decode, risk, sweep
 from .glm import GlmModel
 from .gmm import MixtureModel, MixtureOptions, regroup_mixture
-from .history import PendingStep, Refinement
 from .kmeans import KMeansModel
 from .kmedians import KMediansModel
 from .linear import LinearModel
-from .lloyd import seed_centres
-from .losses import curvatures, losses_and_slopes, means_of
 from .mlp import Layer, MlpModel
+from .model.base import TASKS, Model, task_named
+from .model.history import PendingStep, Refinement
+from .model.pipelines import ModelClassifier, ModelRegressor, RowEncoder, TargetScale
+from .model.plane import Axis, Mark, Plane
+from .model.problem import TaskOptions, coreset_rows, require_seed
 from .nmf import NmfModel
 from .pca import PcaModel
-from .pipelines import ModelClassifier, ModelRegressor, RowEncoder, TargetScale
-from .plane import Axis, Mark, Plane
-from .problem import TaskOptions, coreset_rows, require_seed
+from .prediction.losses import curvatures, losses_and_slopes, means_of
+from .prediction.supervised import Examples, SupervisedModel
+from .prediction.terms import design_of, gram_of, independent_terms, newton_fit
 from .quantiles import Histogram, QuantileModel
 from .registry import AnyModel
-from .supervised import Examples, SupervisedModel
-from .terms import design_of, gram_of, independent_terms, newton_fit
-from .trees import Forest, Tree
+from .trees.forest import Forest, Tree
 
 __all__ = [
     "MAX_SAMPLE_ROWS",

@@ -17,12 +17,12 @@ from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.sketching import Spec, missing_value_error, recode
 from sketchcore.tables import Block, ColumnSelection, Table, matches
-from sketchcore.tasks.base import Vector, require_shape
-from sketchcore.tasks.dumps import lightgbm_tree
-from sketchcore.tasks.labels import TRUTHS
-from sketchcore.tasks.predictors import PredictorModel, PredictorOptions, target_fields
-from sketchcore.tasks.problem import FitProblem
-from sketchcore.tasks.trees import Forest, Tree
+from sketchcore.tasks.model.base import Vector, require_shape
+from sketchcore.tasks.model.problem import FitProblem
+from sketchcore.tasks.prediction.labels import TRUTHS
+from sketchcore.tasks.prediction.predictors import PredictorModel, PredictorOptions, target_fields
+from sketchcore.tasks.trees.dumps import lightgbm_tree
+from sketchcore.tasks.trees.forest import Forest, Tree
 from sketchcore.threads import stopping_point
 
 Loss = Literal["squared_error", "logistic", "poisson_deviance"]
@@ -79,44 +79,6 @@ class BoostedModel(PredictorModel):
         exclude_if=lambda trees: not trees,
         description="Trees that predict nothing yet. The next update measures their leaves.",
     )
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: BoostedOptions) -> Self:
-        fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
-        classes = len(fields.get("classes", ()))
-        outputs = classes if classes > 2 else 1
-        if options.trees * options.leaves * outputs > MAX_LEAVES:
-            raise TaskError(
-                f"{options.trees * outputs:,} trees of {options.leaves} leaves are more than the "
-                f"{MAX_LEAVES:,} leaves that a model may have. Lower ",
-                Option("trees"),
-                " or ",
-                Option("leaves"),
-                ".",
-            )
-        fields["loss"] = "logistic" if classes else "squared_error"
-        bare = cls(**fields, intercept=np.zeros(outputs), trees=[])
-        examples, weights = bare.coreset_examples(problem.sketch, options.seed)
-        settings: dict[str, Any] = {
-            "num_leaves": options.leaves,
-            "learning_rate": options.learning_rate,
-        }
-        # LightGBM holds targets in single precision, so they are centred and scaled for it.
-        origin, unit = (0.0, 1.0) if classes else (problem.mean[problem.width], bare.target_unit)
-        truth = (examples.truth[:, 0] - origin) / unit if examples.codes is None else examples.codes
-        if classes:
-            settings |= {
-                "objective": "multiclass" if classes > 2 else "binary",
-                "num_class": outputs,
-            }
-            # Without a bound, a class that is nearly pure in a leaf gets a step that diverges.
-            settings |= {"max_delta_step": 10.0 if classes == 2 else 3.0}
-        if len(weights) < 400:  # A small table's own rows, which 20 to a leaf would barely split.
-            settings["min_data_in_leaf"] = max(1, len(weights) // 20)
-        settings["seed"] = options.seed % 2**31
-        trees = bare.grow(examples.inputs, truth, weights, options.trees, settings, unit)
-        model = cls(**fields, intercept=np.full(outputs, origin), trees=trees)
-        return model.with_importances(model.forest.masses(examples.inputs, weights))
 
     def grow(
         self,
@@ -267,6 +229,44 @@ class BoostedModel(PredictorModel):
 
     def to_sklearn(self) -> Any:
         return self._as_estimator()
+
+
+def fit(problem: FitProblem, options: BoostedOptions) -> BoostedModel:
+    fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
+    classes = len(fields.get("classes", ()))
+    outputs = classes if classes > 2 else 1
+    if options.trees * options.leaves * outputs > MAX_LEAVES:
+        raise TaskError(
+            f"{options.trees * outputs:,} trees of {options.leaves} leaves are more than the "
+            f"{MAX_LEAVES:,} leaves that a model may have. Lower ",
+            Option("trees"),
+            " or ",
+            Option("leaves"),
+            ".",
+        )
+    fields["loss"] = "logistic" if classes else "squared_error"
+    bare = BoostedModel(**fields, intercept=np.zeros(outputs), trees=[])
+    examples, weights = bare.coreset_examples(problem.sketch, options.seed)
+    settings: dict[str, Any] = {
+        "num_leaves": options.leaves,
+        "learning_rate": options.learning_rate,
+    }
+    # LightGBM holds targets in single precision, so they are centred and scaled for it.
+    origin, unit = (0.0, 1.0) if classes else (problem.mean[problem.width], bare.target_unit)
+    truth = (examples.truth[:, 0] - origin) / unit if examples.codes is None else examples.codes
+    if classes:
+        settings |= {
+            "objective": "multiclass" if classes > 2 else "binary",
+            "num_class": outputs,
+        }
+        # Without a bound, a class that is nearly pure in a leaf gets a step that diverges.
+        settings |= {"max_delta_step": 10.0 if classes == 2 else 3.0}
+    if len(weights) < 400:  # A small table's own rows, which 20 to a leaf would barely split.
+        settings["min_data_in_leaf"] = max(1, len(weights) // 20)
+    settings["seed"] = options.seed % 2**31
+    trees = bare.grow(examples.inputs, truth, weights, options.trees, settings, unit)
+    model = BoostedModel(**fields, intercept=np.full(outputs, origin), trees=trees)
+    return model.with_importances(model.forest.masses(examples.inputs, weights))
 
 
 def _classes_in(data: Spec | Table, target: str, codes: list[str]) -> list[str] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -16,12 +16,17 @@ from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.sketching import Column, Sketch
 from sketchcore.tables import ReadOptions
-from sketchcore.tasks.base import Matrix, Vector, require_shape
-from sketchcore.tasks.labels import Label, label_for
-from sketchcore.tasks.losses import losses_and_slopes
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions
-from sketchcore.tasks.supervised import Classes, SupervisedModel, class_counts, logistic_constant
+from sketchcore.tasks.model.base import Matrix, Vector, require_shape
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions
+from sketchcore.tasks.prediction.labels import Label, label_for
+from sketchcore.tasks.prediction.losses import losses_and_slopes
+from sketchcore.tasks.prediction.supervised import (
+    Classes,
+    SupervisedModel,
+    class_counts,
+    logistic_constant,
+)
 
 Loss = Literal["logistic", "hinge", "squared_hinge"]
 
@@ -83,33 +88,6 @@ class ClassifierModel(SupervisedModel):
     class_weights: Vector | None = None
     coef: Matrix
     intercept: Vector
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: ClassifierOptions) -> Self:
-        spec = problem.sketch.spec
-        label = label_for(options.target, spec, problem.sketch.groups or ())
-        counts, grouped = class_counts(problem, label), spec.by in label.columns
-        class_weights = _class_weights(counts, options)
-        classes = Classes(label, list(counts))
-        smooth = not label.condition_columns
-        codes = classes.codes(problem.rows(grouped=grouped, smooth=smooth), spec.request)
-        cloud = problem.cloud(grouped=grouped, smooth=smooth).scaled(
-            problem.mean, problem.deviation
-        )
-        cloud, codes = cloud.take(codes >= 0), codes[codes >= 0]
-        weights = cloud.weights * class_weights[codes]
-        solution = _solve(cloud.points, classes.truth(codes), weights, options)
-        coef = solution[:-1].T / problem.deviation
-        return cls(
-            **problem.fields(problem.deviation),
-            loss=options.loss,
-            label=label.text,
-            condition_columns=label.condition_columns,
-            classes=list(counts),
-            class_weights=class_weights,
-            coef=coef,
-            intercept=solution[-1] - coef @ problem.mean,
-        )
 
     def _check_shapes(self) -> None:
         scores = len(self.classes) if len(self.classes) > 2 else 1
@@ -183,7 +161,7 @@ class ClassifierModel(SupervisedModel):
         from sklearn.linear_model import LogisticRegression
         from sklearn.svm import LinearSVC
 
-        from sketchcore.tasks.pipelines import fitted
+        from sketchcore.tasks.model.pipelines import fitted
 
         estimator = LogisticRegression() if self.loss == "logistic" else LinearSVC(loss=self.loss)
         values = {
@@ -192,6 +170,31 @@ class ClassifierModel(SupervisedModel):
             "classes_": np.array(self.classes),
         }
         return [fitted(estimator, len(self.unit), **values)]
+
+
+def fit(problem: FitProblem, options: ClassifierOptions) -> ClassifierModel:
+    spec = problem.sketch.spec
+    label = label_for(options.target, spec, problem.sketch.groups or ())
+    counts, grouped = class_counts(problem, label), spec.by in label.columns
+    class_weights = _class_weights(counts, options)
+    classes = Classes(label, list(counts))
+    smooth = not label.condition_columns
+    codes = classes.codes(problem.rows(grouped=grouped, smooth=smooth), spec.request)
+    cloud = problem.coreset(grouped=grouped, smooth=smooth).scaled(problem.mean, problem.deviation)
+    cloud, codes = cloud.take(codes >= 0), codes[codes >= 0]
+    weights = cloud.weights * class_weights[codes]
+    solution = _solve(cloud.points, classes.truth(codes), weights, options)
+    coef = solution[:-1].T / problem.deviation
+    return ClassifierModel(
+        **problem.fields(problem.deviation),
+        loss=options.loss,
+        label=label.text,
+        condition_columns=label.condition_columns,
+        classes=list(counts),
+        class_weights=class_weights,
+        coef=coef,
+        intercept=solution[-1] - coef @ problem.mean,
+    )
 
 
 def _class_weights(groups: Mapping[str, float], options: ClassifierOptions) -> Floats:

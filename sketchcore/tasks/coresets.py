@@ -14,8 +14,8 @@ from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.evaluation import column_names, sketched_columns
 from sketchcore.files import PathLike
 from sketchcore.sketching import Encoding, Sketch, Spec, require_sketch
-from sketchcore.tasks.labels import TRUTHS, default_label, label_for
-from sketchcore.tasks.problem import input_columns, require_seed
+from sketchcore.tasks.model.problem import input_columns, require_seed
+from sketchcore.tasks.prediction.labels import TRUTHS, default_label, label_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,7 +169,7 @@ class Coreset:
         from sklearn.pipeline import Pipeline
         from sklearn.utils.validation import has_fit_parameter
 
-        from sketchcore.tasks.pipelines import RowEncoder
+        from sketchcore.tasks.model.pipelines import RowEncoder
 
         if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
             raise TaskError("Give an instance of a scikit-learn estimator, such as Ridge().")

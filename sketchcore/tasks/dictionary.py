@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -13,9 +13,9 @@ from sketchcore import sketching
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, ScaledOptions
+from sketchcore.tasks.model.base import Matrix, Model, Vector, numbered, require_shape, stretch
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, ScaledOptions
 from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
@@ -48,20 +48,6 @@ class DictionaryModel(Model):
     alpha: float = Field(gt=0)
     mean: Vector
     components: Matrix = Field(description="Unit rows that act on (x − mean) / scale.")
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: DictionaryOptions) -> Self:
-        problem.require_rows(options.k)
-        scale, rng = problem.scale(options.standardize), problem.rng
-        cloud = problem.cloud().scaled(problem.mean, scale)
-        few, fits = cloud.thinned(4000, rng), []
-        for _ in range(3):
-            start = rng.choice(few.points, options.k, p=few.shares)
-            start = start + 1e-3 * rng.standard_normal(start.shape)
-            fits.append(_alternate(few, start, options.alpha, 60))
-        atoms = _alternate(cloud, min(fits, key=lambda each: each[0])[1], options.alpha, 40)[1]
-        mean = problem.encoding.restore(problem.mean)
-        return cls(**problem.fields(scale), alpha=options.alpha, mean=mean, components=atoms)
 
     def _check_shapes(self) -> None:
         require_shape("mean", self.mean, len(self.unit))
@@ -98,11 +84,27 @@ class DictionaryModel(Model):
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.decomposition import SparseCoder
 
-        from sketchcore.tasks.pipelines import scaler
+        from sketchcore.tasks.model.pipelines import scaler
 
         atoms = self.components.copy()
         coder = SparseCoder(atoms, transform_algorithm="lasso_cd", transform_alpha=self.alpha)
         return [scaler(self.encoding.transform(self.mean), self.unit), coder.fit(atoms)]
+
+
+def fit(problem: FitProblem, options: DictionaryOptions) -> DictionaryModel:
+    problem.require_rows(options.k)
+    scale, rng = problem.scale(options.standardize), problem.rng
+    cloud = problem.coreset().scaled(problem.mean, scale)
+    few, fits = cloud.thinned(4000, rng), []
+    for _ in range(3):
+        start = rng.choice(few.points, options.k, p=few.shares)
+        start = start + 1e-3 * rng.standard_normal(start.shape)
+        fits.append(_alternate(few, start, options.alpha, 60))
+    atoms = _alternate(cloud, min(fits, key=lambda each: each[0])[1], options.alpha, 40)[1]
+    mean = problem.encoding.restore(problem.mean)
+    return DictionaryModel(
+        **problem.fields(scale), alpha=options.alpha, mean=mean, components=atoms
+    )
 
 
 def _penalised_errors(points: Floats, codes: Floats, atoms: Floats, alpha: float) -> Floats:

@@ -15,22 +15,23 @@ from sketchcore.evaluation import Risk, assess, column_names, external_scorer, r
 from sketchcore.records import as_list
 from sketchcore.sketching import Sketch, require_sketch
 from sketchcore.tables import ReadOptions
-from sketchcore.tasks.base import Model, task_named
 from sketchcore.tasks.boosted import BoostedModel
 from sketchcore.tasks.classifier import ClassifierModel
 from sketchcore.tasks.dictionary import DictionaryModel
-from sketchcore.tasks.dumps import booster_in, dump_of, levels_in
 from sketchcore.tasks.glm import GlmModel
 from sketchcore.tasks.gmm import MixtureModel
 from sketchcore.tasks.kmeans import KMeansModel
 from sketchcore.tasks.kmedians import KMediansModel
-from sketchcore.tasks.labels import default_label
 from sketchcore.tasks.linear import LinearModel
 from sketchcore.tasks.mlp import MlpModel
+from sketchcore.tasks.model.base import Model, task_named
+from sketchcore.tasks.model.problem import FitProblem
 from sketchcore.tasks.nmf import NmfModel
 from sketchcore.tasks.pca import PcaModel
-from sketchcore.tasks.problem import FitProblem
+from sketchcore.tasks.prediction.labels import default_label
 from sketchcore.tasks.quantiles import QuantileModel
+from sketchcore.tasks.registry import fit
+from sketchcore.tasks.trees.dumps import booster_in, dump_of, levels_in
 from sketchcore.threads import single_threaded_blas, stopping_point
 
 MAX_SWEEP = 64
@@ -184,7 +185,7 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
     with single_threaded_blas():
         problem = FitProblem(sketch, options)
         try:
-            model = kind.from_problem(problem, options)
+            model = fit(kind, problem, options)
         except TaskError as error:  # Noise may be the real cause.
             notes = [f" {message}" for message in decoding.noise_warnings(sketch)]
             raise TaskError(*error.args, *notes) from None

@@ -15,12 +15,12 @@ from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Constant, LossTraits, Marginal
 from sketchcore.notebook import Rows
-from sketchcore.tasks.base import VectorOrEmpty, require_shape
-from sketchcore.tasks.losses import losses_and_slopes
-from sketchcore.tasks.predictors import PredictorModel, PredictorOptions, target_fields
-from sketchcore.tasks.problem import FitProblem
-from sketchcore.tasks.supervised import logistic_constant
-from sketchcore.tasks.terms import (
+from sketchcore.tasks.model.base import VectorOrEmpty, require_shape
+from sketchcore.tasks.model.problem import FitProblem
+from sketchcore.tasks.prediction.losses import losses_and_slopes
+from sketchcore.tasks.prediction.predictors import PredictorModel, PredictorOptions, target_fields
+from sketchcore.tasks.prediction.supervised import logistic_constant
+from sketchcore.tasks.prediction.terms import (
     candidate_terms,
     collinearity_warnings,
     design_of,
@@ -105,27 +105,6 @@ class GlmModel(PredictorModel):
     dispersion: float = Field(default=1.0, ge=0, description="A Gaussian's residual variance.")
     degrees_of_freedom: float | None = Field(default=None, gt=0, description="Of the residuals.")
 
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: GlmOptions) -> Self:
-        fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
-        family = _family(options.family, fields)
-        # Every column keeps its centre, about which updates are summed. Only a Gaussian model is
-        # of a target's log scale, since the others have links of their own.
-        fields["encodings"] = [
-            c if c.name in problem.columns or family == "gaussian" else c.copy_with(knee=None)
-            for c in problem.encoding.columns
-        ]
-        model = cls(**fields, family=family, terms=[], coef=np.zeros(0), intercept=0.0)
-        model = model._with_estimable_terms(problem, options)
-        is_whole = family == "gaussian" and not problem.imputed_shares(model.targets).any()
-        if is_whole and not problem.sketch.pooled.noise.second:
-            model = model._from_moments(problem)
-        else:
-            model = model._from_coreset(problem)
-        return model.copy_with(
-            verdict=Verdict(warnings=[*model.collinearity_warnings(), *model.warnings])
-        )
-
     def _with_estimable_terms(self, problem: FitProblem, options: GlmOptions) -> Self:
         width, sketch = problem.width, problem.sketch
         is_noisy, counts = bool(sketch.pooled.noise.second), problem.count * problem.mean[:width]
@@ -189,7 +168,7 @@ class GlmModel(PredictorModel):
         link = {"gaussian": float, "binomial": scipy.special.logit, "poisson": np.log}
         start[0] = link[self.family](mean)
         ridge = np.append(0, np.ones(len(self.terms))) * (self.family != "gaussian")
-        cloud = problem.cloud()
+        cloud = problem.coreset()
         prior = FAINT_PRIOR if cloud.exact else PRIOR
         solution, hessian = newton_fit(loss, design, examples.truth, weights, prior * ridge, start)
         flat = newton_fit(loss, design, examples.truth, weights, FAINT_PRIOR * ridge, solution)[1]
@@ -390,7 +369,7 @@ class GlmModel(PredictorModel):
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
-        from sketchcore.tasks.pipelines import fitted
+        from sketchcore.tasks.model.pipelines import fitted
 
         line = {"coef_": self._slopes, "intercept_": self.intercept}
         if self.family == "gaussian":
@@ -402,6 +381,27 @@ class GlmModel(PredictorModel):
         return [
             fitted(LogisticRegression(), self._width, **values, classes_=np.array(self.classes))
         ]
+
+
+def fit(problem: FitProblem, options: GlmOptions) -> GlmModel:
+    fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
+    family = _family(options.family, fields)
+    # Every column keeps its centre, about which updates are summed. Only a Gaussian model is
+    # of a target's log scale, since the others have links of their own.
+    fields["encodings"] = [
+        c if c.name in problem.columns or family == "gaussian" else c.copy_with(knee=None)
+        for c in problem.encoding.columns
+    ]
+    model = GlmModel(**fields, family=family, terms=[], coef=np.zeros(0), intercept=0.0)
+    model = model._with_estimable_terms(problem, options)
+    is_whole = family == "gaussian" and not problem.imputed_shares(model.targets).any()
+    if is_whole and not problem.sketch.pooled.noise.second:
+        model = model._from_moments(problem)
+    else:
+        model = model._from_coreset(problem)
+    return model.copy_with(
+        verdict=Verdict(warnings=[*model.collinearity_warnings(), *model.warnings])
+    )
 
 
 def _family(asked: Family | None, fields: dict[str, Any]) -> Family:
@@ -435,7 +435,7 @@ def _sketch_covariance(
     bread, gap = inverse(hessian), second - solution
     sandwich = bread @ scatter @ bread
     shown = float(np.mean(gap**2 / np.diag(sandwich).clip(1e-300)))
-    useful = (problem.cloud().verdict.useful_features or 0) + 4
+    useful = (problem.coreset().verdict.useful_features or 0) + 4
     unseen = problem.count / (ROWS_PER_FEATURE * useful)
     covariance = (GAP_INFLATION**2 * shown + unseen) * sandwich + np.outer(gap, gap)
     # Both decodes fit the same noise, which enters the gradient through the second moments.

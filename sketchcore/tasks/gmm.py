@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,10 @@ from sketchcore.errors import TaskError
 from sketchcore.evaluation import LIKELIHOOD, Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tables import ReadOptions
-from sketchcore.tasks.base import Matrices, Matrix, Model, Vector, require_shape, stretch
-from sketchcore.tasks.clustering import cluster_verdict, nearest
-from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions, require_seed
+from sketchcore.tasks.centres.clustering import cluster_verdict, nearest
+from sketchcore.tasks.model.base import Matrices, Matrix, Model, Vector, require_shape, stretch
+from sketchcore.tasks.model.plane import Mark, Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions, require_seed
 from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
@@ -73,29 +73,6 @@ class MixtureModel(Model):
     weights: Vector
     means: Matrix
     covariances: Matrices = Field(description="A matrix for each component, or its diagonal.")
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: MixtureOptions) -> Self:
-        problem.require_rows(options.k)
-        scale, full = problem.deviation, options.covariance == "full"
-        cloud = problem.cloud().scaled(problem.mean, scale)
-        decode = _match if options.decoder == "matching" and not cloud.exact else _search
-        weights, means, covariances = decode(problem, cloud, options)
-        order = np.argsort(-weights, kind="stable")
-        categories = problem.encoding.categories if options.k > 1 else ()
-        notes = [
-            f'A mixture spends its components on the levels of "{column.name}". To find other '
-            "structure, leave that column out of the fit."
-            for column in categories
-        ]
-        return cls(
-            **problem.fields(scale),
-            loss=options.loss,
-            weights=weights[order],
-            means=problem.encoding.restore(means[order] * scale + problem.mean),
-            covariances=covariances[order] * (np.outer(scale, scale) if full else scale**2),
-            verdict=cluster_verdict(problem, cloud, len(weights), options.k).warning(*notes),
-        )
 
     def _check_shapes(self) -> None:
         count, width = len(self.weights), len(self.unit)
@@ -235,7 +212,7 @@ class MixtureModel(Model):
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.mixture import GaussianMixture
 
-        from sketchcore.tasks.pipelines import fitted
+        from sketchcore.tasks.model.pipelines import fitted
 
         full = self.covariances.ndim == 3
         inverse_roots = np.linalg.inv(np.linalg.cholesky(self._full_covariances)).transpose(0, 2, 1)
@@ -249,6 +226,29 @@ class MixtureModel(Model):
             precisions_=np.linalg.inv(self.covariances) if full else 1 / self.covariances,
         )
         return [estimator]
+
+
+def fit(problem: FitProblem, options: MixtureOptions) -> MixtureModel:
+    problem.require_rows(options.k)
+    scale, full = problem.deviation, options.covariance == "full"
+    cloud = problem.coreset().scaled(problem.mean, scale)
+    decode = _match if options.decoder == "matching" and not cloud.exact else _search
+    weights, means, covariances = decode(problem, cloud, options)
+    order = np.argsort(-weights, kind="stable")
+    categories = problem.encoding.categories if options.k > 1 else ()
+    notes = [
+        f'A mixture spends its components on the levels of "{column.name}". To find other '
+        "structure, leave that column out of the fit."
+        for column in categories
+    ]
+    return MixtureModel(
+        **problem.fields(scale),
+        loss=options.loss,
+        weights=weights[order],
+        means=problem.encoding.restore(means[order] * scale + problem.mean),
+        covariances=covariances[order] * (np.outer(scale, scale) if full else scale**2),
+        verdict=cluster_verdict(problem, cloud, len(weights), options.k).warning(*notes),
+    )
 
 
 def _log_joint(points: Floats, parameters: Parameters) -> Floats:
@@ -308,8 +308,8 @@ def _expect_and_maximise(
 
 
 def _search(problem: FitProblem, cloud: WeightedPoints, options: MixtureOptions) -> Parameters:
-    from sketchcore.tasks.centre_search import search_centres  # Numba is slow to import.
-    from sketchcore.tasks.lloyd import lloyd
+    from sketchcore.tasks.centres.lloyd import lloyd
+    from sketchcore.tasks.centres.search import search_centres  # Numba is slow to import.
 
     few, fits = cloud.thinned(max(5000, 30 * options.k), problem.rng), []
     centres = search_centres(few, options.k, problem.rng, starts=1)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import scipy
 
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
-from sketchcore.tasks.base import stretch
-from sketchcore.tasks.clustering import CentreModel, ClusterOptions, nearest
-from sketchcore.tasks.problem import FitProblem
+from sketchcore.tasks.centres.clustering import CentreModel, ClusterOptions, nearest
+from sketchcore.tasks.model.base import stretch
+from sketchcore.tasks.model.problem import FitProblem
 from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
@@ -37,26 +37,6 @@ class KMediansModel(CentreModel):
     Options = ClusterOptions
     task: Literal["kmedians"] = "kmedians"
 
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: ClusterOptions) -> Self:
-        from sketchcore.tasks.centre_search import search_centres  # Numba is slow to import.
-
-        problem.require_rows(options.k)
-        scale = problem.scale(options.standardize)
-        cloud = problem.cloud(smooth=True).scaled(problem.mean, scale)
-        reweighted, fits = cloud, []
-        for _ in range(4):
-            start = search_centres(reweighted, options.k, problem.rng, starts=2)
-            risk, centres = weiszfeld(cloud, start)
-            fits.append((risk, centres))
-            if not risk:
-                break
-            # Weights of one over the distance make the next k-means search look like k-medians.
-            distances = np.sqrt(nearest(cloud.points, centres)[1])
-            reweighted = cloud.weighted(cloud.weights / (distances + risk / 2 + 1e-300))
-        centres = min(fits, key=lambda fit: fit[0])[1]
-        return cls._of(problem, centres * scale + problem.mean, scale, options.k)
-
     @property
     def loss_traits(self) -> LossTraits:
         return LossTraits("distance", smooth=True)
@@ -66,6 +46,26 @@ class KMediansModel(CentreModel):
 
     def _lipschitz(self, unit: Floats) -> Constant:
         return Constant(order=1, constant=stretch(unit, self.unit))
+
+
+def fit(problem: FitProblem, options: ClusterOptions) -> KMediansModel:
+    from sketchcore.tasks.centres.search import search_centres  # Numba is slow to import.
+
+    problem.require_rows(options.k)
+    scale = problem.scale(options.standardize)
+    cloud = problem.coreset(smooth=True).scaled(problem.mean, scale)
+    reweighted, fits = cloud, []
+    for _ in range(4):
+        start = search_centres(reweighted, options.k, problem.rng, starts=2)
+        risk, centres = weiszfeld(cloud, start)
+        fits.append((risk, centres))
+        if not risk:
+            break
+        # Weights of one over the distance make the next k-means search look like k-medians.
+        distances = np.sqrt(nearest(cloud.points, centres)[1])
+        reweighted = cloud.weighted(cloud.weights / (distances + risk / 2 + 1e-300))
+    centres = min(fits, key=lambda fit: fit[0])[1]
+    return KMediansModel.of(problem, centres * scale + problem.mean, scale, options.k)
 
 
 def weiszfeld(cloud: WeightedPoints, centres: Floats) -> tuple[float, Floats]:

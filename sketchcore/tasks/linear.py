@@ -12,9 +12,9 @@ from sketchcore.arrays import Floats
 from sketchcore.decoding import Verdict
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.tasks.base import NumberOrVector, VectorOrMatrix, require_shape
-from sketchcore.tasks.problem import FitProblem
-from sketchcore.tasks.regression import (
+from sketchcore.tasks.model.base import NumberOrVector, VectorOrMatrix, require_shape
+from sketchcore.tasks.model.problem import FitProblem
+from sketchcore.tasks.prediction.regression import (
     RegressionModel,
     RegressionOptions,
     positions_of_targets,
@@ -73,31 +73,6 @@ class LinearModel(RegressionModel):
     coef: VectorOrMatrix = Field(description="A row for each target, if `target` is a list.")
     intercept: NumberOrVector
 
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: LinearOptions) -> Self:
-        at, width = positions_of_targets(problem.encoding, options.targets), problem.width
-        filled = problem.imputed_shares(options.targets).max() > 0
-        if options.loss == "squared" and not filled:
-            points, weights = _quadratic_points(problem)
-        else:
-            cloud = with_known_targets(problem, options.targets)
-            points, weights = cloud.points - problem.mean, cloud.weights
-        # With no penalty the answer does not depend on the scale, so the best-conditioned serves.
-        scale = problem.scale(options.standardize or options.penalty == "none")[:width]
-        solve = _least_squares if options.loss == "squared" else _least_absolute
-        fits = [solve(points[:, :width] / scale, points[:, j], weights, options) for j in at]
-        coef = np.array([fit[:-1] for fit in fits]) / scale
-        intercept = problem.mean[at] + [fit[-1] for fit in fits] - coef @ problem.mean[:width]
-        single = isinstance(options.target, str)
-        return cls(
-            **problem.fields(problem.deviation),
-            target=options.target,
-            loss=options.loss,
-            coef=coef[0] if single else coef,
-            intercept=intercept[0] if single else intercept,
-            verdict=Verdict(warnings=[_FILLED] if filled and options.loss == "squared" else []),
-        )
-
     def _check_shapes(self) -> None:
         require_shape("coef", np.atleast_2d(self.coef), len(self.target_positions), self._width)
         require_shape("intercept", np.atleast_1d(self.intercept), len(self.target_positions))
@@ -128,10 +103,35 @@ class LinearModel(RegressionModel):
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.linear_model import LinearRegression
 
-        from sketchcore.tasks.pipelines import fitted
+        from sketchcore.tasks.model.pipelines import fitted
 
         line = fitted(LinearRegression(), self._width, coef_=self.coef, intercept_=self.intercept)
         return [self._in_table_units(line)]
+
+
+def fit(problem: FitProblem, options: LinearOptions) -> LinearModel:
+    at, width = positions_of_targets(problem.encoding, options.targets), problem.width
+    filled = problem.imputed_shares(options.targets).max() > 0
+    if options.loss == "squared" and not filled:
+        points, weights = _quadratic_points(problem)
+    else:
+        cloud = with_known_targets(problem, options.targets)
+        points, weights = cloud.points - problem.mean, cloud.weights
+    # With no penalty the answer does not depend on the scale, so the best-conditioned serves.
+    scale = problem.scale(options.standardize or options.penalty == "none")[:width]
+    solve = _least_squares if options.loss == "squared" else _least_absolute
+    fits = [solve(points[:, :width] / scale, points[:, j], weights, options) for j in at]
+    coef = np.array([fit[:-1] for fit in fits]) / scale
+    intercept = problem.mean[at] + [fit[-1] for fit in fits] - coef @ problem.mean[:width]
+    single = isinstance(options.target, str)
+    return LinearModel(
+        **problem.fields(problem.deviation),
+        target=options.target,
+        loss=options.loss,
+        coef=coef[0] if single else coef,
+        intercept=intercept[0] if single else intercept,
+        verdict=Verdict(warnings=[_FILLED] if filled and options.loss == "squared" else []),
+    )
 
 
 def _least_squares(
@@ -182,7 +182,7 @@ def _quadratic_points(problem: FitProblem) -> tuple[Floats, Floats]:
     weights = np.full(len(points), problem.count / len(points))
     if not _is_blurred(problem):
         return points, weights
-    clouds, spec = [problem.cloud()], problem.sketch.spec
+    clouds, spec = [problem.coreset()], problem.sketch.spec
     if spec.crosstabs and not spec.encoding.categories:
         # Matching noisy cells loosens a close relation, and the mixture alone can invent one.
         smooth = decoding.decode_points(

@@ -11,10 +11,15 @@ from pydantic import Field
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.records import Record
-from sketchcore.tasks.base import Matrix, Vector, require_shape
-from sketchcore.tasks.predictors import TARGET, PredictorModel, PredictorOptions, target_fields
-from sketchcore.tasks.problem import FitProblem
-from sketchcore.tasks.supervised import logistic_constant
+from sketchcore.tasks.model.base import Matrix, Vector, require_shape
+from sketchcore.tasks.model.problem import FitProblem
+from sketchcore.tasks.prediction.predictors import (
+    TARGET,
+    PredictorModel,
+    PredictorOptions,
+    target_fields,
+)
+from sketchcore.tasks.prediction.supervised import logistic_constant
 from sketchcore.threads import stopping_point
 
 
@@ -85,39 +90,6 @@ class MlpModel(PredictorModel):
         default=None, description="A bound on the change in prediction per unit of scale."
     )
 
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: MlpOptions) -> Self:
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.neural_network import MLPClassifier, MLPRegressor
-
-        width = problem.width
-        fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
-        bare = cls.model_construct(**fields)
-        at = None if bare.classes else bare.target_positions
-        examples, shares = bare.coreset_examples(problem.sketch, options.seed)
-        inputs = (examples.inputs - problem.mean[:width]) / problem.deviation[:width]
-        origin, unit = (0.0, 1.0) if at is None else (problem.mean[at], problem.deviation[at])
-        truth = (examples.truth - origin) / unit
-        targets = truth[:, 0] if bare.outputs == 1 else examples.codes if at is None else truth
-        kind = MLPClassifier if bare.classes else MLPRegressor
-        network = kind(hidden_layer_sizes=options.hidden, alpha=options.alpha)
-        network.set_params(warm_start=True, tol=0, n_iter_no_change=options.epochs)
-        # Long steps find the shape, and short ones settle it.
-        for rate, share in ((5e-3, 0.7), (5e-4, 0.3)):
-            network.set_params(learning_rate_init=rate, max_iter=round(share * options.epochs))
-            network.set_params(random_state=_StoppableState(options.seed))
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                network.fit(inputs, targets, sample_weight=shares / shares.mean())
-        weights, biases = network.coefs_, network.intercepts_
-        weights[-1] = weights[-1] * unit
-        biases[-1] = biases[-1] * unit + origin
-        model = cls(
-            **fields,
-            mean=problem.mean[:width],
-            layers=[Layer(weights=w, bias=b) for w, b in zip(weights, biases, strict=True)],
-        )
-        return model.with_layers(model.layers)
-
     def _check_shapes(self) -> None:
         self._check_classes()
         require_shape("mean", self.mean, self._width)
@@ -167,7 +139,7 @@ class MlpModel(PredictorModel):
         from sklearn.neural_network import MLPClassifier, MLPRegressor
         from sklearn.preprocessing import LabelBinarizer
 
-        from sketchcore.tasks.pipelines import fitted, scaler
+        from sketchcore.tasks.model.pipelines import fitted, scaler
 
         network = fitted(
             (MLPClassifier if self.classes else MLPRegressor)(
@@ -186,6 +158,39 @@ class MlpModel(PredictorModel):
             network._label_binarizer = binarizer
             network.out_activation_ = "softmax" if self.outputs > 1 else "logistic"
         return [scaler(self.mean, self.unit[: self._width]), self._in_table_units(network)]
+
+
+def fit(problem: FitProblem, options: MlpOptions) -> MlpModel:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+    width = problem.width
+    fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
+    bare = MlpModel.model_construct(**fields)
+    at = None if bare.classes else bare.target_positions
+    examples, shares = bare.coreset_examples(problem.sketch, options.seed)
+    inputs = (examples.inputs - problem.mean[:width]) / problem.deviation[:width]
+    origin, unit = (0.0, 1.0) if at is None else (problem.mean[at], problem.deviation[at])
+    truth = (examples.truth - origin) / unit
+    targets = truth[:, 0] if bare.outputs == 1 else examples.codes if at is None else truth
+    kind = MLPClassifier if bare.classes else MLPRegressor
+    network = kind(hidden_layer_sizes=options.hidden, alpha=options.alpha)
+    network.set_params(warm_start=True, tol=0, n_iter_no_change=options.epochs)
+    # Long steps find the shape, and short ones settle it.
+    for rate, share in ((5e-3, 0.7), (5e-4, 0.3)):
+        network.set_params(learning_rate_init=rate, max_iter=round(share * options.epochs))
+        network.set_params(random_state=_StoppableState(options.seed))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            network.fit(inputs, targets, sample_weight=shares / shares.mean())
+    weights, biases = network.coefs_, network.intercepts_
+    weights[-1] = weights[-1] * unit
+    biases[-1] = biases[-1] * unit + origin
+    model = MlpModel(
+        **fields,
+        mean=problem.mean[:width],
+        layers=[Layer(weights=w, bias=b) for w, b in zip(weights, biases, strict=True)],
+    )
+    return model.with_layers(model.layers)
 
 
 def _product_of_norms(matrices: list[Floats]) -> float:

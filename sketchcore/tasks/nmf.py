@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -12,10 +12,10 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.tasks.base import Matrix, Model, numbered, require_shape, stretch
 from sketchcore.tasks.dictionary import best_codes
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions
+from sketchcore.tasks.model.base import Matrix, Model, numbered, require_shape, stretch
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions
 from sketchcore.threads import stopping_point
 
 STAGE_OPERATIONS = 10**10
@@ -45,34 +45,6 @@ class NmfModel(Model):
     Options = NmfOptions
     task: Literal["nmf"] = "nmf"
     components: Matrix = Field(description="Rows that act on x / scale.")
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: NmfOptions) -> Self:
-        from sklearn.decomposition import NMF
-        from sklearn.exceptions import ConvergenceWarning
-
-        problem.require_rows(options.k)
-        _require_non_negative(problem)
-        scale, cloud = problem.scale(options.standardize), problem.cloud(smooth=True)
-        # The loss is homogeneous of degree 2, so a weight can be folded into its point.
-        points = cloud.points.clip(0) / scale * np.sqrt(cloud.shares)[:, None]
-        start = "nndsvda" if options.k <= min(points.shape) else "random"
-        search = NMF(options.k, tol=1e-5, random_state=options.seed)
-        # A large fit runs in stages, so that it can be stopped.
-        cost = len(points) * options.k * (options.k + points.shape[1])
-        stage = max(1, min(600, STAGE_OPERATIONS // cost))
-        begun: dict[str, Floats] = {}
-        for _ in range(600 // stage):
-            stopping_point()
-            search.set_params(max_iter=stage, init="custom" if begun else start)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                codes = search.fit_transform(points / (points.mean() or 1), **begun)
-            begun = {"W": codes, "H": search.components_}
-            if search.n_iter_ < stage:
-                break
-        components = search.components_
-        lengths = np.linalg.norm(components, axis=1, keepdims=True)
-        return cls(**problem.fields(scale), components=components / (lengths + 1e-300))
 
     def _check_shapes(self) -> None:
         require_shape("components", self.components, None, len(self.unit))
@@ -107,7 +79,7 @@ class NmfModel(Model):
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.decomposition import NMF
 
-        from sketchcore.tasks.pipelines import fitted, scaler
+        from sketchcore.tasks.model.pipelines import fitted, scaler
 
         k, width = self.components.shape
         estimator = NMF(k, tol=1e-8, max_iter=5000)
@@ -115,12 +87,40 @@ class NmfModel(Model):
         return [scaler(np.zeros(width), self.unit), estimator]
 
 
+def fit(problem: FitProblem, options: NmfOptions) -> NmfModel:
+    from sklearn.decomposition import NMF
+    from sklearn.exceptions import ConvergenceWarning
+
+    problem.require_rows(options.k)
+    _require_non_negative(problem)
+    scale, cloud = problem.scale(options.standardize), problem.coreset(smooth=True)
+    # The loss is homogeneous of degree 2, so a weight can be folded into its point.
+    points = cloud.points.clip(0) / scale * np.sqrt(cloud.shares)[:, None]
+    start = "nndsvda" if options.k <= min(points.shape) else "random"
+    search = NMF(options.k, tol=1e-5, random_state=options.seed)
+    # A large fit runs in stages, so that it can be stopped.
+    cost = len(points) * options.k * (options.k + points.shape[1])
+    stage = max(1, min(600, STAGE_OPERATIONS // cost))
+    begun: dict[str, Floats] = {}
+    for _ in range(600 // stage):
+        stopping_point()
+        search.set_params(max_iter=stage, init="custom" if begun else start)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            codes = search.fit_transform(points / (points.mean() or 1), **begun)
+        begun = {"W": codes, "H": search.components_}
+        if search.n_iter_ < stage:
+            break
+    components = search.components_
+    lengths = np.linalg.norm(components, axis=1, keepdims=True)
+    return NmfModel(**problem.fields(scale), components=components / (lengths + 1e-300))
+
+
 def _require_non_negative(problem: FitProblem) -> None:
     extent = problem.sketch.pooled.extent
     if extent is not None:
         negative = extent[0, problem.at] < 0
     else:  # With no range, decoded points spill a little past zero even when no row does.
-        cloud = problem.cloud(smooth=True)
+        cloud = problem.coreset(smooth=True)
         negative = cloud.shares @ (cloud.points < -0.25 * problem.deviation) > 0.02
     if negative.any():
         name = problem.encoding.names[negative.argmax()]

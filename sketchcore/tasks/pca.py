@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,9 +11,9 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.tasks.base import Matrix, Model, Vector, numbered, require_shape, stretch
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, ScaledOptions
+from sketchcore.tasks.model.base import Matrix, Model, Vector, numbered, require_shape, stretch
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, ScaledOptions
 
 
 class PcaOptions(ScaledOptions):
@@ -45,25 +45,6 @@ class PcaModel(Model):
     components: Matrix = Field(description="Orthonormal rows, acting on (x − mean) / scale.")
     explained_variance: Vector | None = Field(default=None, description="With divisor count − 1.")
     explained_variance_ratio: Vector | None = None
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: PcaOptions) -> Self:
-        k = options.k or min(problem.width, problem.count)
-        problem.require_rows(k)
-        if k > problem.width:
-            raise TaskError(f"k is {k}, but there are only {problem.width} coordinates. Lower k.")
-        scale = problem.scale(options.standardize)
-        values, vectors = np.linalg.eigh(problem.covariance / np.outer(scale, scale))
-        values, components = values[::-1].clip(0), vectors.T[::-1][:k]
-        # As in scikit-learn, the largest entry of each component is positive.
-        signs = np.sign(components[np.arange(k), np.abs(components).argmax(axis=1)])
-        return cls(
-            **problem.fields(scale),
-            mean=problem.encoding.restore(problem.mean),
-            components=components * signs[:, None],
-            explained_variance=values[:k] * problem.count / max(1, problem.count - 1),
-            explained_variance_ratio=values[:k] / (values.sum() or 1),
-        )
 
     def _check_shapes(self) -> None:
         require_shape("mean", self.mean, len(self.unit))
@@ -105,7 +86,7 @@ class PcaModel(Model):
     def _sklearn_steps(self) -> list[Any]:
         from sklearn.decomposition import PCA
 
-        from sketchcore.tasks.pipelines import fitted, scaler
+        from sketchcore.tasks.model.pipelines import fitted, scaler
 
         k, width = self.components.shape
         estimator = fitted(
@@ -118,3 +99,22 @@ class PcaModel(Model):
             explained_variance_ratio_=self.explained_variance_ratio,
         )
         return [scaler(self.encoding.transform(self.mean), self.unit), estimator]
+
+
+def fit(problem: FitProblem, options: PcaOptions) -> PcaModel:
+    k = options.k or min(problem.width, problem.count)
+    problem.require_rows(k)
+    if k > problem.width:
+        raise TaskError(f"k is {k}, but there are only {problem.width} coordinates. Lower k.")
+    scale = problem.scale(options.standardize)
+    values, vectors = np.linalg.eigh(problem.covariance / np.outer(scale, scale))
+    values, components = values[::-1].clip(0), vectors.T[::-1][:k]
+    # As in scikit-learn, the largest entry of each component is positive.
+    signs = np.sign(components[np.arange(k), np.abs(components).argmax(axis=1)])
+    return PcaModel(
+        **problem.fields(scale),
+        mean=problem.encoding.restore(problem.mean),
+        components=components * signs[:, None],
+        explained_variance=values[:k] * problem.count / max(1, problem.count - 1),
+        explained_variance_ratio=values[:k] / (values.sum() or 1),
+    )

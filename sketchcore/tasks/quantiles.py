@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -12,9 +12,9 @@ from sketchcore.errors import TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.records import Record
-from sketchcore.tasks.base import Model, Vector, require_shape
-from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions
+from sketchcore.tasks.model.base import Model, Vector, require_shape
+from sketchcore.tasks.model.plane import Mark, Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions
 
 Probabilities = Annotated[
     list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1, max_length=1001)
@@ -69,33 +69,6 @@ class QuantileModel(Model):
     quantiles: dict[str, Vector]
     histograms: dict[str, Histogram] = Field(default={})
 
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: QuantileOptions) -> Self:
-        encoding, cloud, extent = problem.encoding, problem.cloud(), problem.sketch.pooled.extent
-        chances, quantiles, histograms = np.array(options.probabilities), {}, {}
-        for column, at in zip(encoding.numbers, encoding.measured, strict=True):
-            real = cloud.take(~encoding.is_imputed(cloud.points, [column.name])[:, 0])
-            values, weights = real.points[:, at], real.weights
-            if not len(values):
-                continue
-            ends = (values.min(), values.max()) if extent is None else extent[:, problem.at[at]]
-            modelled = np.quantile(values, chances, weights=weights, method="inverted_cdf")
-            quantiles[column.name] = column.restore(
-                np.select([chances == 0, chances == 1], ends, modelled)
-            )
-            counts, edges = np.histogram(
-                values.clip(*ends), options.bins, tuple(ends), weights=weights
-            )
-            histograms[column.name] = Histogram(edges=column.restore(edges), counts=counts)
-        if not quantiles:
-            raise TaskError("Quantiles need a numeric column with values. Choose other columns.")
-        return cls(
-            **problem.fields(problem.deviation),
-            probabilities=options.probabilities,
-            quantiles=quantiles,
-            histograms=histograms,
-        )
-
     def _check_shapes(self) -> None:
         if not self.quantiles or set(self.quantiles) - {c.name for c in self.encoding.numbers}:
             raise ValueError("quantiles must be given by the name of a numeric column")
@@ -135,3 +108,28 @@ class QuantileModel(Model):
                 line = np.array([[value, value], [other[0], other[-1]]])
                 marks.append(Mark.at("line", f"{100 * chance:g}%", line[::-1] if at else line))
         return marks, "Lines mark each column's quantiles."
+
+
+def fit(problem: FitProblem, options: QuantileOptions) -> QuantileModel:
+    encoding, cloud, extent = problem.encoding, problem.coreset(), problem.sketch.pooled.extent
+    chances, quantiles, histograms = np.array(options.probabilities), {}, {}
+    for column, at in zip(encoding.numbers, encoding.measured, strict=True):
+        real = cloud.take(~encoding.is_imputed(cloud.points, [column.name])[:, 0])
+        values, weights = real.points[:, at], real.weights
+        if not len(values):
+            continue
+        ends = (values.min(), values.max()) if extent is None else extent[:, problem.at[at]]
+        modelled = np.quantile(values, chances, weights=weights, method="inverted_cdf")
+        quantiles[column.name] = column.restore(
+            np.select([chances == 0, chances == 1], ends, modelled)
+        )
+        counts, edges = np.histogram(values.clip(*ends), options.bins, tuple(ends), weights=weights)
+        histograms[column.name] = Histogram(edges=column.restore(edges), counts=counts)
+    if not quantiles:
+        raise TaskError("Quantiles need a numeric column with values. Choose other columns.")
+    return QuantileModel(
+        **problem.fields(problem.deviation),
+        probabilities=options.probabilities,
+        quantiles=quantiles,
+        histograms=histograms,
+    )

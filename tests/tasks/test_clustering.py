@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 
-from sketchcore.tasks.clustering import nearest
-from sketchcore.tasks.lloyd import lloyd
-from sketchcore.tasks.swaps import swap_centres
+from sketchcore.tasks.centres.clustering import nearest
+from sketchcore.tasks.centres.lloyd import lloyd
+from sketchcore.tasks.centres.swaps import swap_centres
 
 
 def least_loss(cells, masses, k):

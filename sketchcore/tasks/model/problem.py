@@ -135,7 +135,7 @@ class FitProblem(Marginal):
         is_listed = [name in self.encoding.list_of for name in self.encoding.names]
         return np.where(is_listed, 1.0, self.deviation)
 
-    def cloud(self, *, grouped: bool = False, smooth: bool = False) -> WeightedPoints:
+    def coreset(self, *, grouped: bool = False, smooth: bool = False) -> WeightedPoints:
         both = decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed, smooth=smooth)
         return both[0].on(self.at)
 

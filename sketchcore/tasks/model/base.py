@@ -27,16 +27,16 @@ from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, parse_json, require_version
 from sketchcore.sketching import Column, Encoding, MissingPolicy, Spec, missing_value_error
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
-from sketchcore.tasks.dumps import dump_of, is_dump, read_dump
-from sketchcore.tasks.fields import Matrices as Matrices
-from sketchcore.tasks.fields import Matrix as Matrix
-from sketchcore.tasks.fields import NumberOrVector as NumberOrVector
-from sketchcore.tasks.fields import Vector as Vector
-from sketchcore.tasks.fields import VectorOrEmpty as VectorOrEmpty
-from sketchcore.tasks.fields import VectorOrMatrix as VectorOrMatrix
-from sketchcore.tasks.history import Refinement
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions
+from sketchcore.tasks.model.fields import Matrices as Matrices
+from sketchcore.tasks.model.fields import Matrix as Matrix
+from sketchcore.tasks.model.fields import NumberOrVector as NumberOrVector
+from sketchcore.tasks.model.fields import Vector as Vector
+from sketchcore.tasks.model.fields import VectorOrEmpty as VectorOrEmpty
+from sketchcore.tasks.model.fields import VectorOrMatrix as VectorOrMatrix
+from sketchcore.tasks.model.history import Refinement
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import TaskOptions
+from sketchcore.tasks.trees.dumps import dump_of, is_dump, read_dump
 
 # As in typeshed, `X | MaybeNone` is checked as an X that a caller may, but need not, test for None.
 if TYPE_CHECKING:
@@ -143,11 +143,6 @@ class Model(Record):
         return self.missing == "keep" or bool(self.objective or self.refinement)
 
     # What a task supplies.
-
-    @classmethod
-    def from_problem(cls, problem: FitProblem, options: Any) -> Self:
-        """Fit the task. Users call `decode`, which adds the risk and the verdict."""
-        raise NotImplementedError
 
     def _check_shapes(self) -> None:
         raise NotImplementedError
@@ -366,7 +361,7 @@ class Model(Record):
         """
         from sklearn.pipeline import make_pipeline
 
-        from sketchcore.tasks.pipelines import RowEncoder
+        from sketchcore.tasks.model.pipelines import RowEncoder
 
         return make_pipeline(RowEncoder(self._inputs.columns, self.missing), *self._sklearn_steps())
 

@@ -12,11 +12,11 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Column, Sketch
 from sketchcore.tables import ReadOptions, matches
-from sketchcore.tasks.labels import Label, label_for
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions
-from sketchcore.tasks.regression import RegressionModel
-from sketchcore.tasks.supervised import Classes, class_counts
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions
+from sketchcore.tasks.prediction.labels import Label, label_for
+from sketchcore.tasks.prediction.regression import RegressionModel
+from sketchcore.tasks.prediction.supervised import Classes, class_counts
 
 TARGET = (
     "A number, a category, the spec's `by`, or a condition in SQL such as price > 100. By default "
@@ -121,6 +121,6 @@ class PredictorModel(RegressionModel):
         """Return a pipeline of one step that calls the model, where scikit-learn has no like."""
         from sklearn.pipeline import Pipeline
 
-        from sketchcore.tasks.pipelines import ModelClassifier, ModelRegressor
+        from sketchcore.tasks.model.pipelines import ModelClassifier, ModelRegressor
 
         return Pipeline([("model", (ModelClassifier if self.classes else ModelRegressor)(self))])

@@ -12,9 +12,9 @@ from pydantic import Field
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Encoding
-from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import FitProblem, TaskOptions
-from sketchcore.tasks.supervised import SupervisedModel
+from sketchcore.tasks.model.plane import Mark, Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions
+from sketchcore.tasks.prediction.supervised import SupervisedModel
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -39,7 +39,7 @@ def positions_of_targets(encoding: Encoding, targets: Sequence[str]) -> Integers
 
 def with_known_targets(problem: FitProblem, targets: Sequence[str]) -> WeightedPoints:
     """Return the coreset without the points whose targets were filled in."""
-    cloud = problem.cloud()
+    cloud = problem.coreset()
     known = ~problem.encoding.is_imputed(cloud.points, targets).any(axis=1)
     if not known.any():
         raise TaskError("No row has a value for the target. Choose another target.")
@@ -93,7 +93,7 @@ class RegressionModel(SupervisedModel):
         """Wrap a fitted regressor so that it undoes any log scale on the targets."""
         from sklearn.compose import TransformedTargetRegressor
 
-        from sketchcore.tasks.pipelines import TargetScale
+        from sketchcore.tasks.model.pipelines import TargetScale
 
         targets = self._plain_targets
         if not any(column.knee for column in targets.columns):

@@ -18,11 +18,11 @@ from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Confusion, Constant
 from sketchcore.sketching import OTHER, Encoding, Sketch, missing_value_error, recode
 from sketchcore.tables import Block, ColumnSelection, ReadOptions
-from sketchcore.tasks.base import Model
-from sketchcore.tasks.labels import Label
-from sketchcore.tasks.losses import losses_and_slopes, means_of
-from sketchcore.tasks.plane import Mark, Marks, Plane
-from sketchcore.tasks.problem import FitProblem, coreset_rows
+from sketchcore.tasks.model.base import Model
+from sketchcore.tasks.model.plane import Mark, Marks, Plane
+from sketchcore.tasks.model.problem import FitProblem, coreset_rows
+from sketchcore.tasks.prediction.labels import Label
+from sketchcore.tasks.prediction.losses import losses_and_slopes, means_of
 
 SHOWN_POINTS = 800
 SPILLED = 0.25
@@ -256,7 +256,7 @@ def class_counts(problem: FitProblem, label: Label) -> Mapping[str, float]:
     else:
         grouped = sketch.spec.by in label.columns
         truth = label.of(problem.rows(grouped=grouped), sketch.spec.request)
-        weights = problem.cloud(grouped=grouped).weights
+        weights = problem.coreset(grouped=grouped).weights
         totals = np.bincount(truth.codes + 1, weights, len(truth.names) + 1)[1:]
         # The other values are no one class, and rows never carry that label.
         counts = {n: t for n, t in zip(truth.names, totals, strict=True) if t and n != OTHER}

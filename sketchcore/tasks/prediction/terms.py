@@ -15,7 +15,7 @@ from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Encoding
 from sketchcore.tables import label_text
-from sketchcore.tasks.losses import curvatures, losses_and_slopes
+from sketchcore.tasks.prediction.losses import curvatures, losses_and_slopes
 from sketchcore.threads import stopping_point
 
 # A term is a combination of earlier ones if they leave less than this share of its square.
@@ -134,7 +134,7 @@ def inverse(matrix: Floats) -> Floats:
 
 def design_of(inputs: Floats, at: Integers, centre: Floats, unit: Floats) -> Floats:
     """Return the design whose terms are these coordinates of the inputs."""
-    import sketchcore.tasks.loops as loops
+    import sketchcore.tasks.prediction.loops as loops
 
     design = np.empty((len(inputs), 1 + len(at)))
     loops.fill_design(np.ascontiguousarray(inputs), at, centre[at], 1 / unit[at], design)
@@ -143,7 +143,7 @@ def design_of(inputs: Floats, at: Integers, centre: Floats, unit: Floats) -> Flo
 
 def gram_of(design: Floats, weights: Floats) -> Floats:
     """Return Σ weight · row rowᵀ, for weights that are not negative."""
-    import sketchcore.tasks.loops as loops
+    import sketchcore.tasks.prediction.loops as loops
 
     if 3 * np.count_nonzero(design[:64]) >= design[:64].size:
         rooted = design * np.sqrt(weights)[:, None]

@@ -13,9 +13,9 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict
 from sketchcore.notebook import Rows
 from sketchcore.sketching import MAX_RANK
-from sketchcore.tasks.base import Matrix, Model, Vector, require_shape
-from sketchcore.tasks.plane import Marks, Plane
-from sketchcore.tasks.problem import MAX_K, FitProblem, ScaledOptions
+from sketchcore.tasks.model.base import Matrix, Model, Vector, require_shape
+from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.problem import MAX_K, FitProblem, ScaledOptions
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
@@ -32,9 +32,9 @@ class CentreModel(Model):
     weights: Vector | None = Field(default=None, description="Each cluster's share of the rows.")
 
     @classmethod
-    def _of(cls, problem: FitProblem, centres: Floats, scale: Floats, k: int) -> Self:
+    def of(cls, problem: FitProblem, centres: Floats, scale: Floats, k: int) -> Self:
         """Build the model from centres in the modelled units, the largest cluster first."""
-        cloud = problem.cloud(smooth=True)
+        cloud = problem.coreset(smooth=True)
         labels = nearest(cloud.points / scale, centres / scale)[0]
         weights = np.bincount(labels, cloud.shares, len(centres)).astype(np.float64)
         order = np.argsort(-weights, kind="stable")

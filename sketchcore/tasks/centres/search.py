@@ -8,8 +8,8 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding import WeightedPoints
-from sketchcore.tasks.lloyd import Clusters, lloyd, seed_centres
-from sketchcore.tasks.swaps import swap_centres
+from sketchcore.tasks.centres.lloyd import Clusters, lloyd, seed_centres
+from sketchcore.tasks.centres.swaps import swap_centres
 
 SEARCH_POINTS = 2000
 SEARCH_WIDTH = 32

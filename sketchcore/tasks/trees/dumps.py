@@ -18,7 +18,7 @@ import numpy as np
 
 from sketchcore.errors import TaskError
 from sketchcore.tables import label_text
-from sketchcore.tasks.trees import Forest, Tree
+from sketchcore.tasks.trees.forest import Forest, Tree
 
 # A tree, and the rows or weight in each of its leaves.
 Grown = tuple[Tree, list[float]]

@@ -109,7 +109,7 @@ class Forest:
 
     def tiles(self, features: Floats) -> Iterator[tuple[slice, Integers]]:
         """Yield runs of rows, and the leaf of each in each tree, as trees x rows."""
-        import sketchcore.tasks.loops as loops
+        import sketchcore.tasks.trees.loops as loops
 
         tile = min(TILE, max(64, 2**22 // max(1, len(self.tree_outputs))))
         for start in range(0, len(features), tile):
@@ -122,7 +122,7 @@ class Forest:
 
     def add_up(self, leaves: Integers, values: Floats) -> Floats:
         """Return rows x outputs: the sum of a value for each leaf, over each row's leaves."""
-        import sketchcore.tasks.loops as loops
+        import sketchcore.tasks.trees.loops as loops
 
         scores = np.zeros((self.outputs, leaves.shape[1]))
         loops.gather(leaves, self.tree_outputs, values, scores)
@@ -130,7 +130,7 @@ class Forest:
 
     def by_leaf(self, leaves: Integers, weights: np.ndarray) -> np.ndarray:
         """Return each leaf's sum of its output's weights, rows x outputs, for the leading trees."""
-        import sketchcore.tasks.loops as loops
+        import sketchcore.tasks.trees.loops as loops
 
         sums = np.zeros(max(1, self.starts[len(leaves)]), weights.dtype)
         loops.scatter(leaves, self.tree_outputs, np.ascontiguousarray(weights.T), sums)

@@ -1,0 +1,1 @@
+"""What the tasks with centres share: their model in `clustering`, and the `search` for them."""

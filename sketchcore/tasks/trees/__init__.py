@@ -1,0 +1,1 @@
+"""Decision trees: our own in `forest`, and those of LightGBM and XGBoost read by `dumps`."""
