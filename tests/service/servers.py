@@ -27,9 +27,9 @@ class Served:
 
 
 @contextmanager
-def served(store, **options):
-    """Serve on a thread. `http` makes plain requests under /v1."""
-    settings = Settings(store=str(store), port=0, **options)
+def served(store, no_auth=True, port=0, **options):
+    """Serve on a thread, with no first token. `http` makes plain requests under /v1."""
+    settings = Settings(store=str(store), port=port, no_auth=no_auth, **options)
     with (
         serving(settings) as url,
         httpx.Client(base_url=f"{url}/v1", trust_env=False, timeout=120) as http,
@@ -60,8 +60,9 @@ def under_prefix(prefix, settings, *, mounted=True):
 class ServiceProcess:
     """`sketchcore serve`, which keeps its port when it is started again."""
 
-    def __init__(self, store, *flags, log=subprocess.DEVNULL, port=0):
-        self._arguments, self._log, self.port = ["--store", str(store), *flags], log, port
+    def __init__(self, store, *flags, log=subprocess.DEVNULL, port=0, no_auth=True):
+        self._arguments = ["--store", str(store), *flags, *["--no-auth"] * no_auth]
+        self._log, self.port = log, port
         self.process = None
 
     def start(self):
@@ -71,6 +72,7 @@ class ServiceProcess:
         )
         with self.process.stdout as output:
             self.url = output.readline().split()[2]
+            self.signed_in = None if "--no-auth" in command else output.readline().split()[1]
         self.port = int(self.url.rpartition(":")[2])
         return self
 

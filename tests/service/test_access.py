@@ -166,33 +166,6 @@ def test_a_token_ends_with_its_revocation_or_its_collection(group):
     assert refusal(group.send(route, group.tokens["site"]))[0] == 403
 
 
-def test_serving_beyond_loopback_needs_a_token(tmp_path):
-    settings = Settings(store=str(tmp_path), host="0.0.0.0")
-    with pytest.raises(sc.SketchError, match="token create"):
-        create_app(settings)
-    Store(tmp_path).tokens.create("admin")
-    assert create_app(settings).title == "sketchcore"
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"Origin": "https://elsewhere.example"},
-        {"Origin": "http://127.0.0.1:1"},
-        {"Origin": "null"},
-        {"Sec-Fetch-Site": "cross-site"},
-        {"Host": "rebound.example"},
-        {"Host": "127.0.0.1.rebound.example", "Origin": "http://127.0.0.1.rebound.example"},
-    ],
-)
-def test_without_tokens_no_other_page_drives_the_service(service, pool, headers):
-    path, body = f"/collections/{pool.name}/sites/a/rows", rows(0).to_csv(index=False)
-    assert refusal(service.http.post(path, content=body, headers=headers))[0] == 403
-    assert pool.summary().count == 0
-    own = service.http.post(path, content=body, headers={"Origin": service.url})
-    assert (own.status_code, own.headers["x-frame-options"]) == (201, "DENY")
-
-
 def test_metrics_count_requests_and_name_nothing(group, guarded):
     group.send("POST /collections/{name}/sites/{site}/rows", group.tokens["site"])
     text = httpx.get(f"{guarded[0].url}/metrics", trust_env=False).text

@@ -94,6 +94,31 @@ def test_a_service_that_cannot_write_says_so_and_goes_on_reading(tmp_path):
         assert pool.push(batch(9), site="a").outcome == "added"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size")
+def test_a_service_starts_on_a_full_disk_and_serves_reads(tmp_path, monkeypatch):
+    import resource
+
+    Store(tmp_path / "store").create("pool", spec())
+    Store(tmp_path / "store").collection("pool").add("a", batch(0))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (0, r.RLIM_INFINITY))"
+    program = [sys.executable, "-c", f"{limit}; from sketchcore_service.cli import main; main()"]
+    monkeypatch.setattr("tests.service.servers.COMMAND", program)
+    with (
+        ServiceProcess(tmp_path / "store", no_auth=False) as service,
+        Client(service.signed_in, patience=0) as client,
+    ):
+        assert httpx.get(f"{service.url}/v1/collections", trust_env=False).status_code == 401
+        pool = client.collection("pool")
+        assert pool.sketch().close_to(batch(0))
+        assert pool.query("SELECT count(*) AS n FROM t").to_pandas().n[0] == 40
+        assert len(pool.decode("kmeans", k=1).centers) == 1
+        with pytest.raises(ServiceError, match="free space"):
+            pool.push(batch(1), site="a")
+        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        assert pool.push(batch(1), site="a").outcome == "added"
+
+
 def test_a_shutdown_finishes_requests_and_the_log_holds_no_secret(tmp_path):
     store = Store(tmp_path / "store")
     store.create("pool", spec())

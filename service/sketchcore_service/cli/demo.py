@@ -6,7 +6,7 @@ The rows are trips on hire bikes in three towns, which differ and drift.
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -16,10 +16,11 @@ import pandas as pd
 import typer
 
 import sketchcore as sc
-from sketchcore.storage import Selection
+from sketchcore.storage import Selection, Store
 from sketchcore_service import server
 from sketchcore_service.cli.console import note, show_table
 from sketchcore_service.client import Client, RemoteCollection
+from sketchcore_service.credentials import token_file
 
 COLLECTION = "bikes"
 CLUSTERS, TREES, PASSES = 6, 100, 2
@@ -77,7 +78,9 @@ def demo(
         settings = server.Settings(
             store=str(Path(folder, "store")), data_root=str(data), port=port or 0
         )
-        with server.serving(settings) as url, Client(url) as client:
+        with server.serving(settings) as url, Client(url) as client, ExitStack() as cleanup:
+            if first := server.find_first_token(Store(settings.store)):
+                cleanup.callback(token_file(first.id).unlink)
             files = {site: data / f"{site}.parquet" for site in SITES}
             for site, file in files.items():
                 trips(site, rows).to_parquet(file)
@@ -88,7 +91,7 @@ def demo(
             _show_models(collection, files, pooled)
             _show_alarm(collection)
             if serve:
-                _keep_serving(url)
+                _keep_serving(f"{url}/#token={first.secret}" if first else url)
 
 
 def _keep_serving(url: str) -> None:

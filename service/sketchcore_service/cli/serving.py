@@ -1,5 +1,6 @@
 """An operator's commands: running the service, its tokens and its store."""
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import typer
@@ -29,6 +30,7 @@ def register(app: typer.Typer) -> None:
     app.command()(serve)
     tokens = new_app(help="Make, list and revoke tokens. A running service sees changes at once.")
     tokens.command("create")(create_token)
+    tokens.command("show")(show_token)
     tokens.command("list")(list_tokens)
     tokens.command("revoke")(revoke_token)
     app.add_typer(tokens, name="token")
@@ -42,9 +44,24 @@ def register(app: typer.Typer) -> None:
 def serve(*, settings: Settings) -> None:
     """Run the HTTP service. It needs no other process."""
     server.log_as_json(settings.log_level)
-    server.serve(
-        settings, lambda url: print(f"Serving on {url} (the page; routes at /docs)", flush=True)
-    )
+    server.serve(settings, _announce)
+
+
+def _announce(addresses: server.Addresses) -> None:
+    text = f"Serving on {addresses.url} (the page; routes at /docs)\n"
+    if addresses.signed_in:
+        text += f"Open {addresses.signed_in} to sign in as an admin.\n"
+    with suppress(OSError):  # The output may go to a full disk.
+        print(text, end="", flush=True)
+
+
+def show_token(store: StoreFlag) -> None:
+    """Print the admin's token that the service made when you first started it."""
+    if not (first := server.find_first_token(storage.Store(store, create=False))):
+        raise SketchError(
+            f"You keep no token for {store}. Make one with `sketchcore token create --role admin`."
+        )
+    print(first.secret)
 
 
 def create_token(
@@ -54,7 +71,7 @@ def create_token(
     site: Annotated[str | None, typer.Option(help="For a site token.")] = None,
     label: Annotated[str, typer.Option(help="A reminder of who holds it.")] = "",
 ) -> None:
-    """Print a new token. From the first one on, every request needs a token."""
+    """Print a new token."""
     # Only an admin's token can come before the store, so a mistyped path is caught.
     opened = storage.Store(store, create=role == "admin")
     if opened.is_new:
@@ -64,7 +81,7 @@ def create_token(
     print(secret)
     note(f"Made {role} token {token.id}. Keep it now: the store holds only its hash.")
     if not any(one.role == "admin" and not one.revoked for one in tokens.all()):
-        note("Every request now needs a token, and no admin has one. Make one with --role admin.")
+        note("No admin has a token for this store. Make one with --role admin.")
 
 
 def list_tokens(store: StoreFlag, as_json: AsJson = False) -> None:

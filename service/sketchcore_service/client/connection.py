@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urldefrag
 
 import httpx
 from pydantic import TypeAdapter
@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from sketchcore.errors import MessagePart, Option, ReadOption, SketchError, SketchWarning
 from sketchcore.storage import check_name
 from sketchcore.tables import ReadOptions
+from sketchcore_service.credentials import CHALLENGE_HEADER, Challenge, saved_secret
 from sketchcore_service.schemas import is_loopback
 
 Result = TypeVar("Result")
@@ -85,6 +86,9 @@ def json_fields(**fields: Any) -> dict[str, Any]:
 
 class Connection:
     def __init__(self, url: str, token: str | None, patience: float) -> None:
+        url, fragment = urldefrag(url)
+        if fragment.startswith("token="):  # The address that the service prints.
+            token = token or fragment.removeprefix("token=")
         try:
             base = httpx.URL(url.rstrip("/").removesuffix("/v1") + "/v1")
         except httpx.InvalidURL:
@@ -97,6 +101,7 @@ class Connection:
         if not (token.isascii() and token.isprintable()):
             raise ServiceError("The token has characters that no token has. Copy it again.")
         self._origin, self._patience = f"{base.scheme}://{base.netloc.decode()}", patience
+        self._has_token = bool(token)
         self._http = httpx.Client(
             base_url=base,
             headers={"Authorization": f"Bearer {token}"} if token else None,
@@ -115,6 +120,8 @@ class Connection:
             retry_after = 0.0
             try:
                 response = self._http.request(method, path, **request)
+                if response.status_code == 401 and self._answer_challenge(response):
+                    response = self._http.request(method, path, **request)
             except httpx.TransportError as error:
                 cause = str(error).rstrip(".") or type(error).__name__
                 failure = ServiceError(f"Cannot reach {self._origin}: {cause}. Is it running?")
@@ -135,8 +142,23 @@ class Connection:
             time.sleep(min(left, max(retry_after, pause * random.uniform(0.5, 1))))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
+    def _answer_challenge(self, response: httpx.Response) -> bool:
+        """Sign in to a service that this user started on this machine, and say if it is one."""
+        url = self._http.base_url
+        challenge = Challenge.parse(response.headers.get(CHALLENGE_HEADER, ""))
+        if self._has_token or not challenge or not is_loopback(challenge.host):
+            return False
+        if url.scheme != "http" or url.host not in ("localhost", challenge.host):
+            return False
+        if not (secret := saved_secret(challenge.token_id)):
+            return False
+        # "localhost" has two addresses, and someone else may listen on the other.
+        self._http.base_url = url.copy_with(host=challenge.host)
+        self._http.headers["Authorization"] = f"Bearer {challenge.answer(secret, url.port or 80)}"
+        return True
+
     def _refusal(self, response: httpx.Response) -> ServiceError:
-        if response.status_code == 401 and "authorization" not in self._http.headers:
+        if response.status_code == 401 and not self._has_token:
             how = ("Pass ", Option("token"), ". Every command reads it from SKETCHCORE_TOKEN.")
             return ServiceError([f"{self._origin} needs a token. ", *how], 401)
         if response.headers.get("content-type") == "application/problem+json":

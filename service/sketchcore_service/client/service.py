@@ -30,7 +30,7 @@ class Client:
     url : str
         Such as "http://localhost:8000".
     token : str, optional
-        Needed once the service has any token.
+        It is found by itself for a service that you started on this machine.
     patience : float, default 60
         While the service is away or busy, each call tries again for this many seconds.
 

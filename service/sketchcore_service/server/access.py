@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,17 +13,20 @@ from fastapi import Depends, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from sketchcore.decoding import keeping_coresets
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Sketch
 from sketchcore.storage import Collection, Contribution, Name, NotFoundError, Role, Selection, Store
+from sketchcore_service.credentials import CHALLENGE_HEADER
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.problems import with_warnings
 from sketchcore_service.server.redaction import seen_by_a_site
 from sketchcore_service.server.runtime import Runtime, Service
 
 Result = TypeVar("Result")
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
 
 
 @dataclass(frozen=True)
@@ -74,36 +78,51 @@ def _forbidden(detail: str) -> HTTPException:
     return HTTPException(403, detail)
 
 
-def identify(store: Store, headers: Headers) -> Caller:
+def identify(service: Runtime, scope: Scope) -> Caller:
+    headers, first = Headers(scope=scope), service.first_token
     scheme, _, secret = headers.get("authorization", "").partition(" ")
-    token, required = store.tokens.check(secret.strip() if scheme.lower() == "bearer" else "")
-    if not required:
-        _require_local(headers)
+    secret = secret.strip() if scheme.lower() == "bearer" else ""
+    host, port = scope.get("server") or ("", None)
+    if first and first.is_proved_by(secret, host, port):
+        if not first.is_stored:
+            return Caller("admin", first.id)
+        secret = first.secret
+    token, has_tokens = service.store.tokens.check(secret)
+    if service.settings.no_auth and not has_tokens:
+        _require_local(scope, headers)
         return Caller("admin")
     if token is None:
         detail = "Send a valid token, as the header `Authorization: Bearer TOKEN`."
-        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+        challenge = {CHALLENGE_HEADER: str(first.challenge(host))} if first and port else {}
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer", **challenge})
     if token.collection is None:
         return Caller(token.role, token.id)
     return Caller(token.role, token.id, token.site, token.collection.name, token.collection.uid)
 
 
-def _require_local(headers: Headers) -> None:
-    """With no tokens, keep out other sites' pages, and host names rebound to this machine."""
+def _require_local(scope: Scope, headers: Headers) -> None:
+    """With no tokens, keep out other machines and pages, and host names rebound to this one."""
     host = headers.get("host", "")
     try:
         local = is_loopback(urlsplit(f"//{host}").hostname or "")
     except ValueError:
         local = False
+    with suppress(ValueError):  # A caller within the process has no address.
+        local &= ipaddress.ip_address((scope.get("client") or [""])[0]).is_loopback
     same_origin = headers.get("origin", f"http://{host}") in (f"http://{host}", f"https://{host}")
-    if not local or not same_origin or headers.get("sec-fetch-site", "").endswith("-site"):
+    own_page = same_origin and not headers.get("sec-fetch-site", "").endswith("-site")
+    # By default nginx adds no header, and shows only by speaking HTTP/1.0.
+    forwarded = scope.get("http_version") == "1.0" or any(
+        name.startswith(_PROXY_HEADERS) for name in headers
+    )
+    if forwarded or not (local and own_page):
         raise _forbidden(
-            "Without tokens, the service answers only on localhost, and only its own page. "
-            "Make a token with `sketchcore token create`."
+            "With --no-auth, the service answers only on localhost, not through a proxy, and only "
+            "its own page. Start it without --no-auth, and use the token that it prints."
         )
 
 
-_BEARER = HTTPBearer(auto_error=False, description="Needed once the store has any token.")
+_BEARER = HTTPBearer(auto_error=False, description="The service prints one when it starts.")
 
 
 def _one_of(*roles: Role) -> Any:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI, Response
@@ -43,8 +44,9 @@ def create_app(settings: Settings) -> FastAPI:
     Parameters
     ----------
     settings : Settings
-        The server that runs the application opens the port and sets up logging. Give the `host`
-        that it will listen on: beyond loopback, a store with no token is refused.
+        The server that runs the application opens the port and sets up logging. A store with no
+        token is given an admin's, unless `no_auth` is set. It is printed to standard error, and
+        the same user's shell and `Client` find it by themselves.
 
     Returns
     -------
@@ -62,7 +64,12 @@ def create_app(settings: Settings) -> FastAPI:
     if not isinstance(settings, Settings):
         raise SketchError('create_app takes settings, as in create_app(Settings(store="store")).')
     runtime = Runtime(settings)
+    if first := runtime.first_token:
+        print(f"To sign the page in, add #token={first.secret} to its address.", file=sys.stderr)
+    return _application(runtime)
 
+
+def _application(runtime: Runtime) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with runtime.running():
@@ -117,10 +124,17 @@ def _describe_spec_request(app: FastAPI) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, str]:
+class Addresses(NamedTuple):
+    """A service's URL and, if its user keeps the first token, the URL that signs the page in."""
+
+    url: str
+    signed_in: str | None
+
+
+def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, Addresses]:
     """Open the store and then the port, so that nothing listens if either is refused."""
     config = uvicorn.Config(
-        create_app(settings),
+        _application(runtime := Runtime(settings)),
         http="h11",  # Unlike httptools, it bounds the size of the headers.
         log_config=None,
         access_log=False,
@@ -146,23 +160,27 @@ def _prepare(settings: Settings) -> tuple[uvicorn.Server, socket.socket, str]:
     # The event loop takes the interpreter back from decoding threads this often.
     sys.setswitchinterval(0.001)
     host = f"[{settings.host}]" if is_ipv6 else settings.host
-    return uvicorn.Server(config), listener, f"http://{host}:{listener.getsockname()[1]}"
+    port, first = listener.getsockname()[1], runtime.first_token
+    reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+    # A browser sends no fragment, so the token reaches no proxy's log.
+    signed_in = f"http://{reachable}:{port}/#token={first.secret}" if first else None
+    return uvicorn.Server(config), listener, Addresses(f"http://{host}:{port}", signed_in)
 
 
-def serve(settings: Settings, announce: Callable[[str], object]) -> None:
-    """Serve until SIGINT or SIGTERM, then let requests finish. `announce` is given the URL."""
-    server, listener, url = _prepare(settings)
+def serve(settings: Settings, announce: Callable[[Addresses], object]) -> None:
+    """Serve until SIGINT or SIGTERM, then let requests finish."""
+    server, listener, addresses = _prepare(settings)
     # Uvicorn raises the signal again after its shutdown, which would make a clean exit look bad.
     for kind in (signal.SIGINT, signal.SIGTERM):
         signal.signal(kind, server.handle_exit)
-    announce(url)
+    announce(addresses)
     server.run([listener])
 
 
 @contextmanager
 def serving(settings: Settings) -> Iterator[str]:
     """Serve on a thread of this process, and give the URL."""
-    server, listener, url = _prepare(settings)
+    server, listener, (url, _) = _prepare(settings)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

@@ -67,7 +67,7 @@ class RequestMiddleware:
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
         headers = Headers(scope=scope)
-        caller = await anyio.to_thread.run_sync(identify, self._runtime.store, headers)
+        caller = await anyio.to_thread.run_sync(identify, self._runtime, scope)
         scope.setdefault("state", {})["caller"] = caller
         if headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(415, "Send the file as the body, as with curl --data-binary @FILE.")

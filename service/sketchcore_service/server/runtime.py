@@ -15,7 +15,7 @@ from sketchcore.errors import SketchError
 from sketchcore.storage import Collection, DamageError, Monitor, NotFoundError, Store
 from sketchcore.tables import UntrustedTables
 from sketchcore.threads import stoppable
-from sketchcore_service.schemas import is_loopback
+from sketchcore_service.server.first_token import find_first_token, make_first_token
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.problems import capture_warnings
@@ -33,12 +33,11 @@ class Runtime:
         self.settings = settings
         self.root = DataRoot(settings.data_root)
         self.store = Store(settings.store, cache_mb=settings.cache_mb)
-        if not is_loopback(settings.host) and not self.store.tokens.all():
-            raise SketchError(
-                f"Serving on {settings.host} would open the store to anyone. First make a token: "
-                "sketchcore token create --role admin --store STORE"
-            )
         self.store.require_atomic_create()
+        if settings.no_auth or self.store.tokens.all():
+            self.first_token = find_first_token(self.store)
+        else:
+            self.first_token = make_first_token(self.store)
         self.metrics = Metrics()
         self.uploads = UntrustedTables(settings.max_decoded_mb << 20)
         self.runner = Runner(settings, self.root, self.metrics)

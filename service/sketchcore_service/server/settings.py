@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 
 from sketchcore.records import CheckedRecord, Names
+from sketchcore_service.schemas import is_loopback
 
 
 def _has_host(url: str) -> bool:
@@ -29,9 +30,11 @@ class Settings(CheckedRecord):
     store : str or path
         A folder or s3:// URL that holds the collections. It is created if absent.
     host : str, default "127.0.0.1"
-        Any host beyond loopback is refused until the store has a token.
     port : int, default 8000
         0 picks a free port.
+    no_auth : bool, default False
+        Make no first token, so that every user of this machine is an admin. It is for loopback
+        only, refuses forwarded requests, and does not open a store that has tokens.
     data_root : str or path, optional
         The folder or s3:// URL that jobs may read. Without it, they read nothing.
     scheduler : str, optional
@@ -82,8 +85,11 @@ class Settings(CheckedRecord):
     """
 
     store: str = Field(min_length=1, description="A folder or s3:// URL that holds collections.")
-    host: str = Field(default="127.0.0.1", description="Beyond loopback, tokens are required.")
+    host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=8000, ge=0, le=65_535, description="0 picks a free port.")
+    no_auth: bool = Field(
+        default=False, description="Make no first token: every local user is then an admin."
+    )
     data_root: str | None = Field(
         default=None, description="The folder or s3:// URL that jobs may read; by default none."
     )
@@ -120,6 +126,15 @@ class Settings(CheckedRecord):
     log_level: Literal["info", "warning", "error"] = Field(
         default="info", description="At info, each request is logged."
     )
+
+    @model_validator(mode="after")
+    def _check_no_auth(self) -> Self:
+        if self.no_auth and not is_loopback(self.host):
+            raise ValueError(
+                f"no_auth is for loopback only, and would open the store to anyone on {self.host}; "
+                "leave it out, and use the token that the service prints"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_webhooks(self) -> Self:

@@ -23,7 +23,8 @@ export function tokenForm(reload) {
     token.get() &&
       notice("error", "That token is unknown or revoked. Check it, or ask for another."),
     muted(
-      "This service needs a token. Its operator makes one with ",
+      "Open the address that the service printed when it started, or enter a token. ",
+      "Its operator makes one with ",
       h("code", {}, "sketchcore token create"),
       ".",
     ),

@@ -2,7 +2,7 @@
 
 import { accountControls, tokenForm } from "./account.js";
 import { learnOptions } from "./advice.js";
-import { get, openapi } from "./api.js";
+import { get, openapi, token } from "./api.js";
 import { collectionPage } from "./collection.js";
 import { fill, h, show } from "./dom.js";
 import { homePage } from "./home.js";
@@ -30,6 +30,12 @@ async function page(name, signal) {
 const closeDialog = () => document.querySelector("dialog")?.close();
 
 function load() {
+  // The address that the service prints. The token must not stay in the address bar or history.
+  const [, printed] = location.hash.match(/^#token=([\w-]+)$/) ?? [];
+  if (printed) {
+    token.set(printed);
+    history.replaceState(null, "", "#/");
+  }
   const { name } = Address.current();
   opened = undefined;
   closeDialog();
