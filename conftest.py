@@ -27,9 +27,10 @@ def example_names():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _keep_coresets_out_of_the_home_folder(tmp_path_factory):
+def _keep_coresets_and_tokens_out_of_the_home_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SKETCHCORE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.frequencies import QUINTIC, TURN
@@ -41,6 +43,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _VECTORS_CHECKSUM = zlib.crc32(Path(v.__file__).read_bytes())
 
 
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """Numba's own cache fails the call when the disk is full."""
+
+    def save_overload(self, signature: object, result: object) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
 def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Function]:
     """Compile on the first call, to run without the GIL, and keep the result on disk."""
     chosen = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", **options}
@@ -48,10 +58,10 @@ def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Func
     def compile_lazily(function: Function) -> Function:
         source = Path(function.__code__.co_filename).read_bytes()
         function.__qualname__ += f"_{zlib.crc32(source, _VECTORS_CHECKSUM):x}"
-        try:
-            return cast(Function, numba.njit(cache=True, **chosen)(function))
-        except RuntimeError:  # A read-only installation has nowhere to cache.
-            return cast(Function, numba.njit(**chosen)(function))
+        dispatcher = numba.njit(**chosen)(function)
+        with suppress(RuntimeError):  # A read-only installation has nowhere to cache.
+            dispatcher._cache = _OptionalCache(function)
+        return cast(Function, dispatcher)
 
     return compile_lazily
 
