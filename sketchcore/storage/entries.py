@@ -105,6 +105,16 @@ class Policy(CheckedRecord, Message):
         le=100_000,
         description="Erase each contribution this many days after its end.",
     )
+    site_epsilon: Epsilon = Field(default=8.0, description="The epsilon of a site's releases.")
+    allow_exact: bool = Field(
+        default=False, description="Let a site's token send exact sums or rows, if it asks to."
+    )
+    min_pooled_rows: int = Field(
+        default=FEW_ROWS,
+        ge=1,
+        le=10**9,
+        description="The fewest rows of the pool behind anything in a round.",
+    )
     private: bool = Field(default=False, description="Take only private releases, and no rows.")
     budget_epsilon: Epsilon | None = Field(
         default=None, description="What one site's releases may add up to. It implies `private`."

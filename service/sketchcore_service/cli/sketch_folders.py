@@ -11,7 +11,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import sketchcore as sc
-from sketchcore.comparison import Streams, expected_spans, within_groups
+from sketchcore.comparison import within_groups
+from sketchcore.monitoring import Streams, expected_spans
 from sketchcore.sketching import Period, Span, span_of
 from sketchcore.storage import Selection
 
