@@ -3,6 +3,7 @@
 import base64
 import re
 import uuid
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -37,6 +38,16 @@ QUESTIONS = {
     "picture": lambda select: {"select": select},
 }
 OWN = {"sites": ["mine"]}
+PUBLIC = sc.Spec.from_ranges({"x": (-4, 4), "y": (-4, 4)}, size=16)
+
+
+@cache
+def release(seed):
+    return sc.release(rows(seed, 2000), PUBLIC, epsilon=8)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 @pytest.fixture(scope="module")
@@ -51,12 +62,13 @@ def guarded(tmp_path_factory, data_root):
 class Consortium:
     """A new collection of two sites, and a token of each role for it."""
 
-    def __init__(self, running, store):
+    def __init__(self, running, store, releases=False):
         self.http, self.store, self.name = running.http, store, uuid.uuid4().hex
-        store.create(self.name, spec())
+        store.create(self.name, PUBLIC if releases else spec())
         self.collection = store.collection(self.name)
         for seed, site in enumerate(["mine", "theirs"]):
-            self.collection.add(site, batch(seed), id="first", start=day(seed))
+            sums = release(seed) if releases else batch(seed)
+            self.collection.add(site, sums, id="first", start=day(seed))
         self.job = self.collection.jobs.start("mine", "rows.csv").id
         self.tokens = {role: store.tokens.create(role)[0] for role in ("admin", "reader")}
         self.tokens["site"] = self.site_token(self.name)
@@ -77,11 +89,10 @@ class Consortium:
         id = self.job if "jobs" in template else "first" if method == "DELETE" else "second"
         if "refinements" in template:
             id = self.collection.rounds.start("run", sc.Model.from_dict(LINE), RoundsPlan())[0].id
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
         if "/monitors" in template or "/alarms" in template:
             id = self.alarm()
         path = template.format(name=self.name, site=site, id=id, monitor="daily")
-        return self.http.request(method, path, headers=headers, **self.content(route, select))
+        return self.http.request(method, path, headers=bearer(token), **self.content(route, select))
 
     def content(self, route, select):
         method, last = route.split()[0], route.rpartition("/")[2]
@@ -137,15 +148,43 @@ def test_a_site_token_reaches_no_other_collection_or_site(group, route):
     token, allowed = group.tokens["site"], TABLE[route]["site"]
     if allowed not in ("own", "pool"):
         return
-    singling_out = [{"start": day(1).isoformat()}, {"groups": ["theirs"]}]
-    for select in ({"sites": ["theirs"]}, {"sites": ["mine", "theirs"]}, *singling_out):
+    others = [{"sites": ["theirs"]}, {"sites": ["mine", "theirs"]}, {"exclude_sites": ["mine"]}]
+    # No other site has rows before day 1, and the refusal must not show that.
+    for select in ({}, *others, {"end": day(1).isoformat()}, {"groups": ["theirs"]}):
         assert refusal(group.send(route, token, "theirs", select))[0] == 403
-    assert group.send(route, token, "theirs", {}).status_code == (200 if allowed == "pool" else 403)
     assert group.collection.summary().count == 80
 
 
+@pytest.mark.parametrize("route", [route for route in TABLE if TABLE[route]["site"] == "pool"])
+def test_a_site_is_given_releases_until_another_site_sends_exact_sums(guarded, route):
+    group = Consortium(*guarded, releases=True)
+    token = group.tokens["site"]
+    answer = group.send(route, token, select={})
+    assert answer.is_success, answer.text
+    assert b"theirs" not in answer.content
+    assert refusal(group.send(route, token, select={"sites": ["theirs"]}))[0] == 403
+    group.collection.add("third", sc.sketch(rows(2, 1), group.collection.spec))
+    assert "reader's token" in refusal(group.send(route, token, select={}))[1]
+    assert group.send(route, group.tokens["reader"], select={}).is_success
+
+
+def test_nothing_that_a_site_is_given_changes_with_another_sites_exact_row(group, guarded):
+    def given():
+        routes = [r for r in TABLE if TABLE[r]["site"] != "no" and "refinements" not in r]
+        reads = [r for r in routes if r.startswith("GET") or r.rpartition("/")[2] in QUESTIONS]
+        answers = [group.send(r, token, select=s).content for r in reads for s in ({}, OWN)]
+        metrics = httpx.get(f"{guarded[0].url}/metrics", headers=bearer(token), trust_env=False)
+        assert "rows_total" not in metrics.text
+        return [re.sub(rb'"position":\d+', b"", answer) for answer in answers]
+
+    token = group.tokens["site"]
+    before = given()
+    group.collection.add("theirs", sc.sketch(rows(2, 1), spec()))
+    assert given() == before
+
+
 def test_a_tasks_groups_option_singles_out_no_site(group):
-    headers = {"Authorization": f"Bearer {group.tokens['site']}"}
+    headers = bearer(group.tokens["site"])
     question = {"task": "pca", "groups": ["theirs"]}
     answer = group.http.post(f"/collections/{group.name}/decode", json=question, headers=headers)
     assert refusal(answer)[0] == 403
@@ -154,7 +193,17 @@ def test_a_tasks_groups_option_singles_out_no_site(group):
 def test_a_site_is_told_of_no_other_site_or_collection(group):
     group.store.create("elsewhere", spec())
     (seen,) = group.send("GET /collections", group.tokens["site"]).json()
-    assert (seen["name"], seen["count"], list(seen["sites"])) == (group.name, 80, ["mine"])
+    assert (seen["name"], seen["count"], list(seen["sites"])) == (group.name, 40, ["mine"])
+    assert "totals are your own" in seen["warnings"][0]
+
+
+def test_a_site_counts_the_others_releases_as_one_site(guarded):
+    group = Consortium(*guarded, releases=True)
+    token = group.tokens["site"]
+    seen = group.send("GET /collections/{name}", token).json()
+    assert (seen["count"], list(seen["sites"])) == (group.collection.summary().count, ["mine"])
+    matrix = group.send("POST /collections/{name}/matrix", token, select={}).json()
+    assert matrix["names"] == ["mine", "(other sites)"]
 
 
 def test_a_token_ends_with_its_revocation_or_its_collection(group):
@@ -171,3 +220,7 @@ def test_metrics_count_requests_and_name_nothing(group, guarded):
     text = httpx.get(f"{guarded[0].url}/metrics", trust_env=False).text
     assert re.search(r'requests_total\{method="POST",route="[^"]*/rows",status="201"\}', text)
     assert group.name not in text
+    assert "rows_total" not in text
+    headers = bearer(group.tokens["reader"])
+    shown = httpx.get(f"{guarded[0].url}/metrics", headers=headers, trust_env=False).text
+    assert re.search(r"^sketchcore_rows_total [1-9]", shown, re.M)

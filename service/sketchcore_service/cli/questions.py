@@ -99,7 +99,7 @@ def query(
 
 
 def _asks_the_service(path: str, min_rows: int) -> bool:
-    """A site may ask about the pool but not download it. The service has its own minimum."""
+    """The service keeps coresets, and has its own minimum."""
     return is_collection_url(path) and min_rows == 1
 
 

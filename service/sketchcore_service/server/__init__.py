@@ -1,10 +1,10 @@
 """The HTTP service and its page.
 
-`app` builds and runs it from `settings`. A request passes `middleware`, which finds its caller
-(`access`), and reaches one of the `routes`. These read bodies through `uploads`, within `limits`,
-and do blocking work in the `pools` of the `runtime`. `redaction` decides what a site sees of the
-others. `runner` runs jobs, `problems` words errors and warnings, and `monitoring` keeps the metrics
-and logs. The browser's files are in `page/`.
+`app` builds and runs it from `settings`, and `first_token` lets its own user in. A request passes
+`middleware` and reaches one of the `routes`; `access` finds its caller, and decides what that
+caller may see. Routes read bodies through `uploads`, within `limits`, and do blocking work in
+the `pools` of the `runtime`. `runner` runs jobs, `problems` words errors and warnings, and
+`monitoring` keeps the metrics and logs. The browser's files are in `page/`.
 """
 
 import lazy_loader

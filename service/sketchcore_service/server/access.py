@@ -16,17 +16,24 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from sketchcore.decoding import keeping_coresets
-from sketchcore.errors import TaskError
 from sketchcore.sketching import Sketch
-from sketchcore.storage import Collection, Contribution, Name, NotFoundError, Role, Selection, Store
+from sketchcore.storage import (
+    Collection,
+    CollectionSummary,
+    Contribution,
+    Name,
+    Role,
+    Selection,
+    Store,
+)
 from sketchcore_service.credentials import CHALLENGE_HEADER
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.problems import with_warnings
-from sketchcore_service.server.redaction import seen_by_a_site
 from sketchcore_service.server.runtime import Runtime, Service
 
 Result = TypeVar("Result")
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
+_EXACT_POOL = "The pool holds exact sums of other sites, which a site's token is not given."
 
 
 @dataclass(frozen=True)
@@ -58,20 +65,39 @@ class Caller:
         if self.role == "site" and site != self.site:
             raise _forbidden(f'This token writes only site "{self.site}".')
 
-    def sees_others(self, selection: Selection) -> bool:
-        """Say whether this is a site, and the selection is more than its own."""
-        return self.role == "site" and set(selection.sites or ()) != {self.site}
+    def require_view(self, selection: Selection) -> None:
+        """Keep a site to its own contributions."""
+        if self.site and set(selection.sites or ()) != {self.site}:
+            raise _forbidden(f'This token can select only its own site, "{self.site}".')
 
-    def require_view(self, selection: Selection, *, or_pool: bool = False) -> None:
-        """Keep a site to its own sums, or with `or_pool` to the others' taken whole.
+    def require_sums(self, collection: Collection, selection: Selection) -> None:
+        """Keep a site to its own sums and the other sites' private releases.
 
-        Two selections of the others, by time or by site, could differ by a single row.
+        The selection's times and groups play no part, so a refusal tells nothing of them.
         """
-        if not self.sees_others(selection):
+        if not self.site:
             return
-        if not (or_pool and selection in (Selection(), Selection(exclude_sites=self.site))):
-            wider = ", the whole pool with no selection, or all but its own site" if or_pool else ""
-            raise _forbidden(f'This token can select only its own site, "{self.site}"{wider}.')
+        if {*(selection.sites or ()), *(selection.exclude_sites or ())} - {self.site}:
+            raise _forbidden(f'This token can name only its own site, "{self.site}".')
+        if not selection.sites and not self._others_only_release(collection):
+            raise _forbidden(
+                f'{_EXACT_POOL} Select your own site, "{self.site}", or ask for a reader\'s token.'
+            )
+
+    def summary(self, collection: Collection) -> CollectionSummary:
+        """Return a collection's summary. A site gets its own line, and totals that it may know."""
+        summary = collection.summary()
+        if not self.site:
+            return summary
+        own = summary.sites.get(self.site)
+        summary = summary.copy_with(sites={self.site: own} if own else {}, warnings=[])
+        if self._others_only_release(collection):
+            return summary
+        totals = {name: getattr(own, name, 0) for name in ("count", "skipped", "contributions")}
+        return summary.copy_with(**totals, warnings=[f"{_EXACT_POOL} The totals are your own."])
+
+    def _others_only_release(self, collection: Collection) -> bool:
+        return all(one.site == self.site or one.rho for one in collection.contributions())
 
 
 def _forbidden(detail: str) -> HTTPException:
@@ -163,52 +189,28 @@ class CollectionView:
     ) -> Sketch:
         """Return the sum of a selection, if the caller's role and the minimum row count allow.
 
-        `or_pool` lets a site use the pool, or the rest of it, as `redaction` leaves them.
         `decoding` sets cache memory aside for the coreset, which later requests then reuse.
         """
-        collection = self._checked(selection, or_pool)
-        if not self.caller.sees_others(selection):
+        collection = self._checked(selection)
+        try:
             self.notes.extend(collection.cuts(selection))
             return collection.sketch(selection, decoding=decoding)
-        site, minimum = self.caller.site, collection.policy.min_other_rows
-        own = others = None
-        if not selection.exclude_sites:
-            with suppress(NotFoundError, TaskError):  # It has no rows yet.
-                own = collection.sketch(Selection(sites=site), decoding=decoding)
-        with suppress(TaskError):
-            others = collection.sketch(Selection(exclude_sites=site), decoding=decoding)
-        seen = seen_by_a_site(others, own, minimum, collection.ref.uid) if others else own
-        if seen is None or not seen.count:
-            raise TaskError(
-                f"The other sites have no group of at least {minimum:,} rows, so there is nothing "
-                "that this token may be shown. Ask again when they have sent more."
-            )
-        if (
-            others
-            and others.count >= minimum
-            and seen.count < others.count + (own.count if own else 0)
-        ):
-            self.notes.append(
-                f"Rows of other sites are left out where fewer than {minimum:,} share a group or "
-                "lie that far out, so rare groups and extremes may be missing."
-            )
-        return seen
+        finally:
+            # Exact sums may have arrived meanwhile.
+            self.caller.require_sums(collection, selection)
 
     def min_rows(self, selection: Selection) -> int:
         """Return the fewest rows on which one figure about a selection may rest."""
-        policy = self.collection.policy
-        if self.caller.sees_others(selection):
-            return max(policy.min_rows, policy.min_other_rows)
-        return policy.min_rows
+        return self.collection.policy.min_rows
 
     def contributions(self, selection: Selection, *, or_pool: bool = False) -> list[Contribution]:
         """Return the selected contributions that have rows. They are not for a site's eyes."""
-        selected = self._checked(selection, or_pool).contributions(selection)
+        selected = self._checked(selection).contributions(selection)
         return [contribution for contribution in selected if contribution.count]
 
-    def _checked(self, selection: Selection, or_pool: bool) -> Collection:
+    def _checked(self, selection: Selection) -> Collection:
         collection = self.collection
-        self.caller.require_view(selection, or_pool=or_pool)
+        self.caller.require_sums(collection, selection)
         if selection.exclude_sites and self.caller.role != "site":
             collection.contributions(
                 Selection(sites=selection.exclude_sites)

@@ -7,11 +7,11 @@ import socket
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
 import uvicorn
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -20,6 +20,7 @@ import sketchcore
 from sketchcore.errors import Option, SketchError
 from sketchcore_service.schemas import SpecRequest
 from sketchcore_service.server import problems
+from sketchcore_service.server.access import identify
 from sketchcore_service.server.middleware import RequestMiddleware
 from sketchcore_service.server.routes import (
     collections,
@@ -36,6 +37,11 @@ from sketchcore_service.server.routes import (
 )
 from sketchcore_service.server.runtime import Runtime
 from sketchcore_service.server.settings import Settings
+
+_TOPICS = (
+    *(specs, collections, contributions, jobs, questions),
+    *(models, comparisons, reports, refinements, monitors),
+)
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -88,11 +94,8 @@ def _application(runtime: Runtime) -> FastAPI:
     app.state.runtime = runtime
     problems.install(app)
     app.add_middleware(RequestMiddleware, runtime=runtime)
-    for routes in (specs, collections, contributions, jobs, questions, models, comparisons):
+    for routes in _TOPICS:
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
-    app.include_router(reports.router, prefix="/v1", responses=problems.DOCUMENTED)
-    app.include_router(refinements.router, prefix="/v1", responses=problems.DOCUMENTED)
-    app.include_router(monitors.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 
     @app.get("/healthz", tags=["operations"])
@@ -101,9 +104,13 @@ def _application(runtime: Runtime) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/metrics", tags=["operations"], response_class=PlainTextResponse)
-    async def metrics() -> Response:
-        """Give this process's metrics, for Prometheus."""
-        return Response(generate_latest(runtime.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    def metrics(request: Request) -> Response:
+        """Give this process's metrics. The count of rows needs an admin's or a reader's token."""
+        content = generate_latest(runtime.metrics.registry)
+        with suppress(HTTPException, SketchError):
+            if not identify(runtime, request.scope).site:
+                content += generate_latest(runtime.metrics.for_readers)
+        return Response(content, media_type=CONTENT_TYPE_LATEST)
 
     _describe_spec_request(app)
     return app

@@ -132,7 +132,7 @@ def install(app: FastAPI) -> None:
         caller = getattr(request.state, "caller", None)
         if answer.status_code < 500 or caller is None or caller.role != "site":
             return answer
-        # The cause may name another site, or the key that seeds the noise on a site's view.
+        # The cause may name another site.
         detail = "The store is unreachable, full or damaged. The service's log has the cause."
         return problem(
             answer.status_code, detail, RETRY_SOON if answer.status_code == 503 else None

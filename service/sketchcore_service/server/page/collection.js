@@ -74,8 +74,9 @@ class Tab {
   }
 }
 
-function sizeText({ count: rows, columns, sites, site }) {
+function sizeText({ count: rows, columns, sites, site, allRows }) {
   const width = count(columns.length, "column");
+  if (allRows.sites) return `your ${count(rows, "row")} · ${width}`;
   if (site) return `your ${number(sites[site]?.count ?? 0)} of ${count(rows, "row")} · ${width}`;
   return [count(rows, "row"), width, count(Object.keys(sites).length, "site")].join(" · ");
 }

@@ -22,21 +22,21 @@ export function noRows({ name, role, columns }) {
 
 export async function overview(collection, address) {
   const hasOwn = Object.keys(collection.sites).length > 0;
-  if (!hasOwn && !collection.count) return noRows(collection);
+  if (!hasOwn && !collection.count) return [noRows(collection), warnings(collection.warnings)];
   const [times, columns] = await Promise.all([
     hasOwn && timeline(collection, address),
     profile(collection, address),
   ]);
-  const { site, ownSelection } = collection;
+  const { allRows } = collection;
   return [
     hasOwn
       ? h("div.halves", {}, card("Rows by site", sites(collection)), card("Rows over time", times))
       : noRows(collection),
     columns,
     card(
-      site ? "Downloads of your rows" : "Downloads",
-      downloads(collection, ownSelection, hasOwn ? ["spec", "sketch"] : ["spec"]),
-      hasOwn && syntheticRows(collection, ownSelection),
+      allRows.sites ? "Downloads of your rows" : "Downloads",
+      downloads(collection, allRows, ["spec", "sketch"]),
+      syntheticRows(collection, allRows),
     ),
     warnings(collection.warnings),
   ];

@@ -29,11 +29,11 @@ export async function profile(collection, address) {
   });
   const draw = () =>
     show(place, null, async (signal) => {
-      const select = rows.value() ? { sites: [rows.value()] } : {};
+      const select = rows.value() ? { sites: [rows.value()] } : collection.allRows;
       return described(collection, await ask(collection, "describe", { select }, signal));
     });
   await draw();
-  const choice = (names.length > 1 || collection.site) && h("div.inline", {}, rows.element);
+  const choice = (names.length > 1 || (collection.site && !collection.allRows.sites)) && h("div.inline", {}, rows.element);
   return h("section.card", {}, h("div.row.ends", {}, h("h2", {}, "Columns"), choice), place);
 }
 

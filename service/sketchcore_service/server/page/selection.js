@@ -45,19 +45,17 @@ export function selectionControl(collection, usual = {}, { timed = true } = {}) 
   return { element, value, isEmpty: !element.hasChildNodes() };
 }
 
-/** The rows for a question. A site may ask about the whole pool, but select only among its own. */
+/** The rows for a question. To a site's token, all other sites are one. */
 export function rowsControl(collection) {
-  const { site, ownSelection } = collection;
+  const { site, ownSelection, allRows } = collection;
   const selection = selectionControl(collection);
-  const whose = group(
-    { rows: site && site in collection.sites && choices("Rows", ["yours", "other sites'"]) },
-    "div.stack",
-  );
+  const hasBoth = site && site in collection.sites && !allRows.sites;
+  const whose = group({ rows: hasBoth && choices("Rows", ["yours", "other sites'"]) }, "div.stack");
 
   function value() {
-    const [chosen, [only] = []] = [selection.value(), whose.value().rows];
-    if (only && only !== "yours") return { ...chosen, exclude_sites: [site] };
-    return only || Object.keys(chosen).length ? { ...chosen, ...ownSelection } : {};
+    const [only] = whose.value().rows ?? [];
+    const sites = !only ? allRows : only === "yours" ? ownSelection : { exclude_sites: [site] };
+    return { ...selection.value(), ...sites };
   }
   const isEmpty = selection.isEmpty && !whose.controls.rows;
   return { value, element: !isEmpty && more("Rows to use", whose.element, selection.element) };

@@ -52,6 +52,12 @@ export class Collection {
     return calendarOf(page.contributions);
   }
 
+  /** All the rows that the token may ask about. A site is given no other site's exact sums. */
+  get allRows() {
+    const isOnlyOwn = this.contributions === (this.sites[this.site]?.contributions ?? 0);
+    return isOnlyOwn ? this.ownSelection : {};
+  }
+
   get target() {
     return this.spec.inputs[this.spec.crosstabs?.target]?.name;
   }

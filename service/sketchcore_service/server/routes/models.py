@@ -134,7 +134,7 @@ class CoresetPoints(Record):
 
 def _sketch(view: CollectionView, question: Question) -> sc.Sketch:
     selection = question.selection if isinstance(question, TaskQuestion) else question.select
-    return view.sketch(selection, or_pool=True, decoding=True)
+    return view.sketch(selection, decoding=True)
 
 
 @router.post("/decode", response_model=AnyModel)
@@ -164,7 +164,7 @@ async def risk(view: Viewer, question: RiskQuestion) -> Response:
 
 @router.post("/coreset", response_model=CoresetPoints, responses=_FILES)
 async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Response:
-    """Give weighted synthetic rows. They reproduce the sums, so a site gets only its own."""
+    """Give weighted synthetic rows, which reproduce the sums."""
     request = question or CoresetQuestion()
     if request.rows and request.format == "json":
         raise sc.TaskError(
@@ -214,8 +214,6 @@ async def draw_picture(view: Viewer, question: PictureQuestion) -> Response:
             return picture(sketch, question.model, *plane)
         if question.model is not None:
             raise sc.TaskError("A picture shows a model or a change. Leave out model or against.")
-        return change_picture(
-            sketch, view.sketch(question.against, or_pool=True, decoding=True), *plane
-        )
+        return change_picture(sketch, view.sketch(question.against, decoding=True), *plane)
 
     return await view.heavy(work)

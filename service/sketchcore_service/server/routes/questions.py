@@ -31,7 +31,7 @@ async def describe(view: Viewer, question: DescribeQuestion | None = None) -> Re
     """Give each column's count, mean, deviation, range, quartiles, levels and correlations."""
     select = (question or DescribeQuestion()).select
     return await view.heavy(
-        lambda: sc.describe(view.sketch(select, or_pool=True), min_rows=view.min_rows(select))
+        lambda: sc.describe(view.sketch(select), min_rows=view.collection.policy.min_rows)
     )
 
 
@@ -39,13 +39,12 @@ async def describe(view: Viewer, question: DescribeQuestion | None = None) -> Re
 async def query(view: Viewer, question: QueryQuestion) -> Response:
     """Answer a question in SQL. Each figure is exact, or an estimate with a 90% interval.
 
-    No figure is given that may rest on fewer rows than the collection's `min_rows` or, when a site
-    asks about others, its `min_other_rows`.
+    No figure is given that may rest on fewer rows than the collection's `min_rows`.
     """
 
     def work() -> Answer:
-        sketch = view.sketch(question.select, or_pool=True, decoding=True)
-        min_rows = view.min_rows(question.select)
+        sketch = view.sketch(question.select, decoding=True)
+        min_rows = view.collection.policy.min_rows
         return sc.query(sketch, question.sql, min_rows=min_rows, seed=question.seed)
 
     return await view.heavy(work)
