@@ -16,7 +16,7 @@ import scipy
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict, WeightedPoints
-from sketchcore.refinement.method import BlockSums, Method, Step, coreset_points
+from sketchcore.refinement.method import BlockSums, Method, Step, at_most, coreset_points
 from sketchcore.refinement.updates import COUNTS, Update
 from sketchcore.sketching import Sketch, compiled
 from sketchcore.tables import Block
@@ -99,6 +99,15 @@ class Centres(Method[KMeansModel]):
         sums[np.abs(sums) < 1e-12 * sums[:, :1]] = 0  # Rounding, which would not compress.
         return BlockSums(
             losses, {COUNTS: counts, "squares": sums[:, 1], "sums": sums[:, 2:].ravel()}
+        )
+
+    def is_possible(self, update: Update) -> bool:
+        counts, squares = update.sums[COUNTS], update.sums["squares"].astype(np.float64)
+        lengths = (update.sums["sums"].astype(np.float64).reshape(len(counts), -1) ** 2).sum(axis=1)
+        return (
+            at_most(counts.sum(), update.count)
+            and at_most(lengths, counts * squares)
+            and at_most(squares.sum(), update.risk.estimate * update.count)
         )
 
     def parameters(self) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.refinement.method import BlockSums, Method, Step, confusion_of
+from sketchcore.refinement.method import BlockSums, Method, Step, at_most, confusion_of
 from sketchcore.refinement.probes import grow_probes
 from sketchcore.refinement.updates import COUNTS, Update
 from sketchcore.sketching import Sketch
@@ -87,6 +87,16 @@ class Leaves(Method[BoostedModel]):
         if not self._is_quadratic:
             arrays["curvature"] = bends
         return BlockSums(losses, arrays, confusion_of(model, examples, scores))
+
+    def is_possible(self, update: Update) -> bool:
+        counts, gradient = update.sums[COUNTS], update.sums["gradient"].astype(np.float64)
+        if not at_most(counts.sum(), len(self._measured) * update.count):
+            return False
+        if self._is_quadratic:
+            loss = update.risk.estimate * update.count / self.model.target_unit**2
+            return at_most(gradient**2, 4 * counts * loss)
+        is_bounded = self.model.loss != "logistic" or at_most(np.abs(gradient), counts)
+        return is_bounded and update.sums["curvature"].min() >= 0
 
     def parameters(self) -> Floats:
         return self.model.forest.values

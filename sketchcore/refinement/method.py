@@ -62,6 +62,15 @@ class Method(Generic[M]):
         """Sum a block that was read with the model's `scoring_request`."""
         raise NotImplementedError
 
+    def narrowed(self, sums: Sums) -> Sums:
+        """Return sums in the precision that an update keeps."""
+        with np.errstate(over="ignore"):
+            return {n: v.astype(np.float32) if n in self.singles else v for n, v in sums.items()}
+
+    def is_possible(self, update: Update) -> bool:
+        """Say whether the sums keep the inequalities that those of any rows do."""
+        return True
+
     def parameters(self) -> Floats:
         """Return the parameters as one vector. Any point between two such is a valid model."""
         raise NotImplementedError
@@ -88,6 +97,11 @@ class Method(Generic[M]):
     def warnings(self, sketch: Sketch, update: Update) -> list[str]:
         """Return what still holds for a model that no longer rests on the coreset."""
         return []
+
+
+def at_most(values: Floats | float, bounds: Floats | float) -> bool:
+    """Say whether bounds hold, but for the rounding of sums in single precision."""
+    return bool(np.all(values <= bounds + 1e-3 * (np.abs(bounds) + 1)))
 
 
 def fitted_option(model: Model, name: str) -> Any:

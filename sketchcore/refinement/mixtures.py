@@ -13,6 +13,7 @@ from sketchcore.refinement.method import (
     BlockSums,
     Method,
     Step,
+    at_most,
     coreset_points,
     fitted_option,
     packed,
@@ -67,6 +68,13 @@ class Components(Method[MixtureModel]):
             "second": packed(second) if self._is_full else second.ravel(),
         }
         return BlockSums(-densities, sums)
+
+    def is_possible(self, update: Update) -> bool:
+        counts, second = update.sums[COUNTS], update.sums["second"]
+        if self._is_full:
+            second = np.diagonal(unpacked(second, len(self.model.unit)), axis1=1, axis2=2).ravel()
+        bounds = counts.repeat(len(self.model.unit)) * second
+        return at_most(counts.sum(), update.count) and at_most(update.sums["first"] ** 2, bounds)
 
     def parameters(self) -> Floats:
         parts = self.model.weights, self._means, self.model.covariances

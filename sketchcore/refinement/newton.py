@@ -17,7 +17,7 @@ import scipy
 from sketchcore.arrays import Floats, Integers
 from sketchcore.evaluation import Marginal
 from sketchcore.refinement.linear_forms import LinearForm
-from sketchcore.refinement.method import BlockSums, Step, confusion_of, packed, unpacked
+from sketchcore.refinement.method import BlockSums, Step, at_most, confusion_of, packed, unpacked
 from sketchcore.refinement.updates import Update
 from sketchcore.sketching import Sketch, compiled
 from sketchcore.tables import Block
@@ -87,6 +87,17 @@ class Newton(LinearForm):
     def _derivatives(self, update: Update) -> tuple[Floats, Floats]:
         gradient = self.solution(update.sums["gradient"])
         return gradient, unpacked(update.sums["hessian"], len(gradient))[0]
+
+    def is_possible(self, update: Update) -> bool:
+        gradient, hessian = self._derivatives(update)
+        diagonal, loss = np.diag(hessian), update.risk.estimate * update.count
+        sizes = np.sqrt(diagonal.clip(1e-30))
+        if not at_most(-np.linalg.eigvalsh(hessian / sizes / sizes[:, None])[0], 0):
+            return False
+        if self._loss != "squared_error":
+            return True
+        is_counted = at_most(abs(diagonal[0] / 2 - update.count), 0)
+        return is_counted and at_most((gradient**2).sum(axis=1), 2 * diagonal * loss)
 
     def _newton_step(self, update: Update) -> tuple[Floats, float]:
         """Return the move to the lowest point of the quadratic with the penalty, and the fall."""

@@ -122,9 +122,7 @@ def finished_update(total: PassSums, model: Model, name: str, min_rows: int = 1)
     for message in finished_risk(total.risk, name).warnings:
         warnings.warn(message, SketchWarning, stacklevel=3)
     method = method_for(model)
-    singles = method.singles
-    with np.errstate(over="ignore"):
-        sums = {n: v.astype(np.float32) if n in singles else v for n, v in total.sums.items()}
+    sums = method.narrowed(total.sums)
     if not all(np.isfinite(values).all() for values in sums.values()):
         raise TaskError(_OVERFLOW)
     step = model.refinement.passes if model.refinement else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -11,25 +10,25 @@ import numpy as np
 
 from sketchcore import tables
 from sketchcore.decoding import Verdict
-from sketchcore.errors import Option, SketchWarning, SpecMismatchError, TaskError
-from sketchcore.evaluation import Risk, sketched_columns
-from sketchcore.questions import exact_moments
+from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.evaluation import Risk
+from sketchcore.refinement.checks import mismatch, require_sketch_of, require_update_of
 from sketchcore.refinement.method import Method, Step
 from sketchcore.refinement.passes import update as update_of
 from sketchcore.refinement.registry import method_for
 from sketchcore.refinement.updates import Update
-from sketchcore.sketching import Sketch, require_sketch
-from sketchcore.tables import Block, ReadOptions
+from sketchcore.sketching import Sketch
+from sketchcore.tables import ReadOptions
 from sketchcore.tasks import Model, PendingStep, Refinement
 from sketchcore.threads import single_threaded_blas
 
 M = TypeVar("M", bound=Model)
 
 MAX_PASSES = 100
-# The most by which an update's rows may differ in number from the sketch's.
-COUNT_TOLERANCE = 0.05
-# The same for a column's mean, in deviations. An update rounds it by up to 1/128 of one.
-MEAN_TOLERANCE = 0.02
+NOT_PRIVATE = (
+    "An update carries no noise, so the refined model lacks the sketch's privacy. Share it only "
+    "as you would a model that was fitted on the rows."
+)
 UNCHECKED = (
     "The last step has not been checked, and may have raised the loss far beyond its interval. "
     "Make one more update, and refine with it as the final one."
@@ -70,7 +69,7 @@ def refine(
     final : bool, default False
         With an update, take no further step: return the best model whose exact loss is known.
     any_count : bool, default False
-        Accept other rows than the sketch's: over 5% more or fewer, or with other means.
+        Accept other rows than the sketch's: more or fewer, or with other means.
     read : ReadOptions, optional
         How to read a file.
 
@@ -142,9 +141,9 @@ def take_step(
 ) -> M:
     """Return the model that follows from one update."""
     require_sketch_of(model, sketch)
-    require_update_of(model, update)
-    notes = _notes_on_rows(sketch, update, any_count)
     method, before = method_for(model), model.refinement
+    require_update_of(method, update)
+    notes = _notes_on_rows(sketch, update, any_count)
     pending = before.pending if before else None
     history: dict[str, Any] = {
         "passes": update.step + 1,
@@ -245,83 +244,9 @@ def _with(model: Model, risk: Risk, state: Refinement, notes: list[str]) -> Mode
     return type(model).checked(fields, TaskError, "The update leads to no valid model")
 
 
-def require_update_of(model: Model, update: Update) -> None:
-    """Raise unless the update was made for this model, as it now stands."""
-    state = model.refinement
-    step = state.passes if state else 0
-    if update.step != step and state and update.model == state.risk.model:
-        raise TaskError(
-            "This update has already been used: the model came from it. Make new updates with "
-            "the refined model."
-        )
-    if (update.model, update.step) != (model.fingerprint, step):
-        raise TaskError(
-            f"The update is of the {update.task} model {update.model} at step {update.step}, and "
-            f"this is the {model.task} model {model.fingerprint} at step {step}. Make the update "
-            "again, with this model."
-        )
-    method = method_for(model)
-    blank = method.sum_block(Block.empty(model.scoring_request))
-    layout = {
-        name: ("float32" if name in method.singles else values.dtype.name, len(values))
-        for name, values in blank.sums.items()
-    }
-    is_alike = (update.risk.confusion is None) == (blank.confusion is None)
-    is_alike = is_alike and update.run == method.run
-    if update.layout != layout or update.risk.loss != model.loss_traits.name or not is_alike:
-        raise TaskError(
-            "The update does not hold the sums that this model needs. Make it again, with the same "
-            "release of sketchcore."
-        )
-
-
-def require_sketch_of(model: Model, sketch: Sketch) -> None:
-    require_sketch(sketch)
-    method_for(model)
-    spec, request = sketch.spec, model.scoring_request
-    advice = "Give the sketch that the model was decoded from."
-    if model.refinement and model.refinement.spec != spec.fingerprint:
-        raise SpecMismatchError(f"The model was refined with a sketch of another spec. {advice}")
-    names = [name for name in (*request.numbers, *request.labels) if name != spec.by]
-    encodings = {column.name: column for column in model.encodings}
-    for column in sketched_columns(spec, names):
-        ours = encodings.get(column.name)
-        is_alike = (column.levels is None) == (column.name in request.numbers)
-        if ours and model.risk:  # Another library's dump has levels of its own.
-            is_alike = model.refinement is not None or ours.copy_with(knee=column.knee) == column
-        if not is_alike:
-            raise SpecMismatchError(
-                f"The sketch's spec and the model's differ in \"{column.name}\". {advice}"
-            )
-
-
-def mismatch(sketch: Sketch, update: Update) -> str | None:
-    """Return a sentence if the update's rows are plainly not the sketch's."""
-    if counts := _miscount(sketch, update, COUNT_TOLERANCE):
-        return counts
-    for name, (count, mean, deviation) in exact_moments(sketch, update.means).items():
-        read, found = update.means[name]
-        # Leaving out a share of the values moves their mean by at most about its root.
-        reach = (MEAN_TOLERANCE + 2 * math.sqrt(abs(read - count) / count)) * deviation
-        if abs(found - mean) > reach + 1e-6 * abs(mean):
-            return (
-                f'The rows are not those of the sketch: the mean of "{name}" is about {found:.6g} '
-                f"in the update, and {mean:.6g} in the sketch."
-            )
-    return None
-
-
-def _miscount(sketch: Sketch, update: Update, tolerance: float) -> str | None:
-    """Return a sentence with both counts of rows, if they differ by more than this share."""
-    read, sketched = update.count + update.risk.skipped, sketch.count + sketch.skipped
-    if abs(read - sketched) <= tolerance * sketched + 4 * sketch.pooled.noise.count**0.5:
-        return None
-    return f"The update has {read:,} rows, and the sketch {sketched:,}."
-
-
 def _notes_on_rows(sketch: Sketch, update: Update, any_count: bool) -> list[str]:
-    """Refuse an update of other rows than the sketch's, and warn of a few more or fewer."""
-    notes, fault = [], mismatch(sketch, update)
+    """Refuse an update of other rows than the sketch's, unless they are asked for."""
+    fault = mismatch(sketch, update)
     if fault and not any_count:
         raise TaskError(
             f"{fault} Add every site's update once, or use the sketch of just these rows. To go "
@@ -329,11 +254,7 @@ def _notes_on_rows(sketch: Sketch, update: Update, any_count: bool) -> list[str]
             Option("any_count", True),
             ".",
         )
-    if fault := fault or _miscount(sketch, update, 0):
-        notes.append(f"{fault} The model is fitted to the update's.")
-    if sketch.privacy:
-        notes.append("An update carries no noise, so the refined model is not private.")
-    return notes
+    return [NOT_PRIVATE] if sketch.privacy else []
 
 
 def _warn(model: Model) -> None:

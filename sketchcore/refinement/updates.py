@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
 
-from sketchcore.errors import SketchFileError, TaskError, describe_invalid
+from sketchcore.errors import SketchError, SketchFileError, TaskError, describe_invalid
 from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.pickling import restore
@@ -179,13 +179,7 @@ class Update:
         -------
         Update
         """
-        try:
-            return _unpack(content)
-        except (ValueError, TypeError, RecursionError) as error:
-            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
-            raise SketchFileError(
-                f"{name} cannot be read as an update: {cause}. Copy or make it again."
-            ) from None
+        return read_update(content, name, lambda outline: None)
 
     @staticmethod
     def load(path: PathLike) -> Update:
@@ -211,12 +205,35 @@ class Update:
         )
 
 
-def _unpack(content: bytes) -> Update:
+def read_update(content: bytes, name: str, check: Callable[[Update], None]) -> Update:
+    """Read a file. Before any sum is inflated, `check` is given the update with zeros for them."""
+    try:
+        return _unpack(content, check)
+    except SketchError:
+        raise
+    except (ValueError, TypeError, RecursionError) as error:
+        cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+        raise SketchFileError(
+            f"{name} cannot be read as an update: {cause}. Copy or make it again."
+        ) from None
+
+
+def _unpack(content: bytes, check: Callable[[Update], None]) -> Update:
     group = GroupReader(content)
     if not isinstance(group.attributes, dict) or group.attributes.get("format") != FORMAT:
         raise ValueError("it is another kind of file, such as a sketch")
     require_version(group.attributes, 1)
     header = _Header.model_validate(group.attributes)
+    risk = header.risk
+    if risk.kind != "exact" or not risk.model or not 1 <= risk.count <= 2**53 or risk.skipped < 0:
+        raise ValueError("its risk is not the exact one of a model on rows")
+    # These zeros take no memory.
+    zeros = {
+        name: np.broadcast_to(np.zeros(1, kind), n) for name, (kind, n) in header.arrays.items()
+    }
+    outline = Update(header.task, header.step, risk, zeros, header.parts, header.run, header.means)
+    check(outline)
+    group.limit(sum(each.nbytes for each in zeros.values()))
     sums = {
         name: group.next_integers(name, length)
         if kind == "int64"
@@ -224,11 +241,7 @@ def _unpack(content: bytes) -> Update:
         for name, (kind, length) in header.arrays.items()
     }
     group.require_nothing_else()
-    risk, counts = header.risk, sums.get(COUNTS, np.zeros(1))
-    if risk.kind != "exact" or not risk.model or min(risk.count - 1, risk.skipped) < 0:
-        raise ValueError("its risk is not the exact one of a model on rows")
-    if counts.min() < 0 or counts.max() > risk.count * (1 + 1e-6) or risk.count > 2**53:
-        raise ValueError("its counts are not those of its rows")
-    if len(counts) % header.run or any(len(each) % len(counts) for each in sums.values()):
+    cells = len(sums.get(COUNTS, [0]))
+    if cells % header.run or any(len(each) % cells for each in sums.values()):
         raise ValueError("its sums do not match its cells")
-    return Update(header.task, header.step, risk, sums, header.parts, header.run, header.means)
+    return replace(outline, sums=sums)

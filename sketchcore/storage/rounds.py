@@ -218,9 +218,8 @@ class Rounds:
         if run.receipts.get(site) == receipt:
             return self._shown(run), False
         _require_awaited(run.status, site)
-        update = refinement.Update.from_bytes(content, "The upload")
         try:
-            refinement.require_update_of(self.model(id), update)
+            update = refinement.add_files(self.model(id), [("The upload", content)])
         except TaskError as error:
             raise ConflictError(*error.args) from None
         self._require_rows(run.status.plan, site, update)

@@ -1,6 +1,7 @@
 """Refined models against fits on all rows, and the laws of updates."""
 
 import pickle
+import tracemalloc
 import warnings
 from dataclasses import replace
 from functools import cache
@@ -15,6 +16,8 @@ from sklearn.linear_model import Lasso, LogisticRegression, QuantileRegressor, R
 from sklearn.mixture import GaussianMixture
 
 import sketchcore as sc
+from sketchcore.refinement import add_files
+from sketchcore.sketching import GroupReader, write_group
 from tests.samples import design_for, sketched_shops
 
 pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
@@ -176,8 +179,7 @@ def test_updates_that_do_not_belong_are_refused(rows, sketch):
     }.items():
         with pytest.raises(sc.SketchError, match=message):
             attempt()
-    with pytest.warns(sc.SketchWarning, match="2,000 rows"):
-        sc.refine(sketch, model, half, any_count=True)
+    assert sc.refine(sketch, model, half, any_count=True).risk.count == 2000
 
 
 def test_a_network_warns_until_its_last_step_is_checked(rows, sketch):
@@ -192,11 +194,39 @@ def test_as_many_other_rows_are_not_taken_for_the_sketchs(case, rows, sketch):
     update = sc.update(other[:900], model) + sc.update(other[900:], model)
     with pytest.raises(sc.SketchError, match='the mean of "age" is about'):
         sc.refine(sketch, model, sc.Update.from_bytes(update.to_bytes()))
-    with pytest.warns(sc.SketchWarning, match="not those of the sketch"):
-        sc.refine(sketch, model, update, any_count=True)
-    # Leaving out the oldest few moves the mean too, and is only a difference in number.
-    fewer = rows.nsmallest(len(rows) * 97 // 100, "age")
-    assert sc.refine(sketch, model, sc.update(fewer, model)).refinement.passes == 1
+    with pytest.raises(sc.SketchError, match="3,999 rows, and the sketch 4,000"):
+        sc.refine(sketch, model, sc.update(rows[1:], model))
+
+
+@pytest.mark.parametrize("case", ["kmeans", "gmm", "gaussian", "poisson", "hinge", "boosted"])
+def test_sums_that_no_rows_could_give_are_refused(case, rows, sketch):
+    model = decoded(case)
+    honest = sc.update(rows, model)
+    forged = [replace(honest, sums={**honest.sums, name: np.full_like(values, 1e30)})
+              for name, values in honest.sums.items() if values.dtype.kind == "f"]  # fmt: skip
+    forged.append(replace(honest, risk=honest.risk.copy_with(estimate=1e30)))
+    if case != "gmm":
+        forged.append(replace(honest, risk=honest.risk.copy_with(estimate=-1.0)))
+    for name in {"squares", "second", "hessian", "counts"} & set(honest.sums):
+        forged.append(replace(honest, sums={**honest.sums, name: -honest.sums[name]}))
+    for update in forged:
+        with pytest.raises(sc.TaskError, match="no rows could give"):
+            sc.refine(sketch, model, update)
+
+
+def test_no_file_inflates_beyond_what_its_model_implies(rows):
+    model = decoded("gaussian")
+    honest, zeros = sc.update(rows, model), np.zeros(2**22)
+    long = replace(honest, sums=dict.fromkeys(honest.sums, zeros)).to_bytes()
+    # This one declares the right lengths, and has thousands of rows of each.
+    tall = {name: np.zeros((4096, len(values))) for name, values in honest.sums.items()}
+    tall = write_group(GroupReader(honest.to_bytes()).attributes, tall, compressed=True)
+    for content, cause in [(long, "sums that this model needs"), (tall, "would inflate")]:
+        tracemalloc.start()
+        with pytest.raises(sc.SketchError, match=cause):
+            add_files(model, [("A file", content)] * 6)
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("case", ["kmeans", "boosted"])

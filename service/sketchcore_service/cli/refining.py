@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import sketchcore as sc
+from sketchcore import refinement
+from sketchcore.files import read_file
 from sketchcore.tables import ReadOptions
 from sketchcore_service.cli.arguments import (
     AsJson,
@@ -180,9 +182,10 @@ def refine(
     elif sites or id or wait_seconds or not wait:
         raise typer.BadParameter("--sites, --id and the waits are for rounds, which take no DATA.")
     elif any(map(_is_update_file, data)):
-        updates = [sc.Update.load(each) for each in data]
+        files = ((each, read_file(each, sc.SketchFileError)) for each in data)
+        total = refinement.add_files(model, files)
         sketch = load_groups(path)
-        model = sc.refine(sketch, model, updates, passes=passes, final=final, any_count=any_count)
+        model = sc.refine(sketch, model, total, passes=passes, final=final, any_count=any_count)
     elif final:
         raise typer.BadParameter("--final goes with update files.")
     else:

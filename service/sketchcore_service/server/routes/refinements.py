@@ -12,7 +12,7 @@ from pydantic import Base64Bytes, Field, model_validator
 
 import sketchcore as sc
 import sketchcore_workers as workers
-from sketchcore.refinement import MAX_PASSES
+from sketchcore.refinement import MAX_PASSES, add_files
 from sketchcore.storage import (
     NO_NOISE,
     Collection,
@@ -123,9 +123,9 @@ async def refine(view: Viewer, request: RefineRequest) -> Response:
         sketch = view.sketch(request.select, or_pool=True, decoding=True)
         if request.source is None:
             files = enumerate(request.updates or (), 1)
-            updates = [sc.Update.from_bytes(content, f"Update {at}") for at, content in files]
+            total = add_files(request.model, ((f"Update {at}", content) for at, content in files))
             options = request.model_dump(include={"final", "any_count"})
-            return sc.refine(sketch, request.model, updates, **options)
+            return sc.refine(sketch, request.model, total, **options)
         options = request.model_dump(include={"passes", "check", "any_count"})
         with _opened(view, request.source, request.read) as (table, client):
             options |= {"client": client, "progress": _stop_if_unwanted}
