@@ -11,6 +11,7 @@ import numpy as np
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError, MessagePart, Option, SketchWarning, SpecError
 from sketchcore.sketching.encoding import MAX_COORDINATES, MISSING, OTHER, Column, Encoding
+from sketchcore.sketching.layout import usual_range
 from sketchcore.sketching.options import SpecOptions
 from sketchcore.tables import Block, Labels
 
@@ -190,6 +191,7 @@ def _number(name: str, values: Floats, logged: bool, public: bool) -> Column:
         integer=bool(np.all(values == np.rint(values))),
         decimals=decimals_of(values),
         bounds=(values.min(), values.max()) if public else None,
+        usual_range=None if public else usual_range(values),
     )
     centre, scale = _centre_and_scale(column.transform(values))
     return column.copy_with(centre=centre, scale=scale)

@@ -50,7 +50,7 @@ def design_for(
     encoding: Encoding, covariance: Floats | None, options: SpecOptions, **fields: Any
 ) -> Design:
     """Draw the frequencies, given the standardised covariance where it is known."""
-    width, shown = len(encoding.names), len(encoding.shown)
+    width, metric = len(encoding.names), encoding.metric
     rng = np.random.default_rng(options.seed)
     featured = _featured(encoding, covariance, options)
     if options.kernel == "paired":
@@ -60,17 +60,19 @@ def design_for(
     else:
         fields["kernel"] = kernel = Kernel(
             name=options.kernel,
-            bandwidth=options.bandwidth or math.sqrt(len(encoding.columns)),
+            bandwidth=options.bandwidth or math.sqrt(len(encoding.columns_at(metric))),
             nu=(options.nu or 1.5) if options.kernel == "matern" else None,
             mean_weight=options.mean_weight,
         )
-        fields["frequencies"] = Frequencies.of(
-            encoding.widen(kernel.draw(options.size, shown, rng))
-        )
+        omega = np.zeros((options.size, width))
+        omega[:, metric] = kernel.draw(options.size, len(metric), rng)
+        fields["frequencies"] = Frequencies.of(omega)
     if options.extremes:
         fields["shell_frequencies"] = shell_frequencies(len(featured), rng).spread(featured, width)
     if options.local_moments:
-        fields["local"] = LocalFeatures.draw(tuple(options.local_moments), options.size, shown, rng)
+        fields["local"] = LocalFeatures.draw(
+            tuple(options.local_moments), options.size, metric, rng
+        )
     return fields | {
         "version": NEWEST_VERSION,
         "inputs": encoding.columns,

@@ -32,6 +32,9 @@ class Column(Record):
     knee: float | None = Field(default=None, gt=0, description="Model asinh(x / knee), not x.")
     integer: bool = False
     bounds: tuple[float, float] | None = Field(default=None, description="In the table's units.")
+    usual_range: tuple[float, float] | None = Field(
+        default=None, description="Where a release expects the values, if there are no bounds."
+    )
     levels: tuple[str, ...] | None = None
     level_type: LabelType | None = Field(default=None, description="What the levels spell.")
     decimals: int | None = Field(default=None, ge=1, description="The most that a value has.")
@@ -45,7 +48,7 @@ class Column(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.bounds and self.bounds[0] > self.bounds[1]:
+        if any(ends and ends[0] > ends[1] for ends in (self.bounds, self.usual_range)):
             raise ValueError(f'the lower bound of "{self.name}" is above its upper bound')
         return self
 
@@ -158,6 +161,10 @@ class Encoding:
             points = np.hstack([before, outputs, after])
         return points
 
+    def columns_at(self, coordinates: Integers) -> list[Column]:
+        """Return the columns that these coordinates belong to."""
+        return [column for column in self.columns if self.spans[column.name].start in coordinates]
+
     def positions(self, names: Sequence[str]) -> Integers:
         """Return the coordinates of these columns."""
         every = np.arange(len(self.names))
@@ -174,6 +181,13 @@ class Encoding:
         complete = [c.name for c in self.columns if c.complete and self.missing == "keep"]
         reserve = np.array([self.spans[name].stop - 1 for name in complete], np.intp)
         return np.delete(np.arange(len(self.names)), reserve)
+
+    @cached_property
+    def metric(self) -> Integers:
+        """The coordinates of a distance: the numbers, and the levels of the named categories."""
+        columns = [c for c in self.columns if c.levels is None or c.named] or self.columns
+        spans = (self.spans[column.name] for column in columns)
+        return np.concatenate([np.arange(span.start, span.stop - self.imputes) for span in spans])
 
     def widen(self, points: Floats) -> Floats:
         """Return all the coordinates of points that are given on the `shown` ones."""

@@ -244,9 +244,14 @@ class LocalFeatures(Record):
         min_length=1, max_length=3
     )
     frequencies: Frequencies
+    coordinates: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(
+        default=None, description="Those of the encoding that u holds; by default all."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if len(self.positions) != self.frequencies.width:
+            raise ValueError("the frequencies of the local moments do not match their coordinates")
         if self.frequencies.bands or self.frequencies.width > MAX_LOCAL_WIDTH:
             raise ValueError(
                 f"local moments need independent frequencies, at most {MAX_LOCAL_WIDTH} wide"
@@ -255,9 +260,9 @@ class LocalFeatures(Record):
 
     @classmethod
     def draw(
-        cls, bandwidths: tuple[float, ...], size: int, width: int, rng: np.random.Generator
+        cls, bandwidths: tuple[float, ...], size: int, at: Integers, rng: np.random.Generator
     ) -> LocalFeatures:
-        if width > MAX_LOCAL_WIDTH:
+        if (width := len(at)) > MAX_LOCAL_WIDTH:
             raise SpecError(
                 f"Local moments work with at most {MAX_LOCAL_WIDTH} coordinates, and this spec has "
                 f"{width}. Choose fewer columns."
@@ -268,7 +273,11 @@ class LocalFeatures(Record):
                 f"{BANDWIDTHS[0]:g} and {BANDWIDTHS[1]:g}."
             )
         base = rng.standard_normal((size, width)) / np.resize(bandwidths, (size, 1))
-        return cls(bandwidths=bandwidths, frequencies=Frequencies.of(base))
+        return cls(bandwidths=bandwidths, frequencies=Frequencies.of(base), coordinates=at.tolist())
+
+    @property
+    def positions(self) -> Integers:
+        return np.array(self.coordinates or range(self.frequencies.width))
 
     @property
     def orders(self) -> Integers:

@@ -109,6 +109,26 @@ def roundest(low: float, high: float) -> float:
     return candidate
 
 
+def usual_range(values: Floats) -> tuple[float, float]:
+    """Return round ends that next to all such values lie within, and that quote none of these."""
+    ascending = np.sort(values.clip(-1e150, 1e150))
+    low, high = -_upper_end(-ascending[::-1]), _upper_end(ascending)
+    low = max(low, 0.0) if ascending[0] >= 0 else low
+    return low + 0.0, high if high > low else low + 1
+
+
+def _upper_end(ascending: Floats) -> float:
+    """Extend the tail from the tenth largest value, as an exponential one would go on."""
+    if len(ascending) < 40:
+        end, step = ascending.mean(), ascending.std()
+    elif (end := ascending[-10]) == ascending[-1]:  # A cap, or the last of a few values.
+        return float(end)
+    else:
+        deeper = min(50, len(ascending) // 2)
+        step = (end - ascending[-deeper]) / math.log(deeper / 10)
+    return roundest(float(end + 4.5 * step), float(end + 5.5 * step))
+
+
 def _edges(values: Floats, whole: bool, quantiles: int) -> tuple[float, ...]:
     """Return common values, rounded quantiles of the others, and widening steps beyond them."""
     values = values.clip(-1e150, 1e150)

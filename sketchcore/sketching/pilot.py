@@ -163,6 +163,6 @@ def design_from_pilot(
         np.atleast_2d(np.cov(points.clip(-10, 10).T, ddof=0)),
         options,
         origin="public" if options.public else "data",
-        groups=options.groups or (groups if options.public and groups else None),
+        groups=options.groups or groups or None,
         crosstabs=layout,
     )

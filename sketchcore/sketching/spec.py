@@ -64,10 +64,10 @@ class Spec(Record):
     inputs: tuple[Column, ...] = Field(min_length=1)
     by: str | None = None
     groups: tuple[str, ...] | None = Field(
-        default=None, max_length=MAX_GROUPS, description="The declared or public values of `by`."
+        default=None, max_length=MAX_GROUPS, description="The values of `by` that releases count."
     )
     missing: MissingPolicy = "skip"
-    origin: Literal["data", "public", "declared"] = "data"
+    origin: Literal["data", "summaries", "public", "declared"] = "data"
     kernel: Kernel | None = None
     frequencies: Frequencies
     shell_frequencies: Frequencies | None = None
@@ -84,12 +84,10 @@ class Spec(Record):
             claimed = content.pop("fingerprint", None)
         spec = build(content)
         spec.encoding.check()
-        banks = [
-            (spec.frequencies, spec.encoding.names),
-            (spec.shell_frequencies, spec.encoding.names),
-            (spec.local and spec.local.frequencies, spec.coordinates),
-        ]
-        if any(bank and bank.width != len(names) for bank, names in banks):
+        width, banks = len(spec.encoding.names), (spec.frequencies, spec.shell_frequencies)
+        if any(bank and bank.width != width for bank in banks) or (
+            spec.local and spec.local.positions.max() >= width
+        ):
             raise ValueError("the frequencies do not match the columns; make the spec again")
         if spec.version == 1 and (spec.crosstabs or spec.missing == "keep"):
             raise ValueError("format 1 has neither cross-tabs nor kept values; make the spec again")

@@ -153,6 +153,10 @@ class GroupReader:
         group = json.loads(self._pop("zarr.json"))
         self.attributes: Any = group.get("attributes") if isinstance(group, dict) else None
 
+    def limit(self, size: int) -> None:
+        """Refuse, before inflating it, any array that takes the rest past so many bytes."""
+        self._room = min(self._room, size)
+
     def has(self, name: str) -> bool:
         """Say whether the file has an array that is still unread."""
         return f"{name}/zarr.json" in self._entries
@@ -214,7 +218,7 @@ class GroupReader:
     def _inflated(self, chunk: bytes, size: int, codec: _Codec) -> bytes:
         self._room -= size
         if self._room < 0:
-            raise ValueError(f"its arrays would inflate to more than {MAX_INFLATED >> 20} MB")
+            raise ValueError("its arrays would inflate to more than such a file can hold")
         try:
             if codec is _FOR_INTEGERS:
                 return zlib.decompressobj(_GZIP).decompress(chunk, size + 1)

@@ -43,7 +43,7 @@ class GroupHeader(Record):
     label: str
     count: PositiveCount
     shells: dict[Annotated[int, Field(ge=0, lt=SHELLS)], PositiveCount] = Field(default={})
-    noise: dict[str, Annotated[int | float, Field(ge=0, le=1e200)]] | None = None
+    noise: dict[str, Annotated[int | float, Field(ge=0, le=1e200)] | list[float]] | None = None
 
 
 class StoredGroup(NamedTuple):

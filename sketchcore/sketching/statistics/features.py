@@ -136,15 +136,16 @@ class LocalStatistic(Statistic[Complexes]):
         return spec.local is not None
 
     def add(self, batch: Batch) -> None:
-        spec = self.spec
+        encoding, at = self.spec.encoding, self._layout.positions
+        # A row is near no point if it lacks a value, and none of its coordinates says so.
+        names = [
+            c.name for c in encoding.columns_at(at) if encoding.spans[c.name].stop - 1 not in at
+        ]
         with single_threaded_blas():
             for label, members in batch.kept:
-                points = np.ascontiguousarray(
-                    (
-                        (batch.points[np.ix_(members, spec.encoding.shown)] - spec.centre)
-                        / spec.scale
-                    ).T
-                )
+                rows = batch.points[members]
+                rows = rows[np.ix_(~encoding.is_imputed(rows, names).any(axis=1), at)]
+                points = np.ascontiguousarray(((rows - encoding.centre[at]) / encoding.scale[at]).T)
                 self._sums[label] = local_features(self._layout, points) + self._sums.get(label, 0)
 
     def result(self, label: str, totals: Totals) -> Complexes:
