@@ -11,12 +11,6 @@ import { treesCard } from "./trees.js";
 export function modelView(collection, address, question, model) {
   const { task, k, target, select, seed } = question;
   const what = [TASK_NAMES[task] ?? task, k && `k = ${k}`, target && `predicting ${target}`];
-  // A site may fit the whole pool, but gets the coreset of its own rows only.
-  const own = {
-    ...select,
-    ...collection.ownSelection,
-    ...(collection.site && { exclude_sites: undefined }),
-  };
   const names = [...model.columns, model.target ?? []]
     .flat()
     .filter((name) => collection.columns.includes(name));
@@ -31,11 +25,8 @@ export function modelView(collection, address, question, model) {
     card(
       "Parameters",
       parameters(model),
-      downloads(collection, own, ["csv", "parquet"]),
-      muted(
-        "A coreset is a set of weighted points that stand in for ",
-        collection.site ? "your own rows." : "the rows.",
-      ),
+      downloads(collection, select, ["csv", "parquet"]),
+      muted("A coreset is a set of weighted points that stand in for the rows."),
     ),
     model.trees && treesCard(model, address),
   ];
