@@ -4,7 +4,7 @@ from .lbfgs import minimise
 from .mixture import grow_mixture, pursue
 from .points import WeightedPoints, decode_both, decode_points
 from .sampling import Support, calibrate, draw_points
-from .target import FeatureSet, FourierOperator, Frame, Target
+from .target import FeatureSet, FourierOperator, Frame, Target, held_coordinates
 from .transport import MAX_POINTS, transport_distance
 from .verdict import Verdict
 
@@ -24,6 +24,7 @@ __all__ = [
     "decode_points",
     "draw_points",
     "grow_mixture",
+    "held_coordinates",
     "keeping_coresets",
     "minimise",
     "noise_warnings",

@@ -19,6 +19,7 @@ from sketchcore.decoding.target import (
     Frame,
     Target,
     core_target,
+    idle_gaps,
     with_main_features,
 )
 from sketchcore.decoding.verdict import Verdict
@@ -76,11 +77,11 @@ class DecodedLayer:
 def decode_group(
     spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
 ) -> list[DecodedLayer]:
-    extent = sums.extent
-    if extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
-        extent = spec.encoding.bounds.copy()
+    extent = (spec.encoding.bounds if sums.extent is None else sums.extent).copy()
+    if sums.extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
         extent[:, spec.encoding.measured] = [[-np.inf], [np.inf]]
-    support = Support.of(spec.encoding, extent)
+    extent[:, idle_gaps(spec, sums)] = 0
+    support = Support(spec.encoding, extent)
     light, heavy, remaining = [], [], sums.features
     for target in _shell_targets(spec, sums):
         if target.count > HEAVY_SHARE * sums.count:
@@ -188,11 +189,11 @@ def diagnose(sketch: Sketch, layers: Sequence[DecodedLayer]) -> Verdict:
     varying = spread > 1e-12 * np.abs(moments.mean)
     if spec.crosstabs:  # They judge the levels, of which a rare one has next to no spread.
         varying &= np.isin(np.arange(len(spread)), spec.encoding.measured)
-    second = -moments.covariance
+    second = -moments.covariance[np.ix_(varying, varying)]
     for layer in layers:
-        centred = layer.points - moments.mean
+        centred = layer.points[:, varying] - moments.mean[varying]
         second = second + (centred.T * (layer.weights / sums.count)) @ centred
-    errors = np.abs(second[np.ix_(varying, varying)]) / np.outer(spread[varying], spread[varying])
+    errors = np.abs(second) / np.outer(spread[varying], spread[varying])
 
     inexact = [layer for layer in layers if not layer.exact]
     useful = [_useful_features(layer) for layer in inexact]

@@ -16,6 +16,7 @@ from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.decoding.caches import cached_on, current_files, file_name
 from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
+from sketchcore.decoding.target import idle_gaps
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import UNGROUPED, Sketch, Spec
 from sketchcore.tables import Block, Labels
@@ -138,12 +139,17 @@ def decode_both(
     cross-tabs if the table is all numbers, and the points fit the features well without them.
     """
     spec, decode = sketch.spec, partial(decode_points, sketch, grouped=grouped, seed=seed)
-    is_numbers = len(spec.encoding.names) == len(spec.encoding.measured)
+    is_numbers = _width(sketch) == len(spec.encoding.measured)
     if smooth and spec.crosstabs and is_numbers and not sketch.pooled.noise:
         both = _both(sketch, partial(decode, smooth=True))
         if not both[0].exact and (both[0].verdict.feature_error or 0) <= SMOOTH_FEATURE_ERROR:
             return both
     return _both(sketch, decode)
+
+
+def _width(sketch: Sketch) -> int:
+    """Count the coordinates that are decoded."""
+    return int(np.count_nonzero(~idle_gaps(sketch.spec, sketch.pooled)))
 
 
 def _both(
@@ -177,7 +183,7 @@ def _decode(
     spec, count = sketch.spec, sketch.pooled.count
     parts = sketch.parts if grouped else {UNGROUPED: sketch.pooled}
     effort = CHECKING if checking else FITTING
-    most = MAX_VALUES // len(spec.encoding.names)
+    most = MAX_VALUES // _width(sketch)
     # Whoever asks for few features wants a quick answer more than a fine one.
     fineness = min(1, spec.size / FULL_SIZE) ** 0.5
     fineness *= min(1, FULL_WIDTH / len(spec.columns)) ** 0.7
@@ -197,10 +203,8 @@ def _decode(
         if smooth:  # The cells that these points miss do not matter to their task.
             verdict = verdict.copy_with(warnings=plain.warnings)
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
-    points = (
-        np.concatenate([layer.points for layer in layers]) * spec.encoding.scale
-        + spec.encoding.centre
-    )
+    points = np.concatenate([layer.points for layer in layers])
+    points = points * spec.encoding.scale + spec.encoding.centre
     return WeightedPoints(
         np.ascontiguousarray(points),
         np.concatenate([layer.weights for layer in layers]),

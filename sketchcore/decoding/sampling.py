@@ -44,20 +44,23 @@ class Support:
                 values[:, at] = np.rint(values[:, at])
             elif column.integer and column.knee:
                 values[:, at] = column.transform(np.rint(column.restore(values[:, at])))
-            if encoding.imputes:
+            if self._has_gaps(at):
                 values[values[:, at + 1] > 0.5, at] = column.centre
         return np.asarray((values - encoding.centre) / encoding.scale)
 
     def _is_whole(self, at: int, in_pilot: bool) -> bool:
         # Ends that are fractions show that the pilot's whole numbers were not the rule.
         ends = self.extent[:, at]
-        return in_pilot and (self.encoding.imputes or bool(np.all(ends == np.rint(ends))))
+        return in_pilot and (self._has_gaps(at) or bool(np.all(ends == np.rint(ends))))
+
+    def _has_gaps(self, at: int) -> bool:
+        return self.encoding.imputes and bool(self.extent[1, at + 1])
 
     @property
     def choices(self) -> list[slice]:
         """The runs of indicator coordinates: each category, and each flag for a filled value."""
         encoding = self.encoding
-        flags = [slice(at + 1, at + 2) for at in encoding.measured if encoding.imputes]
+        flags = [slice(at + 1, at + 2) for at in encoding.measured if self._has_gaps(at)]
         return [encoding.spans[column.name] for column in encoding.categories] + flags
 
 
@@ -107,6 +110,8 @@ def _with_choices(
     """
     # Coordinates x points, so that a run of indicators lies together.
     points = centre[:, None] + loadings @ latent.T
+    if not choices:
+        return np.asarray(points.T)
     expected, covariance = centre[:, None].repeat(len(latent), axis=1), loadings @ loadings.T
     drawn = []
     for span in choices:

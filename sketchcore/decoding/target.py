@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sketchcore.arrays import Complexes, Floats
+from sketchcore.arrays import Complexes, Flags, Floats
 from sketchcore.sketching import (
     Frequencies,
     Moments,
@@ -56,23 +56,27 @@ class Frame:
     @classmethod
     def of(cls, mean: Floats, covariance: Floats, frequencies: Frequencies) -> Frame:
         # Constant coordinates must stay exactly constant, so they are kept out of the algebra.
-        spread = np.sqrt(np.diag(covariance).clip(0))
-        varying = spread > 0
-        covariance = covariance * np.outer(varying, varying)
-        seen, wide = np.eye(len(mean))[:, varying], varying.sum() > MAX_RANK
+        at = np.flatnonzero(np.diag(covariance) > 0)
+        covariance, wide = covariance[np.ix_(at, at)], len(at) > MAX_RANK
+        spread = np.sqrt(np.diag(covariance))
         if wide:
-            base = frequencies.base @ seen
-            seen = seen @ _eigen(base.T @ base, 1e-8)[1]
+            base = frequencies.base[:, at]
+            seen = _eigen(base.T @ base, 1e-8)[1]
         else:
-            seen = seen / spread[varying]
+            seen = np.diag(1 / spread)
         values, vectors = _eigen(seen.T @ covariance @ seen, 1e-10)
         whitener = seen @ (vectors / np.sqrt(values))[:, :MAX_RANK]
-        basis, rest = covariance @ whitener, np.empty((len(mean), 0))
+        basis, rest = covariance @ whitener, np.empty((len(at), 0))
         if wide:
             values, vectors = _eigen(covariance - basis @ basis.T, 0)
-            kept = values > 1e-10 * spread.max() ** 2
-            rest = (vectors * np.sqrt(values))[:, kept] * varying[:, None]
-        return cls(mean, basis, whitener, rest)
+            rest = (vectors * np.sqrt(values))[:, values > 1e-10 * spread.max() ** 2]
+
+        def on_all(matrix: Floats) -> Floats:
+            whole = np.zeros((len(mean), matrix.shape[1]))
+            whole[at] = matrix
+            return whole
+
+        return cls(mean, on_all(basis), on_all(whitener), on_all(rest))
 
     @property
     def rank(self) -> int:
@@ -177,6 +181,23 @@ class FourierOperator:
         return np.concatenate(
             [np.einsum("ban,ban->n", left, form @ right) for left, right in self._tiles]
         )
+
+
+def held_coordinates(spec: Spec, sums: Sums) -> Flags:
+    """Say which coordinates the rows may use: the numbers, and each indicator that some row has."""
+    moments = sums.usable_moments
+    held = moments.count * moments.mean > 0.5
+    held |= (np.diag(moments.scatter) > 0) & bool(sums.noise.first)
+    held[spec.encoding.measured] = True
+    return np.asarray(held)
+
+
+def idle_gaps(spec: Spec, sums: Sums) -> Flags:
+    """Say which coordinates indicate a missing value that no row has. They are not decoded."""
+    encoding, held = spec.encoding, held_coordinates(spec, sums)
+    is_gap = np.zeros(len(held), bool)
+    is_gap[[span.stop - 1 for span in encoding.spans.values()]] = encoding.imputes
+    return is_gap & ~held
 
 
 def core_target(spec: Spec, sums: Sums) -> Target | None:
