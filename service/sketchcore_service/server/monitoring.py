@@ -21,7 +21,11 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.requests = self._counter("requests", "Requests answered.", "method", "route", "status")
         self.contributions = self._counter("submissions", "Acknowledged submissions.", "outcome")
-        self.rows = self._counter("rows", "Rows in new or replaced contributions.")
+        # Its steps are the exact sizes of the sites' pushes.
+        self.for_readers = CollectorRegistry()
+        self.rows = Counter(
+            "sketchcore_rows", "Rows in new or replaced contributions.", registry=self.for_readers
+        )
         self.jobs = self._counter("jobs", "Jobs that this process ran to an end.", "state")
         self.upkeep_failures = self._counter("upkeep_failures", "Failed background passes.")
         self.webhooks = self._counter("webhooks", "Attempts to send an alarm.", "outcome")

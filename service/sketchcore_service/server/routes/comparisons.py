@@ -1,7 +1,4 @@
-"""How selections differ: in pairs, across sites or groups, and over time.
-
-A site may compare its own sums with the pool, or with the rest of it, as the view shows them.
-"""
+"""How selections differ: in pairs, across sites or groups, and over time."""
 
 from __future__ import annotations
 
@@ -58,16 +55,13 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
 
     def work() -> Comparison:
         selections = question.first, question.second
-        ours, theirs = (
-            set(map(_identity, view.contributions(each, or_pool=True))) for each in selections
-        )
+        ours, theirs = (set(map(_identity, view.contributions(each))) for each in selections)
         decoding = question.explain or question.model is not None
         first, second = (
-            of_groups(view.sketch(each, or_pool=True, decoding=decoding), each.groups)
-            for each in selections
+            of_groups(view.sketch(each, decoding=decoding), each.groups) for each in selections
         )
         options = {name: value for name, value in question if name not in ("first", "second")}
-        min_rows = max(map(view.min_rows, selections))
+        min_rows = view.collection.policy.min_rows
         result = sc.compare(first, second, min_rows=min_rows, **options)
         if ours.isdisjoint(theirs) or set(first.parts).isdisjoint(second.parts):
             return result
@@ -87,16 +81,15 @@ async def matrix(view: Viewer, question: MatrixQuestion | None = None) -> Respon
 
     def work() -> ComparisonMatrix:
         if request.across == "groups":
-            return sc.compare_many(view.sketch(request.select, or_pool=True), level=request.level)
-        if (site := view.caller.site) and request.select == Selection():
-            sides = {site: Selection(sites=site), OTHER_SITES: Selection(exclude_sites=site)}
-            pair = {name: view.sketch(each, or_pool=True) for name, each in sides.items()}
-            return sc.compare_many(pair, level=request.level)
-        sites = sorted({contribution.site for contribution in view.contributions(request.select)})
-        require_few_members(len(sites))
-        sketches, notes = _pooled_sketches(
-            view, {site: request.select.copy_with(sites=(site,)) for site in sites}
-        )
+            return sc.compare_many(view.sketch(request.select), level=request.level)
+        select = request.select
+        sites = sorted({contribution.site for contribution in view.contributions(select)})
+        members = {site: select.copy_with(sites=(site,)) for site in sites}
+        if (own := view.caller.site) and set(sites) - {own}:
+            others = select.copy_with(exclude_sites=(own,))
+            members = {site: members[site] for site in sites if site == own} | {OTHER_SITES: others}
+        require_few_members(len(members))
+        sketches, notes = _pooled_sketches(view, members)
         result = sc.compare_many(sketches, level=request.level)
         return result.copy_with(warnings=[*notes, *result.warnings])
 
@@ -109,7 +102,8 @@ async def drift(view: Viewer, question: DriftQuestion) -> Response:
 
     def work() -> DriftHistory:
         for selection in filter(None, (question.select, question.reference)):
-            view.contributions(selection)  # It refuses a site the rows of any other.
+            view.caller.require_view(selection)
+            view.contributions(selection)  # Finds a misspelling.
         end = question.select.end
         asked = Drift(view.collection, question, end and min(end, datetime.now(UTC)))
         asked.require_few()
