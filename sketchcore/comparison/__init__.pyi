@@ -1,7 +1,6 @@
-from .discrepancy import effect_size, without_cells
+from .discrepancy import Kind, effect_size, kind_of, without_cells
 from .locality import SymbolSums, Truncation, local_moments, truncate_symbol
 from .many import compare_many, require_few_members
-from .moved import DriftHistory, Streams, Window, drift_over_time, expected_spans
 from .pairs import compare, of_groups, require_comparable, warn
 from .results import Comparison, ComparisonMatrix, LocalMoments, comparison_lines, format_p_value
 from .significance import NullLaw
@@ -19,25 +18,22 @@ __all__ = [
     "CUMULATIVE_NOISE",
     "Comparison",
     "ComparisonMatrix",
-    "DriftHistory",
+    "Kind",
     "LocalMoments",
     "NullLaw",
     "Snapshot",
-    "Streams",
     "SymbolSums",
     "Truncation",
-    "Window",
     "against",
     "binning_of",
     "chosen_columns",
     "compare",
     "compare_many",
     "comparison_lines",
-    "drift_over_time",
     "effect_size",
     "effective_rows",
-    "expected_spans",
     "format_p_value",
+    "kind_of",
     "local_moments",
     "number",
     "of_groups",

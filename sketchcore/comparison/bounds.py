@@ -1,20 +1,21 @@
 """Proved limits on Wasserstein distances, for the Euclidean cost, and on a model's risk.
 
 First come the inequalities, then which of them hold for two sketches, then what follows for a
-model. "VG" is Vayer & Gribonval (2021), Controlling Wasserstein distances by kernel norms.
+model. Distances are between the rows' `metric` coordinates, with a missing number at its centre.
+"VG" is Vayer & Gribonval (2021), Controlling Wasserstein distances by kernel norms.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.comparison import discrepancy
-from sketchcore.comparison.discrepancy import root_mean_limit, squared_gaps
+from sketchcore.comparison.discrepancy import distance_coordinates, root_mean_limit, squared_gaps
 from sketchcore.comparison.results import (
     Bound,
     Comparison,
@@ -41,11 +42,13 @@ NO_RANGE = "It needs the rows' range, which a spec without extremes leaves out."
 NOT_LAPLACE = "It needs one coordinate, and the laplace or sliced kernel."
 NOT_SLICED = "It needs the sliced kernel."
 NOT_GAUSSIAN = "It needs the gaussian kernel."
+NO_FEATURE = "Every feature also sees a category or a gap, which are no part of the distance."
 
 # A bound's name, its distance, and its value or the reason that it has none.
 Candidate = tuple[str, DistanceName, float | str]
 
 OTHER_ENCODING = "The model encodes its columns otherwise than the spec does."
+NOT_ALL_SCORED = "The model leaves some rows unscored, and a limit holds only for all of them."
 NO_SHARED_CLASS = "The constant holds within each class, and the sides share no such group."
 NO_KERNEL_BOUND = (
     "A figure for the population needs a spec with the gaussian kernel, or with the laplace "
@@ -130,16 +133,58 @@ def smoothing(
     return math.exp(min(700.0, log_bound)) + blur
 
 
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    """Two sides on the standardised coordinates of the distance. `box` holds the rows of both."""
+
+    spec: Spec
+    first: Moments
+    second: Moments
+    box: Floats | None
+
+    @classmethod
+    def of(cls, spec: Spec, first: Sums, second: Sums) -> _Pair:
+        at, encoding, box = distance_coordinates(spec), spec.encoding, None
+        if first.extent is not None and second.extent is not None:
+            ends = (
+                np.concatenate([first.extent, second.extent]) - encoding.centre
+            ) / encoding.scale
+            box = np.stack([ends.min(axis=0), ends.max(axis=0)])[:, at]
+        return cls(spec, _moments_on(first, at), _moments_on(second, at), box)
+
+    @property
+    def width(self) -> int:
+        return len(self.first.mean)
+
+    @property
+    def diameter(self) -> float:
+        return math.inf if self.box is None else math.hypot(*(self.box[1] - self.box[0]))
+
+
+def _moments_on(sums: Sums, at: Integers) -> Moments:
+    moments = sums.usable_moments
+    return Moments(moments.count, moments.mean[at], moments.scatter[np.ix_(at, at)])
+
+
+def _varying_elsewhere(at: Integers, first: Sums, second: Sums) -> Integers:
+    """Return the other coordinates, less those in which every row of both sides is the same."""
+    return np.setdiff1d(np.flatnonzero(discrepancy.varies(first, second)), at)
+
+
 def bounds_between(spec: Spec, first: Sums, second: Sums) -> list[Bound]:
     """Return every bound, each with its value or with the reason that it does not apply."""
+    pair, at = _Pair.of(spec, first, second), distance_coordinates(spec)
+    omega = spec.frequencies.matrix
     gaps, slack = np.sqrt(squared_gaps(first, second)), _rounding(spec, first, second)
-    most = np.minimum(2, gaps + slack) ** 2
+    least, most = np.maximum(0, gaps - slack), np.minimum(2, gaps + slack) ** 2
+    # A feature limits the distance only if it is a function of the distance's own coordinates.
+    usable = ~omega[:, _varying_elsewhere(at, first, second)].any(axis=1)
     # Two averages over the frequencies are used, so each may fail half as often.
     mmd = root_mean_limit(float(most.mean()), spec.size, FAILURE / 2)
-    from_kernel = [*_from_true_mmd(spec, first, second, mmd), *_cramer(spec, first, second, most)]
+    from_kernel = [*_from_true_mmd(pair, mmd), *_cramer(pair, most, omega)]
     kinds: list[tuple[dict[str, object], Iterable[Candidate]]] = [
-        ({"side": "lower"}, _lower(spec, first, second, np.maximum(0, gaps - slack))),
-        ({"side": "upper"}, _coupling(first, second)),
+        ({"side": "lower"}, _lower(pair, least[usable], omega[np.ix_(usable, at)])),
+        ({"side": "upper"}, _coupling(pair)),
         ({"side": "upper", "confidence": 1 - FAILURE}, from_kernel),
     ]
     bounds = []
@@ -158,89 +203,82 @@ def _rounding(spec: Spec, first: Sums, second: Sums) -> Floats:
     frequencies = spec.frequencies
     lengths = math.tau * np.linalg.norm(frequencies.base.astype(np.float64), axis=1)
     largest = np.full(spec.size, 2 * lengths.max()) if frequencies.bands else lengths
-    norms = sum(_radius(side, np.zeros(frequencies.width)) for side in (first, second))
-    of_floats = FLOAT32_STEP * (1024 + (frequencies.width + 2) * largest * norms)
+    at = np.flatnonzero(frequencies.base.any(axis=0))
+    norms = sum(_radius(_moments_on(side, at), np.zeros(len(at))) for side in (first, second))
+    of_floats = FLOAT32_STEP * (1024 + (len(at) + 2) * largest * norms)
     return np.asarray(of_floats + 2 * feature_error(spec))
 
 
-def _radius(sums: Sums, centre: Floats) -> float:
+def _radius(moments: Moments, centre: Floats) -> float:
     """Return the root-mean-square distance of the rows from a point."""
-    moments = sums.usable_moments
     return math.hypot(math.sqrt(np.trace(moments.covariance)), *(moments.mean - centre))
 
 
-def _lower(spec: Spec, first: Sums, second: Sums, gaps: Floats) -> Iterator[Candidate]:
-    ours, theirs, omega = first.usable_moments, second.usable_moments, spec.frequencies.matrix
-    size = _radius(first, ours.mean) + _radius(second, theirs.mean)
+def _lower(pair: _Pair, gaps: Floats, omega: Floats) -> Iterator[Candidate]:
+    ours, theirs = pair.first, pair.second
+    size = _radius(ours, ours.mean) + _radius(theirs, theirs.mean)
     rounding = 1e-14 * (size + float(np.linalg.norm(ours.mean)))
     means = max(0.0, mean_gap(ours, theirs) - rounding)
     yield "means", "w1", means
-    yield "all_frequencies", "w1", all_frequencies(gaps, omega)
-    yield "one_frequency", "w1", one_frequency(gaps, omega)
+    yield "all_frequencies", "w1", all_frequencies(gaps, omega) if len(gaps) else NO_FEATURE
+    yield "one_frequency", "w1", one_frequency(gaps, omega) if len(gaps) else NO_FEATURE
     # A square root turns rounding in a singular covariance into about this much.
     yield "gelbrich", "w2", max(0.0, gelbrich(ours, theirs) - 1e-7 * size - rounding)
     # The mean of |θ·v| over unit vectors θ is ‖v‖·E|g₁| / E‖g‖.
-    shrink = gaussian_radius(1, 1) / gaussian_radius(len(ours.mean), 1)
-    yield "means", "sliced_w1", means * shrink
+    yield "means", "sliced_w1", means * gaussian_radius(1, 1) / gaussian_radius(pair.width, 1)
 
 
-def _coupling(first: Sums, second: Sums) -> Iterator[Candidate]:
-    most = independent_coupling(first.usable_moments, second.usable_moments)
+def _coupling(pair: _Pair) -> Iterator[Candidate]:
+    most = independent_coupling(pair.first, pair.second)
     yield "independent_coupling", "w2", most
-    yield "independent_coupling", "sliced_w1", most / math.sqrt(len(first.moments.mean))
+    yield "independent_coupling", "sliced_w1", most / math.sqrt(pair.width)
 
 
-def _from_true_mmd(spec: Spec, first: Sums, second: Sums, mmd: float) -> Iterator[Candidate]:
+def _from_true_mmd(pair: _Pair, mmd: float) -> Iterator[Candidate]:
     """Yield the upper bounds that follow from an upper limit on the kernel's own MMD."""
-    refusal = _why_not_sliced(spec, first, second)
-    if refusal is None and spec.kernel:
-        factor = laplace_factor(spec.kernel.bandwidth, _diameter(spec, first, second))
-        yield from _from_sliced("laplace", spec, first, second, factor * mmd)
-    else:
-        yield from _from_sliced("laplace", spec, first, second, refusal or NOT_SLICED)
-    yield "smoothing", "w1", _smoothing(spec, first, second, mmd, 1)
-    yield "smoothing", "w2", _smoothing(spec, first, second, mmd, 2)
+    value: float | str = _why_not_sliced(pair) or ""
+    if not value and pair.spec.kernel:
+        value = laplace_factor(pair.spec.kernel.bandwidth, pair.diameter) * mmd
+    yield from _from_sliced("laplace", pair, value)
+    yield "smoothing", "w1", _smoothing(pair, mmd, 1)
+    yield "smoothing", "w2", _smoothing(pair, mmd, 2)
 
 
-def _cramer(spec: Spec, first: Sums, second: Sums, squared: Floats) -> Iterator[Candidate]:
-    value: float | str = _why_not_sliced(spec, first, second) or ""
-    if not value and spec.kernel:
-        bandwidth = spec.kernel.bandwidth
+def _cramer(pair: _Pair, squared: Floats, omega: Floats) -> Iterator[Candidate]:
+    value: float | str = _why_not_sliced(pair) or ""
+    if not value and pair.spec.kernel:
+        bandwidth = pair.spec.kernel.bandwidth
         # |Δz| is at most 2, and at most ‖ω‖·W₁, which limits every term.
-        most = independent_coupling(first.usable_moments, second.usable_moments)
+        most = independent_coupling(pair.first, pair.second)
         largest = 2 * bandwidth + most * most / (2 * bandwidth)
-        terms = cramer_terms(squared, spec.frequencies.matrix, bandwidth)
-        mean = float(terms.clip(max=largest).mean())
-        value = root_mean_limit(mean, spec.size, FAILURE / 2, largest)
-        value *= math.sqrt(_diameter(spec, first, second))
-    return _from_sliced("cramer", spec, first, second, value)
+        mean = float(cramer_terms(squared, omega, bandwidth).clip(max=largest).mean())
+        value = root_mean_limit(mean, len(omega), FAILURE / 2, largest) * math.sqrt(pair.diameter)
+    return _from_sliced("cramer", pair, value)
 
 
-def _why_not_sliced(spec: Spec, first: Sums, second: Sums) -> str | None:
+def _why_not_sliced(pair: _Pair) -> str | None:
     """Say why the frequencies are not those of the Laplace kernel along random directions."""
-    kernel, on_a_line = spec.kernel, spec.frequencies.width == 1
+    kernel, on_a_line = pair.spec.kernel, pair.width == 1
     laplace = kernel and (kernel.name == "laplace" or kernel.nu == 0.5)
     if not (kernel and (kernel.name == "sliced" or (on_a_line and laplace))):
         return NOT_LAPLACE if on_a_line else NOT_SLICED
-    return NO_RANGE if _box(spec, first, second) is None else None
+    return NO_RANGE if pair.box is None else None
 
 
-def _from_sliced(
-    name: str, spec: Spec, first: Sums, second: Sums, sliced: float | str
-) -> Iterator[Candidate]:
+def _from_sliced(name: str, pair: _Pair, sliced: float | str) -> Iterator[Candidate]:
     """On a line, sliced W₁ is W₁, and W₂² ≤ diameter·W₁. Elsewhere it limits neither."""
-    w1 = w2 = sliced if spec.frequencies.width == 1 else NOT_LAPLACE
+    w1 = w2 = sliced if pair.width == 1 else NOT_LAPLACE
     if isinstance(w1, float):
-        w2 = math.sqrt(_diameter(spec, first, second) * w1)
+        w2 = math.sqrt(pair.diameter * w1)
     yield name, "w1", w1
     yield name, "w2", w2
     yield name, "sliced_w1", sliced
 
 
-def _smoothing(spec: Spec, first: Sums, second: Sums, mmd: float, order: int) -> float | str:
-    if not spec.kernel or spec.kernel.name != "gaussian":
+def _smoothing(pair: _Pair, mmd: float, order: int) -> float | str:
+    if not pair.spec.kernel or pair.spec.kernel.name != "gaussian":
         return NOT_GAUSSIAN
-    centre, box = (first.moments.mean + second.moments.mean) / 2, _box(spec, first, second)
+    centre, box = (pair.first.mean + pair.second.mean) / 2, pair.box
     farthest = 1.0 if box is None else math.hypot(*np.abs(box - centre).max(axis=0))
     values = []
     for power in MOMENT_POWERS:
@@ -248,26 +286,12 @@ def _smoothing(spec: Spec, first: Sums, second: Sums, mmd: float, order: int) ->
             # E‖x − c‖^s ≤ farthest^(s − 2)·E‖x − c‖².
             radii = [
                 farthest ** (1 - 2 / power) * _radius(side, centre) ** (2 / power)
-                for side in (first, second)
+                for side in (pair.first, pair.second)
             ]
-            values.append(smoothing(mmd, spec.kernel.bandwidth, len(centre), order, power, radii))
+            values.append(
+                smoothing(mmd, pair.spec.kernel.bandwidth, pair.width, order, power, radii)
+            )
     return min(values) if values else NO_RANGE
-
-
-def _box(spec: Spec, first: Sums, second: Sums) -> Floats | None:
-    """Return the lowest and highest standardised values on either side."""
-    if first.extent is None or second.extent is None:
-        return None
-    ends = np.concatenate([first.extent, second.extent])
-    return np.asarray(
-        (np.stack([ends.min(axis=0), ends.max(axis=0)]) - spec.encoding.centre)
-        / spec.encoding.scale
-    )
-
-
-def _diameter(spec: Spec, first: Sums, second: Sums) -> float:
-    box = _box(spec, first, second)
-    return math.inf if box is None else math.hypot(*(box[1] - box[0]))
 
 
 def tightest(bounds: Sequence[Bound]) -> Wasserstein:
@@ -310,9 +334,11 @@ def with_impact(
 def _with_limits(
     impact: ModelImpact, result: Comparison, first: Sketch, second: Sketch, model: Model, seed: int
 ) -> ModelImpact:
-    spec, at = first.spec, _coordinates(first.spec, model)
-    if at is None:
+    spec, sides = first.spec, (first.pooled, second.pooled)
+    if (at := _coordinates(spec, model, *sides)) is None:
         return impact.copy_with(reason=OTHER_ENCODING)
+    if any(risk.skipped for risk in impact.risks):
+        return impact.copy_with(reason=NOT_ALL_SCORED)
     lipschitz = model.constant(spec.encoding.scale[at])
     order, constant = lipschitz.order, lipschitz.constant
     if order is None or constant is None:
@@ -321,13 +347,14 @@ def _with_limits(
         order=order, constant=constant, within_classes=lipschitz.within_classes
     )
     distance: Distance = getattr(result.wasserstein, f"w{order}")
-    if distance.estimate is not None and not impact.within_classes:
+    # Distances on the model's own columns are no larger than those on more of them.
+    is_covered = set(at).isdisjoint(_varying_elsewhere(distance_coordinates(spec), *sides))
+    if distance.estimate is not None and is_covered and not impact.within_classes:
         impact = impact.copy_with(limit_estimate=constant * distance.estimate)
     if distance.upper is None:
         return impact.copy_with(reason=NOISY)
-    # Distances on the model's own columns are no larger than those on all of them.
     if not impact.within_classes:
-        upper = min(distance.upper, _coupling_on(first.pooled, second.pooled, at))
+        upper = min(distance.upper if is_covered else math.inf, _coupling_on(*sides, at))
     elif _classes_are_groups(spec, model) and (shared := {*first.parts} & {*second.parts}):
         upper = max(_coupling_on(first.parts[label], second.parts[label], at) for label in shared)
     else:
@@ -343,26 +370,25 @@ def _classes_are_groups(spec: Spec, model: Model) -> bool:
     return spec.by is not None and model.scoring_request == model.encoding.request(spec.by)
 
 
-def _coordinates(spec: Spec, model: Model) -> Integers | None:
-    """Return where the model's coordinates are in the spec, if a row has the same in both."""
+def _coordinates(spec: Spec, model: Model, first: Sums, second: Sums) -> Integers | None:
+    """Return where the model's coordinates are in the spec, if these rows have the same in both."""
+    encoding, varies = spec.encoding, discrepancy.varies(first, second)
     inputs = {column.name: column for column in spec.inputs}
     for column in model.encoding.columns:
         twin = inputs.get(column.name)
         if twin is None or (twin.knee, twin.levels) != (column.knee, column.levels):
             return None
-        if model.encoding.imputes and twin.centre != column.centre:
+        flag = encoding.spans[column.name].stop - 1
+        has_gaps = encoding.imputes and (varies[flag] or first.moments.mean[flag])
+        if has_gaps and model.encoding.imputes and twin.centre != column.centre:
             return None
-    if (model.encoding.imputes) != (spec.encoding.imputes):
+    if not set(model.encoding.names) <= set(encoding.names):
         return None
-    return spec.encoding.positions([column.name for column in model.encoding.columns])
+    return np.array([encoding.names.index(name) for name in model.encoding.names])
 
 
 def _coupling_on(first: Sums, second: Sums, at: Integers) -> float:
-    ours, theirs = (
-        Moments(side.count, side.moments.mean[at], side.moments.scatter[np.ix_(at, at)])
-        for side in (first, second)
-    )
-    return independent_coupling(ours, theirs)
+    return independent_coupling(_moments_on(first, at), _moments_on(second, at))
 
 
 def _excess(
@@ -387,10 +413,12 @@ def _excess(
     sample_term = discrepancy.sample_term(sums.count, FAILURE)
     # The coreset was fitted at these frequencies, so its residual understates the kernel's MMD.
     # What follows from the residual is therefore an estimate.
+    pair = _Pair.of(spec, sums, decoded)
     distances = [
         value
-        for _, distance, value in _from_true_mmd(spec, sums, decoded, residual + sample_term)
+        for _, distance, value in _from_true_mmd(pair, residual + sample_term)
         if distance == f"w{order}" and isinstance(value, float) and math.isfinite(value)
+        if set(at).isdisjoint(_varying_elsewhere(distance_coordinates(spec), sums, decoded))
     ]
     return ExcessRisk(
         bound=bound,

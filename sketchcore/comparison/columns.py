@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc, kolmogorov, stdtr
 
 from sketchcore.comparison.discrepancy import mean_noise
-from sketchcore.comparison.results import ColumnComparison
+from sketchcore.comparison.results import ColumnComparison, RateChange
 from sketchcore.comparison.significance import SMALLEST_P, adjusted
 from sketchcore.comparison.snapshots import CUMULATIVE_NOISE, Snapshot, binning_of, effective_rows
 from sketchcore.comparison.wording import apart, percent
@@ -32,12 +32,13 @@ def snapshots_of(first: Sketch, second: Sketch) -> tuple[Snapshot, Snapshot]:
 def compare_columns(
     sides: Sequence[Snapshot], columns: Sequence[int], level: float, min_rows: int
 ) -> list[ColumnComparison]:
-    """Test each column's own distribution, and return the most changed first."""
+    """Test each column's own distribution."""
     table = []
     for at in columns:
         column, fields = sides[0].spec.inputs[at], dict[str, Any](p_value=1.0)
         # A noisy count may be above the minimum by chance.
-        least = [min_rows + 2 * math.sqrt(side.missing_noise) * (min_rows > 1) for side in sides]
+        gaps = [side.missing(column.name) for side in sides]
+        least = [min_rows + 2 * math.sqrt(each.noise) * (min_rows > 1) for each in gaps]
         if all(_present(side, at) >= rows for side, rows in zip(sides, least, strict=True)):
             fields = _number(sides, at) if column.levels is None else _category(sides, at, min_rows)
         p_value = adjusted(max(SMALLEST_P, fields.pop("p_value")), len(columns))
@@ -46,25 +47,37 @@ def compare_columns(
             kind="number" if column.levels is None else "category",
             changed=p_value < level,
             p_value=p_value,
-            missing=(_missing(sides[0], at), _missing(sides[1], at)),
+            missing=(gaps[0].share, gaps[1].share),
             **fields,
         )
         table.append(row.copy_with(message=_message(row)))
-    return sorted(table, key=lambda row: (not row.changed, -(row.distance or 0), row.p_value))
+    return table
+
+
+def with_gaps(
+    table: Sequence[ColumnComparison], missing: Sequence[RateChange]
+) -> list[ColumnComparison]:
+    """Count a change in its missing values as a change in a column, and put the largest first."""
+    rows = {row.name: row for row in table}
+    sizes = {row.name: row.distance or 0 for row in table}
+    for change in missing:
+        if change.changed and (row := rows.get(change.name)):
+            before, after = map(percent, change.shares)
+            lead = f"{row.message}, and" if row.message else f"`{row.name}`:"
+            rows[row.name] = row.copy_with(
+                changed=True,
+                p_value=min(row.p_value, change.p_value),
+                message=f"{lead} the share of missing values went from {before} to {after}",
+            )
+            sizes[row.name] = max(sizes[row.name], abs(change.shares[1] - change.shares[0]))
+    return sorted(rows.values(), key=lambda row: (not row.changed, -sizes[row.name], row.p_value))
 
 
 def _present(side: Snapshot, at: int) -> float:
     if not side.noise:
         return float(side.values(at).sum())
     is_kept = side.spec.encoding.imputes
-    return side.sketch.count - is_kept * side.missing(side.binning.names[at])
-
-
-def _missing(side: Snapshot, at: int) -> float:
-    counts = side.binning.histogram(side.histograms, at)
-    if side.noise or counts.sum() < side.rows:
-        return side.missing(side.binning.names[at]) / side.rows
-    return float(counts[-1] / counts.sum())
+    return side.sketch.count - is_kept * side.missing(side.binning.names[at]).hits
 
 
 def _pair(values: Sequence[float]) -> tuple[float | None, ...]:
@@ -76,7 +89,7 @@ def _number(sides: Sequence[Snapshot], at: int) -> dict[str, Any]:
     means, spreads = np.array([side.moments for side in sides])[..., place].T
     fields = {"mean": _pair(means), "std": _pair(spreads)}
     if not sides[0].spec.binning:
-        return fields | {"p_value": _mean_p_value(sides, place)}
+        return fields | {"p_value": mean_p_value(sides, place)}
     counts = np.array([side.values(at) for side in sides])
     totals, noise = counts.sum(axis=1), np.array([side.bin_noise for side in sides])
     fields["median"] = _pair([side.median(at) for side in sides])
@@ -88,11 +101,11 @@ def _number(sides: Sequence[Snapshot], at: int) -> dict[str, Any]:
     return fields | {"distance": gap, "p_value": kolmogorov(gap / math.sqrt((1 / rows).sum()))}
 
 
-def _mean_p_value(sides: Sequence[Snapshot], place: int) -> float:
+def mean_p_value(sides: Sequence[Snapshot], place: int) -> float:
     counts, means, spreads = np.array([side.modelled for side in sides])[..., place].T
     encoding = sides[0].spec.encoding
     at = encoding.measured[place]
-    if counts.min() < 2:
+    if counts.min() < 2 or np.isnan(means).any():
         return 1.0
     noise = sum(
         mean_noise(side.sums)[at] * (side.sums.count * encoding.scale[at] / count) ** 2

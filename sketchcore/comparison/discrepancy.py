@@ -4,16 +4,41 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
-from sketchcore.arrays import Floats
-from sketchcore.sketching import Sums
+from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.sketching import Sketch, Spec, Sums
+
+# "estimate" is for sums that leave out skipped rows.
+Kind = Literal["exact", "estimate", "noisy"]
 
 
 def without_cells(sums: Sums) -> Sums:
     """Leave out the sums that no discrepancy needs, which are the slowest to add."""
     return replace(sums, crosstabs=None, target_sums=None, profile=None, local=None)
+
+
+def distance_coordinates(spec: Spec) -> Integers:
+    """Return the coordinates on which distances are measured: a named kernel's, if there is one."""
+    return (
+        np.flatnonzero(spec.frequencies.base.any(axis=0)) if spec.kernel else spec.encoding.metric
+    )
+
+
+def mean_weights(spec: Spec) -> Floats:
+    """Return each coordinate's β in the kernel's term β·x·y."""
+    weights = np.zeros(len(spec.encoding.names))
+    weights[distance_coordinates(spec)] = spec.kernel.mean_weight if spec.kernel else 0
+    return weights
+
+
+def varies(first: Sums, second: Sums) -> Flags:
+    """Return the coordinates that are not the same in every row of both sides."""
+    ours, theirs = first.moments, second.moments
+    has_spread = (np.diag(ours.scatter) != 0) | (np.diag(theirs.scatter) != 0)
+    return np.asarray(has_spread | (ours.mean != theirs.mean))
 
 
 def squared_gaps(first: Sums, second: Sums) -> Floats:
@@ -45,18 +70,18 @@ def chance_gap(sums: Sums) -> float:
     return spread(sums) / (sums.count - 1) + noise_energy(sums)
 
 
-def squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
+def squared_mmd(first: Sums, second: Sums, weights: Floats | float = 0.0) -> float:
     gap = first.moments.mean - second.moments.mean
     gaps = first.features * (1 / first.count) - second.features * (1 / second.count)
-    return float(np.vdot(gaps, gaps).real / len(gaps) + mean_weight * (gap @ gap))
+    return float(np.vdot(gaps, gaps).real / len(gaps) + (weights * gap) @ gap)
 
 
-def unbiased_squared_mmd(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
+def unbiased_squared_mmd(first: Sums, second: Sums, weights: Floats | float = 0.0) -> float:
     """Return the estimate of the populations' squared MMD whose mean is right."""
     chance = chance_gap(first) + chance_gap(second)
-    if mean_weight:
-        chance += mean_weight * float((mean_variances(first) + mean_variances(second)).sum())
-    return squared_mmd(first, second, mean_weight) - chance
+    if np.any(weights):
+        chance += float((weights * (mean_variances(first) + mean_variances(second))).sum())
+    return squared_mmd(first, second, weights) - chance
 
 
 def mean_variances(sums: Sums) -> Floats:
@@ -83,9 +108,16 @@ def relative(squared: float, first: Sums, second: Sums) -> float:
     return math.sqrt(max(0.0, squared) / apart)
 
 
-def standard_error(first: Sums, second: Sums, mean_weight: float = 0.0) -> float:
+def kind_of(*sketches: Sketch) -> Kind:
+    """Say whether figures from these sketches are those of their whole tables."""
+    if any(part.noise for sketch in sketches for part in sketch.parts.values()):
+        return "noisy"
+    return "estimate" if any(sketch.skipped for sketch in sketches) else "exact"
+
+
+def standard_error(first: Sums, second: Sums, weights: Floats | float = 0.0) -> float:
     """Return the MMD's standard error over draws of independent frequencies."""
-    gaps, mmd = squared_gaps(first, second), math.sqrt(squared_mmd(first, second, mean_weight))
+    gaps, mmd = squared_gaps(first, second), math.sqrt(squared_mmd(first, second, weights))
     return float(gaps.std(ddof=1) / math.sqrt(len(gaps)) / (2 * mmd)) if mmd else 0.0
 
 

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from sketchcore.arrays import Complexes, Floats
 from sketchcore.comparison.results import LocalComparison, LocalMoments, LocalPoint, MomentTerm
 from sketchcore.errors import DataError, Option, ReadOption, TaskError
-from sketchcore.sketching import LocalFeatures, Sketch, Spec, require_sketch
+from sketchcore.sketching import Encoding, LocalFeatures, Sketch, Spec, require_sketch
 from sketchcore.tables import open_table
 
 MAX_POINTS = 1000
@@ -34,14 +34,15 @@ TILE = 1024
 def local_moments(sketch: Sketch, at: object) -> list[LocalMoments]:
     """Estimate the density, mean and variance of the rows near each point of a table.
 
-    Rows are weighted by a Gaussian around the point, with the spec's bandwidth for that order.
+    Rows are weighted by a Gaussian around the point, with the spec's bandwidth for that order. The
+    point gives the numbers and any named categories, and a row that lacks one of them is left out.
 
     Parameters
     ----------
     sketch : Sketch
         Its spec must have been made with `local_moments`.
     at : table, dict, or list of dict
-        At most 1,000 points, in the table's units, with a value for each column.
+        At most 1,000 points, in the table's units.
 
     Returns
     -------
@@ -56,7 +57,7 @@ def local_moments(sketch: Sketch, at: object) -> list[LocalMoments]:
     """
     require_sketch(sketch)
     local, features = _mean_features(sketch)
-    return [_near(sketch.spec, local, features, point) for point in _points(sketch.spec, at)]
+    return [_near(sketch.spec, local, features, point) for point in _points(sketch.spec, local, at)]
 
 
 def compare_locally(first: Sketch, second: Sketch, at: object) -> LocalComparison | None:
@@ -73,7 +74,7 @@ def compare_locally(first: Sketch, second: Sketch, at: object) -> LocalCompariso
         )
     parts = local.quadrature * np.abs(blurred) ** 2
     squares, errors = parts.sum(axis=1), _sum_error(parts)
-    names = [None, *spec.coordinates * 2]
+    names = [None, *_names(spec, local) * 2]
     terms = [
         MomentTerm(
             order=local.orders[row],
@@ -86,16 +87,11 @@ def compare_locally(first: Sketch, second: Sketch, at: object) -> LocalCompariso
     ]
     points = [
         LocalPoint(
-            point=_by_name(
-                spec,
-                spec.encoding.restore(spec.encoding.widen(point * spec.scale + spec.centre))[
-                    spec.encoding.shown
-                ],
-            ),
+            point=_in_table_units(spec, local, point),
             moments=(_near(spec, local, ours, point), _near(spec, local, theirs, point)),
             witness=_terms_at(local, blurred, point).sum(),
         )
-        for point in ([] if at is None else _points(spec, at))
+        for point in ([] if at is None else _points(spec, local, at))
     ]
     return LocalComparison(
         pdo_mmd=math.sqrt(local.quadrature @ np.abs(blurred.sum(axis=0)) ** 2),
@@ -114,13 +110,11 @@ def _mean_features(sketch: Sketch) -> tuple[LocalFeatures, Complexes]:
             " set to a bandwidth for each order, such as 0.3,0.3,0.4.",
         )
     if sums.local is None:
-        raise TaskError(
-            "A private sketch, or a site's view of others, has no local moments. Use a plain one."
-        )
+        raise TaskError("A private sketch has no local moments. Use an exact one.")
     return local, sums.local / sums.count
 
 
-def _points(spec: Spec, at: object) -> Floats:
+def _points(spec: Spec, local: LocalFeatures, at: object) -> Floats:
     """Read a table, a dict of one point, or a list of such dicts, as standardised points."""
     if isinstance(at, dict) and all(np.isscalar(value) for value in at.values()):
         at = [at]
@@ -128,23 +122,22 @@ def _points(spec: Spec, at: object) -> Floats:
         import pandas as pd
 
         at = pd.DataFrame(at)
+    encoding, positions = spec.encoding, local.positions
+    # Unless an indicator is among the coordinates, a missing value must stay one.
+    has_flags = len(positions) == len(encoding.names)
+    reader = Encoding(encoding.columns_at(positions), spec.missing if has_flags else "skip")
+    advice = f"lacks a usable value. Give each of: {', '.join(reader.spans)}."
     points: list[Floats] = []
-    for block in open_table(at).blocks(spec.encoding.request()):
+    for block in open_table(at).blocks(reader.request()):
         if len(points) + len(block) > MAX_POINTS:
             raise TaskError(f"There are more than {MAX_POINTS:,} points. Give fewer at a time.")
-        standardised = (
-            spec.encoding.encode(block)[:, spec.encoding.shown] - spec.centre
-        ) / spec.scale
+        standardised = (reader.encode(block) - reader.centre) / reader.scale
         if not (usable := (np.abs(standardised) < 1e100).all(axis=1)).all():
-            raise _unusable(f"{block.place(int(usable.argmin()))}: a point", spec)
+            raise DataError(f"{block.place(int(usable.argmin()))}: a point {advice}")
         points.extend(standardised)
     if not points:
-        raise _unusable("A point", spec)
+        raise DataError(f"A point {advice}")
     return np.array(points)
-
-
-def _unusable(subject: str, spec: Spec) -> DataError:
-    return DataError(f"{subject} lacks a usable value. Give each of: {', '.join(spec.columns)}.")
 
 
 def _terms_at(local: LocalFeatures, blurred: Complexes, point: Floats) -> Floats:
@@ -167,16 +160,17 @@ def _near(spec: Spec, local: LocalFeatures, features: Complexes, point: Floats) 
         for order, terms in enumerate(by_order)
         if terms[0].sum() > KNOWN * _sum_error(terms[0])
     }
-    mean = mean_error = variance = None
+    names, mean, mean_error, variance = _names(spec, local), None, None, None
+    origin, scale = spec.encoding.centre[local.positions], spec.encoding.scale[local.positions]
     if 1 in known:
         terms = known[1][local.orders == 1]
         centre = terms.sum(axis=1)
-        mean = _by_name(spec, centre * spec.scale + spec.centre)
-        mean_error = _by_name(spec, _sum_error(terms - np.outer(centre, known[1][0])) * spec.scale)
+        mean = _by_name(names, centre * scale + origin)
+        mean_error = _by_name(names, _sum_error(terms - np.outer(centre, known[1][0])) * scale)
     if 1 in known and 2 in known:
         moments = known[2].sum(axis=1)
         spread = moments[local.orders == 2] - moments[local.orders == 1] ** 2
-        variance = _by_name(spec, spread.clip(0) * spec.scale**2)
+        variance = _by_name(names, spread.clip(0) * scale**2)
     return LocalMoments(
         density=max(0.0, by_order[0][0].sum()),
         density_error=float(_sum_error(by_order[0][0])),
@@ -186,8 +180,19 @@ def _near(spec: Spec, local: LocalFeatures, features: Complexes, point: Floats) 
     )
 
 
-def _by_name(spec: Spec, values: Floats) -> dict[str, float]:
-    return dict(zip(spec.coordinates, values.tolist(), strict=True))
+def _names(spec: Spec, local: LocalFeatures) -> list[str]:
+    return [spec.encoding.names[at] for at in local.positions]
+
+
+def _by_name(names: list[str], values: Floats) -> dict[str, float]:
+    return dict(zip(names, values.tolist(), strict=True))
+
+
+def _in_table_units(spec: Spec, local: LocalFeatures, point: Floats) -> dict[str, float]:
+    encoding, at = spec.encoding, local.positions
+    values = encoding.centre.copy()
+    values[at] += point * encoding.scale[at]
+    return _by_name(_names(spec, local), encoding.restore(values)[at])
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from sketchcore.comparison.discrepancy import effect_size, squared_mmd, without_cells
+from sketchcore.comparison.discrepancy import (
+    effect_size,
+    kind_of,
+    mean_weights,
+    squared_mmd,
+    without_cells,
+)
 from sketchcore.comparison.pairs import require_comparable, warn
 from sketchcore.comparison.results import ComparisonMatrix, Member
 from sketchcore.comparison.significance import NullLaw
@@ -59,12 +65,12 @@ def compare_many(
         f'"{name}" has under two rows, and is left out.' for name in named if name not in members
     ]
     spec, sides = next(iter(named.values())).spec, list(members.values())
-    mean_weight = spec.kernel.mean_weight if spec.kernel else 0.0
+    weights = mean_weights(spec)
     effects, distances = np.zeros((2, len(sides), len(sides)))
     with single_threaded_blas():
         for i, j in combinations(range(len(sides)), 2):
             effects[i, j] = effect_size(sides[i], sides[j])
-            distances[i, j] = math.sqrt(squared_mmd(sides[i], sides[j], mean_weight))
+            distances[i, j] = math.sqrt(squared_mmd(sides[i], sides[j], weights))
         against_rest = _against_rest(spec, members, level) if len(members) > 1 else []
     if not against_rest:
         notes.append(f'There is only "{min(members)}", and nothing to compare it with.')
@@ -75,7 +81,7 @@ def compare_many(
         mmd=(distances + distances.T).tolist(),
         against_rest=against_rest,
         level=level,
-        kind="noisy" if any(side.noise for side in sides) else "exact",
+        kind=kind_of(*named.values()),
         warnings=notes,
     )
 
@@ -96,7 +102,7 @@ def _by_name(sketches: object) -> dict[str, Sketch]:
             Option("by"),
             ".",
         )
-    return {label: Sketch(sketches.spec, {label: part}) for label, part in sketches.parts.items()}
+    return {label: sketches.select([label]) for label in sketches.parts}
 
 
 def _against_rest(spec: Spec, members: Mapping[str, Sums], level: float) -> list[Member]:

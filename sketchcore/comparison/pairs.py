@@ -16,10 +16,11 @@ from scipy.special import ndtr
 from sketchcore.arrays import Floats
 from sketchcore.comparison import discrepancy
 from sketchcore.comparison.bounds import bounds_between, tightest, with_impact
-from sketchcore.comparison.columns import compare_columns, snapshots_of
+from sketchcore.comparison.columns import compare_columns, mean_p_value, snapshots_of, with_gaps
 from sketchcore.comparison.explanation import with_explanation
 from sketchcore.comparison.locality import compare_locally
 from sketchcore.comparison.results import (
+    ColumnComparison,
     Comparison,
     GroupChange,
     RateChange,
@@ -27,10 +28,9 @@ from sketchcore.comparison.results import (
     verdict_sentence,
 )
 from sketchcore.comparison.significance import NullLaw, Spectrum, adjusted, mean_p_values
-from sketchcore.comparison.snapshots import Snapshot, chosen_columns
+from sketchcore.comparison.snapshots import Rate, Snapshot, chosen_columns
 from sketchcore.decoding import cached_on
 from sketchcore.errors import Option, SketchWarning, TaskError
-from sketchcore.privacy import missing_count_variance
 from sketchcore.records import as_list
 from sketchcore.sketching import Sketch, require_sketch
 from sketchcore.tasks import Model
@@ -126,20 +126,19 @@ def _tested(
     spec, ours, theirs = first.spec, first.pooled, second.pooled
     columns = chosen_columns(spec, names)
     null, noisy = NullLaw.of(spec, ours + theirs), bool(ours.noise or theirs.noise)
-    is_mixed = _share_groups(first, second)
-    gaps = sorted(n for n in {*first.missing, *second.missing} if names is None or n in names)
+    is_mixed, sides = _share_groups(first, second), snapshots_of(first, second)
+    gaps = _rates_of_gaps(sides, [spec.columns[at] for at in columns], with_by=names is None)
     in_use = {
         "joint": names is None,
         "columns": True,
-        "missing": is_mixed and bool(gaps),
+        "missing": bool(gaps),
         "groups": is_mixed and names is None and len({*first.groups, *second.groups}) > 1,
     }
     total = sum(LEVEL_SHARES[part] for part in in_use if in_use[part])
     tests = {part: total / share for part, share in LEVEL_SHARES.items()}
     levels = {part: -math.expm1(math.log1p(-level) / tests[part]) for part in tests}
-    sides = snapshots_of(first, second)
     table = compare_columns(sides, columns, levels["columns"], min_rows)
-    missing = _missing_changes(first, second, gaps, levels["missing"])
+    missing = _missing_changes(gaps, levels["missing"])
     groups = _group_changes(first, second, levels["groups"], level) if names is None else []
     parts = {
         "joint": [null.p_value(ours, theirs)] if names is None else [],
@@ -149,20 +148,22 @@ def _tested(
     }
     p_values = {part: adjusted(min(parts[part], default=1), tests[part]) for part in parts}
     p_value, floor = min(p_values.values()), null.effect_floor(ours, theirs, level)
-    mean_weight = spec.kernel.mean_weight if spec.kernel else 0.0
+    weights = discrepancy.mean_weights(spec)
     bounds, notes = bounds_between(spec, ours, theirs), []
     if min(ours.count, theirs.count) < FEW_ROWS:
-        notes.append(f"A side has fewer than {FEW_ROWS} rows, so the p-value is only rough.")
-    elif (first.privacy or second.privacy) and floor > LARGE_EFFECT:
         notes.append(
-            "Privacy noise hides all but very large changes. Pool more rows, release with a larger "
-            "epsilon, or use a smaller size."
+            f"A side has fewer than {FEW_ROWS} rows, so the p-value is only rough. Pool more rows."
+        )
+    elif noisy and floor > LARGE_EFFECT and p_value >= level:
+        notes.append(
+            "Privacy noise hides all but very large changes. Pool more rows in each release."
         )
     if (first.privacy or second.privacy) and any(_beyond_bounds(side) for side in (first, second)):
         notes.append(
             "A private sketch clips its rows to the spec's bounds, and the plain one has rows "
             "beyond them. That alone can show as drift."
         )
+    shifts = _largest_shifts(sides, columns, table, level, min_rows) if p_value < level else []
     result = Comparison(
         verdict="",
         drift=p_value < level,
@@ -171,23 +172,22 @@ def _tested(
         p_value=p_value,
         level=level,
         counts=(ours.count, theirs.count),
-        kind="noisy" if noisy else "exact",
-        mmd=math.sqrt(discrepancy.squared_mmd(ours, theirs, mean_weight)),
+        kind=discrepancy.kind_of(first, second),
+        mmd=math.sqrt(discrepancy.squared_mmd(ours, theirs, weights)),
         mmd_standard_error=(
-            discrepancy.standard_error(ours, theirs, mean_weight)
-            if spec.kernel and not noisy
-            else None
+            discrepancy.standard_error(ours, theirs, weights) if spec.kernel and not noisy else None
         ),
-        mmd_squared_unbiased=discrepancy.unbiased_squared_mmd(ours, theirs, mean_weight),
+        mmd_squared_unbiased=discrepancy.unbiased_squared_mmd(ours, theirs, weights),
         wasserstein=tightest(bounds),
         bounds=bounds,
-        shifts=_largest_shifts(sides, columns, level, min_rows) if p_value < level else [],
+        shifts=shifts,
         missing=missing,
         groups=groups,
-        columns=table,
+        columns=with_gaps(table, missing),
         warnings=notes,
     )
-    return result.copy_with(verdict=verdict_sentence(result, is_joint=p_values["joint"] < level))
+    moved = {each.name for each in table if each.changed}
+    return result.copy_with(verdict=verdict_sentence(result, moved, p_values["joint"] < level))
 
 
 def _beyond_bounds(sketch: Sketch) -> bool:
@@ -225,27 +225,37 @@ def warn(messages: Iterable[str]) -> None:
 
 
 def of_groups(sketch: Sketch, groups: Sequence[str] | None) -> Sketch:
-    """Narrow a sketch to any named groups, and forget its missing values, which have no group."""
+    """Narrow a sketch to any named groups, and forget the counts of gaps that cover them all."""
     if not groups:
         return sketch
     chosen = sketch if set(groups) == set(sketch.groups) else sketch.select(groups)
     # The same object comes back each time, so that its coreset is decoded once.
-    return cached_on(chosen, "complete", lambda: replace(chosen, skipped=0, missing={}))
+    return cached_on(chosen, "complete", lambda: replace(chosen, missing={}))
 
 
-def _missing_changes(
-    first: Sketch, second: Sketch, names: Sequence[str], level: float
-) -> list[RateChange]:
+def _rates_of_gaps(
+    sides: Sequence[Snapshot], names: Sequence[str], *, with_by: bool
+) -> dict[str, list[Rate]]:
+    """Return both sides' missing values, for the columns in which either has any."""
+    spec = sides[0].spec
+    if not _share_groups(*(side.sketch for side in sides)):
+        names, with_by = names if spec.encoding.imputes else [], False
+    names = [*names, spec.by] if with_by and spec.by else names
+    rates = {name: [side.missing(name) for side in sides] for name in sorted(names)}
+    return {
+        name: both
+        for name, both in rates.items()
+        if any(each.hits > 2 * math.sqrt(each.noise) for each in both)
+    }
+
+
+def _missing_changes(rates: Mapping[str, Sequence[Rate]], level: float) -> list[RateChange]:
     """Compare the rates of missing values, most changed first."""
-    if not _share_groups(first, second):
-        return []
-    totals = first.count + first.skipped, second.count + second.skipped
     changes = []
-    for name in names:
-        counts = first.missing.get(name, 0), second.missing.get(name, 0)
-        shares = counts[0] / totals[0], counts[1] / totals[1]
-        noise = _missing_noise(first, max(shares)) + _missing_noise(second, max(shares))
-        p_value = adjusted(_rate_p_value(counts, totals, noise), len(names))
+    for name, (ours, theirs) in rates.items():
+        noise = sum(each.noise / each.rows**2 for each in (ours, theirs))
+        p_value = _rate_p_value((ours.hits, theirs.hits), (ours.rows, theirs.rows), noise)
+        p_value, shares = adjusted(p_value, len(rates)), (ours.share, theirs.share)
         changes.append(
             RateChange(name=name, shares=shares, p_value=p_value, changed=p_value < level)
         )
@@ -290,14 +300,6 @@ def _share_groups(first: Sketch, second: Sketch) -> bool:
     return not set(first.parts).isdisjoint(second.parts)
 
 
-def _missing_noise(sketch: Sketch, share: float) -> float:
-    """Return a generous variance for what privacy noise does to a rate of missing values."""
-    if sketch.privacy is None:
-        return 0.0
-    noise, on_count = sketch.pooled.noise, missing_count_variance(sketch)
-    return (on_count + noise.count * share**2) / (sketch.count + sketch.skipped) ** 2
-
-
 def _share_noise(sketch: Sketch, name: str) -> float:
     """Return the variance that privacy noise gives a group's share."""
     share, in_all = sketch.groups.get(name, 0) / sketch.count, sketch.pooled.noise.count
@@ -319,21 +321,32 @@ def _rate_p_value(counts: tuple[int, int], totals: tuple[int, int], noise: float
 
 
 def _largest_shifts(
-    snapshots: Sequence[Snapshot], columns: Sequence[int], level: float, min_rows: int
+    snapshots: Sequence[Snapshot],
+    columns: Sequence[int],
+    table: Sequence[ColumnComparison],
+    level: float,
+    min_rows: int,
 ) -> list[Shift]:
-    """Return the means, standard deviations and correlations that moved most."""
-    first, second = (each.sketch for each in snapshots)
-    spec, sides = first.spec, (first.pooled, second.pooled)
-    is_chosen = np.zeros(len(spec.encoding.names), bool)
-    is_chosen[spec.encoding.positions([spec.columns[at] for at in columns])] = True
-    present = np.min([each.modelled[0] for each in snapshots], axis=0)
-    is_chosen[spec.encoding.measured] &= present > min_rows - 0.5
-    names, numbers = spec.encoding.names, spec.encoding.measured
-    covariances = np.array([side.usable_moments.covariance for side in sides])
-    deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)) + 1e-12
-    typical = np.sqrt((deviations**2).mean(axis=0))
-    noise = sum(side.noise.second / side.count**2 for side in sides) / typical**4
-    least = np.maximum(VISIBLE, CLEAR_SCORE * np.sqrt(1 / first.count + 1 / second.count + noise))
+    """Return the means, deviations and correlations of the present values that moved most."""
+    sketches = [each.sketch for each in snapshots]
+    spec, sides = sketches[0].spec, [each.pooled for each in sketches]
+    encoding, names, numbers = spec.encoding, spec.encoding.names, spec.encoding.measured
+    counts = np.array([np.full(len(names), float(side.count)) for side in sides])
+    counts[:, numbers] = [each.modelled[0] for each in snapshots]
+    # A level's mean also moves with its column's gaps, which are reported apart.
+    is_chosen = np.zeros(len(names), bool)
+    for at, row in zip(columns, table, strict=True):
+        span = encoding.spans[spec.columns[at]]
+        is_chosen[span.start : span.stop - encoding.imputes] = row.kind == "number" or row.changed
+    is_chosen &= counts.min(axis=0) > min_rows - 0.5
+    covariances = np.zeros((2, len(names), len(names)))
+    for covariance, sketch in zip(covariances, sketches, strict=True):
+        shown = np.ix_(encoding.shown, encoding.shown)
+        covariance[shown] = np.nan_to_num(sketch.covariance / spec.scale / spec.scale[:, None])
+    deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2).clip(0)) + 1e-12
+    typical, counts = np.sqrt((deviations**2).mean(axis=0)), counts.clip(1)
+    noise = np.array([side.noise.second for side in sides]) @ counts**-2 / typical**4
+    least = np.maximum(VISIBLE, CLEAR_SCORE * np.sqrt((1 / counts).sum(axis=0) + noise))
     shifts: list[tuple[float, Shift]] = []
 
     def note(
@@ -349,9 +362,14 @@ def _largest_shifts(
             }
             shifts.append((sizes[at], Shift.model_validate({"statistic": statistic, **fields})))
 
-    means = np.array([side.moments.mean for side in sides])
-    sizes = np.abs(means[1] - means[0]) / typical * (mean_p_values(*sides) < level)
-    # The moments are on a log scale where the spec is, and count filled-in values.
+    means, p_values = np.array([side.moments.mean for side in sides]), mean_p_values(*sides)
+    means[:, numbers] = [each.modelled[1] / encoding.scale[numbers] for each in snapshots]
+    p_values[numbers] = [
+        adjusted(mean_p_value(snapshots, place), len(encoding.shown))
+        for place in range(len(numbers))
+    ]
+    sizes = np.nan_to_num(np.abs(means[1] - means[0]) / typical) * (p_values < level)
+    # The moments are on a log scale where the spec is.
     plain_means, plain_deviations = np.array([each.moments for each in snapshots]).swapaxes(0, 1)
     means[:, numbers] = plain_means
     note("mean", sizes, means, [(at,) for at in range(len(names))])
@@ -363,6 +381,7 @@ def _largest_shifts(
     if pairs := list(combinations(numbers.tolist(), 2)):
         rows, columns = np.array(pairs).T
         values = covariances[:, rows, columns] / (deviations[:, rows] * deviations[:, columns])
+        values = values.clip(-1, 1)
         sizes = np.abs(values[1] - values[0])
         note(
             "correlation", sizes * (sizes > np.maximum(least[rows], least[columns])), values, pairs

@@ -5,11 +5,12 @@ A pair of values is always (first, second).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from sketchcore.comparison.discrepancy import Kind
 from sketchcore.comparison.wording import number
 from sketchcore.evaluation import Risk
 from sketchcore.notebook import Rows, html_card
@@ -91,7 +92,7 @@ class ColumnComparison(Record):
 
     name: str
     kind: Literal["number", "category"]
-    changed: bool = Field(description="Whether the values that are present differ.")
+    changed: bool = Field(description="Whether its values, or its share of missing ones, differ.")
     p_value: float = Field(description="Adjusted for the number of columns.")
     distance: float | None = Field(
         default=None, description="From 0 to 1: Kolmogorov's, or a category's total variation."
@@ -219,8 +220,9 @@ class Comparison(Record):
         The relative MMD (0 if alike, about 1 with no overlap), and what chance alone can give.
     counts : (int, int)
         The rows on each side.
-    kind : {"exact", "noisy"}
-        "noisy" if a side is private; nothing is then exact or proved.
+    kind : {"exact", "estimate", "noisy"}
+        "estimate" if the spec skipped rows, which the figures then leave out. "noisy" if a side is
+        private; nothing is then exact or proved.
     mmd, mmd_standard_error, mmd_squared_unbiased
         The MMD at the spec's frequencies, its error for a named kernel, and its unbiased square.
     wasserstein, bounds
@@ -249,7 +251,7 @@ class Comparison(Record):
     p_value: float = Field(description="Assumes independent rows, and none on both sides.")
     level: float
     counts: tuple[int, int]
-    kind: Literal["exact", "noisy"]
+    kind: Kind
     mmd: float = Field(description="Between the sketched rows, at the spec's frequencies.")
     mmd_standard_error: float | None = Field(description="Over frequencies; for a named kernel.")
     mmd_squared_unbiased: float = Field(description="Less sampling and noise; it can be negative.")
@@ -263,10 +265,6 @@ class Comparison(Record):
     model: ModelImpact | None = None
     warnings: list[str] = Field(default=[])
     columns: list[ColumnComparison] = Field(default=[], description="The most changed first.")
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        state["__dict__"].setdefault("columns", [])  # Older pickles lack it.
-        super().__setstate__(state)
 
     def table(self) -> Rows:
         """Return a header, and a row for each column: what `to_pandas` holds."""
@@ -346,7 +344,7 @@ class ComparisonMatrix(Record):
     mmd: list[list[float]]
     against_rest: list[Member]
     level: float
-    kind: Literal["exact", "noisy"]
+    kind: Kind
     warnings: list[str]
 
     def _repr_html_(self) -> str:
@@ -361,9 +359,9 @@ def format_p_value(p_value: float) -> str:
     return "p < 1e-9" if p_value < 1e-9 else f"p = {p_value:.2g}"
 
 
-def verdict_sentence(result: Comparison, *, is_joint: bool) -> str:
-    """`is_joint` says whether the test of all columns together is what found drift."""
-    names = [column.name for column in result.columns if column.changed]
+def verdict_sentence(result: Comparison, moved: Collection[str], is_joint: bool) -> str:
+    """Name what changed, given the columns whose values `moved` and the joint test's finding."""
+    names = [column.name for column in result.columns if column.name in moved]
     more = f" and {len(names) - MAX_LISTED:,} more" * (len(names) > MAX_LISTED)
     changed = {
         f"the values of {', '.join(names[:MAX_LISTED])}{more}": names and not is_joint,
@@ -391,18 +389,21 @@ def comparison_lines(result: Comparison) -> Iterator[str]:
     )
     shifted = {shift.coordinates[0] for shift in result.shifts if len(shift.coordinates) == 1}
     others = [each for each in result.columns if each.message and each.name not in shifted]
-    yield from (f"{each.message}." for each in others[:MAX_LISTED])
+    told = {each.name: each.message for each in others[:MAX_LISTED]}
+    yield from (f"{message}." for message in told.values())
     for shift in result.shifts:
         before, after = (number(value, 4) for value in shift.values)
         names = " and ".join(shift.coordinates)
         yield f"The {_STATISTICS[shift.statistic]} of {names} went from {before} to {after}."
-    yield from _rate_lines("Missing values in", result.missing)
+    yield from _rate_lines("Missing values in", [c for c in result.missing if c.name not in told])
     yield from _rate_lines("The share of group", list(result.groups))
     for group in [group for group in result.groups if group.drift][:MAX_LISTED]:
         yield f"Within group {group.name}, the effect size is {group.effect_size:.3f}."
     distances = result.wasserstein
     if result.kind == "noisy":
         yield "With privacy noise, no Wasserstein bound is proved."
+    elif result.kind == "estimate":
+        yield "The spec skipped some rows, so what is proved holds only for the others."
     if result.explanation:
         yield from _distance_line("W1", distances.w1)
     yield from _distance_line("W2", distances.w2)
@@ -438,7 +439,7 @@ def _distance_line(name: str, distance: Distance) -> Iterator[str]:
 
 def _explanation_lines(explanation: Explanation) -> Iterator[str]:
     if not explanation.columns:
-        yield "With no drift explanation, there is nothing to locate."
+        yield "With no drift, there is nothing to locate."
         return
     columns = (
         f"{each.column} {each.share:.0%}" for each in explanation.columns[:5] if each.share > 0.01

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Collection, Sequence
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,18 @@ def within_groups(sketch: Sketch, groups: Collection[str]) -> Sketch:
     return Sketch(spec, parts, skipped, missing, sketch.privacy, profiles)
 
 
+class Rate(NamedTuple):
+    """A count among some rows, and the variance of the privacy noise on it."""
+
+    hits: int
+    rows: int
+    noise: float = 0.0
+
+    @property
+    def share(self) -> float:
+        return self.hits / self.rows if self.rows else math.nan
+
+
 class Snapshot:
     """A sketch's rows, skipped ones included where it holds their values. Noise is a variance."""
 
@@ -59,7 +72,6 @@ class Snapshot:
         self.sums = sketch.pooled if sketch.parts else None
         self.noise = self.sums.noise if self.sums else Noise()
         self.rows = sketch.count + sketch.skipped
-        self.missing_noise = missing_count_variance(sketch) if self.sums else 0.0
         self.bin_noise = self.noise.histograms if self.spec.binning else self.noise.first
         self._medians: dict[int, float] = {}
 
@@ -93,8 +105,18 @@ class Snapshot:
         """Return a column's counts, less that of its missing values."""
         return self.binning.histogram(self.histograms, at)[:-1]
 
-    def missing(self, name: str) -> int:
-        return min(self.rows, self.sketch.missing.get(name, 0))
+    def missing(self, name: str) -> Rate:
+        """Count the rows that lack a column's value: from its histogram, if that has them."""
+        sketch, encoding = self.sketch, self.spec.encoding
+        if name in encoding.spans and (encoding.imputes or sketch.skipped_profiles):
+            counts = self.binning.histogram(self.histograms, self.binning.names.index(name))
+            rows = sketch.count if self.noise else round(counts.sum())
+            return Rate(min(max(0, round(counts[-1])), rows), rows, self.bin_noise)
+        return Rate(min(self.rows, sketch.missing.get(name, 0)), self.rows, self._skipped_noise)
+
+    @cached_property
+    def _skipped_noise(self) -> float:
+        return missing_count_variance(self.sketch) if self.sums else 0.0
 
     @cached_property
     def modelled(self) -> tuple[Floats, Floats, Floats]:
@@ -106,7 +128,8 @@ class Snapshot:
         mean, variance = moments.mean[at], np.diag(moments.covariance)[at]
         share = 1 - moments.mean[at + 1].clip(0, 1) if encoding.imputes else np.ones(width)
         # A missing value is a 0 in standardised units, so it adds to neither sum.
-        known = np.where(share * moments.count > 0.5, share, np.nan)
+        blur = 3 * math.sqrt(self.noise.first + self.noise.count) * encoding.imputes
+        known = np.where(share * moments.count > 0.5 + blur, share, np.nan)
         variance = (variance - mean**2 * (1 / known - 1)) / known
         scale = encoding.scale[at]
         deviation = np.sqrt(np.where(variance < 1e-12 * (1e-12 + mean**2), 0, variance))

@@ -84,15 +84,16 @@ def own_measures(snapshots: Sequence[Snapshot], columns: Sequence[int]) -> Itera
 
 
 def _missing(snapshots: Sequence[Snapshot], names: list[str]) -> Measure:
-    rows = np.array([[each.rows or np.nan] for each in snapshots])
-    shares = np.array([[each.missing(name) for name in names] for each in snapshots]) / rows
-    noise = np.array([[each.missing_noise + each.noise.count] for each in snapshots])
+    rates = np.array([[each.missing(name) for name in names] for each in snapshots], float)
+    hits, rows, noise = rates.transpose(2, 0, 1)
+    rows = np.where(rows > 0, rows, np.nan)
+    shares, noise = hits / rows, noise + [[each.noise.count] for each in snapshots]
 
     def explain(found: Finding) -> str:
         return f"`{names[found.subject]}`: {percent(found.value)} missing, {usually(found.usual)}"
 
     subjects = [(name, None) for name in names]
-    return Measure(MISSING, subjects, shares, np.sqrt(noise) / rows + 0 * shares, explain, 1 / rows)
+    return Measure(MISSING, subjects, shares, np.sqrt(noise) / rows, explain, 1 / rows)
 
 
 def _moments(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measure]:

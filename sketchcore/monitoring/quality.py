@@ -203,7 +203,7 @@ class Quality:
         spec, sums = self.spec, snapshot.sums
         assert sums
         columns = [spec.inputs[at] for at in (self.prediction, self.label)]
-        gaps = [snapshot.missing(column.name) for column in columns]
+        gaps = [snapshot.missing(column.name).hits for column in columns]
         if any(column.knee for column in columns):
             self.notes.append(
                 "The error is not known where the prediction or the label has a log scale. Make "

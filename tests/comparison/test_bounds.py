@@ -1,5 +1,6 @@
 import numpy as np
 import ot
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
@@ -72,6 +73,32 @@ def test_a_bound_that_does_not_apply_is_absent_with_its_reason(options, width, a
     bounds = bounds_of(sc.Spec.from_data(first, size=64, **options), first, second)
     assert all((bound.value is None) == bool(bound.reason) for bound in bounds)
     assert {bound.distance for bound in bounds if bound.confidence < 1 and bound.value} == applying
+
+
+@pytest.mark.parametrize("kernel", ["paired", "gaussian", "sliced"])
+@pytest.mark.parametrize("named", [False, True])
+def test_distances_are_on_the_numbers_and_the_named_categories(kernel, named):
+    rng = np.random.default_rng(0)
+    first = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x", "y"])
+    first["kind"] = np.where(np.arange(200) < 180, "a", "b")
+    first.loc[:39, "y"] = np.nan
+    options = {"categories": ["kind"]} if named else {}
+    spec = sc.Spec.from_data(first, kernel=kernel, size=512, **options)
+    centre, scale = ({c.name: getattr(c, f) for c in spec.inputs[:2]} for f in ("centre", "scale"))
+
+    def points(table):
+        numbers = (table[["x", "y"]].fillna(centre) - pd.Series(centre)) / pd.Series(scale)
+        return np.column_stack([numbers, *(table.kind == level for level in "ab" if named)])
+
+    other_kinds = first.assign(kind=np.where(first.kind == "a", "b", "a"))
+    for second in (other_kinds, first.fillna(centre), other_kinds.assign(x=first.x + 0.1)):
+        costs = cdist(points(first), points(second))
+        found = tightest(bounds := bounds_of(spec, first, second))
+        assert found.w1.lower <= ot.emd2([], [], costs) + 1e-9 <= found.w1.upper
+        assert found.w2.lower <= ot.emd2([], [], costs**2) ** 0.5 + 1e-9 <= found.w2.upper
+        gap = np.linalg.norm(points(first).mean(axis=0) - points(second).mean(axis=0))
+        assert bounds[0].value == pytest.approx(gap, abs=1e-6)
+        assert any(b.value for b in bounds if b.confidence < 1) == (kernel != "paired")
 
 
 def test_the_laplace_kernel_pins_a_distance_on_a_line_better_than_the_moments():

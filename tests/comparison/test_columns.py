@@ -4,9 +4,8 @@ import pytest
 from scipy.stats import chi2_contingency, ks_2samp
 
 import sketchcore as sc
+from sketchcore.comparison import of_groups
 from tests.samples import messy
-
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +17,8 @@ def tables():
 
 
 def compared(tables, columns=None, **options):
-    spec = sc.Spec.from_data(tables[0], categories=["size"], log=["price"], size=64, **options)
+    names = ["weight", "price", "items", "size"]
+    spec = sc.Spec.from_data(tables[0], names, log=["price"], size=64, **options)
     return sc.compare(*(sc.sketch(table, spec) for table in tables), columns=columns)
 
 
@@ -63,6 +63,35 @@ def test_columns_narrow_the_verdict(tables):
         compared(tables, ["cost"])
 
 
+@pytest.mark.parametrize("name", ["items", "size"])
+@pytest.mark.parametrize("options", [{}, {"crosstabs": False}, {"by": "site"}])
+def test_a_column_that_goes_missing_differs(name, options):
+    first, second = messy(1500), messy(1500, seed=1)
+    second[name] = second[name].where(second.index < 0)
+    spec = sc.Spec.from_data(first, size=64, **options)
+    sides = sc.sketch(first, spec), sc.sketch(second, spec)
+    if spec.by:
+        sides = of_groups(sides[0], ["north"]), of_groups(sides[1], ["east"])
+    for result in (sc.compare(*sides), sc.compare(*sides, columns=name)):
+        column = result.columns[0]
+        assert (result.drift, column.name, column.changed) == (True, name, True)
+        assert (column.missing, column.p_value < 1e-9) == ((0, 1), True)
+        assert f"`{name}`: the share of missing values went from 0% to 100%." in str(result)
+        assert not result.shifts
+
+
+def test_gaps_move_no_mean_deviation_or_correlation():
+    first, second = messy(3000), messy(3000, seed=1)
+    first, second = (t.dropna().assign(twin=t.weight * 2) for t in (first, second))
+    spec = sc.Spec.from_data(first, ["weight", "twin"], size=64)
+    second.loc[:1799, "weight"] = np.nan
+    result = sc.compare(sc.sketch(first, spec), sc.sketch(second, spec))
+    assert (result.drift, result.shifts) == (True, [])
+    moved = sc.compare(sc.sketch(first, spec), sc.sketch(second.assign(twin=-second.twin), spec))
+    (shift,) = (each for each in moved.shifts if each.statistic == "correlation")
+    assert shift.values == pytest.approx((1, -1), abs=0.03)
+
+
 def test_a_groups_share_going_from_5_to_60_percent_is_drift():
     rng = np.random.default_rng(0)
     tables = [
@@ -88,9 +117,9 @@ def test_a_small_constant_that_doubles_has_the_effect_size_of_a_large_one():
 
 
 def test_figures_on_too_few_rows_are_left_out():
-    table = pd.DataFrame({"x": np.arange(200.0), "rare": np.nan, "kind": "usual"})
+    table = pd.DataFrame({"x": np.arange(200.0) ** 0.5, "rare": np.nan, "kind": "usual"})
     table.loc[:4, ["rare", "kind"]] = 7.0, "odd"
-    spec = sc.Spec.from_data(table, all_columns=True, size=64)
+    spec = sc.Spec.from_data(table, size=64)
     sides = sc.sketch(table, spec), sc.sketch(table.assign(rare=table.rare + 9, kind="odd"), spec)
     result = sc.compare(*sides, min_rows=10)
     figures = {each.name: each for each in result.columns}

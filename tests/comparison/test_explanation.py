@@ -8,7 +8,6 @@ import sketchcore as sc
 from sketchcore.comparison import explanation
 from tests.samples import messy
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 POINTS = 400
 
 
@@ -46,7 +45,53 @@ def test_a_broken_relation_is_blamed_on_its_pair_and_measured_as_rows_would_be(u
 
 
 def share_inside(table, region):
-    return np.all([table[name].between(*ends) for name, ends in region.ranges.items()], 0).mean()
+    coded = pd.get_dummies(table, prefix_sep="=", dtype=float)
+    coded = coded.join(table.isna().astype(float).add_suffix("=(missing)"))
+    return np.all([coded[name].between(*ends) for name, ends in region.ranges.items()], 0).mean()
+
+
+def houses(seed, rows):
+    rng = np.random.default_rng(seed)
+    coast = rng.choice(["inland", "near", "bay"], rows, p=[0.4, 0.45, 0.15])
+    rooms = rng.lognormal(7, 0.7, rows).round()
+    table = pd.DataFrame(
+        {
+            "age": (rng.gamma(5, 5, rows) + 9 * (coast == "bay")).round().clip(1, 52),
+            "rooms": rooms,
+            "beds": (rooms * rng.uniform(0.15, 0.25, rows)).round(),
+            "income": rng.gamma(4, 1, rows) + (coast != "inland"),
+            "coast": coast,
+        }
+    )
+    table.loc[: rows // 3000, "coast"] = "island"
+    table.loc[rng.random(rows) < 0.01, "beds"] = np.nan
+    return table
+
+
+@pytest.mark.parametrize("crosstabs", [True, False])
+def test_a_rare_level_does_not_take_the_blame_from_a_column_that_moved(crosstabs):
+    first, second = houses(0, 12_000), houses(1, 6000)
+    second["age"] += 6
+    spec = sc.Spec.from_data(first, size=256, crosstabs=crosstabs)
+    assert "coast=island" in spec.coordinates
+    found = sc.compare(sc.sketch(first, spec), sc.sketch(second, spec), explain=True).explanation
+    assert (found.columns[0].column, found.columns[0].share > 0.9) == ("age", True)
+    assert "age" in found.regions[0].ranges
+    for region in found.regions:
+        shares = [share_inside(side, region) for side in (first, second)]
+        assert region.shares == pytest.approx(shares, abs=0.015 if crosstabs else 0.03)
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_gaps_are_blamed_on_their_own_column_and_not_on_its_relatives(usual, share):
+    changed = people(1)
+    changed.loc[changed.index < share * len(changed), "height"] = np.nan
+    found = sc.compare(usual, sc.sketch(changed, usual.spec), explain=True).explanation
+    assert (found.columns[0].column, found.columns[0].own > 0.95) == ("height", True)
+    assert list(found.regions[0].ranges) == ["height=(missing)"]
+    for region in found.regions:
+        shares = [share_inside(side, region) for side in (people(0), changed)]
+        assert region.shares == pytest.approx(shares, abs=0.02)
 
 
 def test_rows_moved_to_a_new_place_are_the_first_region(usual):
@@ -101,7 +146,7 @@ def test_a_classifiers_limit_holds_for_each_class():
     first = people(0, 300).assign(tall=lambda table: (table.height > 170).astype(int))
     second, spec = (
         first.assign(height=first.height - 30),
-        sc.Spec.from_data(first, by="tall", size=32),
+        sc.Spec.from_data(first, by="tall", size=256),
     )
     model = {"task": "classifier", "columns": ["height"], "label": "tall", "classes": [0, 1]}
     model |= {"coef": [[0.5]], "intercept": [-85]}
@@ -118,7 +163,7 @@ def test_a_loss_with_no_constant_gets_its_risks_and_the_reason(usual):
 
 def test_the_sample_term_reaches_the_excess_risk_where_a_kernel_bound_applies():
     rows = people(0, 2000)[["age"]]
-    sketch = sc.sketch(rows, sc.Spec.from_data(rows, kernel="laplace", bandwidth=5, size=128))
+    sketch = sc.sketch(rows, sc.Spec.from_data(rows, kernel="laplace", bandwidth=5, size=1024))
     excess = sc.compare(sketch, sketch, model=sc.decode(sketch, "kmedians", k=2)).model.excess
     assert excess.sample_term < excess.population_estimate < excess.bound
 

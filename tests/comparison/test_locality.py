@@ -32,6 +32,19 @@ def test_local_moments_match_gaussian_weights_on_the_rows(sketch):
         assert np.all(np.abs([*found.variance.values()] - variance) < 0.15 * scale**2)
 
 
+def test_text_columns_and_rows_with_a_gap_leave_local_moments_as_they_were(sketch):
+    rows = curve(0).assign(town=np.arange(6000) % 30).astype({"town": str})
+    rows["town"] = "t" + rows.town
+    spec = sc.Spec.from_data(rows, local_moments=[0.3, 0.4, 0.5])
+    gaps = pd.concat([rows, rows.assign(y=np.nan)])
+    point = {"x": 33, "y": 0}
+    (plain,), (found,) = (sc.local_moments(each, point) for each in (sketch, sc.sketch(gaps, spec)))
+    assert found.mean == pytest.approx(plain.mean, abs=3 * plain.mean_error["y"], rel=0.03)
+    (whole,) = sc.local_moments(sc.sketch(rows, spec), point)
+    assert found.variance == pytest.approx(whole.variance, rel=1e-3)
+    assert found.density == pytest.approx(whole.density / 2, rel=1e-3)
+
+
 def test_moments_are_unknown_where_there_are_no_rows(sketch):
     far = [{"x": x, "y": y} for x in (-100, 15, 1e6) for y in (-4, 7, 300)]
     assert {(near.mean, near.variance) for near in sc.local_moments(sketch, far)} == {(None, None)}

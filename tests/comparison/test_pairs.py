@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +7,6 @@ from scipy.stats import fisher_exact
 
 import sketchcore as sc
 from tests.samples import blobs, messy
-
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +40,16 @@ def test_the_effect_size_is_about_the_share_that_moved_whatever_the_count(share,
     assert result.effect_size == pytest.approx(share, rel=0.25)
 
 
-def test_missing_rates_and_group_shares_are_reported_apart_from_the_values():
+def test_skipped_rows_show_in_the_rates_and_leave_nothing_exact():
     first, second = messy(), messy(seed=1)
     second.loc[:400, "items"] = np.nan
     second.loc[second.index % 4 == 0, "site"] = "north"
-    spec = sc.Spec.from_data(first, by="site", categories=["size"], size=256)
-    sides = sc.sketch(first, spec), sc.sketch(second, spec)
+    spec = sc.Spec.from_data(first, by="site", missing="skip", size=256)
+    with pytest.warns(sc.SketchWarning, match="skipped"):
+        sides = sc.sketch(first, spec), sc.sketch(second, spec)
     result = sc.compare(*sides, level=0.001)
+    assert result.kind == sc.compare_many(sides[0]).kind == "estimate"
+    assert "holds only for the others" in str(result)
     assert (result.drift, result.effect_size < result.effect_floor) == (True, True)
     assert "missing values and the mix of groups changed" in result.verdict
     items, weight = result.missing
@@ -55,6 +58,20 @@ def test_missing_rates_and_group_shares_are_reported_apart_from_the_values():
     assert (result.groups[0].name, result.groups[0].changed) == ("north", True)
     apart = sc.compare(sides[1].select(["north"]), sides[1].select(["east"]))
     assert apart.missing == apart.groups == []
+
+
+def test_indicators_in_reserve_change_no_figure_of_complete_numbers():
+    tables = blobs(800)[0], blobs(900, seed=1)[0] * [1, 1, 1.05, 1]
+    results = []
+    for missing in ("keep", "error"):
+        spec = sc.Spec.from_data(tables[0], size=256, missing=missing)
+        results.append(sc.compare(*(sc.sketch(table, spec) for table in tables)))
+    kept, plain = results
+    assert kept.columns == plain.columns
+    assert [each.coordinates for each in kept.shifts] == [each.coordinates for each in plain.shifts]
+    assert kept.effect_size == pytest.approx(plain.effect_size, rel=0.02)
+    values = [[bound.value or 0 for bound in result.bounds] for result in results]
+    assert values[0] == pytest.approx(values[1], rel=0.02)
 
 
 def test_a_rare_missing_value_gets_fishers_test(spec):
@@ -86,7 +103,9 @@ def test_labels_that_swap_show_within_the_groups():
 )
 def test_constant_tiny_and_huge_tables_compare(first, second, drift, kernel):
     spec = sc.Spec.from_ranges({"x0": (0, 4), "x1": (0, 4)}, size=64, kernel=kernel)
-    result = sc.compare(*(sc.sketch(np.array(side, float), spec) for side in (first, second)))
+    sides = [sc.sketch(np.array(side, float), spec) for side in (first, second)]
+    with pytest.warns(sc.SketchWarning, match="only rough") if len(first) < 20 else nullcontext():
+        result = sc.compare(*sides)
     assert result.drift == drift
     assert "null" not in result.model_dump_json(exclude_none=True, exclude={"columns"})
 

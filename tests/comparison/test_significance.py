@@ -81,7 +81,6 @@ def test_mmd_and_its_error_match_the_kernels_own(mean_weight):
 
 
 def test_private_sketches_are_flagged_at_about_the_level_and_prove_nothing():
-    pytest.importorskip("opendp")
     rng = np.random.default_rng(0)
     spec = sc.Spec.from_ranges({"x0": (-6, 6), "x1": (-6, 6)}, size=32)
     sketches = [sc.release(rng.normal(size=(500, 2)), spec, epsilon=1) for _ in range(400)]
@@ -93,8 +92,7 @@ def test_private_sketches_are_flagged_at_about_the_level_and_prove_nothing():
 
     moved = pd.DataFrame(rng.normal(1.5, 1, (5000, 2)), columns=spec.columns)
     moved.iloc[:2000, 0] = np.nan
-    with pytest.warns(sc.SketchWarning):
-        result = sc.compare(sum(sketches[:10]), sc.release(moved, spec, epsilon=1))
+    result = sc.compare(sum(sketches[:10]), sc.release(moved, spec, epsilon=1))
     assert (result.drift, result.kind, result.missing[0].changed) == (True, "noisy", True)
     assert all(bound.value is None and "noise" in bound.reason for bound in result.bounds)
     assert "proved at" not in str(result)

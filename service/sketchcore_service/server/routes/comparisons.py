@@ -65,7 +65,10 @@ async def compare(view: Viewer, question: PairQuestion) -> Response:
         result = sc.compare(first, second, min_rows=min_rows, **options)
         if ours.isdisjoint(theirs) or set(first.parts).isdisjoint(second.parts):
             return result
-        overlap = "The selections share rows, so the effect size and the test understate any drift."
+        overlap = (
+            "The selections share rows, which makes them more alike than their other rows are. "
+            "To compare those, leave the shared sites or times out of one."
+        )
         return result.copy_with(warnings=[*result.warnings, overlap])
 
     return await view.heavy(work)
