@@ -1,5 +1,6 @@
 from .external import column_names, external_scorer
 from .intervals import Marginal, assess, sketched_columns
+from .marginals import ModelEncoding, encoding_for, marginal_of
 from .risks import (
     LIKELIHOOD,
     Confusion,
@@ -19,14 +20,17 @@ __all__ = [
     "Constant",
     "LossTraits",
     "Marginal",
+    "ModelEncoding",
     "Risk",
     "assess",
     "block_risk",
     "blocks_of",
     "column_names",
     "confusion_matrix",
+    "encoding_for",
     "external_scorer",
     "finished_risk",
+    "marginal_of",
     "risk_on_table",
     "sketched_columns",
 ]
