@@ -31,9 +31,9 @@ def test_sites_agree_on_a_spec_without_pooling_rows(service):
 
 
 @pytest.mark.parametrize("missing", [None, "skip"])
-def test_all_columns_keeps_missing_values_unless_told_otherwise(service, missing):
+def test_a_spec_takes_every_column_and_keeps_gaps_unless_told_otherwise(service, missing):
     frame = messy(500)
-    options = {"all_columns": True, "target": "size", "size": 16}
+    options = {"target": "size", "size": 16}
     options |= {"missing": missing} if missing else {}
     summaries = [sc.summarize(frame).model_dump(mode="json")]
     declared = {"ranges": {"x": [0, 1]}, "levels": {"size": ["small", "large"]}}
@@ -45,7 +45,8 @@ def test_all_columns_keeps_missing_values_unless_told_otherwise(service, missing
         assert (made(response).missing, made(response).target) == (missing or "keep", "size")
     query = "/specs?all_columns=false&crosstabs=false&size=16"
     plain = made(service.http.post(query, content=frame.to_csv(index=False)))
-    assert (plain.missing, plain.crosstabs) == ("skip", None)
+    assert (plain.missing, plain.crosstabs) == ("keep", None)
+    assert plain.columns == list(frame.select_dtypes("number"))
 
 
 def test_a_warning_about_the_sample_reaches_the_caller(service):
@@ -60,7 +61,7 @@ def test_a_warning_about_the_sample_reaches_the_caller(service):
         ("{}", "exactly one"),
         ('{"ranges": {"x": [0, 1]}, "sise": 8}', "sise"),
         ('{"source": "absent.csv"}', "folder absent.csv"),
-        ("a,b\nleft,right\n", "no numeric column"),
+        (r'{"levels": {"a": ["\ud800", "b"]}}', "surrogate"),
         ("", "empty"),
     ],
 )

@@ -1,7 +1,7 @@
 """The command line. Only the module of the command that is asked for gets imported.
 
-`COMMANDS` says which module holds each command. They share `arguments` (common arguments and their
-checks), `flags` (options as flags) and `console` (output, errors and the exit status).
+`JOBS` says which module holds each command. They share `arguments` (common arguments and their
+checks), `flags` (options as flags), `help` and `console` (output, errors and the exit status).
 """
 
 from __future__ import annotations
@@ -23,35 +23,51 @@ from sketchcore.decoding import CoresetFolder, keeping_coresets
 from sketchcore.errors import Option, SketchError
 from sketchcore_service.cli.console import run
 from sketchcore_service.cli.flags import flag_of, flags_of, new_app, spell_flag
+from sketchcore_service.cli.help import PanelledCommand, PanelledGroup
 
-# Command -> (its module, which has `register(app)`; its line in the help).
-COMMANDS = {
-    "demo": ("demo", "See it all work on made-up data, in under a minute."),
-    "spec": ("sketches", "Make the spec that every site sketches with."),
-    "summarize": ("sketches", "Summarise a table, to agree on a spec without pooling rows."),
-    "sketch": ("sketches", "Sketch a table in one pass."),
-    "merge": ("sketches", "Add up sketches that share a spec."),
-    "info": ("sketches", "Show what a sketch holds."),
-    "describe": ("questions", "Describe each column of a sketch's table."),
-    "query": ("questions", "Answer a question in SQL from a sketch."),
-    "decode": ("models", "Fit a model to a sketch."),
-    "risk": ("models", "Estimate a model's loss from a sketch, or compute it from rows."),
-    "predict": ("models", "Apply a model to every row of a table."),
-    "coreset": ("models", "Export weighted points that stand in for the table."),
-    "update": ("refining", "Make one more pass over rows, or take a site's part in rounds."),
-    "refine": ("refining", "Bring a model to full-data quality with updates or rows."),
-    "rounds": ("refining", "Show and steer a service's refinements."),
-    "compare": ("comparing", "Say whether sketches differ, by how much, and where."),
-    "drift": ("monitors", "Check each window of a stream, and say why any alarms."),
-    "monitor": ("monitors", "Keep monitors that a service evaluates as windows close."),
-    "alarm": ("monitors", "List and acknowledge a service's alarms."),
-    "serve": ("serving", "Run the HTTP service."),
-    "collection": ("collections", "Create, list, show, change and delete a service's collections."),
-    "contribution": ("collections", "List what has been sent to a collection, and take it back."),
-    "push": ("pushing", "Send a sketch, or the sketch of a table, to a service."),
-    "token": ("serving", "Make, list and revoke a service's tokens."),
-    "store": ("serving", "Check a service's store."),
+# By job, each command's module, which has `register(app)`, and its line in the help.
+JOBS = {
+    "Start here": {
+        "demo": ("demo", "See it all work on made-up data, in under a minute."),
+    },
+    "Make sketches": {
+        "spec": ("sketches", "Make the spec that every site sketches with."),
+        "summarize": ("sketches", "Summarise a table, to agree on a spec without pooling rows."),
+        "sketch": ("sketches", "Sketch a table in one pass."),
+        "merge": ("merging", "Add up sketches that share a spec."),
+    },
+    "Ask questions": {
+        "info": ("sketches", "Show what a sketch holds."),
+        "describe": ("questions", "Describe each column of a sketch's table."),
+        "query": ("questions", "Answer a question in SQL from a sketch."),
+        "coreset": ("models", "Export weighted points that stand in for the table."),
+    },
+    "Fit and use models": {
+        "decode": ("models", "Fit a model to a sketch."),
+        "risk": ("models", "Estimate a model's loss from a sketch, or compute it from rows."),
+        "predict": ("models", "Apply a model to every row of a table."),
+        "update": ("refining", "Make one more pass over rows, or take a site's part in rounds."),
+        "refine": ("refining", "Bring a model to full-data quality with updates or rows."),
+        "rounds": ("refining", "Show and steer a service's refinements."),
+    },
+    "Compare and monitor": {
+        "compare": ("comparing", "Say whether sketches differ, by how much, and where."),
+        "drift": ("monitors", "Check each window of a stream, and say why any alarms."),
+        "monitor": ("monitors", "Keep monitors that a service evaluates as windows close."),
+        "alarm": ("monitors", "List and acknowledge a service's alarms."),
+    },
+    "Use a service": {
+        "collection": ("collections", "Create, list, show, change and delete collections."),
+        "push": ("pushing", "Send a sketch, or the sketch of a table, to a service."),
+        "contribution": ("collections", "List what a collection was sent, and take it back."),
+    },
+    "Run a service": {
+        "serve": ("serving", "Run the HTTP service."),
+        "token": ("serving", "Make, show, list and revoke a service's tokens."),
+        "store": ("serving", "Check or copy a service's store."),
+    },
 }
+MODULES = {name: module for job in JOBS.values() for name, (module, _) in job.items()}
 
 
 def _show_version(asked: bool) -> None:
@@ -69,13 +85,16 @@ def _root(
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
-    app = new_app()
+    app = new_app(cls=PanelledGroup)
     app.callback()(_root)
-    if arguments[0] in COMMANDS:
-        import_module(f"{__name__}.{COMMANDS[arguments[0]][0]}").register(app)
+    if arguments[0] in MODULES:
+        import_module(f"{__name__}.{MODULES[arguments[0]]}").register(app)
+        for command in app.registered_commands:
+            command.cls = PanelledCommand
     else:
-        for name, (_, summary) in COMMANDS.items():
-            app.command(name, short_help=summary)(lambda: None)
+        for job, commands in JOBS.items():
+            for name, (_, summary) in commands.items():
+                app.command(name, short_help=summary, rich_help_panel=job)(lambda: None)
     return app
 
 
@@ -91,7 +110,7 @@ def _spell(arguments: Sequence[str], option: Option) -> str:
     if option.name == "token":
         return "one"  # The message goes on to name the variable.
     for name in dict.fromkeys(
-        ["spec", "sketch", "push", "decode", "compare", "predict", *COMMANDS, "collection set"]
+        ["spec", "sketch", "push", "decode", "compare", "predict", *MODULES, "collection set"]
     ):
         if spelled := spell_flag(option, flags_of(_app(name.split()), name.split())):
             return f"{spelled} (a flag of `sketchcore {name}`)"

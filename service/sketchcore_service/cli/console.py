@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import os
 import re
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TextIO
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from sketchcore.errors import Option, SketchError, SketchWarning
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _INTERRUPTED = 130
 _QUIET_SECONDS = 1.0
@@ -32,7 +32,7 @@ def run(
     """Run a command, turning any failure into one line and an exit status.
 
     `spell` writes the options that errors and warnings advise. If the command is slow, a terminal
-    shows `action` or the latest `progress_bar`.
+    shows `action` and each `progress_bar` within it.
     """
 
     def show_warning(message: Warning | str, *_: object, **__: object) -> None:
@@ -42,7 +42,7 @@ def run(
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(), _showing_progress(action):
+        with warnings.catch_warnings(), progress_bar(action) if action else nullcontext():
             warnings.simplefilter("default", SketchWarning)
             warnings.showwarning = show_warning
             status = command()
@@ -123,95 +123,51 @@ def show_facts(facts: dict[str, object]) -> None:
             print(f"{name:{width}}  {_cell(value)}")
 
 
-@dataclass(eq=False)
-class _Step:
-    action: str
-    done: int = 0
-    total: int = 0
-    began: float = field(default_factory=time.monotonic)
+@cache
+def _bars() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    def update(self, done: int, total: int) -> None:
-        self.done, self.total = done, total
-
-    def __str__(self) -> str:
-        elapsed = f"{time.monotonic() - self.began:.0f} s"
-        if not self.total:
-            return f"{self.action}... {elapsed}"
-        share = self.done / self.total
-        return f"{self.action} [{'#' * int(20 * share):20}] {share:.0%}, {elapsed}"
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        *(BarColumn(), TaskProgressColumn(), TimeElapsedColumn()),
+        console=Console(stderr=True, soft_wrap=True, markup=False, highlight=False),
+        transient=True,
+        # Whatever is redirected reaches the terminal, so a pipe must be left alone.
+        redirect_stdout=sys.stdout.isatty(),
+    )
 
 
-_steps: list[_Step] = []
+_pending: list[threading.Timer] = []
 
 
 @contextmanager
 def progress_bar(action: str) -> Iterator[Callable[[int, int], None]]:
-    """Name a step that may be slow, and give a `progress(done, total)` for it to call."""
-    _steps.append(step := _Step(action))
-    try:
-        yield step.update
-    finally:
-        _steps.remove(step)
-
-
-class _StatusLine:
-    """The latest step, drawn on a terminal that has been quiet, and wiped before other output."""
-
-    def __init__(self, terminal: TextIO) -> None:
-        self._terminal, self._lock = terminal, threading.RLock()
-        self._drawn, self._due = 0, time.monotonic() + _QUIET_SECONDS
-
-    def draw_until(self, stop: threading.Event) -> None:
-        with suppress(OSError):  # The terminal may go away.
-            while not stop.wait(0.2):
-                with self._lock:
-                    if time.monotonic() >= self._due:
-                        width = os.get_terminal_size(self._terminal.fileno()).columns or 80
-                        self._draw("".join(map(str, _steps[-1:]))[: width - 1])
-            with self._lock:
-                self._draw("")
-
-    def write(self, stream: TextIO, text: str) -> int:
-        with self._lock:
-            self._draw("")
-            # An unfinished line may be a question, which must stay in view.
-            if text:
-                self._due = time.monotonic() + (_QUIET_SECONDS if text[-1] == "\n" else math.inf)
-            return stream.write(text)
-
-    def _draw(self, text: str) -> None:
-        if text or self._drawn:
-            self._terminal.write(f"\r{text:{self._drawn}}\r")
-            self._terminal.flush()
-            self._drawn = len(text)
-
-
-class _SharedStream:
-    """A stream on the terminal that the status line is on."""
-
-    def __init__(self, stream: TextIO, line: _StatusLine) -> None:
-        self._stream, self.write = stream, partial(line.write, stream)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-@contextmanager
-def _showing_progress(action: str | None) -> Iterator[None]:
-    """Show `action`, or any step within it, whenever a terminal would otherwise stay silent."""
-    streams = sys.stdout, sys.stderr
+    """Show a step on a terminal once it is slow, and give a `progress(done, total)` for it."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda done, total: None
         return
-    line, stop = _StatusLine(sys.stderr), threading.Event()
-    drawer = threading.Thread(target=line.draw_until, args=(stop,), daemon=True)
-    shared: list[Any] = [_SharedStream(each, line) if each.isatty() else each for each in streams]
-    sys.stdout, sys.stderr = shared
-    drawer.start()
+    bars = _bars()
+    task = bars.add_task(_one_line(action), total=None)
+    _pending.append(timer := threading.Timer(_QUIET_SECONDS, bars.start))
+    timer.start()
     try:
-        with progress_bar(action) if action else nullcontext():
-            yield
+        yield lambda done, total: bars.update(task, completed=done, total=total or None)
     finally:
-        stop.set()
-        drawer.join()
-        sys.stdout, sys.stderr = streams
+        bars.remove_task(task)
+        if not bars.tasks:
+            _hide_bars()
+
+
+def _hide_bars() -> None:
+    while _pending:
+        (timer := _pending.pop()).cancel()
+        timer.join()
+    if sys.stderr.isatty() and _bars().live.is_started:
+        _bars().stop()
+
+
+def confirm(question: str) -> None:
+    """Ask on the terminal, where no bar may be drawn over the question, and stop at a no."""
+    _hide_bars()
+    typer.confirm(question, abort=True, err=True)

@@ -31,6 +31,7 @@ _OTHER_NAMES = {
     "start": "--time",
     "summaries": "--summary",
 }
+_PANELS = {"ReadOptions": "Reading the table", "SpecOptions": "Making the spec"}
 _PLACEHOLDERS = {"N", "X", "TEXT", "DIR", "FILE", "ADDRESS"}
 
 
@@ -83,7 +84,8 @@ def with_flags(
         parameters = [
             each.replace(kind=each.KEYWORD_ONLY) for each in declared if each.name != parameter
         ]
-        parameters += [_flag(parameter, name, field, environment) for name, field in fields.items()]
+        panel = _PANELS.get(model.__name__)
+        parameters += [_flag(parameter, *each, environment, panel) for each in fields.items()]
         with_model.__dict__["__signature__"] = inspect.Signature(parameters)
         with_model.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_model
@@ -177,7 +179,9 @@ def _value(name: str, value: Any, field: FieldInfo) -> Any:
     return items[0] if takes_one and len(items) == 1 else items
 
 
-def _flag(prefix: str, name: str, field: FieldInfo, environment: str | None) -> inspect.Parameter:
+def _flag(
+    prefix: str, name: str, field: FieldInfo, environment: str | None, panel: str | None
+) -> inspect.Parameter:
     kinds = list(_alternatives(field.annotation))
     flag = flag_of(name)
     names = [f"-{name}", flag] if len(name) == 1 else [flag]
@@ -194,6 +198,7 @@ def _flag(prefix: str, name: str, field: FieldInfo, environment: str | None) -> 
         metavar=None if flag_type is bool else "|".join(dict.fromkeys("|".join(shapes).split("|"))),
         envvar=environment and environment + name.upper(),
         show_default=False,
+        rich_help_panel=panel,
     )
     return inspect.Parameter(
         f"{prefix}_{name}",

@@ -1,4 +1,4 @@
-"""Commands that agree on a spec, and that make, merge and show sketches."""
+"""Commands that agree on a spec, and that make and show sketches."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,8 +19,8 @@ from sketchcore_service.cli.arguments import (
     SketchFile,
     client_of,
     is_private,
-    is_sketch_file,
     load_groups,
+    load_spec,
     require_writable,
 )
 from sketchcore_service.cli.console import (
@@ -38,7 +38,7 @@ _LISTED = 12
 
 
 def register(app: typer.Typer) -> None:
-    for command in (spec, summarize, sketch, merge, info):
+    for command in (spec, summarize, sketch, info):
         app.command()(command)
 
 
@@ -94,25 +94,14 @@ def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     """Make a spec from a table and, if the user named no columns, report the choice."""
     with progress_bar("Sampling rows for the spec"):
         new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
-    if options.all_columns:  # A notice has named each column that was left out.
-        note(f"Columns: {_some(new_spec.columns)}.")
-    elif options.columns is None:
-        rest = {n: k for n, k in table.columns.items() if n not in (*new_spec.columns, new_spec.by)}
-        opened = {name.rpartition(".")[0] for name in table.columns}  # Structs, read by field.
-        reasons = {
-            "not numeric": [name for name, kind in rest.items() if kind in ("text", "time")],
-            "unnamed or nested": [
-                name for name in rest if rest[name] in ("other", "records") and name not in opened
-            ],
-        }
-        left_out = (
-            f" Left out, as {why}: {_some(names)}." for why, names in reasons.items() if names
-        )
-        note(f"Columns: {_some(new_spec.columns)}.{''.join(left_out)}")
+    if options.columns is None:
+        rest = [name for name in table.columns if name not in (*new_spec.columns, new_spec.by)]
+        note(f"Columns: {listed(new_spec.columns)}." + f" Left out: {listed(rest)}." * bool(rest))
     return new_spec
 
 
-def _some(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
+    """Return the first few names, and how many more there are."""
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more
 
@@ -195,7 +184,7 @@ def sketch(
         )
     require_writable(output, [*data, *([spec] if spec else [])])
     table = open_table(data, read)
-    agreed = _load_spec(spec) if spec else _spec_of_table(table, options)
+    agreed = load_spec(spec) if spec else _spec_of_table(table, options)
     with client_of(scheduler) as client, progress_bar("Sketching") as progress:
         if epsilon is None:
             result = sketchcore_workers.sketch(table, agreed, client=client, progress=progress)
@@ -204,40 +193,13 @@ def sketch(
             result = sketchcore_workers.release(
                 table, agreed, epsilon=epsilon, delta=delta, client=client, progress=progress
             )
-    _save(result, output, as_json)
+    save_sketch(result, output, as_json)
 
 
-def _load_spec(path: Path) -> sc.Spec:
-    return sc.load(path).spec if is_sketch_file(str(path)) else sc.Spec.load(path)
-
-
-def merge(
-    sketches: Annotated[list[Path], typer.Argument(metavar="SKETCH", help="Sketch files.")],
-    output: Output,
-    as_json: AsJson = False,
-) -> None:
-    """Add up sketches that share a spec."""
-    require_writable(output)
-    total = sc.load(sketches[0])
-    seen = {sketches[0].resolve()}
-    with progress_bar("Merging") as progress:
-        for done, path in enumerate(sketches[1:], 1):
-            progress(done, len(sketches))
-            if path.resolve() in seen:
-                warn(f"{path} is named more than once, so its rows count more than once.")
-            seen.add(path.resolve())
-            part = sc.load(path)
-            total.spec.require_same(part.spec, f"merge {sketches[0]} with {path}")
-            total += part
-    _save(total, output, as_json)
-
-
-def _save(result: sc.Sketch, output: Path, as_json: bool) -> None:
+def save_sketch(result: sc.Sketch, output: Path, as_json: bool) -> None:
     result.save(output)
     if as_json:
         show_json(result.summary())
-    if result.exposure:
-        warn(result.exposure)
     noise = f" The counts are noisy. Privacy: {result.privacy}." if result.privacy else ""
     note(f"Wrote {output}: {result.count:,} rows, {result.skipped:,} skipped.{noise}")
 

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -87,6 +87,7 @@ def _application(runtime: Runtime) -> FastAPI:
         version=sketchcore.__version__,
         summary="Collect sketches from many sites, and decode models, risks and drift from them.",
         lifespan=lifespan,
+        dependencies=[Depends(problems.require_text)],
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,

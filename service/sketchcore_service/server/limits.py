@@ -31,8 +31,6 @@ def group_bytes(spec: Spec) -> int:
 def group_file_bytes(spec: Spec) -> int:
     """Return about what one group adds to a file, counting only what does not compress."""
     width, numbers = len(spec.encoding.names), len(spec.encoding.numbers)
-    if spec.version == 1:
-        return 16 * spec.size + 4 * width**2 + _local_bytes(spec)
     return 6 * spec.size + 4 * numbers * (2 * width - numbers) + _local_bytes(spec)
 
 

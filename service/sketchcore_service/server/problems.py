@@ -25,6 +25,7 @@ from sketchcore.errors import (
     SketchWarning,
     describe_invalid,
 )
+from sketchcore.records import parse_json
 from sketchcore.storage import ConflictError, DamageError, NotFoundError, StoreError
 from sketchcore.tables import TooLargeError
 from sketchcore_service.schemas import Problem
@@ -121,6 +122,12 @@ def _wrong_options(error: RequestValidationError) -> list[MessagePart]:
     for name, cause in causes.items():
         parts += [" Check ", Option(name), f": {cause}."]
     return parts
+
+
+async def require_text(request: Request) -> None:
+    """Refuse a JSON body with half of a surrogate pair, which no answer or file could hold."""
+    if getattr(request.scope["route"], "body_field", None) and await request.body():
+        parse_json(await request.body(), SketchError, "The request")
 
 
 def install(app: FastAPI) -> None:

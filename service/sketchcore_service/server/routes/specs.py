@@ -12,6 +12,7 @@ from typing import IO, Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from sketchcore.errors import SpecError
+from sketchcore.records import parse_json
 from sketchcore.sketching import Sketch, Spec, SpecOptions, Summary, summarize
 from sketchcore.storage import Message
 from sketchcore.tables import Location, ReadOptions, Table, file_source
@@ -119,11 +120,13 @@ def _sketch_in(file: IO[bytes], limit: int) -> Sketch | None:
 
 def _request_in(file: IO[bytes], limit: int) -> dict[str, Any] | None:
     """Return the body's fields if it is a single JSON object, and not a table in one."""
-    head = file.read(64)
+    head, is_request = file.read(64), False
     if head.lstrip().startswith(b"{"):
+        text = head + file.read(limit)
         with suppress(ValueError, RecursionError):
-            fields: dict[str, Any] = json.loads(head + file.read(limit))
-            return None if fields.keys() & {"rows", "data", "records"} else fields
+            is_request = not json.loads(text).keys() & {"rows", "data", "records"}
+        if is_request:
+            return dict(parse_json(text, SpecError, "The request"))
     return None
 
 
