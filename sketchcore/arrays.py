@@ -1,4 +1,4 @@
-"""Names for the array types used throughout, and a test of what type some values once had."""
+"""Names for the array types used throughout, and the decimals that float32 values stand for."""
 
 from typing import Any
 
@@ -9,6 +9,19 @@ Floats = NDArray[np.floating[Any]]
 Complexes = NDArray[np.complexfloating[Any, Any]]
 Integers = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
+
+_POWERS_OF_TEN = np.array([10**power for power in range(23)], np.float64)  # Each is exact.
+
+
+def as_printed(values: Floats) -> Floats:
+    """Return each float32 value as the decimal of up to seven digits that rounds to it, if any."""
+    if np.array_equal(values, np.rint(values), equal_nan=True):
+        return values
+    with np.errstate(all="ignore"):
+        powers = 6 - np.floor(np.log10(np.abs(values)))
+        units = _POWERS_OF_TEN.take(powers.astype(np.intp), mode="clip")
+        decimals = np.rint(values * units) / units
+        return np.where(decimals.astype(np.float32) == values, decimals, values)
 
 
 def were_float32(values: Floats) -> bool:

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from sketchcore.errors import TaskError
 from sketchcore.notebook import Rows, fact_lines, html_card
-from sketchcore.questions.conditions import (
-    MAYBE,
-    PairTest,
-    tests_in,
-)
+from sketchcore.questions.constants import level_values
 from sketchcore.questions.figures import Group, Key, SketchQuery
 from sketchcore.questions.limits import Aggregate, Figure
-from sketchcore.questions.reporting import QuestionOptions, finite, noise_warning, warn_of
+from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
 from sketchcore.records import Record
 from sketchcore.sketching import OTHER, Sketch, require_sketch
 from sketchcore.threads import single_threaded_blas, stopping_point
@@ -27,6 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COUNT = Aggregate("count", ())
+
+Cell = bool | int | float | str | None
 
 
 class Answer(Record):
@@ -38,7 +37,7 @@ class Answer(Record):
     rows : list of list
         The two ends are equal only where a figure is exact. Otherwise they are a 90% interval.
     kind : {"exact", "estimate", "noisy"}
-        "estimate" if any figure is one, and "noisy" for a private release.
+        "estimate" if any figure is one or any row was skipped, and "noisy" for a private release.
     count, skipped : int
         The rows that the query was asked of, and those left out because they lack a value.
     warnings : list of str
@@ -51,7 +50,7 @@ class Answer(Record):
     """
 
     columns: list[str]
-    rows: list[list[int | float | str | None]] = Field(
+    rows: list[list[Cell]] = Field(
         description="A figure's ends are equal only if it is exact. An unlimited end is null."
     )
     figures: list[str] = Field(description="The columns that have a `_low` and a `_high`.")
@@ -109,7 +108,7 @@ def query(sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0) -> Answ
 
     Examples
     --------
-    >>> by_site = sc.sketch(rows, sc.Spec.from_data(rows, all_columns=True, size=128))
+    >>> by_site = sc.sketch(rows, sc.Spec.from_data(rows, size=128))
     >>> answer = sc.query(by_site, "SELECT site, count(*) AS n FROM t GROUP BY site")
     >>> answer.to_pandas()
         site    n  n_low  n_high
@@ -131,19 +130,20 @@ class _Answering:
         self.question, self.query, self.columns = question, question.query, question.columns
         self.sketch = question.sketch
         self.notes: list[str] = []
+        self._levels = cache(self._levels_of)
 
     def answer(self) -> Answer:
         query, fewest = self.query, self.question.options.min_rows
         figures: dict[Key, dict[Aggregate, Figure]] = {}
-        withheld = unlisted = 0
+        withheld = 0
         for key in self.question.groups():
             stopping_point()
             group = Group(self.question, key)
             if query.keys and not group.limits(COUNT).high:
                 continue
             if query.keys and group.figure(COUNT).value < 1:
-                unlisted += 1
-            elif group.has_enough_rows(COUNT):
+                continue
+            if group.has_enough_rows(COUNT):
                 figures[key] = {each: group.allowed_figure(each) for each in query.aggregates}
                 withheld += not all(map(group.has_enough_rows, query.aggregates))
             elif query.keys:
@@ -157,11 +157,7 @@ class _Answering:
             self.notes.append(
                 f"Groups and figures that may rest on fewer than {fewest:,} rows are left out."
             )
-        if unlisted:
-            self.notes.append(
-                "Groups that are estimated to be empty are left out. Some may have a few rows."
-            )
-        is_exact = not self.question.is_decoded and not any(
+        is_exact = not (self.question.is_decoded or self.sketch.skipped) and not any(
             figure.low < figure.high for each in figures.values() for figure in each.values()
         )
         keys = self._sorted(figures)[: query.limit]
@@ -172,7 +168,7 @@ class _Answering:
             kind="noisy" if self.question.is_noisy else "exact" if is_exact else "estimate",
             count=self.sketch.count,
             skipped=self.sketch.skipped,
-            warnings=list(dict.fromkeys([*self._warnings(keys), *self.notes])),
+            warnings=list(dict.fromkeys([*self._warnings(), *self.notes])),
         )
 
     def _sorted(self, figures: dict[Key, dict[Aggregate, Figure]]) -> list[Key]:
@@ -193,33 +189,38 @@ class _Answering:
             keys = nulls + ranked if sort_key.nulls_first else ranked + nulls
         return keys
 
-    def _row(self, key: Key, figures: dict[Aggregate, Figure]) -> Iterator[float | str | None]:
+    def _row(self, key: Key, figures: dict[Aggregate, Figure]) -> Iterator[Cell]:
         for output in self.query.outputs.values():
             if isinstance(output, Aggregate):
                 for number in map(finite, figures[output]):
                     is_count = output.function == "count" and number is not None
                     yield int(number or 0) if is_count else number
                 continue
-            value, levels = key[self.query.keys.index(output)], self.columns[output].levels
-            if value is not None and levels is not None:
-                yield (*levels, OTHER)[int(value)]
+            value = key[self.query.keys.index(output)]
+            if value is not None and self.columns[output].levels is not None:
+                yield self._levels(output)[int(value)]
             else:
                 yield value if value is None or value % 1 else int(value)
+
+    def _levels_of(self, at: int) -> list[Cell]:
+        """Return a category's values as JSON can hold them: times are text."""
+        column = self.columns[at]
+        values = zip(level_values(column), column.levels or (), strict=True)
+        return [*(value if isinstance(value, int | float) else lv for value, lv in values), OTHER]
 
     def _has_others(self, at: int) -> bool:
         return at != self.question.by and (
             self.question.is_noisy or self.question.pooled.histogram(at)[-2] > 0
         )
 
-    def _warnings(self, keys: Sequence[Key]) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         sketch, query = self.sketch, self.query
         if sketch.skipped:
             yield (
-                f"The answer covers the {sketch.count:,} rows in the sketch, and leaves out the "
-                f"{sketch.skipped:,} that were skipped because they lack a value."
+                f"{sketch.skipped:,} rows were skipped because they lack a value. The intervals "
+                "allow for them, but a group that has only such rows is not listed. For exact "
+                "figures, sketch the rows under a spec that keeps missing values."
             )
-        if self.question.is_noisy:
-            yield noise_warning(sketch)
         for at, label in query.unknown_levels[:5]:
             column = self.columns[at]
             if not self._has_others(at):
@@ -227,37 +228,14 @@ class _Answering:
                 close = difflib.get_close_matches(label.casefold(), folded, n=1)
                 hint = f" Did you mean '{folded[close[0]]}'?" if close else ""
                 yield f"No row has '{label[:40]}' in \"{column.name}\".{hint}"
-        for at, text in query.respelled[:5]:
-            yield (
-                f"\"{self.columns[at].name}\" was sketched as a number, so '{text[:40]}' also "
-                "matches its other spellings. If it is a code or a version, make it a category."
-            )
-        for place, at in enumerate(query.keys):
-            levels = self.columns[at].levels
-            if levels is not None and any(key[place] == len(levels) for key in keys):
-                yield (
-                    f'The group "{OTHER}" holds every value of "{self.columns[at].name}" that is '
-                    "not a level in the spec."
-                )
         if not self.question.is_decoded:
             return
         for name in self.question.guessed_keys:
             yield (
                 f'The sketch does not count every value of "{name}" on its own. The groups of the '
-                "others come from the coreset, so some may be missing or not real."
+                "others come from the coreset, so some may be missing or not real. Ask for ranges "
+                "of it with WHERE, or make it a category."
             )
-        for test in filter(self.question.estimator.is_unresolved, tests_in(query.where)):
-            name = self.columns[test.first if isinstance(test, PairTest) else test.column].name
-            cause = f'The sketch does not count the rows with exactly that value of "{name}"'
-            if isinstance(test, PairTest):
-                other = self.columns[test.second].name
-                cause = f'The sketch does not know which of "{name}" and "{other}" is larger'
-                cause += " where they are close"
-            elif MAYBE in test.truth:
-                cause = (
-                    f'The values of "{name}" that are not levels in the spec are counted together'
-                )
-            yield f"{cause}, so the interval allows for none or all of the rows that may match."
         if self.question.pooled.sums.crosstabs is None:
             yield (
                 "The sketch has no cross-tabs, so its estimates are rough, and can miss spikes and "

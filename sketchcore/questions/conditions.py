@@ -14,6 +14,7 @@ from functools import reduce
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
+from sketchcore.sketching import MISSING
 
 NO, MAYBE, YES = 0, 1, 2
 
@@ -166,7 +167,8 @@ def compare_ranges(
 
 def is_present(column: int, levels: tuple[str, ...] | None = None) -> ValueTest:
     """Return the test IS NOT NULL, for a number or for a category with these levels."""
-    return ValueTest(column, (YES,) * (len(levels or ()) + 1) + (NO,))
+    truth = (NO if level == MISSING else YES for level in levels or ())  # As in the groups of `by`.
+    return ValueTest(column, (*truth, YES, NO))
 
 
 def equals(column: int, key: float | None, levels: tuple[str, ...] | None = None) -> Condition:

@@ -335,7 +335,7 @@ class Counts(Histograms):
     def correlation(self) -> tuple[Floats, Floats]:
         """Return, for each two numbers, the rows that have both and their correlation there.
 
-        Squares are not summed by pair, so each variance is that of all of a column's values.
+        Without `gap_squares`, each variance is that of all of a column's values.
         """
         places = self.spec.encoding.measured
         present = np.array([self._indicators(at)[0] for at in self.binning.numbers])
@@ -349,8 +349,14 @@ class Counts(Histograms):
             between = self.total * np.outer(mean[places], mean[places]) - sums * sums.T / rows
             between[rows == self.total] = 0
             covariance = (scatter[np.ix_(places, places)] + between) / rows
-            spreads = np.sqrt(np.diag(covariance))
-            return rows, (covariance / np.outer(spreads, spreads)).clip(-1, 1)
+            # Entry (i, j) is the variance of i over the rows that have j too.
+            variances = np.diag(covariance)[:, None] * np.ones_like(rows)
+            if self.sums.gap_squares is not None:
+                squares = np.diag(scatter)[places] + self.total * mean[places] ** 2
+                paired = (squares[:, None] - self.sums.gap_squares) / rows - (sums / rows) ** 2
+                paired[paired < 1e-12 * squares[:, None] / rows] = np.nan  # Constant there.
+                variances = np.where(rows < np.diag(rows)[:, None], paired, variances)
+            return rows, (covariance / np.sqrt(variances * variances.T)).clip(-1, 1)
 
     def column_moments(self, columns: Sequence[int], count: int) -> Moments | None:
         """Return the moments of numbers that the same `count` rows have, in the table's units."""

@@ -17,9 +17,9 @@ from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.questions.counts import Counts, Histograms
 from sketchcore.questions.histograms import ColumnHistogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
-from sketchcore.questions.reporting import QuestionOptions, finite, noise_warning, warn_of
+from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
 from sketchcore.records import Record
-from sketchcore.sketching import UNGROUPED, Profile, Sketch, require_sketch
+from sketchcore.sketching import MISSING, Profile, Sketch, require_sketch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +61,8 @@ class Description(Record):
     ----------
     count : int
         The rows that are described, skipped ones included where the sketch holds their values.
-    kind : {"exact", "noisy"}
+    kind : {"exact", "estimate", "noisy"}
+        "estimate" if rows were skipped, since at least the correlations then leave them out.
     columns : list
         Each has `name`, `count`, `missing`, `mean`, `std`, `quantiles`, `histogram`, `distinct`
         and `top`.
@@ -78,7 +79,7 @@ class Description(Record):
     """
 
     count: int
-    kind: Literal["exact", "noisy"]
+    kind: Literal["exact", "estimate", "noisy"]
     columns: list[ColumnDescription]
     correlation: list[list[float | None]] = Field(description="Pearson's, between the numbers.")
     inexact_correlations: dict[str, str] = Field(
@@ -146,8 +147,8 @@ def describe(sketch: Sketch, *, min_rows: int = 1) -> Description:
     -------
     Description
         It covers every value that is present, also in skipped rows, in the table's units. The
-        quartiles are estimates with proved limits, and the other figures are exact. Its warnings
-        say where a sketch holds too little for that.
+        quartiles are estimates with proved limits, and the other figures are exact. One that the
+        sketch does not hold is null.
 
     Examples
     --------
@@ -167,7 +168,7 @@ def describe(sketch: Sketch, *, min_rows: int = 1) -> Description:
 def exact_moments(sketch: Sketch, names: Container[str]) -> dict[str, tuple[int, float, float]]:
     """Return the count, mean and deviation of each named number, if no value was lost."""
     describing, moments = _Describing(sketch, 1), {}
-    if describing.is_noisy or describing.total < sketch.count + sketch.skipped:
+    if describing.is_noisy or describing.lacks_rows:
         return {}
     for at, column in enumerate(sketch.spec.inputs):
         if column.levels is None and column.name in names:
@@ -213,7 +214,7 @@ class _Describing:
             columns.append(self._groups(self.spec.by))
         return Description(
             count=self.total,
-            kind="noisy" if self.is_noisy else "exact",
+            kind="noisy" if self.is_noisy else "estimate" if self.sketch.skipped else "exact",
             columns=columns,
             correlation=[list(map(finite, row)) for row in self._correlation(numbers).tolist()],
             inexact_correlations=dict(self._inexact_correlations(numbers)),
@@ -295,10 +296,6 @@ class _Describing:
             middles = ranges.middles
             mean = float(np.average(middles, weights=ranges.most))
             return mean, float(np.average((middles - mean) ** 2, weights=ranges.most)) * count
-        self.notes.append(
-            "Without cross-tabs, a column on a log scale has no mean or deviation in the table's "
-            "units. A query can estimate them."
-        )
         return math.nan, math.nan
 
     def _category(self, at: int) -> ColumnDescription:
@@ -311,7 +308,7 @@ class _Describing:
         counts = dict(self.sketch.groups)
         for label, profile in self.skipped.items():
             counts[label] = counts.get(label, 0) + self._rows_in(profile)
-        missing = counts.pop(UNGROUPED, 0)
+        missing = counts.pop(MISSING, 0)
         return self._levels(name, counts, 0, missing)
 
     def _levels(
@@ -353,26 +350,22 @@ class _Describing:
                 "it is taken on the log scale": column.knee,
                 "it leaves out the skipped rows": self.sketch.skipped,
                 "it uses each column's deviation over all its values, not just the pair's rows": (
-                    described.missing and self.spec.encoding.imputes
+                    described.missing
+                    and self.spec.encoding.imputes
+                    and self.counts
+                    and self.counts.sums.gap_squares is None
                 ),
             }
             if any(reasons.values()):
                 yield column.name, "; ".join(reason for reason in reasons if reasons[reason])
 
     def _warnings(self) -> Iterator[str]:
-        sketch = self.sketch
-        if self.is_noisy:
-            yield noise_warning(sketch)
-        elif not self.spec.extremes:
-            yield "The spec has no extremes, so a minimum or maximum may have only limits."
-        if not self.spec.binning:
+        if self.lacks_rows:
             yield (
-                "The sketch has no cross-tabs, so it holds no quartiles. A query can estimate "
-                "them, or sketch the rows again under a new spec."
+                f"The figures leave out {self.sketch.skipped:,} rows that were skipped because "
+                "they lack a value. Sketch the rows under a spec that keeps missing values."
             )
-        if sketch.skipped and not (self.spec.binning and self.spec.extremes and not self.is_noisy):
-            yield (
-                f"The figures leave out {sketch.skipped:,} rows that were skipped because they "
-                "lack a value. Only a plain sketch with cross-tabs and extremes keeps their other "
-                "values."
-            )
+
+    @property
+    def lacks_rows(self) -> bool:
+        return self.total < self.sketch.count + self.sketch.skipped

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial, reduce
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -19,19 +18,30 @@ from sketchcore.questions.conditions import (
     NEVER,
     YES,
     Condition,
+    PairTest,
     all_of,
     columns_in,
     equals,
     evaluate,
     given,
     is_present,
+    tests_in,
 )
-from sketchcore.questions.counts import Counts
+from sketchcore.questions.constants import level_values, past_exact_integers, rank
+from sketchcore.questions.counts import Counts, Histograms
 from sketchcore.questions.estimates import Z_90, ChosenRows, CoresetRows, Estimator
-from sketchcore.questions.limits import NULL, UNLIMITED, Aggregate, Figure, Limits, Ranges
+from sketchcore.questions.limits import (
+    NULL,
+    UNLIMITED,
+    Aggregate,
+    Figure,
+    Limits,
+    Ranges,
+    with_unseen_rows,
+)
 from sketchcore.questions.reporting import QuestionOptions
-from sketchcore.questions.sql import as_number, parse
-from sketchcore.sketching import Column, Sketch
+from sketchcore.questions.sql import parse
+from sketchcore.sketching import EXACT_INTEGERS, MISSING, Column, Sketch
 
 MAX_ANSWER_GROUPS = 5000
 
@@ -60,17 +70,29 @@ class SketchQuery:
         self.sketch, self.options, self.by = sketch, options, len(spec.inputs)
         self.columns = list(spec.inputs)
         if spec.by is not None:
-            self.columns.append(Column(name=spec.by, levels=tuple(sketch.parts)))
-        self.query = parse(sql, self.columns, cache(partial(_is_single, sketch)))
+            self.columns.append(
+                Column(name=spec.by, levels=tuple(sketch.parts), level_type=spec.by_type)
+            )
+        self.query = parse(sql, self.columns, cache(partial(_is_single, sketch)), spec.left_out)
         self.pooled = Counts(spec, sketch.pooled)
         self.is_noisy = bool(sketch.pooled.noise)
-        self.is_grouped = self.by in {*self.query.keys, *columns_in(self.query.where)}
+        counted = {at for aggregate in self.query.aggregates for at in aggregate.columns}
+        self.is_grouped = self.by in {*self.query.keys, *columns_in(self.query.where), *counted}
+        for test in tests_in(self.query.where):
+            if isinstance(test, PairTest) and self._is_rounded(test.first):
+                raise past_exact_integers(self.columns[test.first])
         self.counts_of, self.key_values = cache(self._counts_of), cache(self._key_values)
         self.guessed_keys: list[str] = []  # Columns some of whose groups come from the coreset.
 
     @property
     def is_decoded(self) -> bool:
         return "estimator" in vars(self)
+
+    def _is_rounded(self, at: int) -> bool:
+        """Say whether a number has integers that floats do not tell apart."""
+        column = self.columns[at]
+        sizes = [abs(each) for each in (*self.pooled.extent(at), column.centre)]
+        return column.integer and any(EXACT_INTEGERS <= size < 2**64 for size in sizes)
 
     def _counts_of(self, groups: tuple[int, ...]) -> Counts:
         parts = list(self.sketch.parts.values())
@@ -87,6 +109,13 @@ class SketchQuery:
             groups[given(condition, self.by, group)].append(group)
         groups.pop(NEVER, None)
         return [(self.counts_of(tuple(each)), rest) for rest, each in groups.items()]
+
+    def skipped_span(self, at: int) -> Limits:
+        """Return limits on a number's values in the skipped rows."""
+        binning, profiles = self.pooled.binning, self.sketch.skipped_profiles.values()
+        if not profiles or self.is_noisy:
+            return UNLIMITED
+        return Histograms.of(binning, reduce(operator.add, profiles)).extent(at)
 
     def may_have_rows(self, condition: Condition) -> bool:
         pieces = self.pieces(condition)
@@ -118,9 +147,14 @@ class SketchQuery:
         column, where = self.columns[at], self.query.where
         values: list[float]
         if column.levels is not None:
-            ranks: list[Any] = list(map(as_number, column.levels))
-            ranks = list(column.levels) if None in ranks else ranks
-            values = [*sorted(range(len(ranks)), key=ranks.__getitem__), len(ranks)]
+            ranks = {
+                place: (isinstance(value, str), rank(value))
+                for place, value in enumerate(level_values(column))
+                if value is not None
+            }
+            values = [*sorted(ranks, key=ranks.__getitem__), len(column.levels)]
+        elif self._is_rounded(at):
+            raise past_exact_integers(column)
         else:
             values = self._whole_numbers(at)
         if len(values) > MAX_ANSWER_GROUPS:
@@ -158,12 +192,17 @@ class SketchQuery:
         bins = []
         for at, value in zip(self.query.keys, key, strict=True):
             if value is None:
-                bins.append(-1 if at == self.by else len(self.pooled.histogram(at)) - 1)
+                bins.append(self._missing_bin(at))
             elif self.columns[at].levels is None:
                 bins.append(int(self.pooled.binning.layout.bins[at].locate(np.array(value))))
             else:
                 bins.append(int(value))
         return self._rows_by_bins.get(tuple(bins), np.arange(0))
+
+    def _missing_bin(self, at: int) -> int:
+        if at != self.by:
+            return len(self.pooled.histogram(at)) - 1
+        return [*self.sketch.parts, MISSING].index(MISSING)
 
     @cached_property
     def _rows_by_bins(self) -> dict[tuple[int, ...], Integers]:
@@ -178,22 +217,21 @@ class SketchQuery:
 class Group:
     """The figures of one row of the answer."""
 
-    def __init__(self, question: SketchQuery, key: Key) -> None:
+    def __init__(self, question: SketchQuery, key: Key, also: Condition = ALWAYS) -> None:
         self._question, self._key = question, key
         columns = question.columns
         keys = zip(question.query.keys, key, strict=True)
         tests = (equals(at, value, columns[at].levels) for at, value in keys)
-        self._condition = all_of([question.query.where, *tests])
+        self._condition = all_of([question.query.where, also, *tests])
         self.figure, self._pieces = cache(self._figure), cache(self._pieces_with)
 
     def _pieces_with(self, columns: tuple[int, ...]) -> list[Piece]:
         """Return the pieces that can hold a selected row which has all of these columns."""
         question = self._question
         present = (is_present(at, question.columns[at].levels) for at in columns)
-        tests = [each for each in present if each.column != question.by]
         return [
             (counts, condition)
-            for counts, condition in question.pieces(all_of([self._condition, *tests]))
+            for counts, condition in question.pieces(all_of([self._condition, *present]))
             if question.is_noisy or counts.limits(condition).high
         ]
 
@@ -211,7 +249,18 @@ class Group:
         return self.limits(count).high >= fewest and self.figure(count).low >= fewest
 
     def allowed_figure(self, aggregate: Aggregate) -> Figure:
-        return self.figure(aggregate) if self.has_enough_rows(aggregate) else NULL
+        """Return a figure whose interval allows for any of the skipped rows."""
+        if not self.has_enough_rows(aggregate):
+            return NULL
+        figure, sketch = self.figure(aggregate), self._question.sketch
+        if not sketch.skipped or math.isnan(figure.value):
+            return figure
+        span = UNLIMITED
+        if aggregate != aggregate.count:
+            span = self._question.skipped_span(aggregate.columns[0])
+        return with_unseen_rows(
+            figure, aggregate, self.limits(aggregate.count).low, sketch.skipped, span
+        )
 
     @cached_property
     def _selection(self) -> ChosenRows:
@@ -251,6 +300,10 @@ class Group:
     def _figure(self, aggregate: Aggregate) -> Figure:
         if figure := self.without_decode(aggregate):
             return figure
+        question = self._question
+        if aggregate.columns == (question.by,):
+            present = is_present(question.by, question.columns[question.by].levels)
+            return Group(question, self._key, present).figure(Aggregate("count", ()))
         if aggregate == aggregate.count:
             return self._count(aggregate)
         if self._question.is_noisy:

@@ -63,6 +63,28 @@ class Figure(NamedTuple):
 NULL = Figure.exact(math.nan)
 
 
+def with_unseen_rows(
+    figure: Figure, aggregate: Aggregate, rows: float, unseen: int, span: Limits
+) -> Figure:
+    """Widen a figure of at least `rows` rows, to allow for `unseen` more with values in `span`."""
+    value, low, high = figure
+    if aggregate.function == "count":
+        return Figure(value, low, high + unseen)
+    if span.low > span.high:  # None of them has a value.
+        return figure
+    if aggregate.function == "sum":
+        return Figure(value, low + unseen * min(span.low, 0), high + unseen * max(span.high, 0))
+    if aggregate.function in ("stddev", "corr"):
+        return Figure(value, *((0, math.inf) if aggregate.function == "stddev" else (-1, 1)))
+    lowest, highest = min(low, span.low), max(high, span.high)
+    if aggregate.function == "avg":
+        share = unseen / (rows + unseen)
+        return Figure(value, _between(lowest, low, 1 - share), _between(highest, high, 1 - share))
+    return Figure(
+        value, low if aggregate.share == 1 else lowest, high if aggregate.share == 0 else highest
+    )
+
+
 @dataclass(frozen=True)
 class Ranges:
     """Ranges of one number, each with the fewest and the most selected rows that it can hold.

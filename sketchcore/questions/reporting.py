@@ -5,15 +5,11 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from sketchcore.errors import SketchWarning
 from sketchcore.records import Record
-
-if TYPE_CHECKING:
-    from sketchcore.sketching import Sketch
 
 MAX_SQL_LENGTH = 10_000
 
@@ -21,18 +17,6 @@ MAX_SQL_LENGTH = 10_000
 class QuestionOptions(Record):
     min_rows: int = Field(default=1, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**32)
-
-
-def noise_warning(sketch: Sketch) -> str:
-    if sketch.privacy is None:
-        return (
-            "Other sites' rows are shown with a little noise, which hides single rows, so no "
-            "figure is exact or has proved limits."
-        )
-    return (
-        "The sketch is a private release, so no figure is exact or has proved limits, and the "
-        "values were clipped to their declared ranges."
-    )
 
 
 def finite(number: float) -> float | None:

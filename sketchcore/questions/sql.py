@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -31,10 +32,19 @@ from sketchcore.questions.conditions import (
     equals,
     is_present,
 )
+from sketchcore.questions.constants import (
+    Constant,
+    compared_with_levels,
+    compared_with_number,
+    family,
+    level_type,
+    level_values,
+    rank,
+)
 from sketchcore.questions.limits import Aggregate
 from sketchcore.questions.reporting import MAX_SQL_LENGTH
-from sketchcore.sketching import OTHER, Column
-from sketchcore.tables import label_text, resolve
+from sketchcore.sketching import MISSING, OTHER, Column
+from sketchcore.tables import LabelType, Value, label_value, matches, resolve, spelled
 
 MAX_DEPTH = 16
 MAX_TESTS = 64
@@ -89,8 +99,14 @@ _REFUSED_TOKENS = {
 }
 _BEFORE_GROUPING = {TokenType[word] for word in ("WHERE", "AND", "OR", "NOT", "L_PAREN")}
 _MAX_NESTED_CALLS = 3
-
-Constant = float | str | bool | None
+_TIME_TYPES: dict[Any, LabelType] = {
+    exp.DataType.Type.DATE: "date",
+    exp.DataType.Type.TIME: "time",
+    **{
+        exp.DataType.Type[name]: "timestamp"
+        for name in ("TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ")
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -110,7 +126,6 @@ class Query:
     order: tuple[SortKey, ...]
     limit: int | None
     unknown_levels: tuple[tuple[int, str], ...]
-    respelled: tuple[tuple[int, str], ...]  # Text such as '1.10', compared with a number.
 
     @property
     def aggregates(self) -> list[Aggregate]:
@@ -127,7 +142,10 @@ class Query:
 
 
 def parse(
-    sql: str, columns: Sequence[Column], is_single: Callable[[int], bool] | None = None
+    sql: str,
+    columns: Sequence[Column],
+    is_single: Callable[[int], bool] | None = None,
+    left_out: Mapping[str, str] | None = None,
 ) -> Query:
     """Parse a query on these columns, or raise TaskError. `is_single` tells a float32 number."""
     if not isinstance(sql, str):
@@ -140,7 +158,7 @@ def parse(
     try:
         tokens = dialect.tokenize(sql)
         _check_tokens(tokens)
-        return _Reader(columns, is_single).query(_syntax_tree(dialect, tokens, sql))
+        return _Reader(columns, is_single, left_out or {}).query(_syntax_tree(dialect, tokens, sql))
     except TokenError:
         raise TaskError("The query is not valid SQL. Close its quotes and comments.") from None
     except RecursionError:
@@ -224,23 +242,23 @@ def _constant(node: Any) -> Constant:
         return None
     if isinstance(node, exp.Boolean):
         return bool(node.this)
-    if isinstance(node, exp.Neg) and _bare(node.this).is_number:
-        return -float(_constant(node.this) or 0)
-    if not isinstance(node, exp.Literal):
+    if isinstance(node, exp.Neg) and isinstance(number := _constant(node.this), int | float):
+        return -number
+    of_type: LabelType = "number"
+    if type(node) is exp.Cast and node.to.this in _TIME_TYPES and node.this.is_string:
+        node, of_type = node.this, _TIME_TYPES[node.to.this]
+    elif not isinstance(node, exp.Literal):
         _refuse_node(node)
-    if node.is_string:
+    elif node.is_string:
         return str(node.this)
-    if (number := as_number(node.this)) is None:
-        raise TaskError(f"{node.this[:40]} is not a finite number.")
-    return number
-
-
-def as_number(text: str) -> float | None:
-    """Return the finite number that a label spells, if any."""
-    with contextlib.suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return number
-    return None
+    value = label_value(node.this, of_type)
+    if value is None and of_type == "number":
+        with contextlib.suppress(ValueError):
+            value = float(node.this)
+    if value is None or value == math.inf:
+        wanted = "finite number" if of_type == "number" else f"{of_type} in ISO 8601"
+        raise TaskError(f"{node.this[:40]} is not a {wanted}.")
+    return value.date() if of_type == "date" and isinstance(value, datetime) else value
 
 
 def _outcome(left: Any, right: Any) -> int:
@@ -256,10 +274,12 @@ class _Reader:
     """Turns a syntax tree into a `Query`."""
 
     def __init__(
-        self, columns: Sequence[Column], is_single: Callable[[int], bool] | None = None
+        self,
+        columns: Sequence[Column],
+        is_single: Callable[[int], bool] | None,
+        left_out: Mapping[str, str],
     ) -> None:
-        self._columns, self._is_single = columns, is_single
-        self._respelled: dict[tuple[int, str], None] = {}
+        self._columns, self._is_single, self._left_out = columns, is_single, left_out
         self._names = [column.name for column in columns]
         self._tables: set[str] = set()
         self._unknown_levels: dict[tuple[int, str], None] = {}
@@ -285,8 +305,8 @@ class _Reader:
                 )
         condition = self._condition(where.this, True) if where else ALWAYS
         rows = self._limit(limit) if limit else None
-        doubts = tuple(self._unknown_levels), tuple(self._respelled)
-        query = Query(dict(named), condition, keys, tuple(sort_keys), rows, *doubts)
+        unknown = tuple(self._unknown_levels)
+        query = Query(dict(named), condition, keys, tuple(sort_keys), rows, unknown)
         for names in ([name for name, _ in named], query.header):
             name, times = Counter(names).most_common(1)[0]
             if times > 1:
@@ -317,6 +337,14 @@ class _Reader:
                 " A collection's sites and times are not columns: ask once for each, with a "
                 "selection such as ?sites=north or ?start=2025-01-01T00:00:00Z."
             )
+        if not matches(name, self._names):
+            for other in matches(name, self._left_out):
+                raise TaskError(
+                    f'"{other}" was left out of the sketch, since {self._left_out[other]}. To '
+                    "count its commonest values, make the spec with ",
+                    Option("categories", other),
+                    ".",
+                )
         try:
             return self._names.index(resolve(name, self._names, "The sketch"))
         except DataError as error:
@@ -342,6 +370,10 @@ class _Reader:
         function = _FUNCTIONS[type(node)]
         second = node.args.get("quantile") or node.args.get("expression")
         _require_only(node, "this", "expression", "quantile", "big_int", "null_on_zero_variance")
+        if node.this is None and function != "count":
+            raise TaskError(f"{function} takes a column, as in {function}(x).")
+        if function == "corr" and second is None:
+            raise TaskError("corr takes two columns, as in corr(x, y).")
         if function == "count":
             if node.this is None or node.this == exp.Star() or node.this.is_number:
                 return Aggregate("count", ())
@@ -353,16 +385,18 @@ class _Reader:
             if self._columns[at].levels is not None:
                 raise TaskError(
                     f'"{self._names[at]}" is a category, and {function} needs a number. Use it in '
-                    "count, WHERE or GROUP BY."
+                    "count, WHERE or GROUP BY. Text is sketched as a number if it is named in ",
+                    Option("columns"),
+                    ".",
                 )
         share = {"min": 0.0, "median": 0.5, "max": 1.0}.get(function)
         if function == "quantile":
             number = second and _constant(second)
-            if not isinstance(number, float) or not 0 <= number <= 1:
+            if not isinstance(number, int | float) or not 0 <= number <= 1:
                 raise TaskError(
                     "quantile takes a column and a share from 0 to 1: quantile(x, 0.9)."
                 )
-            share = number
+            share = float(number)
         return Aggregate(function, columns, share)
 
     def _reference(
@@ -410,7 +444,7 @@ class _Reader:
             _refuse_node(node)
         _require_only(node, "expression")
         rows = _constant(node.expression)
-        if not isinstance(rows, float) or rows < 0 or rows % 1:
+        if not isinstance(rows, int | float) or rows < 0 or rows % 1:
             raise TaskError("LIMIT takes a whole number of rows.")
         return int(rows)
 
@@ -444,7 +478,7 @@ class _Reader:
             return ALWAYS if node.this == wanted else NEVER
         if isinstance(node, exp.Column):
             at = self._column(node)
-            if not set(self._columns[at].levels or [""]) <= {"true", "false"}:
+            if not self._columns[at].levels or level_type(self._columns[at]) != "boolean":
                 name = self._names[at]
                 raise TaskError(f'"{name}" does not hold true and false. Compare it with a value.')
             return self._membership(at, [True], wanted)
@@ -456,69 +490,54 @@ class _Reader:
             left, right, holds = right, left, holds[::-1]
         if not isinstance(_bare(left), exp.Column):
             a, b = _constant(left), _constant(right)
-            if type(a) is not type(b) and None not in (a, b):
-                _refuse("a comparison between text and a number")
-            return ALWAYS if None not in (a, b) and holds[_outcome(a, b)] else NEVER
+            if None in (a, b):
+                return NEVER
+            if family(a) != family(b):
+                _refuse("a comparison between constants of two types")
+            return ALWAYS if holds[_outcome(rank(a), rank(b))] else NEVER
         at = self._column(left)
         if isinstance(_bare(right), exp.Column):
             return self._between_columns(at, self._column(right), holds)
-        value, levels = _constant(right), self._columns[at].levels
+        value, column = _constant(right), self._columns[at]
         if holds[0] == holds[2]:
             return self._membership(at, [value], holds[1])
         if value is None:
             return NEVER
-        if levels is None:
+        if column.levels is None:
             return ValueTest(at, (*_truths(holds), NO), (self._number(at, value),))
-        ranks = self._ranks(at, value)
-        value = label_text(value) if isinstance(value, bool) else value
-        return ValueTest(at, (*_truths([holds[_outcome(r, value)] for r in ranks]), MAYBE, NO))
+        ranks, wanted_rank = compared_with_levels(column, value)
+        truths = [each is not None and holds[_outcome(each, wanted_rank)] for each in ranks]
+        return ValueTest(at, (*_truths(truths), MAYBE, NO))
 
     def _membership(self, at: int, values: list[Constant], wanted: bool) -> Condition:
-        levels, known = self._columns[at].levels, [each for each in values if each is not None]
+        column, known = self._columns[at], [each for each in values if each is not None]
         if not wanted and len(known) < len(values):
             return NEVER  # No value is known to differ from a null.
         inside, outside = (YES, NO) if wanted else (NO, YES)
-        if levels is None:
+        if column.levels is None:
             points = sorted({self._number(at, value) for value in known})
             return ValueTest(at, (outside, *(inside, outside) * len(points), NO), tuple(points))
-        labels: set[str] = set()
-        for value in known:
-            spellings = []
-            if not isinstance(value, str):
-                ranks = self._ranks(at, value)
-                spellings = [lv for lv, rank in zip(levels, ranks, strict=True) if rank == value]
-            labels.update(spellings or [label_text(value) or ""])
-        unknown = sorted(labels - {*levels, OTHER})
-        self._unknown_levels.update({(at, label): None for label in unknown})
-        other = inside if OTHER in labels else MAYBE if unknown else outside
-        return ValueTest(at, (*(inside if lv in labels else outside for lv in levels), other, NO))
+        named, other = set(), inside if OTHER in known else outside
+        for value in (value for value in known if value != OTHER):
+            ranks, wanted_rank = compared_with_levels(column, value)
+            found = {place for place, each in enumerate(ranks) if each == wanted_rank}
+            named |= found
+            if not found:
+                self._unknown_levels[at, spelled(value)] = None
+            # Among the other values, text may spell the same number in another way.
+            may_recur = level_type(column) == "text" and not isinstance(value, str)
+            other = MAYBE if (may_recur or not found) and other == outside else other
+        truths = [
+            NO if level == MISSING else inside if place in named else outside
+            for place, level in enumerate(column.levels)
+        ]
+        return ValueTest(at, (*truths, other, NO))
 
-    def _number(self, at: int, value: Constant) -> float:
-        number = as_number(value) if isinstance(value, str) else value
-        if number is None:
-            raise TaskError(
-                f'"{self._names[at]}" holds numbers, and cannot be compared with the text '
-                f"'{str(value)[:40]}'."
-            )
-        if isinstance(value, str) and "." in value and value != f"{number:.15g}":
-            self._respelled[at, value] = None
+    def _number(self, at: int, value: Value) -> float:
+        number = compared_with_number(self._columns[at], value)
         # Against a float32 column, 3.3 means the float32 that prints so, as in pandas and DuckDB.
         is_single = self._is_single and self._is_single(at) and abs(number) < 1e38
         return float(np.float32(number) if is_single else number)
-
-    def _ranks(self, at: int, value: Constant) -> Sequence[Any]:
-        """Return a category's levels as things of the kind of `value`, to be compared with it."""
-        levels = self._columns[at].levels or ()
-        are_truths = set(levels) <= {"true", "false"}
-        if isinstance(value, str) or (isinstance(value, bool) and are_truths):
-            return levels
-        numbers = [float(lv == "true") if are_truths else as_number(lv) for lv in levels]
-        if None in numbers:
-            raise TaskError(
-                f"\"{self._names[at]}\" holds text such as '{levels[numbers.index(None)]}'. "
-                "Compare it with text in single quotes."
-            )
-        return numbers
 
     def _between_columns(self, first: int, second: int, holds: list[bool]) -> Condition:
         ours, theirs = self._columns[first].levels, self._columns[second].levels
@@ -531,17 +550,18 @@ class _Reader:
         if holds[0] != holds[2]:
             _refuse("a comparison between two categories, other than = and <>")
         inside, outside = (YES, NO) if holds[1] else (NO, YES)
+        left, right = (list(map(rank, level_values(self._columns[at]))) for at in (first, second))
+        if len({family(each) for each in (*left, *right) if each is not None}) > 1:
+            _refuse("a comparison between categories of two types")
         cases = []
-        for code, level in enumerate([*ours, None]):
-            # A value among one column's others may be any that is not one of its levels.
-            truth = [
-                MAYBE
-                if level is None and each not in ours
-                else inside
-                if each == level
-                else outside
-                for each in theirs
-            ]
-            partner = ValueTest(second, (*truth, outside if level in theirs else MAYBE, NO))
-            cases.append(all_of([equals(first, code, ours), partner]))
-        return any_of(cases)
+        for code, value in enumerate(left):
+            if value is not None:
+                truth = [
+                    NO if each is None else inside if each == value else outside for each in right
+                ]
+                partner = ValueTest(second, (*truth, outside if value in right else MAYBE, NO))
+                cases.append(all_of([equals(first, code, ours), partner]))
+        # A value among one column's others may be any that is not one of its levels.
+        truth = [NO if each is None else outside if each in left else MAYBE for each in right]
+        others = all_of([equals(first, len(ours), ours), ValueTest(second, (*truth, MAYBE, NO))])
+        return any_of([*cases, others])

@@ -1,6 +1,16 @@
 from .accumulator import Accumulator, finished, sketch
 from .bins import Binning, Bins, CrossTabLayout
-from .encoding import OTHER, Column, Encoding, MissingPolicy, missing_value_error, recode
+from .encoding import (
+    EXACT_INTEGERS,
+    MISSING,
+    OTHER,
+    Column,
+    Encoding,
+    MissingPolicy,
+    missing_value_error,
+    recode,
+    with_missing_group,
+)
 from .file import without_spec
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
 from .kernel import vectors
@@ -37,10 +47,12 @@ from .summaries import Summary, summarize
 from .zipped_zarr import GroupReader, write_group
 
 __all__ = [
+    "EXACT_INTEGERS",
     "FEW_ROWS",
     "MAX_GROUPS",
     "MAX_PERIODS",
     "MAX_RANK",
+    "MISSING",
     "OTHER",
     "UNGROUPED",
     "Accumulator",
@@ -88,6 +100,7 @@ __all__ = [
     "statistics_of",
     "summarize",
     "vectors",
+    "with_missing_group",
     "without_spec",
     "write_group",
     "zone_named",

@@ -2,43 +2,58 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import tee
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import DataError, MessagePart, Option, ReadOption, SketchWarning, SpecError
-from sketchcore.sketching.encoding import OTHER, missing_value_error
+from sketchcore.errors import DataError, Option, ReadOption, SketchWarning, SpecError
+from sketchcore.sketching.columns import MAX_LEVELS, MAX_LEVELS_WITHOUT_CROSSTABS
+from sketchcore.sketching.encoding import (
+    MISSING,
+    OTHER,
+    Encoding,
+    missing_value_error,
+    with_missing_group,
+)
 from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import UNGROUPED, Spec
-from sketchcore.sketching.statistics.base import Batch, Totals
+from sketchcore.sketching.statistics.base import Batch, KernelTotals, Totals
 from sketchcore.sketching.statistics.features import has_whole_waves
 from sketchcore.sketching.statistics.profiles import ProfileStatistic
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 from sketchcore.tables import Block, ReadOptions, open_table, warn_of_lookalikes
 
-LOUD_SHARE = 0.05
+if TYPE_CHECKING:
+    from sketchcore.sketching.kernel.accumulators import KernelAccumulators
+
+# A pilot misses rare levels. More of a column than this is another set of values.
+OTHER_SHARE = 0.01
 # Categories can make rows much wider, so no more than this many values are encoded at once.
 PIECE_VALUES = 2**21
 
 
 class Accumulator:
-    """The mutable side of a sketch: add blocks, then take the result."""
+    """The mutable side of a sketch: add blocks, then take the result.
+
+    A complete row is 0 in every indicator of a missing value, so it takes a kernel without them.
+    """
 
     def __init__(self, spec: Spec) -> None:
-        from sketchcore.sketching.kernel.accumulators import KernelAccumulators
         from sketchcore.sketching.statistics.counters import Counters
 
-        self._spec = spec
-        whole = has_whole_waves(spec)
-        self._groups = KernelAccumulators(
-            spec.frequencies, spec.encoding.centre, spec.encoding.scale, whole=whole
-        )
+        self._spec, self._plain = spec, spec.encoding.plain
+        self._complete = self._kernels(self._plain)
+        self._incomplete: KernelAccumulators | None = None
+        self._labels: set[str] = set()
         self._counts = self._skipped_counts = None
         if spec.binning:
             self._counts = Counters(spec.binning)
@@ -50,15 +65,28 @@ class Accumulator:
         self._skipped_labels: set[str] = set()
         self._missing: Counter[str] = Counter()
 
+    def _kernels(self, encoding: Encoding) -> KernelAccumulators:
+        from sketchcore.sketching.kernel.accumulators import KernelAccumulators
+
+        spec = self._spec
+        frequencies = spec.frequencies if encoding is spec.encoding else spec.plain_frequencies
+        whole = has_whole_waves(spec)
+        return KernelAccumulators(frequencies, encoding.centre, encoding.scale, whole=whole)
+
     def add(self, block: Block) -> None:
         """Add rows that were read with `spec.request`."""
-        step = PIECE_VALUES // self._spec.frequencies.width
+        if (by := self._spec.by) and self._spec.encoding.imputes:
+            self._missing[by] += int(np.count_nonzero(block.labels[by].codes < 0))
+            block = replace(
+                block, labels={**block.labels, by: with_missing_group(block.labels[by])}
+            )
+        step = PIECE_VALUES // len(self._plain.names)
         for start in range(0, len(block), step):
             self._add_piece(block.take(slice(start, start + step)))
 
     def finish(self) -> Sketch:
         """Return the sketch of the rows so far, which may be none."""
-        parts = {label: self._sums(label) for label in sorted(self._groups)}
+        parts = {label: self._sums(label) for label in sorted(self._labels)}
         missing = dict(sorted((+self._missing).items()))
         profiles = {
             label: ProfileStatistic(self._spec).of(counts)
@@ -67,27 +95,49 @@ class Accumulator:
         return Sketch(self._spec, parts, self._skipped, missing, skipped_profiles=profiles)
 
     def _add_piece(self, block: Block) -> None:
-        rows = self._spec.encoding.encode(block)
+        rows, encoding = self._plain.encode(block), self._spec.encoding
         squared_norms = np.full(len(rows), np.nan)  # A row that is left out keeps its NaN.
         if len(self._positions) < len(rows):
             self._positions = np.arange(len(rows))
         # The groups are taken one by one, so that too many are refused before all have sums.
         summed, members = tee(self._by_group(block, self._positions[: len(rows)]))
-        is_whole = self._groups.add(rows, summed, squared_norms) == len(rows)
-        left_out = np.arange(0) if is_whole else np.flatnonzero(np.isnan(squared_norms))
-        self._count_missing(block, rows, left_out)
-        batch = Batch(rows, squared_norms, partial(self._by_group, block))
+        is_whole = self._complete.add(rows, summed, squared_norms) == len(rows)
+        self._labels.update(self._complete)
+        gaps = np.arange(0) if is_whole else np.flatnonzero(np.isnan(squared_norms))
+        if len(gaps):
+            self._count_missing(block.take(gaps), rows[gaps])
+            if encoding.imputes:
+                squared_norms[gaps] = self._add_incomplete(block.take(gaps))
+        batch = Batch(block, encoding, squared_norms, gaps, partial(self._by_group, block))
         for statistic in self._statistics:
             statistic.add(batch)
+        is_whole |= encoding.imputes
         if self._counts is not None:
             self._counts.add(block, members if is_whole else batch.kept)
-        if self._skipped_counts is not None and len(left_out):
+        if not is_whole:
+            self._skip(block, gaps)
+
+    def _add_incomplete(self, block: Block) -> Floats:
+        """Add rows that lack a value, and return their squared norms."""
+        if self._incomplete is None:
+            self._incomplete = self._kernels(self._spec.encoding)
+        rows, squared_norms = self._spec.encoding.encode(block), np.full(len(block), np.nan)
+        self._incomplete.add(rows, self._by_group(block, np.arange(len(block))), squared_norms)
+        self._labels.update(self._incomplete)
+        _refuse_huge_values(self._spec.encoding, rows[np.isnan(squared_norms)])
+        return squared_norms
+
+    def _skip(self, block: Block, left_out: Integers) -> None:
+        self._skipped += len(left_out)
+        if self._skipped_counts is not None:
+            if by := self._spec.by:
+                block = replace(
+                    block, labels={**block.labels, by: with_missing_group(block.labels[by])}
+                )
             groups = list(self._by_group(block, left_out))
             self._skipped_labels.update(label for label, _ in groups)
-            require_few_groups(self._spec.by, len(self._skipped_labels))
-            if by := self._spec.by:
-                groups.append((UNGROUPED, left_out[block.labels[by].codes[left_out] < 0]))
-            self._skipped_counts.add(block, [each for each in groups if len(each[1])])
+            require_few_groups(self._spec.by, len(self._skipped_labels - {MISSING}))
+            self._skipped_counts.add(block, groups)
 
     def _by_group(self, block: Block, positions: Integers) -> Iterator[tuple[str, Integers]]:
         """Split the positions of some rows by their label, leaving out those that have none."""
@@ -104,37 +154,53 @@ class Accumulator:
         ends = np.cumsum(counts).tolist()
         for code in np.flatnonzero(counts[1:]).tolist():
             yield labels.names[code], ordered[ends[code] : ends[code + 1]]
-            require_few_groups(self._spec.by, len(self._groups))
+            require_few_groups(self._spec.by, len({*self._labels, *self._complete}))
 
-    def _count_missing(self, block: Block, rows: Floats, left_out: Integers) -> None:
-        spec = self._spec
-        if len(left_out):
-            # A finite row with a label can only have been left out for its size.
-            for _, finite in self._by_group(block, left_out[np.isfinite(rows[left_out]).all(1)]):
-                _refuse_huge_values(spec, rows[finite])
-        elif not spec.encoding.imputes:
-            return
-        self._skipped += len(left_out)
-        incomplete = block if spec.encoding.imputes else block.take(left_out)
-        for name, absent in spec.encoding.absences(incomplete).items():
-            self._missing[name] += int(np.count_nonzero(absent))
+    def _count_missing(self, block: Block, rows: Floats) -> None:
+        """Count what some rows lack, or refuse them."""
+        spec, absences = self._spec, self._plain.absences(block)
+        # A row that lacks nothing can only have been left out for its size.
+        _refuse_huge_values(self._plain, rows[~np.any([*absences.values()], axis=0)])
         if spec.missing == "error":
-            raise missing_value_error(incomplete, spec.encoding.absences(incomplete))
+            raise missing_value_error(block, absences)
+        if spec.missing == "keep":
+            _refuse_infinite_values(self._plain, block)
+        for name, absent in absences.items():
+            self._missing[name] += int(np.count_nonzero(absent))
 
     def _sums(self, label: str) -> Sums:
-        totals = Totals(self._groups[label], self._counts[label] if self._counts else None)
+        encoding, kernels = self._spec.encoding, []
+        if label in self._complete:
+            kernels.append(KernelTotals.of(self._complete[label]).widened(encoding))
+        if self._incomplete and label in self._incomplete:
+            kernels.append(KernelTotals.of(self._incomplete[label]))
+        totals = Totals(
+            reduce(operator.add, kernels), self._counts[label] if self._counts else None
+        )
         return Sums(**{each.name: each.result(label, totals) for each in self._statistics})
 
 
-def _refuse_huge_values(spec: Spec, finite_rows: Floats) -> None:
+def _refuse_huge_values(encoding: Encoding, finite_rows: Floats) -> None:
     """Explain why the kernel left out these rows, if there are any."""
     if len(finite_rows):
         with np.errstate(over="ignore"):
-            sizes = np.abs(finite_rows - spec.encoding.centre).max(axis=0) / spec.encoding.scale
+            sizes = np.abs(finite_rows - encoding.centre).max(axis=0) / encoding.scale
         raise DataError(
-            f'Column "{spec.encoding.names[sizes.argmax()]}" holds a value too large to square. '
+            f'Column "{encoding.names[sizes.argmax()]}" holds a value too large to square. '
             "If it marks a missing value, pass it as ",
             ReadOption("na"),
+            ".",
+        )
+
+
+def _refuse_infinite_values(encoding: Encoding, block: Block) -> None:
+    """An infinite value is not a missing one to SQL or pandas, and no sum can hold it."""
+    for row, at in np.argwhere(np.isinf(block.numbers))[:1].tolist():
+        value = str(block.numbers[row, at])
+        raise DataError(
+            f'{block.place(row)}: column "{encoding.numbers[at].name}" holds {value}, which cannot '
+            "be summed. To count it as missing, pass ",
+            ReadOption("na", value),
             ".",
         )
 
@@ -154,28 +220,30 @@ def finished(result: Sketch, name: str) -> Sketch:
         raise DataError(f"{name} has no rows. Check that it is the right table.")
     if result.skipped:
         share = result.skipped / (result.skipped + result.count)
-        message: list[MessagePart] = [
-            f"{name}: skipped {result.skipped:,} rows ({share:.2%}) with missing values: {causes}."
-        ]
-        lacking = {result.missing.get(column) for column in result.spec.columns}
-        if lacking == {result.skipped} and len(result.spec.columns) > 1:
-            message += [" They have no value in any of the columns, like blank lines."]
-        elif share > LOUD_SHARE:
-            message += [
-                f" That is MORE THAN {LOUD_SHARE:.0%} OF THE TABLE, so models may not describe it. "
-                "Leave out those columns, or make the spec with ",
-                Option("missing", "keep"),
-                ".",
-            ]
-        warnings.warn(SketchWarning(*message), stacklevel=3)
+        message = SketchWarning(
+            f"{name}: skipped {result.skipped:,} rows ({share:.2%}) with missing values: {causes}. "
+            "To keep them, make the spec with ",
+            Option("missing", "keep"),
+            ".",
+        )
+        warnings.warn(message, stacklevel=3)
     if result.spec.by is not None:
         warn_of_lookalikes(name, result.spec.by, result.groups)
-    encoding = result.spec.encoding
+    encoding, means = result.spec.encoding, result.pooled.moments.mean
     for column in encoding.categories:
-        at = encoding.spans[column.name].start + len(column.levels or ())
-        if unseen := round(result.encoded.mean[at] * result.count):
-            cause = f'{name}: {unseen:,} values of "{column.name}" are not levels in the spec'
-            warnings.warn(f'{cause}, and count as "{OTHER}".', SketchWarning, stacklevel=3)
+        levels = len(column.levels or ())
+        # A spec with no room for more levels expects other values.
+        is_full = levels in (MAX_LEVELS, MAX_LEVELS_WITHOUT_CROSSTABS)
+        if (
+            share := means[encoding.spans[column.name].start + levels]
+        ) > OTHER_SHARE and not is_full:
+            warnings.warn(
+                f'{name}: {round(share * result.count):,} values of "{column.name}" are not levels '
+                f'in the spec, and count together as "{OTHER}". Spell them as the spec does, or '
+                "make the spec from rows that have them.",
+                SketchWarning,
+                stacklevel=3,
+            )
     return result
 
 
@@ -189,12 +257,11 @@ def sketch(data: object, spec: Spec, *, read: ReadOptions | None = None) -> Sket
     spec : Spec
         Sketches merge only if they share one spec.
     read : ReadOptions, optional
-        How to read `data`, where its content does not settle that.
+        How to read `data`, where neither its content nor the spec's own options settle that.
 
     Returns
     -------
     Sketch
-        Rows that lack a value are counted in its `skipped`, with a warning.
 
     Examples
     --------
@@ -203,7 +270,7 @@ def sketch(data: object, spec: Spec, *, read: ReadOptions | None = None) -> Sket
     """
     if not isinstance(spec, Spec):
         raise SpecError("The second argument must be a Spec. Use Spec.from_data or Spec.load.")
-    table = open_table(data, read)
+    table = open_table(data, spec.reading(read))
     accumulator = Accumulator(spec)
     for block in table.blocks(spec.request):
         accumulator.add(block)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import DataError, MessagePart, Option, SketchWarning, SpecError
+from sketchcore.arrays import Floats, were_float32
+from sketchcore.errors import DataError, MessagePart, SketchWarning, SpecError
 from sketchcore.sketching.encoding import MAX_COORDINATES, MISSING, OTHER, Column, Encoding
 from sketchcore.sketching.layout import usual_range
 from sketchcore.sketching.options import SpecOptions
@@ -18,26 +18,20 @@ from sketchcore.tables import Block, Labels
 MAX_LEVELS = 256
 MAX_DECIMALS = 8
 MAX_LEVELS_WITHOUT_CROSSTABS = 32
-TRUTHS = {"false", "true"}
 ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$")
 
 _UNUSABLE = {
-    "time": "hold times",
-    "empty": "have no value",
-    "unique": "look like ids or free text",
-    "absent": "are not at every site",
-    "records": "hold lists of rows",
-    "other": "hold neither numbers nor labels",
+    "time": "it holds times",
+    "empty": "it has no value in the sampled rows",
+    "unique": "it looks like an id or free text",
+    "absent": "it is not at every site",
+    "records": "it holds lists of rows",
+    "other": "it has no name, or holds neither numbers nor labels",
 }
 
 
 def notice(*message: MessagePart) -> None:
     warnings.warn(SketchWarning(*message), stacklevel=5)
-
-
-def is_boolean(levels: Collection[str]) -> bool:
-    """Say whether these are the labels of true and false, which also read as numbers."""
-    return bool(levels) and set(levels) <= TRUTHS
 
 
 def choose_columns(
@@ -51,7 +45,7 @@ def choose_columns(
     for name in target:
         if kinds[name] in _UNUSABLE and name not in options.categories:
             raise SpecError(
-                f'The target "{name}" is among the columns that {_UNUSABLE[kinds[name]]}. Choose '
+                f'The target cannot be "{name}", since {_UNUSABLE[kinds[name]]}. Choose '
                 "a column of numbers or labels."
             )
     names = [
@@ -62,13 +56,6 @@ def choose_columns(
         raise SpecError(
             f"There are {len(names):,} columns and the limit is {MAX_COORDINATES:,}. Name fewer."
         )
-    structs = {name.rpartition(".")[0] for name in kinds}  # They are read field by field.
-    rest = [name for name in others if name not in names and name not in structs]
-    for kind, reason in _UNUSABLE.items() if options.takes_all else ():
-        if unusable := [f'"{n}"' for n in rest if kinds[n] == kind]:
-            more = f" and {len(unusable) - 10:,} more" if unusable[10:] else ""
-            shown = ", ".join(unusable[:10]) + more
-            notice(f"{source}: these columns {reason}, and are left out: {shown}.")
     as_labels = ("text", "boolean") if options.takes_all else ("text",)
     labelled = [
         name
@@ -81,16 +68,27 @@ def choose_columns(
     return names, categories
 
 
-def describe_columns(
-    source: str, names: Sequence[str], pilot: Block, options: SpecOptions, serials: Collection[str]
-) -> list[Column]:
-    """Describe the usable ones among `names`.
+def left_out(
+    kinds: Mapping[str, str], columns: Sequence[Column], options: SpecOptions
+) -> dict[str, str]:
+    """Say why each of a table's other columns is not sketched, unless the user chose them."""
+    taken = {options.by, *(column.name for column in columns)}
+    taken |= {name.rpartition(".")[0] for name in kinds}  # A struct is read field by field.
+    reason = _UNUSABLE["unique"] if options.all_columns else "it is not a number"
+    return {
+        name: _UNUSABLE.get(kind, _UNUSABLE["unique"] if kind == "number" else reason)
+        for name, kind in kinds.items()
+        if name not in taken and not options.columns
+    }
 
-    The pilot's labels are the categories, and its numbers the others. `serials` number the rows.
-    """
+
+def describe_columns(
+    source: str, names: Sequence[str], pilot: Block, options: SpecOptions
+) -> list[Column]:
+    """Describe the usable ones among `names`: the pilot's labels as categories, and its numbers."""
     values = dict(zip(number_names(names, pilot, options), pilot.numbers.T, strict=True))
     described = (
-        _number_column(source, name, values[name], options, serial=name in serials)
+        _number_column(source, name, values[name], options)
         if name in values
         else _category_column(source, name, pilot.labels[name], options)
         for name in names
@@ -102,40 +100,31 @@ def number_names(names: Sequence[str], pilot: Block, options: SpecOptions) -> li
     return [name for name in names if name not in pilot.labels or name == options.by]
 
 
-def _number_column(
-    source: str, name: str, sampled: Floats, options: SpecOptions, *, serial: bool
-) -> Column | None:
+def is_mostly_unique(levels: int, rows: int) -> bool:
+    return levels > 20 and levels > rows / 2
+
+
+def _number_column(source: str, name: str, sampled: Floats, options: SpecOptions) -> Column | None:
     values = sampled[np.isfinite(sampled)].astype(np.float64)
     if not len(values):
-        _leave_out_empty(source, name, required=bool(options.columns) or name == options.target)
+        _allow_empty(source, name, options)
         return None
     column = _number(name, values, name in options.log, options.public)
-    column = column.copy_with(complete=len(values) == len(sampled))
-    if options.names(name) or not (serial or ID_NAME.search(name)):
-        return column
-    if not options.takes_all:
-        notice(f'Column "{name}" looks like an id. To leave it out, name the columns to sketch.')
-    elif column.integer:  # A name such as "heat_index" is no reason to drop a measurement.
+    # A name such as "heat_index" is no reason to drop a measurement, and nor is counting upwards.
+    if column.integer and ID_NAME.search(name) and not options.names(name):
         distinct = len(np.unique(values))
-        if serial or distinct > min(MAX_LEVELS, len(values) / 2):
-            notice(
-                f'Column "{name}" looks like an id, and is left out. To keep it, name the columns '
-                "to sketch instead of taking all."
-            )
+        if distinct > MAX_LEVELS or is_mostly_unique(distinct, len(values)):
             return None
-        notice(
-            f'Column "{name}" may hold codes, and is sketched as a number. If so, use ',
-            Option("categories", name),
-            ".",
+    return column.copy_with(
+        complete=len(values) == len(sampled), as_printed=not were_float32(values)
+    )
+
+
+def _allow_empty(source: str, name: str, options: SpecOptions) -> None:
+    if name in (*(options.columns or ()), options.target):
+        raise DataError(
+            f'{source}: column "{name}" has no value in the sampled rows. Leave it out.'
         )
-    return column
-
-
-def _leave_out_empty(source: str, name: str, *, required: bool) -> None:
-    empty = f'{source}: column "{name}" has no value in the sampled rows'
-    if required:
-        raise DataError(f"{empty}. Leave it out.")
-    notice(f"{empty}, and is left out.")
 
 
 def _category_column(source: str, name: str, labels: Labels, options: SpecOptions) -> Column | None:
@@ -143,22 +132,16 @@ def _category_column(source: str, name: str, labels: Labels, options: SpecOption
     counts, rows = level_counts(labels), np.count_nonzero(labels.codes >= 0)
     levels = [level for level in counts if level not in (OTHER, MISSING)]
     if not rows and name not in options.categories:
-        _leave_out_empty(source, name, required=name == options.target)
+        _allow_empty(source, name, options)
         return None
-    mostly_unique = len(levels) > 20 and len(levels) > rows / 2
     covered = sum(counts[level] for level in levels[:MAX_LEVELS])
-    if not options.names(name) and (mostly_unique or covered < rows / 2):
-        notice(
-            f'Column "{name}" looks like an id or free text, and is left out. To keep its '
-            "commonest values, use ",
-            Option("categories", name),
-            ".",
-        )
+    if not options.names(name) and (is_mostly_unique(len(levels), int(rows)) or covered < rows / 2):
         return None
     most = MAX_LEVELS if options.crosstabs else MAX_LEVELS_WITHOUT_CROSSTABS
     return Column(
         name=name,
         levels=tuple(levels[:most]),
+        level_type=labels.type,
         complete=bool(rows == len(labels.codes)),
         named=name in (*(options.columns or ()), *options.categories),
     )

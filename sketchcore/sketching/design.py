@@ -23,7 +23,7 @@ from sketchcore.sketching.frequencies import (
 )
 from sketchcore.sketching.layout import layout_from_ranges
 from sketchcore.sketching.options import SpecOptions, checked_options
-from sketchcore.tables import label_text
+from sketchcore.tables import Labels, spelled, typed
 
 NEWEST_VERSION = 3
 # The features see at most this many indicators. The cross-tabs and the moments hold the rest.
@@ -122,7 +122,9 @@ def design_from_ranges(
     columns = []
     for name, bounds in ranges.items():
         column = Column.checked(
-            {"name": name, "bounds": bounds, "complete": True}, SpecError, "A range is not valid"
+            {"name": name, "bounds": bounds, "complete": True, "as_printed": True},
+            SpecError,
+            "A range is not valid",
         )
         ends = np.array(column.bounds)
         if name in options.log:
@@ -133,12 +135,17 @@ def design_from_ranges(
         scale = (high - low) / (RANGE_IN_DEVIATIONS / 2)
         columns.append(column.copy_with(centre=float(low + high), scale=float(max(scale, 0) or 1)))
     for name, values in levels.items():
-        category = {"name": name, "levels": [label_text(value) for value in as_list(values) or ()]}
-        columns.append(
-            Column.checked(
-                category | {"complete": True}, SpecError, "A list of levels is not valid"
-            )
-        )
+        declared = as_list(values) or ()
+        if None in declared:
+            raise SpecError(f'A level of "{name}" is null. Leave it out: it counts as missing.')
+        labels = typed(Labels(np.arange(0), tuple(map(spelled, declared))), None, f'"{name}"')
+        category = {
+            "name": name,
+            "levels": labels.names,
+            "level_type": labels.type,
+            "complete": True,
+        }
+        columns.append(Column.checked(category, SpecError, "A list of levels is not valid"))
     encoding = checked_encoding(columns, options)
     target = checked_target(encoding, options)
     layout = layout_from_ranges(columns, target) if options.crosstabs else None

@@ -8,15 +8,17 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field, model_validator
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError, Option
 from sketchcore.records import Record
 from sketchcore.sketching.embeddings import Embedding, entry_names
-from sketchcore.tables import Block, ColumnSelection, Labels, LabelType
+from sketchcore.tables import Block, ColumnSelection, Expected, Labels, LabelType, typed_array
 
 MAX_COORDINATES = 1024
+EXACT_INTEGERS = 2**53  # From here on, several integers are one float.
 OTHER = "(other)"
 MISSING = "(missing)"
 
@@ -36,8 +38,12 @@ class Column(Record):
         default=None, description="Where a release expects the values, if there are no bounds."
     )
     levels: tuple[str, ...] | None = None
-    level_type: LabelType | None = Field(default=None, description="What the levels spell.")
+    level_type: LabelType | None = Field(
+        default=None,
+        description="What the levels spell; text for a number stored as text.",
+    )
     decimals: int | None = Field(default=None, ge=1, description="The most that a value has.")
+    as_printed: bool = Field(default=False, description="Read float32 as the decimal it prints as.")
     complete: bool = Field(default=False, description="No missing value is expected.")
     named: bool = Field(default=True, description="False for a category that nobody asked for.")
     embedding: Embedding | None = Field(
@@ -51,6 +57,21 @@ class Column(Record):
         if any(ends and ends[0] > ends[1] for ends in (self.bounds, self.usual_range)):
             raise ValueError(f'the lower bound of "{self.name}" is above its upper bound')
         return self
+
+    @cached_property
+    def expected(self) -> Expected:
+        """What a reader is told of the column."""
+        if self.levels is not None:
+            return Expected(self.level_type, self.levels)
+        with np.errstate(all="ignore"):
+            near = self.restore(self.centre + self.scale * np.array([-4.0, 4.0]))
+            low, high = self.bounds or self.usual_range or near
+            usual = np.linspace(low, high, 101)
+        return Expected(usual=tuple(usual.tolist()), as_printed=self.as_printed)
+
+    def typed(self, labels: Sequence[str | None]) -> pa.Array:
+        """Return a category's labels in its own type, or as text if `OTHER` is among them."""
+        return typed_array(labels, self.level_type)
 
     def transform(self, values: Floats) -> Floats:
         """Return the quantity that is modelled."""
@@ -92,6 +113,17 @@ class Encoding:
         """Whether a missing value stays in its row, as the centre and an indicator."""
         return self.missing in ("fill", "keep")
 
+    @cached_property
+    def plain(self) -> Encoding:
+        """The same columns with no indicators of missing values."""
+        return Encoding(self.columns, "skip") if self.imputes else self
+
+    @cached_property
+    def plain_positions(self) -> Integers:
+        """Where the coordinates of `plain` lie among these."""
+        indicators = [span.stop - 1 for span in self.spans.values() if self.imputes]
+        return np.delete(np.arange(len(self.names)), np.array(indicators, np.intp))
+
     def check(self) -> None:
         """Raise ValueError unless the coordinates are few enough and distinct."""
         if (width := len(self.names) - self.imputes * len(self.columns)) > MAX_COORDINATES:
@@ -121,6 +153,7 @@ class Encoding:
             tuple(column.name for column in self.numbers),
             tuple(dict.fromkeys(wanted)),
             lists=tuple(embedding.request for embedding in self.embeddings),
+            expected={column.name: column.expected for column in self.columns},
         )
 
     @cached_property
@@ -287,6 +320,14 @@ def recode(labels: Labels, levels: Sequence[str]) -> Integers:
     table = np.array([*(places.get(name, len(levels)) for name in labels.names), -1])
     codes: Integers = table[labels.codes]
     return codes
+
+
+def with_missing_group(labels: Labels) -> Labels:
+    """Return the labels of `by`, with the rows that have none in a group of their own."""
+    if not (labels.codes < 0).any():
+        return labels
+    names = tuple(dict.fromkeys([*labels.names, MISSING]))
+    return Labels(np.where(labels.codes < 0, names.index(MISSING), labels.codes), names)
 
 
 def missing_value_error(block: Block, absences: Mapping[str, Flags]) -> DataError:

@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
+from sketchcore.sketching.encoding import MISSING
 from sketchcore.sketching.noise import NO_NOISE, Guarantee, Noise, standard_box
 from sketchcore.sketching.spec import MAX_GROUPS, NEWEST_VERSION, UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import GroupHeader, Statistic, StoredGroup
@@ -32,7 +33,7 @@ class SketchContent:
     skipped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     privacy: Guarantee | None = None
-    # The values in the skipped rows, by group. Rows with no value of `by` are under `UNGROUPED`.
+    # The values in the skipped rows, by group. Rows with no value of `by` are under `MISSING`.
     skipped_profiles: Mapping[str, Profile] = field(default_factory=dict)
 
 
@@ -137,6 +138,8 @@ def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
             fields[statistic.name] = statistic.read(file, stored)
     profiles = {label: ProfileStatistic(spec).read(file) for label in header.skipped_groups or ()}
     file.require_nothing_else()
+    if header.version < 3 and spec.by and UNGROUPED in profiles:
+        profiles[MISSING] = profiles.pop(UNGROUPED)
     if sum(ProfileStatistic(spec).rows_in(each) for each in profiles.values()) > header.skipped:
         raise ValueError("it describes more skipped rows than it counts")
     parts = {}

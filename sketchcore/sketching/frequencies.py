@@ -103,6 +103,11 @@ class Frequencies(Record):
             base.view(np.uint32)[:] &= 0xFFFF0000
         return Frequencies.of(base.astype(np.float64) * math.tau, self.bands)
 
+    def on(self, coordinates: Integers) -> Frequencies:
+        """Return the components on some coordinates, to the bit."""
+        turns = base64.b64encode(self.base[:, coordinates].astype("<f4").tobytes()).decode()
+        return Frequencies(width=len(coordinates), bands=self.bands, turns=turns)
+
     def scaled(self, factor: float) -> Frequencies:
         return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from sketchcore.errors import DataError, SpecError
 from sketchcore.records import Record, as_list
-from sketchcore.sketching.encoding import MissingPolicy
+from sketchcore.sketching.encoding import MISSING, MissingPolicy
 from sketchcore.sketching.frequencies import KernelName
 from sketchcore.tables import label_text
 
@@ -106,7 +106,9 @@ class SpecOptions(Record):
     @field_validator("groups", mode="before")
     @classmethod
     def _as_labels(cls, groups: Any) -> Any:
-        return None if groups is None else [label_text(group) for group in as_list(groups)]
+        return (
+            None if groups is None else [label_text(group) or MISSING for group in as_list(groups)]
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

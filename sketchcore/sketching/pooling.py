@@ -109,8 +109,7 @@ def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, A
         numbers, (*categories, *([options.by] if options.by and grouped else []))
     )
     pilot = _stand_in(sites, request, np.random.default_rng(options.seed))
-    serials = [name for name in numbers if all(site.columns[name].serial for site in sites)]
-    columns = describe_columns(SOURCE, names, pilot, options, serials)
+    columns = describe_columns(SOURCE, names, pilot, options)
     columns = [_with_exact_scale(column, sites) for column in columns]
     return design_from_pilot(columns, names, pilot, options)
 

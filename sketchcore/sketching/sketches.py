@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -17,14 +18,14 @@ from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.pickling import restore
 from sketchcore.records import Record, as_list
+from sketchcore.sketching.encoding import MISSING
 from sketchcore.sketching.file import SketchContent, pack, unpack
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.options import require_few_groups
-from sketchcore.sketching.spec import UNGROUPED, Spec
+from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import add_by_key
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
-from sketchcore.tables import label_text
 
 FEW_ROWS = 10
 
@@ -218,7 +219,7 @@ class Sketch(SketchContent):
         if privacy:
             parts = {label: part.unpadded() for label, part in parts.items()}
         profiles = add_by_key(self.skipped_profiles, other.skipped_profiles)
-        require_few_groups(self.spec.by, len(profiles.keys() - {UNGROUPED}))
+        require_few_groups(self.spec.by, len(profiles.keys() - {MISSING}))
         return Sketch(self.spec, parts, self.skipped + other.skipped, missing, privacy, profiles)
 
     def _privacy_with(self, other: Sketch) -> Guarantee | None:
@@ -247,17 +248,27 @@ class Sketch(SketchContent):
         """
         if self.spec.by is None:
             raise TaskError("The sketch has no groups. Make its spec with `by` set to a column.")
-        wanted = {label_text(group) for group in as_list(groups) or ()}
+        wanted = {self.spec.group_label(group) for group in as_list(groups) or ()}
         if unknown := wanted - set(self.parts):
             raise TaskError(
                 f'The sketch has no group "{min(map(str, unknown))}" in "{self.spec.by}". '
                 f"Choose from: {', '.join(list(self.parts)[:20])}."
             )
+        parts = {label: part for label, part in self.parts.items() if label in wanted}
         return replace(
             self,
-            parts={label: part for label, part in self.parts.items() if label in wanted},
+            parts=parts,
+            missing=self.missing if self.skipped else self._missing_in(parts),
             skipped_profiles={k: each for k, each in self.skipped_profiles.items() if k in wanted},
         )
+
+    def _missing_in(self, parts: Mapping[str, Sums]) -> dict[str, int]:
+        """Count some groups' missing values from their indicators."""
+        counts, spans = dict.fromkeys(self.missing, 0), self.spec.encoding.spans
+        for name, (label, part) in product(counts, parts.items()):
+            share = part.moments.mean[spans[name].stop - 1] if name in spans else label == MISSING
+            counts[name] += round(share * part.count)
+        return {name: count for name, count in counts.items() if count > 0}
 
     def close_to(self, other: Sketch) -> bool:
         """Say whether both could be sketches of the same rows, differing only by rounding."""

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -20,13 +21,22 @@ from sketchcore.records import Record, as_list, parse_json, require_version
 from sketchcore.sketching.bins import Binning, CrossTabLayout
 from sketchcore.sketching.design import NEWEST_VERSION as NEWEST_VERSION
 from sketchcore.sketching.design import Design, design_from_ranges
-from sketchcore.sketching.encoding import Column, Encoding, MissingPolicy
+from sketchcore.sketching.encoding import MISSING, Column, Encoding, MissingPolicy
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
 from sketchcore.sketching.options import MAX_GROUPS as MAX_GROUPS
 from sketchcore.sketching.pilot import design_from_data
 from sketchcore.sketching.pooling import design_from_summaries
 from sketchcore.sketching.summaries import Summary
-from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.tables import (
+    Block,
+    ColumnSelection,
+    Expected,
+    LabelType,
+    ReadOptions,
+    label_text,
+    respelled,
+    spelled,
+)
 
 UNGROUPED = ""  # The label of the one group of a spec with no `by`.
 SHELLS = 10
@@ -47,6 +57,8 @@ class Spec(Record):
         A row is standardised as (coordinates − centre) / scale.
     size : int
         The number of complex features in each group.
+    left_out : dict
+        The pilot's columns that are not sketched, each with the reason.
     fingerprint : str
         Equal for two specs only if their sketches can merge.
 
@@ -63,6 +75,7 @@ class Spec(Record):
     version: Literal[1, 2, 3] = 1
     inputs: tuple[Column, ...] = Field(min_length=1)
     by: str | None = None
+    by_type: LabelType | None = None
     groups: tuple[str, ...] | None = Field(
         default=None, max_length=MAX_GROUPS, description="The values of `by` that releases count."
     )
@@ -73,6 +86,8 @@ class Spec(Record):
     shell_frequencies: Frequencies | None = None
     local: LocalFeatures | None = None
     crosstabs: CrossTabLayout | None = None
+    read: ReadOptions | None = Field(default=None, description="How the pilot was read.")
+    left_out: dict[str, str] = Field(default={}, description="The pilot's other columns, and why.")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -126,6 +141,7 @@ class Spec(Record):
         seed : int
             Seeds the sample and the frequencies.
         read : ReadOptions, optional
+            The spec remembers these, and later tables are read with them too.
         **options
             all_columns : False takes only the numbers, and not text and booleans as categories.
             target : the column that models will predict, which the cross-tabs then serve best.
@@ -230,12 +246,19 @@ class Spec(Record):
     @cached_property
     def fingerprint(self) -> str:
         # Defaults are left out, so that a later optional field changes no stored fingerprint.
-        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"fingerprint"})
+        # So is what does not change the meaning of the sums.
+        apart = {"fingerprint", "read", "left_out"}
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude=apart)
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
     @cached_property
     def encoding(self) -> Encoding:
         return Encoding(self.inputs, self.missing)
+
+    @cached_property
+    def plain_frequencies(self) -> Frequencies:
+        """The frequencies on the coordinates of `encoding.plain`."""
+        return self.frequencies.on(self.encoding.plain_positions)
 
     @cached_property
     def binning(self) -> Binning | None:
@@ -280,9 +303,24 @@ class Spec(Record):
         """Whether sketches hold the tail shells and the exact range."""
         return self.shell_frequencies is not None
 
-    @property
+    @cached_property
     def request(self) -> ColumnSelection:
-        return self.encoding.request(*([] if self.by is None else [self.by]))
+        if self.by is None:
+            return self.encoding.request()
+        request, by = self.encoding.request(self.by), Expected(self.by_type, self.groups or ())
+        return replace(request, expected={**request.expected, self.by: by})
+
+    def reading(self, read: ReadOptions | None) -> ReadOptions | None:
+        """Return the options for a table: those given, and the pilot's for the rest."""
+        return read.over(self.read) if isinstance(read, ReadOptions) else read or self.read
+
+    def group_label(self, value: object) -> str:
+        """Return the label of a value of `by`."""
+        if value is None or value != value:
+            return MISSING
+        if self.by_type is None:
+            return label_text(value) or MISSING
+        return respelled([spelled(value)], self.by_type, None, f'"{self.by}"')[0]
 
     def decode(self, points: Floats) -> Block:
         """Return the rows that points stand for. Rounding takes no value off an edge of its bin."""
@@ -307,6 +345,7 @@ class Spec(Record):
         for setting in (
             "columns",
             "by",
+            "by_type",
             "size",
             "missing",
             "extremes",

@@ -1,6 +1,7 @@
 from .blocks import (
     Block,
     ColumnSelection,
+    Expected,
     Labels,
     LabelType,
     ListColumn,
@@ -9,22 +10,29 @@ from .blocks import (
     resolve,
 )
 from .formats.files import file_source
+from .labels import (
+    Value,
+    label_text,
+    label_value,
+    relabelled,
+    respelled,
+    spelled,
+    type_of_texts,
+    typed,
+    typed_array,
+    warn_of_lookalikes,
+)
 from .lists import MAX_LIST_LENGTH
 from .locations import Location, expand
 from .objects import is_url, requesting, store_at
 from .opening import dask_parts, is_dask, open_table
 from .options import ReadOptions
 from .parts import TablePart, TableParts, open_parts, table_parts
+from .sentinels import refuse_sentinels
 from .table import Partition, Table, read_ahead, thin
 from .times import TimeParser
 from .untrusted import Allowance, TooLargeError, UntrustedTables
-from .values import (
-    ValueParser,
-    label_text,
-    warn_of_filled_blanks,
-    warn_of_lookalikes,
-    warn_of_sentinels,
-)
+from .values import ValueParser, numbers_among
 from .writing import names_a_table, require_table_name, write_tables, writing_to
 
 __all__ = [
@@ -32,6 +40,7 @@ __all__ = [
     "Allowance",
     "Block",
     "ColumnSelection",
+    "Expected",
     "LabelType",
     "Labels",
     "ListColumn",
@@ -44,6 +53,7 @@ __all__ = [
     "TimeParser",
     "TooLargeError",
     "UntrustedTables",
+    "Value",
     "ValueParser",
     "dask_parts",
     "expand",
@@ -52,20 +62,27 @@ __all__ = [
     "is_url",
     "join_blocks",
     "label_text",
+    "label_value",
     "matches",
     "names_a_table",
+    "numbers_among",
     "open_parts",
     "open_table",
     "read_ahead",
+    "refuse_sentinels",
+    "relabelled",
     "requesting",
     "require_table_name",
     "resolve",
+    "respelled",
+    "spelled",
     "store_at",
     "table_parts",
     "thin",
-    "warn_of_filled_blanks",
+    "type_of_texts",
+    "typed",
+    "typed_array",
     "warn_of_lookalikes",
-    "warn_of_sentinels",
     "write_tables",
     "writing_to",
 ]

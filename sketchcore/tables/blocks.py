@@ -44,6 +44,16 @@ class ListColumn:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """What is known of a column before it is read."""
+
+    label_type: LabelType | None = None  # With none, labels are those that `label_text` gives.
+    levels: tuple[str, ...] = ()
+    usual: tuple[float, ...] = ()  # Some values in order, beside which a marker stands out.
+    as_printed: bool = False  # Whether float32 9.99 is read as 9.99, and not 9.9899997711.
+
+
+@dataclass(frozen=True)
 class ColumnSelection:
     """Columns to read: as numbers, as text labels, and untouched. A name may be in several.
 
@@ -56,6 +66,10 @@ class ColumnSelection:
     raw: tuple[str, ...] = ()
     lists: tuple[ListColumn, ...] = ()
     listed_values: int = 0
+    expected: Mapping[str, Expected] = field(default_factory=dict, compare=False)
+
+    def expects(self, name: str) -> Expected:
+        return self.expected.get(name) or Expected()
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,7 @@ class Labels:
 
     codes: Integers
     names: tuple[str, ...]
+    type: LabelType | None = None  # That of the values, if their source has types.
 
     def as_text(self) -> np.ndarray:
         """Return each row's label, or None."""
@@ -112,7 +127,7 @@ class Block:
         return Block(
             self.numbers[rows],
             {
-                name: Labels(column.codes[rows], column.names)
+                name: Labels(column.codes[rows], column.names, column.type)
                 for name, column in self.labels.items()
             },
             {
@@ -180,7 +195,8 @@ def _join_labels(parts: Sequence[Labels]) -> Labels:
         for code in np.unique(part.codes[part.codes >= 0]):
             recode[code] = names.setdefault(part.names[code], len(names))
         codes.append(recode[part.codes])
-    return Labels(np.concatenate(codes), tuple(names))
+    types = {part.type for part in parts if part.names}
+    return Labels(np.concatenate(codes), tuple(names), types.pop() if len(types) == 1 else None)
 
 
 def _join_raw(parts: Sequence[pa.Array]) -> pa.Array:

@@ -37,6 +37,7 @@ def read_blocks(source: Source, selection: ColumnSelection) -> Iterator[Block]:
         selection.labels,
         tuple(dict.fromkeys([*selection.raw, *(column.name for column in selection.lists)])),
         listed_values=sum(column.length for column in selection.lists),
+        expected=selection.expected,
     )
     at = {name: position for position, name in enumerate(selection.numbers)}
     for block in source.blocks(stored):

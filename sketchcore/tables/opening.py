@@ -8,7 +8,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
@@ -115,7 +115,7 @@ class _Opener:
         if is_dask(source):
             parts = dask_parts(source)
             return "the Dask collection", [DelayedSource(part, self._options) for part in parts]
-        if in_memory := _in_memory(source, self._parser):
+        if in_memory := _in_memory(source, replace(self._parser, in_memory=True)):
             return in_memory.name, [in_memory]
         if isinstance(source, list | tuple):
             return chained([self.open(item) for item in source])

@@ -29,6 +29,8 @@ class ReadOptions(Record):
         The text encoding, such as "cp1252" or "utf-16".
     na : str or number, or a collection of them
         Further values that mean missing. A number matches by value, in every format.
+    not_na : str or number, or a collection of them
+        Values such as NA or -999 that look like markers of a missing value, and are real.
     usual_na : bool, default True
         Whether NA, N/A, null and the like in text are missing.
     header : bool, optional
@@ -67,8 +69,8 @@ class ReadOptions(Record):
     >>> content = b"x;y\\n1,5;2\\n?;3\\n2,5;4\\n"
     >>> spec = sc.Spec.from_ranges({"x": (0, 5), "y": (0, 5)})
     >>> total = sc.sketch(content, spec, read=sc.ReadOptions(na="?"))
-    >>> total.count, total.skipped
-    (2, 1)
+    >>> total.count, total.missing
+    (3, {'x': 1})
     """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -85,6 +87,9 @@ class ReadOptions(Record):
     encoding: str = Field(default="utf-8", description="Text encoding, such as cp1252 or utf-16.")
     na: tuple[str, ...] = Field(
         default=(), description="A value that means missing, such as ? or -200."
+    )
+    not_na: tuple[str, ...] = Field(
+        default=(), description="A value that looks like a marker, such as NA or -999, and is real."
     )
     usual_na: bool = Field(
         default=True, description="Read NA, N/A, null and the like in text as missing."
@@ -132,12 +137,28 @@ class ReadOptions(Record):
         "The service runs none.",
     )
 
+    def lasting(self) -> "ReadOptions | None":
+        """Return the options that say how a table is written, and so hold for its later files."""
+        of_one_source = {"format", "text", "whole_lines", "version", "sql"}
+        options = self.model_dump(exclude_defaults=True, exclude=of_one_source)
+        return ReadOptions(**options) if options else None
+
+    def over(self, remembered: "ReadOptions | None") -> "ReadOptions":
+        """Return these options, with remembered ones wherever these are not given."""
+        if remembered is None:
+            return self
+        options = remembered.model_dump(exclude_defaults=True) | self.model_dump(exclude_unset=True)
+        na = [each for each in remembered.na if each not in self.not_na]
+        not_na = [each for each in remembered.not_na if each not in self.na]
+        markers = {"na": [*na, *self.na], "not_na": [*not_na, *self.not_na]}
+        return ReadOptions(**options | {name: [*dict.fromkeys(v)] for name, v in markers.items()})
+
     @field_validator("format", mode="before")
     @classmethod
     def _spell_format(cls, value: object) -> object:
         return _FORMAT_ALIASES.get(value, value) if isinstance(value, str) else value
 
-    @field_validator("na", "text", mode="before")
+    @field_validator("na", "not_na", "text", mode="before")
     @classmethod
     def _allow_one(cls, value: object) -> object:
         if value is None:

@@ -36,6 +36,7 @@ from sketchcore.tables.values import (
     KIND_ROWS,
     Kind,
     ValueParser,
+    as_expected,
     kind_of,
     to_block,
     without_sentinels,
@@ -206,7 +207,11 @@ class ArraySource(Source):
             columns = {name: pa.array(rows[:, at[name]]) for name in requested(others)}
             place = row_place(self.name, self.first + start)
             rest = to_block(columns, len(rows), others, self.parser, place)
-            yield replace(rest, numbers=without_sentinels(numbers, self.parser))
+            numbers = without_sentinels(numbers, self.parser)
+            singles = [rows.dtype == np.float32] * len(chosen)
+            yield replace(
+                rest, numbers=as_expected(numbers, singles, selection, self.parser, place)
+            )
 
     def _read(self, start: int, stop: int) -> Any:
         try:

@@ -92,6 +92,7 @@ class Table:
         self._on_pass = on_pass
         self._spent = False
         self._kinds: dict[str, Kind] = {}
+        self.digits: set[str] = set()  # The numbers among `columns` whose type is text.
 
     @property
     def size(self) -> int | None:
@@ -134,7 +135,9 @@ class Table:
             raise DataError(f"{self.name} is empty: it has no rows. Check the source.")
         texts = {resolve(name, kinds, self.name) for name in self.options.text}
         kinds |= {name: "other" for name in kinds if name.startswith("__index_level_")}
-        return {name: "text" if name in texts else kind for name, kind in kinds.items()}
+        kinds |= dict.fromkeys(texts, "text")
+        self.digits = {name for name, kind in kinds.items() if kind == "digits"}
+        return kinds | dict.fromkeys(self.digits, "number")
 
     def numeric_columns(self) -> list[str]:
         """Return the columns to use when the user names none, and warn of any that is in doubt.
@@ -143,7 +146,7 @@ class Table:
         """
         kinds = self.columns
         if blank := tuple(name for name, kind in kinds.items() if kind == "blank"):
-            parser = ValueParser(self.options, self.options.decimal)
+            parser = ValueParser(self.options, self.options.decimal, typed=False)
             # Later files may lack such a column. An error in a stream ends it, and must be seen.
             with suppress(DataError) if self._stream is None else nullcontext():
                 later = self.preview(ColumnSelection(raw=blank), _BLANK_ROWS).raw

@@ -15,23 +15,22 @@ import pyarrow.compute as pc
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, matches
+from sketchcore.tables.dates import (
+    ISO,
+    LARGEST_SECONDS,
+    ORDERS,
+    as_seconds,
+    parse_times,
+    text_styles,
+    two_ways_error,
+)
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.table import Table
 from sketchcore.tables.values import ValueParser, is_numeric, is_text, to_numbers
 
-_ISO = "ISO8601"
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EXCEL_1970 = 25_569
-# Years 1678 to 2261, which every pandas release can hold.
-_LARGEST_SECONDS = 9.2e9
 _SAMPLE_ROWS = 20_000
-_YEARS = ("%Y", "%y")
-_ORDERS = {
-    "day-first": [f"%d{mark}%m{mark}{year}" for year in _YEARS for mark in "/-."],
-    "month-first": [f"%m{mark}%d{mark}{year}" for year in _YEARS for mark in "/-"],
-}
-_SPELLED = ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
-_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S"]
 _FIELDS = ("year", "month", "day", "hour", "minute", "second")
 _AS_ISO = [
     (r"^(\d{4}) (\d\d?) (\d\d?)( |$)", r"\1-\2-\3\4"),
@@ -40,8 +39,6 @@ _AS_ISO = [
     (r" (\d\d?) (\d\d?)$", r" \1:\2"),
     (r" (\d\d?)$", r" \1:00"),
 ]
-_DAY_END = r"(?<=[ T])24(?=[:.]00?(?:[:.]00?(?:\.0+)?)?(?![\d:.]))"
-_OFFSET = r"(?i):\d\d(?:\.\d+)?\s?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class TimeParser:
         selection = ColumnSelection(raw=parts)
         time_format = table.options.time_format
         place = f'{table.name}: column "{column}"'
-        if time_format and time_format not in _ORDERS:
+        if time_format and time_format not in ORDERS:
             if "%" not in time_format and time_format not in (*_PER_SECOND, "excel"):
                 raise DataError(
                     f"{time_format!r} is not a time format. Give day-first, month-first, "
@@ -82,14 +79,8 @@ class TimeParser:
             shown = str(values[0])[:40]
             if not styles:
                 raise _not_a_time(place, shown, ReadOption("time_format", _likely_format(shown)))
-            raise DataError(
-                f'{place} holds "{shown}", which can be read in two ways. Pass ',
-                ReadOption("time_format", "day-first"),
-                " or ",
-                ReadOption("time_format", "month-first"),
-                ".",
-            )
-        return cls(table.name, column, parts, zone, styles[0] if styles else _ISO, table.options)
+            raise two_ways_error(place, shown)
+        return cls(table.name, column, parts, zone, styles[0] if styles else ISO, table.options)
 
     def seconds(self, block: Block) -> Floats:
         """Return each row's time, in whole seconds since 1970 UTC; NaN where it has none."""
@@ -114,14 +105,14 @@ class TimeParser:
                 seconds = np.floor(numbers.astype(np.float64) / _PER_SECOND[self.style])
         else:
             codes, texts = _distinct_texts(values, parser)
-            seconds, is_wall = _parse(texts, self.style)
+            seconds, is_wall = parse_times(texts, self.style)
             if np.isnan(seconds).any() and self.options.malformed == "error":
                 code = int(np.isnan(seconds).argmax())
                 place = f'{block.place(int(np.argmax(codes == code)))}: column "{self.column}"'
                 fix = ReadOption("time_format") if np.isnan(seconds).all() else None
                 raise _not_a_time(place, texts[code][:40], fix)
             seconds, is_wall = np.append(seconds, np.nan)[codes], np.append(is_wall, False)[codes]
-        far = np.abs(seconds) > _LARGEST_SECONDS
+        far = np.abs(seconds) > LARGEST_SECONDS
         if far.any() and self.options.malformed == "error":
             raise DataError(
                 f'{block.place(int(far.argmax()))}: column "{self.column}" holds a time outside '
@@ -184,41 +175,13 @@ def _distinct_texts(values: pa.Array, parser: ValueParser) -> tuple[Any, list[st
     return codes, list(distinct)
 
 
-def _as_seconds(moments: Any) -> Floats:
-    whole = moments.tz_localize(None).to_numpy().astype("datetime64[s]")
-    return np.where(np.isnat(whole), np.nan, whole.astype(np.int64))
-
-
-def _parse(texts: Sequence[str], style: str) -> tuple[Any, Any]:
-    """Return the texts' seconds, NaN where one does not fit, and which are wall-clock times."""
-    import pandas as pd
-
-    index = pd.Index(texts, dtype=object).str.replace(r"\s?(UTC|GMT)$", "Z", regex=True)
-    ends_day = np.asarray(index.str.contains(_DAY_END), bool)  # 24:00 is the next midnight.
-    index = index.str.replace(_DAY_END, "00", regex=True)
-    seconds = np.full(len(index), np.nan)
-    is_wall = ~np.asarray(index.str.contains(_OFFSET), bool) & ("%z" not in style)
-    patterns = [style]
-    if style != _ISO and "%H" not in style and "%I" not in style:
-        patterns = [style + clock for clock in _CLOCKS] + [f"{style} %H:%M:%S%z"]
-    for pattern in patterns:
-        # Apart, because pandas may carry one text's offset over to the next that has none.
-        for chosen in (is_wall & np.isnan(seconds), ~is_wall & np.isnan(seconds)):
-            try:
-                moments = pd.to_datetime(index[chosen], format=pattern, utc=True, errors="coerce")
-            except Exception as error:  # A bad pattern fails in `re` as well as in pandas.
-                raise DataError(f"{style!r} is not a valid time format: {error}.") from error
-            seconds[chosen] = _as_seconds(moments)
-    return seconds + 86_400 * ends_day, is_wall
-
-
 def _localised(wall: Floats, zone: ZoneInfo) -> Floats:
     import pandas as pd
 
     moments = pd.to_datetime(wall, unit="s")
     first = np.ones(len(wall), bool)
     local = moments.tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
-    return _as_seconds(local.tz_convert("UTC"))
+    return as_seconds(local.tz_convert("UTC"))
 
 
 def _styles(values: pa.Array, options: ReadOptions) -> list[str]:
@@ -226,23 +189,15 @@ def _styles(values: pa.Array, options: ReadOptions) -> list[str]:
     import pandas as pd
 
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-        return [_ISO]
+        return [ISO]
     _, texts = _distinct_texts(values, ValueParser(options, None, typed=False))
     texts = texts[:: 1 + len(texts) // 500]
     numbers = pd.to_numeric(pd.Index(texts, dtype=object), errors="coerce").dropna()
     if 2 * len(numbers) > len(texts):
         middle = float(np.median(numbers))
         if 19_000_101 <= middle <= 21_001_231:
-            return [_ISO]
+            return [ISO]
         # From 1990 to 2100, each unit has a range of its own.
         return [unit for unit, per in _PER_SECOND.items() if 6.3e8 <= middle / per <= 4.1e9]
 
-    def fit(style: str) -> int:
-        return int(np.count_nonzero(np.abs(_parse(texts, style)[0]) < _LARGEST_SECONDS))
-
-    if not texts or 2 * fit(_ISO) > len(texts):
-        return [_ISO] if texts else []
-    ordered = _ORDERS.get(options.time_format or "") or [s for o in _ORDERS.values() for s in o]
-    fits = {style: fit(style) for style in (*ordered, *_SPELLED)}
-    best = [style for style, count in fits.items() if count == max(fits.values()) > 0]
-    return best[:1] if set(best) <= set(_SPELLED) else best  # May is both short and long.
+    return text_styles(texts, options.time_format)

@@ -1,19 +1,16 @@
 """What a cell means: a number, a label or a missing value, however it is spelled.
 
-Single cells come first, then whole Arrow columns, then warnings about values that read without
-fault but that a person would query.
+Single cells come first, then whole Arrow columns.
 """
 
 from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
@@ -22,13 +19,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchcore.arrays import Floats
-from sketchcore.errors import DataError, MessagePart, Option, ReadOption, SketchWarning
-from sketchcore.tables.blocks import Block, ColumnSelection, Labels, Place
+from sketchcore.arrays import Floats, as_printed
+from sketchcore.errors import DataError, MessagePart, Option, ReadOption
+from sketchcore.tables.blocks import Block, ColumnSelection, Expected, Labels, Place
+from sketchcore.tables.dates import looks_like_time
+from sketchcore.tables.labels import (
+    label_text,
+    relabelled,
+    require_plain_na,
+    respelled,
+    spelled,
+    tidied,
+    type_of_arrow,
+)
 from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.sentinels import refuse_sentinels
 
-Kind = Literal["number", "text", "time", "blank", "records", "other"]
-"""A blank column has no value in its first rows. One of records holds lists of objects."""
+Kind = Literal["number", "digits", "text", "time", "blank", "records", "other"]
+"""A blank column has no value in its first rows, and one of records holds lists of objects.
+
+Digits are numbers in a column whose type is text. A table lists them as numbers.
+"""
 
 CHOOSE_DECIMAL = (
     "Pass ",
@@ -43,46 +54,15 @@ _USUAL_NA = ("NA", "N/A", "NaN", "-NaN", "Null", "#N/A", "#NA", "<NA>", "NaT", "
 _NUMERIC_NA = ("None", "n.a.", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _SPACES = " \u00a0\u202f\u2009'’"
-# Labels that differ only in these look the same, and are one.
-_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\0\u200b\ufeff")
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_UNIT = re.compile(r"[<>~]?[+-]?\d[\d.,]*\s?%|[<>~]\s?[\d.,]+")
 _AMOUNT = re.compile(r"([<>~] ?|[^\d\s]+ )?[+-]?\d[\d.,]*( ?[^\d\s]{1,6})?")
 _CODE = re.compile(r"0\d+")
-_WHOLE = re.compile(r"([+-]?\d+)\.0+")
-_TIME = re.compile(
-    r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})"
-    r"(,?[T ].*)?|\d{1,2}:\d{2}(:\d{2}(\.\d+)?)?( ?[ap]m)?",
-    re.I,
-)
 
 KIND_ROWS = 200
 _FITS_FLOAT32 = {pa.float32(), pa.float16(), pa.bool_(), pa.int8(), pa.uint8(), pa.int16()}
-
-_ROUND = re.compile(r"-?(9{3,}(\.9+)?|99\.9+)|-(9\.9+|99|[1-9]00+)")
-_FEWEST_OTHERS = 10
-_GAP_SHARE = 0.5
-_FEWEST_REPEATS = 3
-_GAP_STEPS = 3
-
-
-def label_text(value: object) -> str | None:
-    """Return the text of a group label, or None if it is missing. 1, 1.0 and "1" are one label."""
-    if value is None:
-        return None
-    if isinstance(value, float | np.floating | Decimal):
-        if np.isnan(float(value)):
-            return None
-        if float(value).is_integer():
-            return str(int(value))
-    text = str(float(value) if isinstance(value, Decimal) else value)
-    text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()
-    if text.lower() in _TRUTHS:
-        return text.lower()
-    whole = _WHOLE.fullmatch(text)
-    return (whole[1] if whole else text) or None
 
 
 def _spellings(words: Iterable[str]) -> frozenset[str]:
@@ -125,16 +105,19 @@ def parse_number(text: str, decimal: str | None) -> float | None:
     return float(text) if _PLAIN.fullmatch(text) else None
 
 
+def numbers_among(texts: Iterable[str]) -> tuple[float, ...]:
+    """Return the numbers that some of an option's values spell."""
+    readings = (parse_number(text, "," if "," in text else ".") for text in texts if text)
+    values = [value for value in readings if value is not None]
+    # -9.99 is another number once it has been stored in 32 bits.
+    return (*values, *(float(np.float32(value)) for value in values if value % 1 > 0))
+
+
 def looks_numeric(text: str) -> bool:
     """Return whether a person would take this cell for a number."""
     if parse_number(text, ".") is not None or parse_number(text, ",") is not None:
         return True
     return bool(_WITH_UNIT.fullmatch(text.strip()))
-
-
-def looks_like_time(text: str) -> bool:
-    """Return whether this cell has the shape of a date or a time of day."""
-    return bool(_TIME.fullmatch(text.strip()))
 
 
 def either_mark(text: str) -> bool:
@@ -159,26 +142,22 @@ class ValueParser:
     options: ReadOptions
     decimal: str | None
     typed: bool = True
+    in_memory: bool = False  # Its values have been read already, so none is taken for a marker.
 
     @cached_property
     def missing_labels(self) -> frozenset[str]:
         usual = _USUAL_NA if self.options.usual_na and not self.typed else ()
-        return _spellings(usual) | {"", *self.options.na}
+        return (_spellings(usual) - {*self.options.not_na}) | {"", *self.options.na}
 
     @cached_property
     def missing_numbers(self) -> frozenset[str]:
         usual = _USUAL_NA + _NUMERIC_NA if self.options.usual_na else ()
-        return _spellings(usual) | {"", *self.options.na}
+        return (_spellings(usual) - {*self.options.not_na}) | {"", *self.options.na}
 
     @cached_property
     def sentinels(self) -> tuple[float, ...]:
         """The `na` values that are numbers: -200 also matches -200.0."""
-        readings = (
-            parse_number(text, "," if "," in text else ".") for text in self.options.na if text
-        )
-        values = [value for value in readings if value is not None]
-        # -9.99 is another number once it has been stored in 32 bits.
-        return (*values, *(float(np.float32(value)) for value in values if value % 1 > 0))
+        return numbers_among(self.options.na)
 
     def number(self, text: str) -> float | None:
         """Return the cell's number, NaN if it is missing, or None if it is neither."""
@@ -186,12 +165,21 @@ class ValueParser:
             return np.nan
         return parse_number(text, self.decimal)
 
-    def label(self, value: object) -> str | None:
+    def label(self, value: object, expected: Expected) -> str | None:
         """Return the cell's label, or None if it is missing."""
         if self.decimal == "," and isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
             value = value.replace(",", ".")
-        text = label_text(value)
-        return None if text in self.missing_labels else text
+        plain = label_text(value)
+        if plain is None:
+            is_label = self.typed and expected.label_type == "text" and isinstance(value, str)
+            return str(value) if is_label and "" not in self.options.na else None
+        if plain in self.missing_labels and (
+            plain in self.options.na or plain not in expected.levels
+        ):
+            return None
+        if expected.label_type is None:
+            return plain
+        return spelled(value) if self.typed else tidied(spelled(value))
 
     def is_blank(self, text: str) -> bool:
         """Return whether a cell says nothing of its column's kind: missing, or a mark like ?."""
@@ -227,7 +215,8 @@ def kind_of(column: pa.Array | pa.ChunkedArray, parser: ValueParser) -> Kind:
     if is_numeric(column.type):
         return "number"
     if is_text(column.type):
-        return parser.kind(filter(None, column.to_pylist()))
+        kind = parser.kind(filter(None, column.to_pylist()))
+        return "digits" if kind == "number" and parser.typed else kind
     if pa.types.is_null(column.type):
         return "blank"
     if pa.types.is_dictionary(column.type):
@@ -249,12 +238,36 @@ def to_block(
     numbers = np.empty((rows, len(selection.numbers)), np.float32 if narrow else np.float64, "F")
     for index, name in enumerate(selection.numbers):
         numbers[:, index] = to_numbers(columns[name], name, parser, place)
+    singles = [columns[name].type == pa.float32() for name in selection.numbers]
     return Block(
-        numbers,
-        {name: to_labels(columns[name], name, parser, place) for name in selection.labels},
+        as_expected(numbers, singles, selection, parser, place),
+        {
+            name: to_labels(columns[name], name, parser, place, selection.expects(name))
+            for name in selection.labels
+        },
         {name: columns[name] for name in selection.raw},
         place,
     )
+
+
+def as_expected(
+    numbers: Floats,
+    singles: Sequence[bool],
+    selection: ColumnSelection,
+    parser: ValueParser,
+    place: Place,
+) -> Floats:
+    """Hold numbers against what is known of their columns. `singles` says which were float32."""
+    given = numbers
+    for at, name in enumerate(selection.numbers if selection.expected else ()):
+        expected = selection.expects(name)
+        if expected.usual and not parser.in_memory:
+            allowed = numbers_among(parser.options.not_na)
+            refuse_sentinels(given[:, at], expected.usual, allowed, name, place)
+        if expected.as_printed and singles[at]:
+            numbers = numbers.astype(np.float64, order="F") if numbers is given else numbers
+            numbers[:, at] = as_printed(numbers[:, at])
+    return numbers
 
 
 def without_sentinels(numbers: Floats, parser: ValueParser) -> Floats:
@@ -340,7 +353,9 @@ def _fault(cell: str, decimal: str | None) -> tuple[MessagePart, ...]:
     )
 
 
-def to_labels(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Labels:
+def to_labels(
+    column: pa.Array, name: str, parser: ValueParser, place: Place, expected: Expected
+) -> Labels:
     """Return a column as labels. Only those that occur are named."""
     if pa.types.is_nested(column.type):
         raise DataError(f'{place(0)}: column "{name}" holds {column.type} values, not labels.')
@@ -356,76 +371,16 @@ def to_labels(column: pa.Array, name: str, parser: ValueParser, place: Place) ->
         distinct = distinct.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
     elif pa.types.is_binary(distinct.type) or pa.types.is_large_binary(distinct.type):
         distinct = distinct.cast(pa.string())
-    texts = [parser.label(value) for value in distinct.to_pylist()]
-    names = {text: code for code, text in enumerate(t for t in dict.fromkeys(texts) if t)}
-    recode = np.array([*(names[text] if text else -1 for text in texts), -1], np.int32)
-    return Labels(recode[_values(encoded.indices, -1)], tuple(names))
-
-
-def warn_of_sentinels(table: str, names: Sequence[str], numbers: Floats) -> None:
-    """Warn of a value such as -999 or 9999 that lies apart from the rest of its column."""
-    columns: dict[str, list[str]] = {}
-    for name, values in zip(names, numbers.T, strict=True):
-        for sentinel in _sentinels(values[np.isfinite(values)]):
-            columns.setdefault(sentinel, []).append(name)
-    for sentinel, affected in columns.items():
-        more = f" and {len(affected) - 1} more column(s)" if affected[1:] else ""
-        warnings.warn(
-            SketchWarning(
-                f'{table}: {sentinel} lies apart from the other values of "{affected[0]}"{more}, '
-                "and is read as a number. If it marks a missing value, pass ",
-                ReadOption("na", sentinel),
-                ".",
-            ),
-            stacklevel=4,
-        )
-
-
-def _sentinels(values: Floats) -> Iterable[str]:
-    for end in {values.min(), values.max()} if len(values) else ():
-        with np.errstate(over="ignore"):
-            shortest = np.float32(end) if end % 1 and np.float32(end) == end else end
-        text = np.format_float_positional(shortest, trim="-")
-        rest = np.unique(values[values != end])
-        if len(rest) < _FEWEST_OTHERS:
-            continue
-        gap, only_negative = np.abs(rest - end).min(), end < 0 <= rest[0]
-        if _ROUND.fullmatch(text):
-            apart = only_negative or gap > _GAP_SHARE * np.ptp(rest)
-        else:
-            repeats = np.count_nonzero(values == end) >= _FEWEST_REPEATS
-            apart = only_negative and repeats and gap > _GAP_STEPS * np.median(np.diff(rest))
-        if apart:
-            yield text
-
-
-def warn_of_filled_blanks(table: str, sample: Block) -> None:
-    """Warn of rows with no value at all, which filling turns into rows at the centre."""
-    absent = [*np.isnan(sample.numbers).T, *(each.codes < 0 for each in sample.labels.values())]
-    if len(absent) > 1 and (blank := int(np.all(absent, axis=0).sum())):
-        warnings.warn(
-            SketchWarning(
-                f"{table}: {blank:,} of {len(sample):,} sampled rows have no value in any "
-                "sketched column, and are filled in like the rest. If they are blank lines, "
-                "remove them, or use ",
-                Option("missing", "skip"),
-                ".",
-            ),
-            stacklevel=4,
-        )
-
-
-def warn_of_lookalikes(table: str, column: str, labels: Iterable[str]) -> None:
-    """Warn of two labels that differ only in letter case, width, spacing or a full stop."""
-    seen: dict[str, str] = {}
-    for label in labels:
-        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
-        # Single letters, such as grades or alleles, often differ by case on purpose.
-        if len(folded) > 1 and seen.setdefault(folded, label) != label:
-            warnings.warn(
-                f'{table}: "{seen[folded]}" and "{label}" are different labels in "{column}". '
-                "If they mean the same, spell them alike.",
-                SketchWarning,
-                stacklevel=4,
-            )
-            return
+    own_type = type_of_arrow(distinct.type) if parser.typed else None
+    labels = Labels(_values(encoded.indices, -1), (), own_type)
+    values = distinct.to_pylist()
+    texts = [parser.label(value, expected) for value in values]
+    if not parser.typed and "NA" in values and "NA" not in (*texts, *parser.options.na):
+        where = place(int(np.argmax(labels.codes == values.index("NA"))))
+        require_plain_na([*filter(None, texts), *expected.levels], f'{where}: column "{name}"')
+    labels = relabelled(labels, texts)
+    if expected.label_type in (None, "text"):
+        return labels
+    where = f'{place(0)} or soon after: column "{name}"'
+    names = respelled(labels.names, expected.label_type, parser.options.time_format, where)
+    return relabelled(labels, names)

@@ -23,8 +23,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Complexes, Floats, Integers
 from sketchcore.records import Record
+from sketchcore.sketching.encoding import Encoding
+from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Noise
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.zipped_zarr import GroupReader
@@ -58,9 +60,15 @@ class StoredGroup(NamedTuple):
 class Batch:
     """Some rows, after the kernel has seen them. A row that it left out has a NaN for its norm."""
 
-    points: Floats  # The rows as coordinates, not standardised.
+    block: Block
+    encoding: Encoding
     squared_norms: Floats
+    gaps: Integers  # The positions of the rows that lack a value.
     by_group: Callable[[Integers], Iterator[tuple[str, Integers]]]  # Splits positions by label.
+
+    def points(self, positions: Integers) -> Floats:
+        """Return some rows as coordinates, not standardised."""
+        return self.encoding.encode(self.block.take(positions))
 
     @cached_property
     def kept(self) -> list[tuple[str, Integers]]:
@@ -68,10 +76,40 @@ class Batch:
         return list(self.by_group(np.flatnonzero(~np.isnan(self.squared_norms))))
 
 
+@dataclass(frozen=True)
+class KernelTotals:
+    """What the kernel has summed over some rows."""
+
+    moments: Moments
+    extent: Floats
+    features: Complexes
+
+    @classmethod
+    def of(cls, kernel: KernelAccumulator) -> KernelTotals:
+        moments = Moments(kernel.count, kernel.mean, kernel.scatter)
+        return cls(moments, kernel.extent, kernel.features)
+
+    def widened(self, encoding: Encoding) -> KernelTotals:
+        """Return totals on `encoding.plain` with zeros for the indicators of missing values."""
+        at, width = encoding.plain_positions, len(encoding.names)
+        mean, scatter, extent = np.zeros(width), np.zeros((width, width)), np.zeros((2, width))
+        mean[at], scatter[np.ix_(at, at)] = self.moments.mean, self.moments.scatter
+        extent[:, at] = self.extent
+        return KernelTotals(Moments(self.moments.count, mean, scatter), extent, self.features)
+
+    def __add__(self, other: KernelTotals) -> KernelTotals:
+        extent = joint_extent(self.extent, other.extent)
+        return KernelTotals(self.moments + other.moments, extent, self.features + other.features)
+
+
+def joint_extent(first: Floats, second: Floats) -> Floats:
+    return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
+
+
 class Totals(NamedTuple):
     """What the compiled loops have summed over one group's rows."""
 
-    kernel: KernelAccumulator
+    kernel: KernelTotals
     counts: CountedCells | None = None  # If the spec has cross-tabs.
 
 

@@ -16,10 +16,12 @@ from sketchcore.sketching.noise import NO_NOISE, Noise
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.statistics.base import (
     Batch,
+    KernelTotals,
     Statistic,
     StoredGroup,
     Totals,
     add_by_key,
+    joint_extent,
 )
 from sketchcore.sketching.statistics.features import FeatureStatistic, from_steps, to_steps
 from sketchcore.sketching.statistics.moments import MomentStatistic
@@ -44,7 +46,7 @@ class RangeStatistic(Statistic[Floats]):
 
     @staticmethod
     def merge(first: Floats, second: Floats) -> Floats:
-        return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
+        return joint_extent(first, second)
 
     def arrays(self, value: Floats, group: StoredGroup) -> dict[str, list[Floats]]:
         return {"range": [value]}
@@ -108,19 +110,21 @@ class ShellStatistic(Statistic[Shells]):
             return
         edges = [spec.shell_radius(level) ** 2 for level in range(1, SHELLS)]
         levels = np.searchsorted(edges, batch.squared_norms[far])
-        unused = np.empty_like(batch.squared_norms)
+        points, unused = batch.points(far), np.empty(len(far))
         for level in np.flatnonzero(np.bincount(levels)).tolist():
             if level not in self._kernels:
                 scale = spec.encoding.scale * spec.shell_radius(level)
                 self._kernels[level] = KernelAccumulators(
                     self._frequencies, spec.encoding.centre, scale
                 )
-            self._kernels[level].add(batch.points, batch.by_group(far[levels == level]), unused)
+            groups = batch.by_group(far[levels == level])
+            members = ((label, np.searchsorted(far, rows)) for label, rows in groups)
+            self._kernels[level].add(points, members, unused)
 
     def result(self, label: str, totals: Totals) -> Shells:
         return {
             level: Shell(
-                self._moments.result(label, Totals(outer)).rescaled(self.spec.shell_radius(level)),
+                KernelTotals.of(outer).moments.rescaled(self.spec.shell_radius(level)),
                 outer.features,
             )
             for level in sorted(self._kernels)

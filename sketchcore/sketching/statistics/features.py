@@ -143,7 +143,7 @@ class LocalStatistic(Statistic[Complexes]):
         ]
         with single_threaded_blas():
             for label, members in batch.kept:
-                rows = batch.points[members]
+                rows = batch.points(members)
                 rows = rows[np.ix_(~encoding.is_imputed(rows, names).any(axis=1), at)]
                 points = np.ascontiguousarray(((rows - encoding.centre[at]) / encoding.scale[at]).T)
                 self._sums[label] = local_features(self._layout, points) + self._sums.get(label, 0)

@@ -33,7 +33,7 @@ class MomentStatistic(Statistic[Moments]):
     name = "moments"
 
     def result(self, label: str, totals: Totals) -> Moments:
-        return Moments(totals.kernel.count, totals.kernel.mean, totals.kernel.scatter)
+        return totals.kernel.moments
 
     def header(self, value: Moments) -> dict[str, Any]:
         return {"count": value.count}

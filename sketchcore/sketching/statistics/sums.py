@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,9 @@ from sketchcore.sketching.statistics.base import (
 from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, TargetStatistic
 from sketchcore.sketching.statistics.extremes import RangeStatistic, Shells, ShellStatistic
 from sketchcore.sketching.statistics.features import FeatureStatistic, LocalStatistic
+from sketchcore.sketching.statistics.gaps import GapStatistic
 from sketchcore.sketching.statistics.moments import MomentStatistic
 from sketchcore.sketching.statistics.profiles import Profile, ProfileStatistic
-
-if TYPE_CHECKING:
-    pass
 
 # In the order in which a file stores them.
 KINDS: tuple[type[Statistic[Any]], ...] = (
@@ -34,6 +32,7 @@ KINDS: tuple[type[Statistic[Any]], ...] = (
     CrossTabStatistic,
     TargetStatistic,
     ProfileStatistic,
+    GapStatistic,
 )
 
 
@@ -55,6 +54,7 @@ class Sums:
     crosstabs: Integers | None = None
     target_sums: Integers | None = None
     profile: Profile | None = None
+    gap_squares: Floats | None = None
 
     @property
     def count(self) -> int:

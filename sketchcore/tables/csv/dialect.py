@@ -12,13 +12,13 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from sketchcore.errors import DataError, ReadOption
+from sketchcore.tables.dates import looks_like_time
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.values import (
     CHOOSE_DECIMAL,
     ValueParser,
     either_mark,
     evident_decimal,
-    looks_like_time,
     looks_numeric,
 )
 

@@ -227,7 +227,7 @@ class CsvLayout(Layout):
                     column_types={str(index): dtype for index, dtype in types.items()},
                     include_columns=[str(index) for index in types],
                     null_values=list(self.parser.missing_labels),
-                    strings_can_be_null=True,
+                    strings_can_be_null=False,
                     decimal_point=self.parser.decimal or ".",
                 ),
             )
@@ -245,11 +245,7 @@ class CsvLayout(Layout):
         if not repeats_header and (table := self._parse(data, types)) is not None:
             return table
         rows = [record.cells for record in self._records(data, place, skip_headers=True)]
-        missing = self.parser.missing_labels
-        columns = {
-            str(index): [None if row[index] in missing else row[index] for row in rows]
-            for index in types
-        }
+        columns = {str(index): [row[index] for row in rows] for index in types}
         return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 
     def _names_columns(self, row: CsvRecord) -> bool:
@@ -302,6 +298,8 @@ class CsvLayout(Layout):
         self, column: pa.Array, name: str, index: int, is_number: bool, place: Place
     ) -> pa.Array:
         """Give a column the type of its head, where that loses nothing: 007 stays text."""
+        absent = pc.is_in(column, pa.array(list(self.parser.missing_labels), pa.string()))
+        column = pc.if_else(absent, pa.nulls(len(column), column.type), column)
         cells = [row[index].strip() for row in self.head]
         cells = [cell for cell in cells if cell not in self.parser.missing_labels]
         if not cells or self._is_text(name):

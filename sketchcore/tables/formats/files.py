@@ -341,9 +341,9 @@ class HiveSource(Source):
         in_file = [tuple(name for name in part if name not in fixed) for part in parts]
         in_path = [tuple(name for name in part if name in fixed) for part in parts]
         inner = replace(selection, numbers=in_file[0], labels=in_file[1], raw=in_file[2])
-        outer = ColumnSelection(numbers=in_path[0], labels=in_path[1], raw=in_path[2])
+        outer = replace(selection, numbers=in_path[0], labels=in_path[1], raw=in_path[2])
         cells = {name: pa.array([value or None], pa.string()) for name, value in fixed.items()}
-        row = to_block(cells, 1, outer, self.parser, lambda _: self.name)
+        row = to_block(cells, 1, outer, replace(self.parser, typed=False), lambda _: self.name)
         is_fixed = np.array([name in fixed for name in selection.numbers], bool)
         for block in self.file.blocks(inner):
             repeated = row.take(np.zeros(len(block), np.intp))
