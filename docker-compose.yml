@@ -29,12 +29,13 @@ services:
     command: [sketchcore, serve]
     environment:
       SKETCHCORE_STORE: /var/lib/sketchcore
+      XDG_STATE_HOME: /var/lib/state
       SKETCHCORE_HOST: 0.0.0.0
       SKETCHCORE_PORT: "8000"
       SKETCHCORE_DATA_ROOT: /data
       SKETCHCORE_SCHEDULER: tcp://scheduler:8786
     ports: ["${SKETCHCORE_PUBLISH:-127.0.0.1:8000}:8000"]
-    volumes: [*data, "sketches:/var/lib/sketchcore"]
+    volumes: [*data, "sketches:/var/lib/sketchcore", "state:/var/lib/state"]
     networks: [outside, cluster]
     stop_grace_period: 40s
     depends_on:
@@ -73,3 +74,4 @@ networks:
 
 volumes:
   sketches:
+  state:  # The first token, which the store holds only as a hash.

@@ -80,17 +80,22 @@ def test_only_the_api_is_published_and_every_part_has_a_health_check(services, w
 
 
 def test_all_that_must_last_is_in_a_named_volume(services, with_s3):
-    def named_volume(service):
-        (mount,) = (each for each in service["volumes"] if each["type"] == "volume")
-        assert mount["source"]
-        return mount["target"]
+    def named_volumes(service):
+        return [
+            each["target"]
+            for each in service["volumes"]
+            if each["type"] == "volume" and each["source"]
+        ]
 
-    store = services["api"]["environment"]["SKETCHCORE_STORE"]
-    assert store == named_volume(services["api"])
-    assert f"install -d -o 10001 -m 700 {store}" in (ROOT / "deploy/Dockerfile").read_text()
+    kept = [services["api"]["environment"][name] for name in ("SKETCHCORE_STORE", "XDG_STATE_HOME")]
+    assert kept == named_volumes(services["api"])
+    assert (
+        f"install -d -o 10001 -m 700 {' '.join(kept)}" in (ROOT / "deploy/Dockerfile").read_text()
+    )
     s3 = with_s3["s3"]
-    assert f"-dir={named_volume(s3)}" in s3["command"]
-    assert s3["environment"]["WEED_LEVELDB2_DIR"].startswith(f"{named_volume(s3)}/")
+    (volume,) = named_volumes(s3)
+    assert f"-dir={volume}" in s3["command"]
+    assert s3["environment"]["WEED_LEVELDB2_DIR"].startswith(f"{volume}/")
     assert set(with_s3["api"]["networks"]) == {"outside", "cluster", "storage"}
 
 
@@ -152,9 +157,10 @@ def test_the_same_commands_take_a_file_through_workers_to_the_store(services, tm
         frame.to_parquet(stack.mount("/data") / "rows.parquet")
         for name in ("scheduler", "worker"):
             stack.start(name)
-        made = stack.run("api", ["sketchcore", "token", "create", "--role", "admin"])
-        assert made.returncode == 0, made.stderr
         stack.start("api")
+        made = stack.run("api", ["sketchcore", "token", "show"])
+        assert made.returncode == 0, made.stderr
+        assert f"/#token={made.stdout.strip()} " in (tmp_path / "api.log").read_text()
 
         base = stack.local("http://0.0.0.0:8000/v1")
         assert httpx.get(f"{base}/collections").status_code == 401
