@@ -9,6 +9,7 @@ from copy import deepcopy
 from typing import TYPE_CHECKING, Annotated, Any, Self, SupportsIndex
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import to_json
 
 import sketchcore
 from sketchcore.errors import InvalidValueError, SketchError, describe_invalid
@@ -115,9 +116,17 @@ Names = Annotated[list[str], BeforeValidator(as_list)]
 def parse_json(text: str | bytes, failure: type[SketchError], name: str) -> Any:
     """Parse JSON, or raise `failure`."""
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise failure(f"{name} is not JSON ({error}). Check that it is the right file.") from None
+    try:
+        to_json(value)
+    except ValueError:
+        raise failure(
+            f"{name} holds half of a surrogate pair, such as \\ud800, which is not text, or is "
+            "nested too deeply. Write it as UTF-8."
+        ) from None
+    return value
 
 
 def require_version(content: Mapping[str, Any], newest: int) -> None:
