@@ -1,7 +1,8 @@
 """Differentially private releases.
 
-`plans` sums the rows as whole numbers of known sensitivity, `mechanism` adds OpenDP's noise, and
-`releases` runs the two over a table or its periods. `accounting` converts between guarantees.
+`plans` sums the rows as whole numbers of known sensitivity, the moments on `grids`. `mechanism`
+adds OpenDP's noise, and `releases` runs both over a table or its periods. `accounting` converts
+between guarantees.
 """
 
 import lazy_loader

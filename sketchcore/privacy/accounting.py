@@ -1,7 +1,7 @@
 """Between (ε, δ) and zCDP, in which budgets add.
 
-The conversion is that of Canonne, Kamath & Steinke (2020). It is done here, and not by
-OpenDP, so that a service can keep budgets without the extra.
+The conversion is that of Canonne, Kamath & Steinke (2020). It is done here, since a service
+that only keeps budgets should not wait for OpenDP to load.
 """
 
 from __future__ import annotations

@@ -8,41 +8,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from sketchcore.arrays import Integers
 from sketchcore.errors import PrivacyError
 from sketchcore.privacy.plans import IntegerSums, Plan, scale_for
-from sketchcore.sketching import Guarantee, Noise, Sketch, Sums
+from sketchcore.sketching import CREDIBLE, MISSING, Guarantee, Noise, Sketch, Sums
 
-# A count of skipped rows or missing values within this many deviations of 0 is reported as 0.
-CREDIBLE = 3.0
-
-
-@cache
-def opendp() -> Any:
-    """Import OpenDP, or say how to get it."""
-    try:
-        import opendp.domains
-        import opendp.measurements
-        import opendp.metrics
-    except ImportError:
-        raise PrivacyError(
-            "A private release needs OpenDP, the `privacy` extra. Install it: pip install opendp"
-        ) from None
-    opendp.mod.enable_features("contrib")
-    return opendp
+Mechanism = Callable[[Integers], Integers]
+Mechanisms = Mapping[str, Mechanism]
 
 
-def _gaussian(squared_sensitivity: int, rho: float) -> Callable[[Integers], Integers]:
+def _gaussian(squared_sensitivity: int, rho: float) -> Mechanism:
     """Return OpenDP's discrete Gaussian mechanism, once its own accounting has confirmed ρ."""
-    dp = opendp()
-    measurement = dp.measurements.make_gaussian(
-        dp.domains.vector_domain(dp.domains.atom_domain(T="i64")),
-        dp.metrics.l2_distance(T="f64"),
+    from opendp import domains, measurements, metrics, mod
+
+    mod.enable_features("contrib")
+    measurement = measurements.make_gaussian(
+        domains.vector_domain(domains.atom_domain(T="i64")),
+        metrics.l2_distance(T="f64"),
         scale=scale_for(squared_sensitivity, rho),
     )
     if measurement.map(math.sqrt(squared_sensitivity) * (1 + 1e-14)) > rho * (1 - 1e-13):
@@ -59,44 +44,61 @@ def add_noise(plan: Plan, exact: IntegerSums, guarantee: Guarantee) -> Sketch:
         each.name: _gaussian(each.squared_sensitivity, each.share * guarantee.rho)
         for each in plan.released
     }
-    noise, parts = plan.noise(guarantee.rho), {}
+    noise = plan.noise(guarantee.rho)
+    parts = {}
     for label in plan.labels:
-        pairs = zip(mechanisms, exact.of_group(plan, label), strict=True)
-        parts[label] = _as_sums(plan, {name: mechanisms[name](sums) for name, sums in pairs}, noise)
+        sums = exact.of_group(plan, label)
+        count = int(mechanisms["count"](sums.pop("count"))[0])
+        if label not in plan.spare_labels or count > CREDIBLE * noise.count**0.5:
+            parts[label] = _released(plan, count, sums, mechanisms, noise)
 
     gaps = _gaussian(plan.skipped_squared_sensitivity, guarantee.rho)(exact.skipped)
     gaps[gaps < CREDIBLE * scale_for(plan.skipped_squared_sensitivity, guarantee.rho)] = 0
     skipped, *by_column = gaps.tolist()
     missing = {name: min(count, skipped) for name, count in zip(plan.gaps, by_column, strict=True)}
     missing |= _filled(Sketch(plan.spec, parts))
+    if plan.spec.by and MISSING in parts:
+        missing[plan.spec.by] = parts[MISSING].count
     missing = {name: count for name, count in sorted(missing.items()) if count}
     return Sketch(plan.spec, parts, skipped, missing, guarantee)
 
 
-def _as_sums(plan: Plan, noisy: Mapping[str, Integers], noise: Noise) -> Sums:
-    noise = replace(noise, padding=max(0, 1 - int(noisy["count"][0])))
+def _released(
+    plan: Plan, count: int, exact: Mapping[str, Integers], mechanisms: Mechanisms, noise: Noise
+) -> Sums:
+    """Release one group. Its noisy tails choose the grids, and such steps compose under zCDP."""
+    grids, sums = plan.grids, dict(exact)
+    if "tails" in sums:
+        tails = mechanisms["tails"](sums.pop("tails"))
+        choice = grids.choose(tails, noise)
+        sums["first"], sums["second"] = grids.chosen(choice, sums["first"], sums["second"])
+        noise = replace(noise, clipping=grids.clipping(choice, tails))
+    noisy = {name: mechanisms[name](each) for name, each in sums.items()}
+    noise = replace(noise, padding=max(0, 1 - count))
     values = {statistic.name: statistic.from_noisy(noisy, noise) for statistic in plan.statistics}
-    return Sums(**values, noise=noise)
+    return Sums(grids.moments(count + noise.padding, noisy, noise), **values, noise=noise)
 
 
 def _filled(sketch: Sketch) -> dict[str, int]:
-    """Read the number of filled values in each column off its noisy indicator."""
-    if not sketch.spec.encoding.imputes:
+    """Read the number of missing values in each column off its histogram or its indicator."""
+    encoding, binning, sums = sketch.spec.encoding, sketch.spec.binning, sketch.pooled
+    if not encoding.imputes:
         return {}
-    sums = sketch.pooled
-    totals = sums.moments.mean * sums.count
-    totals[totals < CREDIBLE * np.sqrt(sums.noise.on_first(len(totals)))] = 0
-    spans = sketch.spec.encoding.spans
-    return {name: min(sums.count, round(totals[span.stop - 1])) for name, span in spans.items()}
+    if binning and sums.crosstabs is not None:
+        counts = sums.crosstabs[binning.starts[1:] - 1].astype(np.float64)
+    else:
+        counts = sums.moments.mean[[span.stop - 1 for span in encoding.spans.values()]] * sums.count
+    counts[counts < CREDIBLE * (sums.noise.histograms or sums.noise.first) ** 0.5] = 0
+    return dict(zip(encoding.spans, map(round, counts.clip(max=sums.count)), strict=True))
 
 
 def missing_count_variance(sketch: Sketch) -> float:
     """Return a generous variance for what noise does to a column's count of missing values."""
     if sketch.privacy is None:
         return 0.0
-    noise, spec = sketch.pooled.noise, sketch.spec
+    noise, plan = sketch.pooled.noise, Plan(sketch.spec)
     # Counts of skipped rows get the whole budget, and the count of rows only its share.
-    variance = (len(spec.columns) + 2) * Plan(spec).released[0].share * noise.count
-    variance += noise.first if spec.encoding.imputes else 0
+    variance = plan.skipped_squared_sensitivity * plan.released[0].share * noise.count
+    variance += (noise.histograms or noise.first) if sketch.spec.encoding.imputes else 0
     # Each release reports a count near zero as zero, and those errors do not average out.
     return variance * (1 + CREDIBLE * sketch.privacy.releases)

@@ -14,9 +14,10 @@ import numpy as np
 
 from sketchcore.errors import Option, PrivacyError, SketchWarning
 from sketchcore.privacy.accounting import DEFAULT_DELTA, guarantee_of
-from sketchcore.privacy.mechanism import add_noise, opendp
+from sketchcore.privacy.mechanism import add_noise
 from sketchcore.privacy.plans import IntegerSums, Plan, integer_sums
 from sketchcore.sketching import (
+    OTHER,
     Guarantee,
     Period,
     Periods,
@@ -25,11 +26,14 @@ from sketchcore.sketching import (
     Spec,
     TimeSplit,
     add_by_key,
+    is_pilot,
     span_of,
 )
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table, TimeParser, open_table
 
 MOST_NOTES = 6
+# Summaries name no rare level, so this share of unlisted ones is to be expected.
+RARE_SHARE = 0.05
 # Periods times groups. The noise for each takes about a second with cross-tabs.
 MAX_SETS = 10_000
 
@@ -44,9 +48,22 @@ class Release:
     @classmethod
     def of(cls, spec: Spec, epsilon: float, delta: float) -> Release:
         """Check all that can be checked before a row is read."""
-        made = cls(Plan(spec), guarantee_of(epsilon, delta))
-        opendp()
-        return made
+        return cls(Plan(spec), guarantee_of(epsilon, delta))
+
+    def require_other_rows(self, table: Table) -> None:
+        """Refuse the spec's own pilot, for a file that takes the spec to people who lack it.
+
+        A service already has its collection's spec, so a push has no need of this.
+        """
+        spec = self.plan.spec
+        if spec.origin == "data" and is_pilot(table, spec.inputs):
+            raise PrivacyError(
+                f"The spec was made from {table.name}, and a release carries its spec, with those "
+                "rows' exact means and rarest levels. Make it from other rows, from a summary of "
+                "these, or from declared ranges. If they are public, make it with ",
+                Option("public", True),
+                ".",
+            )
 
     @property
     def request(self) -> ColumnSelection:
@@ -58,11 +75,21 @@ class Release:
 
     def finish(self, sums: IntegerSums, name: str) -> Sketch:
         """Add the noise. A table of no rows is released like any other."""
-        warn_site(self.plan, sums, name)
-        return add_noise(self.plan, sums, self.guarantee)
+        released = add_noise(self.plan, sums, self.guarantee)
+        warn_site(self.plan, sums, name, swayed_columns(self.plan, sums, released))
+        return released
 
 
-def warn_site(plan: Plan, sums: IntegerSums, name: str) -> None:
+def swayed_columns(plan: Plan, sums: IntegerSums, released: Sketch) -> set[str]:
+    """Return the numbers whose sums the clipping of a few far values moved more than the noise."""
+    names, swayed = np.array([column.name for column in plan.spec.encoding.numbers], object), set()
+    for label, part in released.parts.items() if len(names) else ():
+        exact = sums.of_group(plan, label)
+        swayed |= set(names[plan.grids.is_swayed(exact["first"], exact["tails"], part.noise)])
+    return swayed
+
+
+def warn_site(plan: Plan, sums: IntegerSums, name: str, swayed: Iterable[str]) -> None:
     """Tell whoever holds the rows what was done to them. None of this is in the release."""
     notes = [] if sums.count else ["no row is left, so the release is pure noise"]
     if skipped := int(sums.skipped[0]):
@@ -71,6 +98,16 @@ def warn_site(plan: Plan, sums: IntegerSums, name: str) -> None:
         share = skipped / (skipped + sums.count)
         notes.append(f"skipped {skipped:,} rows ({share:.2%}) with no usable value: {causes}")
     notes += [f"{count:,} {what}" for what, count in sums.notes.most_common(MOST_NOTES)]
+    notes += [
+        f'{count:,} values of "{column}" are not in the spec, and count as "{OTHER}"'
+        for column, count in sums.unlisted.most_common(MOST_NOTES)
+        if count > RARE_SHARE * sums.count or column == plan.spec.by
+    ]
+    notes += [
+        f'a few values of "{column}" lie so far from the rest that they were clipped, which moves '
+        "its mean (check that they are no errors, or put it on a log scale)"
+        for column in sorted(swayed)[:MOST_NOTES]
+    ]
     if notes:
         message = f"{name}: {'; '.join(notes)}. These counts are exact: keep them at this site."
         warnings.warn(message, SketchWarning, stacklevel=4)
@@ -86,15 +123,15 @@ def release(
 ) -> Sketch:
     """Sketch a table under (ε, δ)-differential privacy for adding or removing one row.
 
-    Rows are clipped to the spec's bounds, which must be declared or public. Each call draws new
-    noise and spends the budget again, so save the result and send that file.
+    Each call draws new noise and spends the budget again, so save the result and send that file.
+    The guarantee is for what the release adds to its spec, which it carries.
 
     Parameters
     ----------
     data : path, glob, URL, DataFrame, Arrow table, 2-D array, or an iterator of these
     spec : Spec
-        From `Spec.from_ranges`, or from public rows with ``public=True``. If it has `by`, it must
-        declare its `groups`.
+        From the sites' summaries, from declared ranges, or from a pilot of other rows. Values are
+        clipped to declared ranges. Other ranges are widened if a crowd of values lies beyond.
     epsilon, delta : float
         The guarantee. A smaller value gives more privacy, and more noise.
     read : ReadOptions, optional
@@ -106,12 +143,13 @@ def release(
 
     Examples
     --------
-    >>> declared = sc.Spec.from_ranges({"x": (-5, 15), "y": (-5, 15)}, size=64)
-    >>> sc.release(rows, declared, epsilon=1).privacy.epsilon
+    >>> agreed = sc.Spec.from_summaries([sc.summarize(rows)], size=64)
+    >>> sc.release(rows, agreed, epsilon=1).privacy.epsilon
     1.0
     """
     job = Release.of(spec, epsilon, delta)
-    table = open_table(data, read)
+    table = open_table(data, spec.reading(read))
+    job.require_other_rows(table)
     return job.finish(job.tally(table.blocks(job.request)), table.name)
 
 
@@ -210,8 +248,10 @@ class ReleaseByTime:
         empty = IntegerSums.empty(plan)
         left_out = f'rows were left out as their "{self.times.column}" is not in the span'
         noted = replace(empty, notes=Counter({left_out: sums.outside}))
-        warn_site(plan, sum(sums.periods.values(), empty + noted), name)
-        return Periods(
-            (span, add_noise(plan, sums.periods.get(at, empty), self.each.guarantee))
-            for at, span in enumerate(self.spans)
-        )
+        released = [
+            add_noise(plan, sums.periods.get(at, empty), self.each.guarantee)
+            for at in range(len(self.spans))
+        ]
+        swayed = (swayed_columns(plan, each, released[at]) for at, each in sums.periods.items())
+        warn_site(plan, sum(sums.periods.values(), empty + noted), name, set().union(*swayed))
+        return Periods(zip(self.spans, released, strict=True))

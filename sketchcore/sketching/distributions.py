@@ -7,15 +7,17 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Floats, Integers, were_float32
 from sketchcore.records import Record
-from sketchcore.sketching.columns import MAX_LEVELS, is_serial, level_counts
+from sketchcore.sketching.columns import MAX_DECIMALS, MAX_LEVELS, decimals_of, level_counts
 from sketchcore.sketching.encoding import OTHER
-from sketchcore.sketching.layout import COMMON_SHARE, roundest
-from sketchcore.tables import Labels
+from sketchcore.sketching.layout import COMMON_SHARE, roundest, usual_range
+from sketchcore.tables import Labels, LabelType
 
 # Each value, level and quantile in a summary rests on at least this many rows.
 MIN_ROWS = 10
+# A value is far if it is this many times the span of the others beyond the tenth from its end.
+FAR = 2.0
 QUANTILES = 100
 COMMON_VALUES = 128
 
@@ -34,7 +36,12 @@ class Distribution(Record):
     mean: Value | None = None
     deviation: float = Field(default=0, ge=0, le=1e154)
     integer: bool = False
-    serial: bool = Field(default=False, description="The values number the rows.")
+    decimals: int | None = Field(default=None, ge=1, le=MAX_DECIMALS)
+    usual_range: tuple[Value, Value] | None = Field(
+        default=None, description="Round ends, extrapolated from the tenth value at each."
+    )
+    as_printed: bool = True
+    level_type: LabelType | None = None
     common: list[tuple[Value, Share]] = Field(
         default=[], max_length=COMMON_VALUES, description="Values that many rows have, and shares."
     )
@@ -53,6 +60,8 @@ class Distribution(Record):
     def _check(self) -> Self:
         if (np.diff(np.reshape(self.quantiles, (-1, 2)), axis=0) < 0).any():
             raise ValueError(f'the quantiles of "{self.name}" are not in order')
+        if self.usual_range and self.usual_range[0] > self.usual_range[1]:
+            raise ValueError(f'the range of "{self.name}" is not in order')
         totals = sum(share for _, share in self.common), sum((self.levels or {}).values())
         if max(totals) > 1.001:
             raise ValueError(f'the shares of "{self.name}" add up to more than 1')
@@ -90,6 +99,7 @@ def number_fields(sampled: Floats) -> dict[str, object]:
     """Return what a `Distribution` says of a sample of numbers."""
     values = sampled[np.isfinite(sampled)].astype(np.float64).clip(-1e150, 1e150)
     fields: dict[str, object] = {"present": len(values) / len(sampled)}
+    values = _in_a_crowd(values)
     if len(values) < MIN_ROWS:
         return fields
     distinct, counts = np.unique(values, return_counts=True)
@@ -99,10 +109,27 @@ def number_fields(sampled: Floats) -> dict[str, object]:
         "mean": values.mean(),
         "deviation": values.std(),
         "integer": bool(np.all(values == np.rint(values))),
-        "serial": is_serial(values),
+        "decimals": decimals_of(values),
+        "usual_range": usual_range(values),
+        "as_printed": not were_float32(values),
         "common": [(distinct[at], round(counts[at] / len(values), 6)) for at in common],
         "quantiles": _rounded_quantiles(np.sort(values[~np.isin(values, distinct[common])])),
     }
+
+
+def _in_a_crowd(values: Floats) -> Floats:
+    """Leave out the few values that a mean and deviation would give away, beside the rest.
+
+    They are those far from all others, and those that alone are not among the common values.
+    """
+    if len(values) < MIN_ROWS:
+        return values
+    depth = min(MIN_ROWS, len(values) // 4) - 1
+    low, high = np.sort(values)[[depth, -1 - depth]]
+    values = values[(values >= low - FAR * (high - low)) & (values <= high + FAR * (high - low))]
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    is_common = counts[places] >= MIN_ROWS
+    return values[is_common] if np.count_nonzero(~is_common) < MIN_ROWS else values
 
 
 def _rounded_quantiles(ascending: Floats) -> list[tuple[float, float]]:

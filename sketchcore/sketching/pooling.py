@@ -16,7 +16,7 @@ import scipy
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import Option, ReadOption, SpecError
-from sketchcore.sketching.columns import choose_columns, describe_columns, notice
+from sketchcore.sketching.columns import choose_columns, describe_columns, left_out
 from sketchcore.sketching.design import Design
 from sketchcore.sketching.distributions import MIN_ROWS, Distribution
 from sketchcore.sketching.encoding import Column
@@ -24,7 +24,15 @@ from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.options import SpecOptions, checked_options
 from sketchcore.sketching.pilot import design_from_pilot, pilot_rows
 from sketchcore.sketching.summaries import Summary
-from sketchcore.tables import Block, ColumnSelection, Labels, join_blocks, matches
+from sketchcore.tables import (
+    Block,
+    ColumnSelection,
+    Labels,
+    LabelType,
+    ReadOptions,
+    join_blocks,
+    matches,
+)
 
 SOURCE = "the summaries"
 # A small site gets this many rows of the pilot, if there is room, so that its levels are seen.
@@ -34,29 +42,12 @@ INFLATED = 2.0
 
 
 class _Site:
-    """A summary of either version, with its distributions and their correlations by name."""
+    """A summary, with its distributions by name."""
 
     def __init__(self, summary: Summary) -> None:
-        self.summary = summary
-        covariance = np.reshape(summary.covariance, (len(summary.columns),) * 2)
-        deviations = np.sqrt(np.diag(covariance).clip(0))
-        # The moments are all that version 1 has, and all that very few rows can give.
-        from_moments = {
-            name: Distribution.checked(
-                {"name": name, "kind": "number", "present": 1, "mean": mean, "deviation": spread},
-                SpecError,
-                "A summary is not valid",
-            )
-            for name, mean, spread in zip(summary.columns, summary.mean, deviations, strict=True)
-            if summary.count
-        }
-        self.columns = {
-            each.name: from_moments.get(each.name, each) if each.mean is None else each
-            for each in summary.distributions
-        } or from_moments
-        self.rows = summary.rows if summary.distributions else summary.count
-        units = np.where(deviations > 0, deviations, 1)
-        self._correlations = np.array(summary.correlations or covariance / np.outer(units, units))
+        self.summary, self.rows = summary, summary.count
+        self.columns = {each.name: each for each in summary.distributions}
+        self._correlations = np.array(summary.correlations)
 
     def draw(self, request: ColumnSelection, rows: int, rng: np.random.Generator) -> Block:
         """Return rows that have the site's distributions, correlations and orders."""
@@ -94,14 +85,18 @@ def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, A
     options = checked_options(keywords, "public")
     if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
         raise SpecError("Give at least one Summary, from sc.summarize or sc.Summary.load.")
-    if options.all_columns or options.categories or options.log:
-        _require_distributions(summaries)
+    if max(summary.count for summary in summaries) < MIN_ROWS:
+        raise SpecError(
+            f"The summaries describe no column, as no site has {MIN_ROWS} rows. Declare the "
+            "ranges and levels instead."
+        )
     sites = [_Site(summary) for summary in summaries]
     known = list(dict.fromkeys(name for site in sites for name in site.columns))
     options = options.resolved(partial(_spelling, known))
-    names, categories = _choose(sites, known, options)
+    kinds = {name: _kind(sites, name) for name in known}
+    names, categories = _choose(sites, kinds, options)
     if not names:
-        raise SpecError("The summaries have no column to sketch. Name some, or take all columns.")
+        raise SpecError("The summaries describe no column to sketch. Name some.")
 
     numbers = tuple(name for name in names if name not in categories)
     grouped = options.by not in names and all(options.by in site.columns for site in sites)
@@ -110,16 +105,33 @@ def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, A
     )
     pilot = _stand_in(sites, request, np.random.default_rng(options.seed))
     columns = describe_columns(SOURCE, names, pilot, options)
-    columns = [_with_exact_scale(column, sites) for column in columns]
-    return design_from_pilot(columns, names, pilot, options)
+    columns = [_as_the_sites_have_it(column, sites) for column in columns]
+    reasons = left_out(kinds, columns, options)
+    for name in reasons:
+        if kinds[name] in ("number", "boolean", "text") and (doubt := _doubt(sites, name, options)):
+            reasons[name] = doubt
+    return design_from_pilot(columns, names, pilot, options) | {
+        "origin": "summaries",
+        "by_type": _level_type(sites, options.by) if options.by and grouped else None,
+        "read": _shared_reading([summary.read or ReadOptions() for summary in summaries]),
+        "left_out": reasons,
+    }
 
 
-def _require_distributions(summaries: Sequence[Summary]) -> None:
-    if old := [at for at, summary in enumerate(summaries, 1) if not summary.distributions]:
-        raise SpecError(
-            f"Summary {old[0]} has version 1, with no quantiles or levels, which categories and "
-            "log scales need. Summarise that site's table again."
-        )
+def _shared_reading(each: list[ReadOptions]) -> ReadOptions | None:
+    """Return the options that all sites gave, and the markers that none of them disputes."""
+    first, *others = (options.model_dump() for options in each)
+    shared = {key: value for key, value in first.items() if all(o[key] == value for o in others)}
+    na, not_na = ({marker for o in (first, *others) for marker in o[k]} for k in ("na", "not_na"))
+    markers = {"na": sorted(na - not_na), "not_na": sorted(not_na - na)}
+    return ReadOptions(**shared | markers).lasting()
+
+
+def _level_type(sites: list[_Site], name: str) -> LabelType | None:
+    types = {each.level_type for site in sites if (each := site.columns[name]).present}
+    if types == {"integer", "number"}:
+        return "number"
+    return types.pop() if len(types) == 1 else None if None in types else "text"
 
 
 def _spelling(known: Sequence[str], name: str) -> str:
@@ -128,24 +140,11 @@ def _spelling(known: Sequence[str], name: str) -> str:
 
 
 def _choose(
-    sites: list[_Site], known: list[str], options: SpecOptions
+    sites: list[_Site], kinds: Mapping[str, str], options: SpecOptions
 ) -> tuple[list[str], list[str]]:
     """Return the columns to sketch, and those of them that are categories."""
-    first = sites[0]
-    if options.all_columns:
-        wanted = known
-    else:
-        kept = options.missing == "keep"
-        empty = {name for name, column in first.columns.items() if kept and column.kind == "empty"}
-        default = [name for name in first.columns if name in {*first.summary.columns, *empty}]
-        wanted = options.columns or default
-    named = [*options.categories, *options.log, *([options.target] if options.target else [])]
-    kinds = {}
-    for name in dict.fromkeys(
-        name for name in [*wanted, *named] if name != options.by or options.columns
-    ):
-        kinds[name] = _kind(sites, name)
-        if kinds[name] == "absent" and (options.names(name) or not options.all_columns):
+    for name in (*(options.columns or ()), *options.categories, *options.log, options.target):
+        if name is not None and kinds.get(name, "absent") == "absent":
             raise SpecError(f'A summary lacks "{name}". Name columns that every site has.')
     names, categories = choose_columns(SOURCE, kinds, options)
     for name in names:
@@ -157,8 +156,9 @@ def _choose(
                 Option("categories", name),
                 ".",
             )
-    names = [name for name in names if _loses_no_site(sites, name, options)]
-    names = [name for name in names if name in categories or _is_described(sites, name, options)]
+        if options.names(name) and (doubt := _doubt(sites, name, options)):
+            raise SpecError(f'Cannot take "{name}", since {doubt}.')
+    names = [name for name in names if not _doubt(sites, name, options)]
     return names, [name for name in categories if name in names]
 
 
@@ -178,38 +178,19 @@ def _require_levels(sites: list[_Site], name: str, options: SpecOptions) -> None
             ReadOption("text", name),
             ".",
         )
-    if options.names(name) and not any(column.levels for column in columns):
-        raise SpecError(
-            f'No value of "{name}" is in {MIN_ROWS} rows of any site, so the summaries name none. '
-            "Leave it out, or declare the ranges and levels instead."
-        )
 
 
-def _is_described(sites: list[_Site], name: str, options: SpecOptions) -> bool:
-    if any(site.columns[name].mean is not None for site in sites):
-        return True
-    too_few = (
-        f'Column "{name}" has under {MIN_ROWS} values at every site, too few to give its scale'
-    )
-    if options.names(name):
-        raise SpecError(f"{too_few}. Leave it out, or declare the ranges instead.")
-    notice(f"{too_few}, and is left out.")
-    return False
-
-
-def _loses_no_site(sites: list[_Site], name: str, options: SpecOptions) -> bool:
-    """Say whether to keep a column, which would cost a site all its rows if it is empty there."""
-    empty = [at for at, site in enumerate(sites, 1) if site.columns[name].kind == "empty"]
-    if not empty or options.missing in ("fill", "keep"):
-        return True
-    outcome = "so no row of that site can be sketched" if options.names(name) else "and is left out"
-    notice(
-        f'Column "{name}" has no value in summary {empty[0]}, {outcome}. To keep both the column '
-        "and the site's rows, use ",
-        Option("missing", "keep"),
-        ".",
-    )
-    return options.names(name)
+def _doubt(sites: list[_Site], name: str, options: SpecOptions) -> str | None:
+    """Say why the summaries do not let a column be sketched, if so."""
+    each = [site.columns[name] for site in sites]
+    is_label = name in options.categories or any(column.kind == "text" for column in each)
+    if not any(column.levels if is_label else column.mean is not None for column in each):
+        what = "none of its levels is in" if is_label else "it has no values in"
+        return f"{what} {MIN_ROWS} rows of one site (a spec from declared ranges can have it)"
+    empty = [at for at, column in enumerate(each, 1) if column.kind == "empty"]
+    if empty and options.missing not in ("fill", "keep"):
+        return f"it has no value in summary {empty[0]}, whose rows only missing=keep would save"
+    return None
 
 
 def _stand_in(sites: list[_Site], request: ColumnSelection, rng: np.random.Generator) -> Block:
@@ -222,24 +203,37 @@ def _stand_in(sites: list[_Site], request: ColumnSelection, rng: np.random.Gener
     return join_blocks(blocks, request)
 
 
+def _as_the_sites_have_it(column: Column, sites: list[_Site]) -> Column:
+    """Put what the summaries state in place of what the stand-in rows only suggest."""
+    each = [site.columns[column.name] for site in sites]
+    column = column.copy_with(complete=all(one.present == 1 for one in each))
+    if column.levels is not None:
+        return column.copy_with(level_type=_level_type(sites, column.name))
+    each = [one for one in each if one.mean is not None]
+    places = [one.decimals for one in each if not one.integer]
+    ends = np.ravel([one.usual_range or column.usual_range or () for one in each])
+    column = column.copy_with(
+        integer=not places,
+        as_printed=any(one.as_printed for one in each),
+        level_type="text" if any(one.level_type == "text" for one in each) else None,
+        decimals=max(filter(None, places)) if places and all(places) else None,
+        usual_range=(float(ends.min()), float(ends.max())),
+    )
+    return column if column.knee else _with_exact_scale(column, sites)
+
+
 def _with_exact_scale(column: Column, sites: list[_Site]) -> Column:
     """Put the pooled mean and deviation in place of the pilot's, unless far values sway them."""
-    if column.levels is not None or column.knee:
-        return column
-    parts, whole, varies = [], True, False
+    parts, varies = [], False
     for site in sites:
         described = site.columns[column.name]
         if described.mean is not None:
             count = max(1, round(site.rows * described.present))
             scatter = np.array([[count * described.deviation**2]])
             parts.append(Moments(count, np.array([described.mean]), scatter))
-            whole = whole and described.integer
             varies = varies or bool(described.quantiles or described.common[1:])
-    if not parts:
-        return column
     pooled = reduce(operator.add, parts)
     centre, scale = pooled.mean.item(), math.sqrt(pooled.covariance.item())
-    column = column.copy_with(integer=whole)
     swayed = varies and scale > INFLATED * column.scale
     if 1e-14 * abs(centre) + 1e-290 < scale < math.inf and not swayed:
         return column.copy_with(centre=centre, scale=scale)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,15 +14,16 @@ from sketchcore.errors import DataError, SpecError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.records import Record, as_list, parse_json, require_version
 from sketchcore.sketching.bins import MAX_ORDERS
-from sketchcore.sketching.columns import MAX_LEVELS, notice
+from sketchcore.sketching.columns import MAX_LEVELS
 from sketchcore.sketching.distributions import MIN_ROWS, Distribution, common_levels, number_fields
 from sketchcore.sketching.encoding import MAX_COORDINATES, recode
 from sketchcore.sketching.layout import find_orders
-from sketchcore.sketching.moments import Moments
-from sketchcore.sketching.pilot import kind_of_labels, pilot_rows
+from sketchcore.sketching.options import SpecOptions
+from sketchcore.sketching.pilot import kind_of_labels, kinds_of, pilot_rows, settled
 from sketchcore.tables import (
     Block,
     ColumnSelection,
+    Expected,
     ReadOptions,
     Table,
     ValueParser,
@@ -31,7 +31,7 @@ from sketchcore.tables import (
     thin,
 )
 
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 MAX_DESCRIBED = 2 * MAX_COORDINATES
 # Text with more different values than this in its first rows, and few repeats, is not read on.
 MANY_LABELS = 2000
@@ -42,23 +42,22 @@ class Summary(Record):
 
     Attributes
     ----------
-    columns : list of str
-        The numeric columns that have values.
-    count, skipped : int
-        The rows that have a value in all of those, and the other rows.
-    mean, covariance : list
-        Of those `count` rows.
+    count : int
+        The table's rows.
+    columns, mean : list
+        The numeric columns that are described, and the mean of each.
     distributions : list
-        For every column, its kind and its rounded quantiles, common values or common levels.
+        Each column's kind, mean, deviation, rounded quantiles, and common values or levels.
     correlations : list
         Between the ranks of the columns in `distributions`, to two decimals.
     orders : list
         The pairs of columns of which the first is at most the second in next to every row.
+    read : ReadOptions or None
+        How the table was read, for the spec to remember.
 
     Notes
     -----
-    Get one from `summarize`, and give the sites' summaries to `Spec.from_summaries`. A file of
-    version 1 has only the counts, the mean and the covariance.
+    Get one from `summarize`, and give the sites' summaries to `Spec.from_summaries`.
 
     Examples
     --------
@@ -67,54 +66,43 @@ class Summary(Record):
     600
     """
 
-    version: Literal[1, 2] = 1
-    columns: list[str] = Field(max_length=MAX_COORDINATES)
-    count: int = Field(ge=0, le=2**53)
-    skipped: int = Field(default=0, ge=0, le=2**53)
-    mean: list[float]
-    covariance: list[list[float]]
-    distributions: list[Distribution] = Field(default=[], max_length=MAX_DESCRIBED)
-    correlations: list[list[Annotated[float, Field(ge=-1, le=1)]]] = Field(default=[])
+    version: Literal[3]
+    count: int = Field(ge=1, le=2**53)
+    distributions: list[Distribution] = Field(min_length=1, max_length=MAX_DESCRIBED)
+    correlations: list[list[Annotated[float, Field(ge=-1, le=1)]]]
     orders: list[tuple[str, str]] = Field(default=[], max_length=MAX_ORDERS)
+    read: ReadOptions | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _check_version(cls, content: Any) -> Any:
+    def _in_newest_format(cls, content: Any) -> Any:
         if isinstance(content, dict):
             require_version(content, NEWEST_VERSION)
+            if content.get("version", 1) in (1, 2):
+                from sketchcore.migrations.summaries import upgraded
+
+                return upgraded(content)
         return content
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if {len(self.mean), len(self.covariance), *map(len, self.covariance)} != {
-            len(self.columns)
-        }:
-            raise ValueError("the mean and covariance do not match the columns")
         names = {each.name for each in self.distributions}
         sizes = {len(names), len(self.correlations), *map(len, self.correlations)}
         if sizes != {len(self.distributions)} or not names >= {n for o in self.orders for n in o}:
             raise ValueError("the distributions, correlations and orders do not match")
-        if self.version == 1 and (names or not (self.columns and self.count)):
-            raise ValueError("version 1 has the moments of some rows, and nothing else")
-        if self.version == 2 and not (names and names >= set(self.columns) and self.rows):
-            raise ValueError("version 2 describes some rows, and each of their columns")
         return self
 
     @property
-    def rows(self) -> int:
-        """All the rows that were summarised."""
-        return self.count + self.skipped
+    def columns(self) -> list[str]:
+        return [each.name for each in self.distributions if each.mean is not None]
 
-    def moments(self, names: Sequence[str]) -> Moments:
-        if absent := set(names) - set(self.columns):
-            raise SpecError(f'A summary lacks "{min(absent)}". Name columns that every site has.')
-        at = [self.columns.index(name) for name in names]
-        scatter = np.array(self.covariance)[np.ix_(at, at)] * self.count
-        return Moments(self.count, np.array(self.mean)[at], scatter)
+    @property
+    def mean(self) -> list[float]:
+        return [each.mean for each in self.distributions if each.mean is not None]
 
     def save(self, path: PathLike) -> None:
         """Write the summary as JSON."""
-        write_file(path, self.model_dump_json().encode())
+        write_file(path, self.model_dump_json(exclude_defaults=True).encode())
 
     @classmethod
     def load(cls, path: PathLike) -> Summary:
@@ -128,8 +116,8 @@ def summarize(
 ) -> Summary:
     """Summarise a table in one pass and in bounded memory, for `Spec.from_summaries`.
 
-    Each value, level and quantile in the summary rests on at least ten rows. That is a precaution,
-    and not differential privacy.
+    Each value, level, mean and quantile in the summary rests on at least ten rows, so a smaller
+    table gives only its columns' names and kinds. That is not differential privacy.
 
     Parameters
     ----------
@@ -150,9 +138,8 @@ def summarize(
     """
     table = open_table(data, read)
     named = list(dict.fromkeys(table.resolve(str(name)) for name in as_list(columns) or ()))
-    kinds: dict[str, str] = {name: table.columns[name] for name in named or table.columns if name}
-    if not named:
-        kinds |= dict.fromkeys(table.numeric_columns(), "number")
+    kinds = kinds_of(table, SpecOptions(columns=named or None))
+    kinds = {name: kinds[name] for name in named or kinds if name}
     kinds |= {name: "other" for name, kind in kinds.items() if kind == "records"}
     request = _request(table, kinds, named=bool(named))
     if len(request.numbers) > MAX_COORDINATES or len(kinds) > MAX_DESCRIBED:
@@ -162,52 +149,53 @@ def summarize(
         )
     if not request.numbers and not request.labels:
         raise DataError(f"{table.name} has no column of numbers or labels. Check its format.")
-    moments = _RunningMoments(len(request.numbers))
-    blocks = moments.adding(table.blocks(request))
+    count = 0
+
+    def counted(block: Block) -> Block:
+        nonlocal count
+        count += len(block)
+        return block
+
+    blocks = map(counted, table.blocks(request))
     sample = thin(blocks, request, pilot_rows(len(kinds)), np.random.default_rng(0))
     if not len(sample):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
-    if moments.rows < MIN_ROWS:
-        notice(f"{table.name} has fewer than {MIN_ROWS} rows, which its summary can give away.")
 
+    sample = settled(table, request.numbers, sample)
     numbers = dict(zip(request.numbers, sample.numbers.T, strict=True))
     described: dict[str, dict[str, Any]] = {
         name: {"name": name, "kind": kind} for name, kind in kinds.items()
     }
     for name, labels in sample.labels.items():
-        kind = kind_of_labels(table, name, labels)
+        kind = kinds[name]
+        if kind == "empty":  # A stream's column can begin after its first rows.
+            kind = kind_of_labels(table, name, labels)
         if kind == "number" and name not in numbers:
             parsed = map(ValueParser(table.options, ".").number, labels.names)
             numbers[name] = np.array([*parsed, None], np.float64)[labels.codes]
-        levels = None if kind == "time" else common_levels(labels)
-        described[name] |= {"kind": kind, "present": np.mean(labels.codes >= 0), "levels": levels}
+        described[name] |= {"kind": kind, "present": np.mean(labels.codes >= 0)}
+        described[name] |= {"levels": common_levels(labels), "level_type": labels.type}
     for name, values in numbers.items():
         described[name] |= number_fields(values)
-    for name, column in zip(request.numbers, moments.columns, strict=True):
-        if column and column.count >= MIN_ROWS:
-            deviation = column.covariance.item() ** 0.5
-            described[name] |= {"mean": column.mean.item(), "deviation": deviation}
-            described[name]["present"] = column.count / moments.rows
-        if not column:
+        if name in table.digits:
+            described[name]["level_type"] = "text"
+        if not described[name]["present"]:
             described[name]["kind"] = "empty"
-        elif described[name]["kind"] != "boolean":
-            described[name]["kind"] = "number"
     fields = {
         "version": NEWEST_VERSION,
-        **moments.fields(request.numbers),
+        "count": count,
         "distributions": list(described.values()),
         "correlations": _rank_correlations(described, numbers, sample).round(2).tolist(),
         "orders": _orders(numbers),
+        "read": table.options.lasting(),
     }
     return Summary.checked(fields, DataError, f"{table.name} cannot be summarised")
 
 
 def _request(table: Table, kinds: dict[str, str], *, named: bool) -> ColumnSelection:
     """Choose what to read from the first rows, and mark in `kinds` the text that is not read."""
-    numbers, labels = [], [name for name, kind in kinds.items() if kind == "blank"]
-    for name, kind in kinds.items():
-        if kind == "number" or (named and _reads_as_numbers(table, name)):
-            numbers.append(name)
+    numbers = [name for name, kind in kinds.items() if kind in ("number", "boolean")]
+    labels = [name for name, kind in kinds.items() if kind == "empty"]
     texts = [name for name, kind in kinds.items() if kind == "text"]
     for name in () if named else list(texts):
         try:
@@ -225,61 +213,9 @@ def _request(table: Table, kinds: dict[str, str], *, named: bool) -> ColumnSelec
             kinds[name] = "unique"
         else:
             labels.append(name)
-    return ColumnSelection(tuple(numbers), tuple(dict.fromkeys(labels)))
-
-
-def _reads_as_numbers(table: Table, name: str) -> bool:
-    with suppress(DataError):
-        values = table.first_block(ColumnSelection((name,))).numbers
-        return table.columns[name] == "blank" or bool(np.isfinite(values).any())
-    return False
-
-
-class _RunningMoments:
-    """The moments of each column's values, and of the rows complete in every column with any."""
-
-    def __init__(self, width: int) -> None:
-        self.rows = 0
-        self.columns: list[Moments | None] = [None] * width
-        self._complete: Moments | None = None
-        self._live = np.zeros(width, bool)
-
-    def adding(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        for block in blocks:
-            self._add(np.asarray(block.numbers, np.float64))
-            yield block
-
-    def _add(self, numbers: Floats) -> None:
-        self.rows += len(numbers)
-        present = np.isfinite(numbers)
-        for at, column in enumerate(self.columns):
-            self.columns[at] = _joined(column, numbers[:, at][present[:, at], None])
-        live = self._live | present.any(axis=0)
-        if (live != self._live).any():  # Every earlier row lacked the column that has now begun.
-            self._live, self._complete = live, None
-        if live.any():
-            complete = present[:, live].all(axis=1)
-            self._complete = _joined(self._complete, numbers[complete][:, live])
-
-    def fields(self, names: Sequence[str]) -> dict[str, object]:
-        """Return a summary's fields. A few complete rows among many others are not described."""
-        columns = [name for name, live in zip(names, self._live, strict=True) if live]
-        moments, width = self._complete, len(columns)
-        if moments is None or moments.count < MIN_ROWS <= self.rows:
-            moments = Moments(0, np.zeros(width), np.zeros((width, width)))
-        return {
-            "columns": columns,
-            "count": moments.count,
-            "skipped": self.rows - moments.count,
-            "mean": moments.mean.tolist(),
-            "covariance": (moments.scatter / max(1, moments.count)).tolist(),
-        }
-
-
-def _joined(moments: Moments | None, points: Floats) -> Moments | None:
-    if not len(points):
-        return moments
-    return moments + Moments.of(points) if moments else Moments.of(points)
+    expected = dict.fromkeys(numbers, Expected(as_printed=True))
+    expected |= dict.fromkeys(labels, Expected("text", as_printed=True))
+    return ColumnSelection(tuple(numbers), tuple(labels), expected=expected)
 
 
 def _rank_correlations(
