@@ -107,6 +107,7 @@ class _Fit:
         binning = spec.binning
         assert binning is not None and sums.crosstabs is not None
         wanted = sums.crosstabs.astype(np.float64)
+        wanted[sums.empty_bins] = 0
         scores = (
             np.empty((0, len(wanted)))
             if sums.target_sums is None
@@ -143,9 +144,7 @@ class _Fit:
         if profile and profile.extent is not None:
             extent = profile.extent[:, self.binning.numbers.index(at)]
         else:
-            # Only a private release clips its rows to the declared bounds.
-            clipped = self.sums.noise.count and not self.sums.shells
-            extent = np.array(column.bounds if clipped and column.bounds else (-np.inf, np.inf))
+            extent = np.array(self.sums.noise.bounds(column.name))
         low, high = self.binning.limits(at)
         return np.maximum(low, extent[0]), np.minimum(high, extent[1])
 
@@ -159,8 +158,8 @@ class _Fit:
         if not (variance := self.sums.noise.histograms):
             return
         wanted, total = self.binning.histogram(self.wanted, at), self.weights.sum()
-        possible = np.ones(len(wanted), bool)
-        possible[-1] = self.spec.encoding.imputes
+        possible = self.binning.histogram(self._noise, at) > 0
+        possible[-1] &= self.spec.encoding.imputes
         if at in self.binning.numbers:
             low, high = self._ends(at)
             possible[:-1] = (low < high) | ((low == high) & (np.arange(len(low)) % 2 == 1))
@@ -231,7 +230,9 @@ class _Fit:
     def _noise(self) -> Floats:
         """The variance of the privacy noise on each cell."""
         noise, bins = self.sums.noise, self.binning.starts[-1]
-        return np.repeat([noise.histograms, noise.pairs], [bins, self.binning.cells - bins])
+        variances = np.repeat([noise.histograms, noise.pairs], [bins, self.binning.cells - bins])
+        variances[self.sums.empty_bins] = 0
+        return variances
 
     def values(self) -> Block:
         """Return the rows, with a value inside each one's bin."""
@@ -394,7 +395,9 @@ class _Fit:
         ):
             if not np.isin(pair, binning.numbers).any():
                 expected[start:stop] = np.inf
-        return np.asarray((cells == 0) & (self._noise == 0) & (expected > RULE_ROWS), np.float64)
+        impossible = (cells == 0) & (self._noise == 0) & (expected > RULE_ROWS)
+        impossible[self.sums.empty_bins] = True
+        return np.asarray(impossible, np.float64)
 
     def _constraints(
         self, codes: Integers, disorders: Floats, shares: Floats, count: int

@@ -30,9 +30,8 @@ HEAVY_SHARE = 0.1
 FEWEST_ROWS = 600
 
 MOMENT_ERROR_LIMIT = 0.15
-# The deviation of the noise on a mean feature, and on a variance relative to that variance.
-NOISE_LIMIT = 0.03
-VIEW_NOISE_LIMIT = 0.15  # The moments are then exact, or nearly, and hold the decoder steady.
+# The deviation of the noise on a mean feature over √size, and on a variance relative to itself.
+NOISE_LIMIT = 0.001
 SPREAD_NOISE_LIMIT = 0.4
 # A feature says something that the moments do not when its phase has about this variance.
 USEFUL_PHASE_VARIANCE = (0.4, 40.0)
@@ -77,9 +76,8 @@ class DecodedLayer:
 def decode_group(
     spec: Spec, sums: Sums, effort: Effort, rng: np.random.Generator
 ) -> list[DecodedLayer]:
-    extent = (spec.encoding.bounds if sums.extent is None else sums.extent).copy()
-    if sums.extent is None and sums.shells:  # Plain rows merged with private ones were not clipped.
-        extent[:, spec.encoding.measured] = [[-np.inf], [np.inf]]
+    extent = sums.noise.clipping.extent if sums.noise.clipping else sums.extent
+    extent = (spec.encoding.bounds if extent is None else extent).copy()
     extent[:, idle_gaps(spec, sums)] = 0
     support = Support(spec.encoding, extent)
     light, heavy, remaining = [], [], sums.features
@@ -255,22 +253,16 @@ def noise_warnings(sketch: Sketch, *, grouped: bool = False) -> list[str]:
     sums, encoding = sketch.pooled, sketch.spec.encoding
     if not sums.noise:
         return []
-    if sketch.privacy is None:  # A site's view of other sites.
-        blurred = "Few rows are behind this result, so the noise that hides single rows of other "
-        is_blurred = np.sqrt(sums.noise.features) > VIEW_NOISE_LIMIT * sums.count
-        return [f"{blurred}sites may blur it. Pool more rows."] if is_blurred else []
     advice = "so this result may say little about the rows. Pool more rows, or use a larger epsilon"
     if _mostly_noise(sums):
-        return [f"The sketch is mostly privacy noise, {advice} or a smaller size."]
-    messages = []
+        return [f"The sketch is mostly privacy noise, {advice}."]
+    messages = list(sums.noise.clipping_warnings())
     moments = sums.usable_moments
     deviation = np.sqrt(np.diag(sums.noise.on_scatter(moments.mean)))
     hidden = (deviation > SPREAD_NOISE_LIMIT * np.diag(moments.scatter))[encoding.measured]
     if hidden.any():
         name = encoding.numbers[hidden.argmax()].name
-        messages.append(
-            f'The spread of "{name}" is mostly privacy noise, {advice} or tighter bounds.'
-        )
+        messages.append(f'The spread of "{name}" is mostly privacy noise, {advice}.')
     if grouped and (
         small := [label for label, part in sketch.parts.items() if _mostly_noise(part)]
     ):
@@ -283,4 +275,4 @@ def noise_warnings(sketch: Sketch, *, grouped: bool = False) -> list[str]:
 
 
 def _mostly_noise(sums: Sums) -> bool:
-    return bool(np.sqrt(sums.noise.features) > NOISE_LIMIT * sums.count)
+    return bool(np.sqrt(sums.noise.features / len(sums.features)) > NOISE_LIMIT * sums.count)
