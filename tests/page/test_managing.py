@@ -11,7 +11,7 @@ from sketchcore.storage import Store
 from sketchcore_service import Settings
 from tests.page.conftest import Visit
 from tests.page.tables import COLUMN, by_day, csv_of, small_spec, two_clusters
-from tests.service.servers import under_prefix
+from tests.service.servers import ServiceProcess, under_prefix
 
 SITE = "<img src=x onerror=alert(1)>"
 POOL = "<i>pool #1 + 100%?"
@@ -264,6 +264,19 @@ def test_the_page_follows_another_clients_pushes_and_deletion(visit, service, na
     expect(visit.page.locator(".figures")).to_contain_text("3,000")
     pool.delete()
     visit.sees("This collection has been deleted.")
+
+
+def test_the_printed_address_signs_the_page_in(browser, tmp_path):
+    with ServiceProcess(tmp_path, no_auth=False) as service, browser.new_context() as context:
+        visit = Visit(page := context.new_page(), service.url)
+        visit.open()
+        visit.sees("Enter a token")
+        page.goto(service.signed_in)
+        visit.sees("Role: admin")
+        assert page.url == f"{service.url}/#/"
+        page.reload()
+        visit.sees("New collection")
+    assert visit.faults == []
 
 
 def test_the_route_reference_needs_no_other_host(visit):

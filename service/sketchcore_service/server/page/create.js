@@ -41,7 +41,7 @@ async function makeSpec(files, read, options) {
 
 export function newCollectionForm(api) {
   const { properties } = api.components.schemas.SpecRequest;
-  const design = optionGroup(properties, allBut(properties, SET_ELSEWHERE), { all_columns: true });
+  const design = optionGroup(properties, allBut(properties, SET_ELSEWHERE));
   const [chosen, options, preview] = [
     sitedFiles(PROMPT, undefined, picked),
     rowOptions(api, {}, { withIds: false }),
@@ -53,25 +53,20 @@ export function newCollectionForm(api) {
   });
   let ticks, previewed, inspection;
 
-  function designOptions() {
-    const { all_columns, ...rest } = design.value();
-    return rest.columns ? rest : { all_columns, ...rest };
-  }
-
   /** Name the ticked columns, and keep what taking all of them had settled. */
   function tickedOptions() {
     const columns = ticks?.element.isConnected && ticks.value();
     if (!columns) return {};
     const isCategory = ({ name, levels }) => levels && columns.includes(name);
     const categories = previewed.inputs.filter(isCategory).map((input) => input.name);
-    return { all_columns: undefined, columns, categories, missing: previewed.missing };
+    return { columns, categories };
   }
 
   async function readColumns(signal) {
     const { file, messages, isGiven } = await makeSpec(
       await chosen.files(),
       options.read.value(),
-      designOptions(),
+      design.value(),
     );
     const spec = JSON.parse(await file.text());
     if (signal.aborted) return;
@@ -99,7 +94,7 @@ export function newCollectionForm(api) {
       `There is already a collection named “${title}”. Choose another name, or open it and add data.`,
     );
     if ((await get(["collections"])).some((one) => one.name === title)) throw taken;
-    const wanted = { ...designOptions(), ...tickedOptions(), target: target.value() };
+    const wanted = { ...design.value(), ...tickedOptions(), target: target.value() };
     const { file } = await makeSpec(files, options.read.value(), wanted);
     if ((await send("PUT", ["collections", title], { body: file })).status !== 201) throw taken;
   }

@@ -13,7 +13,6 @@ from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, Identity, SpecFile
 from sketchcore_service.server.access import Admin, Anyone, Viewer
 from sketchcore_service.server.limits import require_usable, spec_warnings
 from sketchcore_service.server.problems import with_warnings
-from sketchcore_service.server.redaction import summary_for_a_site
 from sketchcore_service.server.runtime import Service
 
 router = APIRouter(tags=["collections"])
@@ -62,8 +61,7 @@ def create_collection(
 @router.get("/collections/{name}")
 def get_collection(service: Service, caller: Anyone, name: Name) -> CollectionSummary:
     """Count the rows and contributions, in all and by site. A site sees no other site listed."""
-    summary = caller.open(service.store, name).summary()
-    return summary if caller.site is None else summary_for_a_site(summary, caller.site)
+    return caller.summary(caller.open(service.store, name))
 
 
 @router.patch("/collections/{name}")
