@@ -2,10 +2,6 @@
 
 import lazy_loader
 
-from sketchcore.pickling import register_former_modules
-
 __version__ = "0.3.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-register_former_modules()

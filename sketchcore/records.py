@@ -66,13 +66,6 @@ class Record(BaseModel):
     def __getstate__(self) -> dict[Any, Any]:
         return {**super().__getstate__(), "__dict__": self._fields()}
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Give their defaults to the fields that were added after a pickle was made."""
-        for name, field in type(self).model_fields.items():
-            if name not in state["__dict__"]:
-                state["__dict__"][name] = field.get_default(call_default_factory=True)
-        super().__setstate__(state)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         name = type(self).__name__
         if name in sketchcore.__all__ and getattr(sketchcore, name) is type(self):

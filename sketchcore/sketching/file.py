@@ -13,7 +13,6 @@ from pydantic import Field, ValidationError
 
 from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
-from sketchcore.sketching.encoding import MISSING
 from sketchcore.sketching.noise import NO_NOISE, Guarantee, Noise, standard_box
 from sketchcore.sketching.spec import MAX_GROUPS, NEWEST_VERSION, UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import GroupHeader, Statistic, StoredGroup
@@ -39,16 +38,14 @@ class SketchContent:
 
 class _Header(Record):
     format: Literal["sketchcore.sketch"]
-    version: Literal[1, 2, 3]
-    spec: dict[str, Any] | None = None  # Format 2 has it as an array, which is compressed.
+    version: Literal[3]
     fingerprint: str | None = None  # Of the spec, which a store keeps apart from its files.
     skipped: Count
     missing: dict[str, Count]
     groups: list[GroupHeader] = Field(max_length=MAX_GROUPS)
-    has_range: bool
     privacy: Guarantee | None = None
-    lacks: list[str] | None = None  # The statistics that a private release took away.
-    skipped_groups: list[str] | None = Field(default=None, max_length=MAX_GROUPS + 1)
+    lacks: list[str]  # The statistics that a private release took away.
+    skipped_groups: list[str] = Field(default=[], max_length=MAX_GROUPS + 1)
 
 
 def pack(sketch: SketchContent) -> bytes:
@@ -59,26 +56,22 @@ def pack(sketch: SketchContent) -> bytes:
     statistics = [each for each in every if each.name not in lacks]
     groups = [_group_header(label, part, statistics) for label, part in sketch.parts.items()]
     pieces = [
-        each.arrays(getattr(part, each.name), StoredGroup(group, part.crosstabs, len(groups)))
+        each.arrays(getattr(part, each.name), StoredGroup(group, part.crosstabs))
         for each in statistics
         for group, part in zip(groups, parts, strict=True)
     ]
-    if spec.version == 1:
-        by_version: dict[str, Any] = {"spec": json.loads(spec.canonical)}
-    else:
-        by_version = {"lacks": lacks, "skipped_groups": list(sketch.skipped_profiles)}
-        by_version["fingerprint"] = spec.fingerprint
-        pieces += [ProfileStatistic(spec).arrays(each) for each in sketch.skipped_profiles.values()]
-        pieces.append({"spec": [np.frombuffer(spec.canonical, np.uint8)]})
+    pieces += [ProfileStatistic(spec).arrays(each) for each in sketch.skipped_profiles.values()]
+    pieces.append({"spec": [np.frombuffer(spec.canonical, np.uint8)]})
     header = _Header(
         format="sketchcore.sketch",
-        version=spec.version,
+        version=3,
+        fingerprint=spec.fingerprint,
         skipped=sketch.skipped,
         missing=dict(sketch.missing),
         groups=groups,
-        has_range=spec.extremes and not lacks,
         privacy=sketch.privacy,
-        **by_version,
+        lacks=lacks,
+        skipped_groups=list(sketch.skipped_profiles),
     )
     arrays: dict[str, list[Any]] = defaultdict(list)
     for piece in pieces:
@@ -87,7 +80,7 @@ def pack(sketch: SketchContent) -> bytes:
     return write_group(
         header.model_dump(mode="json", exclude_none=True),
         {name: np.array(rows) for name, rows in arrays.items() if rows},
-        compressed=spec.version > 1,
+        compressed=True,
     )
 
 
@@ -99,7 +92,7 @@ def _group_header(label: str, part: Sums, statistics: list[Statistic[Any]]) -> G
 
 
 def without_spec(content: bytes) -> bytes:
-    """Return a sound file less its copy of the spec, if it has format 2. Reading it needs that."""
+    """Return a sound file less its copy of the spec. Reading it needs that."""
     return without_array(content, "spec")
 
 
@@ -118,28 +111,30 @@ def unpack(content: bytes, spec: Spec | None, name: str) -> SketchContent:
 
 
 def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
+    readers = {}
     if isinstance(file.attributes, dict):
         require_version(file.attributes, NEWEST_VERSION)
+        if file.attributes.get("version") in (1, 2):
+            from sketchcore.migrations.sketches import upgrade
+
+            readers = upgrade(file)
     header = _Header.model_validate(file.attributes)
     spec = _read_spec(file, header, expected)
     if expected:
         expected.require_same(spec, f"add {name} to the others")
     statistics = [
-        statistic
-        for statistic in statistics_of(spec)
-        if not statistic.optional
-        or (header.has_range if header.lacks is None else statistic.name not in header.lacks)
+        readers[type(each)](spec) if type(each) in readers else each
+        for each in statistics_of(spec)
+        if not (each.optional and each.name in header.lacks)
     ]
     _check_header(header, spec, statistics)
     values: list[dict[str, Any]] = [{} for _ in header.groups]
     for statistic in statistics:
         for group, fields in zip(header.groups, values, strict=True):
-            stored = StoredGroup(group, fields.get("crosstabs"), len(values))
+            stored = StoredGroup(group, fields.get("crosstabs"))
             fields[statistic.name] = statistic.read(file, stored)
-    profiles = {label: ProfileStatistic(spec).read(file) for label in header.skipped_groups or ()}
+    profiles = {label: ProfileStatistic(spec).read(file) for label in header.skipped_groups}
     file.require_nothing_else()
-    if header.version < 3 and spec.by and UNGROUPED in profiles:
-        profiles[MISSING] = profiles.pop(UNGROUPED)
     if sum(ProfileStatistic(spec).rows_in(each) for each in profiles.values()) > header.skipped:
         raise ValueError("it describes more skipped rows than it counts")
     parts = {}
@@ -156,32 +151,29 @@ def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
 
 def _read_spec(file: GroupReader, header: _Header, expected: Spec | None) -> Spec:
     """Return the file's spec: the expected object itself if they are alike, which saves checks."""
-    if header.version == 1:
-        text = json.dumps(header.spec, separators=(",", ":")).encode()
-    elif not file.has("spec"):
+    if not file.has("spec"):
         if expected and expected.fingerprint == header.fingerprint:
             return expected
         raise ValueError("it is one of a store's own files, which need their collection's spec")
-    else:
-        text = file.next_row("spec", (None,), np.uint8).tobytes()
-        # It is parsed only to name the difference, and compression can hide a great deal of JSON.
-        if expected and len(text) > len(expected.canonical) + 2**22:
-            raise ValueError("its spec is far larger than that of the others")
+    text = file.next_row("spec", (None,), np.uint8).tobytes()
+    # It is parsed only to name the difference, and compression can hide a great deal of JSON.
+    if expected and len(text) > len(expected.canonical) + 2**22:
+        raise ValueError("its spec is far larger than that of the others")
     if expected and text == expected.canonical:
         return expected
     return Spec.model_validate(json.loads(text))
 
 
 def _check_header(header: _Header, spec: Spec, statistics: list[Statistic[Any]]) -> None:
-    if header.version != spec.version or header.fingerprint not in (None, spec.fingerprint):
-        raise ValueError("its format is not that of its spec")
+    if header.fingerprint not in (None, spec.fingerprint):
+        raise ValueError("its fingerprint is not that of its spec")
     if header.skipped_groups and not (spec.crosstabs and spec.extremes):
         raise ValueError("it has the values of skipped rows, which its spec leaves out")
     labels = [group.label for group in header.groups]
     if len(set(labels)) < len(labels) or (spec.by is None and set(labels) - {UNGROUPED}):
         raise ValueError("its groups do not match its spec")
-    if not spec.extremes and (header.has_range or any(group.shells for group in header.groups)):
-        raise ValueError("it has shells or a range, which its spec leaves out")
+    if not spec.extremes and any(group.shells for group in header.groups):
+        raise ValueError("it has shells, which its spec leaves out")
     if header.privacy and not header.privacy.partial:
         exact = (group.shells or not group.noise for group in header.groups)
         unreleased = [each for each in statistics if each.optional or each.objection()]

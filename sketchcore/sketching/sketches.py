@@ -332,10 +332,6 @@ class Sketch(SketchContent):
         # Many sketches in one pickle then share one spec.
         return restore, ("Sketch.from_bytes", self.to_bytes(), self.spec)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Take the fields of a pickle that was made with format 1."""
-        vars(self).update({"skipped_profiles": {}, **state})
-
     def _repr_html_(self) -> str:
         summary = self.summary()
         facts = summary.model_dump(include={"count", "skipped", "kind", "size", "fingerprint"})

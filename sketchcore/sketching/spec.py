@@ -104,8 +104,6 @@ class Spec(Record):
             spec.local and spec.local.positions.max() >= width
         ):
             raise ValueError("the frequencies do not match the columns; make the spec again")
-        if spec.version == 1 and (spec.crosstabs or spec.missing == "keep"):
-            raise ValueError("format 1 has neither cross-tabs nor kept values; make the spec again")
         if spec.binning:
             spec.binning.check()
         if spec.by in spec.columns:

@@ -159,7 +159,11 @@ class GroupReader:
 
     def has(self, name: str) -> bool:
         """Say whether the file has an array that is still unread."""
-        return f"{name}/zarr.json" in self._entries
+        return f"{name}/zarr.json" in self._entries or bool(self._rows.get(name))
+
+    def put(self, name: str, row: NDArray[Any]) -> None:
+        """Supply an array of one row, which an older format keeps elsewhere."""
+        self._rows[name] = deque([row])
 
     def _pop(self, key: str) -> bytes:
         if key not in self._entries:

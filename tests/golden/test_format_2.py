@@ -1,40 +1,23 @@
-"""Specs and sketches of format version 2, which every later release must read, whole.
+"""Specs and sketches of format version 2, which every later release must read, whole."""
 
-`python -m tests.golden.test_format_2 FOLDER` writes a set. Never replace an old one.
-"""
-
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sketchcore as sc
-from tests.golden.test_stored_files import table as short_table
+from tests.golden.test_format_1 import table as short_table
 
 FOLDER = Path(__file__).with_name("v2")
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+# Their specs skip the row that has a gap.
+pytestmark = pytest.mark.filterwarnings("ignore:.*skipped 1 rows:sketchcore.SketchWarning")
 
-SPECS = {
-    "skipping": {"columns": ["x", "y", "z"], "by": "site", "target": "z", "log": ["y"]},
-    "keeping": {"categories": ["kind"], "missing": "keep", "target": "kind"},
-    "crowded": {"columns": ["y", "z"], "by": "lot", "extremes": False},
-}
+SPECS = ["skipping", "keeping", "crowded"]
 
 
 def table():
     rows = short_table()
     return rows.assign(z=rows.y + rows.index % 3, lot=rows.index % 17)
-
-
-def write(folder):
-    rows = table()
-    for name, options in SPECS.items():
-        spec = sc.Spec.from_data(rows, size=16, **options)
-        spec.save(folder / f"{name}.json")
-        sc.sketch(rows, spec).save(folder / f"{name}.sketch")
-    declared = sc.Spec.from_ranges({"y": (0, 8)}, levels={"kind": ["p", "q"]}, size=16)
-    sc.release(rows, declared, epsilon=20).save(folder / "private.sketch")
 
 
 def assert_same_profile(old, new):
@@ -70,7 +53,3 @@ def test_an_old_release_keeps_its_guarantee_and_its_noisy_counts():
     assert (old.privacy.epsilon, old.spec.version) == (20, 2)
     assert 0 < np.abs(old.pooled.crosstabs - exact.pooled.crosstabs).max() < 10
     assert 0 < np.abs(old.features - exact.features).max() < 0.05
-
-
-if __name__ == "__main__":
-    write(Path(sys.argv[1]))

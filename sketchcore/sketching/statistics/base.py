@@ -53,7 +53,6 @@ class StoredGroup(NamedTuple):
 
     header: GroupHeader
     crosstabs: Integers | None  # For the statistics that come after them.
-    groups: int  # In the whole file.
 
 
 @dataclass(frozen=True)

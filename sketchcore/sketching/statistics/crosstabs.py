@@ -18,15 +18,12 @@ from sketchcore.sketching.statistics.base import (
     StoredGroup,
     Totals,
 )
-from sketchcore.sketching.statistics.residuals import CLASSES, from_residuals, to_residuals
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
 
 # How a private release divides its budget, beside shares that add up to 1 for the other sums.
 SHARE_FOR_NUMBERS, SHARE_FOR_CATEGORIES = 0.3, 5.0
 HISTOGRAMS_PART = 0.15
-# Forecasts take some milliseconds a group, so a file of more groups holds the cells themselves.
-MOST_FORECAST = 16
 
 
 def narrowed(cells: NDArray[Any]) -> Integers:
@@ -50,26 +47,10 @@ class _CellStatistic(Statistic[Integers]):
         return narrowed(np.add(first, second, dtype=np.int64))
 
     def arrays(self, value: Integers, group: StoredGroup) -> dict[str, list[Integers]]:
-        if group.groups > MOST_FORECAST:
-            return {self.name: [value.ravel()]}
-        rows = [
-            to_residuals(self._binning, row, self._counts(group)) for row in np.atleast_2d(value)
-        ]
-        return {self.name: rows}
+        return {self.name: [value.ravel()]}
 
     def read(self, file: GroupReader, group: StoredGroup) -> Integers:
-        binning, shape = self._binning, self._shape
-        if group.groups > MOST_FORECAST:
-            return narrowed(file.next_integers(self.name, math.prod(shape))).reshape(shape)
-        stored = (
-            file.next_integers(self.name, CLASSES + binning.cells) for _ in np.ndindex(shape[:-1])
-        )
-        rows = [from_residuals(binning, row, self._counts(group)) for row in stored]
-        return narrowed(np.reshape(rows, shape))
-
-    def _counts(self, group: StoredGroup) -> Integers | None:
-        """Return the counts of rows, if the cells hold sums over them."""
-        return None
+        return narrowed(file.next_integers(self.name, math.prod(self._shape))).reshape(self._shape)
 
     def _require_margins(self, cells: Integers) -> None:
         binning = self._binning
@@ -138,9 +119,6 @@ class TargetStatistic(_CellStatistic):
     @property
     def _shape(self) -> tuple[int, ...]:
         return len(self._binning.scores), self._binning.cells
-
-    def _counts(self, group: StoredGroup) -> Integers | None:
-        return group.crosstabs
 
     def result(self, label: str, totals: Totals) -> Integers:
         assert totals.counts is not None

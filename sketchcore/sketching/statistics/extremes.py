@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,7 @@ class Shell:
 
     moments: Moments
     features: Complexes
-    noise: Noise = NO_NOISE  # Only in a site's view of other sites, which is never saved.
+    noise: ClassVar[Noise] = NO_NOISE  # No release has shells.
 
     @property
     def count(self) -> int:
@@ -78,8 +78,7 @@ class Shell:
         return self.features / self.count
 
     def __add__(self, other: Shell) -> Shell:
-        noise = self.noise + other.noise if other.noise else self.noise
-        return Shell(self.moments + other.moments, self.features + other.features, noise)
+        return Shell(self.moments + other.moments, self.features + other.features)
 
 
 Shells = Mapping[int, Shell]
@@ -89,12 +88,13 @@ class ShellStatistic(Statistic[Shells]):
     """Rare far rows barely move the main features, yet dominate a squared loss."""
 
     name = "shells"
+    moment_statistic = MomentStatistic
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         assert spec.shell_frequencies is not None
         self._frequencies = spec.shell_frequencies
-        self._moments, self._features = MomentStatistic(spec), FeatureStatistic(spec)
+        self._moments, self._features = self.moment_statistic(spec), FeatureStatistic(spec)
         self._kernels: dict[int, KernelAccumulators] = {}
 
     @staticmethod
@@ -133,12 +133,7 @@ class ShellStatistic(Statistic[Shells]):
 
     @staticmethod
     def merge(first: Shells, second: Shells) -> Shells:
-        # The shells of a pickle made with format 1 are `Sums`, which do not add to a `Shell`.
-        plain = {
-            level: Shell(shell.moments, shell.features, shell.noise)
-            for level, shell in first.items()
-        }
-        return add_by_key(plain, second)
+        return add_by_key(first, second)
 
     def header(self, value: Shells) -> dict[str, Any]:
         return {"shells": {level: shell.count for level, shell in value.items()}}
@@ -146,25 +141,22 @@ class ShellStatistic(Statistic[Shells]):
     def arrays(self, value: Shells, group: StoredGroup) -> dict[str, list[NDArray[Any]]]:
         arrays: dict[str, list[NDArray[Any]]] = defaultdict(list)
         for shell in value.values():
-            arrays["shell_features"].append(
-                shell.features.astype(np.complex64)
-                if self.spec.version == 1
-                else to_steps(shell.features, shell.count)
-            )
+            arrays["shell_features"].append(to_steps(shell.features, shell.count))
             for name, rows in self._moments.rows_of(shell.moments, exact=True).items():
                 arrays[name] += rows
         return arrays
 
     def read(self, file: GroupReader, group: StoredGroup) -> Shells:
-        shells, size = {}, self._frequencies.size
-        for level, count in group.header.shells.items():
-            features = (
-                file.next_row("shell_features", (size,), np.complex64).astype(np.complex128)
-                if self.spec.version == 1
-                else from_steps(file.next_integers("shell_features", 2 * size), count)
+        return {
+            level: Shell(
+                self._moments.read_counted(file, count, exact=True),
+                self._read_features(file, count),
             )
-            shells[level] = Shell(self._moments.read_counted(file, count, exact=True), features)
-        return dict(sorted(shells.items()))
+            for level, count in group.header.shells.items()
+        }
+
+    def _read_features(self, file: GroupReader, count: int) -> Complexes:
+        return from_steps(file.next_integers("shell_features", 2 * self._frequencies.size), count)
 
     def nbytes(self, value: Shells) -> int:
         return sum(s.features.nbytes + self._moments.nbytes(s.moments) for s in value.values())

@@ -50,7 +50,7 @@ def feature_error(spec: Spec) -> float:
 
 
 def _step(count: int) -> float:
-    """Return the power of two to which format 2 rounds sums, so that files add up to 1e-6."""
+    """Return the power of two to which a file rounds sums, so that files add up to 1e-6."""
     return 2.0 ** (count.bit_length() - 23)
 
 
@@ -73,16 +73,12 @@ class FeatureStatistic(Statistic[Complexes]):
         return totals.kernel.features
 
     def arrays(self, value: Complexes, group: StoredGroup) -> dict[str, list[NDArray[Any]]]:
-        if self.spec.version == 1:
-            return {"features": [value]}
         if group.header.noise:  # Noise can be any number of steps.
             return {"noisy_features": [value.astype(np.complex64)]}
         return {"features": [to_steps(value, group.header.count)]}
 
     def read(self, file: GroupReader, group: StoredGroup) -> Complexes:
         size = self.spec.size
-        if self.spec.version == 1:
-            return file.next_row("features", (size,), np.complex128).copy()
         if group.header.noise:
             return file.next_row("noisy_features", (size,), np.complex64).astype(np.complex128)
         return from_steps(file.next_integers("features", 2 * size), group.header.count)

@@ -66,8 +66,8 @@ class MomentStatistic(Statistic[Moments]):
         return Moments(count, mean, scatter + np.triu(scatter, 1).T)
 
     def _counted(self, *, exact: bool) -> Flags:
-        """Return the entries that format 2 stores as counts of rows, which compress far better."""
-        is_indicator = np.full(len(self._upper), exact and self.spec.version > 1)
+        """Return the entries that a file stores as counts of rows, which compress far better."""
+        is_indicator = np.full(len(self._upper), exact)
         is_indicator[self.spec.encoding.measured] = False
         return np.asarray(self._upper & np.outer(is_indicator, is_indicator))
 

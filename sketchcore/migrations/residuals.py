@@ -1,4 +1,4 @@
-"""Cross-tabs as a file holds them: each cell less a forecast from the cells before it.
+"""Cross-tabs as a file of format 2 holds them: each cell less a forecast from the cells before it.
 
 The histograms come first, and give every table its margins. Then all the tables advance together,
 a line at a time. Residuals are sorted by the size that is expected of them, so that like ones share
@@ -9,25 +9,18 @@ The forecasts are part of the file format. They use only operations that IEEE 75
 
 from __future__ import annotations
 
-import itertools
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.bins import Binning
 
-if TYPE_CHECKING:
-    from sketchcore.sketching.kernel import forecasts
-
 CLASSES = 32
 _LARGEST = 2.0**53
 # A slot's recent ratio of rows seen to rows expected fades by this, and starts from this many.
 _FADE, _PRIOR = 0.25, 2.0
-
-WALKS_IN_NUMPY = 48
-_walks = itertools.count()
 
 
 class _Line(NamedTuple):
@@ -77,25 +70,16 @@ def _line_sums(line: _Line, values: Floats) -> Floats:
     return np.asarray(np.bincount(line.table, values)[line.table])
 
 
-class _Coder:
-    """Reads cells from residuals, or notes the residuals of cells, as a walk reaches them."""
+class _Decoder:
+    """Reads cells from their residuals, as a walk reaches them."""
 
-    def __init__(self, cells: Integers, stored: Integers | None = None) -> None:
-        self.cells, self.is_reading, self.done = cells, stored is not None, 0
-        self.kinds: np.ndarray = np.empty(len(cells), np.uint8)
-        sizes = np.zeros(CLASSES, np.int64) if stored is None else stored[:CLASSES]
-        self.residuals = np.empty_like(cells) if stored is None else stored[CLASSES:]
-        self.ends = np.cumsum(sizes)
-        self.cursors = self.ends - sizes
+    def __init__(self, cells: int, stored: Integers) -> None:
+        self.cells, self.residuals = np.empty(cells, np.int64), stored[CLASSES:]
+        self.ends = np.cumsum(stored[:CLASSES])
+        self.cursors = self.ends - stored[:CLASSES]
 
     def reveal(self, positions: Integers, forecast: Integers, kinds: Integers) -> Integers:
         """Return the values of the next cells."""
-        steps = slice(self.done, self.done + len(kinds))
-        self.done = steps.stop
-        if not self.is_reading:
-            values = self.cells[positions]
-            self.residuals[steps], self.kinds[steps] = values - forecast, kinds
-            return values
         taken = np.bincount(kinds, minlength=CLASSES)
         places = np.empty(len(kinds), np.int64)
         starts = (self.cursors - (np.cumsum(taken) - taken)).repeat(taken)
@@ -104,41 +88,15 @@ class _Coder:
         self.cells[positions] = values = forecast + self.residuals.take(places, mode="clip")
         return np.asarray(values)
 
-    def compiled(self, binning: Binning) -> tuple[forecasts.Path, forecasts.Tape]:
-        """Return what a compiled walk needs to take over from here."""
-        from sketchcore.sketching.kernel import forecasts
 
-        residuals = self.residuals if self.is_reading else self.residuals[self.done :]
-        rest = self.cells, residuals, self.cursors, self.kinds[self.done :]
-        return forecasts.Path(*_path(binning)), forecasts.Tape(self.is_reading, *rest)
-
-
-@lru_cache(maxsize=8)
-def _path(binning: Binning) -> tuple[Integers, ...]:
-    lines = _lines(binning)[0]
-    cells, table, own_bin, slot, has_target = np.concatenate(lines, axis=1)
-    ends = np.flatnonzero(np.diff(table, append=-1) | np.diff(own_bin, append=-1)) + 1
-    return cells, own_bin, slot, has_target, ends
-
-
-def _is_worth_compiling(binning: Binning) -> bool:
-    """Loading Numba takes as long as some dozens of walks, and most commands make only a few."""
-    return len(binning.pairs) > 0 and next(_walks) >= WALKS_IN_NUMPY
-
-
-def _walk_counts(binning: Binning, coder: _Coder) -> None:
+def _walk_counts(binning: Binning, decoder: _Decoder) -> None:
     """Share each line's rows among the slots, by what they have left and how they lately fared."""
     lines, slot_bins = _lines(binning)
     plain = np.r_[: binning.starts[-1], binning.pair_starts[-1] : binning.cells]
-    known = coder.reveal(plain, np.zeros_like(plain), np.full(len(plain), CLASSES - 1, np.uint8))
+    known = decoder.reveal(plain, np.zeros_like(plain), np.full(len(plain), CLASSES - 1, np.uint8))
     margins = np.maximum(binning.coarse_histograms(known), 0)
-    left, seen, expected, _ = slots = np.zeros((4, len(slot_bins)))
+    left, seen, expected = np.zeros((3, len(slot_bins)))
     left[:] = margins[slot_bins]
-    if _is_worth_compiling(binning):
-        from sketchcore.sketching.kernel.forecasts import walk_counts
-
-        walk_counts(*coder.compiled(binning), margins, slots, _FADE, _PRIOR, CLASSES - 2)
-        return
     for line in lines:
         slot, rows = line.slot, margins[line.own_bin]
         remaining, lately, usual = left[slot], seen[slot], expected[slot]
@@ -146,28 +104,23 @@ def _walk_counts(binning: Binning, coder: _Coder) -> None:
         weights = remaining * (lately + _PRIOR) / (usual + _PRIOR)
         forecast = np.minimum(rows * weights / (_line_sums(line, weights) + 1e-30), remaining)
         classes = np.where(even == remaining, 0, _octave(16 * forecast, CLASSES - 2))
-        counts = np.maximum(coder.reveal(line.cells, _whole(forecast), classes), 0)
+        counts = np.maximum(decoder.reveal(line.cells, _whole(forecast), classes), 0)
         left[slot] = np.maximum(remaining - counts, 0)
         fade = np.where(rows > 0, _FADE, 1)
         seen[slot], expected[slot] = lately * fade + counts, usual * fade + even
 
 
-def _walk_sums(binning: Binning, counts: Integers, coder: _Coder) -> None:
+def _walk_sums(binning: Binning, counts: Integers, decoder: _Decoder) -> None:
     """Give a cell's rows the mean of those left in their slot, shifted to give the line its sum."""
     lines, slot_bins = _lines(binning)
     plain = np.r_[: binning.starts[-1], binning.pair_starts[-1] : binning.cells]
     sizes = np.maximum(counts, 0).astype(np.float64)
     half = CLASSES // 2
     classes = _octave(sizes, half - 1)
-    known = coder.reveal(plain, np.zeros_like(plain), classes[plain])
+    known = decoder.reveal(plain, np.zeros_like(plain), classes[plain])
     margins = binning.coarse_histograms(known)
-    left, rows_left, _ = slots = np.zeros((3, len(slot_bins)))
+    left, rows_left = np.zeros((2, len(slot_bins)))
     left[:], rows_left[:] = margins[slot_bins], binning.coarse_histograms(sizes)[slot_bins]
-    if _is_worth_compiling(binning):
-        from sketchcore.sketching.kernel.forecasts import walk_sums
-
-        walk_sums(*coder.compiled(binning), margins, slots, sizes, half)
-        return
     for line in lines:
         slot, rows = line.slot, sizes[line.cells]
         mean = left[slot] / np.maximum(rows_left[slot], 1)
@@ -175,28 +128,18 @@ def _walk_sums(binning: Binning, counts: Integers, coder: _Coder) -> None:
         forecast = rows * (mean + (total - _line_sums(line, rows * mean)) / count)
         kinds = classes[line.cells] + (half * line.has_target).astype(np.uint8)
         kinds[(rows == count) | (rows == rows_left[slot]) | (rows == 0)] = 0
-        sums = coder.reveal(line.cells, _whole(forecast), kinds)
+        sums = decoder.reveal(line.cells, _whole(forecast), kinds)
         left[slot] -= sums
         rows_left[slot] -= rows
 
 
-def _walk(binning: Binning, counts: Integers | None, coder: _Coder) -> None:
-    if counts is None:
-        _walk_counts(binning, coder)
-    else:
-        _walk_sums(binning, counts, coder)
-
-
-def to_residuals(binning: Binning, cells: Integers, counts: Integers | None = None) -> Integers:
-    """Return the size of each class, then its residuals. A target's cells need the `counts`."""
-    _walk(binning, counts, coder := _Coder(cells.astype(np.int64)))
-    ordered = coder.residuals[np.argsort(coder.kinds, kind="stable")]
-    return np.concatenate([np.bincount(coder.kinds, minlength=CLASSES), ordered])
-
-
 def from_residuals(binning: Binning, stored: Integers, counts: Integers | None = None) -> Integers:
-    """Undo `to_residuals`. Raise ValueError if the classes do not have their stated sizes."""
-    _walk(binning, counts, coder := _Coder(np.empty(binning.cells, np.int64), stored))
-    if not np.array_equal(coder.cursors, coder.ends):
+    """Return the cells, from each class's size and then its residuals. A target's need `counts`."""
+    decoder = _Decoder(binning.cells, stored)
+    if counts is None:
+        _walk_counts(binning, decoder)
+    else:
+        _walk_sums(binning, counts, decoder)
+    if not np.array_equal(decoder.cursors, decoder.ends):
         raise ValueError("its cross-tabs are damaged")
-    return coder.cells
+    return decoder.cells

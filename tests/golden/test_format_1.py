@@ -1,11 +1,6 @@
-"""Files of format version 1, which every later release must read, whole.
-
-`python -m tests.golden.test_stored_files FOLDER` writes a set. Add a folder for a new format, and
-never replace an old one.
-"""
+"""Files of format version 1, which every later release must read, whole."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +11,22 @@ import sketchcore as sc
 from sketchcore.sketching import Sums
 
 FOLDER = Path(__file__).with_name("v1")
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+# Their specs skip the row that has a gap.
+pytestmark = pytest.mark.filterwarnings("ignore:.*skipped 1 rows:sketchcore.SketchWarning")
 
-SPECS = {
-    "plain": {"columns": ["x", "y"]},
-    "mixed": {"by": "site", "log": ["y"], "categories": ["kind"], "missing": "fill"},
-    "kernel": {"columns": ["x"], "kernel": "matern", "mean_weight": 1, "local_moments": [1, 1, 1]},
-}
-TASKS = {
-    **{task: {"k": 2} for task in ("kmeans", "kmedians", "gmm", "pca", "nmf", "dictionary")},
-    "linear": {"target": "y"},
-    "mlp": {"target": "y", "hidden": [2], "epochs": 2},
-    "classifier": {},
-    "quantiles": {"bins": 2},
-}
+SPECS = ["plain", "mixed", "kernel"]
+TASKS = [
+    "kmeans",
+    "kmedians",
+    "gmm",
+    "pca",
+    "nmf",
+    "dictionary",
+    "linear",
+    "mlp",
+    "classifier",
+    "quantiles",
+]
 
 
 def table():
@@ -40,29 +37,12 @@ def table():
     return rows.assign(kind=["p", "q", "q"] * 200, site=["a", "b"] * 300)
 
 
-def write(folder):
-    rows = table()
-    for name, options in SPECS.items():
-        spec = sc.Spec.from_data(rows, size=16, **options)
-        spec.save(folder / f"{name}.json")
-        sc.sketch(rows, spec).save(folder / f"{name}.sketch")
-    declared = sc.Spec.from_ranges({"y": (0, 8)}, by="site", groups=["a", "b"], size=16)
-    sc.release(rows, declared, epsilon=5).save(folder / "private.sketch")
-    sc.summarize(rows).save(folder / "summary.json")
-    sketch = sc.load(folder / "mixed.sketch")
-    models = [sc.decode(sketch, task, **options) for task, options in TASKS.items()]
-    stored = [
-        {"model": json.loads(model.to_json()), "risk_on_rows": sc.risk(rows, model).estimate}
-        for model in models
-    ]
-    (folder / "models.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in stored))
-
-
 @pytest.mark.parametrize("name", SPECS)
 def test_an_old_sketch_equals_a_new_one_made_with_the_old_spec(name):
     old = sc.load(FOLDER / f"{name}.sketch")
     new = sc.sketch(table(), sc.Spec.load(FOLDER / f"{name}.json"))
     assert old.close_to(new)
+    assert old.close_to(sc.Sketch.from_bytes(old.to_bytes()))
     assert (old.missing, (old + new).count) == ({"x": 1}, 2 * new.count)
     np.testing.assert_array_equal(old.pooled.extent, new.pooled.extent)
     assert old.pooled.shells.keys() == new.pooled.shells.keys() != set()
@@ -90,7 +70,3 @@ def test_old_models_score_rows_as_they_did():
     assert [each["model"]["task"] for each in stored] == list(TASKS)
     for each in stored:
         assert sc.risk(table(), each["model"]).estimate == pytest.approx(each["risk_on_rows"])
-
-
-if __name__ == "__main__":
-    write(Path(sys.argv[1]))

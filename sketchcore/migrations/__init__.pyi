@@ -1,0 +1,3 @@
+from .paths import migrate
+
+__all__ = ["migrate"]
