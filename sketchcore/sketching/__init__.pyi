@@ -16,7 +16,7 @@ from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_produ
 from .kernel import vectors
 from .kernel.loops import compiled
 from .moments import Moments
-from .noise import Guarantee, Noise, standard_box
+from .noise import CREDIBLE, Clipping, Guarantee, Noise
 from .options import SpecOptions
 from .periods import (
     MAX_PERIODS,
@@ -28,6 +28,7 @@ from .periods import (
     span_of,
     zone_named,
 )
+from .pilot import is_pilot
 from .sketches import (
     FEW_ROWS,
     Sketch,
@@ -47,6 +48,7 @@ from .summaries import Summary, summarize
 from .zipped_zarr import GroupReader, write_group
 
 __all__ = [
+    "CREDIBLE",
     "EXACT_INTEGERS",
     "FEW_ROWS",
     "MAX_GROUPS",
@@ -58,6 +60,7 @@ __all__ = [
     "Accumulator",
     "Binning",
     "Bins",
+    "Clipping",
     "Column",
     "CrossTabLayout",
     "Encoding",
@@ -87,6 +90,7 @@ __all__ = [
     "feature_error",
     "features_of_products",
     "finished",
+    "is_pilot",
     "load",
     "merge",
     "missing_value_error",
@@ -96,7 +100,6 @@ __all__ = [
     "sketch",
     "sketch_periods",
     "span_of",
-    "standard_box",
     "statistics_of",
     "summarize",
     "vectors",

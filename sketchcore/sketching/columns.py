@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from sketchcore.arrays import Floats, were_float32
-from sketchcore.errors import DataError, MessagePart, SketchWarning, SpecError
+from sketchcore.errors import DataError, SpecError
 from sketchcore.sketching.encoding import MAX_COORDINATES, MISSING, OTHER, Column, Encoding
 from sketchcore.sketching.layout import usual_range
 from sketchcore.sketching.options import SpecOptions
@@ -28,10 +27,6 @@ _UNUSABLE = {
     "records": "it holds lists of rows",
     "other": "it has no name, or holds neither numbers nor labels",
 }
-
-
-def notice(*message: MessagePart) -> None:
-    warnings.warn(SketchWarning(*message), stacklevel=5)
 
 
 def choose_columns(
@@ -176,7 +171,7 @@ def _number(name: str, values: Floats, logged: bool, public: bool) -> Column:
         bounds=(values.min(), values.max()) if public else None,
         usual_range=None if public else usual_range(values),
     )
-    centre, scale = _centre_and_scale(column.transform(values))
+    centre, scale = centre_and_scale(column.transform(values))
     return column.copy_with(centre=centre, scale=scale)
 
 
@@ -190,7 +185,7 @@ def decimals_of(values: Floats) -> int | None:
     return None
 
 
-def _centre_and_scale(values: Floats) -> tuple[float, float]:
+def centre_and_scale(values: Floats) -> tuple[float, float]:
     """Return the mean and standard deviation, less any rare far values: shells describe those."""
     middle = np.quantile(values, 0.5, method="nearest")
     reach = np.abs(values - middle).max()
@@ -202,15 +197,6 @@ def _centre_and_scale(values: Floats) -> tuple[float, float]:
     if bulk > 1e-12:
         offsets = offsets[np.abs(offsets) <= 15 * bulk]
     return float(middle + reach * offsets.mean()), float(reach * (offsets.std() or bulk))
-
-
-def is_serial(sampled: Floats) -> bool:
-    """Say whether a column numbers its rows: distinct whole numbers, ascending or with few gaps."""
-    values = sampled[np.isfinite(sampled)]
-    if len(values) < 100 or np.any(values != np.rint(values)):
-        return False
-    ordered = np.all(np.diff(values) > 0) or np.ptp(values) < 2 * len(values)
-    return bool(ordered and len(np.unique(values)) == len(values))
 
 
 def level_counts(labels: Labels) -> dict[str, int]:

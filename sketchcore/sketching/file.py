@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 
 from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
-from sketchcore.sketching.noise import NO_NOISE, Guarantee, Noise, standard_box
+from sketchcore.sketching.noise import NO_NOISE, Clipping, Guarantee, Noise
 from sketchcore.sketching.spec import MAX_GROUPS, NEWEST_VERSION, UNGROUPED, Spec
 from sketchcore.sketching.statistics.base import GroupHeader, Statistic, StoredGroup
 from sketchcore.sketching.statistics.profiles import Profile, ProfileStatistic
@@ -139,9 +139,11 @@ def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
         raise ValueError("it describes more skipped rows than it counts")
     parts = {}
     for group, fields in zip(header.groups, values, strict=True):
-        noise = (
-            Noise.restored(group.noise, standard_box(spec.encoding)) if group.noise else NO_NOISE
-        )
+        noise = NO_NOISE
+        if group.noise:
+            first = Clipping.first(spec.encoding, spec.binning)
+            partial = header.privacy is None or header.privacy.partial
+            noise = Noise.restored(group.noise, first, partial=partial)
         parts[group.label] = sums = Sums(**fields, noise=noise)
         for statistic in statistics:
             statistic.check(getattr(sums, statistic.name), sums)

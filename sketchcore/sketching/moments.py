@@ -69,27 +69,23 @@ class Moments:
         covariance[values], covariance[:, values] = paired[values], paired[:, values]
         return Moments(self.count, mean, covariance * self.count)
 
-    def repaired(self, noise: Noise) -> Moments:
-        """Return nearby moments that rows could have.
+    def repaired(self, noise: Noise, unseen: Integers) -> Moments:
+        """Return nearby moments that rows could have, in which the `unseen` coordinates are zero.
 
-        Noise hides any variance below its own size, so no direction is given less than that.
+        Noise hides any variance below its own size, so no other direction gets less than that.
         """
         count, mean, width = self.count, self.mean, len(self.mean)
-        # Plain rows that were merged in may lie outside the box, so only noise is clipped away.
-        slack = 6 * np.sqrt(noise.on_first(width) + noise.count * mean**2) / count
-        if noise.box is not None:
-            mean = mean + (mean.clip(*noise.box) - mean).clip(-slack, slack)
+        box = noise.clipping.box if noise.clipping else np.array([[-np.inf], [np.inf]])
+        mean = mean.clip(*box)
+        mean[unseen] = 0
         scatter = self.scatter + count * (np.outer(self.mean, self.mean) - np.outer(mean, mean))
         blur = np.sqrt(np.diag(noise.on_scatter(mean)))
+        scatter[unseen] = scatter[:, unseen] = blur[unseen] = 0
         noisy = np.ix_(blur > 0, blur > 0)
         units = np.sqrt(np.outer(blur, blur))[noisy]
         values, vectors = np.linalg.eigh(scatter[noisy] / units)
         scatter[noisy] = (vectors * np.maximum(values, 1)) @ vectors.T * units
-        if noise.box is not None:
-            diagonal, widest = np.diag(scatter), count * (np.ptp(noise.box, axis=0) / 2) ** 2
-            allowed = np.maximum(widest, diagonal - (6 + width) * blur)
-            shrink = np.sqrt(
-                np.divide(allowed, diagonal, out=np.ones(width), where=diagonal > allowed)
-            )
-            scatter *= np.outer(shrink, shrink)
+        diagonal, widest = np.diag(scatter), count * (np.ptp(box, axis=0) / 2) ** 2
+        shrink = np.sqrt(np.divide(widest, diagonal, out=np.ones(width), where=diagonal > widest))
+        scatter *= np.outer(shrink, shrink)
         return Moments(count, mean, (scatter + scatter.T) / 2)

@@ -13,6 +13,7 @@ from sketchcore.arrays import Floats, as_printed
 from sketchcore.errors import DataError, Option
 from sketchcore.sketching.columns import (
     MAX_LEVELS,
+    centre_and_scale,
     choose_columns,
     describe_columns,
     is_mostly_unique,
@@ -23,7 +24,7 @@ from sketchcore.sketching.columns import (
 )
 from sketchcore.sketching.design import Design, checked_encoding, checked_target, design_for
 from sketchcore.sketching.embeddings import Embedding
-from sketchcore.sketching.encoding import EXACT_INTEGERS, Column, with_missing_group
+from sketchcore.sketching.encoding import EXACT_INTEGERS, Column, Encoding, with_missing_group
 from sketchcore.sketching.layout import layout_from_pilot
 from sketchcore.sketching.options import SpecOptions, checked_options, require_few_groups
 from sketchcore.tables import (
@@ -61,7 +62,7 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
     options = checked_options(keywords)
     table = open_table(data, read)
     options = options.resolved(table.resolve)
-    kinds = _kinds(table, options)
+    kinds = kinds_of(table, options)
     names, categories = choose_columns(table.name, kinds, options)
     if not names and not len(table.first_block(ColumnSelection())):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
@@ -140,6 +141,19 @@ def _holds_float32_measurements(values: Floats) -> bool:
     return bool(is_common and np.array_equal(as_printed(singles), values))
 
 
+def is_pilot(table: Table, columns: Sequence[Column]) -> bool:
+    """Say whether a table gives each of these numbers the very centre and scale that it has."""
+    numbers = [column for column in columns if column.levels is None]
+    request = Encoding(numbers, "skip").request()
+    sample = table.preview(request, pilot_rows(len(columns))).numbers.astype(np.float64)
+    for column, values in zip(numbers, sample.T, strict=True):
+        present = column.transform(values[np.isfinite(values)])
+        found = centre_and_scale(present) if len(present) else np.nan
+        if not np.allclose(found, (column.centre, column.scale), 0, 1e-9 * column.scale):
+            return False
+    return any(column.scale != 1 for column in numbers)
+
+
 def _on_one_scale(columns: Sequence[Column], embedding: Embedding) -> list[Column]:
     """Give an embedding's outputs one scale, so that frequencies follow its widest directions."""
     outputs = [column for column in columns if column.name in embedding.outputs]
@@ -154,7 +168,7 @@ def _on_one_scale(columns: Sequence[Column], embedding: Embedding) -> list[Colum
     return [rescaled.get(column.name, column) for column in columns]
 
 
-def _kinds(table: Table, options: SpecOptions) -> dict[str, str]:
+def kinds_of(table: Table, options: SpecOptions) -> dict[str, str]:
     """Return each column's kind, with a closer look at those that may not be what they seem."""
     kinds: dict[str, str] = dict(table.columns)
     if not options.columns:

@@ -67,7 +67,16 @@ class Sums:
     @cached_property
     def usable_moments(self) -> Moments:
         """The moments, repaired if they are noisy so that they could be real ones."""
-        return self.moments.repaired(self.noise) if self.noise else self.moments
+        return self.moments.repaired(self.noise, self._unseen[:, 0]) if self.noise else self.moments
+
+    @property
+    def empty_bins(self) -> Integers:
+        """The histograms' cells for other or missing values that hold nothing but noise."""
+        return self._unseen[:, 1]
+
+    @cached_property
+    def _unseen(self) -> Integers:
+        return self.noise.unseen(self.moments.mean * self.count, self.crosstabs)
 
     def unpadded(self) -> Sums:
         """Take back as much padding as leaves a count of 1, so that it does not pile up."""
@@ -87,7 +96,10 @@ class Sums:
             ours, theirs = getattr(self, kind.name), getattr(other, kind.name)
             if ours is not None and theirs is not None:
                 merged[kind.name] = kind.merge(ours, theirs)
-        return Sums(**merged, noise=self.noise + other.noise if other.noise else self.noise)
+        noise = self.noise + other.noise if other.noise else self.noise
+        for plain in (each for each in (self, other) if not each.noise):
+            noise = noise.with_plain_rows(plain.extent)
+        return Sums(**merged, noise=noise)
 
     def close_to(self, other: Sums) -> bool:
         """Say whether these could be the same rows, summed in another order."""
