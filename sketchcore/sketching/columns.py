@@ -56,7 +56,6 @@ def choose_columns(
         name
         for name in names
         if kinds[name] in (("text", "boolean") if name in target else as_labels)
-        and name not in options.log
     ]
     categories = list(dict.fromkeys([*options.categories, *labelled]))
     require_numbers(set(options.log), [name for name in names if name not in categories])

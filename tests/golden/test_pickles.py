@@ -97,6 +97,7 @@ def test_a_new_pipeline_with_a_log_target_outlives_a_move():
     np.testing.assert_allclose(copied(model.to_sklearn()).predict(table()), model.predict(table()))
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves this model")  # Its size is 16.
 def test_a_new_estimator_outlives_a_move():
     spec = sc.Spec.load(FOLDER / "plain.json")
     mixture = sc.SketchGaussianMixture(2, spec=spec).fit(NUMBERS)

@@ -39,7 +39,8 @@ def shop(count=3000, seed=0):
 def sketch_of(frame, pilot=None, **options):
     categories = [name for name in CATEGORIES if name != options.get("by")]
     options = {"missing": "keep", "size": 32, "categories": categories, **options}
-    with warnings.catch_warnings(action="ignore", category=sc.SketchWarning):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(skipped .* rows|are not levels in the spec)")
         spec = sc.Spec.from_data(frame if pilot is None else pilot, NUMBERS + categories, **options)
         return sc.sketch(frame, spec)
 

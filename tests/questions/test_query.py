@@ -63,13 +63,14 @@ def test_no_rows_give_a_count_of_zero_and_nulls(sketch, no_decode):
 
 def test_an_answer_says_that_it_leaves_out_skipped_rows(no_decode):
     kept = FRAME.dropna()
-    with pytest.warns(sc.SketchWarning, match=f"leaves out the {len(FRAME) - len(kept)} that"):
+    with pytest.warns(sc.SketchWarning, match=f"{len(FRAME) - len(kept)} rows were skipped"):
         answer = sc.query(sketch_of(FRAME, missing="skip"), "SELECT avg(size) FROM t")
     assert (answer.count, answer.skipped) == (len(kept), len(FRAME) - len(kept))
-    assert answer.rows[0] == pytest.approx([kept["size"].mean()] * 3)
+    ((value, low, high),) = answer.rows
+    assert (answer.kind, value) == ("estimate", pytest.approx(kept["size"].mean()))
+    assert low < FRAME["size"].mean() < high
 
 
-@pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 def test_intervals_hold_the_truth_and_counts_are_close(sketch):
     rng, held, errors = np.random.default_rng(0), [], []
     for _ in range(40):
@@ -85,7 +86,7 @@ def test_intervals_hold_the_truth_and_counts_are_close(sketch):
     assert np.all(np.median(errors, axis=0) < [0.03, 0.15])
 
 
-@pytest.mark.filterwarnings("error", "ignore::sketchcore.SketchWarning")
+@pytest.mark.filterwarnings("ignore:(No row has|The sketch does not count every value)")
 def test_any_query_gives_ordered_ends_that_are_equal_only_if_true(sketch):
     rng, frame = np.random.default_rng(1), FRAME.replace("o'range", "(other)")
     for _ in range(25):
@@ -104,24 +105,17 @@ def test_any_query_gives_ordered_ends_that_are_equal_only_if_true(sketch):
 
 def test_values_that_are_not_counted_apart_get_an_interval_that_allows_for_that(sketch):
     others = (FRAME.colour == "o'range").sum()
-    with pytest.warns(sc.SketchWarning, match="counted together"):
-        ((_, low, high),) = sc.query(
-            sketch, "SELECT count(*) FROM t WHERE colour = 'o''range'"
-        ).rows
+    ((_, low, high),) = sc.query(sketch, "SELECT count(*) FROM t WHERE colour = 'o''range'").rows
     assert (low, high) == (0, others)
-    with pytest.warns(sc.SketchWarning, match="holds every value"):
-        groups = sc.query(sketch, "SELECT colour, count(*) FROM t GROUP BY 1").rows
+    groups = sc.query(sketch, "SELECT colour, count(*) FROM t GROUP BY 1").rows
     assert ["(other)", others, others, others] in groups
-    with pytest.warns(sc.SketchWarning, match="exactly that value"):
-        ((_, low, high),) = sc.query(
-            sketch, f"SELECT count(*) WHERE size = {FRAME['size'][0]}"
-        ).rows
+    ((_, low, high),) = sc.query(sketch, f"SELECT count(*) WHERE size = {FRAME['size'][0]}").rows
     assert low <= 1 <= high < 100
 
 
 def test_a_group_that_the_coreset_lacks_is_listed_with_its_limits(sketch, monkeypatch):
     decoded = estimates.decode_both(sketch, grouped=True)
-    east = sketch.spec.coordinates.index("site=east")
+    east = sketch.spec.encoding.names.index("site=east")
     without = [points.take(points.points[:, east] < 0.5) for points in decoded]
     monkeypatch.setattr(estimates, "decode_both", lambda *_, **__: without)
     copy = sc.Sketch.from_bytes(sketch.to_bytes())
@@ -155,8 +149,7 @@ def test_a_private_release_has_no_exact_figure():
     frame = shop(20_000)[["hour", "site"]].dropna()
     spec = sc.Spec.from_ranges({"hour": (0, 7)}, levels={"site": frame.site.unique()}, size=16)
     sql = "SELECT site, count(*) AS n, avg(hour) AS h FROM t WHERE hour > 2 GROUP BY site"
-    with pytest.warns(sc.SketchWarning, match="private release"):
-        answer = sc.query(sc.release(frame, spec, epsilon=3), sql)
+    answer = sc.query(sc.release(frame, spec, epsilon=3), sql)
     truth = frame[frame.hour > 2].groupby("site").hour.agg(n="size", h="mean")
     table = answer.to_pandas().set_index("site").loc[truth.index]
     assert answer.kind == "noisy"
@@ -171,8 +164,7 @@ def test_columns_that_are_often_equal_get_intervals_that_hold_and_a_level_its_sp
     rows = pd.DataFrame({"a": fine, "b": fine + gaps, "sex": ["Male", "Female"] * 2000})
     sketch = sc.sketch(rows, sc.Spec.from_data(rows, all_columns=True, size=64))
     for sign in ("<", "<=", ">", ">=", "="):
-        with pytest.warns(sc.SketchWarning, match='which of "a" and "b" is larger'):
-            ((_, low, high),) = sc.query(sketch, f"SELECT count(*) FROM t WHERE a {sign} b").rows
+        ((_, low, high),) = sc.query(sketch, f"SELECT count(*) FROM t WHERE a {sign} b").rows
         assert low <= rows.eval(f"a {'==' if sign == '=' else sign} b").sum() <= high
     with pytest.warns(sc.SketchWarning, match="Did you mean 'Male'"):
         sc.query(sketch, "SELECT count(*) FROM t WHERE sex = 'male'")
@@ -190,14 +182,6 @@ def test_a_number_means_what_it_does_in_pandas_for_a_float32_column(test, extrem
     rows = pd.DataFrame({"volt": volt.astype("float32")})
     (answer,) = asked(rows, f"SELECT count(*) FROM t WHERE {test}", extremes=extremes).to_numpy()
     assert answer.tolist() == [pd.DataFrame({"volt": volt}).eval(test).sum()] * 3
-
-
-def test_text_that_was_sketched_as_a_number_is_not_matched_in_silence():
-    rows = pd.DataFrame({"version": ["1.1", "1.10", "2.0"] * 50})
-    sql = "SELECT count(*) AS n FROM t WHERE version = '1.10'"
-    with pytest.warns(sc.SketchWarning, match="make it a category"):
-        assert asked(rows, sql).n[0] == 100
-    assert asked(rows, sql, categories=["version"]).n[0] == 50
 
 
 @pytest.mark.parametrize("free_from", [30, 50, 75])

@@ -99,7 +99,7 @@ def test_booleans_numbered_levels_and_odd_names_compare_as_in_the_table():
             [chosen.sum()] * 3
         ]
     months = sc.query(sketch, "SELECT month FROM t GROUP BY month ORDER BY month DESC LIMIT 4")
-    assert months.rows == [["12"], ["11"], ["10"], ["9"]]
+    assert months.rows == [[12], [11], [10], [9]]
 
 
 def test_groups_are_sorted_and_limited():

@@ -10,7 +10,7 @@ from sketchcore.sketching.accumulator import Accumulator
 from sketchcore.tables import open_table
 
 COLUMNS = ["a", "b", "c"]
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*skipped .* rows:sketchcore.SketchWarning")
 
 
 def untidy(groups):
@@ -41,7 +41,7 @@ def assert_sums_of(sums, points, frequencies, radius=1.0):
 def test_each_group_and_shell_holds_exactly_its_rows(groups, monkeypatch):
     monkeypatch.setattr(accumulator, "PIECE_VALUES", 5000)
     pilot, frame = untidy(groups)
-    spec = sc.Spec.from_data(pilot, COLUMNS, by="g", size=32)
+    spec = sc.Spec.from_data(pilot, COLUMNS, by="g", size=32, missing="skip")
     result = sc.sketch(frame, spec)
     gaps = frame.replace(-np.inf, np.nan)
     whole = gaps.dropna()
@@ -60,9 +60,28 @@ def test_each_group_and_shell_holds_exactly_its_rows(groups, monkeypatch):
             assert_sums_of(shell, points[levels == level], spec.shell_frequencies, edges[level])
 
 
+def test_rows_with_gaps_are_summed_with_their_indicators_beside_the_complete_ones():
+    frame = untidy(3)[1].replace(-np.inf, np.nan)
+    spec = sc.Spec.from_data(frame, COLUMNS, by="g", size=32)
+    result = sc.sketch(frame, spec)
+    assert result.groups == frame.g.fillna("(missing)").value_counts().to_dict()
+    values = (frame[COLUMNS] - spec.encoding.plain.centre) / spec.encoding.plain.scale
+    points = np.stack([values.fillna(0), values.isna()], axis=2).reshape(len(frame), -1)
+    for label, sums in result.parts.items():
+        own = points[frame.g.fillna("(missing)") == label]
+        np.testing.assert_allclose(sums.moments.mean, own.mean(axis=0), atol=1e-12)
+        np.testing.assert_allclose(sums.moments.covariance, np.cov(own.T, ddof=0), atol=1e-9)
+        features = np.exp(-1j * own @ spec.frequencies.matrix.T).mean(axis=0)
+        assert np.abs(sums.mean_features - features).max() < 1e-3
+        far = np.linalg.norm(own, axis=1) > spec.shell_radius(0)
+        assert sum(shell.count for shell in sums.shells.values()) == far.sum()
+
+
 def test_local_features_cover_the_same_rows_as_the_rest():
     pilot, frame = untidy(3)
-    spec = sc.Spec.from_data(pilot, COLUMNS, by="g", size=16, local_moments=[1.0, 1.0])
+    spec = sc.Spec.from_data(
+        pilot, COLUMNS, by="g", size=16, local_moments=[1.0, 1.0], missing="skip"
+    )
     rows = frame[frame.g == "1"][COLUMNS].replace(-np.inf, np.nan).dropna().to_numpy()
     points = (rows - spec.centre) / spec.scale
     weights = np.column_stack([np.ones(len(points)), points])
@@ -74,7 +93,7 @@ def test_local_features_cover_the_same_rows_as_the_rest():
 def test_a_finished_sketch_is_not_changed_by_later_rows():
     pilot, frame = untidy(3)
     for kernel in ("paired", "gaussian"):
-        spec = sc.Spec.from_data(pilot, COLUMNS, by="g", size=16, kernel=kernel)
+        spec = sc.Spec.from_data(pilot, COLUMNS, by="g", size=16, kernel=kernel, missing="fill")
         (block,) = open_table(frame).blocks(spec.request)
         running = Accumulator(spec)
         running.add(block)
@@ -86,11 +105,14 @@ def test_a_finished_sketch_is_not_changed_by_later_rows():
 
 def test_a_huge_value_is_refused_unless_its_row_is_skipped_anyway():
     frame = pd.DataFrame({"a": [1.0, 2, 3], "b": [1.0, 2, 4], "g": ["x", "x", None]})
-    spec = sc.Spec.from_data(frame, ["a", "b"], by="g", size=8)
+    spec = sc.Spec.from_data(frame, ["a", "b"], by="g", size=8, missing="skip")
     assert sc.sketch(frame.assign(b=[1, 2, 1e300]), spec).skipped == 1
     assert sc.sketch(frame.assign(a=[1, np.nan, 3], b=[1, 1e300, 4]), spec).skipped == 2
     with pytest.raises(sc.DataError, match='"b" holds a value too large'):
         sc.sketch(frame.assign(b=[1, -1.7e308, 4]), spec)
+    keeping = sc.Spec.from_data(frame, ["a", "b"], by="g", size=8)
+    with pytest.raises(sc.DataError, match='"b" holds a value too large'):
+        sc.sketch(frame.assign(a=[1, np.nan, 3], b=[1, 1e300, 4]), keeping)
 
 
 def hard_to_bin(rows):
@@ -116,7 +138,7 @@ def hard_to_bin(rows):
 
 @pytest.mark.parametrize("target", ["high", "kind"])
 def test_cells_and_profiles_are_those_that_numpy_counts(target):
-    options = {"by": "g", "categories": ["kind"], "missing": "keep", "target": target, "size": 8}
+    options = {"by": "g", "categories": ["kind"], "missing": "fill", "target": target, "size": 8}
     spec = sc.Spec.from_data(hard_to_bin(3000), **options)
     binning, frame = spec.binning, hard_to_bin(9001)
     frame.loc[8000:8003, "kind"], frame.loc[7000:7010, "low"] = "unseen", 99

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,38 +45,36 @@ def from_summary(table, **options):
     return sc.Spec.from_summaries([sc.summarize(table)], **options)
 
 
-def noticed(make, table, **options):
-    with warnings.catch_warnings(action="always", record=True) as caught:
-        return make(table, size=16, **options), " ".join(str(each.message) for each in caught)
-
-
 @pytest.mark.parametrize("make", [sc.Spec.from_data, from_summary])
-def test_all_columns_takes_what_is_usable_and_names_the_rest(table, frame, make):
-    spec, notices = noticed(make, table, all_columns=True)
-    assert {column.name: column.levels for column in spec.inputs} == dict.fromkeys(
-        NUMBERS
-    ) | CATEGORIES
-    assert [name for name in frame if name not in spec.columns and f'"{name}"' not in notices] == []
-    assert 'categories="store_id"' in notices
-    with warnings.catch_warnings(action="ignore"):
-        assert (spec.missing, sc.sketch(table, spec).count) == ("keep", ROWS)
+def test_a_spec_takes_what_is_usable_and_names_the_rest(table, make):
+    spec = make(table, size=16)
+    numbers = dict.fromkeys(["row", *NUMBERS])
+    assert {column.name: column.levels for column in spec.inputs} == numbers | CATEGORIES
+    assert list(spec.left_out) == ["user_id", "comment", "when", "blank", "no_text"]
+    assert (spec.missing, sc.sketch(table, spec).count) == ("keep", ROWS)
 
 
-def test_with_no_new_option_the_columns_are_the_numeric_ones(frame):
-    spec = noticed(sc.Spec.from_data, frame)[0]
-    assert (spec.coordinates, spec.missing) == (["row", "user_id", *NUMBERS, "paid"], "skip")
+def test_without_all_columns_a_spec_takes_the_numbers(frame):
+    spec = sc.Spec.from_data(frame, all_columns=False, size=16)
+    assert (spec.columns, spec.missing) == (["row", *NUMBERS, "paid"], "keep")
+    assert spec.left_out["plan"] == "it is not a number"
+
+
+def test_named_columns_are_taken_as_what_they_are(frame):
+    spec = sc.Spec.from_data(frame, ["user_id", "plan"], size=16)
+    assert spec.coordinates == ["user_id", "plan=free", "plan=pro", "plan=(other)"]
 
 
 @pytest.mark.parametrize("make", [sc.Spec.from_data, from_summary])
 @pytest.mark.parametrize("target", ["plan", "paid", "country", "late"])
 def test_a_target_is_sketched_as_what_it_is(table, make, target):
-    spec = noticed(make, table, columns=["amount"], target=target.upper(), by="store_id")[0]
+    spec = make(table, size=16, columns=["amount"], target=target.upper(), by="store_id")
     assert (spec.columns, spec.target, spec.by) == (["amount", target], target, "store_id")
     assert spec.inputs[1].levels == CATEGORIES.get(target)
 
 
 def test_a_target_that_is_by_needs_no_column(frame):
-    spec = noticed(sc.Spec.from_data, frame, all_columns=True, target="plan", by="plan")[0]
+    spec = sc.Spec.from_data(frame, size=16, target="plan", by="plan")
     assert (spec.target, "plan" in spec.columns) == (None, False)
 
 
@@ -87,7 +83,7 @@ def test_a_target_that_is_by_needs_no_column(frame):
 )
 def test_a_target_that_cannot_be_predicted_is_refused(table, target, cause):
     with pytest.raises(sc.SpecError, match=cause):
-        noticed(sc.Spec.from_data, table, target=target)
+        sc.Spec.from_data(table, target=target)
 
 
 def test_declared_ranges_take_the_new_options():
@@ -100,9 +96,9 @@ def test_declared_ranges_take_the_new_options():
         sc.Spec.from_ranges(**declared, target="y")
 
 
-def test_too_many_indicators_advise_skipping():
-    with pytest.raises(sc.SpecError, match='missing="skip"'):
-        sc.Spec.from_data(np.random.default_rng(0).normal(size=(20, 600)), all_columns=True)
+def test_indicators_do_not_count_towards_the_limit_on_coordinates():
+    rows = np.random.default_rng(0).normal(size=(20, 600))
+    assert len(sc.Spec.from_data(rows, crosstabs=False, size=8).coordinates) == 600
 
 
 def test_a_table_of_categories_alone_works(frame):

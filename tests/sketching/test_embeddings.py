@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 
 import sketchcore as sc
 import sketchcore_workers
-from sketchcore.errors import DataError, SketchWarning, SpecError, TaskError
+from sketchcore.errors import DataError, SpecError, TaskError
 from sketchcore_service.cli import invoke
 
 RNG = np.random.default_rng(0)
@@ -69,8 +69,8 @@ def test_the_shell_sketches_and_predicts(model, tmp_path, monkeypatch):
 
 def test_a_null_vector_is_a_missing_value(sketch, model):
     rows = pa.table({"x": [1.0, 2.0, 3.0], "v": [VECTORS[0], None, VECTORS[1]]})
-    with pytest.warns(SketchWarning, match='1 in "v"'):
-        assert sc.sketch(rows, sketch.spec).count == 2
+    with_gap = sc.sketch(rows, sketch.spec)
+    assert (with_gap.count, with_gap.missing) == (3, {"v": 1})
     assert (model.predict(rows) == -1).tolist() == [False, True, False]
 
 
@@ -86,8 +86,6 @@ def test_a_bad_vector_names_its_row(sketch, bad):
 def test_what_cannot_be_right_is_refused(sketch, model):
     with pytest.raises(SpecError, match="4,096"):
         sc.Spec.from_data(pa.table({"v": [[0.0] * 4097]}), ["v"])
-    with pytest.raises(SpecError, match="cannot be filled"):
-        sc.Spec.from_data(TABLE, ["v"], missing="fill")
     with pytest.raises(TaskError, match="only kmeans"):
         sc.decode(sketch, "pca")
     with pytest.raises(TaskError, match="used whole"):

@@ -6,30 +6,23 @@ import zarr
 
 import sketchcore as sc
 from sketchcore.sketching.file import without_spec
-from sketchcore.sketching.statistics import residuals
-from sketchcore.sketching.statistics.crosstabs import MOST_FORECAST
-from sketchcore.sketching.statistics.residuals import from_residuals, to_residuals
 from sketchcore.sketching.zipped_zarr import write_group
 from tests.samples import messy
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
-
-@pytest.fixture(scope="module", params=[1, 2])
+@pytest.fixture(
+    scope="module", params=[{"crosstabs": False}, {"categories": ["size"], "target": "price"}]
+)
 def sketch(request):
-    frame = messy()
-    options = {"categories": ["size"], "target": "price"} if request.param == 2 else {}
-    spec = sc.Spec.from_data(
-        frame, by="site", size=128, local_moments=[1, 1], crosstabs=bool(options), **options
-    )
-    return sc.sketch(frame, spec.copy_with(version=request.param))
+    spec = sc.Spec.from_data(messy(), by="site", size=128, local_moments=[1, 1], **request.param)
+    return sc.sketch(messy(), spec)
 
 
 def assert_read_back(loaded, sketch):
     assert (loaded.groups, loaded.skipped) == (sketch.groups, sketch.skipped)
     for label, ours in sketch.parts.items():
         theirs = loaded.parts[label]
-        for name in ("extent", "local", "crosstabs", "target_sums"):
+        for name in ("extent", "local", "crosstabs", "target_sums", "gap_squares"):
             np.testing.assert_array_equal(getattr(theirs, name), getattr(ours, name))
         np.testing.assert_equal(*(each.profile and vars(each.profile) for each in (ours, theirs)))
         for a, b in zip(
@@ -49,7 +42,7 @@ def test_a_file_reads_back_as_it_was_written(sketch, tmp_path):
 
 
 def test_a_file_of_many_groups_reads_back_too():
-    frame = messy(2000).assign(site=np.arange(2000) % (MOST_FORECAST + 1))
+    frame = messy(2000).assign(site=np.arange(2000) % 17)
     spec = sc.Spec.from_data(frame, by="site", all_columns=True, target="size", size=8)
     sketch = sc.sketch(frame, spec)
     assert_read_back(sc.Sketch.from_bytes(sketch.to_bytes()), sketch)
@@ -59,14 +52,14 @@ def test_stock_zarr_reads_the_file(sketch, tmp_path):
     sketch.save(tmp_path / "a.sketch")
     group = zarr.open_group(zarr.storage.ZipStore(tmp_path / "a.sketch"), mode="r")
     arrays = {name: array[...] for name, array in group.arrays()}
-    assert group.attrs["version"] == sketch.spec.version
+    assert group.attrs["version"] == 3
     assert set(arrays) >= {"mean", "scatter", "features", "range", "shell_features", "local"}
     features = arrays["features"]
-    if sketch.spec.version == 2:  # As docs/file-format.md says.
-        folded = (features * 256 ** np.arange(features.shape[1])[:, None]).sum(axis=1)
-        steps = [[2.0 ** (each["count"].bit_length() - 23)] for each in group.attrs["groups"]]
-        features = (np.where(folded % 2, -(folded + 1) / 2, folded / 2) * steps).view(complex)
-        assert sc.Spec.from_json(arrays["spec"].tobytes()) == sketch.spec
+    # As docs/file-format.md says.
+    folded = (features * 256 ** np.arange(features.shape[1])[:, None]).sum(axis=1)
+    steps = [[2.0 ** (each["count"].bit_length() - 23)] for each in group.attrs["groups"]]
+    features = (np.where(folded % 2, -(folded + 1) / 2, folded / 2) * steps).view(complex)
+    assert sc.Spec.from_json(arrays["spec"].tobytes()) == sketch.spec
     np.testing.assert_allclose(features.sum(axis=0) / sketch.count, sketch.features, atol=2e-7)
 
 
@@ -80,49 +73,12 @@ def test_sixteen_columns_fit_with_every_shell_in_use(crosstabs, most):
     assert len(result.to_bytes()) <= most
 
 
-@pytest.fixture
-def walk_in(monkeypatch):
-    walks = {"numpy": float("inf"), "numba": 0}
-    return lambda way: monkeypatch.setattr(residuals, "WALKS_IN_NUMPY", walks[way])
-
-
-@pytest.mark.parametrize("largest", [None, 1, 1000, 2**52])
-def test_the_compiled_forecasts_are_those_of_numpy_to_the_bit(largest, walk_in):
-    spec = sc.Spec.from_data(messy(500), all_columns=True, target="price", size=8)
-    whole = sc.sketch(messy(), spec).pooled
-    counts, sums = whole.crosstabs, whole.target_sums[0]
-    if largest:
-        counts, sums = np.random.default_rng(0).integers(-largest, largest + 1, (2, len(counts)))
-    for cells, known in ((counts, None), (sums, counts)):
-        walk_in("numpy")
-        stored = to_residuals(spec.binning, cells, known)
-        walk_in("numba")
-        np.testing.assert_array_equal(to_residuals(spec.binning, cells, known), stored)
-        np.testing.assert_array_equal(from_residuals(spec.binning, stored, known), cells)
-
-
-@pytest.mark.parametrize("way", ["numpy", "numba"])
-@pytest.mark.parametrize("largest", [1, 1000, 2**52])
-def test_cells_that_fit_no_margins_come_back_exactly(largest, way, walk_in):
-    walk_in(way)
-    binning = sc.Spec.from_data(messy(500), all_columns=True, target="price", size=8).binning
-    counts, sums = np.random.default_rng(0).integers(-largest, largest + 1, (2, binning.cells))
-    np.testing.assert_array_equal(from_residuals(binning, to_residuals(binning, counts)), counts)
-    stored = to_residuals(binning, sums, counts)
-    np.testing.assert_array_equal(from_residuals(binning, stored, counts), sums)
-    stored[:2] += [1, -1]
-    with pytest.raises(ValueError, match="damaged"):
-        from_residuals(binning, stored, counts)
-
-
 def test_a_file_without_its_spec_is_read_only_with_that_spec(sketch):
     bare = without_spec(content := sketch.to_bytes())
     assert sc.Sketch.from_bytes(bare, sketch.spec).to_bytes() == content
-    assert (bare == content) == (sketch.spec.version == 1)
-    if bare != content:
-        for spec in (None, sketch.spec.copy_with(origin="public")):
-            with pytest.raises(sc.SketchFileError, match="need their collection's spec"):
-                sc.Sketch.from_bytes(bare, spec)
+    for spec in (None, sketch.spec.copy_with(origin="public")):
+        with pytest.raises(sc.SketchFileError, match="need their collection's spec"):
+            sc.Sketch.from_bytes(bare, spec)
 
 
 def test_any_flipped_bit_or_cut_is_noticed(sketch):
@@ -158,7 +114,7 @@ def test_impossible_sums_are_refused_despite_good_checksums(sketch, forge, cause
 
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(sc.SketchFileError, match="upgrade sketchcore"):
-        sc.Sketch.from_bytes(write_group({"version": 3}, {}))
+        sc.Sketch.from_bytes(write_group({"version": 4}, {}))
 
 
 def test_missing_files_and_folders_are_named(sketch, tmp_path):

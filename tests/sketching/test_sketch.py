@@ -13,12 +13,11 @@ import sketchcore as sc
 from tests.samples import blobs, messy
 
 NUMBERS = ["weight", "price", "items"]
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 
 def reference_features(rows, spec):
     points = (rows - spec.centre) / spec.scale
-    return np.exp(-1j * points @ spec.frequencies.matrix.T).mean(axis=0)
+    return np.exp(-1j * points @ spec.plain_frequencies.matrix.T).mean(axis=0)
 
 
 @pytest.mark.parametrize("kernel", ["paired", "gaussian", "matern"])
@@ -54,9 +53,9 @@ def test_merging_any_split_in_any_order_equals_one_pass(cuts, random):
     pieces = [frame.iloc[start:stop] for start, stop in pairwise(edges)]
     random.shuffle(pieces)
     whole, merged = sc.sketch(frame, spec), sc.merge(sc.sketch(piece, spec) for piece in pieces)
-    assert (merged.groups, merged.skipped, merged.missing) == (whole.groups, 50, {"weight": 50})
+    assert (merged.groups, merged.skipped, merged.missing) == (whole.groups, 0, {"weight": 50})
     np.testing.assert_allclose(merged.mean, whole.mean, rtol=1e-9)
-    np.testing.assert_allclose(merged.covariance, whole.covariance, rtol=1e-9)
+    np.testing.assert_allclose(merged.covariance, whole.covariance, rtol=1e-9, atol=1e-15)
     assert np.abs(merged.features - whole.features).max() < 1e-6
     assert merged.close_to(whole)
     assert merged.smallest_part == whole.smallest_part
@@ -81,18 +80,24 @@ def test_a_group_equals_the_sketch_of_its_rows():
     frame = messy()
     spec = sc.Spec.from_data(frame[frame.site != "east"], NUMBERS, by="site", size=128)
     east = sc.sketch(frame, spec).select(["east"])
-    rows = frame[frame.site == "east"][NUMBERS].dropna()
-    assert east.groups == {"east": len(rows)}
-    np.testing.assert_allclose(east.mean, rows.mean())
+    rows = frame[frame.site == "east"][NUMBERS]
+    assert (east.groups, east.missing) == (
+        {"east": len(rows)},
+        {"weight": rows.weight.isna().sum()},
+    )
+    assert east.spec.coordinates == ["weight", "weight=(missing)", "price", "items"]
+    np.testing.assert_allclose(east.mean[[0, 2, 3]], rows.mean())
+    assert east.covariance[0, 2] == pytest.approx(rows.dropna().cov(ddof=0).weight.price)
+    assert east.summary().minimum[0] == rows.weight.min()
     with pytest.raises(sc.TaskError, match='no group "west"'):
         east.select(["west"])
 
 
-def test_one_spelled_three_ways_is_one_group_and_a_missing_label_is_skipped():
+def test_one_spelled_three_ways_is_one_group_and_a_missing_label_is_another():
     spec = sc.Spec.from_data(pd.DataFrame({"x": [1.0, 2.0], "g": [1, 2]}), by="g", size=8)
     labels = ([1, 1], [1.0, np.nan], ["1", None])
     total = sum(sc.sketch(pd.DataFrame({"x": [1.0, 2.0], "g": g}), spec) for g in labels)
-    assert (total.groups, total.skipped, total.missing) == ({"1": 4}, 2, {"g": 2})
+    assert (total.groups, total.skipped, total.missing) == ({"(missing)": 2, "1": 4}, 0, {"g": 2})
 
 
 def test_too_many_groups_are_refused():
@@ -116,7 +121,7 @@ def test_shells_hold_exactly_the_far_rows():
     far = np.array([[30.0, 0], [31, 2], [0, 999_999]])
     shells = sc.sketch(np.vstack([data.clip(-2, 2), far]), spec).pooled.shells
     assert [shell.count for shell in shells.values()] == [2, 1]
-    np.testing.assert_allclose(shells[1].moments.mean * spec.scale + spec.centre, [30.5, 1])
+    np.testing.assert_allclose(shells[1].moments.mean[::2] * spec.scale + spec.centre, [30.5, 1])
 
 
 def test_a_sketch_that_exposes_rows_says_so_and_extremes_false_does_not():
@@ -128,8 +133,8 @@ def test_a_sketch_that_exposes_rows_says_so_and_extremes_false_does_not():
 
 def test_missing_policies():
     frame = pd.DataFrame({"a": [1, np.nan, 3, np.inf, 8], "b": [1.0, 2, 3, 4, 5]})
-    with pytest.warns(sc.SketchWarning, match=r'skipped 2 rows.*2 in "a".*MORE THAN 5%'):
-        assert sc.sketch(frame, sc.Spec.from_data(frame, size=8)).count == 3
+    with pytest.warns(sc.SketchWarning, match=r'skipped 2 rows.*2 in "a".*missing="keep"'):
+        assert sc.sketch(frame, sc.Spec.from_data(frame, size=8, missing="skip")).count == 3
     with pytest.raises(sc.DataError, match='"a" has a missing'):
         sc.sketch(frame, sc.Spec.from_data(frame, size=8, missing="error"))
     filled = sc.sketch(frame, sc.Spec.from_data(frame, size=8, missing="fill"))
@@ -157,7 +162,8 @@ def test_tables_with_nothing_usable_name_the_cause():
     with pytest.raises(sc.DataError, match="no rows"):
         sc.sketch(frame[:0], spec)
     with pytest.raises(sc.DataError, match='100 in "c1"'):
-        sc.sketch(frame.assign(c1=np.nan), spec)
+        sc.sketch(frame.assign(c1=np.nan), sc.Spec.from_data(frame, size=8, missing="skip"))
+    assert sc.sketch(frame.assign(c1=np.nan), spec).summary().mean[1] is None
     with pytest.raises(sc.DataError, match='"c2" holds a value too large'):
         sc.sketch(frame.assign(c2=1e200), spec)
     assert sc.sketch(iter([frame[:0], frame]), spec).count == 100
@@ -174,8 +180,8 @@ def test_a_pickle_carries_sums_and_no_caches():
 
 def test_names_may_come_as_one_name_or_as_any_collection():
     frame = pd.DataFrame({"a": [1.0, 2, 4], "b": [3.0, 1, 1], "g": [1, 1, 2]})
-    assert sc.summarize(frame, frame.columns).columns == ["a", "b", "g"]
-    assert sc.summarize(frame, "b").columns == ["b"]
+    assert sc.summarize(pd.concat([frame] * 10), frame.columns).columns == ["a", "b", "g"]
+    assert sc.summarize(pd.concat([frame] * 10), "b").columns == ["b"]
     spec = sc.Spec.from_data(frame, frame.columns[:2], "g", size=8, categories=None, log="a")
     assert (spec.columns, spec.inputs[0].knee is not None) == (["a", "b"], True)
     sketch = sc.sketch(frame, spec)

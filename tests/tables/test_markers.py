@@ -40,7 +40,7 @@ def test_a_file_of_nothing_but_a_sentinel_is_stopped_too():
 
 
 def test_a_round_value_within_a_long_tail_is_no_sentinel():
-    prices = np.append(np.geomspace(1, 6000, 60).round(), 9999)
+    prices = np.append(np.geomspace(1, 2000, 200).round(), 9999)
     assert sc.Spec.from_data(pd.DataFrame({"price": prices}), size=16).columns == ["price"]
 
 
