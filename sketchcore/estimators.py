@@ -108,7 +108,7 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
             _named(X, names), columns=names, size=self.size, seed=self._seed
         )
         fits = spec.columns == names if named else len(spec.columns) == len(names)
-        if spec.by or spec.coordinates != spec.columns or not fits:
+        if spec.by or spec.encoding.categories or spec.missing == "fill" or not fits:
             raise SpecError(
                 "The spec must have the columns of X, in order, as plain numbers and with no "
                 f"`by`; it has {spec.coordinates[:10]}. For other specs, use sc.decode."

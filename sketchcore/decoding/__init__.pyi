@@ -2,9 +2,9 @@ from .caches import CoresetFolder, cached_on, keeping_coresets
 from .layers import noise_warnings
 from .lbfgs import minimise
 from .mixture import grow_mixture, pursue
-from .points import WeightedPoints, decode_both, decode_points
+from .points import WeightedPoints, decode_both, decode_points, has_numeric_levels
 from .sampling import Support, calibrate, draw_points
-from .target import FeatureSet, FourierOperator, Frame, Target, held_coordinates
+from .target import FeatureSet, FourierOperator, Frame, Target, held_coordinates, indicator_counts
 from .transport import MAX_POINTS, transport_distance
 from .verdict import Verdict
 
@@ -24,7 +24,9 @@ __all__ = [
     "decode_points",
     "draw_points",
     "grow_mixture",
+    "has_numeric_levels",
     "held_coordinates",
+    "indicator_counts",
     "keeping_coresets",
     "minimise",
     "noise_warnings",

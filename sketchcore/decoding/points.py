@@ -18,8 +18,8 @@ from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.target import idle_gaps
 from sketchcore.decoding.verdict import Verdict
-from sketchcore.sketching import UNGROUPED, Sketch, Spec
-from sketchcore.tables import Block, Labels
+from sketchcore.sketching import MISSING, UNGROUPED, Column, Sketch, Spec
+from sketchcore.tables import Block, ColumnSelection, Labels, label_text, label_value
 from sketchcore.threads import helper_threads, single_threaded_blas
 
 FITTING = Effort(mixtures=2, components=88, points=20_000, rows=40_000)
@@ -98,6 +98,26 @@ class WeightedPoints:
         groups = {} if spec.by is None else {spec.by: Labels(self.codes, tuple(self.labels))}
         return Block(block.numbers, {**block.labels, **groups})
 
+    def as_read(self, spec: Spec, request: ColumnSelection) -> Block:
+        """Return the points as if they had been read from a table with any request."""
+        block, held = self.as_block(spec), spec.request
+        numbers = np.empty((len(block), len(request.numbers)))
+        for values, name in zip(numbers.T, request.numbers, strict=True):
+            if name in held.numbers:
+                values[:] = block.numbers[:, held.numbers.index(name)]
+            else:
+                of_type, own = held.expects(name).label_type or "text", block.labels[name]
+                levels = [*(label_value(level, of_type) for level in own.names), None]
+                values[:] = np.array(levels, np.float64)[own.codes]
+        labels = {}
+        for name in request.labels:
+            own, spell = block.labels[name], str if request.expects(name).label_type else label_text
+            spelled = [None if level == MISSING else spell(level) for level in own.names]
+            names = tuple(dict.fromkeys(level for level in spelled if level is not None))
+            codes = [-1 if level is None else names.index(level) for level in [*spelled, None]]
+            labels[name] = Labels(np.array(codes)[own.codes], names)
+        return Block(numbers, labels)
+
     def resampled(self, count: int, rng: np.random.Generator) -> Integers:
         """Return the positions of `count` equally weighted points, drawn systematically."""
         marks = (np.arange(count) + rng.random()) / count
@@ -117,6 +137,12 @@ class WeightedPoints:
         # Systematic sampling: neighbours in order come from one component, so it stratifies.
         kept = np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0) > 0
         return self.weighted(self.weights / chances).take(kept)
+
+
+def has_numeric_levels(column: Column) -> bool:
+    """Say whether a category's levels can be read as numbers: true and false, or not too long."""
+    is_short = all(len(level) < 16 for level in column.levels or ())
+    return column.level_type in ("boolean", "integer", "number") and is_short
 
 
 def decode_points(

@@ -16,6 +16,7 @@ from sketchcore.arrays import Complexes, Flags, Floats
 from sketchcore.sketching import (
     Frequencies,
     Moments,
+    Sketch,
     Spec,
     Sums,
     feature_error,
@@ -190,6 +191,21 @@ def held_coordinates(spec: Spec, sums: Sums) -> Flags:
     held |= (np.diag(moments.scatter) > 0) & bool(sums.noise.first)
     held[spec.encoding.measured] = True
     return np.asarray(held)
+
+
+def indicator_counts(sketch: Sketch, needed: Sequence[str] = ()) -> Floats:
+    """Return, for each indicator, its rows that have a value in the `needed` columns.
+
+    Under noise it is only 1 for those that may have rows, and 0 for the others.
+    """
+    encoding, sums = sketch.spec.encoding, sketch.pooled
+    if sums.noise.first:
+        return held_coordinates(sketch.spec, sums).astype(np.float64)
+    moments, counts = sums.moments, sums.count * sums.moments.mean
+    gaps = [encoding.spans[name].stop - 1 for name in needed if encoding.imputes]
+    # With several needed columns, this is the fewest that any one of them leaves.
+    without = moments.scatter[gaps] + np.outer(counts[gaps], moments.mean)
+    return np.asarray(counts - without.max(axis=0, initial=0))
 
 
 def idle_gaps(spec: Spec, sums: Sums) -> Flags:

@@ -13,7 +13,7 @@ from sketchcore.decoding import decode_points
 from sketchcore.errors import TaskError
 from sketchcore.evaluation import sketched_columns
 from sketchcore.records import Record
-from sketchcore.sketching import Encoding, Sketch
+from sketchcore.sketching import Sketch
 from sketchcore.tasks import Axis, Mark, Model, Plane
 
 PARTED_CENTRES = 30
@@ -125,9 +125,8 @@ def _marks(model: Model | None, plane: Plane) -> tuple[list[Mark], str]:
 
 
 def _require_same_layout(sketch: Sketch, model: Model) -> None:
-    names = [column.name for column in model.encoding.columns]
-    sketched = Encoding(sketched_columns(sketch.spec, names), sketch.spec.missing)
-    if (sketched.names, sketched.embeddings) != (model.encoding.names, model.encoding.embeddings):
+    sketched_columns(sketch.spec, [column.name for column in model.encoding.columns])
+    if model.encoding.positions_in(sketch.spec.encoding) is None:
         raise TaskError(
             "The model encodes its columns otherwise than the sketch does, so it cannot be drawn "
             "over it. Use a model that was decoded under this spec."

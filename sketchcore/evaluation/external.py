@@ -22,7 +22,7 @@ from sketchcore.evaluation.risks import (
 )
 from sketchcore.records import Record, as_list
 from sketchcore.sketching import Sketch
-from sketchcore.tables import Block, ColumnSelection
+from sketchcore.tables import Block, ColumnSelection, Expected
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,6 +110,7 @@ class ExternalScorer:
         self.scoring_request = ColumnSelection(
             tuple(name for name in kinds if kinds[name]),
             tuple(name for name in kinds if not kinds[name]),
+            expected={name: Expected("text") for name in self._columns if name not in self._levels},
         )
         self.fingerprint = _fingerprint(model, list(target_kinds))
 
@@ -140,9 +141,13 @@ class ExternalScorer:
     def _complete(self, block: Block) -> tuple[pd.DataFrame, Flags]:
         frame = block.as_arrow(self.scoring_request).to_pandas()
         complete = np.isfinite(block.numbers).all(axis=1) & frame.notna().all(axis=1).to_numpy()
-        if self._takes_gaps:
+        # A pipeline of ours knows which gaps and levels it has a rule for.
+        first = getattr(self._model, "steps", [(None, None)])[0][1]
+        if self._takes_gaps or hasattr(first, "scorable"):
             frame = frame.replace([np.inf, -np.inf], np.nan)
             complete = frame.drop(columns=self._columns).notna().all(axis=1).to_numpy()
+        if hasattr(first, "scorable") and len(frame):
+            complete = complete & self._apply(first.scorable, frame)
         return frame[complete], complete
 
     def _apply(self, method: Any, frame: pd.DataFrame) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,12 @@ from sketchcore.sketching import (
     Spec,
     recode,
 )
-from sketchcore.tables import Block
+from sketchcore.tables import Block, ColumnSelection
+
+_OTHER_KIND = (
+    'The model reads "{}" as a {}, and the sketch holds it as a {}. Score the model on rows, or '
+    "sketch the table again."
+)
 
 
 class ModelEncoding(Encoding):
@@ -43,11 +48,21 @@ class ModelEncoding(Encoding):
         )
         self._known = set(self.names) - set(unseen)
 
+    def needing(self, names: Sequence[str]) -> ModelEncoding:
+        """Return the encoding with no rule for a gap in these columns, even one that is filled."""
+        gaps = [f"{name}={MISSING}" for name in names]
+        return ModelEncoding(self.columns, self.missing, [*self.unseen, *gaps])
+
     def indicates(self, column: Column) -> bool:
         return self.imputes and not (column.complete and self.missing == "keep")
 
     def levels(self, column: Column) -> tuple[str, ...]:
         return (*(column.levels or ()), OTHER, *[MISSING] * self.indicates(column))
+
+    def request(self, *labels: str) -> ColumnSelection:
+        # A model that was not decoded here does not say what values are usual.
+        known = [c for c in self.columns if c.levels is not None or (c.centre, c.scale) != (0, 1)]
+        return replace(super().request(*labels), expected={c.name: c.expected for c in known})
 
     def is_imputed(self, points: Floats, names: Sequence[str]) -> Flags:
         imputed = np.zeros((len(points), len(names)), bool)
@@ -122,6 +137,17 @@ def sketched_columns(spec: Spec, names: Sequence[str]) -> list[Column]:
     return [by_name[name] for name in names]
 
 
+def require_columns(spec: Spec, request: ColumnSelection) -> None:
+    """Raise unless a coreset can be read as the request asks."""
+    labels = [name for name in request.labels if name != spec.by]
+    for column in sketched_columns(spec, request.numbers):
+        if column.levels is not None and not decoding.has_numeric_levels(column):
+            raise TaskError(_OTHER_KIND.format(column.name, "number", "category"))
+    for column in sketched_columns(spec, labels):
+        if column.levels is None:
+            raise TaskError(_OTHER_KIND.format(column.name, "label", "number"))
+
+
 def encoding_for(
     sketch: Sketch, names: Sequence[str], needed: Sequence[str] = (), *, takes_gaps: bool
 ) -> ModelEncoding:
@@ -130,16 +156,11 @@ def encoding_for(
     It has a rule for the levels that those rows hold and, if it `takes_gaps`, for their gaps. A
     spec that fills gaps in has made that the rule for every number.
     """
-    spec, sums = sketch.spec, sketch.pooled
-    encoding, moments = spec.encoding, sums.moments
-    held = decoding.held_coordinates(spec, sums)
-    for name in needed if encoding.imputes and not sums.noise else ():
-        gap = encoding.spans[name].stop - 1
-        together = moments.scatter[gap] + moments.count * moments.mean[gap] * moments.mean
-        held &= moments.count * moments.mean - together > 0.5
-    columns = sketched_columns(spec, names)
+    spec, encoding = sketch.spec, sketch.spec.encoding
+    columns, held = sketched_columns(spec, names), decoding.indicator_counts(sketch, needed) > 0.5
     if (missing := spec.missing) == "keep":
         gaps = {name for name in names if takes_gaps and held[encoding.spans[name].stop - 1]}
+        gaps -= set(needed)
         columns = [column.copy_with(complete=column.name not in gaps) for column in columns]
         missing = "keep" if gaps else "skip"
     unseen = [

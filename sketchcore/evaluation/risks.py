@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 from pydantic import Field
@@ -15,8 +15,9 @@ from pydantic import Field
 from sketchcore import decoding, tables
 from sketchcore.arrays import Flags, Floats
 from sketchcore.errors import DataError, SketchWarning, TaskError
+from sketchcore.evaluation.marginals import ModelEncoding
 from sketchcore.records import Record
-from sketchcore.sketching import Encoding, Sketch
+from sketchcore.sketching import Sketch
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
 
 Confusion = dict[str, dict[str, int]]
@@ -139,10 +140,6 @@ class Risk(Record):
         description="The fingerprint of the model, by which exact risks are known to add.",
     )
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        state["__dict__"].setdefault("model", None)  # Older pickles have no fingerprint.
-        super().__setstate__(state)
-
     def __radd__(self, other: int) -> Risk:
         """Let `sum` start from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
@@ -237,7 +234,7 @@ class EncodedScorer(Scorer, Protocol):
     """A scorer whose loss is a function of points: rows x coordinates, in the modelled units."""
 
     @property
-    def encoding(self) -> Encoding: ...
+    def encoding(self) -> ModelEncoding: ...
 
     @property
     def targets(self) -> Sequence[str]: ...
@@ -291,9 +288,26 @@ def finished_risk(total: Risk, name: str) -> Risk:
         raise DataError(f"{name} has no row that the model can score. Check its values and labels.")
     if not total.skipped:
         return total
-    cause = "lack a value or have an unknown class"
+    cause = "have a gap, a level or an unknown class that the model has no rule for"
     return total.copy_with(
         warnings=[f"{name}: {total.skipped:,} rows {cause}, and were not scored."]
+    )
+
+
+def with_skipped_rows(risk: Risk, sketch: Sketch) -> Risk:
+    """Count the rows that the spec skipped. Their loss is not known, so the risk is an estimate.
+
+    The interval allows for it to differ from the others' by as much as the risk itself.
+    """
+    if not sketch.skipped:
+        return risk
+    extra = abs(risk.estimate) * sketch.skipped / (sketch.skipped + risk.count)
+    return risk.copy_with(
+        kind="estimate",
+        low=max(risk.low - extra, 0.0 if risk.low >= 0 else -math.inf),
+        high=risk.high + extra,
+        skipped=risk.skipped + sketch.skipped,
+        model=None,
     )
 
 

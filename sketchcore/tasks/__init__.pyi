@@ -19,9 +19,11 @@ from .model.plane import Axis, Mark, Plane
 from .model.problem import TaskOptions, coreset_rows, require_seed
 from .nmf import NmfModel
 from .pca import PcaModel
+from .prediction.linear import LinearPredictor
 from .prediction.losses import curvatures, losses_and_slopes, means_of
+from .prediction.solvers import newton_fit, quadratic_step
 from .prediction.supervised import Examples, SupervisedModel
-from .prediction.terms import design_of, gram_of, independent_terms, newton_fit
+from .prediction.terms import design_of, gram_of, independent_terms
 from .quantiles import Histogram, QuantileModel
 from .registry import AnyModel
 from .trees.forest import Forest, Tree
@@ -44,6 +46,7 @@ __all__ = [
     "KMediansModel",
     "Layer",
     "LinearModel",
+    "LinearPredictor",
     "Mark",
     "MixtureModel",
     "MixtureOptions",
@@ -74,6 +77,7 @@ __all__ = [
     "means_of",
     "nearest",
     "newton_fit",
+    "quadratic_step",
     "regroup_mixture",
     "require_sample_size",
     "require_seed",

@@ -15,9 +15,9 @@ from sketchcore.arrays import Flags, Floats
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.sketching import Spec, missing_value_error, recode
+from sketchcore.sketching import OTHER, Spec, recode
 from sketchcore.tables import Block, ColumnSelection, Table, matches
-from sketchcore.tasks.model.base import Vector, require_shape
+from sketchcore.tasks.model.fields import Vector, require_shape
 from sketchcore.tasks.model.problem import FitProblem
 from sketchcore.tasks.prediction.labels import TRUTHS
 from sketchcore.tasks.prediction.predictors import PredictorModel, PredictorOptions, target_fields
@@ -28,7 +28,8 @@ from sketchcore.threads import stopping_point
 Loss = Literal["squared_error", "logistic", "poisson_deviance"]
 
 MAX_LEAVES = 500_000
-SAMPLED_LABELS = 50_000
+# The usual markers of a missing value: −99, −999, ... and 99, 999, ...
+MARKERS = np.outer([-1, 1], 10.0 ** np.arange(2, 10) - 1).ravel()
 # LightGBM's own tolerance, where it reads zero as a missing value.
 ZERO = 1e-35
 
@@ -64,7 +65,17 @@ class BoostedModel(PredictorModel):
     task: Literal["boosted"] = "boosted"
     target: str | None = Field(default=None, min_length=1)  # type: ignore[assignment]
     loss: Loss = "squared_error"
+    classes_are_codes: bool = Field(
+        default=False,
+        exclude_if=lambda flag: not flag,
+        description="The classes are a dump's 0, 1, ..., whose labels are not known.",
+    )
     zero_is_missing: bool = Field(default=False, exclude_if=lambda flag: not flag)
+    missing_value: float | Literal["unknown"] | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="A value that XGBoost was told is missing.",
+    )
     intercept: Vector
     trees: list[Tree]
     importances: Vector | None = Field(default=None, description="One for each of `columns`.")
@@ -133,10 +144,16 @@ class BoostedModel(PredictorModel):
         changes: dict[str, Any] = {
             "columns": spelled,
             "encodings": [c.copy_with(name=renamed.get(c.name, c.name)) for c in self.encodings],
+            "unseen": [
+                f"{renamed[c.name]}={OTHER}"
+                for c in self.inputs.categories
+                if f"{c.name}={OTHER}" in self.unseen
+            ],
             "target": target and (matches(target, present) or [target])[0],
         }
-        if target and self.classes == [str(code) for code in range(len(self.classes or ()))]:
-            changes["classes"] = _classes_in(data, changes["target"], self.classes)
+        if target and self.classes_are_codes:
+            changes["classes_are_codes"] = False
+            changes["classes"] = _classes_in(data, changes["target"], self.classes or [])
         return self.checked(self._fields() | changes, TaskError, "The trees do not fit these names")
 
     def _check_encoding(self) -> None:
@@ -160,17 +177,13 @@ class BoostedModel(PredictorModel):
             tree.check(self.sizes, self.outputs)
 
     @property
-    def _needs_format_2(self) -> bool:
-        return True
-
-    @property
     def target_unit(self) -> float:
         return float(self.unit[self.target_positions[0]]) if self.targets else 1.0
 
     @cached_property
     def sizes(self) -> Sequence[int]:
         """The levels of each column, with one for other values; 0 for a number."""
-        return [0 if c.levels is None else len(c.levels) + 1 for c in self._inputs.columns]
+        return [0 if c.levels is None else len(c.levels) + 1 for c in self.inputs.columns]
 
     @cached_property
     def forest(self) -> Forest:
@@ -194,20 +207,40 @@ class BoostedModel(PredictorModel):
     def _read_inputs(self, block: Block) -> tuple[Floats, Flags]:
         features = np.empty((len(block), len(self.columns)), order="F")
         numbers = iter(block.numbers.T)
-        for at, column in enumerate(self._inputs.columns):
+        for at, column in enumerate(self.inputs.columns):
             if column.levels is None:
                 values = next(numbers)
-                is_absent = np.abs(values) <= ZERO if self.zero_is_missing else False
-                features[:, at] = np.where(np.isinf(values) | is_absent, np.nan, values)
+                features[:, at] = np.where(self._is_absent(at, values), np.nan, values)
             else:
                 codes = recode(block.labels[column.name], column.levels)
                 features[:, at] = np.where(codes < 0, np.nan, codes)
-        if self._inputs.imputes:
-            return features, np.ones(len(block), bool)
-        usable = np.asarray(~np.isnan(features).any(axis=1))
-        if self.missing == "error" and not usable.all():
-            raise missing_value_error(block, self._inputs.absences(block))
+        self._refuse_gaps(self.inputs, block)
+        usable = np.ones(len(block), bool)
+        for rows in self.inputs.unknown_values(block).values():
+            usable &= ~rows
         return features if usable.all() else features[usable], usable
+
+    def _is_absent(self, at: int, values: Floats) -> Flags:
+        absent = np.isinf(values)
+        if self.zero_is_missing:
+            absent |= np.abs(values) <= ZERO
+        if self.missing_value == "unknown":
+            self._refuse_markers(at, values)
+        elif self.missing_value is not None:
+            with np.errstate(over="ignore"):  # XGBoost compares in single precision.
+                absent |= values.astype(np.float32) == np.float32(self.missing_value)
+        return np.asarray(absent)
+
+    def _refuse_markers(self, at: int, values: Floats) -> None:
+        """Stop at a value such as −999 that lies well outside all of a column's splits."""
+        low, high = self.forest.threshold_range(at)
+        suspects = MARKERS[(min(low, 0) > MARKERS) | (3 * max(high, 100) < MARKERS)]
+        if low <= high and len(found := values[np.isin(values, suspects)]):
+            raise TaskError(
+                f'"{self.columns[at]}" holds {found[0]:.0f}, and XGBoost does not save whether '
+                f'that was its `missing` value. Add "missing": {found[0]:.0f} to the dump if it '
+                'was, and "missing": null if not. In Python, give the estimator itself.'
+            )
 
     def scores(self, inputs: Floats) -> Floats:
         return self.forest.scores(inputs) + self.intercept
@@ -246,7 +279,7 @@ def fit(problem: FitProblem, options: BoostedOptions) -> BoostedModel:
         )
     fields["loss"] = "logistic" if classes else "squared_error"
     bare = BoostedModel(**fields, intercept=np.zeros(outputs), trees=[])
-    examples, weights = bare.coreset_examples(problem.sketch, options.seed)
+    examples, weights = bare.fitting_examples(problem)
     settings: dict[str, Any] = {
         "num_leaves": options.leaves,
         "learning_rate": options.learning_rate,
@@ -272,23 +305,25 @@ def fit(problem: FitProblem, options: BoostedOptions) -> BoostedModel:
 def _classes_in(data: Spec | Table, target: str, codes: list[str]) -> list[str] | None:
     """Return the labels that a dump's classes 0, 1, ... stand for, or None for a number 0 or 1."""
     if isinstance(data, Table):
-        seen = data.preview(ColumnSelection(labels=(target,)), SAMPLED_LABELS).labels[target]
-        labels = [seen.names[code] for code in np.unique(seen.codes[seen.codes >= 0])]
-    elif target in data.columns:
-        levels = data.inputs[data.columns.index(target)].levels
-        if levels is None:
-            return None if len(codes) == 2 else codes
-        labels = list(levels)
-    else:
+        labels = _labels_in(data, target, len(codes))
+    elif target not in data.columns:
         labels = list(data.groups or ())
-    if set(labels) <= set(codes):
+    elif (column := data.inputs[data.columns.index(target)]).levels is not None:
+        labels = list(column.levels)
+    elif len(codes) == 2 and 0 < column.centre < 1:  # Any other value is refused when it is scored.
+        return None
+    else:
+        labels = []
+    if set(labels) == set(codes):
         return codes
-    if len(codes) == 2 and set(labels) <= set(TRUTHS):
+    if len(codes) == 2 and labels and set(labels) <= set(TRUTHS):
         return list(TRUTHS)
+    # Labels 1 and 2 may be two of the codes 0, 1 and 2, or of the labels 1, 2 and 3.
     if len(labels) != len(codes):
         raise TaskError(
-            f'The trees have {len(codes)} classes, and "{target}" shows {len(labels)} labels. Add '
-            '"classes" to the dump: the labels, in the order of their codes.'
+            f'The trees have {len(codes)} classes, and "{target}" shows {len(labels)} labels, so '
+            'they cannot be matched. Add "classes" to the dump: the labels, in the order of their '
+            "codes. In Python, give the estimator itself."
         )
     labels.sort()
     with suppress(ValueError):
@@ -299,3 +334,14 @@ def _classes_in(data: Spec | Table, target: str, codes: list[str]) -> list[str] 
     )
     warnings.warn(message, SketchWarning, stacklevel=4)
     return labels
+
+
+def _labels_in(table: Table, target: str, enough: int) -> list[str]:
+    """Read a column until it has shown so many labels."""
+    labels: set[str] = set()
+    for block in table.blocks(ColumnSelection(labels=(target,))):
+        seen = block.labels[target]
+        labels.update(seen.names[code] for code in np.unique(seen.codes[seen.codes >= 0]))
+        if len(labels) >= enough:
+            break
+    return list(labels)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +13,11 @@ import pyarrow as pa
 
 from sketchcore import decoding, tables
 from sketchcore.errors import Option, SketchWarning, TaskError
-from sketchcore.evaluation import column_names, sketched_columns
+from sketchcore.evaluation import column_names, encoding_for, sketched_columns
 from sketchcore.files import PathLike
-from sketchcore.sketching import Encoding, Sketch, Spec, require_sketch
-from sketchcore.tasks.model.problem import input_columns, require_seed
+from sketchcore.sketching import Sketch, Spec, require_sketch
+from sketchcore.tables import Block
+from sketchcore.tasks.model.problem import Outcome, input_columns, require_seed
 from sketchcore.tasks.prediction.labels import TRUTHS, default_label, label_for
 
 if TYPE_CHECKING:
@@ -49,12 +52,15 @@ class Coreset:
     ['x', 'y', 'weight']
     """
 
-    def __init__(self, spec: Spec, cloud: WeightedPoints) -> None:
-        self._spec, self._cloud, self._block = spec, cloud, cloud.as_block(spec)
-        self.columns, self.coordinates, self.verdict = spec.columns, spec.coordinates, cloud.verdict
-        self.points = spec.encoding.restore(cloud.points)
-        numbers, at = self._block.numbers, spec.encoding.measured
-        self.points[:, at] = np.where(np.isnan(numbers), self.points[:, at], numbers)
+    def __init__(self, sketch: Sketch, cloud: WeightedPoints) -> None:
+        self._sketch, self._spec, self._cloud = sketch, sketch.spec, cloud
+        spec, encoding = sketch.spec, sketch.spec.encoding
+        self._block = _with_decimals(spec, cloud.as_read(spec, spec.request))
+        points, numbers, at = encoding.restore(cloud.points), self._block.numbers, encoding.measured
+        points[:, at] = np.where(np.isnan(numbers), points[:, at], numbers)
+        shown = np.union1d(encoding.shown, np.flatnonzero(points.any(axis=0)))
+        self.points, self.coordinates = points[:, shown], [encoding.names[each] for each in shown]
+        self.columns, self.verdict = spec.columns, cloud.verdict
         self.weights = cloud.weights.copy()
         self.groups = None if spec.by is None else self._block.labels[spec.by].as_text()
 
@@ -63,6 +69,22 @@ class Coreset:
 
     def __repr__(self) -> str:
         return f"Coreset(points={len(self)}, rows={self.weights.sum():.0f}, columns={self.columns})"
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        """The points, with each column in the type that the table has."""
+        spec, table = self._spec, self._block.as_arrow(self._spec.request)
+        columns = {name: table[name] for name in [*spec.columns, *([spec.by] if spec.by else [])]}
+        for column, values in zip(spec.encoding.numbers, self._block.numbers.T, strict=True):
+            present = values[~np.isnan(values)]
+            if column.integer and np.all((present == np.rint(present)) & (np.abs(present) < 2**53)):
+                columns[column.name] = columns[column.name].cast(pa.int64())
+        for name, labels in self._block.labels.items():
+            expected = spec.request.expects(name)
+            is_truth = expected.levels and set(expected.levels) <= set(TRUTHS)
+            of_type = expected.label_type or ("boolean" if is_truth else None)
+            columns[name] = tables.typed_array(labels.as_text().tolist(), of_type)
+        return pa.table(columns)
 
     def to_arrow(self, *, rows: int | None = None, seed: int = 0) -> pa.Table:
         """Return the rows as the table would hold them. The last column is the weight.
@@ -76,23 +98,15 @@ class Coreset:
         -------
         pyarrow.Table
         """
-        spec, table = self._spec, self._block.as_arrow(self._spec.request)
-        columns = {name: table[name] for name in [*spec.columns, *([spec.by] if spec.by else [])]}
-        for column, values in zip(spec.encoding.numbers, self._block.numbers.T, strict=True):
-            present = values[~np.isnan(values)]
-            if column.integer and np.all((present == np.rint(present)) & (np.abs(present) < 2**53)):
-                columns[column.name] = columns[column.name].cast(pa.int64())
+        table = self._table
         if rows is not None:
-            require_sample_size(rows, spec)
+            require_sample_size(rows, self._spec)
             require_seed(seed)
-            for name in (column.name for column in spec.encoding.categories):
-                if set(columns[name].unique().drop_null().to_pylist()) <= {*TRUTHS}:
-                    columns[name] = columns[name].cast(pa.bool_())
-            return pa.table(columns).take(self._cloud.resampled(rows, np.random.default_rng(seed)))
+            return table.take(self._cloud.resampled(rows, np.random.default_rng(seed)))
         weight = "weight"
-        while weight in columns:
+        while weight in table.column_names:
             weight = f"_{weight}"
-        return pa.table({**columns, weight: self.weights})
+        return table.append_column(weight, pa.array(self.weights))
 
     def to_pandas(self) -> pd.DataFrame:
         """Return the rows as a DataFrame. The last column is the weight."""
@@ -112,7 +126,7 @@ class Coreset:
         Returns
         -------
         DataFrame
-            Under a spec that keeps or fills missing values, whole numbers have the type Int64.
+            If the table has missing values, whole numbers have the type Int64.
 
         Examples
         --------
@@ -123,7 +137,7 @@ class Coreset:
 
         require_sample_size(n, self._spec)
         nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-        types = nullable.get if self._spec.encoding.imputes else None
+        types = nullable.get if any(column.null_count for column in self._table.columns) else None
         return self.to_arrow(rows=n, seed=seed).to_pandas(types_mapper=types)
 
     def save(self, path: PathLike, *, rows: int | None = None, seed: int = 0) -> None:
@@ -152,7 +166,7 @@ class Coreset:
             such category, its `by` column. A classifier also takes a condition, such as "x > 5".
             Points with no value for the target are left out.
         columns : list of str, optional
-            By default, every sketched column that the target does not use.
+            By default, every column that the target does not use; with no target, the numbers.
 
         Returns
         -------
@@ -184,21 +198,27 @@ class Coreset:
             raise TaskError(
                 "Name the column that the estimator should predict, with ", Option("target"), "."
             )
-        truth, withheld = None, []
+        truth, outcome = None, Outcome()
         if is_classifier(estimator) and target not in spec.columns:
             label = label_for(target, spec, self._cloud.labels)
             truth = pa.array(label.of(self._block, spec.request).as_text(), pa.string())
-            withheld = label.columns
+            outcome = label.outcome
         elif target is not None:
             if target != spec.by:
                 sketched_columns(spec, [target])
-            truth, withheld = self._block.as_arrow(spec.request)[target].combine_chunks(), [target]
-        names = input_columns(spec, column_names(columns, "columns"), withheld)
-        encoding = Encoding(sketched_columns(spec, names), spec.missing)
-        inputs, weights = self._cloud.points[:, spec.encoding.positions(names)], self.weights
-        known = np.ones(len(self), bool) if truth is None else np.asarray(truth.is_valid())
+            truth = self._block.as_arrow(spec.request)[target].combine_chunks()
+            outcome = Outcome((), [target], [target])
+        # With no target it measures distances, and takes the columns and rows that our tasks do.
+        predicts, named = target is not None, column_names(columns, "columns")
+        names = input_columns(spec, named, outcome.withheld, all_columns=predicts)
+        needed = [name for name in outcome.needed if name in spec.columns]
+        encoding = encoding_for(self._sketch, names, needed, takes_gaps=predicts)
+        inputs = encoding.encode(self._block.select(spec.request, encoding.request()))
+        known, weights = np.isfinite(inputs).all(axis=1), self.weights
+        known &= True if truth is None else np.asarray(truth.is_valid())
         if not known.any():
-            raise TaskError(f'No row has a value for "{target}". Choose another target.')
+            lacked = f'"{target}". Choose another target' if predicts else "each column. Name fewer"
+            raise TaskError(f"No row has a value for {lacked}.")
         chosen, extra = np.flatnonzero(known), {}
         # In a pipeline every step would need the weights, so there the points are drawn instead.
         if not isinstance(estimator, Pipeline) and has_fit_parameter(estimator, "sample_weight"):
@@ -208,9 +228,27 @@ class Coreset:
                 self._cloud.take(known).resampled(RESAMPLED_ROWS, np.random.default_rng(0))
             ]
         estimator.fit(inputs[chosen], None if truth is None else np.asarray(truth)[chosen], **extra)
-        return Pipeline(
-            [("rows", RowEncoder(encoding.columns, spec.missing)), ("model", estimator)]
-        )
+        return Pipeline([("rows", RowEncoder.of(encoding, spec.read)), ("model", estimator)])
+
+
+def _with_decimals(spec: Spec, block: Block) -> Block:
+    """Round each number to its column's decimals, but take no value out of its bin."""
+    columns, binning = spec.encoding.numbers, spec.binning
+    if not any(column.decimals for column in columns):
+        return block
+    nearest, other = block.numbers.copy(), block.numbers.copy()
+    for at, (column, values) in enumerate(zip(columns, block.numbers.T, strict=True)):
+        if column.decimals:
+            nearest[:, at] = values.round(column.decimals)
+            step = np.sign(values - nearest[:, at]) * 10.0**-column.decimals
+            other[:, at] = (nearest[:, at] + step).round(column.decimals)
+    if binning is None:
+        return replace(block, numbers=nearest)
+    bins, first, second = (
+        binning.codes(replace(block, numbers=each))[list(binning.numbers)].T
+        for each in (block.numbers, nearest, other)
+    )
+    return replace(block, numbers=np.where((first != bins) & (second == bins), other, nearest))
 
 
 def require_sample_size(rows: object, spec: Spec) -> None:
@@ -242,7 +280,7 @@ def coreset(sketch: Sketch, *, seed: int = 0) -> Coreset:
     """
     require_sketch(sketch)
     require_seed(seed)
-    result = Coreset(sketch.spec, decoding.decode_points(sketch, grouped=True, seed=seed))
+    result = Coreset(sketch, decoding.decode_points(sketch, grouped=True, seed=seed))
     for message in result.verdict.warnings:
         warnings.warn(message, SketchWarning, stacklevel=2)
     return result

@@ -13,9 +13,11 @@ from sketchcore import sketching
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.tasks.model.base import Matrix, Model, Vector, numbered, require_shape, stretch
+from sketchcore.tasks.model.base import Model, numbered, stretch
+from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
 from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, ScaledOptions
+from sketchcore.tasks.model.reports import numbered_table
 from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
@@ -76,7 +78,7 @@ class DictionaryModel(Model):
         return len(self.components)
 
     def parameter_table(self) -> Rows:
-        return self._numbered_table("atom", self.components)
+        return numbered_table(self.encoding, "atom", self.components)
 
     def marks(self, plane: Plane) -> Marks:
         return plane.directions(self.encoding, self.components, self.mean, self.unit)

@@ -31,7 +31,7 @@ from sketchcore.tasks.pca import PcaModel
 from sketchcore.tasks.prediction.labels import default_label
 from sketchcore.tasks.quantiles import QuantileModel
 from sketchcore.tasks.registry import fit
-from sketchcore.tasks.trees.dumps import booster_in, dump_of, levels_in
+from sketchcore.tasks.trees.dumps import booster_in, is_booster, levels_in
 from sketchcore.threads import single_threaded_blas, stopping_point
 
 MAX_SWEEP = 64
@@ -87,14 +87,14 @@ def decode(sketch: Sketch, task: str, **options: Any) -> Model:
           alpha=1, standardize=False
         - "boosted": target (a number, a category or a condition; by default the spec's),
           trees=200, leaves=31, learning_rate=0.1
-        - "glm": target, family="gaussian", "binomial" or "poisson", reference={}
+        - "glm": target, family=None, "gaussian", "binomial" or "poisson", reference={}
         - "mlp": target, hidden=[32, 32], alpha=1e-4, epochs=40
         - "classifier": loss="logistic", "hinge" or "squared_hinge", alpha=1, class_weight=None,
           target=None (a category, the spec's `by` column, or a condition such as "price > 100")
         - "quantiles": probabilities=[0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99], bins=20
     **options
         The task's options. Every task also takes `columns` and `groups`, to use a part of what
-        was sketched, and `seed`.
+        was sketched, and `seed`. The first six use the numbers, unless `columns` names others.
 
     Returns
     -------
@@ -190,9 +190,7 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
             notes = [f" {message}" for message in decoding.noise_warnings(sketch)]
             raise TaskError(*error.args, *notes) from None
         risk, verdict = assess(sketch, model, options.seed)
-    if objective := options.model_dump(include=set(options.objective), exclude_defaults=True):
-        model = model.copy_with(objective=objective, version=2)
-    return model.copy_with(risk=risk, verdict=verdict.warning(*model.warnings))
+    return model.copy_with(risk=risk, verdict=verdict.warning(*problem.warnings, *model.warnings))
 
 
 def risk(
@@ -231,14 +229,16 @@ def risk(
     """
     if isinstance(data, Model) or isinstance(model, Sketch):
         raise TaskError("Give the sketch or rows first, and then the model.")
-    if isinstance(model := dump_of(model), dict):
+    if isinstance(model, dict) or is_booster(model):
         model = Model.from_dict(model)
     names, targets = column_names(columns, "columns"), column_names(target, "target")
     with np.errstate(over="ignore", invalid="ignore"):  # An overflow gets its own error.
         if isinstance(data, Sketch):
             result = _on_sketch(data, model, names, targets)
         else:
-            table = tables.open_table(data, read)
+            table = tables.open_table(
+                data, model.reading(read) if isinstance(model, Model) else read
+            )
             if isinstance(model, Model):
                 model = model.matched_to(table, next(iter(targets), None), names)
             else:
@@ -258,7 +258,9 @@ def _on_sketch(sketch: Sketch, model: Any, columns: list[str], targets: list[str
         model = model.matched_to(sketch.spec, next(iter(targets), None), columns)
     else:
         spec = sketch.spec
-        is_number = {column.name: column.levels is None for column in spec.inputs}
+        is_number = {
+            c.name: c.levels is None or decoding.has_numeric_levels(c) for c in spec.inputs
+        }
         if spec.by is not None and not hasattr(model, "fit"):
             is_number[spec.by] = False
         label = default_label(spec) if hasattr(model, "classes_") else None

@@ -13,21 +13,21 @@ from pydantic import Field
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, TaskError
-from sketchcore.evaluation import Constant, LossTraits, Marginal
+from sketchcore.evaluation import LossTraits, marginal_of
 from sketchcore.notebook import Rows
-from sketchcore.tasks.model.base import VectorOrEmpty, require_shape
+from sketchcore.sketching import Sketch
+from sketchcore.tasks.model.fields import VectorOrEmpty, require_shape
 from sketchcore.tasks.model.problem import FitProblem
-from sketchcore.tasks.prediction.losses import losses_and_slopes
+from sketchcore.tasks.prediction.linear import LinearPredictor, linear_fields
+from sketchcore.tasks.prediction.losses import curvatures, losses_and_slopes
 from sketchcore.tasks.prediction.predictors import PredictorModel, PredictorOptions, target_fields
-from sketchcore.tasks.prediction.supervised import logistic_constant
+from sketchcore.tasks.prediction.solvers import newton_fit, solve
 from sketchcore.tasks.prediction.terms import (
     candidate_terms,
     collinearity_warnings,
-    design_of,
     gram_of,
     independent_terms,
     inverse,
-    newton_fit,
     separation_warnings,
 )
 
@@ -47,20 +47,22 @@ GAP_INFLATION, ROWS_PER_FEATURE = 1.5, 8.0
 _SOURCES = {
     "sketch": "include an estimate of the sketch's own error; refine the model to remove it",
     "exact": "are those of a fit on all rows",
+    "skipped": "are those of a fit on the rows that the spec did not skip",
     "step": "are those of a fit on all rows, once the refinement has converged",
 }
 
 
 class GlmOptions(PredictorOptions):
     family: Family | None = Field(
-        default=None, description="By default binomial for classes, and gaussian for a number."
+        default=None,
+        description="By default binomial for classes or 0 and 1, and otherwise gaussian.",
     )
     reference: dict[str, str] = Field(
         default={}, description="A category's reference level; by default its first."
     )
 
 
-class GlmModel(PredictorModel):
+class GlmModel(LinearPredictor, PredictorModel):
     """A generalised linear model: link(mean of the target) = coef · terms + intercept.
 
     The links are the identity, the log-odds and the logarithm.
@@ -74,9 +76,9 @@ class GlmModel(PredictorModel):
     coef, standard_errors : ndarray
         One for each term.
     intercept, intercept_error : float
-    errors : {"sketch", "step", "exact"}
-        Whether the standard errors include the sketch's own error, come from a refinement that has
-        not yet converged, or are those of a fit on all rows.
+    errors : {"sketch", "skipped", "step", "exact"}
+        Whether the standard errors include the sketch's own error, are without rows that the spec
+        skipped, come from a refinement that has not yet converged, or are those of all rows.
 
     Examples
     --------
@@ -101,35 +103,9 @@ class GlmModel(PredictorModel):
     intercept: float
     standard_errors: VectorOrEmpty | None = None
     intercept_error: float | None = Field(default=None, ge=0)
-    errors: Literal["sketch", "step", "exact"] = "sketch"
+    errors: Literal["sketch", "skipped", "step", "exact"] = "sketch"
     dispersion: float = Field(default=1.0, ge=0, description="A Gaussian's residual variance.")
     degrees_of_freedom: float | None = Field(default=None, gt=0, description="Of the residuals.")
-
-    def _with_estimable_terms(self, problem: FitProblem, options: GlmOptions) -> Self:
-        width, sketch = problem.width, problem.sketch
-        is_noisy, counts = bool(sketch.pooled.noise.second), problem.count * problem.mean[:width]
-        if is_noisy:
-            examples, weights = self.coreset_examples(sketch, problem.seed)
-            counts = weights @ examples.inputs
-        elif problem.encoding.imputes and self._needed_column in sketch.spec.columns:
-            both = Marginal(sketch, [*self.columns, str(self._needed_column)])
-            # The last coordinate marks a missing target, and such rows are not fitted.
-            counts -= problem.count * (both.covariance[-1] + both.mean[-1] * both.mean)[:width]
-        at, reference = candidate_terms(self._inputs, counts, options.reference)
-        model = self.copy_with(terms=[self._inputs.names[each] for each in at], reference=reference)
-        if is_noisy:
-            gram = gram_of(model.design(examples.inputs), weights)
-        else:
-            gram = model.gram_from(problem)
-        return model.without(independent_terms(gram)[1])
-
-    @property
-    def _needed_column(self) -> str | None:
-        """The one column, if there is one, without whose value a row has no target."""
-        if self.condition_columns is None:
-            return self.target
-        is_plain = len(self.condition_columns) == 1 and "null" not in self.target.lower()
-        return self.condition_columns[0].name if is_plain else None
 
     def without(self, aliases: Mapping[int, Integers]) -> Self:
         """Return an unfitted model without some columns of the design, each made of others."""
@@ -141,68 +117,14 @@ class GlmModel(PredictorModel):
         )
 
     def collinearity_warnings(self) -> list[str]:
-        return collinearity_warnings(self._inputs, self.aliased)
+        return collinearity_warnings(self.inputs, self.aliased)
 
-    def gram_from(self, marginal: Marginal) -> Floats:
-        """Return the design's Gram matrix, from the moments of columns that begin with ours."""
+    def gram_from(self, sketch: Sketch) -> Floats:
+        """Return the design's Gram matrix over all of a sketch's rows."""
+        if (marginal := marginal_of(sketch, self.inputs)) is None:
+            raise TaskError("The sketch encodes the columns otherwise. Use the model's own sketch.")
         design = self.design(marginal.mean + marginal.moment_points())
         return design.T @ design * (marginal.count / len(design))
-
-    def _from_moments(self, problem: FitProblem) -> Self:
-        points = problem.moment_points()
-        design, truth = self.design(points + problem.mean), points[:, self.target_positions[0]]
-        solution = np.linalg.lstsq(design, truth, rcond=None)[0]
-        loss = problem.count * float(np.mean((truth - design @ solution) ** 2))
-        solution[0] += problem.mean[self.target_positions[0]]
-        hessian = 2 * self.gram_from(problem)
-        return self.with_fit(solution, hessian, loss, problem.count, errors="exact")
-
-    def _from_coreset(self, problem: FitProblem) -> Self:
-        sketch, loss = problem.sketch, LOSSES[self.family]
-        examples, weights = self.coreset_examples(sketch, problem.seed)
-        design, rows = self.design(examples.inputs), float(weights.sum())
-        gram, start = gram_of(design, weights), np.zeros(design.shape[1])
-        mean = float(weights @ examples.truth[:, 0]) / rows
-        if self.family != "gaussian" and not 0 < mean < (1 if loss == "logistic" else np.inf):
-            raise TaskError(f'"{self.target}" is {mean:g} in every row. Choose another target.')
-        link = {"gaussian": float, "binomial": scipy.special.logit, "poisson": np.log}
-        start[0] = link[self.family](mean)
-        ridge = np.append(0, np.ones(len(self.terms))) * (self.family != "gaussian")
-        cloud = problem.coreset()
-        prior = FAINT_PRIOR if cloud.exact else PRIOR
-        solution, hessian = newton_fit(loss, design, examples.truth, weights, prior * ridge, start)
-        flat = newton_fit(loss, design, examples.truth, weights, FAINT_PRIOR * ridge, solution)[1]
-        scores = (design @ solution)[:, None]
-        total = float(weights @ losses_and_slopes(loss, scores, examples.truth)[0])
-        extra: Floats = np.zeros(hessian.shape)
-        if not cloud.exact:
-            others, other_weights = self.coreset_examples(sketch, problem.seed, checking=True)
-            other_design = self.design(others.inputs)
-            second = newton_fit(
-                loss, other_design, others.truth, other_weights, prior * ridge, solution
-            )[0]
-            slopes = losses_and_slopes(loss, scores, examples.truth)[1][:, 0]
-            extra = _sketch_covariance(
-                problem, solution, second, hessian, gram_of(design, weights * slopes**2)
-            )
-        model = self.with_fit(solution, hessian, total, rows, errors="sketch", extra=extra)
-        return model.copy_with(
-            verdict=Verdict(
-                warnings=self.separation_warnings(flat, gram, self._pure_levels(problem))
-            )
-        )
-
-    def _pure_levels(self, problem: FitProblem) -> list[str]:
-        """Return the levels whose rows all have one class, which the exact moments can show."""
-        sketch = problem.sketch
-        if not self.classes or self.target not in sketch.spec.columns or sketch.pooled.noise.second:
-            return []
-        both = Marginal(sketch, [*self.columns, self.target])
-        at = [both.encoding.names.index(f"{self.target}={name}") for name in self.classes]
-        rows = (both.covariance + np.outer(both.mean, both.mean))[at, : self._width] * both.count
-        is_pure = (rows.min(axis=0) < 0.5) & (rows.max(axis=0) > 0.5)
-        is_pure[self._inputs.measured] = False
-        return [name for name, pure in zip(self._inputs.names, is_pure, strict=True) if pure]
 
     def with_fit(
         self,
@@ -225,7 +147,7 @@ class GlmModel(PredictorModel):
         dispersion = max(0.0, loss) / freedom if self.family == "gaussian" else 1.0
         covariance = dispersion * inverse(self.information(hessian)) + extra
         # From the design's units to the table's.
-        centre, unit = self._inputs.centre[self.term_positions], self.unit[self.term_positions]
+        centre, unit = self._frame
         change = np.diag(np.append(1, 1 / unit))
         change[0, 1:] = -centre / unit
         coef, deviations = change @ solution, np.sqrt(((change @ covariance) * change).sum(axis=1))
@@ -248,22 +170,12 @@ class GlmModel(PredictorModel):
     ) -> list[str]:
         if self.family == "gaussian":
             return []
-        return separation_warnings(self._inputs, self.terms, self.information(hessian), gram, known)
-
-    def design(self, inputs: Floats) -> Floats:
-        return design_of(inputs, self.term_positions, self._inputs.centre, self.unit)
+        return separation_warnings(self.inputs, self.terms, self.information(hessian), gram, known)
 
     @cached_property
     def term_positions(self) -> Integers:
-        places = {name: at for at, name in enumerate(self._inputs.names)}
+        places = {name: at for at, name in enumerate(self.inputs.names)}
         return np.array([places[term] for term in self.terms], np.int64)
-
-    @cached_property
-    def _slopes(self) -> Floats:
-        """The coefficient of every coordinate of the inputs, most of them 0."""
-        slopes = np.zeros(self._width)
-        slopes[self.term_positions] = self.coef
-        return slopes
 
     @property
     def coordinates(self) -> list[str]:
@@ -271,7 +183,7 @@ class GlmModel(PredictorModel):
 
     def _check_shapes(self) -> None:
         self._check_classes()
-        if len({*self.terms} & {*self._inputs.names}) < len(self.terms):
+        if len({*self.terms} & {*self.inputs.names}) < len(self.terms):
             raise ValueError("terms must be distinct columns, levels or indicators of the inputs")
         require_shape("coef", self.coef, len(self.terms))
         if self.standard_errors is not None:
@@ -282,30 +194,8 @@ class GlmModel(PredictorModel):
             _ = self.target_positions  # It refuses a category.
 
     @property
-    def _needs_format_2(self) -> bool:
-        return True
-
-    @property
     def loss_traits(self) -> LossTraits:
         return LossTraits(LOSSES[self.family], quadratic=self.family == "gaussian")
-
-    def scores(self, inputs: Floats) -> Floats:
-        return (inputs @ self._slopes + self.intercept)[:, None]
-
-    def point_losses(self, points: Floats) -> Floats:
-        return self._residuals(points)[:, 0] ** 2
-
-    def _lipschitz(self, unit: Floats) -> Constant:
-        slopes = self._slopes * unit[: self._width]
-        if self.family == "gaussian":
-            return Constant(
-                order=2, constant=np.hypot(np.linalg.norm(slopes), unit[self.target_positions[0]])
-            )
-        if self.classes:
-            return logistic_constant(slopes[None])
-        return Constant(
-            reason="The loss multiplies the target by the score, so it is not Lipschitz."
-        )
 
     def _table(self, confidence: float) -> dict[str, Floats]:
         coef = np.append(self.intercept, self.coef)
@@ -366,48 +256,98 @@ class GlmModel(PredictorModel):
         is_share = self.family == "binomial" and not self.classes
         return self._as_estimator() if is_share else super().to_sklearn()
 
-    def _sklearn_steps(self) -> list[Any]:
-        from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
-
-        from sketchcore.tasks.model.pipelines import fitted
-
-        line = {"coef_": self._slopes, "intercept_": self.intercept}
-        if self.family == "gaussian":
-            return [self._in_table_units(fitted(LinearRegression(), self._width, **line))]
-        if self.family == "poisson":
-            estimator = PoissonRegressor(alpha=0)
-            return [fitted(estimator, self._width, **line, _base_loss=estimator._get_loss())]
-        values = {name: np.array([value]) for name, value in line.items()}
-        return [
-            fitted(LogisticRegression(), self._width, **values, classes_=np.array(self.classes))
-        ]
-
 
 def fit(problem: FitProblem, options: GlmOptions) -> GlmModel:
-    fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
-    family = _family(options.family, fields)
-    # Every column keeps its centre, about which updates are summed. Only a Gaussian model is
-    # of a target's log scale, since the others have links of their own.
+    fields = {**linear_fields(problem), **target_fields(problem, options)}
+    family = _family(options.family, fields, problem)
+    # Only a Gaussian model is of a target's log scale, since the others have links of their own.
     fields["encodings"] = [
         c if c.name in problem.columns or family == "gaussian" else c.copy_with(knee=None)
-        for c in problem.encoding.columns
+        for c in fields["encodings"]
     ]
     model = GlmModel(**fields, family=family, terms=[], coef=np.zeros(0), intercept=0.0)
-    model = model._with_estimable_terms(problem, options)
-    is_whole = family == "gaussian" and not problem.imputed_shares(model.targets).any()
-    if is_whole and not problem.sketch.pooled.noise.second:
-        model = model._from_moments(problem)
+    model, sketch = _with_estimable_terms(model, problem, options), problem.sketch
+    if family == "gaussian" and problem.is_whole and not sketch.pooled.noise.second:
+        design, truth, weights = model.design_for(problem)
+        solution = model.fitted(problem).solution
+        loss = float(weights @ (design @ solution - truth)[:, 0] ** 2)
+        hessian, errors = 2 * gram_of(design, weights), "skipped" if sketch.skipped else "exact"
+        model = model.with_fit(solution[:, 0], hessian, loss, problem.count, errors=errors)
     else:
-        model = model._from_coreset(problem)
-    return model.copy_with(
-        verdict=Verdict(warnings=[*model.collinearity_warnings(), *model.warnings])
+        model = _from_coreset(model, problem)
+    warnings = [*model.collinearity_warnings(), *model.warnings]
+    return model.copy_with(verdict=Verdict(warnings=warnings))
+
+
+def _with_estimable_terms(model: GlmModel, problem: FitProblem, options: GlmOptions) -> GlmModel:
+    inputs, is_noisy = model.inputs, bool(problem.sketch.pooled.noise.second)
+    counts = problem.indicator_counts[: problem.width]
+    if is_noisy:
+        examples, weights = model.fitting_examples(problem)
+        counts = weights @ examples.inputs
+    at, reference = candidate_terms(inputs, counts, options.reference)
+    levels = [each for column in inputs.categories for each in inputs.positions([column.name])]
+    model = model.copy_with(
+        terms=[inputs.names[each] for each in at],
+        reference=reference,
+        unseen=[inputs.names[each] for each in levels if counts[each] <= 0.5],
     )
+    if is_noisy:
+        gram = gram_of(model.design(examples.inputs), weights)
+    else:
+        gram = model.gram_from(problem.sketch)
+    return model.without(independent_terms(gram)[1])
 
 
-def _family(asked: Family | None, fields: dict[str, Any]) -> Family:
+def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
+    loss, is_exact = model.loss_name, problem.whole_coreset().exact
+    examples, weights = model.fitting_examples(problem)
+    design, truth, rows = model.design(examples.inputs), examples.truth, float(weights.sum())
+    mean = float(weights @ truth[:, 0]) / rows
+    if model.family != "gaussian" and not 0 < mean < (1 if loss == "logistic" else np.inf):
+        raise TaskError(f'"{model.target}" is {mean:g} in every row. Choose another target.')
+    ridge = np.append(0, np.ones(len(model.terms))) * (model.family != "gaussian")
+    prior = (FAINT_PRIOR if is_exact else PRIOR) * ridge
+    solution = solve(loss, design, truth, weights, prior, 0 * ridge)[:, 0]
+    flat = newton_fit(loss, design, truth, weights, FAINT_PRIOR * ridge, solution)[1]
+    scores = (design @ solution)[:, None]
+    losses, slopes = losses_and_slopes(loss, scores, truth)
+    hessian = gram_of(design, weights * curvatures(loss, scores)[:, 0])
+    extra: Floats = np.zeros(hessian.shape)
+    if not is_exact:
+        others, other_weights = model.fitting_examples(problem, checking=True)
+        other_design = model.design(others.inputs)
+        second = newton_fit(loss, other_design, others.truth, other_weights, prior, solution)[0]
+        scatter = gram_of(design, weights * slopes[:, 0] ** 2)
+        extra = _sketch_covariance(problem, solution, second, hessian, scatter)
+    if model.family == "gaussian":  # The moments put right much of the coreset's error.
+        solution = model.fitted(problem).solution[:, 0]
+    warnings = model.separation_warnings(
+        flat, gram_of(design, weights), _pure_levels(model, problem)
+    )
+    model = model.with_fit(solution, hessian, weights @ losses, rows, errors="sketch", extra=extra)
+    return model.copy_with(verdict=Verdict(warnings=warnings))
+
+
+def _pure_levels(model: GlmModel, problem: FitProblem) -> list[str]:
+    """Return the levels whose rows all have one class, which the exact moments can show."""
+    sketch, inputs = problem.sketch, model.inputs
+    if not model.classes or model.target not in sketch.spec.columns or sketch.pooled.noise.second:
+        return []
+    moments, names = sketch.pooled.moments, sketch.spec.encoding.names
+    together = moments.scatter + moments.count * np.outer(moments.mean, moments.mean)
+    rows = together[[names.index(f"{model.target}={name}") for name in model.classes]][
+        :, problem.at
+    ]
+    is_pure = (rows.min(axis=0) < 0.5) & (rows.max(axis=0) > 0.5)
+    is_pure[inputs.measured] = False
+    return [name for name, pure in zip(inputs.names, is_pure, strict=True) if pure]
+
+
+def _family(asked: Family | None, fields: dict[str, Any], problem: FitProblem) -> Family:
     classes, target = fields.get("classes"), fields["target"]
     if classes is None:
-        return asked or "gaussian"
+        return asked or ("binomial" if _is_zero_or_one(problem.sketch, target) else "gaussian")
     if len(classes) > 2:
         raise TaskError(
             f'"{target}" has {len(classes)} classes, and a binomial model takes two. Give a '
@@ -424,6 +364,21 @@ def _family(asked: Family | None, fields: dict[str, Any]) -> Family:
     return "binomial"
 
 
+def _is_zero_or_one(sketch: Sketch, name: str) -> bool:
+    """Say whether a number is only 0 or 1, which alone give the mean of y(1 − y) as 0."""
+    encoding, moments = sketch.spec.encoding, sketch.encoded
+    column, at = sketch.spec.inputs[sketch.spec.columns.index(name)], encoding.spans[name].start
+    gaps = moments.mean[at + 1] if encoding.imputes else 0.0
+    total = moments.mean[at] - gaps * column.centre
+    squares = moments.covariance[at, at] + moments.mean[at] ** 2 - gaps * column.centre**2
+    if column.knee or not 0 < total < 1 - gaps - 1e-12:
+        return False
+    if not sketch.pooled.noise:
+        return bool(abs(total - squares) < 1e-9 * total)
+    # Noise blurs that mean, so the range must be known to be from 0 to 1.
+    return column.bounds == (0, 1) and (column.integer or bool(total - squares < 0.1 * total))
+
+
 def _sketch_covariance(
     problem: FitProblem, solution: Floats, second: Floats, hessian: Floats, scatter: Floats
 ) -> Floats:
@@ -435,7 +390,7 @@ def _sketch_covariance(
     bread, gap = inverse(hessian), second - solution
     sandwich = bread @ scatter @ bread
     shown = float(np.mean(gap**2 / np.diag(sandwich).clip(1e-300)))
-    useful = (problem.coreset().verdict.useful_features or 0) + 4
+    useful = (problem.whole_coreset().verdict.useful_features or 0) + 4
     unseen = problem.count / (ROWS_PER_FEATURE * useful)
     covariance = (GAP_INFLATION**2 * shown + unseen) * sandwich + np.outer(gap, gap)
     # Both decodes fit the same noise, which enters the gradient through the second moments.

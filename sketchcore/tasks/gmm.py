@@ -18,9 +18,11 @@ from sketchcore.evaluation import LIKELIHOOD, Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tables import ReadOptions
 from sketchcore.tasks.centres.clustering import cluster_verdict, nearest
-from sketchcore.tasks.model.base import Matrices, Matrix, Model, Vector, require_shape, stretch
+from sketchcore.tasks.model.base import Model, stretch
+from sketchcore.tasks.model.fields import Matrices, Matrix, Vector, require_shape
 from sketchcore.tasks.model.plane import Mark, Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, TaskOptions, require_seed
+from sketchcore.tasks.model.reports import numbered_table
 from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
@@ -140,7 +142,7 @@ class MixtureModel(Model):
         return self.encoding.restore(self.draw(count, np.random.default_rng(seed)))
 
     def log_density(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
-        """Return the log density at each row, or NaN where it lacks a value.
+        """Return the log density at each row, or NaN where the model has no rule for it.
 
         Parameters
         ----------
@@ -193,7 +195,7 @@ class MixtureModel(Model):
         return {"fitted": note if self.loss == "wasserstein" else None, **super().facts()}
 
     def parameter_table(self) -> Rows:
-        return self._numbered_table("component", self.means, share=self.weights)
+        return numbered_table(self.encoding, "component", self.means, share=self.weights)
 
     def marks(self, plane: Plane) -> Marks:
         centres, meaning = plane.centres(self.encoding, self.means)

@@ -48,7 +48,7 @@ class KMeansModel(CentreModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_distance", quadratic=self.k == 1, smooth=True)
+        return LossTraits("squared_distance", quadratic=self.k == 1, smooth=self.Options.smooth)
 
     def point_losses(self, points: Floats) -> Floats:
         return self._nearest(points)[1]
@@ -71,7 +71,7 @@ class KMeansModel(CentreModel):
 def fit(problem: FitProblem, options: KMeansOptions) -> KMeansModel:
     problem.require_rows(options.k)
     scale = problem.scale(options.standardize)
-    cloud = problem.coreset(smooth=True).scaled(problem.mean, scale)
+    cloud = problem.coreset().scaled(problem.mean, scale)
     # The rest of a vector is as far from one centre as from another, so the search omits it.
     varies = ~np.isin(np.arange(len(scale)), problem.encoding.rests)
     cloud = replace(cloud, points=cloud.points * varies)

@@ -39,7 +39,7 @@ class KMediansModel(CentreModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("distance", smooth=True)
+        return LossTraits("distance", smooth=self.Options.smooth)
 
     def point_losses(self, points: Floats) -> Floats:
         return np.sqrt(self._nearest(points)[1])
@@ -53,7 +53,7 @@ def fit(problem: FitProblem, options: ClusterOptions) -> KMediansModel:
 
     problem.require_rows(options.k)
     scale = problem.scale(options.standardize)
-    cloud = problem.coreset(smooth=True).scaled(problem.mean, scale)
+    cloud = problem.coreset().scaled(problem.mean, scale)
     reweighted, fits = cloud, []
     for _ in range(4):
         start = search_centres(reweighted, options.k, problem.rng, starts=2)

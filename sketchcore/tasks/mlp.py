@@ -11,7 +11,7 @@ from pydantic import Field
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.records import Record
-from sketchcore.tasks.model.base import Matrix, Vector, require_shape
+from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
 from sketchcore.tasks.model.problem import FitProblem
 from sketchcore.tasks.prediction.predictors import (
     TARGET,
@@ -139,7 +139,7 @@ class MlpModel(PredictorModel):
         from sklearn.neural_network import MLPClassifier, MLPRegressor
         from sklearn.preprocessing import LabelBinarizer
 
-        from sketchcore.tasks.model.pipelines import fitted, scaler
+        from sketchcore.tasks.model.pipelines import fitted, in_table_units, scaler
 
         network = fitted(
             (MLPClassifier if self.classes else MLPRegressor)(
@@ -157,7 +157,10 @@ class MlpModel(PredictorModel):
             network.classes_ = binarizer.classes_ = np.array(self.classes)
             network._label_binarizer = binarizer
             network.out_activation_ = "softmax" if self.outputs > 1 else "logistic"
-        return [scaler(self.mean, self.unit[: self._width]), self._in_table_units(network)]
+        return [
+            scaler(self.mean, self.unit[: self._width]),
+            in_table_units(network, self._plain_targets),
+        ]
 
 
 def fit(problem: FitProblem, options: MlpOptions) -> MlpModel:
@@ -168,7 +171,7 @@ def fit(problem: FitProblem, options: MlpOptions) -> MlpModel:
     fields = {**problem.fields(problem.deviation), **target_fields(problem, options)}
     bare = MlpModel.model_construct(**fields)
     at = None if bare.classes else bare.target_positions
-    examples, shares = bare.coreset_examples(problem.sketch, options.seed)
+    examples, shares = bare.fitting_examples(problem)
     inputs = (examples.inputs - problem.mean[:width]) / problem.deviation[:width]
     origin, unit = (0.0, 1.0) if at is None else (problem.mean[at], problem.deviation[at])
     truth = (examples.truth - origin) / unit

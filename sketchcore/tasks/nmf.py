@@ -13,15 +13,19 @@ from sketchcore.errors import TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.tasks.dictionary import best_codes
-from sketchcore.tasks.model.base import Matrix, Model, numbered, require_shape, stretch
+from sketchcore.tasks.model.base import Model, numbered, stretch
+from sketchcore.tasks.model.fields import Matrix, require_shape
 from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, TaskOptions
+from sketchcore.tasks.model.reports import numbered_table
 from sketchcore.threads import stopping_point
 
 STAGE_OPERATIONS = 10**10
 
 
 class NmfOptions(TaskOptions):
+    smooth = True
+
     k: int = Field(ge=1, le=256, description="The number of components.")
     standardize: bool = Field(default=False, description="Divide columns by their deviations.")
 
@@ -51,7 +55,7 @@ class NmfModel(Model):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_reconstruction_error", smooth=True)
+        return LossTraits("squared_reconstruction_error", smooth=self.Options.smooth)
 
     def _codes(self, points: Floats) -> Floats:
         return best_codes(points / self.unit, self.components, positive=True)
@@ -71,7 +75,7 @@ class NmfModel(Model):
         return len(self.components)
 
     def parameter_table(self) -> Rows:
-        return self._numbered_table("component", self.components)
+        return numbered_table(self.encoding, "component", self.components)
 
     def marks(self, plane: Plane) -> Marks:
         return plane.directions(self.encoding, self.components, None, self.unit)
@@ -93,7 +97,7 @@ def fit(problem: FitProblem, options: NmfOptions) -> NmfModel:
 
     problem.require_rows(options.k)
     _require_non_negative(problem)
-    scale, cloud = problem.scale(options.standardize), problem.coreset(smooth=True)
+    scale, cloud = problem.scale(options.standardize), problem.coreset()
     # The loss is homogeneous of degree 2, so a weight can be folded into its point.
     points = cloud.points.clip(0) / scale * np.sqrt(cloud.shares)[:, None]
     start = "nndsvda" if options.k <= min(points.shape) else "random"
@@ -120,7 +124,7 @@ def _require_non_negative(problem: FitProblem) -> None:
     if extent is not None:
         negative = extent[0, problem.at] < 0
     else:  # With no range, decoded points spill a little past zero even when no row does.
-        cloud = problem.coreset(smooth=True)
+        cloud = problem.coreset()
         negative = cloud.shares @ (cloud.points < -0.25 * problem.deviation) > 0.02
     if negative.any():
         name = problem.encoding.names[negative.argmax()]

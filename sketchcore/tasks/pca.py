@@ -11,9 +11,11 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.tasks.model.base import Matrix, Model, Vector, numbered, require_shape, stretch
+from sketchcore.tasks.model.base import Model, numbered, stretch
+from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
 from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, ScaledOptions
+from sketchcore.tasks.model.reports import numbered_table
 
 
 class PcaOptions(ScaledOptions):
@@ -76,8 +78,8 @@ class PcaModel(Model):
         return len(self.components)
 
     def parameter_table(self) -> Rows:
-        return self._numbered_table(
-            "component", self.components, explained=self.explained_variance_ratio
+        return numbered_table(
+            self.encoding, "component", self.components, explained=self.explained_variance_ratio
         )
 
     def marks(self, plane: Plane) -> Marks:

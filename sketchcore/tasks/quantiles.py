@@ -12,7 +12,8 @@ from sketchcore.errors import TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
 from sketchcore.records import Record
-from sketchcore.tasks.model.base import Model, Vector, require_shape
+from sketchcore.tasks.model.base import Model
+from sketchcore.tasks.model.fields import Vector, require_shape
 from sketchcore.tasks.model.plane import Mark, Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, TaskOptions
 
@@ -22,6 +23,8 @@ Probabilities = Annotated[
 
 
 class QuantileOptions(TaskOptions):
+    takes_gaps = True
+
     probabilities: Probabilities = Field(
         default=[0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99], description="Which quantiles to give."
     )

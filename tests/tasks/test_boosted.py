@@ -61,7 +61,7 @@ def test_trees_on_the_coreset_come_near_trees_on_the_rows(shop_sketch):
     )
     gains = peer.booster_.feature_importance("gain")
     assert model.importances == pytest.approx(gains / gains.sum(), abs=0.05)
-    assert np.isfinite(model.predict(test.assign(plan="new", age=np.nan))).all()
+    assert np.isfinite(model.predict(test.assign(hours=np.nan))).all()
 
 
 def test_a_category_as_target_makes_a_classifier(shop_sketch):

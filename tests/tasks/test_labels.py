@@ -1,6 +1,5 @@
 """A classifier's target, chosen after the pass, and synthetic rows."""
 
-import json
 import pickle
 
 import numpy as np
@@ -77,15 +76,6 @@ def test_the_columns_of_the_target_are_not_inputs(air):
     assert (by_default.label, by_default.columns) == ("sky", [*INPUTS, "PM2.5", "warm"])
 
 
-def test_only_a_model_that_needs_it_has_format_2(air, clusters):
-    old = json.loads(sc.decode(clusters[1], "classifier").to_json())
-    assert (old["version"], "condition_columns" in old) == (1, False)
-    assert sc.decode(clusters[1], "classifier", target="c0 > 50").version == 2
-    assert sc.decode(air[1], "pca").version == 2
-    with pytest.raises(sc.TaskError, match="upgrade"):
-        sc.Model.from_dict(old | {"version": 3})
-
-
 def test_a_stored_condition_scores_rows_as_it_did(request):
     model = sc.Model.load(request.config.rootpath / "tests/golden/v2/classifier.json")
     rows = pd.DataFrame({"x": [-1, 1, 1, 1], "y": [0, 5, None, 5], "kind": ["p", "q", "q", "new"]})
@@ -122,10 +112,10 @@ def test_a_missing_target_is_not_known(air):
     known, coreset = rows.dropna(subset="PM2.5"), sc.coreset(sketch)
     slopes = LinearRegression().fit(known[INPUTS], known["PM2.5"]).coef_
     line = sc.decode(sketch, "linear", target="PM2.5", columns=INPUTS)
-    assert line.coef[::2] == pytest.approx(slopes, abs=1.5)
+    assert line.coef == pytest.approx(slopes, abs=1.5)
     assert sc.risk(rows, line).count == len(known)
     fitted = coreset.fit(LinearRegression(), "PM2.5", INPUTS)
-    assert fitted[-1].coef_[::2] == pytest.approx(slopes, abs=1.5)
+    assert fitted[-1].coef_ == pytest.approx(slopes, abs=1.5)
     assert list(coreset.fit(LogisticRegression(), columns=INPUTS).classes_) == [
         "clear",
         "grey",

@@ -81,7 +81,7 @@ def risk(
     600
     """
     _require_model(model)
-    run = Pass.over(source, read, client, progress, cancel)
+    run = Pass.over(source, model.reading(read), client, progress, cancel)
     model = model.matched_to(run.table)
     if not model.loss_traits.additive:
         return sketchcore.risk(run.table, model)
@@ -112,7 +112,7 @@ class Predictions:
     rows : int
         The rows written, one for each input row.
     unscored : int
-        Those that lack a value, and so have null predictions.
+        Those with a gap or a level that the model has no rule for, which have null predictions.
     columns : list of str
         The kept columns, and then the model's.
 
@@ -172,7 +172,7 @@ def predict(
     _require_model(model)
     if not isinstance(output, str | os.PathLike):
         raise SketchError("The third argument must name a folder, or a .parquet or .csv file.")
-    run, path = Pass.over(source, read, client, progress, cancel), os.fspath(output)
+    run, path = Pass.over(source, model.reading(read), client, progress, cancel), os.fspath(output)
     predictor = _Predictor.of(run.table, model, [] if keep is None else as_list(keep))
     counts: Counter[str] = Counter()
     if names_a_table(path) and not Path(path).is_dir():
@@ -184,7 +184,10 @@ def predict(
                 counts.update(part)
             folder.publish(counts["files"])
     if counts["unscored"]:
-        message = f"{counts['unscored']:,} rows lack a value, so their predictions are null."
+        message = (
+            f"{counts['unscored']:,} rows lack a value or have a new level, so their predictions "
+            "are null. To score them, fit the model on such rows, or without that column."
+        )
         warnings.warn(f"{run.table.name}: {message}", SketchWarning, stacklevel=2)
     return Predictions(counts["rows"], counts["unscored"], predictor.schema.names)
 

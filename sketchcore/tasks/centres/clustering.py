@@ -13,15 +13,19 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict
 from sketchcore.notebook import Rows
 from sketchcore.sketching import MAX_RANK
-from sketchcore.tasks.model.base import Matrix, Model, Vector, require_shape
+from sketchcore.tasks.model.base import Model
+from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
 from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import MAX_K, FitProblem, ScaledOptions
+from sketchcore.tasks.model.reports import numbered_table
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
 
 
 class ClusterOptions(ScaledOptions):
+    smooth = True
+
     k: int = Field(ge=1, le=MAX_K, description="The number of clusters.")
 
 
@@ -34,7 +38,7 @@ class CentreModel(Model):
     @classmethod
     def of(cls, problem: FitProblem, centres: Floats, scale: Floats, k: int) -> Self:
         """Build the model from centres in the modelled units, the largest cluster first."""
-        cloud = problem.coreset(smooth=True)
+        cloud = problem.coreset()
         labels = nearest(cloud.points / scale, centres / scale)[0]
         weights = np.bincount(labels, cloud.shares, len(centres)).astype(np.float64)
         order = np.argsort(-weights, kind="stable")
@@ -66,7 +70,7 @@ class CentreModel(Model):
     def parameter_table(self) -> Rows:
         centres = self.landmarks.copy()
         centres[:, self.encoding.rests] = 0
-        return self._numbered_table("cluster", centres, share=self.weights)
+        return numbered_table(self.encoding, "cluster", centres, share=self.weights)
 
     def marks(self, plane: Plane) -> Marks:
         return plane.centres(self.encoding, self.landmarks)
@@ -84,11 +88,8 @@ class CentreModel(Model):
 
 def cluster_verdict(problem: FitProblem, cloud: WeightedPoints, distinct: int, k: int) -> Verdict:
     if distinct < k:
-        return Verdict(
-            warnings=[
-                f"Found only {distinct} distinct points, so there are {distinct} clusters, not {k}."
-            ]
-        )
+        found = f"Found only {distinct} distinct points, so there are {distinct} clusters, not {k}."
+        return Verdict(warnings=[f"{found} Lower k."])
     if k > MAX_RANK + 1 and any(each.length > MAX_RANK for each in problem.encoding.embeddings):
         message = (
             f"The sketch tells clusters apart along {MAX_RANK} directions of a list column, and "

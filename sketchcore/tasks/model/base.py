@@ -1,4 +1,4 @@
-"""What every model shares: what a task declares, its JSON form, and scoring raw rows."""
+"""What every model shares: its fields, what a task declares, and scoring raw rows."""
 
 from __future__ import annotations
 
@@ -18,25 +18,22 @@ from sketchcore.evaluation import (
     Confusion,
     Constant,
     LossTraits,
+    ModelEncoding,
     Risk,
     block_risk,
     blocks_of,
 )
-from sketchcore.files import PathLike, read_file, write_file
+from sketchcore.files import PathLike, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
-from sketchcore.records import Record, parse_json, require_version
+from sketchcore.records import Record
 from sketchcore.sketching import Column, Encoding, MissingPolicy, Spec, missing_value_error
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
-from sketchcore.tasks.model.fields import Matrices as Matrices
-from sketchcore.tasks.model.fields import Matrix as Matrix
-from sketchcore.tasks.model.fields import NumberOrVector as NumberOrVector
-from sketchcore.tasks.model.fields import Vector as Vector
-from sketchcore.tasks.model.fields import VectorOrEmpty as VectorOrEmpty
-from sketchcore.tasks.model.fields import VectorOrMatrix as VectorOrMatrix
+from sketchcore.tasks.model import files
+from sketchcore.tasks.model.fields import Vector, require_shape
 from sketchcore.tasks.model.history import Refinement
 from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import TaskOptions
-from sketchcore.tasks.trees.dumps import dump_of, is_dump, read_dump
+from sketchcore.tasks.model.reports import encoding_facts
 
 # As in typeshed, `X | MaybeNone` is checked as an X that a caller may, but need not, test for None.
 if TYPE_CHECKING:
@@ -52,14 +49,6 @@ TASKS: dict[str, type[Model]] = {}
 _StoredRisk = Annotated[Risk, WrapSerializer(lambda risk, write: write(risk.copy_with(model=None)))]
 
 
-def require_shape(name: str, array: Floats, *shape: int | None) -> None:
-    """Raise ValueError unless the array has this shape; None stands for any length."""
-    lengths = zip(shape, array.shape, strict=False)
-    if array.ndim != len(shape) or any(wanted not in (None, length) for wanted, length in lengths):
-        wanted = " x ".join("k" if length is None else str(length) for length in shape)
-        raise ValueError(f"{name} has shape {array.shape}, where its columns call for {wanted}")
-
-
 class Model(Record):
     """A fitted task, in the table's own units and column names.
 
@@ -72,6 +61,8 @@ class Model(Record):
         The columns that the model reads. Its arrays are indexed by `coordinates`.
     scale : ndarray or None
         The unit of each coordinate in distances.
+    unseen : list of str
+        The levels that no fitted row had. Rows that have one are not scored.
     risk : Risk
         The mean loss on the sketched rows. It is None only for a model written by hand.
     verdict : Verdict
@@ -88,11 +79,19 @@ class Model(Record):
 
     Options: ClassVar[type[TaskOptions]]
 
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2, 3] = 3
     task: str
     columns: list[str] = Field(min_length=1)
-    encodings: list[Column] = Field(default=[], description="Columns that are not plain numbers.")
+    encodings: list[Column] = Field(default=[], description="The columns, as the spec has them.")
     missing: MissingPolicy = "skip"
+    unseen: list[str] = Field(
+        default=[],
+        exclude_if=lambda names: not names,
+        description="Levels and gaps that the model has no rule for, such as cut=(other).",
+    )
+    read: ReadOptions | None = Field(
+        default=None, exclude_if=lambda read: read is None, description="How its rows were read."
+    )
     scale: Vector | None = Field(
         default=None, description="The unit of each coordinate in distances; by default 1."
     )
@@ -104,6 +103,11 @@ class Model(Record):
         description="The options that set a penalty, where they are not the defaults.",
     )
     refinement: Refinement | MaybeNone = Field(default=None, exclude_if=lambda state: state is None)
+    known_as: dict[str, str] = Field(
+        default={},
+        exclude_if=lambda hashes: not hashes,
+        description="From the hash of its parameters, to their fingerprint in an older format.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -115,8 +119,12 @@ class Model(Record):
             raise ValueError("scale must be positive")
         self._check_shapes()
         self._check_objective()
-        if self._needs_format_2:
-            self.__dict__["version"] = 2
+        if self.version < files.VERSION:
+            from sketchcore.migrations.models import upgraded
+
+            fields = self._fields() | upgraded(self)
+            vars(self).clear()
+            vars(self).update(fields)
         if self.risk and self.risk.kind == "exact":
             self.__dict__["risk"] = self.risk.copy_with(model=self.fingerprint)
         return self
@@ -132,15 +140,9 @@ class Model(Record):
             kind: Any = Annotated[field.annotation, field]
             TypeAdapter(kind).validate_python(value, strict=True)
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        for name, field in type(self).model_fields.items():  # Older pickles lack later fields.
-            state["__dict__"].setdefault(name, field.default)
-        super().__setstate__(state)
-
-    @property
-    def _needs_format_2(self) -> bool:
-        """Other models are written in format 1, which older releases read too."""
-        return self.missing == "keep" or bool(self.objective or self.refinement)
+    def option(self, name: str) -> Any:
+        """Return the value that an option of the objective had when the model was decoded."""
+        return (self.objective or {}).get(name, self.Options.model_fields[name].default)
 
     # What a task supplies.
 
@@ -199,68 +201,40 @@ class Model(Record):
 
     def facts(self) -> dict[str, object]:
         """Return what a report or a notebook says above the parameters, by label."""
-        logged = ", ".join(column.name for column in self.encodings if column.knee)
-        meaning = "the loss and any coefficients are of asinh(value / knee)"
-        risk = self.risk.facts() if self.risk else {}
-        lists = {
-            f"list {each.name}": f"shown along {len(each.axes)} directions; "
-            f"`centers` has all {each.length:,} numbers"
-            for each in self.encoding.embeddings
-        }
-        refined = self.refinement.facts() if self.refinement else {}
-        return {**risk, **refined, "log scale": f"{logged}: {meaning}" if logged else None, **lists}
-
-    def _numbered_table(self, name: str, matrix: Floats, **figures: Floats | None) -> Rows:
-        """Lay out a row for each centre or component, after any figures that there are for it."""
-        leading = {
-            key: each
-            for key, each in figures.items()
-            if each is not None and len(each) == len(matrix)
-        }
-        # An indicator that is 0 but for rounding should not read 3e-17.
-        is_number = np.isin(np.arange(matrix.shape[1]), self.encoding.measured)
-        matrix = np.where(is_number | (np.abs(matrix) > 1e-12), matrix, 0.0)
-        # A column that no row lacks needs no share of missing values.
-        names = np.array(self._inputs.names)
-        shown = matrix.any(axis=0) | is_number | ~np.char.endswith(names, "=(missing)")
-        values = np.column_stack([*leading.values(), matrix[:, shown]]).tolist()
-        header = [name, *leading, *names[shown].tolist()]
-        return [list(header), *([at, *row] for at, row in enumerate(values))]
-
-    def _coefficient_table(self, coef: Floats, intercept: Floats, outputs: Sequence[str]) -> Rows:
-        values = np.column_stack([np.atleast_2d(coef), np.atleast_1d(intercept)])
-        logged = {each.name: f"{each.name} (log scale)" for each in self.encodings if each.knee}
-        terms = zip([*self.coordinates, "(intercept)"], values.T.tolist(), strict=True)
-        header = ["coefficient", *(logged.get(name, name) for name in outputs[-len(values) :])]
-        return [header, *([logged.get(term, term), *row] for term, row in terms)]
+        risk, refined = (each.facts() if each else {} for each in (self.risk, self.refinement))
+        return {**risk, **refined, **encoding_facts(self.encoding)}
 
     # What follows from those.
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the model's parameters, which its exact risks carry."""
-        # These two raise the format's version, and change no prediction.
-        bare = self.copy_with(objective=None, refinement=None)
-        bare = bare.copy_with(version=2 if bare._needs_format_2 else 1)
-        content = bare.model_dump_json(exclude={"risk", "verdict"}, exclude_none=True)
-        return sha256(content.encode()).hexdigest()[:16]
+        apart = {"risk", "verdict", "objective", "refinement", "known_as", "read", "encodings"}
+        # Defaults are left out, so that a later field of a column changes no fingerprint.
+        columns = [column.model_dump_json(exclude_defaults=True) for column in self.encodings]
+        content = "".join([self.model_dump_json(exclude=apart, exclude_none=True), *columns])
+        digest = sha256(content.encode()).hexdigest()[:16]
+        return self.known_as.get(digest, digest)
 
-    def _encoding_of(self, names: Sequence[str]) -> Encoding:
+    def _encoding_of(self, names: Sequence[str]) -> ModelEncoding:
         special = {column.name: column for column in self.encodings}
-        return Encoding([special.get(name) or Column(name=name) for name in names], self.missing)
+        columns = [special.get(name) or Column(name=name) for name in names]
+        return ModelEncoding(columns, self.missing, self.unseen)
 
     @cached_property
-    def encoding(self) -> Encoding:
-        return self._encoding_of([*self.columns, *self.targets])
+    def encoding(self) -> ModelEncoding:
+        """The coordinates of the columns, and then of the targets."""
+        return self._encoding_of([*self.columns, *self.targets]).needing(self.targets)
 
     @cached_property
-    def _inputs(self) -> Encoding:
+    def inputs(self) -> ModelEncoding:
+        """The coordinates of the columns alone."""
         return self._encoding_of(self.columns)
 
     @property
     def coordinates(self) -> list[str]:
         """What the model's arrays are indexed by: the columns, with levels and indicators."""
-        return list(self._inputs.full_names)
+        return list(self.inputs.full_names)
 
     @property
     def unit(self) -> Floats:
@@ -268,11 +242,15 @@ class Model(Record):
 
     @property
     def request(self) -> ColumnSelection:
-        return self._inputs.request()
+        return self.inputs.request()
 
     @property
     def scoring_request(self) -> ColumnSelection:
         return self.encoding.request()
+
+    def reading(self, read: ReadOptions | None) -> ReadOptions | None:
+        """Return how to read rows for the model: as its spec did, wherever `read` does not say."""
+        return (read or ReadOptions()).over(self.read.lasting()) if self.read else read
 
     def matched_to(
         self, data: Spec | Table, target: str | None = None, columns: Sequence[str] = ()
@@ -299,9 +277,13 @@ class Model(Record):
     def _usable(self, encoding: Encoding, block: Block) -> tuple[Floats, Flags]:
         points = encoding.encode(block).astype(np.float64)
         usable = np.asarray(np.isfinite(points).all(axis=1))
-        if self.missing == "error" and not usable.all():
-            raise missing_value_error(block, encoding.absences(block))
+        self._refuse_gaps(encoding, block)
         return points[usable], usable
+
+    def _refuse_gaps(self, encoding: Encoding, block: Block) -> None:
+        absences = encoding.absences(block) if self.missing == "error" else {}
+        if any(rows.any() for rows in absences.values()):
+            raise missing_value_error(block, absences)
 
     def losses(self, block: Block) -> Floats:
         points, usable = self.usable_points(block)
@@ -318,20 +300,21 @@ class Model(Record):
 
     def predict_block(self, block: Block) -> pa.Table:
         """Return a row for each row of a block read with `request`; null if it cannot score."""
-        return self._with_nulls(*self._usable(self._inputs, block))
+        return self._with_nulls(*self._usable(self.inputs, block))
 
     def _with_nulls(self, points: Floats, usable: Flags) -> pa.Table:
         return pa.table(self._outputs(points)).take(pa.array(usable.cumsum() - 1, mask=~usable))
 
     def _over_rows(self, rows: object, read: ReadOptions | None) -> pa.Table:
-        return pa.concat_tables(map(self.predict_block, blocks_of(rows, self.request, read)))
+        blocks = blocks_of(rows, self.request, self.reading(read))
+        return pa.concat_tables(map(self.predict_block, blocks))
 
     def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
         columns = [column.to_numpy() for column in outputs.columns]
         return np.asarray(columns[0] if len(columns) == 1 else np.stack(columns, axis=1))
 
     def predict(self, rows: object, *, read: ReadOptions | None = None) -> np.ndarray:
-        """Return a result for each row: NaN, cluster −1 or class None where it lacks a value.
+        """Return a result for each row: NaN, cluster −1 or class None where there is no rule.
 
         Parameters
         ----------
@@ -359,11 +342,9 @@ class Model(Record):
         >>> sc.decode(sketch, "pca", k=1).to_sklearn().transform(rows).shape
         (600, 1)
         """
-        from sklearn.pipeline import make_pipeline
+        from sketchcore.tasks.model.pipelines import pipeline_of
 
-        from sketchcore.tasks.model.pipelines import RowEncoder
-
-        return make_pipeline(RowEncoder(self._inputs.columns, self.missing), *self._sklearn_steps())
+        return pipeline_of(self.inputs, self.read, self._sklearn_steps())
 
     @property
     def warnings(self) -> list[str]:
@@ -390,8 +371,8 @@ class Model(Record):
         Parameters
         ----------
         content : dict
-            Ours, or the dump of a LightGBM or XGBoost model, to which "target", "classes" and
-            "levels" can be added. Either library's Booster stands for its dump.
+            Ours, or the dump of a LightGBM or XGBoost model, to which "target", "classes",
+            "levels" and "missing" can be added. A Booster or an estimator stands for its dump.
         name : str, optional
             What an error calls the content.
 
@@ -399,14 +380,7 @@ class Model(Record):
         -------
         Model
         """
-        if is_dump(content := dump_of(content)):
-            content = read_dump(content, name)
-        if not isinstance(content, dict) or "task" not in content:
-            raise TaskError(f'{name} has no "task", so it is not a model. Check the file.')
-        try:
-            require_version(content, 2)
-        except ValueError as error:
-            raise TaskError(f"{name} cannot be read: {error}.") from None
+        content = files.model_fields(content, name)
         return task_named(content["task"]).checked(content, TaskError, f"{name} is not valid")
 
     @staticmethod
@@ -421,18 +395,7 @@ class Model(Record):
         -------
         Model
         """
-        content = read_file(path, TaskError)
-        if content.startswith(b"tree\nversion=") or content.startswith(b"{L\0"):
-            raise TaskError(
-                f"{path} is a model of trees, but not in JSON. Write LightGBM's with "
-                'json.dump(booster.dump_model(), file), or XGBoost\'s with save_model("m.json").'
-            )
-        if b"{" not in content.lstrip()[:8]:
-            raise TaskError(
-                f"{path} is not a model. Give the JSON file that `decode` writes from a sketch; "
-                "on the command line, it comes after the rows."
-            )
-        return Model.from_dict(parse_json(content, TaskError, str(path)), str(path))
+        return Model.from_dict(files.read_json(path), str(path))
 
     def _repr_html_(self) -> str:
         lines, table = fact_lines(self.facts()), self.parameter_table()

@@ -42,3 +42,11 @@ VectorOrEmpty = Annotated[Floats, _array_of(1, shortest=0)]
 VectorOrMatrix = Annotated[Floats, _array_of(1, 2)]
 Matrix = Annotated[Floats, _array_of(2)]
 Matrices = Annotated[Floats, _array_of(2, 3)]
+
+
+def require_shape(name: str, array: Floats, *shape: int | None) -> None:
+    """Raise ValueError unless the array has this shape; None stands for any length."""
+    lengths = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or any(wanted not in (None, length) for wanted, length in lengths):
+        wanted = " x ".join("k" if length is None else str(length) for length in shape)
+        raise ValueError(f"{name} has shape {array.shape}, where its columns call for {wanted}")

@@ -37,6 +37,12 @@ class Refinement(Record):
         The steps that raised the loss, and were shortened or undone.
     sites, dropped : list of str or None
         After a service's rounds, the sites whose rows it is fitted to, and those that were dropped.
+    rounds : list of list of str, or None
+        The sites whose rows were in the sums of each round.
+    left_out : list of str
+        The terms that had under `min_pooled_rows` rows, and so have no coefficient of their own.
+    merged : dict
+        How many "leaves", "centres" or "components" had as few, and gave their rows to others.
 
     Examples
     --------
@@ -54,18 +60,36 @@ class Refinement(Record):
     rejected: int = Field(default=0, ge=0, description="The steps that raised the loss.")
     sites: list[str] | None = Field(default=None, description="In rounds, those that took part.")
     dropped: list[str] | None = Field(default=None, description="In rounds, those left out.")
+    rounds: list[list[str]] | None = Field(default=None, description="The sites in each round.")
+    min_pooled_rows: int | None = Field(default=None, description="The floor in those rounds.")
+    left_out: list[str] = Field(default=[], description="The terms with fewer rows.")
+    merged: dict[str, int] = Field(default={}, description="Other parts with fewer, by kind.")
     spec: str = Field(description="The fingerprint of the sketch's spec.")
     damping: float = Field(default=1.0, ge=1e-6, le=1e6, description="The next step's caution.")
     pending: PendingStep | None = Field(default=None, repr=False)
+
+    @property
+    def thin_parts(self) -> str | None:
+        """What rested on too few of the pool's rows, in words."""
+        parts = [f'"{term}"' for term in self.left_out]
+        parts += [f"{count:,} of the {kind}" for kind, count in self.merged.items()]
+        fate = f"merged or left out, for having under {self.min_pooled_rows} rows in the pool"
+        return f"{', '.join(parts)}: {fate}" if parts else None
+
+    def _with_rounds(self, site: str) -> str:
+        last = sum(site in sites for sites in self.rounds or ())
+        return site if last == len(self.rounds or ()) else f"{site} (until round {last})"
 
     def facts(self) -> dict[str, object]:
         """Return what a report says of the refinement, by label."""
         passes = "1 pass" if self.passes == 1 else f"{self.passes} passes"
         rejected = f", {self.rejected} rejected" if self.rejected else ""
         before = f"{self.risk.estimate:.6g}, of the model one step back ({self.risk.model})"
+        sites = self.rounds[0] if self.rounds else self.sites or []
         return {
             "refined": f"{passes}{rejected}; {'converged' if self.converged else 'not converged'}",
-            "sites": ", ".join(self.sites or ()) or None,
+            "sites": ", ".join(map(self._with_rounds, sites)) or None,
             "dropped": ", ".join(self.dropped or ()) or None,
+            "too few rows": self.thin_parts,
             "exact risk": None if self.verified else before,
         }

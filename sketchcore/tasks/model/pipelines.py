@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Flags, Floats
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import blocks_of
+from sketchcore.evaluation import ModelEncoding, blocks_of
 from sketchcore.pickling import pipeline_step, restore
 from sketchcore.sketching import Column, Encoding, MissingPolicy
+from sketchcore.tables import ReadOptions
 
 
 class _ColumnStep(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -50,20 +53,45 @@ class TargetScale(_ColumnStep):
 
 
 class RowEncoder(_ColumnStep):
-    """Picks columns by name, and applies the spec's log scales, levels and filling."""
+    """Picks columns by name and encodes them. A value that the model has no rule for is NaN."""
+
+    unseen: Sequence[str] = ()
+    read: Mapping[str, Any] | None = None
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        missing: MissingPolicy,
+        unseen: Sequence[str] = (),
+        read: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.columns, self.missing, self.unseen, self.read = columns, missing, unseen, read
+
+    @classmethod
+    def of(cls, encoding: ModelEncoding, read: ReadOptions | None) -> Self:
+        options = read.model_dump(exclude_defaults=True) if read else None
+        return cls(encoding.columns, encoding.missing, list(encoding.unseen), options)
+
+    @property
+    def _encoding(self) -> ModelEncoding:
+        return ModelEncoding(self.columns, self.missing, self.unseen)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         return np.array([column.name for column in self.columns], dtype=object)
 
     def transform(self, X: object) -> Floats:
-        encoding = Encoding(self.columns, self.missing)
+        encoding, read = self._encoding, ReadOptions(**self.read or {})
         return np.concatenate(
-            [encoding.encode(block) for block in blocks_of(X, encoding.request())]
+            [encoding.encode(block) for block in blocks_of(X, encoding.request(), read)]
         )
 
+    def scorable(self, X: object) -> Flags:
+        """Say which rows the model has a rule for."""
+        return np.asarray(np.isfinite(self.transform(X)).all(axis=1))
+
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        return np.array(Encoding(self.columns, self.missing).names, dtype=object)
+        return np.array(self._encoding.names, dtype=object)
 
 
 class _ModelStep(BaseEstimator):  # type: ignore[misc]
@@ -108,6 +136,21 @@ class ModelClassifier(ClassifierMixin, _ModelStep):  # type: ignore[misc]
 
     def predict_proba(self, X: object) -> Floats:
         return np.asarray(self.model.predict_proba(X))
+
+
+def pipeline_of(inputs: ModelEncoding, read: ReadOptions | None, steps: Sequence[Any]) -> Any:
+    return make_pipeline(RowEncoder.of(inputs, read), *steps)
+
+
+def in_table_units(estimator: Any, targets: Encoding) -> Any:
+    """Wrap a fitted regressor so that it undoes any log scale on the targets."""
+    if not any(column.knee for column in targets.columns):
+        return estimator
+    transformer = TargetScale(targets.columns, targets.missing)
+    wrapped = TransformedTargetRegressor(estimator, transformer=transformer)
+    wrapped.regressor_, wrapped.transformer_ = estimator, transformer
+    wrapped._training_dim = 1 if len(targets.columns) == 1 else 2
+    return wrapped
 
 
 def fitted(estimator: Any, width: int, **attributes: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import sketched_columns
+from sketchcore.evaluation import ModelEncoding, sketched_columns
 from sketchcore.records import Record
 from sketchcore.sketching import Column, Encoding, Spec
 from sketchcore.tables import Block, ColumnSelection
@@ -59,13 +59,13 @@ _NO_AXIS = Axis(name="", edges=[-0.5, 0.5], whole=True, levels=[""])
 class Plane:
     """With only one column, the plane is a strip along it."""
 
-    def __init__(self, spec: Spec, cloud: WeightedPoints, names: list[str]) -> None:
-        self.spec, self.cloud, self.names = spec, cloud, names
+    def __init__(self, spec: Spec, coreset: WeightedPoints, names: list[str]) -> None:
+        self.spec, self.coreset, self.names = spec, coreset, names
         self.columns = sketched_columns(spec, self.names)
-        self.positions = self.place(spec.encoding, cloud.points)
+        self.positions = self.place(spec.encoding, coreset.points)
         for at, column in enumerate(self.columns):
             if column.levels is None:
-                imputed = spec.encoding.is_imputed(cloud.points, [column.name])[:, 0]
+                imputed = spec.encoding.is_imputed(coreset.points, [column.name])[:, 0]
                 self.positions[at, imputed] = np.nan
         self.x, self.y = [*map(self._axis, self.columns, self.positions), _NO_AXIS][:2]
 
@@ -87,7 +87,7 @@ class Plane:
 
     def rows(self, request: ColumnSelection) -> Block:
         """Return the coreset's points as rows for a model to read."""
-        return self.cloud.as_block(self.spec).select(self.spec.request, request)
+        return self.coreset.as_read(self.spec, request)
 
     def centres(self, encoding: Encoding, centres: Floats) -> Marks:
         """Number centres that are in the table's units."""
@@ -96,19 +96,19 @@ class Plane:
         return marks, "Numbers mark the centres, from the largest cluster down."
 
     def directions(
-        self, encoding: Encoding, components: Floats, mean: Floats | None, unit: Floats
+        self, encoding: ModelEncoding, components: Floats, mean: Floats | None, unit: Floats
     ) -> Marks:
         """Draw components that act on (x − mean) / unit. With no mean, they are rays from zero."""
         if not self.is_numeric:
             return [], ""
         origin = np.zeros(len(unit)) if mean is None else encoding.transform(mean)
-        at = self.spec.encoding.positions([column.name for column in encoding.columns])
-        points = (self.cloud.points[:, at] - origin) / unit
+        at = encoding.positions_in(self.spec.encoding)
+        points = (self.coreset.points[:, at] - origin) / unit
         steps = np.linspace(0 if mean is None else -2, 2, 17)[:, None]
         marks = []
         for number, component in enumerate(components[:SHOWN_DIRECTIONS]):
             direction = component / (np.linalg.norm(component) or 1)
-            reach = np.sqrt(self.cloud.shares @ (points @ direction) ** 2)
+            reach = np.sqrt(self.coreset.shares @ (points @ direction) ** 2)
             placed = self.place(encoding, origin + steps * reach * direction * unit)
             marks.append(Mark.at("line", f"component {number}", placed))
         return marks, "Lines follow the first components, as far as the rows spread along them."
@@ -121,7 +121,7 @@ class Plane:
         finite = np.isfinite(values)
         if not finite.any():
             return Axis(name=column.name, edges=[-0.5, 0.5], whole=True)
-        values, weights = values[finite], self.cloud.weights[finite]
+        values, weights = values[finite], self.coreset.weights[finite]
         low, high = np.quantile(values, [TAIL, 1 - TAIL], weights=weights, method="inverted_cdf")
         if column.knee and 0 < low < high:
             edges = np.geomspace(low / 1.1, high * 1.1, CELLS + 1)

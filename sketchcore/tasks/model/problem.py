@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -12,7 +13,7 @@ from pydantic import ConfigDict, Field
 from sketchcore import decoding
 from sketchcore.arrays import Floats
 from sketchcore.errors import Option, TaskError
-from sketchcore.evaluation import Marginal
+from sketchcore.evaluation import Marginal, encoding_for, marginal_of
 from sketchcore.records import Record
 from sketchcore.sketching import Sketch, Spec
 from sketchcore.tables import Block, ColumnSelection
@@ -21,6 +22,20 @@ if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
 
 MAX_K = 1000
+# A task that takes no gaps warns if it leaves out more of the rows than this.
+MANY_LEFT_OUT = 0.05
+# The noise on a column's variance, relative to the part that the other columns leave unexplained.
+BLURRED = 0.05
+# The repaired moments keep a share, as a ridge against a coreset that is too thin.
+MOMENTS_SHARE = 0.15
+
+
+class Outcome(NamedTuple):
+    """The sketched columns behind what a task predicts."""
+
+    numbers: Sequence[str] = ()  # Those that are its targets.
+    withheld: Sequence[str] = ()  # Those that give the answer away, and so cannot be inputs.
+    needed: Sequence[str] = ()  # Those without whose value a row has no answer.
 
 
 class TaskOptions(Record):
@@ -28,6 +43,11 @@ class TaskOptions(Record):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     takes_lists: ClassVar[bool] = False
+    # A task that measures distances has no place for a gap, or for a category that nobody named.
+    takes_gaps: ClassVar[bool] = False
+    takes_all_columns: ClassVar[bool] = False
+    # Its loss barely feels small moves of a row, so its coreset may ignore the cross-tabs.
+    smooth: ClassVar[bool] = False
     # The options that change what is minimised, which a model keeps for its refinement.
     objective: ClassVar[tuple[str, ...]] = ()
 
@@ -39,18 +59,9 @@ class TaskOptions(Record):
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder and the fit.")
 
-    @property
-    def targets(self) -> list[str]:
-        """The sketched columns that the task predicts from the others."""
-        return []
-
-    def targets_in(self, sketch: Sketch) -> list[str]:
-        """Return the `targets`, where they depend on the kinds of the sketch's columns."""
-        return self.targets
-
-    def withheld(self, sketch: Sketch) -> list[str]:
-        """Return the columns that give the answer away, and so cannot be inputs."""
-        return self.targets
+    def outcome(self, sketch: Sketch) -> Outcome:
+        """Return what the task predicts."""
+        return Outcome()
 
 
 class ScaledOptions(TaskOptions):
@@ -66,18 +77,29 @@ def require_seed(seed: object) -> None:
         )
 
 
-def input_columns(spec: Spec, named: list[str] | None, withheld: list[str]) -> list[str]:
-    """Return the columns that were named, or else all but those that the target is made from."""
+def input_columns(
+    spec: Spec, named: list[str] | None, withheld: Sequence[str], *, all_columns: bool
+) -> list[str]:
+    """Return the columns that were named, or else those that the target is not made from.
+
+    Without `all_columns`, those are the numbers and the categories that the spec named.
+    """
     for name in set(named or ()) & set(withheld):
         raise TaskError(
             f'Column "{name}" is used twice: as an input, and in the target. Leave it out of ',
             Option("columns"),
             ".",
         )
-    columns = named or [name for name in spec.columns if name not in withheld]
-    if not columns:
+    usual = [c.name for c in spec.inputs if all_columns or c.levels is None or c.named]
+    if columns := named or [name for name in usual if name not in withheld]:
+        return columns
+    if all_columns:
         raise TaskError("The sketch holds no column besides the target. Sketch more columns.")
-    return columns
+    raise TaskError(
+        "This task uses the numbers, and the sketch holds none. To use categories, name them with ",
+        Option("columns"),
+        ".",
+    )
 
 
 def _require_whole_list(
@@ -101,24 +123,153 @@ def coreset_rows(
     """Return a coreset's points as if they had been read with `request`, and their weights."""
     spec = sketch.spec
     cloud = decoding.decode_both(sketch, grouped=spec.by in request.labels, seed=seed)[checking]
-    return cloud.as_block(spec).select(spec.request, request), cloud.weights
+    return cloud.as_read(spec, request), cloud.weights
 
 
-class FitProblem(Marginal):
-    """A sketch narrowed to a task's columns and then its targets, with the task's seed."""
+class FitProblem:
+    """A sketch narrowed to a task's columns and then its targets, and to the rows that it can fit.
+
+    It alone chooses what a task is fitted on: the moments, or which of the coresets.
+    """
 
     def __init__(self, sketch: Sketch, options: TaskOptions) -> None:
-        names = input_columns(sketch.spec, options.columns, options.withheld(sketch))
-        outputs = {each.name: each.outputs for each in sketch.spec.encoding.embeddings}
-        list_of = sketch.spec.encoding.list_of
+        spec, outcome = sketch.spec, options.outcome(sketch)
+        names = input_columns(
+            spec, options.columns, outcome.withheld, all_columns=options.takes_all_columns
+        )
+        outputs = {each.name: each.outputs for each in spec.encoding.embeddings}
         self.columns = [output for name in names for output in outputs.get(name, [name])]
-        targets = options.targets_in(sketch)
-        for name in [*self.columns, *targets]:
-            if name in list_of or name in outputs:
-                _require_whole_list(list_of.get(name, name), outputs, self.columns, options)
-        super().__init__(sketch, [*self.columns, *targets])
+        for name in (every := [*self.columns, *outcome.numbers]):
+            if (whole := spec.encoding.list_of.get(name, name)) in outputs:
+                _require_whole_list(whole, outputs, self.columns, options)
+        self.sketch, self.options, self.seed = sketch, options, options.seed
+        self.rng = np.random.default_rng(options.seed)
+        self._needed = [name for name in outcome.needed if name in spec.columns]
+        self._stored = encoding_for(sketch, every, self._needed, takes_gaps=options.takes_gaps)
+        self.encoding = self._stored.needing(outcome.numbers)
+        marginal = marginal_of(sketch, self.encoding)
+        assert marginal is not None
+        self._marginal, self.at, self.is_whole = marginal, marginal.at, marginal.is_whole
         self.width = self.encoding.spans[self.columns[-1]].stop
-        self.seed, self.rng = options.seed, np.random.default_rng(options.seed)
+        self._grouped = spec.by in outcome.withheld
+        # A condition's threshold may lie on a spike, which only the cross-tabs know.
+        self._smooth = options.smooth and set(outcome.withheld) <= {spec.by}
+
+    def whole_coreset(self, *, checking: bool = False) -> WeightedPoints:
+        """Return the coreset with all its rows and coordinates, or else an independent one."""
+        return decoding.decode_both(
+            self.sketch, grouped=self._grouped, seed=self.seed, smooth=self._smooth
+        )[checking]
+
+    def coreset(self) -> WeightedPoints:
+        """Return the points that the task can fit, in its coordinates."""
+        return self._narrowed(self.whole_coreset())
+
+    def _narrowed(self, whole: WeightedPoints) -> WeightedPoints:
+        unknown = self.encoding.unknown_in(self.sketch.spec.encoding)
+        usable = (whole.points[:, unknown] < 0.5).all(axis=1)
+        if not usable.any():
+            raise TaskError(
+                f"No row has all of the columns to fit, and most lack {self._most_lacked}. Choose "
+                "another target, or other ",
+                Option("columns"),
+                ".",
+            )
+        return whole.on(self.at) if usable.all() else whole.on(self.at).take(usable)
+
+    @property
+    def _most_lacked(self) -> str:
+        encoding = self.sketch.spec.encoding
+        unknown = self.encoding.unknown_in(encoding)
+        at = unknown[self.sketch.encoded.mean[unknown].argmax()]
+        return next(f'"{name}"' for name, span in encoding.spans.items() if at < span.stop)
+
+    @cached_property
+    def _moments(self) -> Marginal:
+        """The moments of the rows that are fitted.
+
+        If those are not all, the coreset estimates them. Its error over all rows is known, and the
+        fitted ones are taken to have their share of it.
+        """
+        exact = self._marginal
+        if self.is_whole:
+            return exact
+        every, fitted = self.whole_coreset().on(self.at), self.coreset()
+        share = fitted.weights.sum() / every.weights.sum()
+
+        def about_mean(points: WeightedPoints) -> tuple[Floats, Floats]:
+            gaps = points.points - exact.mean
+            return points.shares @ gaps, (gaps.T * points.shares) @ gaps
+
+        first, second = about_mean(fitted)
+        if not (self.sketch.pooled.noise or every.exact):
+            first_of_all, second_of_all = about_mean(every)
+            first = first - share * first_of_all
+            second = second + share * (exact.covariance - second_of_all)
+        # A constant must stay one, and no variance may be negative.
+        varies = np.ptp(fitted.points, axis=0) > 0
+        mean = np.where(varies, exact.mean + first, fitted.points[0])
+        covariance = (second - np.outer(first, first)) * np.outer(varies, varies)
+        np.fill_diagonal(covariance, np.diag(covariance).clip(0))
+        count = max(1, round(share * exact.count))
+        return replace(exact, count=count, mean=mean, covariance=covariance)
+
+    @property
+    def count(self) -> int:
+        return self._moments.count
+
+    @property
+    def mean(self) -> Floats:
+        return self._moments.mean
+
+    @property
+    def covariance(self) -> Floats:
+        return self._moments.covariance
+
+    @property
+    def indicator_counts(self) -> Floats:
+        return decoding.indicator_counts(self.sketch, self._needed)[self.at]
+
+    def quadratic_points(self) -> tuple[Floats, Floats]:
+        """Return points, and their weights, on which to minimise a quadratic loss.
+
+        Noise on the moments grows with the bounds and noise on the features does not, so where the
+        moments are blurred, the coreset knows the covariance better than they do.
+        """
+        points, spec = self.mean + self._moments.moment_points(), self.sketch.spec
+        weights = np.full(len(points), self.count / len(points))
+        if not self._is_blurred:
+            return points, weights
+        coresets = [self.coreset()]
+        if spec.crosstabs and not spec.encoding.categories:
+            # Matching noisy cells loosens a close relation, and the mixture alone can invent one.
+            smooth = decoding.decode_points(self.sketch, grouped=False, seed=self.seed, smooth=True)
+            coresets.append(self._narrowed(smooth))
+        share = (1 - MOMENTS_SHARE) / len(coresets)
+        return (
+            np.concatenate([points, *(each.points for each in coresets)]),
+            np.concatenate([MOMENTS_SHARE * weights, *(share * each.weights for each in coresets)]),
+        )
+
+    @property
+    def _is_blurred(self) -> bool:
+        sums, at = self.sketch.pooled, self.at
+        if not sums.noise:
+            return False
+        moments = sums.usable_moments
+        blur = np.sqrt(np.diag(sums.noise.on_scatter(moments.mean)))[at]
+        precision = np.diag(np.linalg.pinv(moments.scatter[np.ix_(at, at)], hermitian=True))
+        return bool((blur * precision).max() > BLURRED)
+
+    @property
+    def warnings(self) -> list[str]:
+        left_out = 1 - self.count / self._marginal.count
+        if self.options.takes_gaps or left_out <= MANY_LEFT_OUT:
+            return []
+        return [
+            f"This model is of the rows that have all its columns, and about {left_out:.0%} do "
+            f"not. To fit more of them, leave {self._most_lacked} out of the columns."
+        ]
 
     @cached_property
     def deviation(self) -> Floats:
@@ -135,29 +286,20 @@ class FitProblem(Marginal):
         is_listed = [name in self.encoding.list_of for name in self.encoding.names]
         return np.where(is_listed, 1.0, self.deviation)
 
-    def coreset(self, *, grouped: bool = False, smooth: bool = False) -> WeightedPoints:
-        both = decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed, smooth=smooth)
-        return both[0].on(self.at)
-
-    def rows(self, *, grouped: bool = False, smooth: bool = False) -> Block:
-        """Return the points of `cloud` with all their columns, as read with the spec's request."""
-        whole, _ = decoding.decode_both(self.sketch, grouped=grouped, seed=self.seed, smooth=smooth)
-        return whole.as_block(self.sketch.spec)
-
     def require_rows(self, k: int) -> None:
         if k > self.count:
-            raise TaskError(f"k is {k}, but the sketch has only {self.count} rows. Lower k.")
+            raise TaskError(f"k is {k}, but there are only {self.count} rows. Lower k.")
 
     def fields(self, scale: Floats) -> dict[str, Any]:
         """Return the fields that every model has."""
-        filled = self.encoding.imputes
+        encoding, options = self._stored, self.options
+        objective = options.model_dump(include=set(options.objective), exclude_defaults=True)
         return {
             "columns": self.columns,
-            "encodings": [
-                c
-                for c in self.encoding.columns
-                if filled or c.knee or c.embedding or c.levels is not None
-            ],
-            "missing": self.encoding.missing,
+            "encodings": list(encoding.columns),
+            "missing": encoding.missing,
+            "unseen": list(encoding.unseen),
+            "read": self.sketch.spec.read,
             "scale": scale,
+            "objective": objective or None,
         }

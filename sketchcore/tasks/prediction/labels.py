@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from sketchcore import questions
 from sketchcore.errors import Option, TaskError
-from sketchcore.sketching import Column, Encoding, Spec
-from sketchcore.tables import Block, ColumnSelection, Labels, matches
+from sketchcore.evaluation import ModelEncoding
+from sketchcore.sketching import MISSING, Column, Spec
+from sketchcore.tables import Block, ColumnSelection, Expected, Labels, LabelType, matches
+from sketchcore.tasks.model.problem import Outcome
 
 TRUTHS = ("false", "true")
 
@@ -15,17 +17,31 @@ TRUTHS = ("false", "true")
 class Label:
     """A column of classes or, with `condition_columns`, a condition in SQL on those columns."""
 
-    def __init__(self, text: str, condition_columns: list[Column] | None = None) -> None:
-        self.text, self.condition_columns = text, condition_columns
+    def __init__(
+        self,
+        text: str,
+        condition_columns: list[Column] | None = None,
+        of_type: LabelType | None = None,
+    ) -> None:
+        self.text, self.condition_columns, self.type = text, condition_columns, of_type
         if condition_columns is None:
-            self._condition, self.request = None, ColumnSelection(labels=(text,))
+            self._condition = None
+            self.request = ColumnSelection(labels=(text,), expected={text: Expected(of_type)})
         else:
             self._condition = questions.RowCondition(text, condition_columns)
-            self.request = Encoding(condition_columns, "skip").request()
+            self.request = ModelEncoding(condition_columns, "skip").request()
 
     @property
     def columns(self) -> list[str]:
         return [*self.request.numbers, *self.request.labels]
+
+    @property
+    def outcome(self) -> Outcome:
+        # A condition can be decided in spite of a gap, if it tests for one or has another column.
+        is_plain = self._condition is None or (
+            len(self.columns) == 1 and "null" not in self.text.lower()
+        )
+        return Outcome((), self.columns, self.columns if is_plain else ())
 
     def of(self, block: Block, request: ColumnSelection) -> Labels:
         """Return each row's class, for a block read with `request`. It is missing if not known."""
@@ -51,10 +67,10 @@ def label_for(target: str | None, spec: Spec, groups: Iterable[str]) -> Label:
             Option("by"),
             " naming the label.",
         )
-    # Only a column's name and levels bear on a condition.
-    columns = {each.name: Column(name=each.name, levels=each.levels) for each in spec.inputs}
+    columns = {each.name: each.copy_with(embedding=None) for each in spec.inputs}
     if spec.by is not None:
-        columns[spec.by] = Column(name=spec.by, levels=tuple(groups))
+        levels = tuple(group for group in groups if group != MISSING)
+        columns[spec.by] = Column(name=spec.by, levels=levels, level_type=spec.by_type)
     for name in matches(target, columns) or matches(target.strip('"'), columns):
         if columns[name].levels is None:
             quoted = name.replace('"', '""')
@@ -64,7 +80,7 @@ def label_for(target: str | None, spec: Spec, groups: Iterable[str]) -> Label:
                 Option("categories", name),
                 ".",
             )
-        return Label(name)
+        return Label(name, of_type=columns[name].level_type)
     try:
         condition = questions.RowCondition(target, list(columns.values()))
     except TaskError as error:

@@ -63,6 +63,13 @@ def means_of(loss: str, scores: Floats) -> Floats:
     return np.asarray(scipy.special.softmax(scores, axis=1))
 
 
+def scores_of(loss: str, means: Floats) -> Floats:
+    """Undo `means_of`, for one output."""
+    if loss == "logistic":
+        return np.asarray(scipy.special.logit(means.clip(1e-15, 1 - 1e-15)))
+    return np.log(means) if loss == "poisson_deviance" else means
+
+
 def _eased(sizes: Floats, ease: float) -> tuple[Floats, Floats]:
     """Return Huber's function of sizes that are not negative, and its slope."""
     if not ease:

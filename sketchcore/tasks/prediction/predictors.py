@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from sketchcore.arrays import Floats
 from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Column, Sketch
-from sketchcore.tables import ReadOptions, matches
+from sketchcore.tables import matches
 from sketchcore.tasks.model.plane import Marks, Plane
-from sketchcore.tasks.model.problem import FitProblem, TaskOptions
+from sketchcore.tasks.model.problem import FitProblem, Outcome
 from sketchcore.tasks.prediction.labels import Label, label_for
 from sketchcore.tasks.prediction.regression import RegressionModel
-from sketchcore.tasks.prediction.supervised import Classes, class_counts
+from sketchcore.tasks.prediction.supervised import Classes, SupervisedOptions, class_counts
 
 TARGET = (
     "A number, a category, the spec's `by`, or a condition in SQL such as price > 100. By default "
@@ -24,10 +23,10 @@ TARGET = (
 )
 
 
-class PredictorOptions(TaskOptions):
+class PredictorOptions(SupervisedOptions):
     target: str | None = Field(default=None, description=TARGET)
 
-    def outcome(self, sketch: Sketch) -> Label | list[str]:
+    def predicted(self, sketch: Sketch) -> Label | list[str]:
         """Return the label whose classes are predicted, or else the numbers that are."""
         spec, target = sketch.spec, self.target or sketch.spec.target
         if target is None:
@@ -41,22 +40,19 @@ class PredictorOptions(TaskOptions):
             return [target]  # No such column: `FitProblem` will list those that there are.
         return label_for(target, spec, sketch.groups or ())
 
-    def targets_in(self, sketch: Sketch) -> list[str]:
-        outcome = self.outcome(sketch)
-        return [] if isinstance(outcome, Label) else outcome
-
-    def withheld(self, sketch: Sketch) -> list[str]:
-        outcome = self.outcome(sketch)
-        return outcome.columns if isinstance(outcome, Label) else outcome
+    def outcome(self, sketch: Sketch) -> Outcome:
+        target = self.predicted(sketch)
+        return target.outcome if isinstance(target, Label) else Outcome(target, target, target)
 
 
 def target_fields(problem: FitProblem, options: PredictorOptions) -> dict[str, Any]:
     """Return the fields that say what a model predicts."""
-    outcome = options.outcome(problem.sketch)
+    outcome = options.predicted(problem.sketch)
     if not isinstance(outcome, Label):
         return {"target": outcome if isinstance(options.target, list) else outcome[0]}
     return {
         "target": outcome.text,
+        "label_type": outcome.type,
         "classes": list(class_counts(problem, outcome)),
         "condition_columns": outcome.condition_columns,
     }
@@ -83,7 +79,9 @@ class PredictorModel(RegressionModel):
             return None
         if isinstance(self.target, list):
             raise ValueError("a model with classes has one target")
-        return Classes(Label(self.target or "", self.condition_columns), self.classes)
+        return Classes(
+            Label(self.target or "", self.condition_columns, self.label_type), self.classes
+        )
 
     @property
     def targets(self) -> Sequence[str]:
@@ -93,26 +91,6 @@ class PredictorModel(RegressionModel):
     def outputs(self) -> int:
         """The number of scores for a row."""
         return self.labelling.outputs if self.labelling else len(self.targets) or 1
-
-    @property
-    def _needs_format_2(self) -> bool:
-        return super()._needs_format_2 or self.classes is not None
-
-    def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
-        """Return the probability of each class, if the model has classes.
-
-        Parameters
-        ----------
-        rows : table
-            A path, DataFrame, Arrow table or array that has the model's columns.
-        read : ReadOptions, optional
-            How to read a file.
-
-        Returns
-        -------
-        ndarray, rows x classes
-        """
-        return self._probabilities(rows, read)
 
     def marks(self, plane: Plane) -> Marks:
         return self._class_marks(plane, self.labelling) if self.labelling else super().marks(plane)

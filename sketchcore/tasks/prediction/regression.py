@@ -4,28 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Integers
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Encoding
 from sketchcore.tasks.model.plane import Mark, Marks, Plane
-from sketchcore.tasks.model.problem import FitProblem, TaskOptions
 from sketchcore.tasks.prediction.supervised import SupervisedModel
-
-if TYPE_CHECKING:
-    from sketchcore.decoding import WeightedPoints
-
-
-class RegressionOptions(TaskOptions):
-    target: str | list[str] = Field(min_length=1, description="The column or columns to predict.")
-
-    @property
-    def targets(self) -> list[str]:
-        return [self.target] if isinstance(self.target, str) else self.target
 
 
 def positions_of_targets(encoding: Encoding, targets: Sequence[str]) -> Integers:
@@ -35,15 +22,6 @@ def positions_of_targets(encoding: Encoding, targets: Sequence[str]) -> Integers
                 f'The target "{column.name}" is a category. To predict it, use the classifier task.'
             )
     return np.array([encoding.spans[name].start for name in targets])
-
-
-def with_known_targets(problem: FitProblem, targets: Sequence[str]) -> WeightedPoints:
-    """Return the coreset without the points whose targets were filled in."""
-    cloud = problem.coreset()
-    known = ~problem.encoding.is_imputed(cloud.points, targets).any(axis=1)
-    if not known.any():
-        raise TaskError("No row has a value for the target. Choose another target.")
-    return cloud.take(np.flatnonzero(known))
 
 
 class RegressionModel(SupervisedModel):
@@ -59,16 +37,6 @@ class RegressionModel(SupervisedModel):
     def target_positions(self) -> Integers:
         return positions_of_targets(self.encoding, self.targets)
 
-    @property
-    def _width(self) -> int:
-        return len(self._inputs.names)
-
-    def _residuals(self, points: Floats) -> Floats:
-        residuals = points[:, self.target_positions] - self.scores(points[:, : self._width])
-        # A filled target is no truth to be scored against.
-        residuals[self.encoding.is_imputed(points, self.targets)] = np.nan
-        return residuals
-
     def marks(self, plane: Plane) -> Marks:
         shown = [at for at, name in enumerate(plane.names) if name in self.targets]
         if not shown or len(plane.names) < 2:
@@ -80,7 +48,7 @@ class RegressionModel(SupervisedModel):
         )
         predicted = predicted[:, self.targets.index(plane.names[target])]
         seen = np.isfinite(along) & np.isfinite(predicted)
-        along, predicted, weights = along[seen], predicted[seen], plane.cloud.shares[seen]
+        along, predicted, weights = along[seen], predicted[seen], plane.coreset.shares[seen]
         edges = [*edges[: -1 : 1 + len(edges) // 32], edges[-1]]
         mass, *sums = (
             np.histogram(along, edges, weights=weights * each)[0] for each in (1, along, predicted)
@@ -88,18 +56,3 @@ class RegressionModel(SupervisedModel):
         means = np.array(sums)[:, mass > 1e-3] / mass[mass > 1e-3]
         line = Mark.at("line", "mean prediction", means if target else means[::-1])
         return [line], "The line is the model's mean prediction for the rows at each value."
-
-    def _in_table_units(self, estimator: Any) -> Any:
-        """Wrap a fitted regressor so that it undoes any log scale on the targets."""
-        from sklearn.compose import TransformedTargetRegressor
-
-        from sketchcore.tasks.model.pipelines import TargetScale
-
-        targets = self._plain_targets
-        if not any(column.knee for column in targets.columns):
-            return estimator
-        transformer = TargetScale(targets.columns, targets.missing)
-        wrapped = TransformedTargetRegressor(estimator, transformer=transformer)
-        wrapped.regressor_, wrapped.transformer_ = estimator, transformer
-        wrapped._training_dim = 1 if len(self.targets) == 1 else 2
-        return wrapped

@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import scipy
+from pydantic import Field
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Confusion, Constant
-from sketchcore.sketching import OTHER, Encoding, Sketch, missing_value_error, recode
-from sketchcore.tables import Block, ColumnSelection, ReadOptions
+from sketchcore.sketching import MISSING, OTHER, Encoding, Sketch, recode
+from sketchcore.tables import Block, ColumnSelection, LabelType, ReadOptions
 from sketchcore.tasks.model.base import Model
 from sketchcore.tasks.model.plane import Mark, Marks, Plane
-from sketchcore.tasks.model.problem import FitProblem, coreset_rows
+from sketchcore.tasks.model.problem import FitProblem, TaskOptions, coreset_rows
 from sketchcore.tasks.prediction.labels import Label
 from sketchcore.tasks.prediction.losses import losses_and_slopes, means_of
 
@@ -67,8 +68,16 @@ class Examples(NamedTuple):
     scored: Flags
 
 
+class SupervisedOptions(TaskOptions):
+    takes_gaps = takes_all_columns = True
+
+
 class SupervisedModel(Model):
     """Inputs give scores, and the scores give a prediction and a loss."""
+
+    label_type: LabelType | None = Field(
+        default=None, exclude_if=lambda kind: kind is None, description="What the classes spell."
+    )
 
     # What a task supplies.
 
@@ -83,7 +92,7 @@ class SupervisedModel(Model):
 
     def _read_inputs(self, block: Block) -> tuple[Floats, Flags]:
         """Return the inputs of the rows that have them, and which rows those are."""
-        return self._usable(self._inputs, block)
+        return self._usable(self.inputs, block)
 
     # What follows from those.
 
@@ -106,7 +115,12 @@ class SupervisedModel(Model):
             return self.encoding.request()
         label = self.labelling.label.request
         inputs = self.encoding.request(*label.labels)
-        return ColumnSelection((*inputs.numbers, *label.numbers), inputs.labels)
+        expected = {**label.expected, **inputs.expected}
+        return replace(inputs, numbers=(*inputs.numbers, *label.numbers), expected=expected)
+
+    @property
+    def _width(self) -> int:
+        return len(self.inputs.names)
 
     @property
     def _plain_targets(self) -> Encoding:
@@ -114,7 +128,7 @@ class SupervisedModel(Model):
 
     def examples(self, block: Block) -> Examples:
         """Return what can be scored of a block read with `scoring_request`."""
-        width, classes, codes = len(self._inputs.numbers), self.labelling, None
+        width, classes, codes = len(self.inputs.numbers), self.labelling, None
         inputs, usable = self._read_inputs(replace(block, numbers=block.numbers[:, :width]))
         if classes:
             codes = classes.codes(block, self.scoring_request)
@@ -123,8 +137,7 @@ class SupervisedModel(Model):
             truth = classes.truth(codes)
         else:
             known = np.asarray(np.isfinite(block.numbers[:, width:]).all(axis=1))
-            if self.missing == "error" and not known.all():
-                raise missing_value_error(block, self.encoding.absences(block))
+            self._refuse_gaps(self.encoding, block)
             truth = self._plain_targets.transform(block.numbers[usable & known, width:])
             self._require_possible(truth)
         return Examples(
@@ -136,8 +149,20 @@ class SupervisedModel(Model):
     ) -> tuple[Examples, Floats]:
         """Return the coreset's points that have a target, and their weights."""
         block, weights = coreset_rows(sketch, self.scoring_request, seed, checking=checking)
-        block = self.within_range(block, weights, sketch)
-        examples = self.examples(block)
+        return self._weighted_examples(block, weights, sketch)
+
+    def fitting_examples(
+        self, problem: FitProblem, *, checking: bool = False
+    ) -> tuple[Examples, Floats]:
+        """Return the same of the coreset that a problem has chosen."""
+        points = problem.whole_coreset(checking=checking)
+        block = points.as_read(problem.sketch.spec, self.scoring_request)
+        return self._weighted_examples(block, points.weights, problem.sketch)
+
+    def _weighted_examples(
+        self, block: Block, weights: Floats, sketch: Sketch
+    ) -> tuple[Examples, Floats]:
+        examples = self.examples(self.within_range(block, weights, sketch))
         if not examples.scored.any():
             raise TaskError("No row has a value for the target. Choose another target.")
         return examples, weights[examples.scored]
@@ -217,14 +242,35 @@ class SupervisedModel(Model):
     def _as_prediction(self, outputs: pa.Table) -> np.ndarray:
         return super()._as_prediction(outputs.select([0]) if self.labelling else outputs)
 
-    def _probabilities(self, rows: object, read: ReadOptions | None) -> Floats:
-        if self.labelling is None:
+    def predict_proba(self, rows: object, *, read: ReadOptions | None = None) -> Floats:
+        """Return the probability of each class, or of 0 and 1, under the logistic loss.
+
+        Parameters
+        ----------
+        rows : table
+            A path, DataFrame, Arrow table or array that has the model's columns.
+        read : ReadOptions, optional
+            How to read a file.
+
+        Returns
+        -------
+        ndarray, rows x classes
+        """
+        if self.loss_name != "logistic" and self.labelling:
+            loss = Option("loss", "logistic")
+            raise TaskError(
+                f"The {self.loss_name} loss gives no probabilities. Fit with ", loss, "."
+            )
+        if self.loss_name != "logistic":
             raise TaskError("This model predicts a number, and has no classes. Use `predict`.")
+        if self.labelling is None:
+            chances = self.predict(rows, read=read)
+            return np.column_stack([1 - chances, chances])
         return super()._as_prediction(self._over_rows(rows, read).drop_columns("prediction"))
 
     def _class_marks(self, plane: Plane, classes: Classes) -> Marks:
         rng = np.random.default_rng(0)
-        chosen = plane.cloud.resampled(SHOWN_POINTS, rng)
+        chosen = plane.coreset.resampled(SHOWN_POINTS, rng)
         predicted = self._as_prediction(self.predict_block(plane.rows(self.request).take(chosen)))
         placed = plane.positions[:, chosen]
         for values, axis in zip(placed, (plane.x, plane.y), strict=True):
@@ -252,12 +298,11 @@ def class_counts(problem: FitProblem, label: Label) -> Mapping[str, float]:
     """Return the rows of each class of a label, of which there must be two or more."""
     sketch = problem.sketch
     if label.text == sketch.spec.by:
-        counts: Mapping[str, float] = sketch.groups
+        counts: Mapping[str, float] = {n: rows for n, rows in sketch.groups.items() if n != MISSING}
     else:
-        grouped = sketch.spec.by in label.columns
-        truth = label.of(problem.rows(grouped=grouped), sketch.spec.request)
-        weights = problem.coreset(grouped=grouped).weights
-        totals = np.bincount(truth.codes + 1, weights, len(truth.names) + 1)[1:]
+        points = problem.whole_coreset()
+        truth = label.of(points.as_read(sketch.spec, label.request), label.request)
+        totals = np.bincount(truth.codes + 1, points.weights, len(truth.names) + 1)[1:]
         # The other values are no one class, and rows never carry that label.
         counts = {n: t for n, t in zip(truth.names, totals, strict=True) if t and n != OTHER}
     if len(counts) < 2:

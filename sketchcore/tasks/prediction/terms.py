@@ -13,10 +13,8 @@ import scipy
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import TaskError
-from sketchcore.sketching import Encoding
+from sketchcore.sketching import MISSING, Encoding
 from sketchcore.tables import label_text
-from sketchcore.tasks.prediction.losses import curvatures, losses_and_slopes
-from sketchcore.threads import stopping_point
 
 # A term is a combination of earlier ones if they leave less than this share of its square.
 ALIASED = 1e-10
@@ -42,7 +40,8 @@ def candidate_terms(
     for column in encoding.categories:
         span, levels = encoding.spans[column.name], encoding.levels(column)
         present = [level for level, has in zip(levels, kept[span], strict=True) if has]
-        reference = label_text(chosen.get(column.name)) or next(iter(present), levels[0])
+        reference = chosen.get(column.name, next(iter(present), levels[0]))
+        reference = reference if reference in levels else label_text(reference) or reference
         if present and reference not in present:
             raise TaskError(
                 f'"{column.name}" has no rows of the level "{reference}". Choose a reference '
@@ -75,6 +74,8 @@ def collinearity_warnings(encoding: Encoding, aliased: Mapping[str, Sequence[str
     """Name the columns behind each term that was left out as a combination of others."""
     left_out: dict[str, list[str]] = {}
     for term, sources in aliased.items():
+        if sources and all(name.endswith(f"={MISSING}") for name in [term, *sources]):
+            continue  # Columns are often missing together, and one term then serves them all.
         columns = _columns_of(encoding, [term, *sources])
         cause = (
             f"The {'columns' if columns[1:] else 'levels of'} {_listed(columns)} are collinear"
@@ -151,37 +152,3 @@ def gram_of(design: Floats, weights: Floats) -> Floats:
     lower = np.zeros((design.shape[1], design.shape[1]))
     loops.add_sparse_gram(design, np.ascontiguousarray(weights), lower)
     return lower + np.tril(lower, -1).T
-
-
-def newton_fit(
-    loss: str,
-    design: Floats,
-    truth: Floats,
-    weights: Floats,
-    ridge: Floats,
-    start: Floats,
-    centre: Floats | float = 0.0,
-) -> tuple[Floats, Floats]:
-    """Minimise Σ weight·loss + Σ ridge·(θ − centre)²/2. Return θ, and the first sum's Hessian."""
-
-    def evaluate(solution: Floats) -> tuple[float, Floats, Floats]:
-        scores = (design @ solution)[:, None]
-        losses, slopes = losses_and_slopes(loss, scores, truth)
-        return float(weights @ losses + ridge @ (solution - centre) ** 2 / 2), slopes[:, 0], scores
-
-    solution = start
-    value, slopes, scores = evaluate(solution)
-    for _ in range(40):
-        stopping_point()
-        hessian = gram_of(design, weights * curvatures(loss, scores)[:, 0])
-        gradient = (weights * slopes) @ design + ridge * (solution - centre)
-        step = -inverse(hessian + np.diag(ridge)) @ gradient
-        if -gradient @ step <= 1e-11 * abs(value) + 1e-300:
-            break
-        for length in 0.5 ** np.arange(40):
-            if (trial := evaluate(solution + length * step))[0] <= value:
-                solution, (value, slopes, scores) = solution + length * step, trial
-                break
-        else:
-            break
-    return solution, hessian

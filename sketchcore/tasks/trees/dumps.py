@@ -1,7 +1,7 @@
 """The JSON that LightGBM and XGBoost write, read into the fields of our own tree model.
 
-A dump names neither its target nor its classes. They, and the levels of its categories, can be
-added to it under the keys "target", "classes" and "levels".
+A dump names neither its target nor its classes. They, the levels of its categories and XGBoost's
+marker of a missing value can be added under the keys "target", "classes", "levels" and "missing".
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from sketchcore.errors import TaskError
+from sketchcore.sketching import OTHER
 from sketchcore.tables import label_text
 from sketchcore.tasks.trees.forest import Forest, Tree
 
@@ -49,20 +50,33 @@ class _Unsupported(Exception):
     """A dump is sound, but holds what our trees cannot express."""
 
 
-def dump_of(model: object) -> object:
-    """Return the dump of a LightGBM or XGBoost Booster, and anything else as it is."""
-    if type(model).__name__ != "Booster":
+def is_booster(model: object) -> bool:
+    return type(model).__name__ == "Booster"
+
+
+def dump_of(model: Any) -> object:
+    """Return the dump of a LightGBM or XGBoost Booster or estimator, and anything else as it is."""
+    booster = model if is_booster(model) else booster_in(model)
+    if hasattr(booster, "dump_model") and not hasattr(booster, "save_raw"):
+        dump = booster.dump_model()
+    elif hasattr(booster, "save_raw"):
+        dump = json.loads(booster.save_raw("json"))
+        attributes = dump["learner"]["attributes"]
+        attributes.pop("scikit_learn", None)
+        if booster is not model:
+            attributes["scikit_learn"] = "{}"
+            dump["missing"] = (
+                None if model.missing is None or math.isnan(model.missing) else model.missing
+            )
+    else:
         return model
-    booster: Any = model
-    if type(model).__module__.startswith("lightgbm"):
-        return booster.dump_model()
-    return json.loads(booster.save_raw("json")) if hasattr(model, "save_raw") else model
+    return dump | ({"classes": model.classes_.tolist()} if hasattr(model, "classes_") else {})
 
 
 def booster_in(estimator: Any) -> Any:
     """Return the Booster of a fitted LightGBM or XGBoost estimator, and None for anything else."""
     booster = getattr(estimator, "_Booster", None)
-    return booster if type(booster).__name__ == "Booster" else None
+    return booster if is_booster(booster) else None
 
 
 def levels_in(booster: Any) -> dict[str, list[Any]]:
@@ -241,8 +255,8 @@ def _xgboost(dump: Mapping[str, Any]) -> dict[str, Any]:
     levels = _levels(dump, names, lambda: _xgboost_levels(learner, model, names))
     sizes = [len(levels[name]) + 1 if name in levels else 0 for name in names]
     trees, factors = model["trees"], booster.get("weight_drop") or [1.0] * len(model["trees"])
-    # After early stopping, its estimators predict with the trees up to the best round.
-    if "best_iteration" in learner.get("attributes", {}):
+    # After early stopping, its estimators stop at the best round, and a Booster uses every tree.
+    if {"best_iteration", "scikit_learn"} <= learner.get("attributes", {}).keys():
         trees = trees[: model["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]]
     grown = [
         _xgboost_tree(tree, model["tree_info"][at], sizes, factors[at])
@@ -254,7 +268,11 @@ def _xgboost(dump: Mapping[str, Any]) -> dict[str, Any]:
     elif loss == "logistic" and outputs == 1:
         base = [math.log(base[0] / (1 - base[0]))]
     classifies = objective.startswith(("binary", "multi"))
-    return _fields(dump, names, levels, grown, base, classifies) | {"loss": loss}
+    return _fields(dump, names, levels, grown, base, classifies) | {
+        "loss": loss,
+        "missing_value": dump.get("missing", "unknown"),
+        "unseen": [f"{name}={OTHER}" for name in levels],  # It refuses a new level.
+    }
 
 
 def _xgboost_tree(
@@ -347,6 +365,7 @@ def _fields(
         "missing": "keep",
         "target": dump.get("target"),
         "classes": classes and [label_text(each) for each in classes],
+        "classes_are_codes": classifies and not dump.get("classes"),
         "intercept": intercept,
         "trees": trees,
         "importances": Forest(trees, sizes, outputs).importances(masses, len(names)),
