@@ -1,4 +1,5 @@
 from .answers import Answer, query
+from .counts import Counts, binning_of
 from .descriptions import ColumnDescription, Description, describe, exact_moments
 from .reporting import MAX_SQL_LENGTH
 from .row_conditions import RowCondition
@@ -7,8 +8,10 @@ __all__ = [
     "MAX_SQL_LENGTH",
     "Answer",
     "ColumnDescription",
+    "Counts",
     "Description",
     "RowCondition",
+    "binning_of",
     "describe",
     "exact_moments",
     "query",
