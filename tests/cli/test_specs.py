@@ -29,7 +29,18 @@ def test_a_spec_keeps_missing_values_unless_told_otherwise(shell, rows, basis):
 def test_no_all_columns_takes_the_numbers_and_still_keeps_every_row(shell, rows):
     made = shell.json("sketch rows.csv --no-all-columns --size 16 -o a.sketch")
     assert (made["columns"], made["count"]) == (list(rows.select_dtypes("number")), len(rows))
-    assert "Left out: size" in shell.err
+    assert "Left out, since it is not a number: size" in shell.err
+
+
+def test_a_spec_remembers_how_its_table_is_read_and_a_sentinel_is_a_question(shell):
+    for seed, name in enumerate(["jan.csv", "feb.csv"]):
+        values = np.random.default_rng(seed).normal(10, 1, 500).round(2)
+        pd.DataFrame({"x": [*values, *[-999] * 5], "y": 1}).to_csv(name, index=False)
+    assert re.search("--na -999.*--not-na -999", shell.refusal("spec jan.csv -o spec.json"))
+    for flag, mean in (("--na", values.mean()), ("--not-na", (values.sum() - 4995) / 505)):
+        shell(f"spec jan.csv {flag} -999 --size 16 -o spec.json")
+        made = shell.json("sketch feb.csv --spec spec.json -o feb.sketch")
+        assert (made["count"], made["mean"][0]) == (505, pytest.approx(mean))
 
 
 def test_the_first_commands_on_a_clean_table_print_no_warning(shell):

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 import sketchcore as sc
@@ -49,10 +47,10 @@ def test_a_spec_takes_every_column_and_keeps_gaps_unless_told_otherwise(service,
     assert plain.columns == list(frame.select_dtypes("number"))
 
 
-def test_a_warning_about_the_sample_reaches_the_caller(service):
-    sample = rows(0, 200).assign(user_id=range(200)).to_json(orient="records")
-    response = service.http.post("/specs", content=sample)
-    assert "user_id" in json.loads(response.headers["sketch-warnings"])[0]
+def test_a_spec_says_what_it_left_out_and_how_its_sample_was_read(service):
+    sample = rows(0, 200).assign(user_id=range(200)).to_csv(index=False)
+    spec = made(service.http.post("/specs?na=-200", content=sample))
+    assert (list(spec.left_out), spec.read.na) == (["user_id"], ("-200",))
 
 
 @pytest.mark.parametrize(

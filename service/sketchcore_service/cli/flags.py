@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 
 # A comma in one of these may be a decimal mark.
-_NEVER_SPLIT = {"na"}
+_NEVER_SPLIT = {"na", "not_na"}
 # The Python keywords whose flags have other names.
 _OTHER_NAMES = {
     "client": "--scheduler",

@@ -74,6 +74,7 @@ def spec(
         new_spec = _spec_of_table(open_table(data, read), options)
     elif summaries:
         new_spec = sc.Spec.from_summaries(map(sc.Summary.load, comma_list(summaries)), **chosen)
+        _note_left_out(new_spec)
     else:
         declared = dict(map(_range, comma_list(ranges)))
         new_spec = sc.Spec.from_ranges(declared, levels=dict(map(_levels, levels or ())), **chosen)
@@ -95,9 +96,15 @@ def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     with progress_bar("Sampling rows for the spec"):
         new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
     if options.columns is None:
-        rest = [name for name in table.columns if name not in (*new_spec.columns, new_spec.by)]
-        note(f"Columns: {listed(new_spec.columns)}." + f" Left out: {listed(rest)}." * bool(rest))
+        note(f"Columns: {listed(new_spec.columns)}.")
+    _note_left_out(new_spec)
     return new_spec
+
+
+def _note_left_out(new_spec: sc.Spec) -> None:
+    for reason in dict.fromkeys(new_spec.left_out.values()):
+        names = [name for name, its in new_spec.left_out.items() if its == reason]
+        note(f"Left out, since {reason}: {listed(names)}.")
 
 
 def listed(names: list[str]) -> str:
@@ -183,8 +190,9 @@ def sketch(
             "one with `spec --range`, or from public rows with `spec --public`."
         )
     require_writable(output, [*data, *([spec] if spec else [])])
-    table = open_table(data, read)
-    agreed = load_spec(spec) if spec else _spec_of_table(table, options)
+    agreed = load_spec(spec) if spec else None
+    table = open_table(data, agreed.reading(read) if agreed else read)
+    agreed = agreed or _spec_of_table(table, options)
     with client_of(scheduler) as client, progress_bar("Sketching") as progress:
         if epsilon is None:
             result = sketchcore_workers.sketch(table, agreed, client=client, progress=progress)

@@ -45,10 +45,13 @@ class Caller:
     site: str | None = None
     collection: str | None = None
     uid: str | None = None
+    is_alone: bool = False  # The store has no other token, so nobody needs a share of a pool.
 
     @property
     def owner(self) -> Hashable:
         """Whose share of a pool its requests use. All of a site's tokens have one share."""
+        if self.is_alone:
+            return None
         return (self.uid, self.site) if self.role == "site" else self.token
 
     def open(self, store: Store, name: str) -> Collection:
@@ -122,7 +125,7 @@ def identify(service: Runtime, scope: Scope) -> Caller:
         challenge = {CHALLENGE_HEADER: str(first.challenge(host))} if first and port else {}
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer", **challenge})
     if token.collection is None:
-        return Caller(token.role, token.id)
+        return Caller(token.role, token.id, is_alone=len(service.store.tokens.all()) == 1)
     return Caller(token.role, token.id, token.site, token.collection.name, token.collection.uid)
 
 
@@ -184,9 +187,7 @@ class CollectionView:
     def collection(self) -> Collection:
         return self.caller.open(self.service.store, self.name)
 
-    def sketch(
-        self, selection: Selection, *, or_pool: bool = False, decoding: bool = False
-    ) -> Sketch:
+    def sketch(self, selection: Selection, *, decoding: bool = False) -> Sketch:
         """Return the sum of a selection, if the caller's role and the minimum row count allow.
 
         `decoding` sets cache memory aside for the coreset, which later requests then reuse.
@@ -199,11 +200,7 @@ class CollectionView:
             # Exact sums may have arrived meanwhile.
             self.caller.require_sums(collection, selection)
 
-    def min_rows(self, selection: Selection) -> int:
-        """Return the fewest rows on which one figure about a selection may rest."""
-        return self.collection.policy.min_rows
-
-    def contributions(self, selection: Selection, *, or_pool: bool = False) -> list[Contribution]:
+    def contributions(self, selection: Selection) -> list[Contribution]:
         """Return the selected contributions that have rows. They are not for a site's eyes."""
         selected = self._checked(selection).contributions(selection)
         return [contribution for contribution in selected if contribution.count]

@@ -69,7 +69,7 @@ class Pool:
     ) -> Result:
         """Return what `work` returns. It is dropped or stopped once `gone` returns.
 
-        `owner` tells callers apart. None stands for everyone, in a service with no tokens.
+        `owner` tells callers apart. None stands for the only one that there can be.
         """
         ticket = self._admit(owner)
         try:
