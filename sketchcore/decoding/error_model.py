@@ -1,0 +1,134 @@
+"""How far a figure that is read off a coreset may lie from the same figure on the rows.
+
+Its variance is a sum of terms that can be computed, each times a constant that was measured.
+benchmarks/intervals.py fits the constants on some tables, and scores them on others.
+
+- `bias`: a coreset errs as a sample of a fixed number of rows would, however many the table has.
+- `sampling`: as if the table were itself drawn from the coreset.
+- `gap`: the squared gap between the figures on two independent coresets.
+- `misfit`: as `bias`, by how far the coreset is from the sketch's features.
+- `least`: blur raises a distance by a share of itself, even if all rows have much the same.
+- `unseen`: a few typical rows, which the coreset may lack.
+- `ties`: the rows whose bins a condition cuts through.
+- `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
+- `cells`: the privacy noise on the cells that the coreset was raked to.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sketchcore.arrays import Floats
+from sketchcore.decoding.verdict import Verdict
+from sketchcore.sketching import MAX_RANK, Sketch, Sums
+
+Z_90 = 1.645
+# A larger relative error in the features means only that they are all near zero.
+MOST_FEATURE_ERROR = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """The constant of each term, for one kind of figure."""
+
+    name: str
+    constants: Mapping[str, float]
+
+    def variance(self, **terms: Any) -> Any:
+        return sum(constant * terms[name] for name, constant in self.constants.items())
+
+
+QUERIES = ErrorModel(
+    "queries",
+    {"sampling": 0.6, "bias": 1.25, "gap": 0.1, "unseen": 1, "ties": 0.018, "noise": 1, "cells": 1},
+)
+QUERIES_WITHOUT_CROSSTABS = ErrorModel(
+    "queries without cross-tabs",
+    {"sampling": 1, "bias": 20, "gap": 1, "unseen": 2, "noise": 1, "cells": 1},
+)
+RISKS = ErrorModel("risks", {"bias": 0.64, "misfit": 1, "gap": 1, "least": 5.3e-5, "noise": 0.4})
+COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 2.25, "noise": 4})
+
+
+@dataclass(frozen=True)
+class QueryErrors:
+    """The error of figures about one query's rows. `parts` is how many groups were decoded."""
+
+    sums: Sums
+    parts: int
+
+    @property
+    def model(self) -> ErrorModel:
+        return QUERIES_WITHOUT_CROSSTABS if self.sums.crosstabs is None else QUERIES
+
+    @property
+    def _rates(self) -> dict[str, float]:
+        """The terms that are multiples of a sample's variance."""
+        count, noise = self.sums.count, self.sums.noise
+        on_cells = math.sqrt((noise.pairs or noise.histograms) / self.parts)
+        return {"sampling": 1, "bias": count / 1e4, "noise": on_cells or noise.features / count}
+
+    @property
+    def per_row(self) -> float:
+        """The variance of the coreset's count in a cell, for each row that it has there."""
+        return sum(self.model.constants[name] * rate for name, rate in self._rates.items())
+
+    def deviation(self, unexplained: float, **terms: float) -> float:
+        """`unexplained` sums the squared influence of the rows, less what known cells explain."""
+        terms |= {name: rate * unexplained for name, rate in self._rates.items()}
+        return math.sqrt(self.model.variance(**terms))
+
+
+def risk_deviation(
+    sketch: Sketch,
+    verdict: Verdict,
+    *,
+    gap: float = 0,
+    spread: float = 0,
+    blurred: float = 0,
+    noisy: float,
+) -> float:
+    """Return the standard deviation of a risk on a coreset about the risk on the rows.
+
+    `spread`, `blurred` and `noisy` are in the loss's units: how much a row's loss varies, the part
+    of the risk that blur raises, and what a unit of noise on the features does for each column.
+    """
+    columns = min(len(sketch.spec.inputs), MAX_RANK)
+    variance = RISKS.variance(
+        bias=spread**2 / _useful(verdict),
+        misfit=(spread * min(verdict.feature_error or 0, MOST_FEATURE_ERROR)) ** 2,
+        gap=gap**2,
+        least=blurred**2,
+        noise=(noisy * columns / sketch.count) ** 2 * sketch.pooled.noise.features,
+    )
+    return math.sqrt(variance)
+
+
+def coefficient_covariance(
+    sketch: Sketch, verdict: Verdict, gap: Floats, bread: Floats, scatter: Floats, weight: float
+) -> Floats:
+    """Return the covariance of a fit on a coreset about the fit on the rows.
+
+    `gap` is from the fit on an independent coreset, `bread` is the inverse Hessian, `weight` its
+    entry for the intercept, and `scatter` sums the squares of the rows' gradients. The error is
+    taken to have the shape of a sample's, the sandwich.
+    """
+    sandwich = bread @ scatter @ bread
+    # Noise enters the gradient through the second moments.
+    noise = sketch.pooled.noise.second * np.trace(scatter) / weight / len(gap)
+    covariance = COEFFICIENTS.variance(
+        bias=sandwich * sketch.count / _useful(verdict),
+        gap=np.outer(gap, gap),
+        misfit=sandwich * np.mean(gap**2 / np.diag(sandwich).clip(1e-300)),
+        noise=noise * bread @ bread,
+    )
+    return np.asarray(covariance)
+
+
+def _useful(verdict: Verdict) -> int:
+    return (verdict.useful_features or 0) + 4
