@@ -1,6 +1,7 @@
 """A model's risk, from rows or from a sketch. It knows a model only by its declared traits.
 
 - `risks`: what a scorer declares, the `Risk` record, and risks on rows.
+- `marginals`: a model's coordinates, and their moments in a sketch.
 - `intervals`: risks from a sketch, with their intervals.
 - `external`: scorers for scikit-learn estimators and loss functions.
 """

@@ -1,6 +1,6 @@
 from .external import column_names, external_scorer
-from .intervals import Marginal, assess, sketched_columns
-from .marginals import ModelEncoding, encoding_for, marginal_of
+from .intervals import assess
+from .marginals import Marginal, ModelEncoding, encoding_for, marginal_of, sketched_columns
 from .risks import (
     LIKELIHOOD,
     Confusion,

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sketchcore import decoding
-from sketchcore.arrays import Floats
 from sketchcore.decoding import Verdict
 from sketchcore.errors import TaskError
+from sketchcore.evaluation.marginals import Marginal, marginal_of, require_columns
 from sketchcore.evaluation.risks import (
     EncodedScorer,
     LossTraits,
@@ -20,8 +19,9 @@ from sketchcore.evaluation.risks import (
     Scorer,
     mean_loss,
     transport_risk,
+    with_skipped_rows,
 )
-from sketchcore.sketching import MAX_RANK, Column, Encoding, Sketch, Spec
+from sketchcore.sketching import MAX_RANK, Sketch, Spec
 from sketchcore.tables import Block
 
 if TYPE_CHECKING:
@@ -43,53 +43,13 @@ SLIGHT_IN_CLASSES = 0.03
 PROBES = 64
 
 
-def sketched_columns(spec: Spec, names: Sequence[str]) -> list[Column]:
-    """Return the spec's columns of these names, or raise naming one that it lacks."""
-    by_name = {column.name: column for column in spec.inputs}
-    for name in names:
-        if name not in by_name:
-            role = " but as its groups" if name == spec.by else ""
-            raise TaskError(
-                f'The sketch does not hold "{name}" as a column{role}. It holds: '
-                f"{', '.join(spec.columns[:30])}. Use those, or sketch the table again."
-            )
-        if names.count(name) > 1:
-            raise TaskError(f'Column "{name}" is used twice. Name each column once.')
-    return [by_name[name] for name in names]
-
-
-class Marginal:
-    """A sketch narrowed to some columns: where their coordinates are `at`, and their moments."""
-
-    def __init__(self, sketch: Sketch, names: Sequence[str]) -> None:
-        spec = sketch.spec
-        self.sketch, self.count = sketch, sketch.pooled.count
-        self.encoding = Encoding(sketched_columns(spec, names), spec.missing)
-        self.at = spec.encoding.positions(names)
-        moments = sketch.pooled.usable_moments.rescaled(spec.encoding.scale, spec.encoding.centre)
-        self.mean = moments.mean[self.at]
-        self.covariance = moments.covariance[np.ix_(self.at, self.at)]
-
-    def imputed_shares(self, names: Sequence[str]) -> Floats:
-        """Return the share of each of these columns' values that were filled in."""
-        is_indicator = self.encoding.is_imputed(np.eye(len(self.mean)), names)
-        return self.mean @ is_indicator
-
-    def moment_points(self) -> Floats:
-        """Return a few points that have mean 0 and exactly the covariance.
-
-        Any quadratic loss has the same mean on them as on the centred rows.
-        """
-        spread = np.sqrt(np.diag(self.covariance))
-        divisor = np.where(spread > 0, spread, 1)
-        values, vectors = np.linalg.eigh(self.covariance / np.outer(divisor, divisor))
-        values[values < 1e-14 * values.max()] = 0
-        axes = (vectors * np.sqrt(len(values) * values)).T * spread
-        return np.concatenate([axes, -axes])
-
-
 def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict]:
     """Return the risk, and the verdict on whatever had to be decoded to get it."""
+    risk, verdict = _on_sketched_rows(sketch, scorer, seed)
+    return with_skipped_rows(risk, sketch), verdict
+
+
+def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, Verdict]:
     grouped = _require_columns(sketch.spec, scorer)
     traits = scorer.loss_traits
     if traits.quadratic and (exact := _from_moments(sketch, scorer)):
@@ -101,7 +61,7 @@ def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict
     )
     verdict = fitting.verdict.warning(*decoding.noise_warnings(sketch, grouped=grouped))
     if not traits.additive:
-        block = checking.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
+        block = checking.as_read(sketch.spec, scorer.scoring_request)
         risk = transport_risk(scorer, block, checking.weights)
         extra = _coreset_allowance(sketch, traits, risk.estimate)
         interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
@@ -129,21 +89,13 @@ def _require_columns(spec: Spec, scorer: Scorer) -> bool:
                 f'The sketch does not hold "{embedding.name}" along the model\'s directions. Score '
                 "the model on rows, or sketch them with the spec that it was decoded under."
             )
-    labels = [name for name in request.labels if name != spec.by]
-    for names, as_labels in ((list(request.numbers), False), (labels, True)):
-        for column in sketched_columns(spec, names):
-            if (column.levels is not None) != as_labels:
-                sketched, wanted = ("number", "label") if as_labels else ("category", "number")
-                raise TaskError(
-                    f'The model reads "{column.name}" as a {wanted}, and the sketch holds it as a '
-                    f"{sketched}. Score the model on rows, or sketch the table again."
-                )
+    require_columns(spec, request)
     return spec.by in request.labels
 
 
 def _score(sketch: Sketch, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk, float, float]:
     """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
-    block = cloud.as_block(sketch.spec).select(sketch.spec.request, scorer.scoring_request)
+    block = cloud.as_read(sketch.spec, scorer.scoring_request)
     if isinstance(scorer, RangedScorer):
         block = scorer.within_range(block, cloud.weights, sketch)
     losses = scorer.losses(block)
@@ -158,22 +110,10 @@ def _score(sketch: Sketch, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk,
 def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
     """Return the risk of a quadratic loss, if the sketch encodes rows as the model does."""
     assert isinstance(model, EncodedScorer)
-    traits, names = model.loss_traits, [column.name for column in model.encoding.columns]
-    if sketch.spec.by in names:
-        return None
-    marginal = Marginal(sketch, names)
-    filled = model.encoding.imputes
-    for ours, theirs in zip(model.encoding.columns, marginal.encoding.columns, strict=True):
-        if (ours.knee, ours.levels) != (theirs.knee, theirs.levels) or (filled and ours != theirs):
-            return None
-    if (
-        model.encoding.names != marginal.encoding.names
-        or marginal.imputed_shares(model.targets).any()
-    ):
+    traits, marginal = model.loss_traits, marginal_of(sketch, model.encoding)
+    if marginal is None or not marginal.is_whole:
         return None
     losses = model.point_losses(marginal.mean + marginal.moment_points())
-    if np.isnan(losses).any():  # Noise on an indicator can make a target look missing.
-        return None
     weights = np.full(len(losses), marginal.count / len(losses))
     risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
     if not sketch.pooled.noise.second:
