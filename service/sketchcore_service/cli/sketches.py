@@ -157,8 +157,7 @@ def summarize(
                 if each.kind in ("number", "boolean", "text", "empty")
             ),
         )
-    gaps = f" The covariance leaves out {summary.skipped:,} with a gap." if summary.skipped else ""
-    note(f"Wrote {output}: {summary.rows:,} rows.{gaps}")
+    note(f"Wrote {output}: {summary.count:,} rows.")
 
 
 @with_flags("read", ReadOptions)
