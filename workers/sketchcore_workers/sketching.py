@@ -56,7 +56,7 @@ def sketch(
     600
     """
     _require_spec(spec)
-    run = Pass.over(source, read, client, progress, cancel)
+    run = Pass.over(source, spec.reading(read), client, progress, cancel)
     total = fold(run.results(Work(spec.request, partial(_sketch_blocks, spec))))
     return finished(total or Sketch.empty(spec), run.table.name)
 
@@ -114,7 +114,7 @@ def sketch_by_time(
     [(1, 300), (2, 300)]
     """
     _require_spec(spec)
-    run = Pass.over(source, read, client, progress, cancel)
+    run = Pass.over(source, spec.reading(read), client, progress, cancel)
     split = TimeSplit.of(run.table, spec, column, period, zone)
     total = fold(run.results(Work(split.request, partial(_sketch_periods, split))))
     return split.finished(Periods() if total is None else total, run.table.name)
@@ -164,7 +164,8 @@ def release(
     True
     """
     job = Release.of(spec, epsilon, delta)
-    run = Pass.over(source, read, client, progress, cancel)
+    run = Pass.over(source, spec.reading(read), client, progress, cancel)
+    job.require_other_rows(run.table)
     return job.finish(tally_of(run, job), run.table.name)
 
 
@@ -230,6 +231,7 @@ def release_by_time(
     if not all(isinstance(time, datetime | None) for time in (start, end)):
         raise PrivacyError("The start and the end must be datetimes. Give each with its zone.")
     each = Release.of(spec, epsilon, delta)
-    run = Pass.over(source, read, client, progress, cancel)
+    run = Pass.over(source, spec.reading(read), client, progress, cancel)
+    each.require_other_rows(run.table)
     job = ReleaseByTime.of(each, run.table, column, period, zone, (start, end))
     return job.finish(tally_of(run, job), run.table.name)

@@ -11,7 +11,7 @@ import typer
 
 from sketchcore.storage import CollectionSummary, Contribution, Policy
 from sketchcore_service.cli.arguments import AsJson, load_spec, require_writable
-from sketchcore_service.cli.console import note, show_facts, show_json, show_table, warn
+from sketchcore_service.cli.console import confirm, note, show_facts, show_json, show_table, warn
 from sketchcore_service.cli.flags import new_app, with_flags
 from sketchcore_service.cli.remote import (
     PATIENCE,
@@ -215,7 +215,7 @@ def _confirm(consequence: str, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise typer.BadParameter(f"{consequence} To go ahead, pass --yes.")
-    typer.confirm(f"{consequence} Go ahead?", abort=True, err=True)
+    confirm(f"{consequence} Go ahead?")
 
 
 def _minutes(moments: Iterable[datetime], zone: ZoneInfo) -> list[str]:
