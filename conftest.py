@@ -1,7 +1,5 @@
 """The names that docstring examples may use without making them. docs/python.md lists them."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,5 +39,4 @@ def _run_examples_in_a_scratch_folder(request):
         return
     request.node.dtest.globs.update(request.getfixturevalue("example_names"))
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
-    with warnings.catch_warnings(action="ignore", category=sc.SketchWarning):
-        yield
+    yield

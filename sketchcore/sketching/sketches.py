@@ -55,7 +55,6 @@ class SketchSummary(Record):
         description="Its standard deviation on the count, and at most on a standardised mean, "
         "a standardised second moment, and either part of a mean feature.",
     )
-    warnings: list[str]
 
 
 def _figures(values: Floats) -> Any:
@@ -303,7 +302,6 @@ class Sketch(SketchContent):
             kind="noisy" if noise or self.privacy else "exact",
             privacy=self.privacy,
             noise=noise,
-            warnings=[self.exposure] if self.exposure else [],
         )
 
     def to_bytes(self) -> bytes:
@@ -337,7 +335,7 @@ class Sketch(SketchContent):
         facts = summary.model_dump(include={"count", "skipped", "kind", "size", "fingerprint"})
         groups: Rows = [[summary.by, "count"], *map(list, summary.groups.items())]
         tables = [moment_table(summary), groups]
-        return html_card("Sketch", fact_lines(facts), tables, summary.warnings)
+        return html_card("Sketch", fact_lines(facts), tables)
 
     def __repr__(self) -> str:
         privacy = f", privacy=<{self.privacy}>" if self.privacy else ""

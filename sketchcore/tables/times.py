@@ -121,6 +121,13 @@ class TimeParser:
                 " to count such rows as having no time.",
             )
         seconds[far] = np.nan
+        if np.isnan(seconds).any() and self.options.malformed == "error":
+            raise DataError(
+                f'{block.place(int(np.isnan(seconds).argmax()))}: column "{self.column}" has no '
+                "time, so the row is in no period. Give it one, or to leave such rows out, pass ",
+                ReadOption("malformed", "missing"),
+                ".",
+            )
         seconds[is_wall] = _localised(seconds[is_wall], self.zone)
         return np.asarray(seconds)
 

@@ -99,12 +99,14 @@ def test_doubtful_times_need_their_format(spec, written, style):
     assert start == datetime(2024, 2, 1, tzinfo=UTC)
 
 
-def test_rows_with_no_time_are_counted_and_bad_times_are_refused(spec):
+def test_rows_with_no_time_are_left_out_only_on_request(spec):
     frame = rows_at(["2024-01-01", None, "", "2024-01-02", "2024-01-03", "soon"])
     with pytest.raises(sc.DataError, match='holds "soon"'):
         split(frame, spec)
+    with pytest.raises(sc.DataError, match=r"row 2: .* has no time"):
+        split(frame, spec, na="soon")
     with pytest.warns(sc.SketchWarning, match="3 rows have no time"):
-        found = split(frame, spec, na="soon")
+        found = split(frame, spec, malformed="missing")
     assert (found.undated, len(found)) == (3, 3)
 
 

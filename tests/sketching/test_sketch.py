@@ -124,11 +124,11 @@ def test_shells_hold_exactly_the_far_rows():
     np.testing.assert_allclose(shells[1].moments.mean[::2] * spec.scale + spec.centre, [30.5, 1])
 
 
-def test_a_sketch_that_exposes_rows_says_so_and_extremes_false_does_not():
+def test_without_extremes_a_sketch_has_no_range_and_no_far_rows():
     data = np.vstack([np.random.default_rng(0).uniform(size=(5000, 2)), [[90, 90]]])
-    assert "only 1 row" in sc.sketch(data, sc.Spec.from_data(data, size=8)).summary().warnings[0]
-    summary = sc.sketch(data, sc.Spec.from_data(data, size=8, extremes=False)).summary()
-    assert (summary.warnings, summary.maximum) == ([], None)
+    assert sc.sketch(data, sc.Spec.from_data(data, size=8)).smallest_part == 1
+    plain = sc.sketch(data, sc.Spec.from_data(data, size=8, extremes=False))
+    assert (plain.smallest_part, plain.summary().maximum) == (5001, None)
 
 
 def test_missing_policies():

@@ -29,7 +29,6 @@ from sketchcore_service.cli.console import (
     show_facts,
     show_json,
     show_table,
-    warn,
 )
 from sketchcore_service.cli.flags import comma_list, flag_of, with_flags
 
@@ -214,8 +213,6 @@ def save_sketch(result: sc.Sketch, output: Path, as_json: bool) -> None:
 def info(path: SketchFile, groups: Groups = None, as_json: AsJson = False) -> None:
     """Show a sketch's counts, columns and moments."""
     summary = load_groups(path, groups).summary()
-    for message in summary.warnings:
-        warn(message)
     if as_json:
         show_json(summary)
         return
