@@ -4,6 +4,7 @@ import pytest
 from tests.questions.tables import shop, sketch_of
 
 FRAME = shop(400).replace("green", "=green")
+NUMBERS = FRAME.select_dtypes("number").columns
 SQL = "SELECT colour, avg(size) AS s FROM t GROUP BY colour"
 
 
@@ -15,7 +16,15 @@ def sketch_file(shell):
 def test_describe_prints_and_writes_each_column(shell):
     lines = shell("describe shop.sketch --correlations -o columns.csv").splitlines()
     assert lines[0].split()[:6] == ["column", "count", "missing", "mean", "std", "min"]
-    assert 'with "price" is not exact' in shell.err
+    correlations = dict(
+        zip(
+            lines[-len(NUMBERS) - 1].split(),
+            zip(*map(str.split, lines[-len(NUMBERS) :]), strict=True),
+            strict=True,
+        )
+    )
+    printed = correlations["size"][correlations["correlation"].index("price")]
+    assert float(printed) == pytest.approx(FRAME.price.corr(FRAME["size"]), abs=1e-3)
     written = pd.read_csv("columns.csv", index_col="column")
     assert written["std"]["price"] == pytest.approx(FRAME.price.std())
     north = shell.json("describe shop.sketch --groups north")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.service.servers import served
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
 FLAGS = [
     *("--no-sandbox", "--disable-background-networking", "--no-proxy-server", "--disable-gpu"),

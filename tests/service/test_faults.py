@@ -20,7 +20,6 @@ from tests.storage.batches import batch, spec
 
 
 @pytest.mark.parametrize("backend", ["disk", "s3"])
-@pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_path, backend):
     location = request.getfixturevalue("s3_url") if backend == "s3" else tmp_path
     Store(location).create("pool", spec())
@@ -115,6 +114,8 @@ def test_a_service_starts_on_a_full_disk_and_serves_reads(tmp_path, monkeypatch)
         assert len(pool.decode("kmeans", k=1).centers) == 1
         with pytest.raises(ServiceError, match="free space"):
             pool.push(batch(1), site="a")
+        with pytest.raises(ServiceError, match="may be full"):
+            pool.coreset()
         resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         assert pool.push(batch(1), site="a").outcome == "added"
 

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import uuid
-import warnings
 
 import pandas as pd
 import pytest
@@ -86,12 +85,11 @@ def test_a_year_of_hours_in_twelve_groups_is_refused_and_the_advice_works(servic
     assert send(service, pool, body, time_column="t", period="month").json()["count"] == 8760 * 12
 
 
-def test_another_process_gives_the_same_sums_warnings_and_errors(service, pool):
+def test_another_process_gives_the_same_sums_and_errors(service, pool):
     frame = in_groups(["a", "b", "a"]).assign(x=["1", "2", None], t="2024-01-01 10:00")
     receipt = send(service, pool, parquet(frame), **HOURLY).json()
-    with warnings.catch_warnings(action="ignore"):
-        assert pool.sketch().close_to(sc.sketch(frame, SPEC))
-    assert "skipped 1 rows" in receipt["warnings"][0]
+    assert pool.sketch().close_to(sc.sketch(frame, SPEC))
+    assert (receipt["count"], receipt["skipped"], pool.sketch().missing["x"]) == (3, 0, 1)
     status, detail = refusal(send(service, pool, parquet(frame.assign(x=["1", "?", "3"]))))
     assert (status, "row 2" in detail, "na=?" in detail) == (422, True, True)
 

@@ -1,7 +1,9 @@
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -9,8 +11,15 @@ import pytest
 
 import sketchcore as sc
 from tests.samples import blobs
+from tests.service.servers import served
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def service(data_root):
+    with served(data_root / "store", no_auth=False, data_root=str(data_root)) as running:
+        yield running
 
 
 def example(language, url):
@@ -23,6 +32,7 @@ def test_curl_alone_goes_from_a_file_to_a_model(service, data_root, monkeypatch)
     frame = blobs(1500, width=2, clusters=3)[0].set_axis(["km", "minutes"], axis=1)
     frame.to_csv(data_root / "trips.csv", index=False)
     monkeypatch.chdir(data_root)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     subprocess.run(["sh", "-ec", example("sh", service.url)], check=True)
 

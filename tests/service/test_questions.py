@@ -10,8 +10,6 @@ from tests.service.servers import refusal
 FRAME = shop(1000)
 SQL = "SELECT site, count(*) AS n, avg(size) AS s FROM t GROUP BY site"
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 
 @pytest.fixture
 def shops(service):
@@ -41,7 +39,8 @@ def test_the_collections_minimum_applies_to_each_figure(shops):
     shops.set_policy(min_rows=200)
     with pytest.warns(sc.SketchWarning, match="fewer than 200 rows"):
         assert [row[0] for row in shops.query(SQL).rows] == ["north", "south"]
-    assert list(shops.describe().columns[-2].top) == ["north", "south"]
+    with pytest.warns(sc.SketchWarning, match="fewer than 200 rows"):
+        assert list(shops.describe().columns[-2].top) == ["north", "south"]
     with pytest.raises(ServiceError, match="fewer than the 200 rows"):
         shops.query("SELECT avg(size) FROM t WHERE site = 'east'")
 

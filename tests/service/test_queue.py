@@ -16,16 +16,21 @@ from tests.service.servers import eventually, refusal, served
 from tests.storage.batches import batch, rows, spec
 
 PATH = "/collections/pool"
-LONG_SWEEP = {"task": "gmm", "k": list(range(137, 201))}
+LONG_SWEEP = {"task": "gmm", "k": list(range(137, 201)), "select": {"sites": ["a"]}}
 
 
 def consortium(folder):
     """Return the headers of two tokens for site a, one for b and one for c."""
     store = Store(folder)
     store.create("pool", spec())
-    store.collection("pool").add("a", batch(0, 2000))
+    for site in "abc":
+        store.collection("pool").add(site, batch(ord(site), 2000))
     tokens = (store.tokens.create("site", collection="pool", site=site)[0] for site in "aabc")
     return [{"Authorization": f"Bearer {token}"} for token in tokens]
+
+
+def pca_of(site):
+    return {"task": "pca", "select": {"sites": [site]}}
 
 
 def admitted(running):
@@ -35,7 +40,7 @@ def admitted(running):
 
 def test_ten_sweeps_keep_no_other_site_waiting_and_end_with_their_connections(tmp_path):
     a, also_a, b, _ = consortium(tmp_path)
-    with served(tmp_path) as running:
+    with served(tmp_path, shutdown_seconds=1, heavy_seconds=60) as running:
         body, connections = json.dumps(LONG_SWEEP), []
         for token in [a, also_a] * 5:
             connections.append(socket.create_connection(("127.0.0.1", httpx.URL(running.url).port)))
@@ -45,7 +50,7 @@ def test_ten_sweeps_keep_no_other_site_waiting_and_end_with_their_connections(tm
             )
         eventually(lambda: admitted(running) == 10)
         assert refusal(running.http.post(f"{PATH}/sweep", json=LONG_SWEEP, headers=a))[0] == 429
-        answer = running.http.post(f"{PATH}/decode", json={"task": "pca"}, headers=b)
+        answer = running.http.post(f"{PATH}/decode", json=pca_of("b"), headers=b)
         assert answer.json()["risk"]["count"] == 2000
         assert admitted(running) == 9
         for connection in connections:
@@ -65,7 +70,7 @@ def test_callers_take_turns(tmp_path, monkeypatch):
     monkeypatch.setattr(sc, "decode", held, raising=False)
     with served(tmp_path, heavy_workers=1) as running, ThreadPoolExecutor(6) as threads:
         for count, (token, seed) in enumerate([(a, 1), (a, 2), (a, 3), (b, 11), (b, 12), (c, 21)]):
-            question = {"task": "pca", "seed": seed}
+            question = pca_of("abc"[seed // 10]) | {"seed": seed}
             threads.submit(running.http.post, f"{PATH}/decode", json=question, headers=token)
             eventually(lambda count=count: admitted(running) == count + 1)
         go.set()

@@ -65,6 +65,7 @@ JOBS = {
         "serve": ("serving", "Run the HTTP service."),
         "token": ("serving", "Make, show, list and revoke a service's tokens."),
         "store": ("serving", "Check or copy a service's store."),
+        "migrate": ("serving", "Bring an old store or pickle up to date."),
     },
 }
 MODULES = {name: module for job in JOBS.values() for name, (module, _) in job.items()}

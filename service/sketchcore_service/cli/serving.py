@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from sketchcore import storage
+from sketchcore import migrations, storage
 from sketchcore.errors import SketchError
 from sketchcore_service import server
 from sketchcore_service.cli.arguments import (
@@ -28,6 +28,7 @@ StoreFlag = Annotated[
 
 def register(app: typer.Typer) -> None:
     app.command()(serve)
+    app.command()(migrate)
     tokens = new_app(help="Make, list and revoke tokens. A running service sees changes at once.")
     tokens.command("create")(create_token)
     tokens.command("show")(show_token)
@@ -107,6 +108,16 @@ def revoke_token(
     """Revoke a token."""
     token = storage.Store(store, create=False).tokens.revoke(id)
     note(f"Revoked {token.role} token {token.id}.")
+
+
+def migrate(
+    path: Annotated[str, typer.Argument(help="A store's folder or s3:// URL, or a pickle.")],
+) -> None:
+    """Bring an old store, or a pickle of release 0.1.0, up to date.
+
+    Stop the service first. Sketch, spec and model files of every format open without this.
+    """
+    print(migrations.migrate(path))
 
 
 def verify(store: StoreFlag, as_json: AsJson = False) -> None:

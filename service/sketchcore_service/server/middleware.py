@@ -9,13 +9,13 @@ from http import HTTPMethod
 import anyio
 from fastapi import HTTPException
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import RedirectResponse
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sketchcore.errors import SketchError
 from sketchcore_service.server.access import identify
 from sketchcore_service.server.monitoring import logger
-from sketchcore_service.server.problems import problem, problem_for
+from sketchcore_service.server.problems import RETRY_SOON, problem, problem_for
 from sketchcore_service.server.runtime import Runtime
 
 _STREAMED = re.compile(r"/v1/(specs|collections/[^/]+/sites/[^/]+/(rows|batches))")
@@ -29,6 +29,12 @@ def _route_path(scope: Scope) -> str:
     path: str = scope["path"]
     prefix = scope.get("root_path", "")
     return path.removeprefix(prefix) if f"{path}/".startswith(f"{prefix}/") else path
+
+
+def _fault(error: Exception) -> Response:
+    if isinstance(error, OSError):
+        return problem(503, "The service cannot use its disk, which may be full.", RETRY_SOON)
+    return problem(500, "The service hit a fault, which its log records. Please report it.")
 
 
 class RequestMiddleware:
@@ -58,11 +64,10 @@ class RequestMiddleware:
             await app(scope, receive, answer)
         except (HTTPException, SketchError) as error:
             await problem_for(error)(scope, receive, answer)
-        except Exception:
+        except Exception as error:
             logger.exception("fault")
             if not status:
-                detail = "The service hit a fault, which its log records. Please report it."
-                await problem(500, detail)(scope, receive, answer)
+                await _fault(error)(scope, receive, answer)
         self._record(scope, status, time.perf_counter() - began)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:

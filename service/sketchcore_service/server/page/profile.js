@@ -11,6 +11,11 @@ const MOST_TILES = 48;
 const MOST_LEVELS = 5;
 const MOST_CORRELATED = 60;
 const QUARTILES = ["25%", "50%", "75%"];
+const KINDS = {
+  exact: "Histograms and quartiles are estimates, and the other figures are exact. ",
+  estimate: "The spec skips some rows, so these figures are estimates. ",
+  noisy: "These figures carry noise, which hides single rows. ",
+};
 const SIGNS = [
   [0, "#e39a5c"],
   [0.5, "#ffffff"],
@@ -47,9 +52,7 @@ function described({ target, by }, description) {
     muted(
       columns.length > MOST_TILES &&
         `These are the first ${MOST_TILES} columns; the table has all. `,
-      kind === "exact"
-        ? "Histograms and quartiles are estimates, and the other figures are exact. "
-        : "These figures carry noise, which hides single rows. ",
+      KINDS[kind],
       "The deviation has the divisor n − 1, as in pandas.",
     ),
     more("As a table", columnTable(columns)),
