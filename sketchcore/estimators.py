@@ -20,8 +20,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import SpecError
+from sketchcore.errors import DataError, SpecError
 from sketchcore.sketching import Sketch, Spec, sketch
+from sketchcore.tables import ReadOptions
 from sketchcore.tasks import KMeansModel, MixtureModel, decode
 
 Fitted = TypeVar("Fitted", KMeansModel, MixtureModel)
@@ -104,9 +105,7 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         named = hasattr(self, "feature_names_in_")
         names = list(self.feature_names_in_) if named else [f"x{at}" for at in range(X.shape[1])]
-        spec = self.spec or Spec.from_data(
-            _named(X, names), columns=names, size=self.size, seed=self._seed
-        )
+        spec = self.spec or self._spec_of(_named(X, names))
         fits = spec.columns == names if named else len(spec.columns) == len(names)
         if spec.by or spec.encoding.categories or spec.missing == "fill" or not fits:
             raise SpecError(
@@ -114,6 +113,16 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
                 f"`by`; it has {spec.coordinates[:10]}. For other specs, use sc.decode."
             )
         self.sketch_ = Sketch.empty(spec)
+
+    def _spec_of(self, rows: pa.Table, real: tuple[str, ...] = ()) -> Spec:
+        """Make a spec. As in scikit-learn, a value such as −999 is a value like any other."""
+        read = ReadOptions(not_na=real)
+        try:
+            return Spec.from_data(rows, rows.column_names, None, self.size, self._seed, read=read)
+        except DataError as error:
+            if not (marker := {str(o.value) for o in error.advice if o.name == "not_na"} - {*real}):
+                raise
+            return self._spec_of(rows, (*real, *marker))
 
     def _add(self, X: Floats) -> None:
         self.sketch_ += sketch(self._table(X), self.sketch_.spec)

@@ -18,7 +18,7 @@ ROWS, LABELS = blobs(rows=3000, width=3, clusters=4)
 
 # No check is expected to fail.
 @parametrize_with_checks([SketchKMeans(2, size=16), SketchGaussianMixture(2, size=16)])
-@pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+@pytest.mark.filterwarnings("ignore:The sketch (leaves|is too small)", "ignore:The decoded points")
 def test_scikit_learns_own_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check skips itself.
     check(estimator)
@@ -69,3 +69,9 @@ def test_an_agreed_spec_is_used_if_it_fits():
     assert SketchKMeans(spec=spec).partial_fit(ROWS.to_numpy()).sketch_.spec is spec
     with pytest.raises(sc.SpecError, match="columns of X, in order"):
         SketchKMeans(spec=spec).partial_fit(ROWS[["c1", "c0", "c2"]])
+
+
+def test_a_value_that_looks_like_a_marker_is_a_value():
+    rows = ROWS.assign(c0=ROWS.c0.mask(ROWS.index < 300, -999))
+    centres = SketchKMeans(5, size=256).fit(rows).cluster_centers_
+    assert centres[:, 0].min() == pytest.approx(-999, abs=1)

@@ -1,4 +1,5 @@
 from .caches import CoresetFolder, cached_on, keeping_coresets
+from .error_model import Z_90, QueryErrors, coefficient_covariance, risk_deviation
 from .layers import noise_warnings
 from .lbfgs import minimise
 from .mixture import grow_mixture, pursue
@@ -10,16 +11,19 @@ from .verdict import Verdict
 
 __all__ = [
     "MAX_POINTS",
+    "Z_90",
     "CoresetFolder",
     "FeatureSet",
     "FourierOperator",
     "Frame",
+    "QueryErrors",
     "Support",
     "Target",
     "Verdict",
     "WeightedPoints",
     "cached_on",
     "calibrate",
+    "coefficient_covariance",
     "decode_both",
     "decode_points",
     "draw_points",
@@ -31,5 +35,6 @@ __all__ = [
     "minimise",
     "noise_warnings",
     "pursue",
+    "risk_deviation",
     "transport_distance",
 ]

@@ -48,14 +48,16 @@ def picture(
     plane = Plane(sketch.spec, cloud, _columns(sketch, model, x, y))
     marks, meaning = _marks(model, plane)
     shares = _cells(plane, cloud.shares, blur=0.8)
-    outside = 1 - shares.sum()
-    beyond = f"About {outside:.1%} of rows lie outside the picture." if outside >= 0.0005 else ""
+    outside = float(1 - shares.sum())
+    beyond = f"About {outside:.1%} of rows lie outside the picture or lack a value."
     return Picture(
         x=plane.x,
         y=plane.y,
         shares=shares.tolist(),
         peak=shares.max() or 1,
-        caption=" ".join(filter(None, ["Darker cells hold more rows.", meaning, beyond])),
+        caption=" ".join(
+            filter(None, ["Darker cells hold more rows.", meaning, beyond * (outside >= 0.0005)])
+        ),
         marks=marks,
         parameters=model.parameter_table() if model else [],
     )

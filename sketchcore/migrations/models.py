@@ -1,4 +1,4 @@
-"""Models of formats 1 and 2. They have the fields of format 3, less `unseen`."""
+"""Models of formats 1 and 2. They do not say which levels they were fitted without."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ _COLUMN_FIELDS = ("name", "centre", "scale", "knee", "integer", "bounds", "level
 
 def upgraded(model: Any) -> dict[str, Any]:
     """Return the fields that change in a checked model, so that it is one of format 3."""
-    unseen = _unseen(model) if model.risk else []
-    content_hash = model.copy_with(version=3, unseen=unseen).fingerprint
-    return {"version": 3, "unseen": unseen, "known_as": {content_hash: _fingerprint(model)}}
+    changes: dict[str, Any] = {"version": 3, "unseen": _unseen(model) if model.risk else []}
+    if model.task == "boosted" and model.classes and not model.risk:  # It was read from a dump.
+        changes["classes_are_codes"] = model.classes == [*map(str, range(len(model.classes)))]
+    return changes | {"known_as": {model.copy_with(**changes).fingerprint: _fingerprint(model)}}
 
 
 def _fingerprint(model: Any) -> str:

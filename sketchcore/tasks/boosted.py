@@ -12,11 +12,11 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Flags, Floats
-from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.errors import DataError, Option, SketchWarning, TaskError
 from sketchcore.evaluation import Constant, LossTraits
 from sketchcore.notebook import Rows
-from sketchcore.sketching import OTHER, Spec, recode
-from sketchcore.tables import Block, ColumnSelection, Table, matches
+from sketchcore.sketching import Spec, recode
+from sketchcore.tables import Block, ColumnSelection, Table, matches, refuse_sentinels
 from sketchcore.tasks.model.fields import Vector, require_shape
 from sketchcore.tasks.model.problem import FitProblem
 from sketchcore.tasks.prediction.labels import TRUTHS
@@ -28,8 +28,6 @@ from sketchcore.threads import stopping_point
 Loss = Literal["squared_error", "logistic", "poisson_deviance"]
 
 MAX_LEAVES = 500_000
-# The usual markers of a missing value: −99, −999, ... and 99, 999, ...
-MARKERS = np.outer([-1, 1], 10.0 ** np.arange(2, 10) - 1).ravel()
 # LightGBM's own tolerance, where it reads zero as a missing value.
 ZERO = 1e-35
 
@@ -145,9 +143,10 @@ class BoostedModel(PredictorModel):
             "columns": spelled,
             "encodings": [c.copy_with(name=renamed.get(c.name, c.name)) for c in self.encodings],
             "unseen": [
-                f"{renamed[c.name]}={OTHER}"
-                for c in self.inputs.categories
-                if f"{c.name}={OTHER}" in self.unseen
+                f"{renamed[column.name]}={level}"
+                for column in self.inputs.columns
+                for level in self.inputs.levels(column)
+                if f"{column.name}={level}" in self.unseen
             ],
             "target": target and (matches(target, present) or [target])[0],
         }
@@ -232,15 +231,18 @@ class BoostedModel(PredictorModel):
         return np.asarray(absent)
 
     def _refuse_markers(self, at: int, values: Floats) -> None:
-        """Stop at a value such as −999 that lies well outside all of a column's splits."""
-        low, high = self.forest.threshold_range(at)
-        suspects = MARKERS[(min(low, 0) > MARKERS) | (3 * max(high, 100) < MARKERS)]
-        if low <= high and len(found := values[np.isin(values, suspects)]):
+        """Stop at a value such as −999 that lies apart from a column's others, and its splits."""
+        if not len(thresholds := self.forest.thresholds(at)):
+            return
+        try:
+            refuse_sentinels(values, thresholds.tolist(), (), self.columns[at], str)
+        except DataError as error:
+            value = error.advice[0].value
             raise TaskError(
-                f'"{self.columns[at]}" holds {found[0]:.0f}, and XGBoost does not save whether '
-                f'that was its `missing` value. Add "missing": {found[0]:.0f} to the dump if it '
-                'was, and "missing": null if not. In Python, give the estimator itself.'
-            )
+                f'"{self.columns[at]}" holds {value}, and XGBoost does not save whether that was '
+                f'its `missing` value. Add "missing": {value} to the dump if it was, and '
+                '"missing": null if not. In Python, give the estimator itself.'
+            ) from None
 
     def scores(self, inputs: Floats) -> Floats:
         return self.forest.scores(inputs) + self.intercept

@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from pydantic import Field
 
+from sketchcore import decoding
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, TaskError
@@ -40,9 +41,6 @@ LOSSES = {"gaussian": "squared_error", "binomial": "logistic", "poisson": "poiss
 # The coreset may hold a rare level with only one outcome where the rows have both. A prior of this
 # precision keeps such a coefficient near enough for Newton's method to start from.
 PRIOR, FAINT_PRIOR = 0.1, 1e-4
-# Two decodes share most of their error. It was measured to be within this multiple of their gap,
-# plus the error of a sample of so many rows for each useful feature.
-GAP_INFLATION, ROWS_PER_FEATURE = 1.5, 8.0
 
 _SOURCES = {
     "sketch": "include an estimate of the sketch's own error; refine the model to remove it",
@@ -319,7 +317,10 @@ def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
         other_design = model.design(others.inputs)
         second = newton_fit(loss, other_design, others.truth, other_weights, prior, solution)[0]
         scatter = gram_of(design, weights * slopes[:, 0] ** 2)
-        extra = _sketch_covariance(problem, solution, second, hessian, scatter)
+        verdict, gap = problem.whole_coreset().verdict, second - solution
+        extra = decoding.coefficient_covariance(
+            problem.sketch, verdict, gap, inverse(hessian), scatter, hessian[0, 0]
+        )
     if model.family == "gaussian":  # The moments put right much of the coreset's error.
         solution = model.fitted(problem).solution[:, 0]
     warnings = model.separation_warnings(
@@ -376,23 +377,5 @@ def _is_zero_or_one(sketch: Sketch, name: str) -> bool:
     if not sketch.pooled.noise:
         return bool(abs(total - squares) < 1e-9 * total)
     # Noise blurs that mean, so the range must be known to be from 0 to 1.
-    return column.bounds == (0, 1) and (column.integer or bool(total - squares < 0.1 * total))
-
-
-def _sketch_covariance(
-    problem: FitProblem, solution: Floats, second: Floats, hessian: Floats, scatter: Floats
-) -> Floats:
-    """Estimate the covariance of a fit on the coreset about the fit on the rows.
-
-    `second` is the fit on an independent coreset, and `scatter` sums the squares of the rows'
-    gradients. The error is taken to have the shape of a sample's, the sandwich.
-    """
-    bread, gap = inverse(hessian), second - solution
-    sandwich = bread @ scatter @ bread
-    shown = float(np.mean(gap**2 / np.diag(sandwich).clip(1e-300)))
-    useful = (problem.whole_coreset().verdict.useful_features or 0) + 4
-    unseen = problem.count / (ROWS_PER_FEATURE * useful)
-    covariance = (GAP_INFLATION**2 * shown + unseen) * sandwich + np.outer(gap, gap)
-    # Both decodes fit the same noise, which enters the gradient through the second moments.
-    noise = problem.sketch.pooled.noise.second * np.trace(scatter) / hessian[0, 0] / len(gap)
-    return np.asarray(covariance + 4 * noise * bread @ bread)
+    is_share = tuple(sketch.pooled.noise.bounds(name)) == (0, 1)
+    return is_share and (column.integer or bool(total - squares < 0.1 * total))

@@ -11,8 +11,6 @@ import sketchcore as sc
 from sketchcore.tasks import TASKS
 from tests.samples import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 FLAGS = {
     "boosted": "--target c1 --trees 5",
     "glm": "--target c1",

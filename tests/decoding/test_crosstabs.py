@@ -14,8 +14,6 @@ from sketchcore.storage import Store
 from tests.samples import blobs
 from tests.storage.batches import day
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 
 @pytest.fixture(scope="module")
 def rows():
@@ -96,8 +94,8 @@ def test_a_bin_that_spans_the_gap_between_clusters_puts_no_points_in_it():
 def test_the_verdict_names_a_column_that_points_get_wrong(sketch):
     spec, coreset = sketch.spec, sc.coreset(sketch)
     assert coreset.verdict.crosstab_error < 0.05 and not coreset.verdict.warnings
-    points = (np.nan_to_num(coreset.points) - spec.centre) / spec.scale
-    points[:, spec.coordinates.index("amount")] += 0.1
+    points = spec.encoding.widen((coreset.points - spec.centre) / spec.scale)
+    points[:, spec.encoding.names.index("amount")] += 0.1
     layer = DecodedLayer(None, points, coreset.weights, exact=False)
     (warning,) = diagnose_crosstabs(sketch, [layer], sc.Verdict()).warnings
     assert '"amount"' in warning
@@ -163,6 +161,7 @@ def test_a_tie_among_three_categories_that_no_pair_shows_is_kept():
     assert distance_in_cells(rows, list("abc")) < 0.01
 
 
+@pytest.mark.filterwarnings("ignore:The decoded points do not explain")
 def test_kmeans_takes_the_cross_tabs_only_where_spikes_spoil_the_smooth_coreset():
     rng = np.random.default_rng(0)
     smooth = rng.normal(size=(20_000, 3)).round(1) + 4 * rng.integers(2, size=(20_000, 1))

@@ -5,8 +5,6 @@ from sklearn.cluster import KMeans
 import sketchcore as sc
 from tests.samples import blobs
 
-pytestmark = pytest.mark.filterwarnings("error::sketchcore.SketchWarning")
-
 
 def sketch_of(rows, pilot=None, size=512, **options):
     return sc.sketch(

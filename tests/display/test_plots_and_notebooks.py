@@ -10,8 +10,6 @@ import sketchcore as sc
 from sketchcore.display import plots
 from tests.cli.conftest import shell  # noqa: F401
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 COLUMN, GROUP = r"$\nope$ <b>&amp;", "_<i>$a$"
 
 

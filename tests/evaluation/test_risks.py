@@ -25,10 +25,10 @@ def unmarked(risk):
     return sc.Risk.model_validate(risk.model_dump(exclude={"model"}))
 
 
-@pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 def test_a_sum_keeps_every_warning():
     sites = [site.assign(c0=site.c0.shift(gaps)) for site, gaps in ((NORTH, 2), (SOUTH, 3))]
-    risks = [sc.risk(site, centre_at(0)) for site in sites]
+    with pytest.warns(sc.SketchWarning, match="not scored"):
+        risks = [sc.risk(site, centre_at(0)) for site in sites]
     total = sum(risks)
     assert total.warnings == [risks[0].warnings[0], risks[1].warnings[0]]
     assert (total.count, total.skipped) == (295, 5)

@@ -16,8 +16,6 @@ from tests.samples import blobs
 from tests.service.servers import eventually, refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 OPTIONS = {
     "kmeans": {"k": 3, "standardize": False},
     "kmedians": {"k": 3},

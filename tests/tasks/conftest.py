@@ -1,5 +1,3 @@
-import warnings
-
 import pytest
 
 import sketchcore as sc
@@ -19,8 +17,7 @@ def mixed():
     """Logs, categories, filled values and groups all at once: the rows, and their sketch."""
     frame = messy()
     options = {"categories": ["size"], "log": ["price"], "missing": "fill", "by": "site"}
-    with warnings.catch_warnings(action="ignore"):
-        return frame, sc.sketch(frame, sc.Spec.from_data(frame, size=512, **options))
+    return frame, sc.sketch(frame, sc.Spec.from_data(frame, size=512, **options))
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,6 @@ import sketchcore as sc
 from tests.samples import blobs
 
 COLUMNS = ["c0", "c1", "c2", "c3"]
-pytestmark = pytest.mark.filterwarnings("error::sketchcore.SketchWarning")
 
 
 def standardised(frame):

@@ -13,8 +13,6 @@ from sklearn.metrics import log_loss
 import sketchcore as sc
 from tests.samples import shops
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 ROWS = shops(1500).astype({"plan": "category"})
 ROWS["shelf"] = pd.Categorical(np.arange(len(ROWS)) % 3 * 5)
 ROWS["zeros"] = np.maximum(ROWS.noise, 0)
@@ -50,6 +48,7 @@ def trained(name, inputs=INPUTS):
     return estimator, json.loads(json.dumps(estimator.booster_.dump_model()))
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves")
 def test_trees_on_the_coreset_come_near_trees_on_the_rows(shop_sketch):
     rows, sketch = shop_sketch
     names, test = ["age", "hours", "plan", "noise"], shops(seed=1)
@@ -64,6 +63,7 @@ def test_trees_on_the_coreset_come_near_trees_on_the_rows(shop_sketch):
     assert np.isfinite(model.predict(test.assign(hours=np.nan))).all()
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves")
 def test_a_category_as_target_makes_a_classifier(shop_sketch):
     rows, sketch = shop_sketch
     model = sc.decode(sketch, "boosted", target="left", trees=20, leaves=4)
@@ -104,6 +104,7 @@ def test_risk_takes_an_estimator_its_booster_and_its_dump(name, tmp_path):
         sc.risk(ROWS, dump)
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves")
 def test_a_dump_is_scored_on_a_sketch_with_its_labels_found(shop_sketch):
     rows, sketch = shop_sketch
     inputs = rows[["age", "hours", "plan"]].astype({"plan": "category"})
@@ -111,6 +112,59 @@ def test_a_dump_is_scored_on_a_sketch_with_its_labels_found(shop_sketch):
     with pytest.warns(sc.SketchWarning, match="sorted order.*no, yes"):
         risk = sc.risk(sketch, estimator.booster_.dump_model(), target="left")
     assert risk.low < log_loss(rows.left, estimator.predict_proba(inputs)) < risk.high
+
+
+@pytest.mark.parametrize("labels", [(1, 2, 3), (1, 2), (-1, 0, 1)])
+def test_labels_are_not_taken_for_codes_at_a_site_that_lacks_one(labels):
+    rows = ROWS[["age", "spend"]].assign(tier=np.array(labels)[TIERS.clip(max=len(labels) - 1)])
+    estimator = lightgbm.LGBMClassifier(**LIGHT).fit(rows[["age", "spend"]], rows.tier)
+    dump, site = (
+        estimator.booster_.dump_model(),
+        rows[rows.tier != (-1 if 0 in labels else labels[-1])],
+    )
+    stored = json.loads(sc.Model.from_dict(dump).to_json())
+    for data in (site, sc.sketch(site, sc.Spec.from_data(site, size=8))):
+        for model in (dump, stored):
+            with pytest.raises(sc.TaskError, match='Add "classes"'):
+                sc.risk(data, model, target="tier")
+    accuracy = estimator.score(site[["age", "spend"]], site.tier)
+    for model in (dump | {"classes": labels}, sc.Model.from_dict(estimator)):
+        assert sc.risk(site, model, target="tier").accuracy == pytest.approx(accuracy)
+
+
+def test_after_early_stopping_a_booster_and_an_estimator_each_predict_as_they_do(tmp_path):
+    estimator = xgboost.XGBRegressor(**EXTREME, early_stopping_rounds=3)
+    estimator.fit(INPUTS, ROWS.spend, eval_set=[(INPUTS, 25 - ROWS.spend)], verbose=False)
+    booster = estimator.get_booster()
+    every_tree = booster.predict(xgboost.DMatrix(INPUTS, enable_categorical=True))
+    assert np.abs(every_tree - estimator.predict(INPUTS)).max() > 1
+    for source, expected in ((booster, every_tree), (estimator, estimator.predict(INPUTS))):
+        source.save_model(tmp_path / "trees.json")
+        for model in (sc.Model.from_dict(source), sc.Model.load(tmp_path / "trees.json")):
+            assert model.predict(INPUTS) == pytest.approx(expected, rel=2e-5)
+
+
+def test_xgboosts_marker_of_a_missing_value_is_followed_or_asked_for():
+    inputs = INPUTS.fillna({"opening hours": -999})
+    estimator = xgboost.XGBRegressor(**EXTREME, missing=-999).fit(inputs, ROWS.spend)
+    dump, expected = json.loads(estimator.get_booster().save_raw("json")), estimator.predict(inputs)
+    for model in (estimator, dump | {"missing": -999}):
+        assert sc.Model.from_dict(model).predict(inputs) == pytest.approx(expected, rel=2e-5)
+    for model in (dump, estimator.get_booster()):
+        with pytest.raises(sc.TaskError, match='"missing": -999'):
+            sc.Model.from_dict(model).predict(inputs)
+    assert sc.Model.from_dict(dump).predict(INPUTS) == pytest.approx(expected, rel=2e-5)
+    plain = estimator.set_params(missing=np.nan).predict(inputs)
+    assert sc.Model.from_dict(dump | {"missing": None}).predict(inputs) == pytest.approx(
+        plain, 2e-5
+    )
+
+
+def test_a_new_level_is_scored_only_by_a_library_that_has_a_rule_for_it():
+    rows = INPUTS.assign(plan=pd.Categorical(["new"] * len(INPUTS)))
+    estimator, dump = trained("lightgbm")
+    assert sc.Model.from_dict(dump).predict(rows) == pytest.approx(estimator.predict(rows))
+    assert np.isnan(sc.Model.from_dict(trained("xgboost")[1]).predict(rows)).all()
 
 
 def test_dumps_that_cannot_be_followed_are_refused(tmp_path):

@@ -10,7 +10,8 @@ import sketchcore as sc
 from sketchcore.decoding.transport import transport_distance
 from sketchcore.tasks import TASKS
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+# The sketch is small, and one target has gaps.
+pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves", "ignore:.*were not scored")
 
 CASES = [
     ("kmeans", {"k": 4}),

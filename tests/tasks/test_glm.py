@@ -33,6 +33,32 @@ def test_intervals_hold_the_pooled_fit_and_say_what_they_include(shop_sketch, ta
     assert "the sketch's own error" in table.attrs["intervals"]
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves")
+@pytest.mark.parametrize("gaps", [0, 200])
+def test_a_number_that_is_0_or_1_is_binomial(gaps):
+    rows = shops(2000)[["age", "left"]].assign(left=lambda each: (each.left == "yes") * 1.0)
+    rows = rows.assign(left=rows.left.mask(rows.index < gaps), share=rows.age / 70)
+    sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=32))
+    model = sc.decode(sketch, "glm", target="left", columns=["age"])
+    peer = sm.Logit(rows.left, sm.add_constant(rows.age), missing="drop").fit(disp=0)
+    assert model.family == "binomial"
+    assert model.predict_proba(rows)[gaps:, 1] == pytest.approx(peer.predict(), abs=0.02)
+    for options in ({"target": "share"}, {"target": "left", "family": "gaussian"}):
+        assert sc.decode(sketch, "glm", columns=["age"], **options).family == "gaussian"
+
+
+def test_the_three_names_are_one_linear_model(shop_sketch):
+    rows, sketch = shop_sketch
+    line, gaussian = (
+        sc.decode(sketch, n, target="spend", columns=INPUTS) for n in ("linear", "glm")
+    )
+    assert line.predict(rows) == pytest.approx(gaussian.predict(rows), rel=1e-9)
+    logistic, binomial = (
+        sc.decode(sketch, name, target="left", columns=INPUTS) for name in ("classifier", "glm")
+    )
+    assert logistic.predict_proba(rows) == pytest.approx(binomial.predict_proba(rows), abs=0.005)
+
+
 def test_collinear_columns_and_separation_are_named():
     rows = shops(2000).assign(months=lambda each: 12 * each.age + 6)
     rows.loc[rows.plan == "pro", "left"] = "no"

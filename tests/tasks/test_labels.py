@@ -11,7 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 import sketchcore as sc
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+# The sketch is small, and every target has gaps.
+pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves", "ignore:.*were not scored")
 INPUTS = ["wind", "heat"]
 
 

@@ -6,8 +6,6 @@ from sklearn.linear_model import Ridge
 import sketchcore as sc
 from tests.samples import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 
 @pytest.mark.parametrize(
     ("task", "options", "cause"),
@@ -69,7 +67,9 @@ def test_each_row_gets_a_prediction_or_a_marked_gap(clusters):
     line = sc.decode(sketch, "linear", target="c1")
     assert list(np.isnan(line.predict(rows.drop(columns="c1")))) == [False, True, False]
     assert line.predict(rows[:0]).shape == (0,)
-    assert (sc.risk(rows, line).count, sc.risk(rows, line).skipped) == (2, 1)
+    with pytest.warns(sc.SketchWarning, match="1 rows"):
+        risk = sc.risk(rows, line)
+    assert (risk.count, risk.skipped) == (2, 1)
 
 
 def test_a_sweep_gives_the_models_that_single_decodes_give(clusters):
@@ -80,6 +80,7 @@ def test_a_sweep_gives_the_models_that_single_decodes_give(clusters):
     assert models[2] == sc.decode(clusters[1], "kmeans", k=3)
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves")
 def test_centres_of_a_log_column_come_back_in_its_own_units():
     rng = np.random.default_rng(0)
     values = np.exp(rng.normal(np.log([[10.0], [10_000.0]]).repeat(2000, axis=0), 0.2))

@@ -107,10 +107,9 @@ class Forest:
         roots = np.where(counts > 1, first_split, -1 - first_leaf)
         self._splits = _Splits(column, threshold, missing_left, children, table, goes_left, roots)
 
-    def threshold_range(self, column: int) -> tuple[float, float]:
-        """Return the lowest and the highest of a number's thresholds."""
-        thresholds = self._splits.threshold[self._splits.column == column]
-        return thresholds.min(initial=np.inf), thresholds.max(initial=-np.inf)
+    def thresholds(self, column: int) -> Floats:
+        """Return the values at which a number is split, in order."""
+        return np.unique(self._splits.threshold[self._splits.column == column])
 
     def tiles(self, features: Floats) -> Iterator[tuple[slice, Integers]]:
         """Yield runs of rows, and the leaf of each in each tree, as trees x rows."""
