@@ -49,7 +49,7 @@ class ReadOptions(Record):
     malformed : {"error", "missing"}, default "error"
         What a cell that is no number, or a row of the wrong width, becomes.
     totals : {"error", "skip", "keep"}, default "error"
-        What to do with a closing row that looks like totals, in a CSV file or a workbook.
+        What to do with rows that look like totals, averages or notes, in a CSV file or a workbook.
     whole_lines : bool, default False
         Leave out, with a warning, a last line of CSV or JSON Lines that has no line end.
     sheet : str, optional
@@ -119,7 +119,8 @@ class ReadOptions(Record):
         description="What a cell that is no number, or a row of the wrong width, becomes.",
     )
     totals: Literal["error", "skip", "keep"] = Field(
-        default="error", description="What to do with a closing row that looks like totals."
+        default="error",
+        description="What to do with rows that look like totals, averages or notes.",
     )
     whole_lines: bool = Field(
         default=False, description="Leave out a last line with no line end, as still being written."

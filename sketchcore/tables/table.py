@@ -152,10 +152,6 @@ class Table:
                 later = self.preview(ColumnSelection(raw=blank), _BLANK_ROWS).raw
                 kinds.update({name: kind_of(later[name].drop_null(), parser) for name in blank})
         doubts = [
-            f'column "{name}" has no value in the sampled rows, and is left out'
-            for name in blank
-            if kinds[name] == "blank"
-        ] + [
             f'column "{name}" holds lists of rows, which are not read. If they are the table, '
             "write them one a line"
             for name in _ROW_KEYS

@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\x28\xb5\x2f\xfd"
 
 HEAD_BYTES = 1 << 18
 _WINDOW_BYTES = 1 << 20
-_TAIL_BYTES = 1 << 16
+_MARGIN_BYTES = 1 << 17
 
 
 def _has_magic(head: bytes) -> bool:
@@ -58,11 +58,9 @@ class Stream(io.RawIOBase):
             self._peeked += more
         return self._peeked[:size]
 
-    def ends_within(self, size: int) -> bool:
-        """Return whether fewer than `size` bytes are known to be left. A pipe is not waited for."""
-        if self.is_pipe and not self._ended:
-            return False
-        return len(self.peek(size)) < size
+    def ahead(self, size: int) -> bytes | None:
+        """Return the next `size` bytes and keep them, or None if a pipe would have to wait."""
+        return None if self.is_pipe and not self._ended else self.peek(size, lambda _: False)
 
     def read(self, size: int = -1) -> bytes:
         """Return up to `size` bytes; none only at the end."""
@@ -135,27 +133,6 @@ def count_byte(data: bytes, byte: bytes, stop: int = -1) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8, stop) == ord(byte)))
 
 
-def chunks(stream: Stream, layout: Layout) -> Iterator[bytes | None]:
-    """Yield runs of whole records, then None if a record does not end."""
-    cut, newline = layout.last_end, layout.newline
-    rest = b""
-    while len(rest) <= RECORD_BYTES and (more := stream.read(CHUNK_BYTES)):
-        if stream.ends_within(_TAIL_BYTES):  # A closing row is judged by the rows above it.
-            more += stream.read(_TAIL_BYTES)
-            more += b"" if more.endswith(newline) or layout.whole_lines else newline
-        data = rest + more
-        end = cut(data)
-        rest = data[end:]
-        if end:
-            yield data[:end]
-    if rest and layout.whole_lines and newline not in rest and len(rest) <= RECORD_BYTES:
-        message = f"{layout.name}: the last line has no line end, and does not count until it has."
-        warnings.warn(message, SketchWarning, stacklevel=2)
-    elif rest:
-        whole = len(rest) <= RECORD_BYTES and cut(rest + newline) > len(rest)
-        yield rest + newline if whole else None
-
-
 @dataclass(frozen=True)
 class Layout(ABC):
     """What a file's head shows. Rows begin after `start` bytes, which hold `lines` lines."""
@@ -183,20 +160,29 @@ class Layout(ABC):
         return window.find(self.newline) + 1
 
 
+class Margin(NamedTuple):
+    """Records beside a chunk, and whether they reach the table's end on that side."""
+
+    data: bytes = b""
+    is_all: bool = False
+
+
+_NO_MARGIN = Margin()
+
+
 @dataclass(frozen=True)
 class TextChunk(Source):
-    """Whole records in memory. They come `lines` lines after the start of `within`, or of all."""
+    """Whole records in memory. They come `lines` lines after the start of `within`, or of all.
+
+    A row is judged by its neighbours, so the records `before` and `after` come with them.
+    """
 
     layout: Layout
     data: bytes
     lines: int
     within: TextRange | None = None
-    is_last: bool = False
-
-    @property
-    def is_first(self) -> bool:
-        """Whether it starts at the table's first row."""
-        return not self.lines and (self.within is None or self.within.start == self.layout.start)
+    before: Margin = _NO_MARGIN
+    after: Margin = _NO_MARGIN
 
     @property
     def name(self) -> str:
@@ -221,22 +207,49 @@ class TextChunk(Source):
 
 
 def text_chunks(
-    layout: Layout, stream: Stream, within: TextRange | None = None
+    layout: Layout,
+    stream: Stream,
+    within: TextRange | None = None,
+    before: bytes = b"",
+    beyond: bytes = b"",
 ) -> Iterator[TextChunk]:
-    """Yield a stream's records, from the start of one. A header alone gives an empty chunk."""
-    lines = 0
-    reaches_end = within is None or within.stop == within.location.size
-    for data in chunks(stream, layout):
-        chunk = TextChunk(layout, data or b"", lines, within, reaches_end and stream.ends_within(1))
-        if data is None:
+    """Yield a stream's records, from the start of one. A header alone gives an empty chunk.
+
+    `before` and `beyond` are the bytes on either side of the stream: a margin's worth, or all.
+    """
+    lines, rest, newline = 0, b"", layout.newline
+    closing = b"" if layout.whole_lines else newline
+    while (more := stream.read(CHUNK_BYTES)) or rest:
+        ahead = stream.ahead(_MARGIN_BYTES) if more else b""
+        data = rest + more
+        if ahead == b"" and not data.endswith(newline):
+            data += closing
+        end = layout.last_end(data)
+        data, rest = data[:end], data[end:]
+        if data:
+            after = (rest + ahead + beyond)[:_MARGIN_BYTES] if ahead is not None else b""
+            # The first rows of a pipe may be all of them.
+            opens, closes = len(before) < _MARGIN_BYTES, len(after) < _MARGIN_BYTES
+            closes &= ahead is not None or not lines
+            after += closing * closes
+            above = Margin(before if opens else before[layout.some_end(before) :], opens)
+            below = Margin(after[: layout.last_end(after)], closes)
+            yield TextChunk(layout, data, lines, within, above, below)
+            lines += count_byte(data, newline)
+            before = (before + data[-_MARGIN_BYTES:])[-_MARGIN_BYTES:]
+        if len(rest) > RECORD_BYTES or (not more and newline in rest):
             raise DataError(
-                f"{chunk.place(1)}: this row does not end, or is longer than {RECORD_BYTES >> 20} "
-                'MB. If a " in it opens a field that never closes, fix it or pass ',
+                f"{TextChunk(layout, b'', lines, within).place(1)}: this row does not end, or is "
+                f'longer than {RECORD_BYTES >> 20} MB. If a " in it opens a field that never '
+                "closes, fix it or pass ",
                 ReadOption("quoting", False),
                 ".",
             )
-        yield chunk
-        lines += count_byte(data, layout.newline)
+        if not more:
+            break
+    if rest:
+        message = f"{layout.name}: the last line has no line end. Add one if it is a whole row."
+        warnings.warn(message, SketchWarning, stacklevel=2)
     if not lines:
         yield TextChunk(layout, b"", 0, within)
 
@@ -277,8 +290,10 @@ class TextRange(Source):
             start, stop = self._moved(file, self.start), self._moved(file, self.stop)
             if stop < start:
                 raise OSError("its quotes do not show where rows end")
-            file.seek(start)
-            for chunk in text_chunks(self.layout, Stream(file, stop - start), self):
+            file.seek(stop)
+            beyond = file.read(min(_MARGIN_BYTES, self.location.size - stop))
+            before = file.read(start - file.seek(max(self.layout.start, start - _MARGIN_BYTES)))
+            for chunk in text_chunks(self.layout, Stream(file, stop - start), self, before, beyond):
                 yield from chunk.blocks(selection)
 
     def lines_before(self) -> int:

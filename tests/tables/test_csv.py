@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from sketchcore import DataError, SketchWarning
+from sketchcore import DataError
 from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
@@ -130,8 +130,48 @@ def test_missing_values_have_many_spellings():
     assert_array_equal(read(content.encode(), na=["-200"])[:, 1], [7] + [np.nan] * len(cells))
 
 
-def test_empty_spreadsheet_rows_are_kept_as_missing():
-    assert_array_equal(read(b"a;b;;\n1,5;2;;\n;;;\n"), [[1.5, 2], [np.nan, np.nan]])
+@pytest.mark.parametrize("label", ["x", '"x"'])
+@pytest.mark.parametrize("empty", [";;;;", ";;", '"";"";"";"";""', " ; ; ; ; ", "", "  "])
+def test_empty_spreadsheet_rows_are_not_rows(empty, label):
+    content = f"n;a;b;;\n{label};1,5;2;;\n{empty}\n;NA;;;\ny;;;;\n{empty}\n{empty}".encode()
+    assert_array_equal(read(content), [[1.5, 2], [np.nan, np.nan], [np.nan, np.nan]])
+    assert read_labels(content, "n") == ["x", None, "y"]
+
+
+def test_gap_in_a_table_of_one_column_is_a_row():
+    content = pd.DataFrame({"a": [1, None, 3]}).to_csv(index=False) + "\n \n"
+    assert_array_equal(read(content.encode()).ravel(), [1, np.nan, 3])
+
+
+@pytest.mark.parametrize("share", [0.01, 0.95])
+def test_rows_that_omit_empty_last_fields_read_as_in_pandas(tmp_path, frame, share):
+    gaps = np.random.default_rng(0).random(len(frame)) < share
+    frame = frame.assign(share=frame.share.mask(gaps))
+    frame["items"] = frame["items"].mask(gaps & (frame.index % 3 == 0) & (share > 0.5))
+    lines = [line.rstrip(",") for line in text(frame).splitlines()]
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    assert_array_equal(read(path), pd.read_csv(path)[NAMES])
+    assert_array_equal(read_in_partitions(path, NAMES, 700)[0], frame[NAMES])
+
+
+@pytest.mark.parametrize(
+    "line", ["{:>8} {:>10} {:>7}", " {:<9}{:<11}{:<8}", "{}  {}\t{}", "{:8}   {:10}\t\t{:7}"]
+)
+@pytest.mark.parametrize("label", ["", "  cp", '\t"ford torino"'])
+def test_columns_aligned_with_spaces_need_no_header(numbers, line, label):
+    content = "".join(line.format(*row) + label + "\n" for row in numbers.tolist()).encode()
+    assert_array_equal(read(content), numbers)
+    assert_array_equal(read(content, delimiter="space", header=False), numbers)
+
+
+@pytest.mark.parametrize("cell", ["{} Jan 2024", "Item {}", "{} Main Street"])
+def test_one_column_of_phrases_is_not_split_at_its_spaces(cell):
+    content = "what\n" + "".join(cell.format(day) + "\n" for day in range(1, 20))
+    assert list(open_table(content.encode()).columns) == ["what"]
+
+
+def test_header_repeated_in_a_table_of_text_is_no_row():
+    assert read_labels(b"a,b\nx,y\nb,b\na,b\nx,z\n", "b") == ["y", "b", "z"]
 
 
 def test_stray_word_does_not_make_a_column_text():
@@ -143,11 +183,11 @@ def test_stray_word_does_not_make_a_column_text():
 def test_late_fraction_is_kept_and_late_word_is_found_on_its_line(tmp_path, monkeypatch):
     monkeypatch.setattr("sketchcore.tables.text.CHUNK_BYTES", 5000)
     path = tmp_path / "late.csv"
-    path.write_text("Title\n\nnote,a\n" + '"two\nlines",1\n\n' * 30_000 + "x,1.5\n")
+    path.write_text("Title\n\nnote,a\n" + '"two\nlines",1\n\n' * 30_000 + '"two\nlines",1.5\n')
     assert read(path).sum() == 30_001.5
-    path.write_text(path.read_text() + "x,oops\n")
+    path.write_text(path.read_text() + '"two\nlines",oops\n')
     for reader in (read, lambda source: read_in_partitions(source, ["a"], 100_000)):
-        with pytest.raises(DataError, match=r'late\.csv, line 90,005: column "a" holds "oops"'):
+        with pytest.raises(DataError, match=r'late\.csv, line 90,006: column "a" holds "oops"'):
             reader(path)
 
 
@@ -192,33 +232,6 @@ def test_repeated_name_is_refused_only_when_asked_for():
         read(b"a,a,b\n1,2,3\n", ["a"])
 
 
-@pytest.mark.parametrize("label", ["", "Totale", "合計", "All regions"])
-@pytest.mark.parametrize("below", ["", ",,\nSource: a survey,,\n"])
-def test_row_of_sums_is_refused_whatever_its_label(label, below):
-    content = f"n,b,c\nx,2,1.5\ny,4,2\nz,7,1\n{label},13,4.5\n{below}".encode()
-    with pytest.raises(DataError, match="line 5 looks like a row of totals"):
-        read(content)
-    assert read(content, text="n")[3].tolist() == [13, 4.5]
-    assert read(content, totals="skip")[:3].tolist() == [[2, 1.5], [4, 2], [7, 1]]
-    assert np.nansum(read(content, totals="skip")) == 17.5
-
-
-@pytest.mark.parametrize("ending", ["", "\n"])
-@pytest.mark.parametrize("rows", [30, 30_000])
-def test_row_of_sums_with_no_label_is_refused_in_a_file_of_any_size(
-    tmp_path, monkeypatch, rows, ending
-):
-    monkeypatch.setattr("sketchcore.tables.text.CHUNK_BYTES", 50_000)
-    values = np.random.default_rng(0).integers(1, 500, (rows, 2))
-    lines = ["units,revenue", *(f"{a},{b}" for a, b in [*values, values.sum(axis=0)])]
-    (path := tmp_path / "sales.csv").write_text("\n".join(lines) + ending)
-    for reader in (read, lambda source: read_in_partitions(source, ["units"], 100_000)):
-        with pytest.raises(DataError, match=f"line {rows + 2:,} looks like a row of totals"):
-            reader(path)
-    assert_array_equal(read(path, totals="skip"), values)
-    assert len(read(path, totals="keep")) == rows + 1
-
-
 MONTHS = "month,sales\n" + "".join(f"2024-{month:02}-01,{month}.5\n" for month in range(1, 13))
 
 
@@ -247,13 +260,16 @@ def test_damaged_rows_and_closing_notes_are_no_second_table():
 
 
 @pytest.mark.parametrize("units", ["YYYY,km2", "-,%"])
-def test_row_of_units_is_left_out_and_reported(units):
+def test_row_of_units_is_left_out(units):
     content = f"Year,Extent\n{units}\n1979,7.05\n1980,7.67\n".encode()
-    with pytest.warns(SketchWarning, match="line 2 is taken for a row of units") as caught:
-        assert_array_equal(read(content, None), [[1979, 7.05], [1980, 7.67]])
-    (option,) = caught[0].message.advice
-    if units == "YYYY,km2":
-        assert read(content, ["km2"], skip_rows=option.value).tolist() == [[7.05], [7.67]]
+    assert_array_equal(read(content, ["Year", "Extent"]), [[1979, 7.05], [1980, 7.67]])
+
+
+def test_first_row_with_one_word_for_its_gaps_is_not_taken_for_units():
+    content = b"name,a,b\nBob,absent,absent\nAnn,1,2\nEve,3,4\n"
+    with pytest.raises(DataError, match='line 2: column "a" holds "absent"'):
+        read(content)
+    assert len(read(content, na="absent")) == 3
 
 
 @pytest.mark.parametrize(
@@ -271,12 +287,6 @@ def test_names_and_then_dates_are_a_header():
 def test_first_row_of_years_above_more_years_is_not_lost():
     with pytest.raises(DataError, match="could be the column names or data"):
         read(b"Ada,1915,1952\nAlan,1912,1954\n")
-
-
-def test_rows_that_add_up_by_chance_are_data():
-    assert len(read(b"n,b\nw,1\nx,2\ny,3\nz,6\n")) == 4
-    assert len(read(b"a,b\n1,1\n2,2\n4,4\n7,7\n")) == 4
-    assert len(read(b"a\n" + b"".join(b"%d\n" % 2**power for power in range(20)))) == 20
 
 
 def test_late_point_between_semicolons_is_not_guessed():

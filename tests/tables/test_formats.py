@@ -307,8 +307,7 @@ LATE = pd.DataFrame({"a": range(1000), "b": [None] * 250 + [1.5] * 750}).assign(
 def test_column_that_is_blank_at_first_is_judged_by_later_rows(name):
     with piped(content := ENCODED[name](LATE)) as pipe:
         for table in (open_table(content), open_table(pipe)):
-            with pytest.warns(SketchWarning, match='"nothing" has no value'):
-                assert table.numeric_columns() == ["a", "b"]
+            assert table.numeric_columns() == ["a", "b"]
             assert_array_equal(read(table), LATE[["a", "b"]])
 
 

@@ -57,8 +57,7 @@ def test_file_that_lacks_a_column_is_named(folder, frame):
 def test_blank_column_that_later_files_lack_is_left_out(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,\n")
     (tmp_path / "2.csv").write_text("a\n2\n")
-    with pytest.warns(SketchWarning, match='"b" has no value'):
-        assert open_table(tmp_path).numeric_columns() == ["a"]
+    assert open_table(tmp_path).numeric_columns() == ["a"]
 
 
 def test_hive_folders_are_columns(tmp_path, frame):

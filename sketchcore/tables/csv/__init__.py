@@ -1,4 +1,4 @@
 """CSV and its kin. `dialect` guesses how a file is written, and `layout` parses it.
 
-`endings` finds totals and second tables.
+`strays` finds the rows that are not data, with the arithmetic of totals in `summaries`.
 """

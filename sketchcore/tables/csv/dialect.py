@@ -29,6 +29,7 @@ _BODY_ROWS = 16
 _UNIT_ROWS = 3
 _UNIT_SIGNS = set("$€£¥%‰°#")
 _NOTES = re.compile(r"\A(\s*#[^\r\n]*)+\s*")
+_ALIGNED = re.compile(r"\d\.? {2,}-?\.?\d")
 _INTEGER = re.compile(r"\d{1,18}")
 _GROUPING_POINT = re.compile(rb"(?<![^;\r\n])-?[1-9]\d{0,2}\.\d{3}(?=[;\r\n])")
 _DECIMAL_POINT = re.compile(rb"(?<![^;\r\n])-?(0\.\d+|\d+\.(\d\d?|\d{4,}))(?=[;\r\n])")
@@ -46,6 +47,11 @@ class CsvRecord(NamedTuple):
         return sum(map(bool, map(str.strip, self.cells)))
 
     @property
+    def names(self) -> list[str]:
+        """Its cells as a header's, where files were joined."""
+        return trimmed([cell.lstrip("\ufeff") for cell in self.cells])
+
+    @property
     def is_note(self) -> bool:
         return self.cells[0] == "#" or self.cells[0].startswith(("# ", "##"))
 
@@ -54,7 +60,7 @@ def records(text: str, delimiter: str, options: ReadOptions) -> Iterator[CsvReco
     """Yield the records of all but the empty lines."""
     quoting = csv.QUOTE_MINIMAL if options.quoting else csv.QUOTE_NONE
     reader = csv.reader(
-        io.StringIO(text, newline=""),
+        io.StringIO(text.replace("\t", " ") if delimiter == " " else text, newline=""),
         delimiter=delimiter,
         quoting=quoting,  # type: ignore[arg-type, unused-ignore]
         skipinitialspace=delimiter == " ",
@@ -94,7 +100,7 @@ def find_delimiter(text: str, options: ReadOptions) -> str:
         if not rows or (width := usual_width(rows)) == 1:
             return 0.0
         agreeing = [row for row in rows if len(row.cells) == width]
-        if delimiter == " " and not all(map(looks_numeric, filter(None, agreeing[-1].cells))):
+        if delimiter == " " and not _is_spaced(agreeing[-1], has_title=agreeing[0] is not rows[0]):
             return 0.0
         return len(agreeing) / len(rows)
 
@@ -105,9 +111,19 @@ def find_delimiter(text: str, options: ReadOptions) -> str:
         last = {mark: head_records(text, mark, options, _SNIFFED_ROWS)[-1] for mark in ",;"}
         if any(";" in cell for cell in last[","].cells) and all(map(is_value, last[";"].cells)):
             return ";"
-    if scores[best]:
+    if scores[best] and not (
+        best == "\t" and _ALIGNED.search(text) and agreement(" ") >= scores[best]
+    ):
         return best
     return " " if agreement(" ") > 0.5 else ","
+
+
+def _is_spaced(row: CsvRecord, *, has_title: bool) -> bool:
+    """Return whether spaces part a row's columns, and not the words of a phrase or a date."""
+    cells = list(filter(None, row.cells))
+    numbers = sum(map(looks_numeric, cells))
+    enough = numbers == len(cells) or numbers > has_title
+    return enough and not looks_like_time(" ".join(cells))
 
 
 def is_value(cell: str) -> bool:
@@ -116,10 +132,9 @@ def is_value(cell: str) -> bool:
 
 
 class Top(NamedTuple):
-    """How a table begins: its row of names, if any, the rows of units under that, and the rest."""
+    """How a table begins: its row of names, if any, and the rows below that and its units."""
 
     header: CsvRecord | None
-    units: Sequence[CsvRecord]
     body: Sequence[CsvRecord]
 
 
@@ -152,7 +167,7 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
     def is_units(row: CsvRecord) -> bool:
         units = words(row) + [cell for cell in cells(row).values() if cell in _UNIT_SIGNS]
         alone = used > 1 and all(c.strip() in units or parser.is_blank(c) for c in row.cells)
-        enough = len(units) > 1 or (bool(units) and alone)
+        enough = len(set(units)) > 1 or (bool(units) and alone)
         return enough and not any(map(is_value, row.cells))
 
     def rank(at: int) -> tuple[bool, int, bool, int]:
@@ -165,7 +180,7 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
         below = [list(cells(row).values()) for row in rows[first + 1 :][:_BODY_ROWS]]
         fullest = all(rows[at].filled < rows[first].filled for at in named)
         if fullest and _names_years(rows[first], list(cells(rows[first]).values()), below):
-            return Top(rows[first], (), rows[first + 1 :])
+            return Top(rows[first], rows[first + 1 :])
     if named:
         top = max(named, key=rank)
         earlier = [row for row in rows[:top] if sum(map(is_value, row.cells)) > 1]
@@ -173,12 +188,12 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
             raise second_table_error(f"{name}, line {rows[top].line:,}")
         if options.header is False:  # A row that holds a value is then data.
             is_names = options.skip_rows is None and not any(map(is_value, rows[top].cells))
-            return Top(None, (), rows[top + 1 if is_names else top :] or rows[top:])
+            return Top(None, rows[top + 1 if is_names else top :] or rows[top:])
         fractions = sum(map(_is_fraction, rows[top].cells))
         if options.header is None and fractions >= len(words(rows[top])):
             raise _ambiguous_header(name, rows[top])
         units = list(takewhile(is_units, rows[top + 1 : -1][:_UNIT_ROWS]))
-        return Top(rows[top], units, rows[top + 1 + len(units) :])
+        return Top(rows[top], rows[top + 1 + len(units) :])
 
     titles = takewhile(
         lambda row: row.is_note or not any(map(is_value, cells(row).values())),
@@ -199,7 +214,7 @@ def find_top(rows: Sequence[CsvRecord], parser: ValueParser, name: str) -> Top:
             )
         if not has_header and _may_be_header(row, [each.cells for each in rest], list(valued)):
             raise _ambiguous_header(name, row)
-    return Top(row, (), rest) if has_header else Top(None, (), [row, *rest])
+    return Top(row, rest) if has_header else Top(None, [row, *rest])
 
 
 def _kind_of_values(column: Sequence[str], parser: ValueParser) -> Callable[[str], bool] | None:

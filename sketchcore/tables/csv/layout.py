@@ -6,18 +6,22 @@ Arrow parses, and a slower path takes the chunks that it refuses.
 from __future__ import annotations
 
 import codecs
+import csv
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sketchcore.errors import DataError, MessagePart, ReadOption, SketchWarning
+from sketchcore.arrays import Floats
+from sketchcore.errors import DataError, MessagePart, ReadOption
 from sketchcore.tables.blocks import (
     Block,
     ColumnSelection,
@@ -39,10 +43,17 @@ from sketchcore.tables.csv.dialect import (
     usual_width,
     without_comments,
 )
-from sketchcore.tables.csv.endings import labelled_total, second_table, summing_row
+from sketchcore.tables.csv.strays import (
+    Mask,
+    TextColumn,
+    Window,
+    in_numpy,
+    second_table,
+    stray_rows,
+)
 from sketchcore.tables.fields import field_of
 from sketchcore.tables.options import ReadOptions
-from sketchcore.tables.text import Layout, TextChunk, count_byte
+from sketchcore.tables.text import Layout, Margin, TextChunk, count_byte
 from sketchcore.tables.values import (
     KIND_ROWS,
     Kind,
@@ -53,6 +64,8 @@ from sketchcore.tables.values import (
 )
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_JUDGED_COLUMNS = 8
+_JUDGED_CELLS = 12
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})([.,]\d+)?(e[+-]?\d+)?", re.I)
 
 
@@ -71,7 +84,7 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
             raise OSError("no row ends near its start")
         return None
     parser = ValueParser(options, options.decimal, typed=False)
-    top, units, body = find_top(rows, parser, name)
+    top, body = find_top(rows, parser, name)
     width = usual_width(body or rows[-1:])
     header = trimmed(top.cells) if top else []
     "".join(header).encode()  # Fails on bytes that are not UTF-8.
@@ -83,6 +96,10 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
     padded = all(len(trimmed(row.cells)) <= len(header) for row in body if len(row.cells) == width)
     if top and (width < len(header) or not padded):
         width = len(top.cells)
+    # Some writers omit the empty fields at a row's end. Any may omit one.
+    widths = Counter(len(row.cells) for row in body)
+    usual = [fields for fields, count in widths.items() if fields > 1 and count > 1]
+    fewest = min([(len(header) or width) - 1, *usual])
     preamble = rows[: len(rows) - len(body)]
     above = preamble[-1].last_line if preamble else skipped
     decimal = options.decimal or find_decimal(body, delimiter, name)
@@ -94,23 +111,45 @@ def csv_layout(name: str, head: bytes, options: ReadOptions) -> CsvLayout | None
         delimiter=delimiter,
         parser=replace(parser, decimal=decimal),
         header=(*header, *[""] * (width - len(header))),
-        head=tuple(row.cells for row in body if len(row.cells) == width),
-        units=units[0].line if units else 0,
+        head=tuple(
+            [*row.cells, *[""] * width][:width] for row in body if fewest <= len(row.cells) <= width
+        ),
+        fewest=fewest,
     )
+
+
+class _Rows(NamedTuple):
+    """Parsed rows: the columns asked for, and the `numbers` by which rows are judged.
+
+    Where Arrow refused `data`, `listed` holds the record of each row.
+    """
+
+    data: bytes
+    table: pa.Table
+    numbers: Floats
+    listed: list[CsvRecord] | None = None
+
+    def bare(self) -> Mask:
+        """Mark the rows that have nothing after their first cell, in the columns at hand."""
+        bare = np.isnan(self.numbers).all(axis=1)
+        for name, cells in zip(self.table.column_names, self.table.columns, strict=True):
+            if name != "0" and cells.type != pa.float64() and bare.any():
+                bare &= in_numpy(pc.binary_length(field_of(cells))) == 0
+        return np.asarray(bare)
 
 
 @dataclass(frozen=True)
 class CsvLayout(Layout):
     """A CSV file's dialect. `header` holds its cells as written, and `head` its first rows.
 
-    `units` is the line of a row of units under the header, if there is one.
+    A row may omit empty fields at its end, as long as it has the `fewest`.
     """
 
     delimiter: str
     parser: ValueParser
     header: tuple[str, ...]
     head: tuple[list[str], ...]
-    units: int
+    fewest: int
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -121,14 +160,6 @@ class CsvLayout(Layout):
         return tuple(name or f"unnamed {index}" for index, name in enumerate(cleaned))
 
     def columns(self) -> dict[str, Kind]:
-        if self.units:
-            message = SketchWarning(
-                f"{self.name}, line {self.units:,} is taken for a row of units, and left out. "
-                "If it holds the column names, pass ",
-                ReadOption("skip_rows", self.units - 1),
-                ".",
-            )
-            warnings.warn(message, stacklevel=2)
         kinds = {
             name: self.parser.kind(row[index] for row in self.head)
             for index, name in enumerate(self.names)
@@ -153,63 +184,130 @@ class CsvLayout(Layout):
     def _has_quotes(self, data: bytes) -> bool:
         return self.parser.options.quoting and b'"' in data
 
+    @cached_property
+    def _judged(self) -> list[int]:
+        """The columns of numbers by which rows are judged, whichever columns are asked for."""
+
+        def holds_numbers(at: int) -> bool:
+            filled = (row[at] for row in self.head if not self.parser.is_blank(row[at]))
+            cells = list(islice(filled, _JUDGED_CELLS))
+            numeric = sum(looks_numeric(cell) and not cell.strip().isalpha() for cell in cells)
+            return 2 * numeric >= len(cells) > 0 and not self._is_text(self.names[at])
+
+        positions, half = range(len(self.header)), _JUDGED_COLUMNS // 2
+        ends = (islice(filter(holds_numbers, each), half) for each in (positions, positions[::-1]))
+        return sorted({at for end in ends for at in end})
+
+    @cached_property
+    def _lenient(self) -> ValueParser:
+        return replace(self.parser, options=self.parser.options.copy_with(malformed="missing"))
+
     def block(self, chunk: TextChunk, selection: ColumnSelection) -> Block:
         options = self.parser.options
-        data = without_comments(chunk.data, options)
         if self.delimiter == ";" and self.parser.decimal is None:
-            refuse_late_points(data, self.newline, chunk.place)
-        if options.totals == "keep" or self._is_text(self.names[0]):
-            return self._block(data, selection, chunk.place)[0]
-        line = labelled_total(data, self.delimiter.encode(), self.newline)
-        if line is None:
-            block, record = self._block(data, selection, chunk.place)
-            # The first rows of a pipe may be all of them.
-            ends = chunk.is_last or (chunk.is_first and chunk.within is None)
-            row, certain = (ends and summing_row(block.numbers, chunk.is_first)) or (None, False)
-            if row is None or (not certain and looks_numeric(record(row).cells[0])):
-                return block
-            line = record(row).line
-        if options.totals == "error":
-            raise DataError(
-                f"{chunk.place(line)} looks like a row of totals. Pass ",
-                ReadOption("totals", "skip"),
-                " to leave it out, or ",
-                ReadOption("totals", "keep"),
-                " if it is data.",
-            )
-        lines = data.split(self.newline)
-        lines[line - 1] = b""
-        return self._block(self.newline.join(lines), selection, chunk.place)[0]
-
-    def _block(
-        self, data: bytes, selection: ColumnSelection, place: Place
-    ) -> tuple[Block, Callable[[int], CsvRecord]]:
-        """Return the rows, and a way to find the record of each. `place` names a line."""
+            refuse_late_points(without_comments(chunk.data, options), self.newline, chunk.place)
         at = positions(selection, self.names, self.name)
         as_text = {at[name] for name in (*selection.labels, *selection.raw)}
         types = {index: pa.string() if index in as_text else pa.float64() for index in at.values()}
-        table = self._parse(data, types or {0: pa.binary()})
-        skip_headers = table is None
-
-        def record(row: int) -> CsvRecord:
-            return next(islice(self._records(data, place, skip_headers), row, None))
+        rows = self._rows(chunk.data, types, chunk.place)
+        table, kept = rows.table, np.arange(len(rows.table))
 
         def row_place(row: int) -> str:
-            return place(record(row).line)
+            listed = rows.listed or self._records(rows.data)
+            return chunk.place(next(islice(listed, int(kept[row]), None)).line)
 
-        if table is None:
-            table = self._parse_slowly(data, dict.fromkeys(types or [0], pa.string()), place)
+        if options.totals != "keep" and len(strays := np.flatnonzero(self._strays(rows, chunk))):
+            if options.totals == "error":
+                raise _stray_error(row_place(strays[0]), rows.numbers[strays])
+            kept = np.delete(kept, strays)
+            table = table.take(kept)
+        if rows.listed and options.malformed == "error":  # Only now, since a note has any width.
+            for row in kept:
+                self._require_width(rows.listed[row], chunk.place)
         columns = {name: field_of(table.column(str(index))) for name, index in at.items()}
         block = to_block(columns, len(table), selection, self.parser, row_place)
         raw = {
             name: self._typed(columns[name], name, at[name], name in selection.numbers, row_place)
             for name in selection.raw
         }
-        return replace(block, raw=raw), record
+        return replace(block, raw=raw)
+
+    def _strays(self, rows: _Rows, chunk: TextChunk) -> Mask:
+        """Return which of a chunk's rows are not data."""
+
+        def parsed(margin: Margin) -> tuple[list[_Rows], bool]:
+            try:
+                return [self._rows(margin.data, {}, str)] if margin.data else [], margin.is_all
+            except (DataError, ValueError, csv.Error):  # The chunk that holds the fault reports it.
+                return [], False
+
+        (before, opens), (after, closes) = parsed(chunk.before), parsed(chunk.after)
+        pieces = [*before, rows, *after]
+
+        def cells(count: int | None) -> list[TextColumn]:
+            types = dict.fromkeys(range(len(self.header))[:count], pa.binary())
+            tables = (
+                self._parse(each.data, types)
+                if each.listed is None
+                else self._table(each.listed, types)
+                for each in pieces
+            )
+            return [
+                TextColumn.of(field_of(column), self.parser.missing_labels, at in self._judged)
+                for at, column in enumerate(pa.concat_tables(tables).columns)
+            ]
+
+        numbers = np.concatenate([each.numbers.T for each in pieces], axis=1).T
+        bare = np.concatenate([each.bare() for each in pieces])
+        stray = stray_rows(Window(numbers, self._judged, bare, cells, opens, closes))
+        return stray[sum(len(each.table) for each in before) :][: len(rows.table)]
+
+    def _rows(self, data: bytes, wanted: Mapping[int, pa.DataType], place: Place) -> _Rows:
+        """Parse records, but for empty ones and repeats of the header. `place` names a line."""
+        data = without_comments(data, self.parser.options)
+        types = dict.fromkeys(self._judged, pa.float64()) or {len(self.header) - 1: pa.binary()}
+        types |= wanted
+        texts = {at: dtype if dtype == pa.binary() else pa.string() for at, dtype in types.items()}
+        typed = self._parse(data, types)
+        if (table := self._parse(data, texts) if typed is None else typed) is not None:
+            rows = _Rows(data, table, self._numbers(table))
+            if not np.isnan(rows.numbers).all(axis=1).any():
+                return rows
+            emptied, count = self._empty_rows.subn(self.newline, self.newline + data)
+            if count and not self._has_quotes(data):
+                return self._rows(emptied[1:], wanted, place)
+            if typed is not None and not count and not self._repeats_header(table):
+                return rows
+        header = trimmed(list(self.header))
+        listed = list(self._records(data))
+        if line := second_table(listed, header, self._names_columns):
+            raise second_table_error(place(line))
+        if header and (self._judged or header[1:]):
+            listed = [each for each in listed if each.names != header]
+        table = self._table(listed, texts)
+        return _Rows(data, table, self._numbers(table), listed)
+
+    @cached_property
+    def _empty_rows(self) -> re.Pattern[bytes]:
+        """In a table of one column, "" is how a missing value is written."""
+        marks = re.escape(self.delimiter.encode()) + b'"' if self.header[1:] else b""
+        return re.compile(self.newline + rb"[ \t" + marks + rb"]+(?=[\r\n])")
+
+    def _repeats_header(self, table: pa.Table) -> bool:
+        if self._judged or len(self.header) < 2 or not self.header[-1]:
+            return False
+        cells = table.column(str(len(self.header) - 1)).cast(pa.binary())
+        return bool(pc.any(pc.match_substring(cells, self.header[-1])).as_py())
+
+    def _numbers(self, table: pa.Table) -> Floats:
+        numbers = np.empty((len(table), len(self._judged)), order="F")
+        for at, index in enumerate(self._judged):
+            numbers[:, at] = to_numbers(field_of(table.column(str(index))), "", self._lenient, str)
+        return numbers
 
     def _parse(self, data: bytes, types: Mapping[int, pa.DataType]) -> pa.Table | None:
         if self.delimiter == " ":  # Runs of spaces are one delimiter, which Arrow cannot do.
-            data = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", data)
+            data = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", data.replace(b"\t", b" "))
         try:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(data or b"\n"),
@@ -234,60 +332,53 @@ class CsvLayout(Layout):
         except pa.ArrowInvalid:
             return None
 
-    def _parse_slowly(
-        self, data: bytes, types: Mapping[int, pa.DataType], place: Place
-    ) -> pa.Table:
-        text = data.decode(errors="surrogateescape")
-        everything = records(text, self.delimiter, self.parser.options)
-        if line := second_table(everything, trimmed(list(self.header)), self._names_columns):
-            raise second_table_error(place(line))
-        repeats_header = any(self.header) and max(self.header, key=len).encode() in data
-        if not repeats_header and (table := self._parse(data, types)) is not None:
-            return table
-        rows = [record.cells for record in self._records(data, place, skip_headers=True)]
-        columns = {str(index): [row[index] for row in rows] for index in types}
-        return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
+    def _records(self, data: bytes) -> Iterator[CsvRecord]:
+        """Yield the records that are rows, as those with only empty cells are not."""
+        text, is_narrow = data.decode(errors="surrogateescape"), len(self.header) == 1
+        listed = records(text, self.delimiter, self.parser.options)
+        return (each for each in listed if each.filled or (is_narrow and each.cells == [""]))
+
+    def _table(self, listed: list[CsvRecord], types: Mapping[int, pa.DataType]) -> pa.Table:
+        """Return some columns of records that Arrow refuses, for their widths or their headers."""
+        width, empty = len(self.header), [""] * len(self.header)
+        # Where a row has too many fields, there is no telling which is which.
+        voids = self.parser.options.malformed == "missing"
+        rows = [
+            empty if voids and trimmed(each.cells[width:]) else each.cells + empty
+            for each in listed
+        ]
+        columns = {
+            str(at): pa.array(
+                [row[at].encode(errors="surrogateescape") for row in rows], pa.binary()
+            )
+            if dtype == pa.binary()
+            else pa.array([row[at] for row in rows], dtype)
+            for at, dtype in types.items()
+        }
+        return pa.table(columns)
 
     def _names_columns(self, row: CsvRecord) -> bool:
         """Return whether a row has a word where the table has numbers."""
         cells = zip(row.cells, self.head[0] if self.head else (), strict=False)
         return any(looks_numeric(first) and not self.parser.is_blank(cell) for cell, first in cells)
 
-    def _records(self, data: bytes, place: Place, skip_headers: bool) -> Iterator[CsvRecord]:
-        """Yield records of the right width, but for blank lines and repeats of the header."""
-        width = len(self.header)
-        options = self.parser.options
-        header = trimmed(list(self.header))
-        for record in records(data.decode(errors="surrogateescape"), self.delimiter, options):
-            cells = record.cells
-            if (
-                skip_headers
-                and header
-                and trimmed([cell.lstrip("\ufeff") for cell in cells]) == header
-            ):
-                continue
-            if len(cells) != width:
-                if not record.filled:
-                    continue
-                padding = len(trimmed(cells)) <= width and len(cells) >= (len(header) or width)
-                if not padding and options.malformed == "error":
-                    raise self._width_error(place(record.line), len(cells), len(header) or width)
-                cells = ([*cells, *[""] * width] if padding else [""] * width)[:width]
-            yield record._replace(cells=cells)
-
-    def _width_error(self, where: str, fields: int, width: int) -> DataError:
+    def _require_width(self, record: CsvRecord, place: Place) -> None:
+        fields, width = len(record.cells), len(trimmed(list(self.header))) or len(self.header)
+        if fields >= self.fewest and not trimmed(record.cells[len(self.header) :]):
+            return
         fix: tuple[MessagePart, ...] = ("Give the header a name for each field.",)
         if self.head:
+            lost = "the rest" if fields < width else "all values"
             fix = (
                 "Pass ",
                 ReadOption("malformed", "missing"),
-                " to count such rows as missing, or ",
+                f" to take {lost} of such a row as missing, or ",
                 ReadOption("comment"),
                 " to ignore lines that start with some text.",
             )
-        return DataError(
-            f"{where} has {fields} field(s), split at {self.delimiter!r}, but the table has "
-            f"{width}. ",
+        raise DataError(
+            f"{place(record.line)} has {fields} field(s), split at {self.delimiter!r}, but the "
+            f"table has {width}. ",
             *fix,
         )
 
@@ -316,6 +407,24 @@ class CsvLayout(Layout):
                 " to keep it as text.",
             ) from error
         return column
+
+
+def _stray_error(where: str, numbers: Floats) -> DataError:
+    what = (
+        "a note or a second header" if np.isnan(numbers[0]).all() else "a row of totals or averages"
+    )
+    others = (
+        f", and {len(numbers) - 1:,} later row(s) do not look like data either"
+        if len(numbers) > 1
+        else ""
+    )
+    return DataError(
+        f"{where} looks like {what}{others}. Pass ",
+        ReadOption("totals", "skip"),
+        " to leave out all such rows, or ",
+        ReadOption("totals", "keep"),
+        " if they are data.",
+    )
 
 
 class Quotes:

@@ -1,0 +1,269 @@
+"""Rows whose numbers are the sums or means of the rows above, and the chance of that in data.
+
+A chance is a rough estimate for one row: in each column, how often a value would land so near.
+Numbers that follow from nothing count against it.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from sketchcore.arrays import Floats, Integers
+
+END_ROWS = 10
+
+_ROUNDING = 1e-3
+_STALE = 0.02  # A closing total may count rows that are not shown.
+_UNEXPLAINED = 10.0
+_MEAN_PENALTY = 4.0
+_FIRST_FRACTION = 1e-2
+_STANDARD_ERRORS = 4
+_SAMPLE_ROWS = 512
+_SEARCHED_COLUMNS = 4
+_SEGMENTS = 32
+_NEARBY = np.arange(-4, 4)
+_FEWEST_OUTWEIGHED, _MOST_OUTWEIGHED = 20, 500
+_PLACES = 10.0 ** np.arange(10)
+
+
+def _last_place(values: Floats) -> Floats:
+    """Return the unit of each value's last decimal place."""
+    scaled = values[..., None] * _PLACES
+    shown = np.abs(scaled - np.rint(scaled)) <= 1e-13 * np.abs(scaled)
+    unit = np.where(shown.any(axis=-1), 1 / _PLACES[shown.argmax(axis=-1)], 0)
+    return np.asarray(np.maximum(unit, 1e-9 * np.abs(values)))
+
+
+def _zeroed(values: Floats) -> Floats:
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0)
+
+
+def _sample(values: Floats) -> Floats:
+    """Return evenly spaced rows, with each column sorted and its gaps last."""
+    return np.sort(values[:: 1 + len(values) // _SAMPLE_ROWS], axis=0)
+
+
+def _middle(sample: Floats) -> Floats:
+    """Return the medians of sorted columns."""
+    return np.asarray(
+        sample[np.isfinite(sample).sum(axis=0) // 2 % len(sample), range(sample.shape[1])]
+    )
+
+
+def _tie_share(rows: Floats, sample: Floats) -> Floats:
+    """Return the share of the other rows that hold each of these values."""
+    ties = [
+        np.searchsorted(column, own, "right") - np.searchsorted(column, own)
+        for column, own in zip(sample.T, rows.T, strict=True)
+    ]
+    return np.asarray((np.column_stack(ties) - 1) / len(sample))
+
+
+def _row_chance(rows: Floats, chances: Floats, run: Integers, sample: Floats) -> Floats:
+    """Join the chances of a row's cells, which are infinite where a cell is unexplained."""
+    cells = np.minimum(1, np.maximum(chances, _tie_share(rows, sample)))
+    cells = np.where(np.isfinite(chances), cells, _UNEXPLAINED)
+    # Prices and quantities of a few rows often add up, in every column at once.
+    return np.maximum(
+        np.where(np.isnan(rows), 1, cells).prod(axis=1), 0.1 ** np.minimum(run + 1, 99)
+    )
+
+
+@np.errstate(all="ignore")
+def closing(values: Floats, *, is_whole: bool, is_last: bool) -> tuple[Integers, float]:
+    """Return the row near the end that is likeliest to sum up all above it, and its chance.
+
+    Other statistics may stand above it, and are returned first. Unless `values` `is_whole`, a mean
+    is known only roughly. Unless its end `is_last` in the file, a sum must be exact.
+    """
+    first = max(2, len(values) - END_ROWS)
+    stop, row = (each + first for each in np.triu_indices(len(values) - first))
+    own, zeroed, sample = values[row], _zeroed(values), _sample(values)
+
+    def above(cells: Floats) -> Floats:
+        sums = cells[:first].sum(axis=0) + np.cumsum(cells[first:], axis=0) - cells[first:]
+        return np.asarray(sums[stop - first])
+
+    total, count = above(zeroed), above(np.isfinite(values) + 0.0)
+    mean, unit = total / count, _last_place(own)
+    spread = np.fmax(_middle(np.sort(np.abs(sample - _middle(sample)), axis=0)), unit)
+
+    def cauchy(target: Floats, scale: Floats, tolerance: Floats) -> Floats:
+        width = np.maximum(2 * np.abs(own - target), unit)
+        chance = width * scale / (np.pi * (scale**2 + (target - mean) ** 2))
+        return np.where(np.abs(own - target) <= tolerance, chance, np.inf)
+
+    slack = (_STALE if is_last else _ROUNDING) * np.abs(own)
+    as_sum = cauchy(total, np.maximum(spread, np.abs(mean) / 2), slack)
+    as_sum *= np.minimum(1, 3 / count)  # Far out, few columns have as heavy a tail as Cauchy's.
+    # In 1, 2, 3 and in 1, 2, 4, 8, 16 the last value only continues a series.
+    previous, earlier = values[row - 1], values[row - 2]
+    doubles = np.isclose(own, 2 * previous, _STALE) & np.isclose(own, 4 * earlier, _STALE)
+    as_sum[(count < 2) | (doubles & (count > 3)) | (own - previous == previous - earlier)] = np.inf
+    error = (
+        0
+        if is_whole
+        else _STANDARD_ERRORS * np.sqrt(above(zeroed**2) / count - mean**2) / np.sqrt(count)
+    )
+    as_mean = cauchy(mean, spread, 0.501 * unit + error)
+    is_first_fraction = (own % 1 > 0) & ~(np.rint(zeroed[:first]) != zeroed[:first]).any(axis=0)
+    as_mean[is_first_fraction] *= _FIRST_FRACTION
+    chances = _row_chance(own, np.minimum(as_sum, as_mean), stop, sample)
+    chances *= np.where(np.isfinite(as_sum).any(axis=1), 1, _MEAN_PENALTY)
+    chances *= np.minimum(len(values) - stop, 3) ** 3  # Most summaries are the very last row.
+    for best in np.argsort(chances)[: np.count_nonzero(chances < 0.5)]:
+        between = values[stop[best] : row[best]]
+        if not len(between) or is_statistic(between, values[: stop[best]]).all():
+            return np.arange(stop[best], row[best] + 1), float(chances[best])
+    return row[:0], np.inf
+
+
+def is_near_sum(row: Floats, run: Floats) -> bool:
+    """Return whether, in most of its columns, a row is about the sum of a run of rows."""
+    is_near = np.abs(row - _zeroed(run).sum(axis=0)) <= _STALE * np.abs(row)
+    return bool(2 * is_near.sum() >= np.isfinite(row).sum())
+
+
+def is_statistic(rows: Floats, data: Floats) -> np.ndarray:
+    """Return which rows hold only one statistic of the data's columns, such as their maxima."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # For empty columns.
+        kinds = (np.nansum, np.nanmean, np.nanmedian, np.nanmin, np.nanmax, np.nanstd)
+        known = [kind(data, axis=0) for kind in kinds]
+        known += [np.nanstd(data, axis=0, ddof=1), np.isfinite(data).sum(axis=0)]
+        gaps = np.abs(rows - np.array(known)[:, None])
+        fits = (gaps <= 0.501 * _last_place(rows)) | np.isnan(rows)
+    return np.asarray(fits.all(axis=2).any(axis=0))
+
+
+@np.errstate(all="ignore")
+def subtotals(values: Floats, opens: bool, most: float) -> list[tuple[Integers, float]]:
+    """Return series of rows, each the sum of those since the one before, and the series' chances.
+
+    Only chances up to `most` are of interest. If the first rows and the largest ones show none,
+    the rest are not searched.
+    """
+    steps = np.diff(values[:: 1 + len(values) // _SAMPLE_ROWS], axis=0)
+    # Subtotals rise and fall, unlike row numbers, times and Fibonacci's.
+    varied = np.flatnonzero((steps < 0).any(axis=0) & (steps > 0).any(axis=0))
+    half = _SEARCHED_COLUMNS // 2
+    searched = np.union1d(varied[:half], varied[-half:])
+    if not len(searched):
+        return []
+    is_long = len(values) > _SAMPLE_ROWS
+    if is_long and not any(_towers(values[:, at]) for at in searched):
+        values, is_long = values[:_SAMPLE_ROWS], False
+    sums = np.zeros((len(values) + 1, values.shape[1]), order="F")
+    np.cumsum(_zeroed(values), axis=0, out=sums[1:])
+    length = len(values) // _SEGMENTS
+    seeds = [np.arange(min(len(values), _SAMPLE_ROWS))]
+    for at in searched if is_long else ():
+        sizes = np.abs(np.diff(sums[: length * _SEGMENTS + 1, at])).reshape(_SEGMENTS, length)
+        seeds.append(sizes.argmax(axis=1) + length * np.arange(_SEGMENTS))
+
+    def series(rows: Integers) -> list[tuple[Integers, float]]:
+        start, row = _runs(values, sums, rows, searched)
+        chances = _run_chances(values, sums, start, row) if len(row) else np.empty(0)
+        found = _linked(start, row, chances, values[row][:, searched])
+        # A series that starts with the table had one place to start in, and any other had all.
+        placed = (
+            (own, chance * (1 if opens and not first else len(values)))
+            for own, first, chance in found
+        )
+        return [(own, chance) for own, chance in placed if chance <= most]
+
+    found = series(np.unique(np.concatenate(seeds)))
+    is_likely = any(len(own) > 2 and chance < 1e-3 for own, chance in found)
+    return series(np.arange(len(values))) if is_likely and len(seeds) > 1 else found
+
+
+def _peak(column: Floats) -> int:
+    """Return the row of the value that is farthest from zero."""
+    return int(np.argmax(column == max(np.fmax.reduce(column), np.fmin.reduce(column), key=abs)))
+
+
+def _towers(column: Floats) -> bool:
+    """Return whether a column's peak could be the sum of a long run."""
+    row = _peak(column)
+    return bool(
+        abs(column[row]) >= np.nansum(np.abs(column[max(0, row - _FEWEST_OUTWEIGHED) : row]))
+    )
+
+
+def _runs(
+    values: Floats, sums: Floats, rows: Integers, columns: Integers
+) -> tuple[Integers, Integers]:
+    """Return each start and row such that, in some column, the rows between add up to that row."""
+    pairs = []
+    for at in columns:
+        running, own = sums[:, at], values[rows, at, None]
+        order = np.argsort(running, kind="stable")
+        wanted = running[rows, None] - own
+        near = np.searchsorted(running, wanted, sorter=order) + _NEARBY
+        start = order[near.clip(0, len(order) - 1)]
+        fits = (np.abs(running[start] - wanted) < _ROUNDING * np.abs(own)) & (
+            start < rows[:, None] - 1
+        )
+        pairs.append((rows[:, None] * len(sums) + start)[fits])
+    # A group of one row is followed by its copy.
+    copies = rows[(rows > 0) & (_zeroed(values[rows]) == _zeroed(values[rows - 1])).all(axis=1)]
+    row, start = np.divmod(
+        np.unique(np.concatenate([*pairs, copies * len(sums) + copies - 1])), len(sums)
+    )
+    return start, row
+
+
+def _run_chances(values: Floats, sums: Floats, start: Integers, row: Integers) -> Floats:
+    own, total, run = values[row], sums[row] - sums[start], row - start
+    sample, unit, mean = _sample(values), _last_place(own), total / run[:, None]
+    # Some run's sum comes within one row's size of any value, so only a nearer one counts.
+    size = np.fmax(np.abs(mean), _middle(np.sort(np.abs(sample), axis=0)))
+    gap = np.abs(own - total)
+    is_sum = gap <= np.minimum(_ROUNDING * np.abs(own), 2 * np.sqrt(run[:, None]) * unit)
+    # A wave adds up to its own values again and again, but none of them stands out.
+    stands_out = np.abs(own) >= 0.99 * np.abs(_zeroed(values[[row - 1, row - 2]])).sum(axis=0)
+    chances = np.where(is_sum | (np.abs(own - mean) <= 0.501 * unit), 1, np.inf)  # Also a key.
+    chances = np.where(
+        is_sum & stands_out, np.maximum(2 * gap, unit) / np.fmax(size, unit), chances
+    )
+    return np.where(run > 1, _row_chance(own, chances, run, sample) / run, 1)
+
+
+def _linked(
+    start: Integers, row: Integers, chances: Floats, totals: Floats
+) -> Iterator[tuple[Integers, int, float]]:
+    """Yield the least likely series of runs that follow one another: rows, start and chance."""
+    links: dict[int, tuple[float, int]] = {}  # For a row, the best series' log chance and last run.
+    for run in np.flatnonzero(chances <= 1) if (chances < 1).any() else ():
+        score = np.log(chances[run]) + links.get(start[run] - 1, (0.0, 0))[0] - 1e-9
+        if score < links.get(row[run], (0.0, 0))[0]:
+            links[row[run]] = score, run
+    taken = np.zeros(row.max(initial=0) + 1, bool)
+    for last in sorted(links, key=links.__getitem__):
+        runs = []
+        while last in links and not taken[start[run := links[last][1]] : last + 1].any():
+            runs.append(run)
+            last = start[run] - 1
+        if runs:
+            taken[start[runs[-1]] : row[runs[0]] + 1] = True
+            # A pattern that repeats, as 1, 2, 3 does, is one coincidence.
+            distinct = {totals[each].tobytes(): chances[each] for each in runs}
+            yield row[runs], start[runs[-1]], float(np.prod(list(distinct.values())))
+
+
+def outweighing(values: Floats) -> Iterator[tuple[int, int]]:
+    """Yield rows that are, in most columns, as large as many rows above together; and how many."""
+    if len(values) <= _FEWEST_OUTWEIGHED:
+        return
+    for row in set(map(_peak, values.T)):
+        above = np.abs(_zeroed(values[max(0, row - _MOST_OUTWEIGHED) : row]))
+        is_dense = 2 * np.count_nonzero(above, axis=0) > len(above)
+        larger = is_dense & (np.abs(values[row]) >= 0.9 * above.sum(axis=0))
+        if (
+            len(above) >= _FEWEST_OUTWEIGHED
+            and 2 * larger.sum() >= np.isfinite(values[row]).sum() > 0
+        ):
+            yield row, len(above)
