@@ -39,36 +39,8 @@ class Settings(CheckedRecord):
         The folder or s3:// URL that jobs may read. Without it, they read nothing.
     scheduler : str, optional
         The address of a Dask scheduler for jobs. Without it, they run on threads.
-    heavy_workers, heavy_queue : int, default 2 and 8
-        The decodes and comparisons that run at once, and that may wait.
-    heavy_seconds : float, default 300
-        How long one of them may run.
-    max_jobs : int, default 16
-        The most unfinished jobs.
-    cache_mb : int, default 512
-        Memory for recently used sketches and their coresets.
-    max_body_mb : int, default 64
-        The largest sketch file or JSON body.
-    max_rows_mb : int, default 1024
-        The largest body of rows, sample or batch of sketches.
-    max_decoded_mb : int, default 128
-        What a body of rows may decode to, beside 100 times its own size.
-    max_sums_mb : int, default 512
-        The memory for the sums of one request, over all its periods and groups.
-    stall_seconds : float, default 60
-        How long an upload may be silent.
-    job_lease_seconds : float, default 30
-        A job whose process is silent this long is reported as failed.
-    shutdown_seconds : int, default 30
-        The time that requests get to finish when the service stops.
-    webhook : list of str, optional
-        Where monitors' alarms go, each as "NAME=URL". No request can name another address.
-    webhook_secret : str, optional
-        Signs each alarm. It is needed with `webhook`.
-    monitor_seconds : float, default 5
-        How often monitors look for windows that have closed or changed.
-    log_level : {"info", "warning", "error"}, default "info"
-        At "info", ``sketchcore serve`` logs each request.
+    **others
+        The limits, the webhooks and the log level. ``sketchcore serve --help`` describes each.
 
     Raises
     ------
