@@ -4,9 +4,12 @@ The coreset knows a loss's curvature well, and its gradient only roughly. A pass
 gradient, as a small sum that sites add (Shamir, Srebro & Zhang, 2014; Jordan, Lee & Yang, 2019).
 
 - `updates`: the sums of one pass, and their file. `passes`: making one from rows.
-- `steps`: `refine`, which accepts or shortens the last step, and takes the next.
+- `steps`: `refine`, which accepts or shortens the last step, and takes the next. `checks`: whether
+  an update is a model's, is a sketch's, and is possible.
 - `method`: what a kind of model supplies. `registry` chooses among `centres`, `mixtures`, `newton`,
-  `surrogates` and `leaves`, which also grows `probes`. `linear_forms` is what linear models share.
+  `surrogates` and `leaves`, which also grows `probes`. The last three build on `predictors`.
+- For rounds, `pooling` makes the vectors that sites add under `masks`, and `levels` fits a model's
+  coordinates to the pool's counts.
 """
 
 import lazy_loader

@@ -1,22 +1,47 @@
-from .checks import add_files, mismatch, require_sketch_of
-from .passes import PassSums, finished_update, sums_of, update
-from .registry import require_refinable
-from .steps import MAX_PASSES, is_finished, refine, run_passes, take_step
+from .checks import add_files, require_sketch_of
+from .masks import KEY_BYTES, LONE_SITE, VALUE_BYTES, Masker, Phase, is_public_key, opened
+from .method import Withheld
+from .passes import PassSums, finished_update, pass_sums, update
+from .pooling import (
+    SitePass,
+    SiteSums,
+    answer_length,
+    coarsened,
+    pooled_update,
+    rows_counted,
+    screened,
+)
+from .registry import require_refinable, usual_passes
+from .steps import MAX_PASSES, refine, run_passes, take_step
 from .updates import Update
 
 __all__ = [
+    "KEY_BYTES",
+    "LONE_SITE",
     "MAX_PASSES",
+    "VALUE_BYTES",
+    "Masker",
     "PassSums",
+    "Phase",
+    "SitePass",
+    "SiteSums",
     "Update",
+    "Withheld",
     "add_files",
+    "answer_length",
+    "coarsened",
     "finished_update",
-    "is_finished",
-    "mismatch",
+    "is_public_key",
+    "opened",
+    "pass_sums",
+    "pooled_update",
     "refine",
     "require_refinable",
     "require_sketch_of",
+    "rows_counted",
     "run_passes",
-    "sums_of",
+    "screened",
     "take_step",
     "update",
+    "usual_passes",
 ]

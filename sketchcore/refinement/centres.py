@@ -16,8 +16,16 @@ import scipy
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding import Verdict, WeightedPoints
-from sketchcore.refinement.method import BlockSums, Method, Step, at_most, coreset_points
-from sketchcore.refinement.updates import COUNTS, Update
+from sketchcore.refinement.method import (
+    BlockSums,
+    Coarse,
+    Method,
+    Step,
+    Withheld,
+    at_most,
+    coreset_points,
+)
+from sketchcore.refinement.updates import COUNTS, Sums, Update, merge_cells
 from sketchcore.sketching import Sketch, compiled
 from sketchcore.tables import Block
 from sketchcore.tasks import KMeansModel, improve_centres, nearest, search_centres, seed_centres
@@ -35,6 +43,7 @@ class Centres(Method[KMeansModel]):
     """Everything is in the model's units, about the first centre. Sums are about each row's own."""
 
     singles = ("sums", "squares")
+    holds = "each cluster's counts and sums, in small cells,"
 
     @cached_property
     def _origin(self) -> Floats:
@@ -100,6 +109,32 @@ class Centres(Method[KMeansModel]):
         return BlockSums(
             losses, {COUNTS: counts, "squares": sums[:, 1], "sums": sums[:, 2:].ravel()}
         )
+
+    def count_parts(self, points: Floats, weights: Floats) -> Sums:
+        return {"cells": self._sum(self._scaled(points), weights)[2][:, 0]}
+
+    def coarsened(self, counts: Sums, floor: int) -> Coarse:
+        model, cells = self.model, counts["cells"].reshape(self.model.k, -1)
+        rows = cells.sum(axis=1)
+        kept = (rows >= floor) | (np.arange(model.k) == rows.argmax())
+        if not kept.all():  # The other clusters' cells change with it.
+            weights = rows[kept] / rows[kept].sum()
+            model = model.copy_with(centers=model.centers[kept], weights=weights)
+            return Coarse(model, {"centres": int((~kept).sum())})
+        is_thin = cells < floor
+        # Thin cells that are too few even together take the smallest other one with them.
+        rest = (cells * is_thin).sum(axis=1)
+        short = np.flatnonzero((rest > 0) & (rest < floor))
+        is_thin[short, np.where(is_thin, np.inf, cells).argmin(axis=1)[short]] = True
+        bits = np.packbits(is_thin).tobytes().hex()
+        return Coarse(model, {}, Withheld(floor=floor, cells=bits))
+
+    def shown(self, sums: Sums) -> Sums:
+        if self.withheld is None:
+            return sums
+        bits = np.frombuffer(bytes.fromhex(self.withheld.cells), np.uint8)
+        is_thin = np.unpackbits(bits, count=len(sums[COUNTS])).astype(bool)
+        return merge_cells(sums, is_thin.reshape(-1, self.run))
 
     def is_possible(self, update: Update) -> bool:
         counts, squares = update.sums[COUNTS], update.sums["squares"].astype(np.float64)
@@ -206,7 +241,13 @@ class Centres(Method[KMeansModel]):
             candidates += [improve_centres(cloud, each) for each in found[:4]]
             candidates.append(search_centres(cloud, k, rng, starts=1))
         candidates = [each for each in candidates if len(each) == k]
-        losses = np.array([cloud.shares @ nearest(cloud.points, each)[1] for each in candidates])
+        losses = np.full(len(candidates), np.inf)
+        for at, each in enumerate(candidates):
+            labels, distances = nearest(cloud.points, each)
+            if np.bincount(labels, cloud.weights, k).min() >= self.floor:
+                losses[at] = cloud.shares @ distances
+        if np.isinf(losses).all():
+            return start
         losses[0] *= 1 - MARGIN
         return np.asarray(candidates[int(losses.argmin())] + mean)
 

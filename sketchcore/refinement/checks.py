@@ -46,7 +46,7 @@ def blank_update(method: Method[Any]) -> Update:
     """Return the update of no rows, which has the form of every other."""
     model = method.model
     nothing = Block.empty(model.scoring_request)
-    sums = method.narrowed(method.sum_block(nothing).sums)
+    sums = method.narrowed(method.shown(method.sum_block(nothing).sums))
     step = model.refinement.passes if model.refinement else 0
     return Update(model.task, step, model.score_block(nothing), sums, (), method.run)
 
@@ -116,9 +116,7 @@ def require_sketch_of(model: Model, sketch: Sketch) -> None:
         ours = encodings.get(column.name)
         is_alike = (column.levels is None) == (column.name in request.numbers)
         if ours and model.risk and not model.refinement:  # A dump has levels of its own.
-            is_alike = all(
-                getattr(ours, f) == getattr(column, f) for f in ("centre", "scale", "levels")
-            )
+            is_alike = all(getattr(ours, f) == getattr(column, f) for f in ("scale", "levels"))
         if not is_alike:
             raise SpecMismatchError(
                 f"The sketch's spec and the model's differ in \"{column.name}\". {advice}"

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.refinement.method import BlockSums, Method, Step, at_most, confusion_of
+from sketchcore.refinement.method import BlockSums, Coarse, Step, Withheld, at_most
+from sketchcore.refinement.predictors import Predictor
 from sketchcore.refinement.probes import grow_probes
-from sketchcore.refinement.updates import COUNTS, Update
+from sketchcore.refinement.updates import COUNTS, Sums, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block
 from sketchcore.tasks import BoostedModel, Forest, Tree, curvatures, losses_and_slopes
@@ -36,12 +37,14 @@ MOST_PROBES = 80
 MAX_ENTRIES = 2**25
 ITERATIONS = 40
 TOLERANCE = 1e-4
+_SPLIT_FIELDS = ("column", "threshold", "missing_left")
 
 
-class Leaves(Method[BoostedModel]):
+class Leaves(Predictor[BoostedModel]):
     """The parameters are the values of all the trees' leaves. Sums are in the target's unit."""
 
     singles = ("gradient", "curvature")
+    holds = "each leaf's count, gradient and curvature"
 
     @property
     def _is_quadratic(self) -> bool:
@@ -86,7 +89,21 @@ class Leaves(Method[BoostedModel]):
         arrays = {COUNTS: sums.imag.astype(np.int64), "gradient": sums.real / model.target_unit}
         if not self._is_quadratic:
             arrays["curvature"] = bends
-        return BlockSums(losses, arrays, confusion_of(model, examples, scores))
+        return BlockSums(losses, arrays, self.confusion(examples, scores))
+
+    def count_parts(self, points: Floats, weights: Floats) -> Sums:
+        return {"leaves": self._masses([*self.model.trees, *self.model.probes], points, weights)}
+
+    def _masses(self, trees: Sequence[Tree], features: Floats, weights: Floats) -> Floats:
+        forest = Forest(trees, self.model.sizes, self.model.outputs)
+        return forest.masses(features, weights) if trees else np.zeros(0)
+
+    def coarsened(self, counts: Sums, floor: int) -> Coarse:
+        model, count = self.model, len(self.model.trees)
+        trees = _pruned([*model.trees, *model.probes], counts["leaves"], floor)
+        model = model.copy_with(trees=trees[:count], probes=trees[count:])
+        lost = len(counts["leaves"]) - _leaves_in(trees)
+        return Coarse(model, {"leaves": lost} if lost else {}, Withheld(floor=floor))
 
     def is_possible(self, update: Update) -> bool:
         counts, gradient = update.sums[COUNTS], update.sums["gradient"].astype(np.float64)
@@ -139,7 +156,10 @@ class Leaves(Method[BoostedModel]):
         stepped = stepped.with_importances(stepped.forest.masses(features, weights))
         if update.step < PROBING_PASSES:
             moves = forest.add_up(leaves, move)
-            stepped = stepped.copy_with(probes=self._probes(features, bends, moves, update, rng))
+            probes = self._probes(features, bends, moves, update, rng)
+            if self.floor:  # Sites see these before they count them.
+                probes = _pruned(probes, self._masses(probes, features, weights), self.floor)
+            stepped = stepped.copy_with(probes=probes)
         return Step(stepped, start, gain)
 
     def _solve(
@@ -199,6 +219,41 @@ class Leaves(Method[BoostedModel]):
 
 def _leaves_in(trees: Sequence[Tree]) -> int:
     return sum(len(tree.values) for tree in trees)
+
+
+def _pruned(trees: Sequence[Tree], rows: Floats, floor: int) -> list[Tree]:
+    """Return trees in which each leaf of under `floor` rows has given them to its sibling."""
+    pieces = np.split(rows, np.cumsum([len(tree.values) for tree in trees]))
+    return [
+        tree if each.min() >= floor else _without_thin_leaves(tree, each.tolist(), floor)
+        for tree, each in zip(trees, pieces, strict=False)
+    ]
+
+
+def _without_thin_leaves(tree: Tree, rows: list[float], floor: int) -> Tree:
+    # Each node's rows, and the node that takes its place. Children come after their parents.
+    nodes = {-1 - leaf: (count, -1 - leaf) for leaf, count in enumerate(rows)}
+    for at in reversed(range(len(tree.left))):
+        fewer, more = sorted([nodes[tree.left[at]], nodes[tree.right[at]]])
+        nodes[at] = fewer[0] + more[0], at if fewer[0] >= floor else more[1]
+    splits: list[int] = []
+    values: list[float] = []
+
+    def renumbered(child: int) -> int:
+        node = nodes[child][1]
+        if node < 0:
+            values.append(tree.values[-1 - node])
+            return -len(values)
+        splits.append(node)
+        return len(splits) - 1
+
+    renumbered(0 if tree.left else -1)
+    left, right = [], []
+    for at in splits:  # The list grows as it is read.
+        left.append(renumbered(tree.left[at]))
+        right.append(renumbered(tree.right[at]))
+    rules = {name: [getattr(tree, name)[at] for at in splits] for name in _SPLIT_FIELDS}
+    return tree.copy_with(**rules, left=left, right=right, values=values)
 
 
 def _thinned(

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.evaluation import Confusion
+from sketchcore.records import Record
+from sketchcore.refinement.levels import count_levels
 from sketchcore.refinement.updates import Sums, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block
-from sketchcore.tasks import Examples, Model, SupervisedModel, coreset_rows
+from sketchcore.tasks import Model, coreset_rows
 
 M = TypeVar("M", bound=Model)
 
@@ -42,6 +46,23 @@ class Step:
     fallback: Floats | None = None
 
 
+class Withheld(Record):
+    """What sites leave out of a round's sums, because too few rows of the pool are behind it."""
+
+    floor: int = Field(default=1, description="The fewest rows that are enough.")
+    terms: tuple[str, ...] = Field(default=(), description="Levels and numbers with fewer.")
+    bases: tuple[str, ...] = Field(default=(), description="The levels that those are merged with.")
+    cells: str = Field(default="", description="In hex, a bit for each cell: whether it is merged.")
+
+
+class Coarse(NamedTuple):
+    """A model that has no thin part, and what to withhold from its sums: None to count again."""
+
+    model: Model
+    merged: Mapping[str, int] = {}  # The parts that it has lost, by kind.
+    withheld: Withheld | None = None
+
+
 class Method(Generic[M]):
     """The sums that an update holds for a model, and the step that follows from them."""
 
@@ -50,8 +71,15 @@ class Method(Generic[M]):
     # A step can go far wrong, so a model warns until it has been checked.
     is_erratic = False
 
-    def __init__(self, model: M) -> None:
-        self.model = model
+    # The most passes that lead to a step, unless the user says.
+    passes = 3
+    # What an update holds beside the loss, as a site is told.
+    holds = "gradient"
+
+    def __init__(self, model: M, withheld: Withheld | None = None) -> None:
+        """`withheld` is given only in rounds."""
+        self.model, self.withheld = model, withheld
+        self.floor = withheld.floor if withheld else 0
 
     @property
     def run(self) -> int:
@@ -61,6 +89,29 @@ class Method(Generic[M]):
     def sum_block(self, block: Block) -> BlockSums:
         """Sum a block that was read with the model's `scoring_request`."""
         raise NotImplementedError
+
+    def count_block(self, block: Block, weights: Floats) -> Sums:
+        """Return the "rows" that are scored and read, and then those behind each of its parts."""
+        points, usable = self.model.usable_points(block)
+        rows = np.array([weights[usable].sum(), weights.sum()])
+        levels = count_levels(self.model, block, weights * usable)
+        return {"rows": rows, **levels, **self.count_parts(points, weights[usable])}
+
+    def count_parts(self, points: Floats, weights: Floats) -> Sums:
+        """Count the rows in each leaf, cell or component."""
+        return {}
+
+    def thin_outcome(self, counts: Sums, floor: int) -> str | None:
+        """Name a class or a target that has under `floor` rows, since that cannot be merged."""
+        return None
+
+    def coarsened(self, counts: Sums, floor: int) -> Coarse:
+        """Merge or leave out each part that has under `floor` rows."""
+        raise NotImplementedError
+
+    def shown(self, sums: Sums) -> Sums:
+        """Return sums without what is withheld."""
+        return sums
 
     def narrowed(self, sums: Sums) -> Sums:
         """Return sums in the precision that an update keeps."""
@@ -102,17 +153,6 @@ class Method(Generic[M]):
 def at_most(values: Floats | float, bounds: Floats | float) -> bool:
     """Say whether bounds hold, but for the rounding of sums in single precision."""
     return bool(np.all(values <= bounds + 1e-3 * (np.abs(bounds) + 1)))
-
-
-def fitted_option(model: Model, name: str) -> Any:
-    """Return the value that one of the task's options had when the model was decoded."""
-    return (model.objective or {}).get(name, model.Options.model_fields[name].default)
-
-
-def confusion_of(model: SupervisedModel, examples: Examples, scores: Floats) -> Confusion | None:
-    if model.labelling is None or examples.codes is None:
-        return None
-    return model.labelling.confusion(examples.codes, scores, None)
 
 
 def coreset_points(sketch: Sketch, model: Model) -> tuple[Floats, Floats]:

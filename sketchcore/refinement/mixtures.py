@@ -9,17 +9,20 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.decoding import Verdict, WeightedPoints
+from sketchcore.errors import Option, TaskError
+from sketchcore.refinement.levels import is_thin
 from sketchcore.refinement.method import (
     BlockSums,
+    Coarse,
     Method,
     Step,
+    Withheld,
     at_most,
     coreset_points,
-    fitted_option,
     packed,
     unpacked,
 )
-from sketchcore.refinement.updates import COUNTS, Update
+from sketchcore.refinement.updates import COUNTS, Sums, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block
 from sketchcore.tasks import MixtureModel, MixtureOptions, regroup_mixture
@@ -35,6 +38,8 @@ TRIES, MARGIN, MOST_SEARCHED = 24, 0.01, 40_000
 
 class Components(Method[MixtureModel]):
     """Sums are about each component's own mean, in the model's units."""
+
+    holds = "each component's moments"
 
     @cached_property
     def _means(self) -> Floats:
@@ -69,6 +74,27 @@ class Components(Method[MixtureModel]):
         }
         return BlockSums(-densities, sums)
 
+    def count_parts(self, points: Floats, weights: Floats) -> Sums:
+        return {
+            "components": self.model.responsibilities(np.ascontiguousarray(points))[1] @ weights
+        }
+
+    def coarsened(self, counts: Sums, floor: int) -> Coarse:
+        model, rows = self.model, counts["components"]
+        for at in np.flatnonzero(is_thin(counts["levels"], floor) & self._is_full):
+            raise TaskError(
+                f'"{model.encoding.names[at]}" has under {floor:,} rows in the pool, which a full '
+                "covariance would show. Leave its column out, or decode with ",
+                Option("covariance", "diagonal"),
+                ".",
+            )
+        kept = (rows >= floor) | (np.arange(model.k) == rows.argmax())
+        if kept.all():
+            return Coarse(model, {}, Withheld(floor=floor))
+        parts = {name: getattr(model, name)[kept] for name in ("means", "covariances")}
+        model = model.copy_with(weights=model.weights[kept] / model.weights[kept].sum(), **parts)
+        return Coarse(model, {"components": int((~kept).sum())}, Withheld(floor=floor))
+
     def is_possible(self, update: Update) -> bool:
         counts, second = update.sums[COUNTS], update.sums["second"]
         if self._is_full:
@@ -98,11 +124,11 @@ class Components(Method[MixtureModel]):
         if self._is_full:
             second = unpacked(second, width)
             scatter = second - moves[:, :, None] * moves[:, None]
-            new = scatter + fitted_option(model, "regularization") * np.eye(width)
+            new = scatter + model.option("regularization") * np.eye(width)
         else:
             second = second.reshape(-1, width)
             scatter = second - moves**2
-            new = scatter + fitted_option(model, "regularization")
+            new = scatter + model.option("regularization")
         # EM's bound: the likelihood rises by at least the rise in its expectation. With a
         # regularised covariance that may be negative, and such a component only moves.
         before, rises = _misfit(old, second), []
@@ -138,7 +164,7 @@ class Components(Method[MixtureModel]):
         options = MixtureOptions(
             k=model.k,
             covariance="full" if self._is_full else "diagonal",
-            regularization=fitted_option(model, "regularization"),
+            regularization=model.option("regularization"),
         )
         ridge = options.regularization * np.eye(len(model.unit)) / 10
         for at, count in enumerate(update.sums[COUNTS]):
@@ -160,7 +186,7 @@ class Components(Method[MixtureModel]):
         score, (shares, means, covariances) = regroup_mixture(cloud, start, options, TRIES, rng)
         densities = near.model.responsibilities(points * model.unit + self._means[0])[0]
         further = score - np.log(model.unit).sum() - float(cloud.shares @ densities)
-        if further < MARGIN:
+        if further < MARGIN or shares.min() * update.count < self.floor:
             return plain
         order = np.argsort(-shares, kind="stable")
         parts = shares.clip(1e-12), means * model.unit + self._means[0], covariances * self._squares

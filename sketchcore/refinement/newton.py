@@ -15,11 +15,19 @@ import numpy as np
 import scipy
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.evaluation import Marginal
-from sketchcore.refinement.linear_forms import LinearForm
-from sketchcore.refinement.method import BlockSums, Step, at_most, confusion_of, packed, unpacked
-from sketchcore.refinement.updates import Update
-from sketchcore.sketching import Sketch, compiled
+from sketchcore.refinement.levels import with_terms
+from sketchcore.refinement.method import (
+    BlockSums,
+    Coarse,
+    Step,
+    Withheld,
+    at_most,
+    packed,
+    unpacked,
+)
+from sketchcore.refinement.predictors import Linear
+from sketchcore.refinement.updates import Sums, Update
+from sketchcore.sketching import Column, Sketch, compiled
 from sketchcore.tables import Block
 from sketchcore.tasks import (
     GlmModel,
@@ -30,6 +38,7 @@ from sketchcore.tasks import (
     losses_and_slopes,
     means_of,
     newton_fit,
+    quadratic_step,
 )
 
 # A fit has converged when its step is shorter than this, in standard errors.
@@ -44,7 +53,9 @@ SCORES, RARE = np.linspace(-30, 30, 241), 100.0
 SHIFTS = np.sinh(np.linspace(-1, 1, 401) * 9) * 10 / np.sinh(9)
 
 
-class Newton(LinearForm):
+class Newton(Linear[Any]):
+    holds = "gradient and Hessian"
+
     @staticmethod
     def suits(model: Model) -> bool:
         """Say whether one Hessian serves for all of a model's outputs."""
@@ -60,7 +71,7 @@ class Newton(LinearForm):
     def sum_block(self, block: Block) -> BlockSums:
         model = self.model
         examples = model.examples(block)
-        design = self.design(examples.inputs)
+        design = model.design(examples.inputs)
         scores = design @ self.solution(self.parameters())
         losses, slopes = model.losses_and_slopes(examples, scores)
         weights, by_class = (
@@ -76,12 +87,19 @@ class Newton(LinearForm):
             histograms = np.zeros((len(self._levels), len(SCORES)), np.int64)
             _count_by_level(design, self._levels, bins.astype(np.int64), histograms)
             sums["scores"] = histograms.ravel()
-        return BlockSums(losses, sums, confusion_of(model, examples, scores))
+        return BlockSums(losses, sums, self.confusion(examples, scores))
+
+    def shown(self, sums: Sums) -> Sums:
+        if self.withheld is None:
+            return sums
+        # The histograms of scores stay behind, since a bin may have one row.
+        is_summed = packed(np.outer(self.is_free, self.is_free))
+        return {**super().shown(sums), "hessian": sums["hessian"] * is_summed}
 
     @cached_property
     def _levels(self) -> Integers:
         """The columns of a GLM's design that are indicators."""
-        is_level = ~np.isin(self._terms, self.model.encoding.measured)
+        is_level = ~np.isin(self.model.term_positions, self.model.encoding.measured)
         return 1 + np.flatnonzero(is_level & isinstance(self.model, GlmModel))
 
     def _derivatives(self, update: Update) -> tuple[Floats, Floats]:
@@ -102,17 +120,11 @@ class Newton(LinearForm):
     def _newton_step(self, update: Update) -> tuple[Floats, float]:
         """Return the move to the lowest point of the quadratic with the penalty, and the fall."""
         start, (gradient, hessian) = self.parameters(), self._derivatives(update)
-        solution, (ridge, lasso) = self.solution(start), self.penalties(update.count)
-        if lasso.any():
-            ends = [
-                _lasso(hessian, g, s, lasso) for g, s in zip(gradient.T, solution.T, strict=True)
-            ]
-            move = np.transpose(ends) - solution
-        else:
-            move = -_solve(hessian + np.diag(ridge), gradient + ridge[:, None] * solution)
-        penalties = [self.penalty(each, update.count) for each in (start, start + move.ravel())]
+        penalties = self.model.penalties(update.count)
+        move = quadratic_step(hessian, gradient, self.solution(start), *penalties)
+        before, after = (self.penalty(each, update.count) for each in (start, start + move.ravel()))
         fall = -float((move * (gradient + hessian @ move / 2)).sum()) / update.count
-        return move, fall + penalties[0] - penalties[1]
+        return move, fall + before - after
 
     def _is_negligible(self, update: Update, gain: float) -> bool:
         if self._loss != "squared_error":
@@ -176,10 +188,10 @@ class Newton(LinearForm):
         loss, start = self._loss, self.parameters()
         examples, weights = self.model.coreset_examples(sketch)
         by_class = self.model.example_weights(examples)
-        design = self.design(examples.inputs)
+        design = self.model.design(examples.inputs)
         typical = weights @ design / weights.sum()
-        typical[1:][~np.isin(self._terms, self.model.encoding.measured)] = 0
-        design = np.vstack([design, typical, typical + np.eye(len(start))[1:]])
+        typical[1:][~np.isin(self.model.term_positions, self.model.encoding.measured)] = 0
+        design = np.vstack([design, typical, typical + np.eye(len(start))[1:]]) * self.is_free
         weights = np.append(
             weights * (1 if by_class is None else by_class), [PSEUDO_ROW] * len(start)
         )
@@ -202,6 +214,38 @@ class GlmNewton(Newton):
 
     model: GlmModel
 
+    def _reference_of(self, column: Column, rows: Floats, floor: int) -> int:
+        """Return the reference level if it has enough rows, and otherwise the first that has."""
+        levels, is_enough = self.model.inputs.levels(column), rows >= min(floor, rows.max())
+        is_reference = np.array(levels) == self.model.reference.get(column.name)
+        return int((is_enough * (1 + is_reference)).argmax())
+
+    def coarsened(self, counts: Sums, floor: int) -> Coarse:
+        """Give a term to just the levels that have enough rows, whichever the sketch showed."""
+        model, rows = self.model, counts["levels"]
+        inputs, reference = model.inputs, {}
+        thin = self.thin_terms(counts, floor)
+        has_term = ((rows > 0) | np.isin(np.arange(len(rows)), inputs.measured)) & ~thin
+        slopes, offset = self.slopes()
+        for column in inputs.categories:
+            span = inputs.spans[column.name]
+            base = self._reference_of(column, rows[span], floor)
+            reference[column.name] = inputs.levels(column)[base]
+            has_term[span.start + base] = False
+            offset = offset + slopes[span.start + base]
+            slopes[span] -= slopes[span.start + base].copy()
+        # Until a pass has shown it, only the sketch says that terms are collinear.
+        aliased = model.aliased if model.refinement else {}
+        has_term &= ~np.isin(inputs.names, list(aliased))
+        names = np.array(inputs.names)
+        if (terms := names[has_term].tolist()) != model.terms or reference != model.reference:
+            intercept = float(offset[0] + inputs.centre[~has_term] @ slopes[~has_term, 0])
+            fields = with_terms(terms, slopes[has_term, 0])
+            model = model.copy_with(
+                **fields, intercept=intercept, reference=reference, aliased=aliased
+            )
+        return Coarse(model, {}, Withheld(floor=floor, terms=names[thin].tolist()))
+
     def _independent(self, update: Update) -> tuple[GlmNewton, Update]:
         """Return the same fit and sums, without any term that is a combination of others."""
         gradient, hessian = self._derivatives(update)
@@ -209,14 +253,16 @@ class GlmNewton(Newton):
         if kept.all() or not kept[0]:
             return self, update
         narrow = hessian[np.ix_(kept, kept)]
-        solution = _solve(narrow, (hessian @ self.parameters())[kept, None])
-        model = GlmNewton(self.model.without(aliases)).at(solution.ravel())
+        # The other terms take over the scores of those that go.
+        pull, none = (hessian @ self.parameters())[kept, None], np.zeros(len(narrow))
+        solution = quadratic_step(narrow, -pull, 0 * pull, none, none)
+        model = self.model.without(aliases).with_solution(solution)
         sums = {"gradient": gradient[kept].ravel(), "hessian": packed(narrow)}
         if "scores" in update.sums and kept[self._levels].any():
             sums["scores"] = (
                 update.sums["scores"].reshape(-1, len(SCORES))[kept[self._levels]].ravel()
             )
-        return GlmNewton(model), replace(update, sums=sums)
+        return GlmNewton(model, self.withheld), replace(update, sums=sums)
 
     def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
         method, update = self._independent(update)
@@ -235,37 +281,8 @@ class GlmNewton(Newton):
     def warnings(self, sketch: Sketch, update: Update) -> list[str]:
         method, update = self._independent(update)
         model, hessian = method.model, method._derivatives(update)[1]
-        points = Marginal(sketch, model.columns)
-        separation = model.separation_warnings(hessian, model.gram_from(points))
+        separation = model.separation_warnings(hessian, model.gram_from(sketch))
         return [*model.collinearity_warnings(), *separation]
-
-
-def _solve(hessian: Floats, right: Floats) -> Floats:
-    """Solve a positive semi-definite system. Along a flat direction there is no move."""
-    sizes = np.sqrt(np.diag(hessian).clip(1e-300))[:, None]
-    return np.asarray(np.linalg.lstsq(hessian / sizes / sizes.T, right / sizes, 1e-13)[0] / sizes)
-
-
-def _lasso(hessian: Floats, gradient: Floats, start: Floats, weights: Floats) -> Floats:
-    """Minimise a quadratic about `start` plus Σ weight·|θ|. The first weight is 0."""
-    from sklearn.linear_model import Lasso
-
-    linear = hessian @ start - gradient
-    means = hessian[0, 1:] / hessian[0, 0]
-    centred = (hessian[1:, 1:] - np.outer(means, hessian[0, 1:])) / np.outer(*[weights[1:]] * 2)
-    wanted = (linear[1:] - means * linear[0]) / weights[1:]
-    # A few made-up rows have the same quadratic, in units in which every weight is 1.
-    sizes = np.sqrt(np.diag(centred).clip(1e-300))
-    values, vectors = np.linalg.eigh(centred / np.outer(sizes, sizes))
-    vectors, roots = vectors[:, values > 1e-12].T, np.sqrt(values[values > 1e-12])
-    coef = np.zeros(len(wanted))
-    if len(roots):
-        fit = Lasso(
-            1 / len(roots), fit_intercept=False, precompute=True, tol=1e-12, max_iter=200_000
-        )
-        fit.fit(roots[:, None] * vectors * sizes, vectors @ (wanted / sizes) / roots)
-        coef = fit.coef_ / weights[1:]
-    return np.append(linear[0] / hessian[0, 0] - means @ coef, coef)
 
 
 @compiled()

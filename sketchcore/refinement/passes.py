@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,10 +10,10 @@ import numpy as np
 
 from sketchcore import tables
 from sketchcore.arrays import Floats
-from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Risk, finished_risk
 from sketchcore.refinement.method import Method
-from sketchcore.refinement.registry import method_for
+from sketchcore.refinement.registry import method_for, require_refinable
 from sketchcore.refinement.updates import MAX_MEANS, Sums, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block, ReadOptions
@@ -68,16 +67,19 @@ def update(
     """
     if isinstance(rows, Model | Sketch):
         raise TaskError("An update is made from rows. Give the rows first, and then the model.")
-    method_for(model)
-    table = tables.open_table(rows, read)
-    return finished_update(
-        sums_of(model, table.blocks(model.scoring_request)), model, table.name, min_rows
-    )
+    require_refinable(model)
+    table = tables.open_table(rows, model.reading(read))
+    total = pass_sums(model, table.blocks(model.scoring_request))
+    return finished_update(total, model, table.name, min_rows)
 
 
-def sums_of(model: Model, blocks: Iterable[Block], number: int = 0) -> PassSums:
-    """Sum blocks that were read with the model's `scoring_request`."""
-    method = method_for(model)
+def pass_sums(model: Model, blocks: Iterable[Block], number: int = 0) -> PassSums:
+    """Sum one partition's blocks, which were read with the model's `scoring_request`."""
+    return sums_of(method_for(model), blocks)
+
+
+def sums_of(method: Method[Model], blocks: Iterable[Block]) -> PassSums:
+    model = method.model
     with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
         nothing = _block_sums(method, Block.empty(model.scoring_request), None)
         return sum((_block_sums(method, block, nothing.risk) for block in blocks), nothing)
@@ -116,20 +118,17 @@ def _rough_means(names: Iterable[str], powers: Floats) -> dict[str, tuple[int, f
 
 
 def finished_update(total: PassSums, model: Model, name: str, min_rows: int = 1) -> Update:
-    """Return the update of a whole table, and warn of any rows that were not scored."""
+    """Return the update of a whole table, unless none of its rows was scored."""
     if isinstance(min_rows, bool) or not isinstance(min_rows, int | np.integer) or min_rows < 1:
         raise TaskError("Give a whole number, 1 or more, as ", Option("min_rows"), ".")
-    for message in finished_risk(total.risk, name).warnings:
-        warnings.warn(message, SketchWarning, stacklevel=3)
-    method = method_for(model)
-    sums = method.narrowed(total.sums)
+    finished_risk(total.risk, name)
+    return update_from(method_for(model), total).withholding(min_rows)
+
+
+def update_from(method: Method[Model], total: PassSums) -> Update:
+    model, sums = method.model, method.narrowed(method.shown(total.sums))
     if not all(np.isfinite(values).all() for values in sums.values()):
         raise TaskError(_OVERFLOW)
     step = model.refinement.passes if model.refinement else 0
-    # The risk's warnings name a file, which is not for others to see.
-    parts, means = (
-        (f"{total.digest:016x}",),
-        _rough_means(model.scoring_request.numbers, total.powers),
-    )
-    whole = Update(model.task, step, total.risk, sums, parts, method.run, means)
-    return whole.withholding(min_rows)
+    means = _rough_means(model.scoring_request.numbers, total.powers)
+    return Update(model.task, step, total.risk, sums, (f"{total.digest:016x}",), method.run, means)

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from sketchcore.errors import Option, TaskError
-from sketchcore.refinement.method import Method
+from sketchcore.refinement.method import Method, Withheld
 from sketchcore.tasks import Model
 
 # Each task's module and class. Some load Numba, which the service starts without.
@@ -38,7 +38,11 @@ def require_refinable(model: object) -> None:
         )
 
 
-def method_for(model: Model) -> Method[Any]:
+def usual_passes(model: Model) -> int:
+    return method_for(model).passes
+
+
+def method_for(model: Model, withheld: Withheld | None = None) -> Method[Any]:
     require_refinable(model)
     module, name = _METHODS[model.task]
     kind: type[Method[Any]] = getattr(import_module(f"{__package__}.{module}"), name)
@@ -46,4 +50,4 @@ def method_for(model: Model) -> Method[Any]:
         from sketchcore.refinement.newton import Newton
 
         kind = Newton if Newton.suits(model) else kind
-    return kind(model)
+    return kind(model, withheld)

@@ -13,9 +13,9 @@ from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.evaluation import Risk
 from sketchcore.refinement.checks import mismatch, require_sketch_of, require_update_of
-from sketchcore.refinement.method import Method, Step
+from sketchcore.refinement.method import Method, Step, Withheld
 from sketchcore.refinement.passes import update as update_of
-from sketchcore.refinement.registry import method_for
+from sketchcore.refinement.registry import method_for, usual_passes
 from sketchcore.refinement.updates import Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import ReadOptions
@@ -62,8 +62,9 @@ def refine(
         A kmeans, gmm, linear, classifier, glm, mlp or boosted model, refined before or not.
     data : Update, list of Update, or table
         The sum of the sites' updates for this model, which gives one step; or the rows themselves.
-    passes : int, default 3
-        With rows, the most passes that each lead to a step.
+    passes : int, optional
+        With rows, the most passes that each lead to a step. By default 3, and a linear, classifier
+        or glm model goes on until it converges.
     check : bool, default True
         With rows, check the last step with one more pass, unless it provably lowers the loss.
     final : bool, default False
@@ -95,12 +96,13 @@ def refine(
             raise TaskError(
                 "An update is one pass, and gives one step. Leave out ", Option("passes"), "."
             )
-        refined = take_step(sketch, model, data, final=final, any_count=any_count)
+        refined = _step_on_rows(sketch, model, data, final, any_count)
         _warn(refined)
         return refined
     if isinstance(data, Model | Sketch) or final:
         raise TaskError("Give the sketch, the model and then an update. Rows do too, unless final.")
-    table = tables.open_table(data, read)
+    require_sketch_of(model, sketch)
+    table = tables.open_table(data, sketch.spec.reading(read))
     return run_passes(sketch, model, lambda each: update_of(table, each), passes, check, any_count)
 
 
@@ -113,20 +115,20 @@ def run_passes(
     any_count: bool,
 ) -> M:
     """Alternate passes and steps."""
-    passes = 3 if passes is None else passes
+    passes = usual_passes(model) if passes is None else passes
     if not isinstance(passes, int | np.integer) or not 1 <= passes <= MAX_PASSES:
         raise TaskError(f"Give a whole number from 1 to {MAX_PASSES} as ", Option("passes"), ".")
     require_sketch_of(model, sketch)
     done = 0
-    while not is_finished(model, done, passes, check):
+    while not _is_finished(model, done, passes, check):
         final = done == passes
-        model = take_step(sketch, model, make_update(model), final=final, any_count=any_count)
+        model = _step_on_rows(sketch, model, make_update(model), final, any_count)
         done += 1
     _warn(model)
     return model
 
 
-def is_finished(model: Model, done: int, passes: int, check: bool) -> bool:
+def _is_finished(model: Model, done: int, passes: int, check: bool) -> bool:
     """Say whether to stop, now that `done` passes have led to this model."""
     state = model.refinement
     if not done or state is None:
@@ -136,14 +138,27 @@ def is_finished(model: Model, done: int, passes: int, check: bool) -> bool:
     return done >= passes and (state.pending.safe or not check)
 
 
-def take_step(
-    sketch: Sketch, model: M, update: Update, *, final: bool = False, any_count: bool = False
-) -> M:
-    """Return the model that follows from one update."""
+def _step_on_rows(sketch: Sketch, model: M, update: Update, final: bool, any_count: bool) -> M:
+    """Take a step, unless the update is of other rows than the sketch's."""
     require_sketch_of(model, sketch)
-    method, before = method_for(model), model.refinement
-    require_update_of(method, update)
-    notes = _notes_on_rows(sketch, update, any_count)
+    require_update_of(method_for(model), update)
+    if not any_count and (fault := mismatch(sketch, update)):
+        raise TaskError(
+            f"{fault} Add every site's update once, or use the sketch of just these rows. To go "
+            "on with the rows as they are, pass ",
+            Option("any_count", True),
+            ".",
+        )
+    model = take_step(sketch, model, update, final=final)
+    return model.copy_with(verdict=model.verdict.warning(NOT_PRIVATE)) if sketch.privacy else model
+
+
+def take_step(
+    sketch: Sketch, model: M, update: Update, *, final: bool, withheld: Withheld | None = None
+) -> M:
+    """Return the model that follows from an update that is known to be its own."""
+    method, before = method_for(model, withheld), model.refinement
+    notes: list[str] = []
     pending = before.pending if before else None
     history: dict[str, Any] = {
         "passes": update.step + 1,
@@ -242,19 +257,6 @@ def _with(model: Model, risk: Risk, state: Refinement, notes: list[str]) -> Mode
     fields = {name: getattr(model, name) for name in type(model).model_fields}
     fields |= {"risk": risk, "refinement": state, "verdict": Verdict().warning(*notes)}
     return type(model).checked(fields, TaskError, "The update leads to no valid model")
-
-
-def _notes_on_rows(sketch: Sketch, update: Update, any_count: bool) -> list[str]:
-    """Refuse an update of other rows than the sketch's, unless they are asked for."""
-    fault = mismatch(sketch, update)
-    if fault and not any_count:
-        raise TaskError(
-            f"{fault} Add every site's update once, or use the sketch of just these rows. To go "
-            "on with the rows as they are, pass ",
-            Option("any_count", True),
-            ".",
-        )
-    return [NOT_PRIVATE] if sketch.privacy else []
 
 
 def _warn(model: Model) -> None:

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from sketchcore import decoding
 from sketchcore.arrays import Floats
-from sketchcore.refinement.linear_forms import LinearForm
-from sketchcore.refinement.method import BlockSums, Method, Step, confusion_of, fitted_option
-from sketchcore.refinement.updates import Update
+from sketchcore.refinement.method import BlockSums, Step
+from sketchcore.refinement.predictors import Linear, Weighted
+from sketchcore.refinement.updates import Sums, Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import Block
 from sketchcore.tasks import Examples, Layer, MlpModel, gram_of
@@ -51,22 +52,22 @@ def _lowest(
     return move, surrogate(origin)[0] - surrogate(move)[0]
 
 
-class LinearSurrogate(LinearForm):
+class LinearSurrogate(Linear[Any]):
     """For the absolute error, the hinges and the logistic loss of more than two classes."""
 
     def sum_block(self, block: Block) -> BlockSums:
         examples = self.model.examples(block)
-        design = self.design(examples.inputs)
+        design = self.model.design(examples.inputs)
         scores = design @ self.solution(self.parameters())
         losses, slopes = self.model.losses_and_slopes(examples, scores)
         sums = {"gradient": (design.T @ slopes).ravel()}
-        return BlockSums(losses, sums, confusion_of(self.model, examples, scores))
+        return BlockSums(losses, sums, self.confusion(examples, scores))
 
     def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
         model, start, rows = self.model, self.parameters(), update.count
         examples, weights = model.coreset_examples(sketch)
-        design, shares = self.design(examples.inputs), weights / weights.sum()
-        solution, (ridge, lasso) = self.solution(start), self.penalties(rows)
+        design, shares = model.design(examples.inputs) * self.is_free, weights / weights.sum()
+        solution, (ridge, lasso) = self.solution(start), model.penalties(rows)
         # The usual size of a change in a score, and of the curvature in it.
         size = 1.0 if model.labelling else (update.risk.estimate / solution.shape[1] or 1.0)
         curvature = (0.1 if model.labelling else 0.5) / size
@@ -101,7 +102,7 @@ class LinearSurrogate(LinearForm):
         return Step(stepped, start, gain, negligible=gain <= TOLERANCE * update.risk.estimate)
 
 
-class NetworkSurrogate(Method[MlpModel]):
+class NetworkSurrogate(Weighted[MlpModel]):
     """The parameters are each layer's weights over its bias, the last in the targets' units."""
 
     singles, is_erratic = ("gradient",), True
@@ -126,13 +127,28 @@ class NetworkSurrogate(Method[MlpModel]):
         matrices[-1] = matrices[-1] * self._target_unit
         return self.model.with_layers([Layer(weights=m[:-1], bias=m[-1]) for m in matrices])
 
+    def slopes(self) -> tuple[Floats, Floats]:
+        first, mean = self.model.layers[0], self.model.mean
+        slopes = first.weights / self.model.unit[: len(mean), None]
+        return slopes, first.bias - mean @ slopes
+
+    def with_slopes(self, slopes: Floats, offset: Floats) -> MlpModel:
+        mean, unit = self.model.mean, self.model.unit
+        first = Layer(weights=slopes * unit[: len(mean), None], bias=offset + mean @ slopes)
+        return self.model.with_layers([first, *self.model.layers[1:]])
+
+    def shown(self, sums: Sums) -> Sums:
+        gradient = sums["gradient"].copy()
+        self._matrices(gradient)[0][:-1] *= self.is_summed[:, None]
+        return {"gradient": gradient}
+
     @cached_property
     def _ridge(self) -> Floats:
         """The second derivative of the penalty in each parameter."""
         ridge = np.ones(len(self.parameters()))
         for matrix in self._matrices(ridge):
             matrix[-1] = 0
-        return np.asarray(ridge * fitted_option(self.model, "alpha") / BATCH * self._loss_unit)
+        return np.asarray(ridge * self.model.option("alpha") / BATCH * self._loss_unit)
 
     @property
     def _loss_unit(self) -> float:
@@ -166,13 +182,14 @@ class NetworkSurrogate(Method[MlpModel]):
 
     def _standardised(self, examples: Examples) -> Examples:
         mean = self.model.mean
-        return examples._replace(inputs=(examples.inputs - mean) / self.model.unit[: len(mean)])
+        factors = self.is_summed / self.model.unit[: len(mean)]
+        return examples._replace(inputs=(examples.inputs - mean) * factors)
 
     def sum_block(self, block: Block) -> BlockSums:
         examples = self._standardised(self.model.examples(block))
         scores, losses, gradient = self._backpropagate(self.parameters(), examples, None)
         sums = {"gradient": gradient / self._loss_unit}
-        return BlockSums(losses, sums, confusion_of(self.model, examples, scores))
+        return BlockSums(losses, sums, self.confusion(examples, scores))
 
     def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
         examples, weights = self.model.coreset_examples(sketch)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
+from sketchcore.arrays import Flags
 from sketchcore.errors import SketchError, SketchFileError, TaskError, describe_invalid
 from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike, read_file, write_file
@@ -88,12 +89,6 @@ class Update:
     def layout(self) -> dict[str, tuple[str, int]]:
         return {name: (values.dtype.name, len(values)) for name, values in self.sums.items()}
 
-    @property
-    def smallest_cell(self) -> float:
-        """The fewest rows behind any of its sums, such as those of one leaf."""
-        counts = self.sums.get(COUNTS, np.empty(0))
-        return float(counts[counts > 0].min(initial=self.count))
-
     def withholding(self, min_rows: int) -> Update:
         """Return the update without the sums of any cell of fewer rows. The risk stays exact."""
         if self.count < min_rows:
@@ -103,16 +98,10 @@ class Update:
         means = {name: pair for name, pair in self.means.items() if pair[0] >= min_rows}
         if min_rows <= 1 or COUNTS not in self.sums:
             return replace(self, means=means)
-        is_thin = (self.sums[COUNTS] < min_rows).reshape(-1, self.run, 1)
-        is_thin[:, -1] = True
-        sums = {}
-        for name in sorted(self.sums, key=lambda name: name != COUNTS):
-            cells = self.sums[name].reshape(*is_thin.shape[:2], -1)
-            rest, kept = np.where(is_thin, cells, 0).sum(axis=1), np.where(is_thin, 0, cells)
-            if name == COUNTS:
-                is_enough = rest >= min_rows
-            kept[:, -1] = np.where(is_enough, rest, 0)
-            sums[name] = kept.ravel()
+        sums = merge_cells(self.sums, (self.sums[COUNTS] < min_rows).reshape(-1, self.run))
+        is_thin = sums[COUNTS] < min_rows
+        for values in sums.values():
+            values.reshape(len(is_thin), -1)[is_thin] = 0
         return replace(self, sums=sums, means=means)
 
     def __radd__(self, other: int) -> Update:
@@ -203,6 +192,18 @@ class Update:
             f"Update(task={self.task!r}, model={self.model!r}, step={self.step}, "
             f"count={self.count}, risk={self.risk.estimate:.6g})"
         )
+
+
+def merge_cells(sums: Sums, is_thin: Flags) -> Sums:
+    """Move the sums of thin cells, given as runs x cells, to the last cell of their run."""
+    is_moved = is_thin[:, :-1, None]
+    merged = {}
+    for name, values in sums.items():
+        cells = values.reshape(*is_thin.shape, -1).copy()
+        cells[:, -1] += np.where(is_moved, cells[:, :-1], 0).sum(axis=1)
+        cells[:, :-1] *= ~is_moved
+        merged[name] = cells.ravel()
+    return merged
 
 
 def read_update(content: bytes, name: str, check: Callable[[Update], None]) -> Update:

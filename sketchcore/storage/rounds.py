@@ -1,22 +1,26 @@
-"""Refinements over a collection's sites, in rounds: the sites send updates, and a step follows.
+"""Refinements over a collection's sites, in rounds: the sites send masked sums, and a step follows.
 
 They have a ledger of their own, whose entries each hold one refinement's whole record. Models and
-updates are files beside it, and a round's updates are erased once its step is committed.
+masked updates are files beside it. An update is erased once its attempt is over, and the pool's
+counts and sums are never stored.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
-from pydantic import AwareDatetime, Field
+from pydantic import BeforeValidator
 
 from sketchcore import refinement, tasks
-from sketchcore.errors import Option, SketchError, TaskError
-from sketchcore.records import Record, parse_json
+from sketchcore.arrays import Floats
+from sketchcore.errors import InvalidValueError, SketchError, TaskError
+from sketchcore.records import parse_json
+from sketchcore.refinement import LONE_SITE, Phase
+from sketchcore.sketching import Sketch
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
@@ -24,7 +28,7 @@ from sketchcore.storage.backends import (
     unique_name,
     verified_content,
 )
-from sketchcore.storage.entries import Message, Name, Selection, check_name
+from sketchcore.storage.entries import Contribution, Name, Policy, Selection, check_name
 from sketchcore.storage.errors import (
     ConflictError,
     DamageError,
@@ -33,10 +37,14 @@ from sketchcore.storage.errors import (
     StoreError,
 )
 from sketchcore.storage.ledger import Entry, Ledger, now
+from sketchcore.storage.round_states import (
+    RoundsPlan,
+    RoundsStatus,
+    Run,
+    SiteProgress,
+)
 
 if TYPE_CHECKING:
-    from sketchcore.refinement import Update
-    from sketchcore.storage.collection import Collection
     from sketchcore.tasks import Model
 
 MAX_REFINEMENTS = 1000
@@ -46,95 +54,32 @@ NO_NOISE = (
 )
 
 
-class RoundsPlan(Message):
-    """Which sites refine a model, and for how long."""
-
-    select: Selection = Field(
-        default=Selection(), description="The sites that take part, and which of their rows."
-    )
-    passes: int = Field(default=3, ge=1, le=100, description="The most rounds that lead to a step.")
-    check: bool = Field(
-        default=True,
-        description="If the last step could have raised the loss, check it in one more round.",
-    )
-    wait_seconds: Annotated[float, Field(gt=0, le=1e9)] | None = Field(
-        default=None,
-        description="Drop the sites that are missing this long after a round's first update. By "
-        "default they are waited for.",
-    )
-    any_count: bool = Field(
-        default=False,
-        description="Take updates of other rows than a site sketched, in number or in their means.",
-    )
-
-
-class SiteProgress(Record):
-    state: Literal["waiting", "sent", "dropped"] = Field(description="In the current round.")
-    rounds: int = Field(default=0, description="The rounds for which it has sent an update.")
-    rows: int | None = Field(default=None, description="Those that its last update scored.")
-
-
-class RoundsStatus(Record):
-    """Where a refinement over sites stands."""
-
-    id: str
-    task: str
-    state: Literal["waiting", "stepping", "done", "cancelled", "failed"] = Field(
-        description="It is `waiting` for updates, or `stepping` to the next model, until it ends."
-    )
-    round: int = Field(description="The current round, or the last, from 1.")
-    plan: RoundsPlan
-    model: str = Field(description="The fingerprint of the current model.")
-    sites: dict[str, SiteProgress] = Field(description="A site's token is shown only its own.")
-    missing: int = Field(description="How many sites the round is waiting for.")
-    min_rows: int = Field(default=1, description="The fewest rows behind any sum in an update.")
-    losses: list[float] = Field(default=[], description="The exact risk that each round found.")
-    converged: bool = False
-    started: AwareDatetime
-    first_update: AwareDatetime | None = Field(default=None, description="Of the current round.")
-    error: str | None = None
+class Pool(Protocol):
+    """What rounds need of their collection."""
 
     @property
-    def has_ended(self) -> bool:
-        return self.state not in ("waiting", "stepping")
+    def policy(self) -> Policy: ...
 
-    def named(self, *states: str) -> list[str]:
-        """Return the sites that are in one of these states."""
-        return [site for site, progress in self.sites.items() if progress.state in states]
+    def contributions(self, selection: Selection) -> Sequence[Contribution]: ...
 
-
-class _Sent(Record):
-    file: str
-    parts: tuple[str, ...]
+    def sketch(self, selection: Selection, *, decoding: bool = False) -> Sketch: ...
 
 
-class _Run(Record):
-    """A refinement's status, and what only the service sees."""
+def _current(run: Any) -> Any:
+    if not isinstance(run, dict) or "site_count" in run["status"]:
+        return run
+    from sketchcore.migrations.rounds import masked_run
 
-    status: RoundsStatus
-    first_model: str
-    model_file: str
-    sent: dict[str, _Sent] = Field(default={})
-    # The hash of each site's last update, by which a retry is known after its round has closed.
-    receipts: dict[str, str] = Field(default={})
-    # Each site's rows and mean loss under the model that the pending step set out from.
-    baseline: dict[str, tuple[int, float]] = Field(default={})
-
-    def with_status(self, **changes: Any) -> _Run:
-        status = self.status.copy_with(**changes)
-        missing = 0 if status.has_ended else len(status.named("waiting"))
-        if not status.has_ended:
-            status = status.copy_with(state="waiting" if missing else "stepping")
-        return self.copy_with(status=status.copy_with(missing=missing))
+    return masked_run(run)
 
 
 class _Change(Entry):
-    runs: tuple[_Run, ...] = ()
+    runs: tuple[Annotated[Run, BeforeValidator(_current)], ...] = ()
 
 
 class _Runs:
     def __init__(self) -> None:
-        self.by_id: dict[str, _Run] = {}
+        self.by_id: dict[str, Run] = {}
 
     def apply(self, entry: _Change) -> None:
         self.by_id |= {run.status.id: run for run in entry.runs}
@@ -150,39 +95,40 @@ class _NeverRefined(Exception):
 class Rounds:
     """A collection's refinements. Any number of threads and processes may drive one at once."""
 
-    def __init__(self, backend: Backend, folder: str, collection: Collection) -> None:
-        self._backend, self._folder, self._collection = backend, f"{folder}/rounds", collection
+    def __init__(self, backend: Backend, folder: str, pool: Pool) -> None:
+        self._backend, self._folder, self._pool = backend, f"{folder}/rounds", pool
         self._ledger = Ledger(backend, self._folder, _Runs, _Change, _NeverRefined)
 
     def start(self, id: str, model: Model, plan: RoundsPlan) -> tuple[RoundsStatus, bool]:
         """Start refining a model. Say too whether that is new, and not a repeated request."""
         check_name(id, "refinement")
-        if self._collection.policy.private:
+        if self._pool.policy.private:
             raise PolicyError(NO_NOISE)
-        sketch = self._collection.sketch(plan.select)
-        if sketch.privacy:
-            raise PolicyError(NO_NOISE.replace("A private collection", "A sum of private releases"))
-        model = model.matched_to(sketch.spec)
-        refinement.require_sketch_of(model, sketch)
-        sites = {one.site for one in self._collection.contributions(plan.select) if one.count}
-        if absent := set(plan.select.sites or ()) - sites:
-            raise NotFoundError(f'Site "{min(absent)}" has no rows here. Push its sketch first.')
-        waiting = dict.fromkeys(sorted(sites), SiteProgress(state="waiting"))
+        sketch = self._pool.sketch(plan.select, decoding=True)
+        given = model.matched_to(sketch.spec)
+        refinement.require_sketch_of(given, sketch)
+        sites = self._sites(plan.select)
+        model, merged, _ = refinement.screened(given, sketch, self._floor)
         status = RoundsStatus(
             id=id,
             task=model.task,
             model=model.fingerprint,
-            sites=waiting,
+            sites=sites,
             state="waiting",
             round=1,
             plan=plan,
-            missing=len(sites),
+            min_pooled_rows=self._floor,
             started=now(),
         )
+        if status.has_lone_site:
+            raise PolicyError(LONE_SITE)
         file = self._write(id, model.to_json().encode())
-        run = _Run(status=status, first_model=model.fingerprint, model_file=file)
+        run = Run(
+            status=status, first_model=given.fingerprint, model_file=file, merged=dict(merged)
+        )
+        run = run.with_status()
 
-        def decide(runs: _Runs) -> tuple[_Change | None, _Run]:
+        def decide(runs: _Runs) -> tuple[_Change | None, Run]:
             if known := runs.by_id.get(id):
                 if (known.first_model, known.status.plan) != (run.first_model, plan):
                     raise ConflictError(f'The refinement "{id}" exists already. Choose another id.')
@@ -193,215 +139,206 @@ class Rounds:
 
         self._ledger.begin(_Change())
         stored = self._committing(file, lambda: self._ledger.commit(decide))
-        return self._shown(stored), stored is run
+        return stored.status, stored is run
 
     def all(self) -> list[RoundsStatus]:
         """Return every refinement, the oldest first."""
-        return [self._shown(self._kept_up(run)) for run in self._runs().values()]
+        return [self._kept_up(run).status for run in self._runs().values()]
 
     def status(self, id: str) -> RoundsStatus:
-        return self._shown(self._kept_up(self._run(id)))
+        return self._kept_up(self._run(id)).status
 
     def model(self, id: str) -> Model:
         """Return the model that the current round is about, or the last one."""
         while True:
-            file = self._run(id).model_file
+            run = self._run(id)
             try:
-                return tasks.Model.from_dict(parse_json(self._read(file), TaskError, file))
+                return _with_history(self._model_of(run), run)
             except DamageError:
-                if self._run(id).model_file == file:  # Otherwise a step has just replaced it.
+                if self._run(id).model_file == run.model_file:  # Otherwise it was just replaced.
                     raise
 
-    def receive(self, id: str, site: str, content: bytes) -> tuple[RoundsStatus, bool]:
-        """Count a site's update for the current round once. Say too whether it is new."""
-        receipt, run = hashlib.sha256(content).hexdigest(), self._kept_up(self._run(id))
-        if run.receipts.get(site) == receipt:
-            return self._shown(run), False
-        _require_awaited(run.status, site)
-        try:
-            update = refinement.add_files(self.model(id), [("The upload", content)])
-        except TaskError as error:
-            raise ConflictError(*error.args) from None
-        self._require_rows(run.status.plan, site, update)
-        file, round = self._write(id, content), run.status.round
-
-        def add(run: _Run) -> _Run:
-            if run.receipts.get(site) == receipt:
-                return run
-            _require_awaited(run.status, site)
-            if run.status.round != round:
-                raise ConflictError("The round has closed. Fetch the new model, and update that.")
-            if any(set(update.parts) & set(other.parts) for other in run.sent.values()):
-                raise ConflictError(
-                    "These rows have been counted in this round already. Send this site's own."
-                )
-            progress = SiteProgress(state="sent", rounds=round, rows=update.count)
-            run = run.copy_with(
-                sent=run.sent | {site: _Sent(file=file, parts=update.parts)},
-                receipts=run.receipts | {site: receipt},
+    def receive(
+        self, id: str, site: str, attempt: int, phase: Phase, content: bytes
+    ) -> tuple[RoundsStatus, bool]:
+        """Take a site's key, masked update or seed once. Say too whether it is new."""
+        answer = hashlib.sha256(content).hexdigest() if phase == "update" else content.hex()
+        run = self._kept_up(self._run(id))
+        if run.has_answer(site, attempt, phase, answer):
+            return run.status, False
+        run.require_due(site, attempt, phase)
+        size = refinement.KEY_BYTES
+        if phase == "update":
+            size = refinement.VALUE_BYTES * _length(self.model(id), run.status)
+        if len(content) != size or (phase == "key" and not refinement.is_public_key(content)):
+            self._run(id).require_due(site, attempt, phase)  # The model may have moved on.
+            raise InvalidValueError(
+                f"The body is not the {phase} of {size:,} bytes that this round takes. Rounds are "
+                "masked, so answer them with `sketchcore update DATA URL` or `send_updates`."
             )
-            first = run.status.first_update or now()
-            return run.with_status(sites=run.status.sites | {site: progress}, first_update=first)
+        file = self._write(id, content) if phase == "update" else None
 
-        run = self._committing(file, lambda: self._change(id, add))
-        return self._shown(run), file in _files_of(run)
+        def add(run: Run) -> Run:
+            if run.has_answer(site, attempt, phase, answer):
+                return run
+            run.require_due(site, attempt, phase)
+            return run.with_answer(site, phase, answer, file)
+
+        return self._committing(file, lambda: self._change(id, add)).status, True
 
     def drop(self, id: str, site: str) -> RoundsStatus:
-        """Go on without a site, from the current round on."""
+        """Go on without a site or, where that would show its sums, end with the model so far."""
 
-        def without(run: _Run) -> _Run:
+        def without(run: Run) -> Run:
             if site in run.status.named("dropped"):
                 return run
-            _require_part(run.status, site)
-            if run.status.named("waiting", "sent") == [site]:
+            run.require_part(site)
+            if run.status.site_count == 1:
                 raise ConflictError(f'"{site}" is the last site. Cancel the refinement instead.')
-            return _dropping(run, [site])
+            return run.without([site])
 
-        return self._shown(self._change(id, without))
+        return self._change(id, without).status
 
     def cancel(self, id: str) -> RoundsStatus:
         """End a refinement where it stands. One that has ended already stays as it is."""
-        return self._shown(self._change(id, lambda run: _ended(run, "cancelled")))
+        return self._change(id, lambda run: run.ended("cancelled")).status
 
     def advance(self, id: str) -> None:
-        """If a round has all its updates, take the step, and open the next round or finish."""
+        """If a sum has all its seeds, open it, and ask for the next or finish."""
         run = self._run(id)
         if run.status.state != "stepping":
             return
         try:
-            model, baseline = self._step(run)
+            before = self._model_of(run)
+            seeds = run.answers["seed"]
+            answers = ((self._read(run.update_files[s]), bytes.fromhex(seeds[s])) for s in seeds)
+            total = refinement.opened(answers, _length(before, run.status))
+            use = self._after_counts if run.status.asks == "counts" else self._after_sums
+            model, after = use(run, before, total)
         except StoreError:
             raise  # The next call tries again.
         except SketchError as error:
             self.fail(id, str(error), unless_past=run)
             return
-        assert model.refinement
-        state, status = model.refinement, run.status
-        changes: dict[str, Any] = {
-            "model": model.fingerprint,
-            "losses": [*status.losses, state.losses[-1]],
-            "converged": state.converged,
-        }
-        if refinement.is_finished(model, status.round, status.plan.passes, status.plan.check):
-            changes["state"] = "done"
-        else:
-            again = {s: status.sites[s].copy_with(state="waiting") for s in status.named("sent")}
-            changes |= {"round": status.round + 1, "sites": status.sites | again}
-        file = self._write(id, model.to_json().encode())
-        stepped = run.copy_with(model_file=file, sent={}, baseline=baseline)
-        stepped = stepped.with_status(**changes, first_update=None)
-        self._committing(file, lambda: self._change(id, lambda it: stepped if it == run else it))
+        file = None if model is before else self._write(id, model.to_json().encode())
+        after = after.copy_with(model_file=file or run.model_file)
+        after = after.with_status(model=model.fingerprint)
+        self._committing(file, lambda: self._change(id, lambda it: after if it == run else it))
         self._ledger.checkpoint()
 
-    def fail(self, id: str, cause: str, unless_past: _Run | None = None) -> None:
-        def failed(run: _Run) -> _Run:
-            return _ended(run, "failed", cause) if unless_past in (None, run) else run
+    def fail(self, id: str, cause: str, unless_past: Run | None = None) -> None:
+        def failed(run: Run) -> Run:
+            return run.ended("failed", cause) if unless_past in (None, run) else run
 
         self._change(id, failed)
 
-    def _step(self, run: _Run) -> tuple[Model, dict[str, tuple[int, float]]]:
-        status, model = run.status, self.model(run.status.id)
-        sites, dropped = status.named("sent"), status.named("dropped")
-        updates = [refinement.Update.from_bytes(self._read(run.sent[site].file)) for site in sites]
-        before = model.refinement
-        if before and dropped and run.baseline:
-            # The last step is judged on the rows of the sites that are left.
-            rows = sum(run.baseline[site][0] for site in sites)
-            mean = sum(run.baseline[site][0] * run.baseline[site][1] for site in sites) / rows
-            ends = dict.fromkeys(("estimate", "low", "high"), mean)
-            risk = before.risk.copy_with(count=rows, accuracy=None, confusion=None, **ends)
-            model = model.copy_with(refinement=before.copy_with(risk=risk))
+    def _after_counts(self, run: Run, model: Model, total: Floats) -> tuple[Model, Run]:
+        rows, floor = refinement.rows_counted(total), self._floor
+        if run.rows not in (None, rows):
+            raise TaskError(
+                "The sites' rows have changed since they were last counted, and the difference "
+                "between two sums would show those rows. Start another refinement."
+            )
+        if run.rows is None and model.refinement:  # Its last step may have been on other rows.
+            model = model.copy_with(refinement=model.refinement.copy_with(pending=None))
+        model, merged, withheld = refinement.coarsened(model, total, floor)
+        run = run.copy_with(rows=rows, merged=dict(Counter(run.merged) + Counter(merged)))
+        if withheld is None:
+            return model, run.next_attempt()
+        return model, run.next_attempt(asks="sums", withheld=withheld, min_pooled_rows=floor)
+
+    def _after_sums(self, run: Run, model: Model, total: Floats) -> tuple[Model, Run]:
+        status, sites = run.status, run.status.named("sent")
+        update = refinement.pooled_update(model, status.withheld, total, run.rows)
         selection = status.plan.select
-        if {one.site for one in self._collection.contributions(selection)} != set(sites):
+        if {one.site for one in self._pool.contributions(selection)} != set(sites):
             selection = selection.copy_with(sites=tuple(sites))
-        sketch = self._collection.sketch(selection, decoding=True)
-        total = sum((replace(one, parts=(s,)) for s, one in zip(sites, updates, strict=True)), 0)
-        assert not isinstance(total, int)
-        final = status.round > status.plan.passes
-        model = refinement.take_step(sketch, model, total, final=final, any_count=True)
-        assert model.refinement
-        was_rejected = model.refinement.rejected > (before.rejected if before else 0)
-        scored = {s: (one.count, one.risk.estimate) for s, one in zip(sites, updates, strict=True)}
-        notes = [
-            f"{len(dropped)} of the {len(status.sites)} sites were dropped, and the model is "
-            "fitted to the other sites' rows."
-        ] * bool(dropped)
-        model = model.copy_with(
-            refinement=model.refinement.copy_with(sites=sites, dropped=dropped),
-            verdict=model.verdict.warning(*notes),
-        )
-        return model, run.baseline if was_rejected else scored
+        sketch = self._pool.sketch(selection, decoding=True)
+        passes = status.plan.passes or refinement.usual_passes(model)
+        # After a drop, one step is always taken on the rows that are left.
+        has_stepped = all(each.rounds < status.round - 1 for each in _dropped(status))
+        final = status.round > passes and has_stepped
+        model = refinement.take_step(sketch, model, update, final=final, withheld=status.withheld)
+        state = model.refinement
+        assert state
+        run = run.with_sites(sites, rounds=status.round)
+        run = run.with_status(losses=[*status.losses, state.losses[-1]], converged=state.converged)
+        if state.pending is None or (status.round >= passes and not status.plan.check):
+            return model, run.ended("done")
+        return model, run.next_attempt(asks="counts", round=status.round + 1)
 
-    def _require_rows(self, plan: RoundsPlan, site: str, update: Update) -> None:
-        minimum = self._collection.policy.min_rows
-        if minimum > 1 and update.smallest_cell < minimum:
-            raise PolicyError(
-                f"The update has a sum over fewer than the policy's minimum of {minimum:,} rows. "
-                "Make it with ",
-                Option("min_rows", minimum),
-                ".",
-            )
-        own = self._collection.sketch(plan.select.copy_with(sites=(site,), exclude_sites=None))
-        if not plan.any_count and (fault := refinement.mismatch(own, update)):
-            raise ConflictError(
-                f"{fault} Use the rows that this site sketched, or push a sketch of these first."
-            )
+    @property
+    def _floor(self) -> int:
+        policy = self._pool.policy
+        return max(policy.min_pooled_rows, policy.min_rows)
 
-    def _kept_up(self, run: _Run) -> _Run:
+    def _sites(self, selection: Selection) -> dict[str, SiteProgress]:
+        """Return the sites that have rows in a selection."""
+        selected = [one for one in self._pool.contributions(selection) if one.count]
+        private = {one.site for one in selected if one.rho}
+        sites = {}
+        for site in sorted({one.site for one in selected}):
+            own = Selection(sites=site, start=selection.start, end=selection.end)
+            if not selection.groups or {*selection.groups} & {*self._pool.sketch(own).groups}:
+                sites[site] = SiteProgress(state="waiting", private=site in private)
+        if absent := set(selection.sites or ()) - set(sites):
+            raise NotFoundError(f'Site "{min(absent)}" has no rows here. Push its sketch first.')
+        return sites
+
+    def _kept_up(self, run: Run) -> Run:
         """Apply what time and the policy call for, so that no background task has to."""
         status = run.status
         if status.has_ended:
             return run
-        if self._collection.policy.private:
-            return self._change(status.id, lambda it: _ended(it, "failed", NO_NOISE))
+        if self._pool.policy.private:
+            return self._change(status.id, lambda it: it.ended("failed", NO_NOISE))
         patience, first = status.plan.wait_seconds, status.first_update
         if patience and first and status.missing and (now() - first).total_seconds() > patience:
             late = status.named("waiting")
-            if status.named("sent"):
-                return self._change(status.id, lambda it: _dropping(it, late) if it == run else it)
+            return self._change(status.id, lambda it: it.without(late) if it == run else it)
         return run
 
-    def _shown(self, run: _Run) -> RoundsStatus:
-        return run.status.copy_with(min_rows=self._collection.policy.min_rows)
+    def _model_of(self, run: Run) -> Model:
+        content = self._read(run.model_file)
+        return tasks.Model.from_dict(parse_json(content, TaskError, run.model_file))
 
-    def _runs(self) -> dict[str, _Run]:
+    def _runs(self) -> dict[str, Run]:
         with suppress(_NeverRefined), self._ledger.current() as runs:
             return dict(runs.by_id)
         return {}
 
-    def _run(self, id: str) -> _Run:
+    def _run(self, id: str) -> Run:
         if (run := self._runs().get(id)) is None:
             raise no_such_refinement(id)
         return run
 
-    def _change(self, id: str, change: Callable[[_Run], _Run]) -> _Run:
+    def _change(self, id: str, change: Callable[[Run], Run]) -> Run:
         """Commit a change to one refinement, and erase the files that it no longer needs."""
 
-        def decide(runs: _Runs) -> tuple[_Change | None, tuple[_Run, _Run]]:
+        def decide(runs: _Runs) -> tuple[_Change | None, tuple[Run, Run]]:
             before = runs.by_id[id]
             after = change(before)
             return None if after is before else _Change(runs=(after,)), (before, after)
 
         self._run(id)
         before, after = self._ledger.commit(decide)
-        for file in _files_of(before) - _files_of(after):
+        for file in before.files - after.files:
             self._backend.delete(file)
         if after.status.has_ended and after is not before:  # Whatever a crash left behind goes too.
             folder = f"{self._folder}/files/{_folder_name(id)}"
-            for file in {f"{folder}/{name}" for name in self._backend.names(folder)} - _files_of(
-                after
-            ):
+            for file in {f"{folder}/{name}" for name in self._backend.names(folder)} - after.files:
                 self._backend.delete(file)
         return after
 
-    def _committing(self, file: str, commit: Callable[[], _Run]) -> _Run:
+    def _committing(self, file: str | None, commit: Callable[[], Run]) -> Run:
         """Make a commit that may name a new file, and erase the file if it is known not to."""
         try:
             run = commit()
         except (ConflictError, PolicyError):
-            self._backend.delete(file)
+            if file:
+                self._backend.delete(file)
             raise
-        if file not in _files_of(run):
+        if file and file not in run.files:
             self._backend.delete(file)
         return run
 
@@ -424,42 +361,44 @@ def _folder_name(id: Name) -> str:
     return hashlib.sha256(id.encode()).hexdigest()[:32]  # Some disks do not tell A from a.
 
 
-def _files_of(run: _Run) -> set[str]:
-    return {run.model_file, *(sent.file for sent in run.sent.values())}
+def _dropped(status: RoundsStatus) -> list[SiteProgress]:
+    return [status.sites[site] for site in status.named("dropped")]
 
 
-def _ended(run: _Run, state: str, error: str | None = None) -> _Run:
-    return (
-        run
-        if run.status.has_ended
-        else run.copy_with(sent={}).with_status(state=state, error=error)
+def _length(model: Model, status: RoundsStatus) -> int:
+    """Return the number of values in each site's update."""
+    return refinement.answer_length(model, status.withheld if status.asks == "sums" else None)
+
+
+def _with_history(model: Model, run: Run) -> Model:
+    """Return a model that says who took part in which round, and what was too thin to keep."""
+    status, dropped = run.status, _dropped(run.status)
+    if not (model.refinement and status.losses):
+        return model
+    rounds = [
+        [site for site, progress in status.sites.items() if progress.rounds > done]
+        for done in range(len(status.losses))
+    ]
+    state = model.refinement.copy_with(
+        sites=rounds[-1],
+        dropped=status.named("dropped"),
+        rounds=rounds,
+        min_pooled_rows=status.min_pooled_rows,
+        left_out=list(status.withheld.terms),
+        merged=run.merged,
     )
-
-
-def _dropping(run: _Run, sites: list[str]) -> _Run:
-    dropped = {site: run.status.sites[site].copy_with(state="dropped") for site in sites}
-    sent = {site: each for site, each in run.sent.items() if site not in sites}
-    first = run.status.first_update if sent else None
-    return run.copy_with(sent=sent).with_status(
-        sites=run.status.sites | dropped, first_update=first
-    )
-
-
-def _require_part(status: RoundsStatus, site: str) -> None:
-    if site not in status.sites:
-        raise NotFoundError(f'Site "{site}" takes no part in "{status.id}". Check the spelling.')
-    if status.has_ended:
-        raise ConflictError(f'The refinement "{status.id}" has ended: its state is {status.state}.')
-
-
-def _require_awaited(status: RoundsStatus, site: str) -> None:
-    _require_part(status, site)
-    if status.sites[site].state == "dropped":
-        raise ConflictError(
-            f'Site "{site}" was dropped from "{status.id}", so its update is not used.'
+    notes = []
+    if state.left_out or state.merged.keys() - {"leaves"}:  # Trees lose some leaves as a rule.
+        notes.append(f"{state.thin_parts}. To keep them, refine with more rows.")
+    if earlier := sum(each.rounds < len(rounds) for each in dropped):
+        notes.append(
+            f"{earlier} of the {len(status.sites)} sites were dropped, and the model is fitted to "
+            "the other sites' rows."
         )
-    if status.sites[site].state == "sent":
-        raise ConflictError(
-            f'Site "{site}" has sent its update for round {status.round}, and an update counts '
-            "once. Wait for the next round."
+    if status.state == "done" and len(dropped) > earlier:
+        notes.append(
+            f"The refinement ended after round {len(rounds)}, with its last step unchecked: a site "
+            "was dropped, and a sum without it would have shown its own. Refine this model again "
+            "when the site can answer."
         )
+    return model.copy_with(refinement=state, verdict=model.verdict.warning(*notes))

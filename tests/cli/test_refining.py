@@ -8,6 +8,7 @@ import pytest
 
 import sketchcore as sc
 from tests.samples import shops
+from tests.service.servers import served
 
 ROWS = shops(900)[["age", "noise", "spend"]]
 
@@ -48,3 +49,34 @@ def test_commands_take_a_lightgbm_dump(shell, files):
     Path("trees.json").write_text(json.dumps(dump | {"target": "spend"}))
     risks = shell.json("compare all.sketch all.sketch --model trees.json")["model"]["risks"]
     assert risks[0]["low"] < risk < risks[0]["high"]
+
+
+def test_a_marker_that_the_spec_remembers_is_a_gap_in_every_pass(shell):
+    ROWS.assign(age=ROWS.age.mask(ROWS.index < 90, -200)).to_csv("a.csv", index=False)
+    shell("sketch a.csv --na -200 --size 16 -o a.sketch")
+    shell("decode a.sketch glm --target spend --columns age -o model.json")
+    shell("update a.csv model.json -o a.update")
+    slope = np.polyfit(ROWS.age[90:], ROWS.spend[90:], 1)[0]
+    for data in ("a.update", "a.csv"):
+        assert shell.json(f"refine a.sketch model.json {data}")["coef"][0] == pytest.approx(slope)
+
+
+def test_a_site_answers_what_it_names_or_each_that_names_it(shell, files, tmp_path):
+    with served(tmp_path / "store") as service:
+        pool = service.client.create("shops", sc.load("all.sketch").spec)
+        pool.push("a.csv", site="a")
+        url = f"{service.url}/v1/collections/shops"
+        for id in ("first", "second", "third"):
+            shell(f"refine {url} model.json --id {id} --no-wait")
+        assert "--refinement third" in shell.err
+        assert "--refinement ID or else --any" in shell.refusal(f"update a.csv {url} --site a")
+        floor = shell.refusal(
+            f"update a.csv {url} --site a --refinement first --min-pooled-rows 20"
+        )
+        assert "--min-pooled-rows 10" in floor
+        model = shell.json(f"update a.csv {url} --site a --refinement second")
+        assert '"second" asks for the loss and gradient' in shell.err
+        assert model["coef"] == pytest.approx(np.polyfit(ROWS.age[:400], ROWS.spend[:400], 1)[:1])
+        assert [each.state for each in pool.refinements()] == ["waiting", "done", "waiting"]
+        shell(f"update a.csv {url} --site a --any --timeout 2")
+        assert {each.state for each in pool.refinements()} == {"done"}

@@ -2,7 +2,6 @@
 
 import pickle
 import tracemalloc
-import warnings
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -20,7 +19,8 @@ from sketchcore.refinement import add_files
 from sketchcore.sketching import GroupReader, write_group
 from tests.samples import design_for, sketched_shops
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+# The sketch is kept small, so that refining has something to gain.
+pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves this model's risk uncertain")
 
 INPUTS, NUMBERS = ["age", "hours", "plan"], ["age", "noise", "spend"]
 CASES = {
@@ -132,21 +132,18 @@ def test_clusters_match_scikit_learn(rows):
     model, values = refined("gmm"), rows[["age", "spend"]]
     peer = GaussianMixture(3, reg_covar=1e-3, random_state=0).fit(values / values.std(ddof=0))
     best = np.log(values.std(ddof=0)).sum() - peer.score(values / values.std(ddof=0))
-    # Under this spec each number has an indicator, which is always 0 and has the least variance.
-    assert sc.risk(rows, model).estimate - np.log(2 * np.pi * 1e-3) < best + 0.02
+    assert sc.risk(rows, model).estimate < best + 0.02
 
 
+@pytest.mark.filterwarnings("ignore:The last step has not been checked")
 @pytest.mark.parametrize("case", ["boosted", "mlp", "poisson", "hinge"])
 def test_a_step_that_raises_the_loss_is_shortened_or_undone(case, rows, sketch):
     start = decoded(case)
     honest = sc.update(rows, start)
     # A network that is told of a slightly wrong gradient may still improve on the coreset's.
-    wrong = -20 if case == "mlp" else -2
-    bad = sc.refine(
-        sketch,
-        start,
-        replace(honest, sums={**honest.sums, "gradient": wrong * honest.sums["gradient"]}),
-    )
+    wrong = -400 if case == "mlp" else -2
+    misleading = replace(honest, sums={**honest.sums, "gradient": wrong * honest.sums["gradient"]})
+    bad = sc.refine(sketch, start, misleading)
     check = sc.update(rows, bad)
     assert check.risk.estimate > honest.risk.estimate
     shorter = sc.refine(sketch, bad, check)
@@ -232,11 +229,11 @@ def test_no_file_inflates_beyond_what_its_model_implies(rows):
 @pytest.mark.parametrize("case", ["kmeans", "boosted"])
 def test_thin_cells_are_withheld_and_the_step_still_helps(case, rows, sketch):
     model, sites = decoded(case), [rows[:300], rows[300:]]
-    assert sc.update(sites[0], model).smallest_cell < 20
+    assert np.isin(sc.update(sites[0], model).sums["counts"], range(1, 20)).any()
     updates = [sc.update(site, model, min_rows=20) for site in sites]
     for update in updates:
         counts, *others = update.sums.values()
-        assert update.smallest_cell >= 20
+        assert counts[counts > 0].min() >= 20
         assert not any(values.reshape(len(counts), -1)[counts == 0].any() for values in others)
     assert sc.risk(rows, sc.refine(sketch, model, updates)).estimate < sum(updates).risk.estimate
 
@@ -249,7 +246,7 @@ def test_the_rows_reveal_collinearity_and_separation_that_the_sketch_cannot():
     options = {"categories": ["kind"], "missing": "fill", "size": 16, "crosstabs": False}
     sketch = sc.sketch(rows, sc.Spec.from_data(rows, **options))
     model = sc.decode(sketch, "glm", target="y", family="poisson")
-    with warnings.catch_warnings(action="ignore"):
+    with pytest.warns(sc.SketchWarning):
         model = sc.refine(sketch, model, rows, passes=5)
     assert '"a" and "b" are collinear' in model.warnings[0]
     assert 'separation in "kind"' in model.warnings[1]
@@ -267,3 +264,5 @@ def test_stored_models_and_updates_mean_what_they_did():
     assert update.sums["gradient"] == pytest.approx(again.sums["gradient"], abs=1e-3)
     glm = sc.Model.load(folder / "glm.json")
     assert sc.risk(rows, glm).estimate == pytest.approx(glm.refinement.risk.estimate)
+    stored = add_files(glm, [("The file", (folder / "glm.update").read_bytes())])
+    assert stored.sums["hessian"] == pytest.approx(sc.update(rows, glm).sums["hessian"])

@@ -2,8 +2,11 @@
 
 import base64
 import json
+import os
+import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import numpy as np
@@ -15,9 +18,7 @@ import xgboost
 import sketchcore as sc
 from sketchcore.storage import Store
 from sketchcore_service import Client, Selection, ServiceError
-from tests.service.servers import eventually, refusal, served
-
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+from tests.service.servers import COMMAND, ServiceProcess, refusal, served
 
 
 def site_rows(seed):
@@ -44,111 +45,181 @@ def pooled_fit(*sites):
     return sm.GLM(rows.y, sm.add_constant(rows.x), sm.families.Poisson()).fit().params.to_numpy()
 
 
-def send(http, pool, site, update, id="run"):
-    path = f"/collections/{pool.name}/refinements/{id}/sites/{site}/update"
-    return http.put(path, content=update.to_bytes())
+def released(store, spec=SPEC, sites=SITES):
+    """Return the name of a collection of private releases, and each site's token."""
+    store = Store(store)
+    store.create(name := uuid.uuid4().hex, spec)
+    for site, rows in sites.items():
+        store.collection(name).add(site, sc.release(rows, spec, epsilon=8))
+    tokens = {site: store.tokens.create("site", collection=name, site=site)[0] for site in sites}
+    return name, tokens | {"admin": store.tokens.create("admin")[0]}
 
 
-def take_part(pool, *sites):
+def take_part(pool, *sites, tables=SITES, **options):
+    def answer(site):
+        return pool.send_updates(tables[site], site=site, timeout=120, id="run", **options)
+
     with ThreadPoolExecutor(len(sites)) as threads:
-        return list(threads.map(lambda s: pool.send_updates(SITES[s], site=s, timeout=120), sites))
+        return list(threads.map(answer, sites))
 
 
-def test_an_update_counts_once_and_rounds_survive_a_restart(tmp_path):
-    east = sc.update(SITES["east"], MODEL)
-    with served(tmp_path) as service:
-        pool = filled(service.client)
-        pool.start_refinement(MODEL, id="run")
-        assert pool.start_refinement(MODEL, id="run").missing == 3
-        assert [send(service.http, pool, "east", east).status_code for _ in "12"] == [201, 200]
-        other = MODEL.copy_with(intercept=0.0)
-        for site, update, status, words in [
-            ("east", sc.update(SITES["east"][1:], MODEL), 409, "counts once"),
-            ("north", east, 409, 'the mean of "x" is about'),
-            ("north", sc.update(SITES["north"], other), 409, "Make the update again"),
-            ("north", sc.update(SITES["north"][:200], MODEL), 409, "200 rows, and the sketch 400"),
-            ("west", east, 404, "takes no part"),
-        ]:
-            answer = refusal(send(service.http, pool, site, update))
-            assert (answer[0], words in answer[1]) == (status, True), answer
-        assert pool.refinement("run").named("waiting") == ["north", "south"]
-    # The last updates arrive, and the service stops before it takes the step.
-    rounds = Store(tmp_path).collection(pool.name).rounds
-    for site in ("north", "south"):
-        rounds.receive("run", site, sc.update(SITES[site], MODEL).to_bytes())
-    with served(tmp_path) as service:
-        pool = service.client.collection(pool.name)
-        eventually(lambda: pool.refinement("run").round == 2)
-        assert send(service.http, pool, "east", east).status_code == 200
-        model, *others = take_part(pool, *SITES)
-    assert others == [model, model]
-    assert model.summary().coef.to_numpy() == pytest.approx(pooled_fit(*SITES), abs=1e-4)
-    assert (model.risk.kind, model.risk.count, model.refinement.dropped) == ("exact", 1200, [])
+def assert_is_fitted_to(model, *sites):
+    assert model.summary().coef.to_numpy() == pytest.approx(pooled_fit(*sites), abs=1e-4)
+    assert (model.risk.kind, model.risk.count) == ("exact", 400 * len(sites))
+
+
+class Killed(Exception):
+    pass
+
+
+def test_a_site_that_loses_its_secrets_in_each_phase_loses_nothing(tmp_path):
+    name, tokens = released(tmp_path)
+    moments = set()
+
+    def die_once_at_each_moment(status):
+        moment = status.asks, status.phase
+        if status.named("waiting") and moment not in moments:
+            moments.add(moment)
+            raise Killed
+
+    def answer(site):
+        report = die_once_at_each_moment if site == "east" else None
+        with Client(service.url, tokens[site]) as client:
+            while True:
+                with suppress(Killed):
+                    pool = client.collection(name)
+                    return pool.send_updates(SITES[site], site=site, id="run", report=report)
+
+    with served(tmp_path) as service, ThreadPoolExecutor() as threads:
+        answers = [threads.submit(answer, site) for site in SITES]  # They may start first.
+        with Client(service.url, tokens["admin"]) as admin:
+            admin.collection(name).start_refinement(MODEL, id="run")
+            model = admin.collection(name).refined_model("run", timeout=120)
+        assert {each.result().fingerprint for each in answers} == {model.fingerprint}
+    assert len(moments) == 6
+    assert_is_fitted_to(model, *SITES)
+    assert (model.refinement.rounds[0], model.warnings) == (list(SITES), [])
     assert len(list(tmp_path.glob("collections/*/rounds/files/*/*"))) == 1
 
 
-def test_one_sites_rows_cannot_stand_for_anothers(service):
-    pool, east = filled(service.client), sc.update(SITES["east"], MODEL)
-    pool.start_refinement(MODEL, id="run", any_count=True)
-    assert send(service.http, pool, "east", east).status_code == 201
-    assert "counted in this round already" in refusal(send(service.http, pool, "north", east))[1]
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Cannot reach")
+def test_killing_the_service_and_a_sites_command_in_each_phase_loses_nothing(tmp_path):
+    name, tokens = released(tmp_path / "store")
+    SITES["east"].to_csv(tmp_path / "east.csv", index=False)
+    moments, east = set(), []
+
+    def start_east():
+        url = f"{service.url}/v1/collections/{name}"
+        command = [*COMMAND, "update", "east.csv", url, "--site", "east", "--refinement", "run"]
+        environment = os.environ | {"SKETCHCORE_TOKEN": tokens["east"]}
+        east.append(subprocess.Popen(command, cwd=tmp_path, env=environment))
+
+    def kill_both_once_at_each_moment(status):
+        moment = "stepping" if status.state == "stepping" else (status.asks, status.phase)
+        if moment not in moments:
+            moments.add(moment)
+            service.kill()
+            east[-1].kill()
+            service.start()
+            start_east()
+
+    def answer(site):
+        report = kill_both_once_at_each_moment if site == "north" else None
+        with Client(service.url, tokens[site], patience=300) as client:
+            pool = client.collection(name)
+            return pool.send_updates(SITES[site], site=site, id="run", report=report, timeout=300)
+
+    with ServiceProcess(tmp_path / "store") as service, ThreadPoolExecutor() as threads:
+        with Client(service.url, tokens["admin"]) as admin:
+            admin.collection(name).start_refinement(MODEL, id="run")
+        start_east()
+        try:
+            model, _ = threads.map(answer, ["north", "south"])
+            assert east[-1].wait(60) == 0
+        finally:
+            for process in east:
+                process.kill()
+                process.wait()
+    assert len(moments) == 7
+    assert_is_fitted_to(model, *SITES)
 
 
 def test_a_missing_site_is_waited_for_or_dropped(service):
     pool = filled(service.client)
-    pool.start_refinement(MODEL, id="run", passes=5)
-    for site, rows in SITES.items():
-        send(service.http, pool, site, sc.update(rows, MODEL))
-    eventually(lambda: pool.refinement("run").round == 2)
+    assert pool.start_refinement(MODEL, id="run").missing == 3
     with pytest.raises(ServiceError, match="Gave up waiting"):
-        pool.send_updates(SITES["east"], site="east", timeout=0.2)
+        pool.send_updates(SITES["east"], site="east", any=True, timeout=0.2)
     pool.drop_site("run", "south")
-    model = take_part(pool, "east", "north")[0]
+    with pytest.warns(sc.SketchWarning, match="1 of the 3 sites"):
+        model = take_part(pool, "east", "north")[0]
     assert (model.refinement.sites, model.refinement.dropped) == (["east", "north"], ["south"])
-    assert model.summary().coef.to_numpy() == pytest.approx(pooled_fit("east", "north"), abs=1e-4)
-    assert "1 of the 3 sites" in model.warnings[-1]
+    assert_is_fitted_to(model, "east", "north")
     with pytest.raises(ServiceError, match="was dropped"):
-        pool.send_updates(SITES["south"], site="south", id="run")
+        take_part(pool, "south")
 
     pool.start_refinement(MODEL, Selection(sites=["east", "south"]), wait_seconds=0.2)
-    assert take_part(pool, "east")[0].refinement.dropped == ["south"]
+    with pytest.warns(sc.SketchWarning, match="1 of the 2 sites"):
+        model = pool.send_updates(SITES["east"], site="east", any=True)
+    assert model.refinement.dropped == ["south"]
     pool.cancel_refinement(pool.start_refinement(MODEL, id="last").id)
     with pytest.raises(ServiceError, match="was cancelled"):
         pool.refined_model("last")
 
 
+def test_a_site_sends_nothing_until_it_has_agreed_and_checked_its_rows(tmp_path):
+    name, tokens = released(tmp_path)
+    east, told = SITES["east"], []
+    with served(tmp_path) as service, Client(service.url, tokens["admin"]) as admin:
+        pool = admin.collection(name)
+        pool.start_refinement(MODEL, id="run")
+        for rows, options, words in [
+            (east, {}, "answers only what it agrees to"),
+            (east, {"id": "other", "timeout": 0.1}, 'waiting for the refinement "other"'),
+            (east, {"id": "run", "min_pooled_rows": 11}, "this site's floor is 11"),
+            (east[:200], {"id": "run"}, "200 rows, and the sketch about"),
+            (SITES["south"], {"id": "run"}, 'The mean of "x" differs'),
+        ]:
+            with pytest.raises(sc.SketchError, match=words):
+                pool.send_updates(rows, site="east", tell=told.append, **options)
+        assert pool.refinement("run").missing == 3
+    assert "gradient and Hessian of a glm model of y from x" in told[0]
+    assert "added to those of 2 other sites" in told[0]
+
+
+def test_a_site_picks_the_selection_from_the_rows_that_it_pushed(service):
+    tables = {site: rows.assign(arm=["a", "b"] * 200) for site, rows in SITES.items()}
+    spec = sc.Spec.from_data(tables["north"], by="arm", size=16, crosstabs=False)
+    pool = service.client.create(uuid.uuid4().hex, spec)
+    for site, rows in tables.items():
+        pool.push(rows[rows.arm == "a"] if site == "south" else rows, site=site)
+    pool.start_refinement(MODEL, Selection(groups="b"), id="run")
+    model = take_part(pool, "east", "north", tables=tables)[0]
+    rows = pd.concat([tables["east"], tables["north"]]).query("arm == 'b'")
+    peer = sm.GLM(rows.y, sm.add_constant(rows.x), sm.families.Poisson()).fit()
+    assert model.summary().coef.to_numpy() == pytest.approx(peer.params, abs=1e-4)
+
+
 def test_a_site_sees_and_sends_only_its_own(tmp_path):
-    with served(tmp_path) as service:
-        pool = filled(service.client)
+    name, tokens = released(tmp_path)
+    with served(tmp_path) as service, Client(service.url, tokens["admin"]) as admin:
+        pool = admin.collection(name)
         pool.start_refinement(MODEL, Selection(sites=["east", "north"]), id="run", passes=1)
-        for site in ("east", "north"):
-            send(service.http, pool, site, sc.update(SITES[site], MODEL))
-        eventually(lambda: pool.refinement("run").round == 2)
-        tokens = Store(tmp_path).tokens
-        east, south = (
-            tokens.create("site", collection=pool.name, site=s)[0] for s in ("east", "south")
-        )
-        url = f"{service.url}/v1/collections/{pool.name}/refinements"
-        with httpx.Client(headers={"Authorization": f"Bearer {east}"}, trust_env=False) as http:
+        take_part(pool, "east", "north")
+        url = f"{service.url}/v1/collections/{name}/refinements"
+        headers = {"Authorization": f"Bearer {tokens['east']}"}
+        with httpx.Client(headers=headers, trust_env=False) as http:
             seen = [http.get(url + path) for path in ("", "/run", "/run/model")]
             assert all(each.is_success and "north" not in each.text for each in seen)
-            assert seen[2].json()["refinement"]["pending"] is None
-            assert http.put(f"{url}/run/sites/north/update", content=b"").status_code == 403
+            assert http.put(f"{url}/run/sites/north/key", content=b"").status_code == 403
             assert http.delete(f"{url}/run/sites/north").status_code == 403
-        with Client(service.url, south) as client:
-            assert client.collection(pool.name).refinements() == []
+        with Client(service.url, tokens["south"]) as client:
+            assert client.collection(name).refinements() == []
             with pytest.raises(ServiceError, match="no refinement"):
-                client.collection(pool.name).refined_model("run", wait=False)
+                client.collection(name).refined_model("run", wait=False)
 
 
-def test_updates_follow_the_policy(service):
-    pool = filled(service.client, min_rows=10)
-    model = sc.Model.from_dict({"task": "kmeans", "columns": ["x"], "centers": [[-1], [1]]})
-    pool.start_refinement(model, Selection(sites="east"), id="run", passes=1)
-    thin = send(service.http, pool, "east", sc.update(SITES["east"], model))
-    assert "min_rows=10" in refusal(thin)[1]
-    assert take_part(pool, "east")[0].refinement.sites == ["east"]
-
+def test_a_private_collection_refuses_rounds(service):
     public = sc.Spec.from_ranges({"x": (-5, 5), "y": (0, 20)}, size=16)
     private = service.client.create(uuid.uuid4().hex, public, private=True)
     with pytest.raises(ServiceError, match="updates carry no noise"):

@@ -53,15 +53,15 @@ def update(
     600
     """
     refinement.require_refinable(model)
-    return _update(Pass.over(source, read, client, progress, cancel), model, min_rows)
+    return _update(
+        Pass.over(source, model.reading(read), client, progress, cancel), model, min_rows
+    )
 
 
 def _update(run: Pass, model: Model, min_rows: int = 1) -> Update:
     # The workers need no record of the last step, which is as large as the model.
-    work = Work(
-        model.scoring_request, partial(refinement.sums_of, model.copy_with(refinement=None))
-    )
-    total = fold(run.results(work)) or refinement.sums_of(model, ())
+    sums_of = partial(refinement.pass_sums, model.copy_with(refinement=None))
+    total = fold(run.results(Work(model.scoring_request, sums_of))) or sums_of(())
     return refinement.finished_update(total, model, run.table.name, min_rows)
 
 
@@ -70,7 +70,7 @@ def refine(
     model: M,
     source: object,
     *,
-    passes: int = 3,
+    passes: int | None = None,
     check: bool = True,
     any_count: bool = False,
     client: Client | None = None,
@@ -100,5 +100,8 @@ def refine(
     >>> workers.refine(sketch, sc.decode(sketch, "kmeans", k=3), rows).refinement.converged
     True
     """
-    one_pass = partial(_update, Pass.over(source, read, client, progress, cancel))
+    refinement.require_sketch_of(model, sketch)
+    one_pass = partial(
+        _update, Pass.over(source, sketch.spec.reading(read), client, progress, cancel)
+    )
     return refinement.run_passes(sketch, model, one_pass, passes, check, any_count)

@@ -1,6 +1,8 @@
 """Commands that refine a model: with files, with rows at hand, or over a service's sites."""
 
 import math
+import shlex
+import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +13,9 @@ import typer
 import sketchcore as sc
 from sketchcore import refinement
 from sketchcore.files import read_file
+from sketchcore.sketching import FEW_ROWS
 from sketchcore.tables import ReadOptions
+from sketchcore_service import client
 from sketchcore_service.cli.arguments import (
     AsJson,
     Scheduler,
@@ -27,6 +31,7 @@ from sketchcore_service.cli.remote import connected, is_collection_url, selected
 
 if TYPE_CHECKING:
     from sketchcore.storage import RoundsStatus
+    from sketchcore_service.client import RemoteCollection
 
 ModelOutput = Annotated[Path | None, typer.Option("-o", "--output", help="The refined model file.")]
 Timeout = Annotated[
@@ -61,8 +66,23 @@ def update(
         str | None, typer.Option(envvar="SKETCHCORE_SITE", help="With a URL, who is sending.")
     ] = None,
     id: Annotated[
-        str | None, typer.Option(help="With a URL, which refinement; by default the next one.")
+        str | None,
+        typer.Option(
+            "--refinement", "--id", metavar="ID", help="With a URL, the refinement to answer."
+        ),
     ] = None,
+    any_refinement: Annotated[
+        bool,
+        typer.Option(
+            "--any", help="With a URL, answer each refinement that names this site, until stopped."
+        ),
+    ] = False,
+    min_pooled_rows: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="N", help="With a URL, refuse to sum over fewer rows of the pool."
+        ),
+    ] = FEW_ROWS,
     timeout: Timeout = None,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
@@ -76,29 +96,39 @@ def update(
         raise typer.BadParameter("give the rows, and then a model file or a collection's URL.")
     require_writable(output, paths)
     if is_collection_url(last):
-        if site is None or min_rows > 1:
-            raise typer.BadParameter("with a URL, give --site. The collection sets --min-rows.")
+        if site is None or bool(id) == any_refinement:
+            raise typer.BadParameter("with a URL, give --site, and --refinement ID or else --any.")
+        if min_rows > 1:
+            raise typer.BadParameter("with a URL, the floor is --min-pooled-rows, not --min-rows.")
         if "-" in data:
             raise typer.BadParameter("each round reads the rows again, so save them to a file.")
-        with connected(last, patience=timeout or math.inf) as pool, client_of(scheduler) as client:
-            note(f'Site "{site}" is waiting for a round.')
-            model = pool.send_updates(
-                data,
-                site=site,
-                id=id,
-                timeout=timeout,
-                report=_reporter(),
-                client=client,
-                read=read,
-            )
-        _finish(model, output, as_json)
+        with connected(last, patience=timeout or math.inf) as pool, client_of(scheduler) as dask:
+
+            def answer(id: str) -> None:
+                model = pool.send_updates(
+                    data,
+                    site=site,
+                    id=id,
+                    min_pooled_rows=min_pooled_rows,
+                    timeout=timeout,
+                    report=_reporter(),
+                    tell=note,
+                    client=dask,
+                    read=read,
+                )
+                _finish(model, output, as_json)
+
+            note(f'Site "{site}" is waiting for ' + (f'"{id}".' if id else "a refinement."))
+            answer(id) if id else _answer_each(pool, site, timeout, answer)
         return
+    if id or any_refinement or min_pooled_rows != FEW_ROWS:
+        raise typer.BadParameter("--refinement, --any and --min-pooled-rows go with a URL.")
     if output is None:
         raise typer.BadParameter("name the update's file with -o.")
     model = sc.Model.load(last)
-    with client_of(scheduler) as client, progress_bar("Updating") as progress:
+    with client_of(scheduler) as dask, progress_bar("Updating") as progress:
         made = sketchcore_workers.update(
-            data, model, min_rows=min_rows, client=client, read=read, progress=progress
+            data, model, min_rows=min_rows, client=dask, read=read, progress=progress
         )
     made.save(output)
     if as_json:
@@ -106,6 +136,29 @@ def update(
     else:
         show_facts({"model": made.model, "step": made.step, **made.risk.facts()})
     note(f"Wrote {output}: {output.stat().st_size / 1000:,.1f} KB.")
+
+
+def _answer_each(
+    pool: "RemoteCollection", site: str, timeout: float | None, answer: Callable[[str], None]
+) -> None:
+    """Answer refinements until none comes in time. One that fails does not stop the next."""
+    seen: set[str] = set()
+    failure = None
+    while True:
+        try:
+            id = pool.next_refinement(site, skip=seen, timeout=timeout).id
+        except client.ServiceError as error:
+            if error.status or not seen:
+                raise
+            break
+        seen.add(id)
+        try:
+            answer(id)
+        except sc.SketchError as error:
+            failure = sc.SketchError(f'Site "{site}" did not finish "{id}".')
+            warnings.warn(sc.SketchWarning(f"{failure} ", *error.args), stacklevel=1)
+    if failure:
+        raise failure
 
 
 @with_flags("read", ReadOptions)
@@ -125,7 +178,9 @@ def refine(
     passes: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="The most passes or rounds that lead to a step. [default: 3]"
+            metavar="N",
+            help="The most passes or rounds that lead to a step. By default 3, and a linear model "
+            "goes on until it converges.",
         ),
     ] = None,
     check: Annotated[
@@ -144,9 +199,7 @@ def refine(
     id: Annotated[str | None, typer.Option(help="In rounds, a name for the refinement.")] = None,
     wait_seconds: Annotated[
         float | None,
-        typer.Option(
-            metavar="X", help="Drop sites missing this long after a round's first update."
-        ),
+        typer.Option(metavar="X", help="Drop sites missing this long after another has answered."),
     ] = None,
     wait: Annotated[bool, typer.Option(help="In rounds, wait for the result.")] = True,
     timeout: Timeout = None,
@@ -156,7 +209,7 @@ def refine(
 ) -> None:
     """Bring a model to full-data quality, with further passes over the sketched rows."""
     require_writable(output, [path, *(data or ())])
-    model, count = sc.Model.load(model_file), 3 if passes is None else passes
+    model = sc.Model.load(model_file)
     if not data:
         if not is_collection_url(path) or final:
             raise typer.BadParameter("give update files or rows, or a collection's URL as SKETCH.")
@@ -169,12 +222,13 @@ def refine(
                 model,
                 selection,
                 id=id,
-                passes=count,
+                passes=passes,
                 check=check,
                 any_count=any_count,
                 wait_seconds=wait_seconds,
             )
-            note(f'Started "{status.id}". Each site runs `sketchcore update DATA URL --site SITE`.')
+            command = f"update DATA URL --site SITE --refinement {shlex.quote(status.id)}"
+            note(f'Started "{status.id}". Each site runs `sketchcore {command}`.')
             if not wait:
                 (show_json if as_json else _show_status)(status)
                 return
@@ -192,15 +246,15 @@ def refine(
         import sketchcore_workers
 
         sketch = load_groups(path)
-        with client_of(scheduler) as client, progress_bar("Refining") as progress:
+        with client_of(scheduler) as dask, progress_bar("Refining") as progress:
             model = sketchcore_workers.refine(
                 sketch,
                 model,
                 data,
-                passes=count,
+                passes=passes,
                 check=check,
                 any_count=any_count,
-                client=client,
+                client=dask,
                 read=read,
                 progress=progress,
             )
@@ -216,7 +270,10 @@ def rounds(
         typer.Argument(metavar="[ID]", help="One refinement; by default all are listed."),
     ] = None,
     drop: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Go on without these sites.")
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="Go on without these sites, or end if that would expose them."
+        ),
     ] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="End it where it stands.")] = False,
     output: Annotated[
@@ -260,10 +317,8 @@ def _reporter() -> Callable[["RoundsStatus"], None]:
     said = [""]
 
     def report(status: "RoundsStatus") -> None:
-        names = status.named("waiting")
-        missing = ", ".join(names) if len(names) == status.missing else f"{status.missing} site(s)"
-        doing = {"waiting": f"waiting for {missing}", "stepping": "taking the step"}
-        line = f"Round {status.round}: {doing.get(status.state, status.state)}."
+        doing = status.state if status.has_ended else f"adding the sites' {status.asks}"
+        line = f"Round {status.round}: {doing}."
         if line != said[0]:
             note(line)
         said[0] = line
@@ -281,7 +336,8 @@ def _finish(model: sc.Model, output: Path | None, as_json: bool) -> None:
 
 def _show_status(status: "RoundsStatus") -> None:
     facts = status.model_dump(include={"id", "task", "state", "round", "converged", "error"})
+    facts["waiting for"] = f"each site's {status.phase}" if status.missing else None
     show_facts(facts | {"exact risks": status.losses or None})
     print()
-    lines = ([site, each.state, each.rounds, each.rows] for site, each in status.sites.items())
-    show_table(["site", "state", "rounds", "rows"], lines)
+    lines = ([site, each.state, each.rounds] for site, each in status.sites.items())
+    show_table(["site", "state", "rounds summed"], lines)

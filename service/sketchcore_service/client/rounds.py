@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import secrets
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sketchcore import tables, tasks
+from sketchcore import tasks
 from sketchcore.errors import Option
+from sketchcore.sketching import FEW_ROWS
 from sketchcore.storage import EVERYTHING, RoundsStatus, Selection
 from sketchcore_service.client.connection import ServiceError, json_fields, parsed, segment
 from sketchcore_service.client.endpoint import Endpoint, warn
@@ -24,9 +27,13 @@ Report = Callable[[RoundsStatus], object]
 _LONGEST_PAUSE = 2.0
 
 
+def _print(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 def _polls(timeout: float | None, waiting_for: str) -> Iterator[None]:
     """Yield at once, and then after longer and longer pauses, until the time is up."""
-    deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), 0.05
+    deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
     while True:
         yield
         if (left := deadline - time.monotonic()) <= 0:
@@ -46,7 +53,7 @@ class Refining(Endpoint):
         select: Selection = EVERYTHING,
         *,
         id: str | None = None,
-        passes: int = 3,
+        passes: int | None = None,
         check: bool = True,
         wait_seconds: float | None = None,
         any_count: bool = False,
@@ -63,7 +70,7 @@ class Refining(Endpoint):
         passes, check, any_count
             As for `sketchcore.refine`.
         wait_seconds : float, optional
-            Drop the sites that are missing this long after a round's first update. By default
+            Drop the sites that are missing this long after another has answered. By default
             they are waited for.
 
         Returns
@@ -75,7 +82,8 @@ class Refining(Endpoint):
         --------
         >>> model = trips.decode("linear", target="y")
         >>> started = trips.start_refinement(model, Selection(sites="north"))
-        >>> trips.send_updates(rows[rows.site == "north"], site="north").refinement.sites
+        >>> north = rows[rows.site == "north"]
+        >>> trips.send_updates(north, site="north", id=started.id).refinement.sites
         ['north']
         >>> trips.refinement(started.id).state
         'done'
@@ -110,6 +118,9 @@ class Refining(Endpoint):
 
     def drop_site(self, id: str, site: str) -> RoundsStatus:
         """Let a refinement go on without a site.
+
+        If the site has sent private releases and a sum with its rows has been opened, a sum without
+        them would show its own. The refinement then ends with the model so far.
 
         Examples
         --------
@@ -172,26 +183,36 @@ class Refining(Endpoint):
         *,
         site: str,
         id: str | None = None,
+        any: bool = False,
+        min_pooled_rows: int = FEW_ROWS,
         timeout: float | None = None,
         report: Report | None = None,
+        tell: Callable[[str], object] = _print,
         client: Client | None = None,
         read: ReadOptions | None = None,
     ) -> Model:
-        """Take a site's part in a refinement: wait, make a pass and send it, until it is done.
+        """Take a site's part in a refinement: answer each round with masked sums, until it is done.
 
-        It is safe to call again after a failure. No row leaves this machine.
+        The other sites must be running at the same time. It is safe to call again after a failure.
 
         Parameters
         ----------
         source : path, glob, URL, table or Dask collection
-            The rows that the site sketched. They are read once a round.
+            The rows that the site pushed. Each round reads them, and keeps those of its selection.
         site : str
         id : str, optional
-            By default, the oldest that needs this site. If none does, it waits for one.
+            The refinement to answer. It is waited for if it has not started.
+        any : bool, default False
+            In place of `id`, answer the oldest refinement that names this site.
+        min_pooled_rows : int, default 10
+            Refuse a refinement that would sum anything over fewer rows of the pool.
         timeout : float, optional
             The most seconds to wait at a time, for a refinement or for the other sites.
         report : callable, optional
             It is given the status whenever that changes.
+        tell : callable, optional
+            It is given what is asked, in words, before anything is sent, and may raise to refuse.
+            By default that is printed to standard error.
         client, read
             As for `sketchcore_workers.sketch`.
 
@@ -203,15 +224,23 @@ class Refining(Endpoint):
         Examples
         --------
         >>> _ = trips.start_refinement(trips.decode("linear", target="y"), Selection(sites="south"))
-        >>> trips.send_updates(rows[rows.site == "south"], site="south").refinement.converged
-        True
+        >>> trips.send_updates(rows[rows.site == "south"], site="south", any=True).risk.count
+        300
         """
-        import sketchcore_workers as workers
+        from sketchcore_service.client.answering import Respondent
 
-        path = f"/sites/{segment(site, 'site')}/update"
-        if not tables.is_dask(source):  # A source that is not there is refused before the wait.
-            source, read = tables.open_table(source, read), None
-        id = id or self._needing(site, timeout)
+        if bool(id) == any:
+            raise ServiceError(
+                [
+                    "A site answers only what it agrees to. Name the refinement with ",
+                    Option("id"),
+                    ", or else pass ",
+                    Option("any", True),
+                    ".",
+                ]
+            )
+        respondent = Respondent(self, site, source, read, client, min_pooled_rows, tell)
+        id = self.next_refinement(site, id=id, timeout=timeout).id
 
         def is_due(status: RoundsStatus) -> bool:
             if site not in status.named("waiting", "sent"):
@@ -220,26 +249,56 @@ class Refining(Endpoint):
             return site in status.named("waiting")
 
         while not (status := self._await(id, is_due, timeout, report)).has_ended:
-            model = self._model_of(id)
-            update = workers.update(
-                source, model, min_rows=status.min_rows, client=client, read=read
-            )
-            try:
-                self._rounds("PUT", id, path, content=update.to_bytes())
-            except ServiceError as error:
-                now = self.refinement(id)
-                has_moved_on = now.has_ended or now.round != status.round or not is_due(now)
-                if error.status != 409 or not has_moved_on:
-                    raise
+            if answer := respondent.answer(status, partial(self._model_of, id)):
+                phase, content = answer
+                path = f"/sites/{segment(site, 'site')}/{phase}"
+                try:
+                    self._rounds(
+                        "PUT", id, path, params={"attempt": status.attempt}, content=content
+                    )
+                except ServiceError as error:
+                    if error.status != 409 or self.refinement(id) == status:
+                        raise
         return self.refined_model(id, wait=False)
 
-    def _needing(self, site: str, timeout: float | None) -> str:
-        polls = _polls(timeout, f'a refinement that needs site "{site}"')
+    def next_refinement(
+        self,
+        site: str,
+        *,
+        id: str | None = None,
+        skip: Container[str] = (),
+        timeout: float | None = None,
+    ) -> RoundsStatus:
+        """Wait for a refinement that needs a site, and return the oldest.
+
+        Parameters
+        ----------
+        site : str
+        id : str, optional
+            Wait for this one instead, and return it whatever its state.
+        skip : collection of str, optional
+            The ids to pass over.
+        timeout : float, optional
+            The most seconds to wait.
+
+        Returns
+        -------
+        RoundsStatus
+
+        Examples
+        --------
+        >>> _ = trips.start_refinement(trips.decode("linear", target="y"), id="line")
+        >>> trips.next_refinement("south").id
+        'line'
+        """
+        wanted = f'the refinement "{id}"' if id else "a refinement"
+        polls = _polls(timeout, f'{wanted} to name site "{site}"')
         while True:
             next(polls)
             for status in reversed(self.refinements()):
-                if not status.has_ended and site in status.named("waiting", "sent"):
-                    return status.id
+                is_needed = not status.has_ended and site in status.named("waiting", "sent")
+                if status.id == id if id else is_needed and status.id not in skip:
+                    return status
 
     def _await(
         self,

@@ -33,6 +33,7 @@ const REFINABLE = ["kmeans", "gmm", "linear", "classifier", "glm", "mlp", "boost
 const TONES = { done: "good", sent: "good", waiting: "warn", failed: "bad", dropped: "bad" };
 
 const isRunning = ({ state }) => state === "waiting" || state === "stepping";
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const stateBadge = ({ state }) => badge(state, TONES[state]);
 
 /** Return the button that starts refining a model, if this token can do so. */
@@ -63,7 +64,7 @@ function askToStart({ name, route, api }, model, select) {
     h(
       "p",
       {},
-      "In each round, every site reads its rows once more and sends a small sum. A few rounds bring the model close to one fitted on all the rows.",
+      "In each round, every site reads its rows once more and sends masked sums, of which the service learns only the total. A few rounds bring the model close to one fitted on all the rows.",
     ),
     group({ id }).element,
     plan.element,
@@ -130,13 +131,14 @@ function progress(collection, address, status, update) {
       ["sites", site],
       `Go on without ${site}?`,
       "Drop",
-      "The model will be refined on the other sites' rows alone, and will say so.",
+      status.sites[site].private
+        ? "If its rows are in no sum yet, the rounds go on with the other sites. Otherwise a sum without it would show its own, so the refinement ends with the model so far."
+        : "The model will be refined on the other sites' rows alone, and will say so.",
     );
   const sites = Object.entries(status.sites).map(([site, one]) => [
     site,
     isRunning(status) || one.state === "dropped" ? stateBadge(one) : "took part",
-    one.rounds,
-    one.rows,
+    ["none", "1"][one.rounds] ?? `1 to ${one.rounds}`,
     steers && one.state === "waiting" ? button("Drop", drop(site), `Drop ${site}`) : "",
   ]);
   return [
@@ -147,6 +149,8 @@ function progress(collection, address, status, update) {
         isRunning(status)
           ? ["Waiting for", count(missing, "site")]
           : ["Converged", status.converged ? "yes" : "no"],
+        isRunning(status) && ["Adding", `masked ${status.asks}`],
+        status.min_pooled_rows > 1 && ["Fewest rows in a part", status.min_pooled_rows],
         losses.length > 0 && ["Exact risk at first", number(losses[0], spreadOf(losses))],
         losses.length > 1 && [
           "Lowest since",
@@ -154,23 +158,23 @@ function progress(collection, address, status, update) {
         ],
       ]),
       error && notice("error", error),
-      Object.values(status.sites).some(({ state, rounds }) => state === "dropped" && rounds > 0) &&
+      Object.values(status.sites).some(({ rounds }) => rounds > 0 && rounds < losses.length) &&
         muted("A site was dropped on the way, so earlier risks are of more rows than later ones."),
       h(
         "div.halves",
         {},
         table(
           "Sites of the refinement",
-          ["Site", "State", "Rounds sent", "Rows", steers ? "Actions" : ""],
+          ["Site", "State", "In the sums of rounds", steers ? "Actions" : ""],
           sites,
         ),
         losses.length > 1 && lossChart(losses),
       ),
       isRunning(status) && [
         muted(
-          "Each site runs this on the rows that it sketched. It answers every round, and then stops.",
+          "Each site runs this on the rows that it pushed, at the same time as the others. It says what is asked, answers every round, and then stops.",
         ),
-        command(collection, (url) => `update table.csv ${url} --site SITE`),
+        command(collection, (url) => `update table.csv ${url} --site SITE --refinement ${quoted(id)}`),
       ],
       steers &&
         row(
@@ -195,11 +199,13 @@ function lossChart(losses) {
 
 async function result(collection, address, id) {
   const model = await get([...collection.route, "refinements", id, "model"]);
+  const leaves = model.refinement?.merged?.leaves;
   return [
     card(
       "The refined model",
-      riskFigures(model.risk),
-      warnings([...model.verdict.warnings, ...model.risk.warnings]),
+      model.risk && riskFigures(model.risk),
+      warnings([...model.verdict.warnings, ...(model.risk?.warnings ?? [])]),
+      leaves > 0 && muted(`Leaves merged for having too few rows in the pool: ${number(leaves)}.`),
       parameters(model),
       row(saveModel(collection, model)),
     ),

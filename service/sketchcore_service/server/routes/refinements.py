@@ -5,14 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Base64Bytes, Field, model_validator
 
 import sketchcore as sc
 import sketchcore_workers as workers
-from sketchcore.refinement import MAX_PASSES, add_files
+from sketchcore.decoding import keeping_coresets
+from sketchcore.refinement import MAX_PASSES, Phase, add_files
 from sketchcore.storage import (
     NO_NOISE,
     Collection,
@@ -32,7 +33,7 @@ from sketchcore_service.schemas import Question, Source
 from sketchcore_service.server.access import Admin, Caller, CollectionView, Viewer, Writer
 from sketchcore_service.server.monitoring import logger
 from sketchcore_service.server.problems import capture_warnings, warnings_header
-from sketchcore_service.server.uploads import Upload, binary_body
+from sketchcore_service.server.uploads import binary_body
 
 router = APIRouter(prefix="/collections/{name}", tags=["refinement"])
 
@@ -62,7 +63,9 @@ class RefineRequest(Question):
     final: bool = Field(default=False, description="With updates, take no further step.")
     source: Source | None = Field(default=None, description="A table under the data root.")
     read: ReadOptions = ReadOptions()
-    passes: int = Field(default=3, ge=1, le=MAX_PASSES, description="Over the source.")
+    passes: Annotated[int, Field(ge=1, le=MAX_PASSES)] | None = Field(
+        default=None, description="Over the source. By default 3; a linear model converges."
+    )
     check: bool = Field(default=True, description="Check the last step with one more pass.")
     any_count: bool = Field(default=False, description="Take other rows than the sketch's.")
 
@@ -84,7 +87,7 @@ def _opened(view: CollectionView, source: str, read: ReadOptions) -> Iterator[tu
         raise HTTPException(403, "Reading a source needs a token with the role admin.")
     root, scheduler = view.service.root, view.service.settings.scheduler
     with root.relative_errors(), workers.connect(scheduler) if scheduler else nullcontext() as dask:
-        yield root.open(source, read), dask
+        yield root.open(source, view.collection.spec.reading(read)), dask
 
 
 def _require_no_privacy(view: CollectionView) -> None:
@@ -152,14 +155,14 @@ def _driven(collection: Collection, status: RoundsStatus, caller: Caller) -> Rou
     return status.copy_with(
         sites={caller.site: status.sites[caller.site]},
         plan=status.plan.copy_with(select=select),
-        # The cause may name another site.
+        # The cause may name another site, or a rare class.
         error=status.error if status.error in (None, NO_NOISE) else "An admin can see the cause.",
     )
 
 
 def _step(collection: Collection, id: str) -> None:
     try:
-        with _turn, capture_warnings():
+        with _turn, capture_warnings(), keeping_coresets(collection.coresets()):
             try:
                 collection.rounds.advance(id)
             except (StoreError, NotFoundError):
@@ -174,15 +177,16 @@ def _step(collection: Collection, id: str) -> None:
             _stepping.discard((collection.ref.uid, id))
 
 
-@router.put("/refinements/{id}", status_code=201, responses=_REPEATED)
-async def start_refinement(
-    view: Viewer, caller: Admin, id: Name, request: StartRequest, response: Response
-) -> RoundsStatus:
-    """Start refining a model over the selected sites, each of which then sends updates."""
+@router.put("/refinements/{id}", status_code=201, response_model=RoundsStatus, responses=_REPEATED)
+async def start_refinement(view: Viewer, _: Admin, id: Name, request: StartRequest) -> Response:
+    """Start refining a model over the selected sites, each of which then answers the rounds."""
     plan = RoundsPlan(**{name: getattr(request, name) for name in RoundsPlan.model_fields})
-    status, is_new = await view.light(lambda: view.collection.rounds.start(id, request.model, plan))
-    response.status_code = 201 if is_new else 200
-    return status
+
+    def work() -> Response:
+        status, is_new = view.collection.rounds.start(id, request.model, plan)
+        return Response(status.model_dump_json(), 201 if is_new else 200, None, "application/json")
+
+    return await view.heavy(work)
 
 
 @router.get("/refinements")
@@ -209,31 +213,37 @@ async def get_refined_model(view: Viewer, id: Name) -> Response:
         if view.caller.site and (state := model.refinement):
             # A site could subtract its own sums from what the last step set out from and counted.
             risk = state.risk.copy_with(confusion=None)
-            state = state.copy_with(pending=None, sites=None, dropped=None, risk=risk)
-            model = model.copy_with(refinement=state, risk=model.risk.copy_with(confusion=None))
+            state = state.copy_with(pending=None, sites=None, dropped=None, rounds=None, risk=risk)
+            own = model.risk and model.risk.copy_with(confusion=None)
+            model = model.copy_with(refinement=state, risk=own)
         return Response(model.model_dump_json(), media_type="application/json")
 
     return await view.light(work)
 
 
 @router.put(
-    "/refinements/{id}/sites/{site}/update",
+    "/refinements/{id}/sites/{site}/{phase}",
     status_code=201,
     responses=_REPEATED,
-    openapi_extra=binary_body("An update's file.", UPDATE_MEDIA_TYPE),
+    openapi_extra=binary_body("A public key, a masked update or a seed."),
 )
-async def send_update(
-    view: Viewer, caller: Writer, id: Name, site: Name, request: Request, response: Response
+async def answer_round(
+    view: Viewer,
+    caller: Writer,
+    id: Name,
+    site: Name,
+    phase: Phase,
+    request: Request,
+    response: Response,
+    attempt: Annotated[int, Query(description="The status's `attempt`.")] = 1,
 ) -> RoundsStatus:
-    """Send a site's update for the current round. It counts once, and no route gives it out."""
+    """Send what the status's `phase` asks of a site. It counts once. Only keys are given out."""
     caller.require_site(site)
-    upload = Upload(request)
+    content = await request.body()
 
     def work() -> tuple[RoundsStatus, bool]:
-        with upload.open() as body:
-            content = body.readall()
         get_refinement(view, id)
-        status, is_new = view.collection.rounds.receive(id, site, content)
+        status, is_new = view.collection.rounds.receive(id, site, attempt, phase, content)
         return _driven(view.collection, status, caller), is_new
 
     status, is_new = await view.light(work)
@@ -243,7 +253,7 @@ async def send_update(
 
 @router.delete("/refinements/{id}/sites/{site}")
 def drop_site(view: Viewer, caller: Admin, id: Name, site: Name) -> RoundsStatus:
-    """Go on without a site. The result says which sites were dropped."""
+    """Go on without a site or, where that would show its sums, end with the model so far."""
     return _driven(view.collection, view.collection.rounds.drop(id, site), caller)
 
 
