@@ -311,13 +311,14 @@ def test_rounds_are_started_followed_and_go_on_without_a_site(visit, service, na
     visit.field("Name").fill("first")
     visit.press("Start")
     visit.sees("3 sites")
-    visit.sees("sketchcore update table.csv")
+    visit.sees("--site SITE --refinement 'first'")
     visit.fits_a_phone()
 
     del tables["absent"]
     with ThreadPoolExecutor() as threads:
         sending = [
-            threads.submit(pool.send_updates, tables[s], site=s, timeout=100) for s in tables
+            threads.submit(pool.send_updates, tables[s], site=s, id="first", timeout=100)
+            for s in tables
         ]
         expect(
             visit.table("Sites of the refinement").get_by_text("sent", exact=True)

@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 import sketchcore as sc
+from sketchcore.refinement import Masker
 from sketchcore.storage import MonitorSettings, RoundsPlan, Store
 from sketchcore_service import Settings, create_app
 from sketchcore_service.server.watching import evaluate
@@ -91,7 +92,7 @@ class Consortium:
             id = self.collection.rounds.start("run", sc.Model.from_dict(LINE), RoundsPlan())[0].id
         if "/monitors" in template or "/alarms" in template:
             id = self.alarm()
-        path = template.format(name=self.name, site=site, id=id, monitor="daily")
+        path = template.format(name=self.name, site=site, id=id, monitor="daily", phase="key")
         return self.http.request(method, path, headers=bearer(token), **self.content(route, select))
 
     def content(self, route, select):
@@ -99,7 +100,7 @@ class Consortium:
         if method in ("GET", "DELETE"):
             return {"params": select if last in ("sketch", "info", "contributions") else {}}
         if "refinements" in route:
-            return {"content": UPDATE} if last == "update" else {"json": {"model": LINE}}
+            return {"content": Masker().key} if last == "{phase}" else {"json": {"model": LINE}}
         if last in QUESTIONS:
             return {"json": QUESTIONS[last](select)}
         sketch = batch(5).to_bytes()
