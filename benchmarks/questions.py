@@ -3,7 +3,7 @@
     python -m benchmarks.questions DATA_FOLDER [--seeds 3] [--queries 150] [--tables NAME ...]
 
 DATA_FOLDER holds the tables in TARGETS, as Parquet. Thresholds and levels are those of random rows.
-The intervals' constants were chosen on adult, diamonds and beijing_air, with other queries.
+benchmarks/intervals.py fits the intervals' constants on adult, diamonds and beijing_air.
 """
 
 from __future__ import annotations
@@ -88,12 +88,14 @@ def random_test(column: pd.Series, rng: np.random.Generator) -> tuple[str, np.nd
 
 
 def cases(table: pd.DataFrame, shape: str, rng: np.random.Generator) -> Iterator[Case]:
-    """Yield queries of a shape: "two" or "three" conditions, "or", or "grouped"."""
+    """Yield queries of a shape: "two" or "three" conditions, "or", "grouped", or one "level"."""
     varying = table.columns[table.nunique() > 1]
     numbers = table[varying].select_dtypes("number").columns
     keys = [name for name in varying.drop(numbers) if table[name].nunique() <= 20]
     while True:
         names = rng.choice(varying, 3 if shape in ("three", "or") else 2, replace=False)
+        if shape == "level":
+            names = [rng.choice(keys or varying)]
         texts, flags = zip(*(random_test(table[name], rng) for name in names), strict=True)
         where, chosen = " AND ".join(texts), reduce(operator.and_, flags)
         if shape == "or":
@@ -211,7 +213,7 @@ def main() -> None:
         table = pd.read_parquet(given.data / f"{name}.parquet")
         options = {"crosstabs": False} if given.no_crosstabs else {"target": TARGETS[name]}
         for seed in range(given.seeds):
-            spec = sc.Spec.from_data(table, all_columns=True, seed=seed, **options)
+            spec = sc.Spec.from_data(table, seed=seed, **options)
             figures = outcomes(table, sc.sketch(table, spec), given.queries, seed)
             results.append(pd.DataFrame(figures).assign(table=name, seed=seed))
     runs = scored(pd.concat(results, ignore_index=True))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sketchcore import decoding
-from sketchcore.decoding import Verdict
+from sketchcore.decoding import Z_90, Verdict
 from sketchcore.errors import TaskError
 from sketchcore.evaluation.marginals import Marginal, marginal_of, require_columns
 from sketchcore.evaluation.risks import (
@@ -21,20 +20,12 @@ from sketchcore.evaluation.risks import (
     transport_risk,
     with_skipped_rows,
 )
-from sketchcore.sketching import MAX_RANK, Sketch, Spec
+from sketchcore.sketching import Sketch, Spec
 from sketchcore.tables import Block
 
 if TYPE_CHECKING:
     from sketchcore.decoding import WeightedPoints
 
-NORMAL_90 = 1.645
-# Two decodes of one sketch blur the rows alike. The error that they share was measured to be that
-# of a sample with about one row for each useful feature.
-SHARED_ERROR = 0.8
-# A larger relative error in the features means only that they are all near zero.
-MOST_FEATURE_ERROR = 0.05
-# Over many columns all rows have much the same distance, yet blur still raises it by this share.
-LEAST_ERROR = 0.012
 # Past this half-width, relative to the risk or in nats, the estimate gets a warning.
 VAGUE = 0.15
 VAGUE_NATS = 1.0
@@ -63,7 +54,8 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
     if not traits.additive:
         block = checking.as_read(sketch.spec, scorer.scoring_request)
         risk = transport_risk(scorer, block, checking.weights)
-        extra = _coreset_allowance(sketch, traits, risk.estimate)
+        noisy = traits.noise_error * risk.estimate
+        extra = Z_90 * decoding.risk_deviation(sketch, verdict, noisy=noisy)
         interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
         return risk.copy_with(**interval, warnings=verdict.warnings), verdict
 
@@ -72,10 +64,16 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
         rounding = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
         risk = _with_interval(risk, traits, rounding)
     else:
-        gap = abs(risk.estimate - _score(sketch, scorer, fitting)[0].estimate)
-        half = _half_width(traits, verdict, gap, spread)
-        half = math.hypot(half, traits.smooth * LEAST_ERROR * risk.estimate)
-        risk = _with_interval(risk, traits, half + _coreset_allowance(sketch, traits, deviation))
+        error = decoding.risk_deviation(
+            sketch,
+            verdict,
+            gap=risk.estimate - _score(sketch, scorer, fitting)[0].estimate,
+            # The mean absolute deviation is barely swayed by far rows, which the shells know.
+            spread=spread * traits.interval_inflation,
+            blurred=traits.smooth * risk.estimate,
+            noisy=traits.noise_error * deviation,
+        )
+        risk = _with_interval(risk, traits, Z_90 * error)
         verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.privacy)))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
@@ -118,19 +116,8 @@ def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
     risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
     if not sketch.pooled.noise.second:
         return risk
-    risk = _with_interval(risk, traits, NORMAL_90 * _quadratic_deviation(marginal, model))
+    risk = _with_interval(risk, traits, Z_90 * _quadratic_deviation(marginal, model))
     return risk.copy_with(warnings=_vagueness(risk, traits, noisy=bool(marginal.sketch.privacy)))
-
-
-def _half_width(traits: LossTraits, verdict: Verdict, gap: float, spread: float) -> float:
-    """Join the gap between two decodes with an allowance for the error that they share.
-
-    `spread` is the mean absolute deviation of a row's loss, which known far rows barely sway.
-    """
-    unseen = SHARED_ERROR / math.sqrt((verdict.useful_features or 0) + 4)
-    unmatched = min(verdict.feature_error or 0, MOST_FEATURE_ERROR)
-    shared = spread * math.hypot(unseen, unmatched) * traits.interval_inflation
-    return NORMAL_90 * math.hypot(gap, shared)
 
 
 def _with_interval(risk: Risk, traits: LossTraits, half: float) -> Risk:
@@ -147,7 +134,7 @@ def _vagueness(risk: Risk, traits: LossTraits, *, noisy: bool) -> list[str]:
     if risk.high - risk.estimate <= limit:
         return []
     cause, advice = (
-        ("Privacy noise", "Pool more rows, or release with a larger epsilon or tighter bounds")
+        ("Privacy noise", "Pool more rows, or use a larger epsilon")
         if noisy
         else ("The sketch", "Sketch with a larger size, or check it against rows")
     )
@@ -156,12 +143,6 @@ def _vagueness(risk: Risk, traits: LossTraits, *, noisy: bool) -> list[str]:
 
 def _is_signed(risk: Risk, traits: LossTraits) -> bool:
     return traits.signed or risk.estimate < 0
-
-
-def _coreset_allowance(sketch: Sketch, traits: LossTraits, deviation: float) -> float:
-    """Return what to add to each side of the interval of a risk that was read off a coreset."""
-    blur = np.sqrt(sketch.pooled.noise.features) / sketch.count
-    return float(traits.noise_error * min(len(sketch.spec.inputs), MAX_RANK) * blur * deviation)
 
 
 def _quadratic_deviation(marginal: Marginal, model: EncodedScorer) -> float:

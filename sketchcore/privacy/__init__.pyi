@@ -1,10 +1,11 @@
 from .accounting import DEFAULT_DELTA, Delta, Epsilon, epsilon_of, rho_of
 from .mechanism import missing_count_variance
 from .plans import Plan, require_releasable
-from .releases import Release, ReleaseByTime, periods_over, release
+from .releases import MAX_SETS, Release, ReleaseByTime, periods_over, release
 
 __all__ = [
     "DEFAULT_DELTA",
+    "MAX_SETS",
     "Delta",
     "Epsilon",
     "Plan",

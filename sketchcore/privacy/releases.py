@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -75,8 +75,14 @@ class Release:
 
     def finish(self, sums: IntegerSums, name: str) -> Sketch:
         """Add the noise. A table of no rows is released like any other."""
-        released = add_noise(self.plan, sums, self.guarantee)
-        warn_site(self.plan, sums, name, swayed_columns(self.plan, sums, released))
+        return self.finish_each([sums], name)[0]
+
+    def finish_each(self, each: Sequence[IntegerSums], name: str) -> list[Sketch]:
+        """Release several sums that share no row, with one warning for them all."""
+        plan = self.plan
+        released = [add_noise(plan, sums, self.guarantee) for sums in each]
+        swayed = (swayed_columns(plan, *pair) for pair in zip(each, released, strict=True))
+        warn_site(plan, sum(each, IntegerSums.empty(plan)), name, set().union(*swayed))
         return released
 
 

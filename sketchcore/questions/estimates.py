@@ -2,8 +2,8 @@
 
 The coreset's weights are first raked to the tables of the query's columns (Deming & Stephan, 1940).
 A figure is then a sum of each row's influence, and only the part of that which those tables do not
-explain can be wrong, as in a survey's regression estimator. The constants turn that part, and the
-gap between two independent coresets, into a deviation. benchmarks/questions.py measures the result.
+explain can be wrong, as in a survey's regression estimator. Noisy tables are raked to only as far
+as they are surer than the coreset. `decoding.error_model` turns what is left into a deviation.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from itertools import combinations
 import numpy as np
 
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding import Verdict, cached_on, decode_both
+from sketchcore.decoding import Z_90, QueryErrors, Verdict, cached_on, decode_both
 from sketchcore.questions.conditions import (
     MAYBE,
     NO,
@@ -33,30 +33,18 @@ from sketchcore.questions.counts import Counts, binning_of
 from sketchcore.questions.limits import Aggregate, Figure, Limits
 from sketchcore.sketching import Sketch
 
-Z_90 = 1.645
 # Deviations and correlations lean on the tails, which the coreset knows least well.
 TAIL_INFLATION = {"stddev": 1.4, "corr": 1.3}
 RAKING_ROUNDS = 6
+# A noisy cell can be far below zero. One round of raking multiplies a weight by at least this.
+LEAST_FACTOR = 0.2
+# The coreset has been fitted to a noisy table already, and to all the others. So raking takes the
+# table's noise to be this many times what it is.
+CAUTION = 16
 BACKFITTING_ROUNDS = 3
 TYPICAL_ROWS = 256
 # A cliff has at least this share of a bin's rows on one side, and this part of that on the other.
 CLIFF_HEIGHT, CLIFF_FOOT = 0.25, 0.01
-
-
-@dataclass(frozen=True)
-class ErrorModel:
-    """How much each source of error adds to a figure's variance."""
-
-    sampling: float  # The unexplained influence, as if the table were drawn from the coreset.
-    bias: float  # The same, for every 10,000 rows: more rows do not mend the coreset's faults.
-    gap: float  # The squared gap between the two coresets.
-    unseen: float  # This many typical rows, which the coreset may lack.
-    ties: float  # The squared influence of the rows whose bins the condition cuts through.
-    noise: float  # The privacy noise on the features.
-
-
-WITH_CROSSTABS = ErrorModel(sampling=0.6, bias=1.25, gap=0.1, unseen=1, ties=0.018, noise=0)
-WITHOUT_CROSSTABS = ErrorModel(sampling=1, bias=20, gap=1, unseen=2, ties=0, noise=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +90,8 @@ class _Margin:
 
     cell_of: Integers
     counts: Floats
-    noise: Floats
+    noise: Floats  # Its variance, and that as a number of the coreset's rows.
+    slack: Floats
 
 
 class Estimator:
@@ -114,13 +103,12 @@ class Estimator:
         """`groups` has the counts of each group, or only `pooled` if the query ignores them."""
         self.rows, self.pooled = rows, pooled
         self._coarse: dict[int, tuple[Integers, Floats]] = {}
-        self.model = WITHOUT_CROSSTABS if pooled.sums.crosstabs is None else WITH_CROSSTABS
+        self.errors = QueryErrors(pooled.sums, len(groups))
         self.margins = self._margins(groups, columns)
         self.unit = max(1.0, 2 * pooled.total / len(rows.weights))  # The rows that a point is for.
         raked = rows.weights.copy()
-        if not pooled.sums.noise:
-            for half in (rows.is_second, ~rows.is_second):
-                raked[half] = self._raked(half)
+        for half in (rows.is_second, ~rows.is_second):
+            raked[half] = self._raked(half)
         self.weights = raked * np.where(rows.is_second, *np.bincount(rows.is_second)[::-1])
         self.weights /= len(raked)
         self.contrast = np.where(rows.is_second, -raked, raked)
@@ -133,7 +121,10 @@ class Estimator:
         def margin(cell_of: Integers, counts: Sequence[Floats], noise: Sequence[float]) -> _Margin:
             size = counts[0].size
             used, cell_of = np.unique(group_of * size + cell_of, return_inverse=True)
-            return _Margin(cell_of, np.ravel(counts)[used], np.array(noise)[used // size])
+            variances = np.array(noise)[used // size]
+            return _Margin(
+                cell_of, np.ravel(counts)[used], variances, variances / self.errors.per_row
+            )
 
         noises = [group.sums.noise for group in groups]
         totals = [np.array(group.total) for group in groups]
@@ -151,11 +142,18 @@ class Estimator:
     def _raked(self, half: Flags) -> Floats:
         weights = self.rows.weights[half]
         cells = [margin.cell_of[half] for margin in self.margins]
+        logs = [np.zeros(len(margin.counts)) for margin in self.margins]
         for _ in range(RAKING_ROUNDS):
-            for margin, cell_of in zip(self.margins, cells, strict=True):
+            for margin, cell_of, log in zip(self.margins, cells, logs, strict=True):
                 # The extra row keeps a few points from taking the weight of a whole cell.
                 present = np.bincount(cell_of, weights, len(margin.counts))
-                weights = weights * ((margin.counts + self.unit) / (present + self.unit))[cell_of]
+                slack = CAUTION * margin.slack
+                factors = (margin.counts + self.unit + slack * (1 - log)) / (
+                    present + self.unit + slack
+                )
+                factors = np.where(slack > 0, factors.clip(LEAST_FACTOR), factors)
+                weights = weights * factors[cell_of]
+                log += np.log(factors)
         present = np.bincount(cells[0], weights, len(self.margins[0].counts))
         return np.asarray(weights * self.margins[0].counts[cells[0]] / present[cells[0]])
 
@@ -279,12 +277,11 @@ class ChosenRows:
         if math.isnan(statistic.value):
             return Figure(math.nan, *limits)
         value = limits.clip(statistic.value)
-        deviation = math.sqrt(self.variance_terms(statistic, span) @ self._constants)
-        deviation *= TAIL_INFLATION.get(aggregate.function, 1)
+        deviation = self._deviation(statistic, span) * TAIL_INFLATION.get(aggregate.function, 1)
         low, high = statistic.interval(Z_90 * deviation, span)
         if aggregate.share is None:
             low, high = low + value - statistic.value, high + value - statistic.value
-        if aggregate.share in (0, 1) and self._estimator.model is WITH_CROSSTABS:
+        if aggregate.share in (0, 1) and self._estimator.pooled.sums.crosstabs is not None:
             # Nothing says which rows of a coarse bin have its farthest values.
             floor, ceiling = self._estimator.coarse_ends(aggregate.columns[0], statistic.value)
             low, high = min(low, max(floor, span.low)), max(high, min(ceiling, span.high))
@@ -295,10 +292,6 @@ class ChosenRows:
         low, high = limits.clip(min(low, value)), limits.clip(max(high, value))
         # Equal ends would pass for an exact figure.
         return Figure(value, low, high) if low < high else Figure(value, *limits)
-
-    @cached_property
-    def _constants(self) -> Floats:
-        return np.array(list(vars(self._estimator.model).values()))
 
     def _values(self, aggregate: Aggregate, rows: Integers) -> Floats:
         """Return columns x rows. A category, which can only be counted, is 0 or NaN."""
@@ -311,10 +304,9 @@ class ChosenRows:
                 each[estimator.rows.codes[at, rows] == missing] = np.nan
         return values
 
-    def variance_terms(self, statistic: _Statistic, span: Limits) -> Floats:
-        """Return what each constant of `ErrorModel` multiplies."""
+    def _deviation(self, statistic: _Statistic, span: Limits) -> float:
         estimator, aggregate = self._estimator, statistic.aggregate
-        total, noise = estimator.pooled.total, estimator.pooled.sums.noise
+        noise = estimator.pooled.sums.noise
         possible = statistic.influence(statistic.values)
         influence = possible * self._chosen
         unexplained, from_noise = self._unexplained(influence)
@@ -328,40 +320,40 @@ class ChosenRows:
             if code % 2 == 0:
                 beside = statistic.chosen & (estimator.rows.codes[at, self._rows] == code)
                 ties += self._weights[beside].sum() / statistic.count
-        return np.array(
-            [
-                unexplained + from_noise / estimator.model.sampling,
-                unexplained * total / 1e4,
-                (estimator.contrast[self._rows] @ influence) ** 2,
-                np.mean(statistic.influence(typical) ** 2) * estimator.unit**2,
-                ties**2,
-                unexplained * noise.features / total,
-            ]
+        hidden = estimator.unit**2 + noise.histograms / estimator.errors.parts
+        return estimator.errors.deviation(
+            unexplained,
+            gap=float(estimator.contrast[self._rows] @ influence) ** 2,
+            unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
+            ties=ties**2,
+            cells=from_noise,
         )
 
     @cached_property
-    def _cells(self) -> list[tuple[Integers, Floats, Floats, Floats]]:
-        """For each margin: the rows' cells, their weight in and out of the group, and noise."""
+    def _cells(self) -> list[tuple[Integers, Floats, Floats, _Margin]]:
+        """For each margin: the rows' cells, their weight in and out of the group, and itself."""
         estimator, cells = self._estimator, []
         for margin, totals in zip(estimator.margins, estimator.totals, strict=True):
             cell_of = margin.cell_of[self._rows]
             inside = np.bincount(cell_of, self._weights, len(totals)).astype(float)
             # With a point to spare, a cell of one point does not explain all that is in it.
-            cells.append(
-                (cell_of, inside, (totals - inside).clip(0) + estimator.unit, margin.noise)
-            )
+            cells.append((cell_of, inside, (totals - inside).clip(0) + estimator.unit, margin))
         return cells
 
     def _unexplained(self, influence: Floats) -> tuple[float, float]:
         """Regress on the known cells. Return the residual sum of squares, and that of the noise."""
         residual, effects = influence, [np.zeros(len(cell[1])) for cell in self._cells]
         for _ in range(BACKFITTING_ROUNDS):
-            for effect, (cell_of, inside, outside, noise) in zip(effects, self._cells, strict=True):
+            for effect, (cell_of, inside, outside, margin) in zip(
+                effects, self._cells, strict=True
+            ):
                 sums = np.bincount(cell_of, self._weights * residual, len(effect))
-                step = (sums + inside * effect) / (inside + outside + noise) - effect
+                step = (sums + inside * effect) / (inside + outside + margin.slack) - effect
                 effect += step
                 residual = residual - step[cell_of]
-        squares = [(e**2 @ c[2], e**2 @ c[3]) for e, c in zip(effects, self._cells, strict=True)]
+        squares = [
+            (e**2 @ c[2], e**2 @ c[3].noise) for e, c in zip(effects, self._cells, strict=True)
+        ]
         outside_squares, noise_squares = np.sum(squares, axis=0)
         return float(self._weights @ residual**2 + outside_squares), float(noise_squares)
 
