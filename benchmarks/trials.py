@@ -18,6 +18,9 @@ from benchmarks import datasets
 from benchmarks.hard_tables import GENERATORS
 from benchmarks.peers import boosted_trees, fit_peer
 
+# Some hard tables are hard because of these.
+KEEP_SENTINELS = sc.ReadOptions(not_na=[999_999, -9999])
+
 Task = tuple[str, dict[str, Any]]
 
 
@@ -105,7 +108,8 @@ def run_trial(
         pilot = (
             pilot.mean() + (pilot - pilot.mean()) * trial.pilot[0] + trial.pilot[1] * pilot.std()
         )
-    sketch = sc.sketch(train, sc.Spec.from_data(pilot, by=trial.by, size=trial.size, seed=seed))
+    spec = sc.Spec.from_data(pilot, by=trial.by, size=trial.size, seed=seed, read=KEEP_SENTINELS)
+    sketch = sc.sketch(train, spec)
     labelled = train.astype({trial.by: "category"}) if trial.by else train
     sample_rows = datasets.same_bytes_rows(labelled, len(sketch.to_bytes()))
     for task in trial.tasks:

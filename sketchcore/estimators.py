@@ -120,7 +120,8 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
         try:
             return Spec.from_data(rows, rows.column_names, None, self.size, self._seed, read=read)
         except DataError as error:
-            if not (marker := {str(o.value) for o in error.advice if o.name == "not_na"} - {*real}):
+            marker = {str(each.value) for each in error.advice if each.name == "not_na"}
+            if marker <= set(real):
                 raise
             return self._spec_of(rows, (*real, *marker))
 

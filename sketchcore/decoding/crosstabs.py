@@ -15,7 +15,7 @@ import numpy as np
 
 from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer
-from sketchcore.decoding.sampling import Constraints, calibrate, favour_risks
+from sketchcore.decoding.sampling import Constraints, calibrate, favour_risks, rake
 from sketchcore.decoding.target import FourierOperator
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
@@ -357,7 +357,7 @@ class _Fit:
         codes, disorders = binning.codes(block), binning.disorders(block)
         possible: Flags = binning.gather(self._impossible_cells(), codes) == 0
         possible &= np.isfinite(points).all(axis=1)
-        calibrated = []
+        kept = []
         for layer, start, stop in zip(layers, self.layer_ends, self.layer_ends[1:], strict=False):
             rows = np.arange(start, stop)
             # With few rows and many cells, the search may leave most rows in some empty one.
@@ -379,8 +379,16 @@ class _Fit:
                 if for_risks and not self.sums.noise:
                     prior = favour_risks(layer.target, points[rows], prior)
             weights[rows] = count * prior
-            calibrated.append(replace(layer, points=points[rows], weights=weights[rows]))
-        return calibrated
+            kept.append(rows)
+        if not self.sums.noise:  # The rows that a model leaves out are counted on these weights.
+            weights = rake(weights, *self._gaps(codes))
+        pairs = zip(layers, kept, strict=True)
+        return [replace(layer, points=points[at], weights=weights[at]) for layer, at in pairs]
+
+    def _gaps(self, codes: Integers) -> tuple[Flags, Floats]:
+        """Return which rows are in each column's last bin, "missing", and how many should be."""
+        starts = np.asarray(self.binning.starts)
+        return codes == np.diff(starts)[:, None] - 1, self.wanted[starts[1:] - 1]
 
     def _impossible_cells(self) -> Floats:
         """Return 1 for each empty bin, each empty pair of levels, and each other cell of a rule."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding.mixture import Mixture
 from sketchcore.decoding.target import EQUIVALENT_ROWS, FourierOperator, Frame, Target
 from sketchcore.sketching import Encoding
@@ -19,6 +19,7 @@ MOMENT_RIDGE = 1e-3
 # Points that were moved between bins cannot match a variance below this, in standardised units.
 THIN = 0.03
 CALIBRATION_STEPS, STEPS_WITH_CELLS, LAST_STEPS = 40, 25, 10
+RAKING_TURNS = 4
 # The least share of the effective number of points that a turn of calibration leaves.
 EVENNESS, SHELL_EVENNESS = 0.01, 0.1
 
@@ -173,6 +174,18 @@ def favour_risks(target: Target, points: Floats, prior: Floats) -> Floats:
     """
     moments = _moment_constraints(target, points - target.frame.mean, THIN)
     return _tilt(prior, [moments], LAST_STEPS, EVENNESS)
+
+
+def rake(weights: Floats, sets: Flags, totals: Floats) -> Floats:
+    """Scale weights so that each set of points has its total (Deming & Stephan, 1940)."""
+    count = weights.sum()
+    for at in np.tile(np.flatnonzero((totals > 0) & (totals < count)), RAKING_TURNS):
+        inside, outside = weights[sets[at]].sum(), weights[~sets[at]].sum()
+        if inside and outside:
+            weights = weights * np.where(
+                sets[at], totals[at] / inside, (count - totals[at]) / outside
+            )
+    return weights
 
 
 def _feature_constraints(target: Target, centred: Floats) -> Constraints:

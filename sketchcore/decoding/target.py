@@ -67,10 +67,11 @@ class Frame:
             seen = np.diag(1 / spread)
         values, vectors = _eigen(seen.T @ covariance @ seen, 1e-10)
         whitener = seen @ (vectors / np.sqrt(values))[:, :MAX_RANK]
-        basis, rest = covariance @ whitener, np.empty((len(at), 0))
+        basis = covariance @ whitener
+        rest: Floats = np.empty((len(at), 0))
         if wide:
             values, vectors = _eigen(covariance - basis @ basis.T, 0)
-            rest = (vectors * np.sqrt(values))[:, values > 1e-10 * spread.max() ** 2]
+            rest = np.asarray(vectors * np.sqrt(values))[:, values > 1e-10 * spread.max() ** 2]
 
         def on_all(matrix: Floats) -> Floats:
             whole = np.zeros((len(mean), matrix.shape[1]))
@@ -199,10 +200,12 @@ def indicator_counts(sketch: Sketch, needed: Sequence[str] = ()) -> Floats:
     Under noise it is only 1 for those that may have rows, and 0 for the others.
     """
     encoding, sums = sketch.spec.encoding, sketch.pooled
-    if sums.noise.first:
-        return held_coordinates(sketch.spec, sums).astype(np.float64)
-    moments, counts = sums.moments, sums.count * sums.moments.mean
     gaps = [encoding.spans[name].stop - 1 for name in needed if encoding.imputes]
+    if sums.noise.first:
+        held = held_coordinates(sketch.spec, sums)
+        held[gaps] = False
+        return held.astype(np.float64)
+    moments, counts = sums.moments, sums.count * sums.moments.mean
     # With several needed columns, this is the fewest that any one of them leaves.
     without = moments.scatter[gaps] + np.outer(counts[gaps], moments.mean)
     return np.asarray(counts - without.max(axis=0, initial=0))

@@ -149,18 +149,16 @@ def require_columns(spec: Spec, request: ColumnSelection) -> None:
 
 
 def encoding_for(
-    sketch: Sketch, names: Sequence[str], needed: Sequence[str] = (), *, takes_gaps: bool
+    spec: Spec, names: Sequence[str], held: Flags, *, takes_gaps: bool
 ) -> ModelEncoding:
-    """Return the encoding of a model that is fitted to the rows that have the `needed` columns.
+    """Return the encoding of a model that is fitted to rows that have the `held` coordinates.
 
-    It has a rule for the levels that those rows hold and, if it `takes_gaps`, for their gaps. A
-    spec that fills gaps in has made that the rule for every number.
+    It has a rule for those levels and, if it `takes_gaps`, for those gaps. A spec that fills gaps
+    in has made that the rule for every number.
     """
-    spec, encoding = sketch.spec, sketch.spec.encoding
-    columns, held = sketched_columns(spec, names), decoding.indicator_counts(sketch, needed) > 0.5
+    encoding, columns = spec.encoding, sketched_columns(spec, names)
     if (missing := spec.missing) == "keep":
         gaps = {name for name in names if takes_gaps and held[encoding.spans[name].stop - 1]}
-        gaps -= set(needed)
         columns = [column.copy_with(complete=column.name not in gaps) for column in columns]
         missing = "keep" if gaps else "skip"
     unseen = [

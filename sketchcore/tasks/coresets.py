@@ -17,7 +17,7 @@ from sketchcore.evaluation import column_names, encoding_for, sketched_columns
 from sketchcore.files import PathLike
 from sketchcore.sketching import Sketch, Spec, require_sketch
 from sketchcore.tables import Block
-from sketchcore.tasks.model.problem import Outcome, input_columns, require_seed
+from sketchcore.tasks.model.problem import input_columns, require_seed
 from sketchcore.tasks.prediction.labels import TRUTHS, default_label, label_for
 
 if TYPE_CHECKING:
@@ -52,16 +52,19 @@ class Coreset:
     ['x', 'y', 'weight']
     """
 
-    def __init__(self, sketch: Sketch, cloud: WeightedPoints) -> None:
-        self._sketch, self._spec, self._cloud = sketch, sketch.spec, cloud
-        spec, encoding = sketch.spec, sketch.spec.encoding
-        self._block = _with_decimals(spec, cloud.as_read(spec, spec.request))
-        points, numbers, at = encoding.restore(cloud.points), self._block.numbers, encoding.measured
+    def __init__(self, spec: Spec, decoded: WeightedPoints) -> None:
+        self._spec, self._decoded, encoding = spec, decoded, spec.encoding
+        self._block = _with_decimals(spec, decoded.as_read(spec, spec.request))
+        points, numbers, at = (
+            encoding.restore(decoded.points),
+            self._block.numbers,
+            encoding.measured,
+        )
         points[:, at] = np.where(np.isnan(numbers), points[:, at], numbers)
         shown = np.union1d(encoding.shown, np.flatnonzero(points.any(axis=0)))
         self.points, self.coordinates = points[:, shown], [encoding.names[each] for each in shown]
-        self.columns, self.verdict = spec.columns, cloud.verdict
-        self.weights = cloud.weights.copy()
+        self.columns, self.verdict = spec.columns, decoded.verdict
+        self.weights = decoded.weights.copy()
         self.groups = None if spec.by is None else self._block.labels[spec.by].as_text()
 
     def __len__(self) -> int:
@@ -102,7 +105,7 @@ class Coreset:
         if rows is not None:
             require_sample_size(rows, self._spec)
             require_seed(seed)
-            return table.take(self._cloud.resampled(rows, np.random.default_rng(seed)))
+            return table.take(self._decoded.resampled(rows, np.random.default_rng(seed)))
         weight = "weight"
         while weight in table.column_names:
             weight = f"_{weight}"
@@ -198,24 +201,24 @@ class Coreset:
             raise TaskError(
                 "Name the column that the estimator should predict, with ", Option("target"), "."
             )
-        truth, outcome = None, Outcome()
+        truth, withheld = None, []
         if is_classifier(estimator) and target not in spec.columns:
-            label = label_for(target, spec, self._cloud.labels)
+            label = label_for(target, spec, self._decoded.labels)
             truth = pa.array(label.of(self._block, spec.request).as_text(), pa.string())
-            outcome = label.outcome
+            withheld = label.columns
         elif target is not None:
             if target != spec.by:
                 sketched_columns(spec, [target])
             truth = self._block.as_arrow(spec.request)[target].combine_chunks()
-            outcome = Outcome((), [target], [target])
+            withheld = [target]
         # With no target it measures distances, and takes the columns and rows that our tasks do.
         predicts, named = target is not None, column_names(columns, "columns")
-        names = input_columns(spec, named, outcome.withheld, all_columns=predicts)
-        needed = [name for name in outcome.needed if name in spec.columns]
-        encoding = encoding_for(self._sketch, names, needed, takes_gaps=predicts)
+        names = input_columns(spec, named, withheld, all_columns=predicts)
+        known = np.ones(len(self), bool) if truth is None else np.asarray(truth.is_valid())
+        held = (self._decoded.points[known] > 0.5).any(axis=0)
+        encoding = encoding_for(spec, names, held, takes_gaps=predicts)
         inputs = encoding.encode(self._block.select(spec.request, encoding.request()))
-        known, weights = np.isfinite(inputs).all(axis=1), self.weights
-        known &= True if truth is None else np.asarray(truth.is_valid())
+        known, weights = known & np.isfinite(inputs).all(axis=1), self.weights
         if not known.any():
             lacked = f'"{target}". Choose another target' if predicts else "each column. Name fewer"
             raise TaskError(f"No row has a value for {lacked}.")
@@ -225,7 +228,7 @@ class Coreset:
             extra["sample_weight"] = weights[chosen]
         else:
             chosen = chosen[
-                self._cloud.take(known).resampled(RESAMPLED_ROWS, np.random.default_rng(0))
+                self._decoded.take(known).resampled(RESAMPLED_ROWS, np.random.default_rng(0))
             ]
         estimator.fit(inputs[chosen], None if truth is None else np.asarray(truth)[chosen], **extra)
         return Pipeline([("rows", RowEncoder.of(encoding, spec.read)), ("model", estimator)])
@@ -280,7 +283,7 @@ def coreset(sketch: Sketch, *, seed: int = 0) -> Coreset:
     """
     require_sketch(sketch)
     require_seed(seed)
-    result = Coreset(sketch, decoding.decode_points(sketch, grouped=True, seed=seed))
+    result = Coreset(sketch.spec, decoding.decode_points(sketch, grouped=True, seed=seed))
     for message in result.verdict.warnings:
         warnings.warn(message, SketchWarning, stacklevel=2)
     return result

@@ -326,7 +326,8 @@ def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
     warnings = model.separation_warnings(
         flat, gram_of(design, weights), _pure_levels(model, problem)
     )
-    model = model.with_fit(solution, hessian, weights @ losses, rows, errors="sketch", extra=extra)
+    total = float(weights @ losses)
+    model = model.with_fit(solution, hessian, total, rows, errors="sketch", extra=extra)
     return model.copy_with(verdict=Verdict(warnings=warnings))
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import sketchcore as sc
 import sketchcore_workers
+from sketchcore.decoding import decode_both
 from sketchcore.decoding.crosstabs import diagnose_crosstabs
 from sketchcore.decoding.layers import DecodedLayer
 from sketchcore.storage import Store
@@ -68,6 +69,12 @@ def test_a_share_is_within_half_a_point(rows, points, condition):
 )
 def test_what_no_row_does_no_point_does(points, condition):
     assert not points.eval(condition).any()
+
+
+def test_both_coresets_have_as_many_gaps_as_the_rows(rows, sketch):
+    at = sketch.spec.encoding.names.index("income=(missing)")
+    for each in decode_both(sketch, grouped=False):
+        assert each.weights @ each.points[:, at] == pytest.approx(rows.income.isna().sum(), abs=2)
 
 
 def test_the_targets_mean_follows_its_step(rows, points):

@@ -144,12 +144,13 @@ class FitProblem:
                 _require_whole_list(whole, outputs, self.columns, options)
         self.sketch, self.options, self.seed = sketch, options, options.seed
         self.rng = np.random.default_rng(options.seed)
-        self._needed = [name for name in outcome.needed if name in spec.columns]
-        self._stored = encoding_for(sketch, every, self._needed, takes_gaps=options.takes_gaps)
+        counts = decoding.indicator_counts(sketch, [n for n in outcome.needed if n in spec.columns])
+        self._stored = encoding_for(spec, every, counts > 0.5, takes_gaps=options.takes_gaps)
         self.encoding = self._stored.needing(outcome.numbers)
         marginal = marginal_of(sketch, self.encoding)
         assert marginal is not None
         self._marginal, self.at, self.is_whole = marginal, marginal.at, marginal.is_whole
+        self.indicator_counts = counts[self.at]
         self.width = self.encoding.spans[self.columns[-1]].stop
         self._grouped = spec.by in outcome.withheld
         # A condition's threshold may lie on a spike, which only the cross-tabs know.
@@ -167,7 +168,7 @@ class FitProblem:
 
     def _narrowed(self, whole: WeightedPoints) -> WeightedPoints:
         unknown = self.encoding.unknown_in(self.sketch.spec.encoding)
-        usable = (whole.points[:, unknown] < 0.5).all(axis=1)
+        usable = np.asarray((whole.points[:, unknown] < 0.5).all(axis=1))
         if not usable.any():
             raise TaskError(
                 f"No row has all of the columns to fit, and most lack {self._most_lacked}. Choose "
@@ -225,10 +226,6 @@ class FitProblem:
     @property
     def covariance(self) -> Floats:
         return self._moments.covariance
-
-    @property
-    def indicator_counts(self) -> Floats:
-        return decoding.indicator_counts(self.sketch, self._needed)[self.at]
 
     def quadratic_points(self) -> tuple[Floats, Floats]:
         """Return points, and their weights, on which to minimise a quadratic loss.

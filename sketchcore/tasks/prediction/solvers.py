@@ -72,7 +72,7 @@ def newton_fit(
         gradient = design.T @ (slopes * weights[:, None])
         step = quadratic_step(hessian, gradient, (solution - centre)[:, None], ridge, lasso)[:, 0]
         fall = penalty(solution) - penalty(solution + step)
-        fall -= step @ (gradient[:, 0] + hessian @ step / 2)
+        fall -= float(step @ (gradient[:, 0] + hessian @ step / 2))
         if fall <= tolerance * abs(value) + 1e-300:
             return solution + step, hessian
         for length in 0.5 ** np.arange(40):
