@@ -16,49 +16,57 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import sketchcore as sc
 from benchmarks.report import print_table, verdict
+from sketchcore.monitoring.reasons import PAIR_CHECKS, worst_first
+from sketchcore.privacy import DEFAULT_DELTA, Release
+from sketchcore.privacy.plans import scale_for
 from sketchcore.sketching import Accumulator
 from sketchcore.tables import open_table
 
 LEVEL = 0.01
+EPSILON = 8
 FLIGHTS = "sched_dep_time dep_time dep_delay arr_delay air_time distance carrier origin".split()  # noqa: SIM905
 BEIJING = "PM2.5 PM10 SO2 NO2 CO O3 TEMP PRES DEWP RAIN wd WSPM".split()  # noqa: SIM905
 RELATED = 0.6  # Two columns are related if their rank correlation is this, in the usual window.
-PAIR_CHECKS = {"correlation", "association", "combinations", "order"}
-SHAPE = {
-    "distribution",
-    "range",
-    "new_values",
-    "lost_values",
-    "mean",
-    "spread",
-    "maximum",
-    "minimum",
-}
-SHAPE |= {"precision", "relation"}
+SHAPE = {"distribution", "range", "lost_values", "precision", "relation"}
+SHAPE |= {"mean", "maximum", "minimum"}
 
+GROSS = 0.98
 # Each fault, the checks that are right for it, and the share of windows that should be caught.
 FAULTS = {
-    "stuck": ({"stuck"}, 0.98),
-    "x1,000": (SHAPE, 0.98),
-    "all null": ({"missing"}, 0.98),
-    "relabelled": ({"new_level"}, 0.98),
-    "empty": ({"empty"}, 0.98),
-    "volume -80%": ({"volume"}, 0.98),
+    "stuck": ({"stuck"}, GROSS),
+    "x1,000": (SHAPE, GROSS),
+    "all null": ({"missing"}, GROSS),
+    "relabelled": ({"new_level"}, GROSS),
+    "empty": ({"empty"}, GROSS),
+    "volume -80%": ({"volume"}, GROSS),
     "x1.6": (SHAPE | PAIR_CHECKS, 0.85),
     "60% null": ({"missing"}, 0.85),
     "shuffled": ({*PAIR_CHECKS, "dependence"}, 0.85),
     # Whole numbers stay whole, so that only their sizes give the fault away.
     "x1.6, rounded": (SHAPE | PAIR_CHECKS, None),
+    "one absurd value": (SHAPE, None),
+    "shifted by a deviation": (SHAPE | PAIR_CHECKS, None),
+    "one level takes a third": ({"distribution"}, None),
+    "two levels merged": ({"lost_level", "distribution"}, None),
+    "category shuffled": (PAIR_CHECKS, None),
 }
+
+
+class Rates(NamedTuple):
+    caught: float
+    first: float
 
 
 @dataclass
@@ -82,6 +90,24 @@ def sketch(rows, spec):
     return accumulator.finish()
 
 
+def released(rows, spec):
+    """Release a window once, as a site does by default."""
+    job = Release.of(spec, EPSILON, DEFAULT_DELTA)
+    blocks = open_table(rows).blocks(job.request) if len(rows) else ()
+    return job.finish(job.tally(blocks), "window")
+
+
+def seeded_noise(seed):
+    """Draw a release's noise with NumPy, at its own scale. That is quick, and repeatable."""
+    rng = np.random.default_rng(seed)
+
+    def gaussian(squared_sensitivity, rho):
+        scale = scale_for(squared_sensitivity, rho)
+        return lambda sums: sums + np.rint(rng.normal(0, scale, len(sums))).astype(np.int64)
+
+    return mock.patch("sketchcore.privacy.mechanism._gaussian", gaussian)
+
+
 def streams_of(folder, name):
     """Return each stream's windows, and how many of the first are its reference."""
     table = pd.read_parquet(folder / f"{name}.parquet")
@@ -94,23 +120,35 @@ def streams_of(folder, name):
 def injected(rows, fault, related, rng):
     """Return a window with a fault in a random column, and the column."""
     numbers = list(rows.select_dtypes("number"))
-    kinds = {"relabelled": [n for n in rows if n not in numbers], "shuffled": related}
-    column = rng.choice(kinds.get(fault, numbers if fault[0] == "x" else list(rows)))
+    kinds = dict.fromkeys(["x1,000", "x1.6", "x1.6, rounded", "one absurd value"], numbers)
+    kinds["shifted by a deviation"] = numbers
+    for each in ("relabelled", "one level takes a third", "two levels merged", "category shuffled"):
+        kinds[each] = [name for name in rows if name not in numbers]
+    column = rng.choice((kinds | {"shuffled": related}).get(fault, list(rows)))
     values = rows[column]
     if fault in ("empty", "volume -80%"):
         return rows.sample(frac=0.2 * (fault != "empty"), random_state=rng), None
     if values.count() < len(values) / 2:
         return injected(rows, fault, related, rng)
+    if fault == "one absurd value":
+        is_hit = values.index == rng.choice(values.index)
+        return rows.assign(**{column: values.mask(is_hit, rng.choice([-1e7, 1e7]))}), str(column)
+    common = values.value_counts().index[:5]
     changed = {
         "stuck": lambda: pd.Series(rng.choice(values.dropna()), values.index, values.dtype),
         "x1,000": lambda: values * 1000,
         "x1.6": lambda: values * 1.6,
         "x1.6, rounded": lambda: (values * 1.6).round(int((values % 1).any())),
+        "shifted by a deviation": lambda: values + round(values.std(), int((values % 1).any())),
+        "one level takes a third": lambda: values.mask(
+            rng.random(len(values)) < 1 / 3, rng.choice(common)
+        ),
         "all null": lambda: values.where(np.zeros(len(values), bool)),
         "60% null": lambda: values.mask(rng.random(len(values)) < 0.6),
-        "relabelled": lambda: values.replace(rng.choice(values.value_counts().index[:5]), "new"),
+        "relabelled": lambda: values.replace(rng.choice(common), "new"),
+        "two levels merged": lambda: values.replace(*rng.choice(common, 2, replace=False)),
         "shuffled": lambda: pd.Series(rng.permutation(values), values.index, values.dtype),
-    }[fault]()
+    }[fault.removeprefix("category ")]()
     # Rain that is stuck at 0, or scaled in a dry month, is a dry month.
     if (changed[values.notna()] != values.dropna()).mean() < 0.05:
         return injected(rows, fault, related, rng)
@@ -133,17 +171,28 @@ def cases_of(streams, size, runs, seed):
     return cases
 
 
-def our_reasons(streams, size, cases, **options):
-    """Return each case's reasons. With a fixed reference, no window affects another."""
+def failures_of(streams, size, cases, summed, **options):
+    """Return the checks that each case fails. With a fixed reference, no window affects another."""
     pilot = pd.concat([rows for stream in streams.values() for rows in stream[:size]])
-    spec, reasons = sc.Spec.from_data(pilot, all_columns=True, size=512, **options), {}
+    spec, found = sc.Spec.from_data(pilot, **options), {}
     for name, stream in streams.items():
-        reference = {span(at): sketch(rows, spec) for at, rows in enumerate(stream[:size])}
+        reference = {span(at): summed(rows, spec) for at, rows in enumerate(stream[:size])}
         numbers = [at for at, case in enumerate(cases) if case.stream == name]
-        windows = {span(size + k): sketch(cases[at].rows, spec) for k, at in enumerate(numbers)}
-        history = sc.drift_over_time(windows, reference, level=LEVEL)
-        reasons |= {at: w.reasons for at, w in zip(numbers, history.windows, strict=True)}
-    return [reasons[at] for at in range(len(cases))]
+        windows = {span(size + k): summed(cases[at].rows, spec) for k, at in enumerate(numbers)}
+        with mock.patch("sketchcore.monitoring.runs.worst_first", wraps=worst_first) as ranked:
+            sc.drift_over_time(windows, reference, level=LEVEL)
+        found |= {at: call.args for at, call in zip(numbers, ranked.call_args_list, strict=True)}
+    return [found[at] for at in range(len(cases))]
+
+
+def rates(cases, failures, without=None):
+    """Return, by fault, the share of windows with a right reason, and with one first."""
+    found = {}
+    for case, (failed, numbers) in zip(cases, failures, strict=True):
+        reasons = worst_first([each for each in failed if each.reason.check != without], numbers)
+        right = [case.fault == "untouched" or is_right(case, reason) for reason in reasons]
+        found.setdefault(case.fault, []).append((any(right), any(right[:1])))
+    return {fault: Rates(*np.mean(each, axis=0).tolist()) for fault, each in found.items()}
 
 
 def peer_alerts(streams, size, cases, arguments):
@@ -166,57 +215,66 @@ def peer_alerts(streams, size, cases, arguments):
     return [set(alerts.get(str(len(usual) + at), ())) for at in range(len(cases))]
 
 
-def is_right(case, reason, checks):
+def is_right(case, reason):
     named = {reason.column, reason.other} if reason.check in PAIR_CHECKS else {reason.column}
-    return reason.check in checks and case.column in named
+    return reason.check in FAULTS[case.fault][0] and case.column in named
+
+
+def peer_rates(cases, alerts):
+    found = {}
+    for case, names in zip(cases, alerts, strict=True):
+        wanted = {case.column or "(rows)", *["(multivariate)"] * (case.fault == "shuffled")}
+        names = names - {"(multivariate)"} if case.fault == "untouched" else names & wanted
+        found.setdefault(case.fault, []).append(bool(names))
+    return {fault: float(np.mean(each)) for fault, each in found.items()}
 
 
 def faults(arguments):
-    met = []
+    met, losses = [], {}
     for name in ("flights", "beijing_air"):
         streams, size = streams_of(arguments.folder, name)
         cases = cases_of(streams, size, arguments.runs, arguments.seed)
-        ours, theirs = (
-            our_reasons(streams, size, cases),
-            peer_alerts(streams, size, cases, arguments),
+        failures = {
+            "exact": failures_of(streams, size, cases, sketch),
+            "released": failures_of(streams, size, cases, released),
+            "no cross-tabs": failures_of(streams, size, cases, sketch, crosstabs=False),
+        }
+        exact, noisy, bare = (rates(cases, each) for each in failures.values())
+        alerts = peer_alerts(streams, size, cases, arguments)
+        peer = peer_rates(cases, alerts) if alerts else {}
+        print_table(
+            [name, "Caught", "First", "Released", "With no cross-tabs", "NannyML"],
+            ([k, *exact[k], noisy[k].caught, bare[k].caught, peer.get(k, "-")] for k in exact),
         )
-        plain = our_reasons(streams, size, cases, crosstabs=False)
-        lines, claims = [], []
-        for fault, (checks, target) in {"untouched": (None, None), **FAULTS}.items():
-            chosen = [at for at, case in enumerate(cases) if case.fault == fault]
-            if checks is None:
-                caught, bare = (
-                    np.mean([bool(side[at]) for at in chosen]) for side in (ours, plain)
-                )
-                first = peer = "-"
-                if theirs:
-                    peer = np.mean([bool(theirs[at] - {"(multivariate)"}) for at in chosen])
-                    claims.append(
-                        ("untouched windows with an alarm", caught, {"high": float(peer)})
-                    )
-            else:
-                caught, bare = (
-                    np.mean([any(is_right(cases[k], r, checks) for r in side[k]) for k in chosen])
-                    for side in (ours, plain)
-                )
-                first = np.mean(
-                    [any(is_right(cases[k], r, checks) for r in ours[k][:1]) for k in chosen]
-                )
-                if target:
-                    figure, how = (first, "first") if target > 0.9 else (caught, "given")
-                    claims.append((f"{fault}, right reason {how}", figure, {"low": target}))
-                peer = "-"
-                if theirs:
-                    joint = {"(multivariate)"} if fault == "shuffled" else set()
-                    peer = np.mean(
-                        [bool(theirs[k] & {cases[k].column or "(rows)", *joint}) for k in chosen]
-                    )
-                    claims.append((f"{fault}, against NannyML", caught, {"low": float(peer)}))
-            lines.append([fault, len(chosen), caught, first, bare, peer])
-        print_table([name, "Windows", "Caught", "First", "With no cross-tabs", "NannyML"], lines)
-        met += [verdict(f"{name}, {claim}", figure, **ends) for claim, figure, ends in claims]
-        met.append(theirs is not None)
+        for fault, (_, target) in FAULTS.items():
+            if target:
+                how = "first" if target == GROSS else "caught"
+                met.append(verdict(f"{name}, {fault}, {how}", getattr(exact[fault], how), target))
+            if target and peer:
+                claim = f"{name}, {fault}, against NannyML"
+                met.append(verdict(claim, exact[fault].caught, peer[fault]))
+        false = exact["untouched"].caught
+        if peer:
+            met.append(verdict(f"{name}, untouched, alarms", false, high=peer["untouched"]))
+        gross = np.mean([noisy[k].caught for k in FAULTS if FAULTS[k][1] == GROSS])
+        met.append(verdict(f"{name}, released, gross faults caught", gross, 0.9))
+        claim = f"{name}, released, untouched, alarms"
+        met.append(verdict(claim, noisy["untouched"].caught, high=false))
+        for setting, each in failures.items():
+            for check, loss, fault in losses_of(cases, each):
+                losses.setdefault(check, []).append((loss, f"{fault} ({name}, {setting})"))
+    worst = ([check, *max(each)] for check, each in sorted(losses.items()))
+    print_table(["Without this check", "Largest loss in caught or first", "Of"], worst)
     return met
+
+
+def losses_of(cases, failures):
+    """Yield each check that ever fails, with what each fault's rates would lose without it."""
+    whole = rates(cases, failures)
+    for check in {each.reason.check for failed, _ in failures for each in failed}:
+        less = rates(cases, failures, check)
+        for fault in FAULTS:
+            yield check, float(np.subtract(whole[fault], less[fault]).max()), fault
 
 
 def generated(rng, kind, count):
@@ -225,8 +283,8 @@ def generated(rng, kind, count):
     for day in range(count):
         memory = 0.8 if kind == "slowly wandering" else 0.0
         wander = memory * wander + np.sqrt(1 - memory**2) * rng.normal(size=4)
-        shift = 0.15 * wander * (kind not in ("steady", "small", "private"))
-        rows = 60 if kind == "small" else 5000 if kind == "private" else 1000
+        shift = 0.15 * wander * (kind not in ("steady", "small", "released, steady"))
+        rows = 60 if kind == "small" else 1000
         if kind == "weekly" and day % 7 > 4:
             shift, rows = shift + 1, 400
         if kind == "seasonal":
@@ -250,11 +308,8 @@ def generated(rng, kind, count):
 def quiet(arguments, days=112, size=56):
     rng, lines, met = np.random.default_rng(arguments.seed), [], []
     pilot = pd.concat(generated(rng, "seasonal", 28))
-    spec = sc.Spec.from_data(pilot, all_columns=True, by="group", size=128)
-    bare = sc.Spec.from_data(pilot, all_columns=True, by="group", size=128, crosstabs=False)
-    ranges = {"normal": (-5, 5), "related": (-6, 6), "skewed": (0, 20), "count": (0, 15)}
-    options = {"levels": {"level": list("abcd")}, "missing": "keep", "size": 64}
-    public = sc.Spec.from_ranges(ranges, **options)
+    spec = sc.Spec.from_data(pilot, by="group", size=128)
+    bare = sc.Spec.from_data(pilot, by="group", size=128, crosstabs=False)
     references = {
         "56 days": {},
         "14 days": {},
@@ -269,14 +324,14 @@ def quiet(arguments, days=112, size=56):
         "weekly",
         "seasonal",
         "no cross-tabs",
-        "private",
+        "released, steady",
+        "released, wandering",
     ):
         flags = {title: [] for title in references}
+        summed = released if kind.startswith("released") else sketch
         for _ in range(arguments.streams):
             windows = {
-                span(at): sc.release(rows, public, epsilon=1)
-                if kind == "private"
-                else sketch(rows, bare if kind == "no cross-tabs" else spec)
+                span(at): summed(rows, bare if kind == "no cross-tabs" else spec)
                 for at, rows in enumerate(generated(rng, kind, days))
             }
             for title, moving in references.items():
@@ -320,10 +375,12 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "monitoring"))
     parser.add_argument("--runs", type=int, default=100, help="Windows for each fault.")
     parser.add_argument("--streams", type=int, default=3, help="Generated streams of each kind.")
+    parser.add_argument("--opendp", action="store_true", help="Draw real noise, which is slow.")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", sc.SketchWarning)
-    met = [each for name in arguments.parts or parts for each in parts[name](arguments)]
+    with nullcontext() if arguments.opendp else seeded_noise(arguments.seed):
+        met = [each for name in arguments.parts or parts for each in parts[name](arguments)]
     sys.exit(not all(met))
 
 

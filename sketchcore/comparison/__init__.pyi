@@ -5,9 +5,7 @@ from .pairs import compare, of_groups, require_comparable, warn
 from .results import Comparison, ComparisonMatrix, LocalMoments, comparison_lines, format_p_value
 from .significance import NullLaw
 from .snapshots import (
-    CUMULATIVE_NOISE,
     Snapshot,
-    binning_of,
     chosen_columns,
     effective_rows,
     within_groups,
@@ -15,7 +13,6 @@ from .snapshots import (
 from .wording import against, number, percent, usually
 
 __all__ = [
-    "CUMULATIVE_NOISE",
     "Comparison",
     "ComparisonMatrix",
     "Kind",
@@ -25,7 +22,6 @@ __all__ = [
     "SymbolSums",
     "Truncation",
     "against",
-    "binning_of",
     "chosen_columns",
     "compare",
     "compare_many",

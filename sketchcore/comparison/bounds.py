@@ -335,7 +335,7 @@ def _with_limits(
     impact: ModelImpact, result: Comparison, first: Sketch, second: Sketch, model: Model, seed: int
 ) -> ModelImpact:
     spec, sides = first.spec, (first.pooled, second.pooled)
-    if (at := _coordinates(spec, model, *sides)) is None:
+    if (at := model.encoding.positions_in(spec.encoding)) is None:
         return impact.copy_with(reason=OTHER_ENCODING)
     if any(risk.skipped for risk in impact.risks):
         return impact.copy_with(reason=NOT_ALL_SCORED)
@@ -368,23 +368,6 @@ def _with_limits(
 
 def _classes_are_groups(spec: Spec, model: Model) -> bool:
     return spec.by is not None and model.scoring_request == model.encoding.request(spec.by)
-
-
-def _coordinates(spec: Spec, model: Model, first: Sums, second: Sums) -> Integers | None:
-    """Return where the model's coordinates are in the spec, if these rows have the same in both."""
-    encoding, varies = spec.encoding, discrepancy.varies(first, second)
-    inputs = {column.name: column for column in spec.inputs}
-    for column in model.encoding.columns:
-        twin = inputs.get(column.name)
-        if twin is None or (twin.knee, twin.levels) != (column.knee, column.levels):
-            return None
-        flag = encoding.spans[column.name].stop - 1
-        has_gaps = encoding.imputes and (varies[flag] or first.moments.mean[flag])
-        if has_gaps and model.encoding.imputes and twin.centre != column.centre:
-            return None
-    if not set(model.encoding.names) <= set(encoding.names):
-        return None
-    return np.array([encoding.names.index(name) for name in model.encoding.names])
 
 
 def _coupling_on(first: Sums, second: Sums, at: Integers) -> float:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, kolmogorov, stdtr
 
-from sketchcore.comparison.discrepancy import mean_noise
 from sketchcore.comparison.results import ColumnComparison, RateChange
 from sketchcore.comparison.significance import SMALLEST_P, adjusted
-from sketchcore.comparison.snapshots import CUMULATIVE_NOISE, Snapshot, binning_of, effective_rows
+from sketchcore.comparison.snapshots import Snapshot, effective_rows
 from sketchcore.comparison.wording import apart, percent
+from sketchcore.questions import binning_of
 from sketchcore.sketching import OTHER, Sketch
 
 # Levels that should have fewer rows than this on a side are tested as one.
@@ -93,25 +93,20 @@ def _number(sides: Sequence[Snapshot], at: int) -> dict[str, Any]:
     counts = np.array([side.values(at) for side in sides])
     totals, noise = counts.sum(axis=1), np.array([side.bin_noise for side in sides])
     fields["median"] = _pair([side.median(at) for side in sides])
-    if np.any(totals <= 2 * np.sqrt(noise * counts.shape[1])):
+    if np.any(totals <= 8 * np.sqrt(noise)):
         return fields | {"p_value": 1.0}
     # The Kolmogorov-Smirnov test. Bins hide some of the gap, which makes it cautious.
     gap = min(1.0, float(np.ptp(np.cumsum(counts, axis=1) / totals[:, None], axis=0).max()))
-    rows = effective_rows(totals, CUMULATIVE_NOISE * counts.shape[1], noise)
+    rows = effective_rows(totals, counts.shape[1], noise)
     return fields | {"distance": gap, "p_value": kolmogorov(gap / math.sqrt((1 / rows).sum()))}
 
 
 def mean_p_value(sides: Sequence[Snapshot], place: int) -> float:
     counts, means, spreads = np.array([side.modelled for side in sides])[..., place].T
-    encoding = sides[0].spec.encoding
-    at = encoding.measured[place]
     if counts.min() < 2 or np.isnan(means).any():
         return 1.0
-    noise = sum(
-        mean_noise(side.sums)[at] * (side.sums.count * encoding.scale[at] / count) ** 2
-        for side, count in zip(sides, counts, strict=True)
-        if side.sums
-    )
+    scale = sides[0].spec.encoding.numbers[place].scale
+    noise = sum(side.noise_on_means[place] for side in sides) * scale**2
     # Far rows fool Welch's variance if the small side has none, and the pooled one if it has.
     pooled = np.average(spreads**2, weights=counts) * (1 / (counts - 1)).sum()
     variance = max(pooled, (spreads**2 / (counts - 1)).sum()) + noise + (1e-12 * means[0]) ** 2
@@ -121,7 +116,7 @@ def mean_p_value(sides: Sequence[Snapshot], place: int) -> float:
 def _category(sides: Sequence[Snapshot], at: int, min_rows: int) -> dict[str, Any]:
     counts = np.array([side.values(at) for side in sides])
     totals, noise = counts.sum(axis=1), np.array([side.bin_noise for side in sides])
-    if np.any(totals <= 2 * np.sqrt(noise * counts.shape[1])):
+    if np.any(totals <= 8 * np.sqrt(noise)):
         return {"p_value": 1.0}
     shares, both = counts / totals[:, None], (counts.sum(axis=0) / totals.sum()).clip(0, 1)
     is_rare = both * totals.min() < EXPECTED_ROWS

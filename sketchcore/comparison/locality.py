@@ -51,7 +51,7 @@ def local_moments(sketch: Sketch, at: object) -> list[LocalMoments]:
 
     Examples
     --------
-    >>> local = sc.sketch(rows, sc.Spec.from_data(rows, size=512, local_moments=[0.5, 0.5]))
+    >>> local = sc.sketch(rows, sc.Spec.from_data(rows, size=4096, local_moments=[0.5, 0.5]))
     >>> round(sc.local_moments(local, {"x": 9, "y": 0})[0].mean["x"])
     10
     """

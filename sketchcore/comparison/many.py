@@ -62,7 +62,9 @@ def compare_many(
             "or widen the selection."
         )
     notes = [
-        f'"{name}" has under two rows, and is left out.' for name in named if name not in members
+        f'"{name}" has under two rows, and is left out. Add rows to it.'
+        for name in named
+        if name not in members
     ]
     spec, sides = next(iter(named.values())).spec, list(members.values())
     weights = mean_weights(spec)

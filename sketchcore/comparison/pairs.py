@@ -158,11 +158,12 @@ def _tested(
         notes.append(
             "Privacy noise hides all but very large changes. Pool more rows in each release."
         )
-    if (first.privacy or second.privacy) and any(_beyond_bounds(side) for side in (first, second)):
+    if noisy and any(_beyond_bounds(side) for side in (first, second)):
         notes.append(
-            "A private sketch clips its rows to the spec's bounds, and the plain one has rows "
-            "beyond them. That alone can show as drift."
+            "A release clips its rows to the spec's declared ranges, and the exact sketch has rows "
+            "beyond them, which alone can show as drift. Release both sides, or widen the ranges."
         )
+    notes += [note for side in (ours, theirs) for note in side.noise.clipping_warnings()]
     shifts = _largest_shifts(sides, columns, table, level, min_rows) if p_value < level else []
     result = Comparison(
         verdict="",
@@ -328,8 +329,7 @@ def _largest_shifts(
     min_rows: int,
 ) -> list[Shift]:
     """Return the means, deviations and correlations of the present values that moved most."""
-    sketches = [each.sketch for each in snapshots]
-    spec, sides = sketches[0].spec, [each.pooled for each in sketches]
+    spec, sides = snapshots[0].spec, [each.sketch.pooled for each in snapshots]
     encoding, names, numbers = spec.encoding, spec.encoding.names, spec.encoding.measured
     counts = np.array([np.full(len(names), float(side.count)) for side in sides])
     counts[:, numbers] = [each.modelled[0] for each in snapshots]
@@ -339,11 +339,9 @@ def _largest_shifts(
         span = encoding.spans[spec.columns[at]]
         is_chosen[span.start : span.stop - encoding.imputes] = row.kind == "number" or row.changed
     is_chosen &= counts.min(axis=0) > min_rows - 0.5
-    covariances = np.zeros((2, len(names), len(names)))
-    for covariance, sketch in zip(covariances, sketches, strict=True):
-        shown = np.ix_(encoding.shown, encoding.shown)
-        covariance[shown] = np.nan_to_num(sketch.covariance / spec.scale / spec.scale[:, None])
-    deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2).clip(0)) + 1e-12
+    deviations = np.sqrt([np.diag(side.usable_moments.covariance).clip(0) for side in sides])
+    deviations[:, numbers] = [each.modelled[2] / encoding.scale[numbers] for each in snapshots]
+    deviations = np.nan_to_num(deviations) + 1e-12
     typical, counts = np.sqrt((deviations**2).mean(axis=0)), counts.clip(1)
     noise = np.array([side.noise.second for side in sides]) @ counts**-2 / typical**4
     least = np.maximum(VISIBLE, CLEAR_SCORE * np.sqrt((1 / counts).sum(axis=0) + noise))
@@ -380,9 +378,9 @@ def _largest_shifts(
     note("deviation", (sizes * (sizes > least))[numbers], plain_deviations, [*zip(numbers)])
     if pairs := list(combinations(numbers.tolist(), 2)):
         rows, columns = np.array(pairs).T
-        values = covariances[:, rows, columns] / (deviations[:, rows] * deviations[:, columns])
-        values = values.clip(-1, 1)
-        sizes = np.abs(values[1] - values[0])
+        upper = np.triu_indices(len(numbers), 1)
+        values = np.array([each.correlations[upper] for each in snapshots])
+        sizes = np.nan_to_num(np.abs(values[1] - values[0]))
         note(
             "correlation", sizes * (sizes > np.maximum(least[rows], least[columns])), values, pairs
         )

@@ -13,17 +13,11 @@ import numpy as np
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.privacy import missing_count_variance
-from sketchcore.sketching import Binning, Bins, CrossTabLayout, Noise, Profile, Sketch, Spec
+from sketchcore.questions import Counts, binning_of
+from sketchcore.sketching import Binning, Noise, Profile, Sketch, Spec
 
 # A bin that holds more than this share of the values is too wide to place a median in.
 WIDE_BIN = 0.25
-# Noise blurs a distribution function as it would so many times as many bins of equal counts.
-CUMULATIVE_NOISE = 3
-
-
-def binning_of(spec: Spec) -> Binning:
-    """Return the spec's bins. With no cross-tabs, a number is only ever present or missing."""
-    return spec.binning or Binning(spec.inputs, CrossTabLayout(bins=(Bins(),) * len(spec.inputs)))
 
 
 def chosen_columns(spec: Spec, columns: Sequence[str] | None) -> list[int]:
@@ -39,17 +33,11 @@ def chosen_columns(spec: Spec, columns: Sequence[str] | None) -> list[int]:
 
 def within_groups(sketch: Sketch, groups: Collection[str]) -> Sketch:
     """Return some groups' rows, which may be none, and the skipped rows known to be theirs."""
-    spec, binning = sketch.spec, binning_of(sketch.spec)
     parts = {label: part for label, part in sketch.parts.items() if label in groups}
     profiles = {label: each for label, each in sketch.skipped_profiles.items() if label in groups}
-    counts = sum((each.histograms.astype(np.int64) for each in profiles.values()), np.zeros(1))
-    gaps: np.ndarray = counts[binning.starts[1:] - 1] if profiles else np.zeros(len(spec.inputs))
-    if spec.encoding.imputes:
-        ends = [spec.encoding.spans[name].stop - 1 for name in spec.columns]
-        gaps = gaps + sum(part.moments.mean[ends] * part.count for part in parts.values())
-    missing = {name: round(gap) for name, gap in zip(spec.columns, gaps, strict=True) if gap > 0.5}
-    skipped = int(binning.histogram(counts, 0).sum())
-    return Sketch(spec, parts, skipped, missing, sketch.privacy, profiles)
+    binning = binning_of(sketch.spec)
+    skipped = sum(int(binning.histogram(each.histograms, 0).sum()) for each in profiles.values())
+    return Sketch(sketch.spec, parts, skipped, {}, sketch.privacy, profiles)
 
 
 class Rate(NamedTuple):
@@ -91,15 +79,14 @@ class Snapshot:
         if self.profile:
             return self.profile.histograms.astype(np.float64)
         if sums is not None and sums.crosstabs is not None:
-            return sums.crosstabs[: binning.starts[-1]].astype(np.float64)
-        counts = np.zeros(binning.starts[-1])
-        for at, column in enumerate(self.spec.inputs if sums else ()):
-            assert sums
-            indicators = sums.moments.mean[self.spec.encoding.spans[column.name]] * sums.count
-            if column.levels is None:
-                indicators[0] = sums.count - indicators[1:].sum()
-            binning.histogram(counts, at)[: len(indicators)] = np.rint(indicators)
-        return counts
+            # The count is far less noisy than a histogram's total, so each is brought to it.
+            counts, sizes = sums.crosstabs[: binning.starts[-1]], np.diff(binning.starts)
+            totals = np.add.reduceat(counts, binning.starts[:-1], dtype=np.float64)
+            return np.asarray(counts + ((sums.count - totals) / sizes).repeat(sizes))
+        if sums is None:
+            return np.zeros(binning.starts[-1])
+        counted = Counts(self.spec, sums)
+        return np.concatenate([counted.histogram(at) for at in range(len(self.spec.inputs))])
 
     def values(self, at: int) -> Floats:
         """Return a column's counts, less that of its missing values."""
@@ -134,6 +121,33 @@ class Snapshot:
         scale = encoding.scale[at]
         deviation = np.sqrt(np.where(variance < 1e-12 * (1e-12 + mean**2), 0, variance))
         return share * moments.count, encoding.centre[at] + scale * mean / known, scale * deviation
+
+    @cached_property
+    def correlations(self) -> Floats:
+        """Pearson's for each two numbers, over the rows that have both; NaN for a constant."""
+        varies = self.modelled[2] > 0
+        values = Counts(self.spec, self.sketch.pooled).correlation()[1]
+        return np.where(np.outer(varies, varies), values, np.nan)
+
+    @cached_property
+    def noise_on_means(self) -> Floats:
+        """The variance that privacy noise gives each number's standardised mean."""
+        encoding, (counts, means, _) = self.spec.encoding, self.modelled
+        if not self.noise:
+            return np.zeros(len(counts))
+        at, first = encoding.measured, self.noise.on_first(len(encoding.names))
+        on_count = self.noise.count + (first[at + 1] if encoding.imputes else 0)
+        offsets = (means - encoding.centre[at]) / encoding.scale[at]
+        return np.asarray((first[at] + on_count * offsets**2) / counts.clip(1) ** 2)
+
+    @cached_property
+    def noise_on_covariance(self) -> Floats:
+        """The same for their standardised covariances."""
+        at, counts = self.spec.encoding.measured, self.modelled[0].clip(1)
+        if not (self.sums and self.noise):
+            return np.zeros((len(at), len(at)))
+        scatter = self.noise.on_scatter(self.sums.usable_moments.mean)[np.ix_(at, at)]
+        return np.asarray(scatter / np.minimum.outer(counts, counts) ** 2)
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:

@@ -7,14 +7,13 @@ is held against the others, less its neighbours, and so shows what is usual.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sketchcore.arrays import Flags, Floats
 from sketchcore.comparison import (
-    CUMULATIVE_NOISE,
     Snapshot,
     against,
     effective_rows,
@@ -32,33 +31,24 @@ from sketchcore.monitoring.limits import (
     Measure,
     Rule,
     Scale,
-    logarithm,
     power,
 )
 from sketchcore.monitoring.references import Reference
 from sketchcore.sketching import OTHER
 
 ANY = (-math.inf, math.inf)
-MISSING = Rule(
-    "missing", BOTH, ARCSINE, tolerance=0.02, reach=0.25, least_deviations=0, gravity=1.5
-)
-STUCK = Rule(
-    "stuck", UP, LINEAR, tolerance=0.75, reach=0.4, least_deviations=0, gravity=1.2, budget=0.3
-)
-RANGE = Rule(
-    "range", UP, ARCSINE, tolerance=0.01, reach=0.4, least_deviations=0, gravity=1.2, budget=0.5
-)
-NEW_LEVEL = Rule("new_level", UP, ARCSINE, tolerance=0.005, reach=0.3, gravity=15, budget=0.5)
-LOST_LEVEL = Rule("lost_level", UP, ARCSINE, tolerance=0.01, reach=0.3, gravity=2, budget=0.5)
-NEW_VALUES = Rule("new_values", UP, ARCSINE, tolerance=0.05, reach=0.4, gravity=0.9, budget=0.5)
-LOST_VALUES = Rule("lost_values", UP, ARCSINE, tolerance=0.1, reach=0.4, gravity=0.5, budget=0.5)
-PRECISION = Rule("precision", UP, LINEAR, tolerance=0.3, reach=0.3, gravity=0.5, budget=0.5)
+MISSING = Rule("missing", BOTH, ARCSINE, tolerance=0.02, min_effect=0.25, least_deviations=0)
+STUCK = Rule("stuck", UP, LINEAR, tolerance=0.75, min_effect=0.4, least_deviations=0)
+RANGE = Rule("range", UP, ARCSINE, tolerance=0.01, min_effect=0.4, least_deviations=0)
+NEW_LEVEL = Rule("new_level", UP, ARCSINE, tolerance=0.005, min_effect=0.3)
+LOST_LEVEL = Rule("lost_level", UP, ARCSINE, tolerance=0.01, min_effect=0.3)
+LOST_VALUES = Rule("lost_values", UP, ARCSINE, tolerance=0.1, min_effect=0.4)
+PRECISION = Rule("precision", UP, LINEAR, tolerance=0.3, min_effect=0.3)
 DISTRIBUTION = Rule(
-    "distribution", UP, power(0.5), tolerance=0.05, reach=0.3, is_distance=True, budget=2
+    "distribution", UP, power(0.5), tolerance=0.05, min_effect=0.3, is_distance=True
 )
-MEAN = Rule("mean", BOTH, LINEAR, ends=ANY, gravity=0.9, budget=2)
-SPREAD = Rule("spread", BOTH, LINEAR, reach=2, ends=(0, math.inf), long_tailed=True, gravity=0.3)
-MAXIMUM = Rule("maximum", UP, LINEAR, reach=5, ends=ANY, long_tailed=True, gravity=0.35, budget=0.3)
+MEAN = Rule("mean", BOTH, LINEAR, min_effect=2, ends=ANY)
+MAXIMUM = Rule("maximum", UP, LINEAR, min_effect=5, ends=ANY, long_tailed=True)
 MINIMUM = replace(MAXIMUM, check="minimum", sides=DOWN)
 
 # The usual range leaves out this share at either end, and is then widened by its own length.
@@ -79,8 +69,9 @@ def own_measures(snapshots: Sequence[Snapshot], columns: Sequence[int]) -> Itera
     is_whole = spec.by is not None and len(columns) == len(spec.inputs)
     yield _missing(snapshots, [spec.columns[at] for at in columns] + [spec.by or ""] * is_whole)
     if places := [binning.numbers.index(at) for at in columns if at in binning.numbers]:
-        yield from _moments(snapshots, places)
         yield from _extremes(snapshots, places)
+        if not spec.binning:
+            yield from _moments(snapshots, places)
 
 
 def _missing(snapshots: Sequence[Snapshot], names: list[str]) -> Measure:
@@ -97,6 +88,7 @@ def _missing(snapshots: Sequence[Snapshot], names: list[str]) -> Measure:
 
 
 def _moments(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measure]:
+    """With no histograms, a number has only its mean, and whether it has any spread."""
     spec = snapshots[0].spec
     columns = [spec.encoding.numbers[place] for place in places]
     subjects = [(column.name, None) for column in columns]
@@ -105,11 +97,8 @@ def _moments(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measu
     )
     counts = np.where(counts > 1.5, counts, np.nan)
     scales, centres = np.array([(column.scale, column.centre) for column in columns]).T
-    noise = np.array([(s.noise.first, s.noise.second, s.noise.count) for s in snapshots]).T
-    first, second, on_count = noise[..., None] / counts**2
-    offsets = ((means - centres) / scales) ** 2
-    on_mean = (first + on_count * offsets) * scales**2
-    on_variance = np.sqrt(second + 4 * offsets * first + on_count * (1 + offsets) ** 2) * scales**2
+    on_mean = np.array([each.noise_on_means[places] for each in snapshots]) * scales**2
+    means, spreads = (np.where(np.isnan(counts), np.nan, each) for each in (means, spreads))
     # A window with no spread, as one with few rows can be, is judged by that of the others.
     typical = np.fmax(spreads, np.median(np.nan_to_num(spreads), axis=0))
     is_log = np.array([column.knee is not None for column in columns])
@@ -122,33 +111,25 @@ def _moments(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measu
         what = "typical value" if is_log[found.subject] else "mean"
         return f"`{columns[found.subject].name}`: {what} {against(found.value, found.usual)}"
 
-    def of_spread(found: Finding) -> str:
-        name, mean = columns[found.subject].name, restore(means[found.snapshot])[found.subject]
-        if not found.value:
-            return f"`{name}`: every value is {number(mean, 6)}"
-        what = "standard deviation" + " on the log scale" * bool(is_log[found.subject])
-        return f"`{name}`: {what} {against(found.value, found.usual)}"
+    def of_constant(found: Finding) -> str:
+        mean = restore(means[found.snapshot])[found.subject]
+        return f"`{columns[found.subject].name}`: every value is {number(mean, 6)}"
 
-    if not spec.binning:
-        deviation = np.sqrt(typical**2 / counts + on_mean) + 1e-9 * np.abs(means)
-        scale = Scale(
-            lambda x: (np.where(is_log, np.arcsinh(x / knees), x) - centres) / scales,
-            lambda t: restore(t * scales + centres),
-        )
-        slope = np.where(is_log, np.cosh(means.clip(-600, 600)) * knees, 1)
-        rule = replace(MEAN, scale=scale, reach=2)
-        yield Measure(rule, subjects, restore(means) + 0 * counts, deviation * slope, of_mean)
-    # With no fourth moments at hand, the kurtosis is taken to be an exponential's, or what the
-    # farthest row allows. A rare flag then has no spread in some windows, and that is no alarm.
+    deviation = np.sqrt(typical**2 / counts + on_mean) + 1e-9 * np.abs(means)
+    scale = Scale(
+        lambda x: (np.where(is_log, np.arcsinh(x / knees), x) - centres) / scales,
+        lambda t: restore(t * scales + centres),
+    )
+    slope = np.where(is_log, np.cosh(means.clip(-600, 600)) * knees, 1)
+    yield Measure(replace(MEAN, scale=scale), subjects, restore(means), deviation * slope, of_mean)
+    # A rare flag has no spread in some windows. The farthest value says how few rows may differ.
     ends = np.array([each.extent for each in snapshots])[..., places]
     ends = np.where(is_log, np.arcsinh(ends / knees), ends)
     farthest = np.median(np.nan_to_num(np.abs(ends - means[:, None]).max(axis=1)), axis=0)
     farthest = np.maximum(farthest, [each.integer and not each.knee for each in columns])
-    sampling = np.maximum(2 * typical**2, farthest**2 / 4) / counts
-    noisy = np.fmin(np.sqrt(on_variance), on_variance / (2 * typical + 1e-300))
-    deviation = np.sqrt(sampling + noisy**2) + 1e-9 * scales
-    rule = replace(SPREAD, scale=logarithm(0.02 * scales), tolerance=0.1 * scales)
-    yield Measure(rule, subjects, spreads + 0 * counts, deviation, of_spread)
+    differing = counts * typical**2 / (np.maximum(farthest, typical) ** 2 + 1e-300)
+    is_constant = np.where(np.isnan(spreads), np.nan, spreads == 0)
+    yield Measure(STUCK, subjects, is_constant, 0.5 / np.sqrt(differing + 1e-9), of_constant)
 
 
 def _extremes(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Measure]:
@@ -168,7 +149,7 @@ def _extremes(snapshots: Sequence[Snapshot], places: list[int]) -> Iterator[Meas
             return f"`{columns[found.subject].name}`: {what} {against(found.value, found.usual)}"
 
         # One row sets it, and the next row's distance can be many times that of any before.
-        deviation = 5 * units + 0 * values
+        deviation = np.where(np.isnan(values), np.nan, 5 * units)
         subjects = [(column.name, None) for column in columns]
         yield Measure(replace(rule, scale=scale), subjects, values, deviation, explain)
 
@@ -220,20 +201,21 @@ class _Contrast:
         self.noise = checks.noise[reference.rows, None]
         self.rest_noise = reference.rests(self.noise)
         self.total, self.rest_total = (
-            np.where(total > 0.5 + 4 * np.sqrt(noise * checks.sizes), total, np.nan)
+            np.where(total > 0.5 + 8 * np.sqrt(noise), total, np.nan)
             for total, noise in ((counts.sum(2), self.noise), (rest.sum(2), self.rest_noise))
         )
         self.shares = counts / self.total[..., None]
         self.usual = rest / self.rest_total[..., None]
-        self.is_unseen = rest <= NOISE_FLOOR * np.sqrt(self.rest_noise)[..., None]
-        self.known = 0 * self.total * self.rest_total  # NaN where either side has no values.
+        self.is_known = ~np.isnan(self.total * self.rest_total)
 
     def measures(self) -> Iterator[Measure]:
         checks = self.checks
-        yield self._stuck()
         if not checks.are_numbers:
+            yield self._stuck(checks.is_point)
             yield self._mix()
-            is_new = (self.is_unseen | ~checks.is_point) & checks.is_bin
+            # Under noise a level that the reference seems to lack may only be rare.
+            is_unseen = (self.rest <= 0) & (self.rest_noise == 0)[..., None]
+            is_new = (is_unseen | ~checks.is_point) & checks.is_bin
             yield self._share(NEW_LEVEL, is_new, "of values are new levels")
             yield self._lost(LOST_LEVEL, checks.is_point)
             return
@@ -242,7 +224,7 @@ class _Contrast:
         # Noise would make any far bin look like the end of the range.
         tail = (TAIL + 2 * np.sqrt(self.rest_noise * checks.sizes) / self.rest_total)[..., None]
         first, last = (np.argmax(usually_below >= end, axis=2) for end in (tail, 1 - tail))
-        every, bins = np.arange(len(checks.columns)), np.arange(below.shape[2])
+        every = np.arange(len(checks.columns))
         low, high = checks.floors[every, first], checks.ceilings[every, last]
         with np.errstate(invalid="ignore"):
             low, high = np.maximum(2 * low - high, np.where(low < 0, -np.inf, 0)), 2 * high - low
@@ -254,11 +236,10 @@ class _Contrast:
             np.where(checks.is_point, checks.ceilings, np.nextafter(checks.ceilings, -np.inf))
             < low[..., None]
         )
+        # Noise hides the spread of a column, so any bin within range may be a single value.
+        is_narrow = np.isfinite(checks.ceilings - checks.floors) & ~is_outside
+        yield self._stuck(checks.is_point | is_narrow & (self.noise > 0)[..., None])
         yield self._share(RANGE, is_outside, "of values are out of range")
-        is_inside = (bins > first[..., None]) & (bins < last[..., None])
-        yield self._share(
-            NEW_VALUES, is_inside & self.is_unseen, "of values were never seen before"
-        )
         yield self._precision()
         # Values at either end come and go with the season. A hole between them does not.
         yield self._lost(LOST_VALUES, (below > 0.1) & (below < 0.9))
@@ -280,7 +261,9 @@ class _Contrast:
 
         # The largest of many gaps passes z deviations of this size about as rarely as one would.
         deviation = 0.6 * np.sqrt(self._inverse_rows)
-        return Measure(DISTRIBUTION, self.checks.subjects, gaps.max(axis=2), deviation, explain)
+        return Measure(
+            DISTRIBUTION, self.checks.subjects, gaps.max(axis=2).clip(0, 1), deviation, explain
+        )
 
     def _mix(self) -> Measure:
         """Measure the total variation distance between a category's shares."""
@@ -297,23 +280,19 @@ class _Contrast:
         distance = np.minimum(np.abs(gaps).sum(axis=2) / 2, 1)
         return Measure(DISTRIBUTION, self.checks.subjects, distance, deviation, explain)
 
-    def _stuck(self) -> Measure:
+    def _stuck(self, is_value: Flags) -> Measure:
         """Measure the share of all other values that one value has taken over."""
         checks = self.checks
-        rows = effective_rows(self.total, checks.sizes, self.noise)
+        rows = effective_rows(self.total, 1, self.noise)
         others = 1 - self.usual.clip(0, 1)
         could_stick = (others * rows[..., None] >= OTHER_ROWS) & (others >= 0.1)
-        is_value = checks.is_point & could_stick
         constants = np.full(rows.shape, np.nan)
         if checks.are_numbers:
             snapshots = [checks.snapshots[at] for at in self.reference.rows]
             means, spreads = np.array([s.moments for s in snapshots]).swapaxes(0, 1)
             constants = np.where(spreads <= 1e-12 * np.abs(means), means, np.nan)[:, checks.places]
-            # A range of values is one value if there is no spread, or if noise hides the spread.
-            is_narrow = (
-                ~np.isnan(constants)[..., None] | (self.noise > 0)[..., None] & ~self.is_unseen
-            )
-            is_value |= is_narrow & checks.is_bin & could_stick
+            is_value = is_value | ~np.isnan(constants)[..., None] & checks.is_bin
+        is_value = is_value & could_stick
         gains = np.where(is_value, (self.shares - self.usual) / np.maximum(others, 1e-9), 0)
         places = np.nan_to_num(gains).argmax(axis=2)[..., None]
         gain, rest = (np.take_along_axis(each, places, 2)[..., 0] for each in (gains, others))
@@ -327,9 +306,8 @@ class _Contrast:
             return f"{self._name(found)}: every value is {number(constant, 6)}{median}"
 
         deviation = np.sqrt(((1 - rest) + 1 / rows) / (rows * np.maximum(rest, 1e-9)))
-        noise = np.sqrt(self.noise * checks.sizes) / self.total
-        values = gain.clip(0, 1) + self.known
-        return Measure(STUCK, checks.subjects, values, np.hypot(deviation, noise), explain)
+        noise = np.sqrt(2 * self.noise) / (self.total * np.maximum(rest, 0.1))
+        return self._measure(STUCK, gain, np.hypot(deviation, noise), explain)
 
     def _precision(self) -> Measure:
         """Measure the shortfall of round values, which a change of units leaves few of.
@@ -354,8 +332,7 @@ class _Contrast:
             )
 
         variance = expected * (1 + self.total / self.rest_total) + self.noise * checks.sizes
-        shortfall = (1 - found / expected).clip(0, 1) + self.known
-        return Measure(PRECISION, checks.subjects, shortfall, np.sqrt(variance) / expected, explain)
+        return self._measure(PRECISION, 1 - found / expected, np.sqrt(variance) / expected, explain)
 
     def _share(self, rule: Rule, flags: Flags, what: str) -> Measure:
         def explain(found: Finding) -> str:
@@ -367,23 +344,29 @@ class _Contrast:
             counts = self.counts[found[:2]] * flags[found[:2]]
             told = f"{share} ({self._labels(found.subject, counts)}), {usually(found.usual)}"
             if (lost := self._is_lost[found[:2]] & self.checks.is_point[found.subject]).any():
-                told += f"; no row has {self._labels(found.subject, self.rest[found[:2]] * lost)}"
+                told += f"; {self._lacks(found, self.rest[found[:2]] * lost)}"
             return f"{self._name(found)}: {told}"
 
-        values = (self.shares * flags).sum(axis=2).clip(0, 1) + self.known
         noise = np.sqrt(self.noise * flags.sum(axis=2)) / self.total
-        return Measure(rule, self.checks.subjects, values, noise, explain, 1 / self.total)
+        measure = self._measure(rule, (self.shares * flags).sum(axis=2), noise, explain)
+        return replace(measure, step=1 / self.total)
 
     def _lost(self, rule: Rule, candidates: Flags) -> Measure:
         """Measure the usual share of the values that the window lacks, and should have had."""
         lost = self.usual * (self._is_lost & candidates)
 
         def explain(found: Finding) -> str:
-            labels = self._labels(found.subject, lost[found[:2]])
-            return f"{self._name(found)}: no row has {labels}, usually {percent(found.value)} do"
+            lacks = self._lacks(found, lost[found[:2]])
+            return f"{self._name(found)}: {lacks}, usually {percent(found.value)} do"
 
-        values = lost.sum(axis=2).clip(0, 1) + self.known
-        return Measure(rule, self.checks.subjects, values, self.known, explain)
+        return self._measure(rule, lost.sum(axis=2), np.zeros(self.total.shape), explain)
+
+    def _measure(
+        self, rule: Rule, shares: Floats, deviation: Floats, explain: Callable[[Finding], str]
+    ) -> Measure:
+        """A share is unknown where the window, or what it is held against, has no values."""
+        shares, deviation = np.where(self.is_known, [shares.clip(0, 1), deviation], np.nan)
+        return Measure(rule, self.checks.subjects, shares, deviation, explain)
 
     @property
     def _is_lost(self) -> Flags:
@@ -395,11 +378,15 @@ class _Contrast:
     @property
     def _inverse_rows(self) -> Floats:
         sides = (self.total, self.noise), (self.rest_total, self.rest_noise)
-        bins = self.checks.sizes * (CUMULATIVE_NOISE if self.checks.are_numbers else 1)
+        bins = self.checks.sizes
         return np.asarray(sum(1 / effective_rows(rows, bins, noise) for rows, noise in sides))
 
     def _name(self, found: Finding) -> str:
         return f"`{self.checks.subjects[found.subject][0]}`"
+
+    def _lacks(self, found: Finding, weights: Floats) -> str:
+        none = "next to no row" if self.noise[found.row, 0] else "no row"
+        return f"{none} has {self._labels(found.subject, weights)}"
 
     def _label(self, subject: int, place: int) -> str:
         checks = self.checks

@@ -20,6 +20,7 @@ from sketchcore.monitoring.records import MIN_REFERENCE_WINDOWS, CheckName
 # One window in thirty may be an outlier. In a short run of days, the odd one may be a Sunday.
 OUTLIERS_FROM, WINDOWS_AN_OUTLIER = 8, 30
 MAX_AUTOCORRELATION = 0.7
+EXPLAINED_BY_NOISE = 2.0  # In standard deviations.
 
 
 class Scale(NamedTuple):
@@ -52,16 +53,14 @@ class Rule:
     sides: tuple[int, ...]
     scale: Scale
     tolerance: Floats | float = 0.0  # No smaller change from the usual median matters.
-    # On the scale, no limit lies further than this beyond the usual values. A short or seasonal
+    # On the scale, a value this far beyond the usual ones always alarms. A short or seasonal
     # reference would otherwise excuse even a column that is all missing.
-    reach: float = math.inf
-    least_deviations: float = 3.5  # But `reach` takes no limit closer than this to their mean.
+    min_effect: float = math.inf
+    least_deviations: float = 3.5  # But `min_effect` takes no limit closer than this to their mean.
     ends: tuple[float, float] = (0.0, 1.0)  # The values that are possible.
     is_distance: bool = False  # Chance alone takes it from 0, and not from its usual value.
     long_tailed: bool = False  # Its tail is exponential on the scale, as that of a maximum is.
     has_memory: bool = True  # Its limit must allow for windows that resemble their neighbours.
-    budget: float = 1.0  # Its part of the false-alarm rate, among the checks in use.
-    gravity: float = 1.0  # What a change in it counts for when reasons are ranked.
 
 
 class Finding(NamedTuple):
@@ -105,7 +104,13 @@ class AlarmLimits(NamedTuple):
 def limits_of(measure: Measure, references: int, level: float, *, in_time: bool) -> AlarmLimits:
     """Learn from the measure's first rows. Each subject's false-alarm rate is to be `level`."""
     rule, tail = measure.rule, level / len(measure.rule.sides)
-    scaled = rule.scale.forward(measure.values[:references])
+    usual, noise = measure.values[:references], np.zeros(measure.values.shape)
+    if measure.step is not None:
+        # The noise on a share is known, so the reference has to show only what lies beyond it.
+        noise = measure.deviation
+        reach = EXPLAINED_BY_NOISE * noise[:references]
+        usual = usual - (usual - _median(usual)).clip(-reach, reach)
+    scaled = rule.scale.forward(usual)
     count = np.count_nonzero(~np.isnan(scaled), axis=0)
     outliers = np.where(
         in_time & (count < OUTLIERS_FROM), 0, np.maximum(1, count // WINDOWS_AN_OUTLIER)
@@ -123,16 +128,20 @@ def limits_of(measure: Measure, references: int, level: float, *, in_time: bool)
     margin = deviation * _multiple(count, memory, tail, long_tailed=rule.long_tailed)
 
     centre = rule.scale.inverse(middle)
-    chance = _chance(measure, centre, -ndtri(tail))
+    score = max(0.0, -ndtri(tail))
+    chance = _chance(measure, centre, score)
     # What chance does to a window like the reference's is already in their spread.
     extra = (chance - _median(chance[:references])).clip(0)
     start = 0.0 if rule.is_distance else centre
     found = {side: np.full(chance.shape, side * np.inf) for side in BOTH}
     for side in rule.sides:
         edge = side * (top if side > 0 else bottom)
-        furthest = np.maximum(edge + rule.reach, side * mean + rule.least_deviations * deviation)
+        furthest = np.maximum(
+            edge + rule.min_effect, side * mean + rule.least_deviations * deviation
+        )
         learnt = np.clip(side * mean + margin, edge + deviation, furthest)
         limit = np.maximum(side * rule.scale.inverse(side * learnt), side * centre + rule.tolerance)
+        limit = limit + np.hypot(gap := limit - side * centre, score * noise) - gap
         limit = side * np.maximum(limit + extra, side * start + chance)
         found[side] = np.where(count >= MIN_REFERENCE_WINDOWS, limit, np.nan)
     return AlarmLimits(found[-1], found[1], rule.scale.inverse(np.array([bottom, top])))
@@ -169,7 +178,6 @@ def _multiple(count: Integers, memory: Floats | float, tail: float, *, long_tail
 
 
 def _chance(measure: Measure, centre: Floats, score: float) -> Floats:
-    score = max(score, 0.0)
     if measure.step is None:
         return score * measure.deviation
     variance = (centre * (1 - centre)).clip(0) * measure.step + measure.deviation**2

@@ -24,23 +24,18 @@ from sketchcore.monitoring.limits import (
 )
 from sketchcore.monitoring.references import Reference
 
-CORRELATION = Rule(
-    "correlation", BOTH, LINEAR, tolerance=0.2, reach=0.45, ends=(-1, 1), gravity=0.4, budget=1.5
-)
-ASSOCIATION = Rule("association", BOTH, LINEAR, tolerance=0.2, reach=0.45, gravity=0.4)
-DEPENDENCE = Rule("dependence", DOWN, LINEAR, tolerance=0.3, reach=0.35, gravity=0.4, budget=0.5)
-COMBINATIONS = Rule("combinations", UP, ARCSINE, tolerance=0.1, reach=0.4, gravity=0.4, budget=0.5)
-ORDER = Rule("order", UP, ARCSINE, tolerance=0.02, reach=0.4, gravity=0.4, budget=0.3)
+CORRELATION = Rule("correlation", BOTH, LINEAR, tolerance=0.2, min_effect=0.45, ends=(-1, 1))
+ASSOCIATION = Rule("association", BOTH, LINEAR, tolerance=0.2, min_effect=0.45)
+DEPENDENCE = Rule("dependence", DOWN, LINEAR, tolerance=0.3, min_effect=0.35)
+ORDER = Rule("order", UP, ARCSINE, tolerance=0.02, min_effect=0.4)
 
 RELATION = Rule(
-    "relation", BOTH, LINEAR, tolerance=0.5, reach=0.5, least_deviations=4.5,
-    ends=(-math.inf, math.inf), gravity=0.4,
+    "relation", BOTH, LINEAR, tolerance=0.5, min_effect=0.5, least_deviations=4.5,
+    ends=(-math.inf, math.inf),
 )  # fmt: skip
 
 # Pairs with no table are checked through the moments, among at most this many numbers.
 MAX_NUMBERS = 64
-# A cell is known to be empty if unrelated columns would have put this many rows there.
-EXPECTED_ROWS = 5
 # A correlation rests on the rows that differ from the commonest value, and needs this many.
 VARYING_ROWS = 10
 RIDGE = 0.01
@@ -89,30 +84,29 @@ class PairChecks:
         yield from self._orders()
 
     def _moment_correlations(self, done: set[frozenset[str | None]]) -> dict[Subject, Floats]:
-        encoding = self.snapshots[0].spec.encoding
+        binning = self.binning
         numbers = [
-            (column.name, at)
-            for column, at, place in zip(
-                encoding.numbers, encoding.measured, self.binning.numbers, strict=True
-            )
-            if place in self.columns
-        ][:MAX_NUMBERS]
+            (binning.names[at], k) for k, at in enumerate(binning.numbers) if at in self.columns
+        ]
+        numbers = numbers[:MAX_NUMBERS]
         pairs = [(a, b) for a, b in combinations(numbers, 2) if frozenset({a[0], b[0]}) not in done]
         if not pairs:
             return {}
         first, second = np.array([(a[1], b[1]) for a, b in pairs]).T
+        scales = [column.scale for column in self.snapshots[0].spec.encoding.numbers]
         figures = np.full((len(pairs), 2, len(self.snapshots)), np.nan)
         for at, each in enumerate(self.snapshots):
             if each.sums is None or each.sums.count < VARYING_ROWS:
                 continue
-            moments = each.sums.usable_moments
-            scatter = np.diag(moments.scatter)
-            scatter = np.where(scatter > 1e-14 * moments.count * moments.mean**2, scatter, np.nan)
-            products = np.sqrt(scatter[first] * scatter[second])
-            noise = each.noise.on_scatter(moments.mean)[first, second] if each.noise else 0
-            figures[:, 0, at] = moments.scatter[first, second] / products
+            counts, _, spreads = each.modelled
+            rows, spreads = np.minimum(counts[first], counts[second]), spreads / scales
+            products, noise = (
+                spreads[first] * spreads[second],
+                each.noise_on_covariance[first, second],
+            )
+            figures[:, 0, at] = each.correlations[first, second]
             # Far rows sway this one, as they do not sway ranks.
-            figures[:, 1, at] = np.sqrt(2 / moments.count + 2 * noise / products**2)
+            figures[:, 1, at] = np.sqrt(2 / rows + 2 * noise / products**2)
         return {(a[0], b[0]): figure for (a, b), figure in zip(pairs, figures, strict=True)}
 
     def _orders(self) -> Iterator[Measure]:
@@ -132,52 +126,8 @@ class PairChecks:
                 f"{usually(found.usual)}"
             )
 
-        noise = np.sqrt(self.noise)[:, None] / rows + 0 * shares
+        noise = np.broadcast_to(np.sqrt(self.noise)[:, None] / rows, shares.shape)
         yield Measure(ORDER, subjects, shares.clip(0, 1), noise, explain, 1 / rows)
-
-    def measures(self, reference: Reference) -> Iterator[Measure]:
-        """Yield the share of rows in cells that the reference leaves empty."""
-        if not self.pairs:
-            return
-        binning = self.binning
-        span = slice(binning.pair_starts[0], binning.pair_starts[-1])
-        tables = [self.cells[at][span] for at in reference.rows]
-        noise = self.noise[reference.rows]
-        floors = 3 * np.sqrt(noise)
-        seen = np.zeros(span.stop - span.start, np.int16)
-        for table, floor in zip(tables[: reference.size], floors, strict=False):
-            seen += table > int(floor)
-        is_likely, values, cells = self._likely_cells(reference), [], []
-        # A window of the reference has a cell to itself if just one window has it.
-        unseen, seen_once = (np.flatnonzero(is_likely & (seen == count)) for count in (0, 1))
-        pair_of = np.repeat(np.arange(len(binning.pairs)), np.diff(binning.pair_starts))
-        for row, (table, floor) in enumerate(zip(tables, floors, strict=True)):
-            chosen = seen_once if row < reference.size else unseen
-            chosen = chosen[table[chosen] > int(floor)]
-            values.append(np.bincount(pair_of[chosen], table[chosen], len(binning.pairs)))
-            cells.append(np.bincount(pair_of[chosen], minlength=len(binning.pairs)))
-        subjects = [(binning.names[a], binning.names[b]) for a, b in binning.pairs[self.pairs]]
-
-        def explain(found: Finding) -> str:
-            return (
-                f"{_both(subjects[found.subject])}: {percent(found.value)} of rows pair values "
-                f"that were never seen together, {usually(found.usual)}"
-            )
-
-        rows = self.rows[reference.rows, None]
-        shares = (np.array(values)[:, self.pairs] / rows).clip(0, 1)
-        blur = np.sqrt(noise)[:, None] * np.array(cells)[:, self.pairs] / rows
-        yield Measure(COMBINATIONS, subjects, shares, blur, explain, 1 / rows)
-
-    def _likely_cells(self, reference: Reference) -> np.ndarray:
-        binning = self.binning
-        cells = sum(self.cells[at][: binning.starts[-1]].astype(float) for at in reference.members)
-        counts = binning.coarse_histograms(np.asarray(cells)).clip(0)
-        counts[np.cumsum(binning.sides) - 1] = 0  # Missing values have a check of their own.
-        rows, columns, bins = binning.margins
-        counts = counts[bins]
-        total = np.nansum(self.rows[reference.members])
-        return np.asarray(counts[rows] * counts[columns] > EXPECTED_ROWS * total)
 
 
 class RelationCheck:
@@ -194,8 +144,8 @@ class RelationCheck:
         self.means = np.array([each.modelled[1][places] for each in snapshots])
         self.means = (self.means - encoding.centre[at]) / encoding.scale[at]
         self.counts = np.array([each.modelled[0][places] for each in snapshots])
-        self.noise = np.array([each.noise.first + each.noise.count for each in snapshots])
-        self.product_noise = np.array([each.noise.second for each in snapshots])
+        self.noise = np.array([each.noise_on_means[places] for each in snapshots])
+        self.product_noise = np.array([np.diag(s.noise_on_covariance)[places] for s in snapshots])
         # Sums of products, with the constant 1 last.
         self.products = np.zeros((len(snapshots), len(at) + 1, len(at) + 1))
         for products, each in zip(self.products, snapshots, strict=True):
@@ -220,8 +170,9 @@ class RelationCheck:
         correlation[:, range(width), range(width)] = 1 + RIDGE
         unexplained = 1 / np.diagonal(np.linalg.inv(correlation), axis1=1, axis2=2) - RIDGE
         freedom = np.where(rows > 2 * width + VARYING_ROWS, rows - width, np.nan)
-        values = np.sqrt((1 - unexplained * (rows - 1) / freedom).clip(0, 1)) + 0 * spreads
-        noise = self.product_noise[:, None] / (rows * spreads**2) ** 2
+        values = np.sqrt((1 - unexplained * (rows - 1) / freedom).clip(0, 1))
+        values[np.isnan(spreads)] = np.nan
+        noise = self.product_noise / spreads**4
 
         def explain(found: Finding) -> str:
             return (
@@ -261,7 +212,7 @@ class RelationCheck:
 
         # A window's own gaps in its columns break the regression, so they count as noise.
         absent = 1 / rows - 1 / self.products[reference.rows, -1:, -1]
-        noise = self.noise[reference.rows, None] * (1 + means**2) / rows**2 + absent.clip(0)
+        noise = self.noise[reference.rows] + absent.clip(0)
         deviation = np.sqrt(2 / rows + (weights**2 @ noise[..., None])[..., 0])
         subjects = [(column.name, None) for column in self.columns]
         spreads = np.sqrt(np.diag(covariance[-1]).clip(0))

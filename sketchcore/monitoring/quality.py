@@ -21,12 +21,12 @@ from sketchcore.monitoring.limits import (
     logarithm,
 )
 from sketchcore.monitoring.records import CheckName, DriftOptions, QualityFigure
-from sketchcore.sketching import Spec
+from sketchcore.sketching import MISSING, OTHER, Spec
 from sketchcore.tasks import Model, risk
 from sketchcore.threads import stopping_point
 
-SCORE = Rule("accuracy", DOWN, LINEAR, tolerance=0.01, reach=0.2, gravity=4)
-LOSS = Rule("error", UP, LINEAR, ends=(-math.inf, math.inf), gravity=1)
+SCORE = Rule("accuracy", DOWN, LINEAR, tolerance=0.01, min_effect=0.2)
+LOSS = Rule("error", UP, LINEAR, ends=(-math.inf, math.inf))
 TITLES: dict[CheckName, str] = {
     "error": "root mean squared error",
     "accuracy": "accuracy",
@@ -79,6 +79,9 @@ class Quality:
                 continue
             if self.prediction >= 0:
                 found.update(self._of_predictions(snapshot))
+                for check, (figure, deviation) in found.items() if snapshot.sketch.skipped else ():
+                    if figure.low is not None or figure.kind == "exact":  # Only of the other rows.
+                        found[check] = QualityFigure(value=figure.value, kind="estimate"), deviation
             if self.model is not None and snapshot.sums.count > 1:
                 stopping_point()
                 try:
@@ -110,7 +113,7 @@ class Quality:
             )
             rule = replace(LOSS if check in ("error", "risk") else SCORE, check=check)
             if rule.sides == UP and np.nanmin(pairs[:, 0]) > 0:
-                rule = replace(rule, scale=logarithm(0), reach=math.log(3))
+                rule = replace(rule, scale=logarithm(0), min_effect=math.log(3))
             yield Measure(rule, [(column, None)], pairs[:, :1], pairs[:, 1:], explain)
 
     def _find_classes(self, snapshots: Sequence[Snapshot]) -> None:
@@ -118,7 +121,8 @@ class Quality:
         if options.label is None:
             return
         if self.label < 0:
-            self.classes = sorted({label for each in snapshots for label in each.sketch.parts})
+            groups = {label for each in snapshots for label in each.sketch.parts}
+            self.classes = sorted(groups - {MISSING, OTHER})
         elif (levels := spec.inputs[self.label].levels) is not None:
             self.classes = list(levels)
         elif spec.binning and {0, 1} <= set(spec.binning.layout.bins[self.label].edges):
@@ -203,35 +207,37 @@ class Quality:
         spec, sums = self.spec, snapshot.sums
         assert sums
         columns = [spec.inputs[at] for at in (self.prediction, self.label)]
-        gaps = [snapshot.missing(column.name).hits for column in columns]
         if any(column.knee for column in columns):
             self.notes.append(
                 "The error is not known where the prediction or the label has a log scale. Make "
                 "the spec without it, or sketch the error as a column."
             )
             return {}
-        at = [spec.encoding.spans[column.name].start for column in columns]
-        moments, rows = sums.usable_moments, float(sums.count)
-        mean, scatter = moments.mean[at], moments.scatter[np.ix_(at, at)]
-        if spec.encoding.imputes and any(gaps):
-            flags = np.array(at) + 1
-            both = moments.scatter[flags[0], flags[1]] + rows * moments.mean[flags].prod()
-            if max(gaps) == snapshot.rows:
-                return {}
-            if snapshot.noise or abs(2 * both - rows * moments.mean[flags].sum()) > 0.5:
+        places = [snapshot.binning.numbers.index(at) for at in (self.prediction, self.label)]
+        at, moments = spec.encoding.measured[places], sums.usable_moments
+        # Sums of products of the two values and 1, over the rows that have both. A gap is a 0.
+        mean = np.append(moments.mean, 1)
+        every = np.pad(moments.scatter, (0, 1)) + sums.count * np.outer(mean, mean)
+        products = every[np.ix_([*at, -1], [*at, -1])]
+        gaps = [snapshot.missing(column.name) for column in columns]
+        if spec.encoding.imputes and any(each.hits > 3 * each.noise**0.5 for each in gaps):
+            either, both = every[-1, at + 1].sum(), every[at[0] + 1, at[1] + 1]
+            products[2, 2] -= either - both
+            products[2, :2] = products[:2, 2] = products[2, :2] - every[at, at[::-1] + 1]
+            if sums.gap_squares is not None:
+                products[[0, 1], [0, 1]] -= sums.gap_squares[places, places[::-1]]
+            elif snapshot.noise or abs(either - 2 * both) > 0.5:
                 self.notes.append(
-                    "The error is not known in windows where some rows have only one of the "
-                    'prediction and the label. It is under a spec whose missing is "skip".'
+                    "These sketches do not give the error in windows where some rows lack the "
+                    "prediction or the label. Sketch the error as a column."
                 )
                 return {}
-            # Both are missing in the same rows, and a missing value is 0 in standardised units.
-            rows -= both
-            scatter = scatter - np.outer(mean, mean) * sums.count * (sums.count / rows - 1)
-            mean = mean * sums.count / rows
-        weights = np.array([columns[0].scale, -columns[1].scale])
-        bias = weights @ mean + columns[0].centre - columns[1].centre
-        error = math.sqrt(max(0.0, weights @ scatter @ weights / rows + bias**2))
-        blur = 2 * math.sqrt(snapshot.noise.second) * (weights @ weights) / rows
+        if (rows := products[2, 2]) < 0.5:
+            return {}
+        scales = np.array([columns[0].scale, -columns[1].scale])
+        weights = np.append(scales, columns[0].centre - columns[1].centre)
+        error = math.sqrt(max(0.0, weights @ products @ weights / rows))
+        blur = 2 * scales**2 @ np.sqrt(np.diag(snapshot.noise_on_covariance)[places])
         deviation = error * math.sqrt(2 / rows) + min(math.sqrt(blur), blur / (2 * error + 1e-300))
         return {
             "error": (QualityFigure(value=error, kind="estimate" if blur else "exact"), deviation)

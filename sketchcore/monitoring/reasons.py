@@ -1,84 +1,82 @@
-"""Putting a window's reasons in order, and leaving out those that a plainer one explains."""
+"""Putting a window's failed checks in order, with one reason for each column that is at fault."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, get_args
 
-from sketchcore.monitoring.records import CheckName, Reason
+from sketchcore.monitoring.records import CheckName, QualityName, Reason
 
 MAX_REASONS = 20
-PAIR_CHECKS = {"correlation", "association", "combinations", "order"}
-_WITH_OTHERS = {"relation", "dependence"}
-_SHAPE: set[CheckName] = {
-    "distribution",
-    "mean",
-    "spread",
-    "new_values",
-    "lost_values",
-    "precision",
-}
-# One fault fails many checks of its column. Each check here makes those beside it redundant.
-EXPLAINS: dict[CheckName, set[CheckName]] = {
-    "stuck": {*_SHAPE, "range", "minimum", "maximum", "new_level", "lost_level"},
-    "range": {*_SHAPE, "minimum", "maximum"},
-    "new_level": {"distribution", "lost_level"},
-    "lost_level": {"distribution"},
-    "distribution": {"spread", "new_values", "lost_values", "precision"},
-    "new_values": {"lost_values", "precision"},
-    "precision": {"lost_values"},
-    "mean": {"minimum", "maximum", "spread"},
-    "minimum": {"spread"},
-    "maximum": {"spread"},
-}
+LEAST_LEFT = 1e-4  # Of the way to the end, so that no odds are infinite.
+PAIR_CHECKS = {"correlation", "association", "order"}
+# These hold one number against all the others, so a fault in any of them fails them.
+REGRESSION_CHECKS = {"dependence", "relation"}
+# These do not measure a column's values, so each is a reason of its own.
+SEPARATE_CHECKS = {"empty", "volume", "group_share", "missing", *get_args(QualityName)}
+PLAINEST_FIRST = get_args(CheckName)
 
 
-class Ranked(NamedTuple):
-    severity: float  # About the share of the window's rows that are affected.
+def severity(value: float, limit: float, usual: float, end: float) -> float:
+    """Return the log odds ratio of a value to its limit, on the way from `usual` to `end`.
+
+    `end` is 1 for a share that rose. If it is infinite, this is the log of a ratio of distances.
+    """
+
+    def log_odds(point: float) -> float:
+        left = abs(end - point) + LEAST_LEFT * abs(end - usual) if math.isfinite(end) else 1.0
+        return math.log(abs(point - usual) + 1e-300) - math.log(left + 1e-300)
+
+    return log_odds(value) - log_odds(limit)
+
+
+class Failure(NamedTuple):
+    severity: float
     reason: Reason
 
-
-def worst_first(found: Sequence[Ranked]) -> list[Reason]:
-    """Return the reasons, with a pair's first column being the one more likely at fault."""
-    pairs = [each for each in found if each.reason.check in PAIR_CHECKS]
-    singles = [each for each in found if each.reason.check not in {*PAIR_CHECKS, *_WITH_OTHERS}]
-    by_column: dict[str | None, list[Ranked]] = {}
-    for each in singles:
-        by_column.setdefault(each.reason.column, []).append(each)
-    kept = [each for column in by_column.values() for each in _plainest(column)]
-    gravest = {name: max(each.severity for each in column) for name, column in by_column.items()}
-
-    blame: Counter[str | None] = Counter()
-    for severity, reason in pairs:
-        for name in (reason.column, reason.other):
-            blame[name] += severity  # type: ignore[assignment]
-    for severity, reason in pairs:
-        own = [gravest.get(name, 0) for name in (reason.column, reason.other)]
-        if max(own) >= severity / 2:
-            continue
-        if blame[reason.other] + own[1] > blame[reason.column] + own[0]:
-            reason = reason.copy_with(column=reason.other, other=reason.column)
-        kept.append(Ranked(severity, reason))
-    # One column's fault upsets what is expected of the others, but its own gap is the largest.
-    if with_others := [each for each in found if each.reason.check in _WITH_OTHERS]:
-        worst = max(with_others, key=lambda each: each.severity)
-        is_named = any(worst.reason.column in (each.column, each.other) for _, each in kept)
-        gravest_other = max((size for size, each in kept if each.column), default=0)
-        has_far_row = any(each.check in ("minimum", "maximum") for _, each in kept)
-        if worst.severity > gravest_other * (3 if is_named or has_far_row else 1):
-            kept.append(worst)
-    return [reason for _, reason in sorted(kept, key=lambda each: -each.severity)[:MAX_REASONS]]
+    @property
+    def causes(self) -> list[tuple[str | None, str]]:
+        """What may be at fault: a column's values, or the matter of a separate check."""
+        check, column, other = self.reason.check, self.reason.column, self.reason.other
+        if check in PAIR_CHECKS:
+            return [(column, "values"), (other, "values")]
+        return [(column, check if check in SEPARATE_CHECKS else "values")]
 
 
-def _plainest(found: Sequence[Ranked]) -> list[Ranked]:
-    """Each reason takes the place, and the severity, of those that it explains."""
-    kept = {id(each): each for each in found}
-    for check, explained in EXPLAINS.items():
-        for key, (severity, reason) in list(kept.items()):
-            if reason.check != check:
+def _plainness(failure: Failure) -> tuple[int, bool, float]:
+    """A group that grew is told before those that it crowded out."""
+    reason = failure.reason
+    is_fall = reason.check == "group_share" and reason.value < reason.limit
+    return PLAINEST_FIRST.index(reason.check), is_fall, -failure.severity
+
+
+def worst_first(failures: Sequence[Failure], numbers: Collection[str]) -> list[Reason]:
+    """Rank the causes by their failures' summed severity, and give each one's plainest reason.
+
+    A check of several columns is left out once a reason has named one of them.
+    """
+    # The joint check names no column, so it is a reason only when nothing else is.
+    failures = [each for each in failures if each.reason.check != "joint"] or failures
+    by_cause: dict[tuple[str | None, str], list[Failure]] = defaultdict(list)
+    for each in sorted(failures, key=_plainness):
+        for cause in each.causes:
+            by_cause[cause].append(each)
+
+    def total(cause: tuple[str | None, str]) -> float:
+        return sum(each.severity for each in by_cause[cause])
+
+    reasons, named = [], set[str | None]()
+    for cause in sorted(by_cause, key=total, reverse=True):
+        column, reason = cause[0], by_cause[cause][0].reason
+        if reason.check in PAIR_CHECKS:
+            if not named.isdisjoint([reason.column, reason.other]):
                 continue
-            for other in [k for k, each in kept.items() if each.reason.check in explained]:
-                if kept[other].severity <= 3 * severity:
-                    kept[key] = Ranked(max(kept[key].severity, kept.pop(other).severity), reason)
-    return list(kept.values())
+            if reason.column != column:
+                reason = reason.copy_with(column=column, other=reason.column)
+        elif reason.check in REGRESSION_CHECKS and not named.isdisjoint(numbers):
+            continue
+        reasons.append(reason)
+        named.add(column)
+    return reasons[:MAX_REASONS]

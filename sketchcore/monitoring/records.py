@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
+from sketchcore.comparison import Kind
 from sketchcore.notebook import Rows, html_card
 from sketchcore.records import Names, Record
 
@@ -15,12 +16,13 @@ if TYPE_CHECKING:
 MIN_REFERENCE_WINDOWS = 5
 MAX_LAST = 400
 
+QualityName = Literal["error", "accuracy", "auc", "implied_accuracy", "implied_auc", "risk"]
+# Of a column's failed checks, the first in this order is given as its reason.
 CheckName = Literal[
-    "empty", "volume", "group_share", "joint",
-    "missing", "stuck", "range", "minimum", "maximum", "new_level", "lost_level",
-    "new_values", "lost_values", "precision", "distribution", "mean", "spread",
-    "correlation", "association", "combinations", "order", "relation", "dependence",
-    "error", "accuracy", "auc", "implied_accuracy", "implied_auc", "risk",
+    "empty", "volume", "group_share", "missing", QualityName,
+    "stuck", "new_level", "lost_level", "range", "distribution",
+    "minimum", "maximum", "mean", "precision", "lost_values",
+    "correlation", "association", "order", "dependence", "relation", "joint",
 ]  # fmt: skip
 
 
@@ -66,7 +68,7 @@ class DriftOptions(Record):
 class Reason(Record):
     """A check that a window failed."""
 
-    check: CheckName
+    check: str = Field(description="Its name. A stored alarm may name one that is no longer made.")
     column: str | None = Field(default=None, description="None for a check of the whole window.")
     other: str | None = Field(default=None, description="A pair's second column, or a group.")
     message: str = Field(description="What happened, in the table's units.")
@@ -77,7 +79,7 @@ class Reason(Record):
 class Series(Record):
     """One check's value and limits in each of `windows`. A null is unknown, or no limit."""
 
-    check: CheckName
+    check: str
     column: str | None = None
     other: str | None = None
     values: list[float | None]
@@ -108,17 +110,6 @@ class Window(Record):
     reasons: list[Reason] = Field(default=[], description="Worst first.")
     quality: dict[str, QualityFigure] = Field(default={}, description="By the name of its check.")
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        added: dict[str, Any] = {
-            "member": None,
-            "skipped": 0,
-            "can_alarm": True,
-            "reasons": [],
-            "quality": {},
-        }
-        state["__dict__"] = added | state["__dict__"]  # Older pickles lack these.
-        super().__setstate__(state)
-
 
 class DriftHistory(Record):
     """Each window's alarm and its reasons, and every check's values and limits over time.
@@ -142,10 +133,11 @@ class DriftHistory(Record):
 
     Examples
     --------
-    >>> day = tuple(pd.date_range("2025-01-01", periods=2, tz="UTC"))
-    >>> history = sc.drift_over_time({day: sketch}, {day: sketch})
+    >>> from itertools import pairwise
+    >>> days = dict.fromkeys(pairwise(pd.date_range("2025", periods=7, tz="UTC")), sketch)
+    >>> history = sc.drift_over_time(days, last=5)
     >>> history.reference_count, history.windows[0].can_alarm
-    (600, False)
+    (3000, False)
     """
 
     windows: list[Window]
@@ -153,13 +145,9 @@ class DriftHistory(Record):
     reference_windows: int
     reference_count: int
     level: float
-    kind: Literal["exact", "noisy"]
+    kind: Kind
     warnings: list[str]
     series: list[Series] = Field(default=[])
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        state["__dict__"].setdefault("series", [])  # Older pickles lack it.
-        super().__setstate__(state)
 
     def latest(self, count: int) -> DriftHistory:
         """Return the history of the last `count` windows, for every site or group.
@@ -195,10 +183,11 @@ class DriftHistory(Record):
 
         Examples
         --------
-        >>> day = tuple(pd.date_range("2025-01-01", periods=2, tz="UTC"))
-        >>> sc.drift_over_time({day: sketch}, {day: sketch}).to_pandas()[["count", "alarm"]]
+        >>> from itertools import pairwise
+        >>> days = dict.fromkeys(pairwise(pd.date_range("2025", periods=7, tz="UTC")), sketch)
+        >>> sc.drift_over_time(days, last=5).to_pandas()[["count", "alarm"]].tail(1)
            count  alarm
-        0    600  False
+        5    600  False
         """
         import pandas as pd
 

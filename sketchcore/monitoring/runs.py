@@ -11,14 +11,14 @@ from datetime import UTC, datetime, tzinfo
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.comparison import Snapshot, binning_of, chosen_columns, usually
+from sketchcore.comparison import Snapshot, chosen_columns, kind_of, usually
 from sketchcore.errors import TaskError
 from sketchcore.monitoring import table_checks
 from sketchcore.monitoring.column_checks import HistogramChecks, own_measures
 from sketchcore.monitoring.limits import AlarmLimits, Finding, Measure, Subject, limits_of
 from sketchcore.monitoring.pair_checks import PairChecks, RelationCheck
 from sketchcore.monitoring.quality import Quality
-from sketchcore.monitoring.reasons import PAIR_CHECKS, Ranked, worst_first
+from sketchcore.monitoring.reasons import PAIR_CHECKS, Failure, severity, worst_first
 from sketchcore.monitoring.records import (
     MIN_REFERENCE_WINDOWS,
     CheckName,
@@ -29,6 +29,7 @@ from sketchcore.monitoring.records import (
     Window,
 )
 from sketchcore.monitoring.references import Calendar, Reference, length_of, median_length
+from sketchcore.questions import binning_of
 from sketchcore.sketching import Sketch, Span
 from sketchcore.tasks import Model
 from sketchcore.threads import stopping_point
@@ -43,8 +44,12 @@ MAIN_CHECKS = {
     "distribution": "",
     "missing": "",
 }
+# The joint check gets this share of the level, and the others equal shares of the rest.
+JOINT_SHARE = 1 / 3
 # A window with no rows is no surprise where the usual one has fewer than this.
 FEW_ROWS = 8
+# A noisy count within this many deviations of 0 is taken to be of no rows.
+NO_ROWS = 4
 TESTED_AT_ONCE = 512
 
 
@@ -60,7 +65,7 @@ class _Entry:
     can_alarm: bool = False
     effect_size: float | None = None
     p_value: float | None = None
-    reasons: list[Ranked] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
 
 
 class Run:
@@ -140,7 +145,7 @@ class Run:
         self.same_source = same_source
         options, binning = self.options, binning_of(self.spec)
         columns = chosen_columns(self.spec, options.columns)
-        self.snapshots = snapshots = [Snapshot(sketch, binning) for sketch in self.sketches]
+        self.snapshots = snapshots = [Snapshot(_denoised(each), binning) for each in self.sketches]
         if (
             not any(e.sketch.count > 1 for e in self._snapshots_of(*self.fixed.values()))
             and self.fixed
@@ -153,9 +158,8 @@ class Run:
         self.own += [*relations.own_measures(), *quality.measures(figures)]
         if options.by != "group" and options.columns is None:
             self.own += table_checks.group_shares(snapshots)
-        self.relative: list[HistogramChecks | PairChecks | RelationCheck] = [
+        self.relative: list[HistogramChecks | RelationCheck] = [
             *HistogramChecks.of(snapshots, columns),
-            pairs,
             relations,
         ]
         self.joint = table_checks.JointCheck(snapshots)
@@ -167,6 +171,7 @@ class Run:
         references = [[s for s in self._snapshots_of(each) if s.rows] for each, _ in assignments]
         longest = max(references, key=len)
         self._note_blind_spots(len(longest))
+        numbers = {column.name for column in self.spec.encoding.numbers}
         windows = [
             Window(
                 start=entry.span[0],
@@ -176,10 +181,10 @@ class Run:
                 skipped=self.sketches[entry.snapshot].skipped,
                 effect_size=entry.effect_size,
                 p_value=entry.p_value,
-                alarm=bool(entry.reasons),
+                alarm=bool(entry.failures),
                 can_alarm=entry.can_alarm,
                 in_reference=entry.in_reference,
-                reasons=worst_first(entry.reasons),
+                reasons=worst_first(entry.failures, numbers),
                 quality={check: each[0] for check, each in figures[entry.snapshot].items()},
             )
             for entry in self.entries
@@ -190,7 +195,7 @@ class Run:
             reference_windows=len(longest),
             reference_count=sum(each.sketch.count for each in longest),
             level=options.level,
-            kind="noisy" if any(each.noise for each in snapshots) else "exact",
+            kind=kind_of(*self.sketches),
             warnings=list(dict.fromkeys([*self.notes, *quality.notes])),
             series=list(self._series()),
         )
@@ -230,9 +235,9 @@ class Run:
         subjects: Counter[CheckName] = Counter()
         for measure in measures:
             subjects[measure.rule.check] += len(measure.subjects)
-        budget = sum({each.rule.check: each.rule.budget for each in measures}.values())
         for measure in measures:
-            level = self.options.level * measure.rule.budget / budget / subjects[measure.rule.check]
+            share = JOINT_SHARE if measure is joint else (1 - JOINT_SHARE) / len(subjects)
+            level = self.options.level * share / subjects[measure.rule.check]
             limits = limits_of(measure, reference.size, level, in_time=reference.in_time)
             if measure is joint:
                 self.threshold = _finite(np.fmin.reduce(limits.high[:, 0]))
@@ -254,10 +259,12 @@ class Run:
                 is_expected = reference.size > len(members) / 2
             else:
                 is_expected = self.calendar.expects_rows(entry.span, had_rows)
-            if is_expected and np.median(counts) >= FEW_ROWS:
+            noise = _count_deviation(self.sketches[entry.snapshot])
+            if is_expected and np.median(counts) >= FEW_ROWS + 2 * NO_ROWS * noise:
                 usual = usually(reference.usual(counts), lambda end: f"{end:,.0f}")
-                reason = Reason(check="empty", message=f"No rows, {usual}", value=0, limit=1)
-                entry.reasons.append(Ranked(math.inf, reason))
+                found = "No rows that show through the privacy noise" if noise else "No rows"
+                reason = Reason(check="empty", message=f"{found}, {usual}", value=0, limit=1)
+                entry.failures.append(Failure(math.inf, reason))
 
     def _record(
         self,
@@ -285,23 +292,17 @@ class Run:
             row, value = int(rows[at]), float(values[at, subject])
             usual = tuple(limits.usual[:, subject].tolist())
             found = Finding(row, subject, value, usual, reference.members, tested[at].snapshot)
-            is_constant = rule.check == "spread" and not value
             is_high = value > limits.high[row, subject]
             reason = Reason(
-                check="stuck" if is_constant and not self.spec.binning else rule.check,
+                check=rule.check,
                 column=measure.subjects[subject][0],
                 other=measure.subjects[subject][1],
                 message=measure.explain(found),
                 value=value,
                 limit=(limits.high if is_high else limits.low)[row, subject],
             )
-            size = abs(value - usual[int(is_high)])
-            if math.isinf(rule.ends[1]):
-                ends = rule.scale.forward(np.array([values[at], limits.usual[int(is_high)]]))
-                size = -math.expm1(-abs(ends[0, subject] - ends[1, subject]))
-            # A few rows can show a grave fault, but never a graver one than all rows do.
-            gravity = 1.2 if reason.check == "stuck" else rule.gravity
-            tested[at].reasons.append(Ranked(min(gravity * size, max(1.0, 1.5 * size)), reason))
+            way = usual[int(is_high)], rule.ends[1] if is_high else math.inf
+            tested[at].failures.append(Failure(severity(value, reason.limit, *way), reason))
 
     def _series(self) -> Iterator[Series]:
         for measure, chart in self.charts.values():
@@ -351,15 +352,25 @@ class Run:
             whose = f" ({', '.join(members[:5])}{', ...' * (len(members) > 5)})" * bool(members)
             self.notes.append(
                 f"{len(blind):,} window(s){whose} cannot alarm, since their reference has fewer "
-                f"than {MIN_REFERENCE_WINDOWS} windows with rows."
+                f"than {MIN_REFERENCE_WINDOWS} windows with rows. Widen the reference."
             )
         if names := list(dict.fromkeys(self._blind_checks())):
             more = f" and {len(names) - 8:,} more" * (len(names) > 8)
             self.notes.append(
                 f"These checks cannot fire: {', '.join(names[:8])}{more}. The reference's own "
-                "windows vary too much, or have too few rows, for any value to be unusual. The "
-                "other checks still apply."
+                "windows vary too much, or have too few rows, for any value to be unusual. Use a "
+                "longer or steadier reference, or longer windows."
             )
+
+
+def _count_deviation(sketch: Sketch) -> float:
+    return math.sqrt(sum(part.noise.count for part in sketch.parts.values()))
+
+
+def _denoised(sketch: Sketch) -> Sketch:
+    """A release of no rows has a count all the same, and its other sums are pure noise."""
+    is_noise = sketch.count + sketch.skipped < NO_ROWS * _count_deviation(sketch)
+    return Sketch.empty(sketch.spec) if is_noise else sketch
 
 
 def _is_open(span: Span) -> bool:

@@ -25,11 +25,11 @@ from sketchcore.monitoring.limits import (
 from sketchcore.monitoring.references import Reference
 from sketchcore.sketching import Sums
 
-VOLUME = Rule("volume", BOTH, logarithm(1), reach=math.log(2.5), ends=(0, math.inf), gravity=1.1)
-GROUP_SHARE = Rule("group_share", BOTH, ARCSINE, tolerance=0.02, reach=0.4, gravity=2)
+VOLUME = Rule("volume", BOTH, logarithm(1), min_effect=math.log(2.5), ends=(0, math.inf))
+GROUP_SHARE = Rule("group_share", BOTH, ARCSINE, tolerance=0.02, min_effect=0.4)
 # A squared effect is about a scaled chi-squared variable, whose cube root is close to normal
 # (Wilson & Hilferty, 1931).
-JOINT = Rule("joint", UP, power(2 / 3), gravity=0.02, budget=10, has_memory=False)
+JOINT = Rule("joint", UP, power(2 / 3), has_memory=False)
 
 # Months differ in length by a tenth, so no smaller change in volume matters.
 VOLUME_TOLERANCE = 0.15
@@ -55,7 +55,7 @@ def group_shares(snapshots: Sequence[Snapshot]) -> Iterator[Measure]:
     groups = [each.sketch.groups for each in snapshots]
     rows = np.array([[each.sketch.count or np.nan] for each in snapshots])
     shares = np.array([[counts.get(label, 0) for label in labels] for counts in groups]) / rows
-    noise = np.sqrt([[each.noise.count] for each in snapshots]) / rows + 0 * shares
+    noise = np.sqrt([[each.noise.count] * len(labels) for each in snapshots]) / rows
 
     def explain(found: Finding) -> str:
         label = labels[found.subject]

@@ -89,7 +89,7 @@ def test_gaps_move_no_mean_deviation_or_correlation():
     assert (result.drift, result.shifts) == (True, [])
     moved = sc.compare(sc.sketch(first, spec), sc.sketch(second.assign(twin=-second.twin), spec))
     (shift,) = (each for each in moved.shifts if each.statistic == "correlation")
-    assert shift.values == pytest.approx((1, -1), abs=0.03)
+    assert shift.values == pytest.approx((1, -1))
 
 
 def test_a_groups_share_going_from_5_to_60_percent_is_drift():

@@ -82,6 +82,16 @@ def test_a_rare_missing_value_gets_fishers_test(spec):
     assert change.p_value == pytest.approx(2 * one_sided)
 
 
+def test_the_same_prices_as_float64_and_float32_show_no_drift():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"price": rng.choice([9.99, 19.99, 29.99], 3000)})
+    narrow = table.astype("float32")
+    for pilot in (table, narrow):
+        spec = sc.Spec.from_data(pilot, size=64)
+        result = sc.compare(sc.sketch(table, spec), sc.sketch(narrow, spec))
+        assert (result.drift, result.columns[0].distance) == (False, 0)
+
+
 def test_labels_that_swap_show_within_the_groups():
     table, labels = blobs(clusters=2)
     spec = sc.Spec.from_data(table.assign(label=labels), by="label", size=256)

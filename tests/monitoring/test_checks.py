@@ -1,6 +1,8 @@
 """Faults in one day of a generated stream of flights, and streams with none."""
 
 import pickle
+import warnings
+from contextlib import nullcontext
 from functools import cache
 from itertools import pairwise
 
@@ -11,9 +13,10 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 import sketchcore as sc
 import sketchcore_workers
+from sketchcore.monitoring import Reason
+from sketchcore.privacy import Release
+from sketchcore.tables import open_table
 from tests.storage.batches import day
-
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 
 DAYS = 28
 
@@ -43,7 +46,7 @@ def flights(at, count=600):
 @cache
 def usual(**options):
     pilot = pd.concat(map(flights, range(5)))
-    spec = sc.Spec.from_data(pilot, all_columns=True, by="origin", size=64, **options)
+    spec = sc.Spec.from_data(pilot, by="origin", size=64, **options)
     if not spec.crosstabs:
         spec = sc.Spec.model_validate(spec.model_dump(exclude={"fingerprint"}) | {"version": 1})
     return spec, {span(at): sc.sketch(flights(at), spec) for at in range(DAYS)}
@@ -93,14 +96,15 @@ FAULTS = {
     ),
 }
 # What the sums of format 1 call those that they cannot tell apart.
-WITHOUT_CROSS_TABS = {"km": "mean", "fee": "mean", "x1000": "mean"}
+WITHOUT_CROSS_TABS = {"km": "mean", "fee": "mean", "x1000": "maximum"}
 
 
 @cache
 def faulty(**options):
     spec, reference = usual(**options)
     tables = [change(flights(99)) for change, _, _ in FAULTS.values()]
-    windows = {span(DAYS + at): sc.sketch(table, spec) for at, table in enumerate(tables)}
+    with pytest.warns(sc.SketchWarning, match='"carrier" are not levels'):
+        windows = {span(DAYS + at): sc.sketch(table, spec) for at, table in enumerate(tables)}
     return sc.drift_over_time(windows, reference)
 
 
@@ -145,12 +149,13 @@ def test_an_outlier_in_the_reference_alarms_and_columns_narrow_the_checks():
 
 
 def test_days_with_no_usable_rows_do_not_vanish():
-    spec, reference = usual(missing="skip")
+    with pytest.warns(sc.SketchWarning, match="skipped"):
+        spec, reference = usual(missing="skip")
     table = pd.concat(flights(at).assign(at=day(at)) for at in (30, 32, 33))
     table.loc[table["at"] == day(32), "dep_delay"] = np.nan
-    history = sc.drift_over_time(
-        sketchcore_workers.sketch_by_time(table, spec, column="at", period="day"), reference
-    )
+    with pytest.warns(sc.SketchWarning, match="skipped"):
+        days = sketchcore_workers.sketch_by_time(table, spec, column="at", period="day")
+    history = sc.drift_over_time(days, reference)
     assert [[reason.check for reason in window.reasons] for window in history.windows] == [
         [],
         ["empty"],
@@ -228,7 +233,7 @@ def test_sites_and_groups_are_checked_apart_or_against_their_peers():
 @pytest.mark.parametrize("epsilon", [0.2, 3])
 @pytest.mark.parametrize("crosstabs", [True, False])
 def test_privacy_noise_raises_no_alarm_and_hides_no_large_fault(epsilon, crosstabs):
-    ranges = {"distance": (0, 3000), "air_time": (0, 400), "dep_delay": (-10, 100)}
+    ranges = {"distance": (0, 3000), "air_time": (0, 400), "dep_delay": (-10, 500)}
     options = {"levels": {"carrier": ["AA", "DL", "UA"]}, "missing": "fill", "crosstabs": crosstabs}
     spec = sc.Spec.from_ranges(ranges, size=16, **options)
     tables = [flights(at + 5, 20_000) for at in range(14)]
@@ -243,6 +248,39 @@ def test_privacy_noise_raises_no_alarm_and_hides_no_large_fault(epsilon, crossta
         assert [w.reasons[0].column for w in history.windows[14:]] == ["distance", "air_time"]
 
 
+def test_default_releases_show_gross_faults():
+    spec = sc.Spec.from_data(pd.concat(map(flights, range(90, 95))), size=32)
+    today = flights(50, 1500)
+    faults = {
+        "stuck dep_delay": today.assign(dep_delay=4),
+        "range air_time": today.assign(air_time=today.air_time * 1000),
+        "missing distance": today.assign(distance=np.nan),
+        "new_level carrier": today.replace("UA", "United"),
+        "volume None": today[:300],
+        "empty None": today[:0],
+    }
+    tables = [*(flights(at + 5, 1500) for at in range(14)), *faults.values()]
+    job = Release.of(spec, 8, 1e-6)
+    with warnings.catch_warnings(action="ignore", category=sc.SketchWarning):  # Of each fault.
+        sums = [job.tally(open_table(t).blocks(job.request) if len(t) else ()) for t in tables]
+        windows = {span(at): job.finish(each, "day") for at, each in enumerate(sums)}
+    # The noise is not seeded, so the level leaves it next to no chance.
+    history = sc.drift_over_time(windows, dict(list(windows.items())[:12]), level=1e-3)
+    assert not any(window.alarm for window in history.windows[12:14])
+    worst = [window.reasons[0] for window in history.windows[14:]]
+    assert [f"{reason.check} {reason.column}" for reason in worst] == list(faults)
+
+
+def test_a_fault_has_one_reason_and_blames_no_other_column():
+    for options in ({}, {"crosstabs": False, "missing": "fill"}):
+        assert [len(window.reasons) for window in faulty(**options).windows] == [1] * len(FAULTS)
+
+
+def test_a_stored_alarm_may_name_a_check_that_is_no_longer_made():
+    stored = '{"check": "combinations", "column": "a", "message": "m", "value": 1, "limit": 0}'
+    assert Reason.model_validate_json(stored).check == "combinations"
+
+
 def scored(at, count=2000):
     rng = np.random.default_rng(at)
     chance, x = rng.beta(2, 3, count), rng.normal(size=count)
@@ -254,7 +292,7 @@ def scored(at, count=2000):
 
 @cache
 def scored_days(**options):
-    spec = sc.Spec.from_data(scored(99), all_columns=True, size=32, **options)
+    spec = sc.Spec.from_data(scored(99), size=32, **options)
     tables = [scored(at) for at in range(9)]
     tables[-1][["truth", "flag", "y"]] = tables[-1][["truth", "flag", "y"]].to_numpy()[::-1]
     tables[-1] = tables[-1].astype(tables[0].dtypes)
@@ -282,6 +320,7 @@ def test_accuracy_and_auc_are_scikit_learns_within_their_limits(label, by):
 def test_with_no_labels_the_probabilities_imply_the_figures():
     table = scored(0, 50_000)
     windows = {span(0): sc.sketch(table, sc.Spec.from_data(table, ["chance", "y"], size=32))}
+    windows = {span(at): windows[span(0)] for at in range(6)}
     quality = sc.drift_over_time(windows, last=5, prediction="chance").windows[0].quality
     assert {figure.kind for figure in quality.values()} == {"assumes_calibration"}
     exact = accuracy_score(table.truth, table.guess), roc_auc_score(table.flag, table.chance)
@@ -309,17 +348,22 @@ def test_the_error_the_accuracy_of_classes_and_a_models_risk_are_exact():
         assert [reason.check for reason in history.windows[-1].reasons] == [check]
 
 
-def test_the_error_is_exact_or_withheld_where_values_are_missing():
-    spec, table = scored_days(by=None)[1][span(0)].spec, scored(0)
-    both, one = table.copy(), table.copy()
-    both.loc[:499, ["fitted", "y"]] = one.loc[:499, "y"] = np.nan
-    windows = {span(at): sc.sketch(each, spec) for at, each in enumerate((both, one))}
-    with pytest.warns(sc.SketchWarning, match="only one of the prediction and the label"):
-        first, second = sc.drift_over_time(windows, last=5, prediction="fitted", label="y").windows
-    assert first.quality["error"].value == pytest.approx(
-        ((both.y - both.fitted) ** 2).mean() ** 0.5
-    )
-    assert not second.quality
+@pytest.mark.parametrize("missing", ["keep", "skip"])
+def test_the_error_is_over_the_rows_that_have_both_values(missing):
+    spec, table = sc.Spec.from_data(scored(99), size=32, missing=missing), scored(0)
+    tables = [table.copy() for _ in range(3)]
+    tables[0].loc[:499, ["fitted", "y"]] = np.nan
+    tables[1].loc[table.y > 1, "y"] = tables[1].loc[:99, "fitted"] = np.nan
+    tables[2].loc[:99, "chance"] = np.nan
+    with pytest.warns(sc.SketchWarning, match="skipped") if missing == "skip" else nullcontext():
+        windows = {span(at): sc.sketch(each, spec) for at, each in enumerate(tables)}
+    with pytest.warns(sc.SketchWarning, match="cannot fire"):
+        history = sc.drift_over_time(windows, last=5, prediction="fitted", label="y")
+    kinds = {history.kind, *(window.quality["error"].kind for window in history.windows)}
+    assert kinds == {"exact" if missing == "keep" else "estimate"}
+    tables = tables if missing == "keep" else [each.dropna() for each in tables]
+    errors = [((each.y - each.fitted) ** 2).mean() ** 0.5 for each in tables]
+    assert list(history.to_pandas().error) == pytest.approx(errors)
 
 
 @pytest.mark.parametrize(
