@@ -15,6 +15,7 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.questions.counts import Counts, Histograms
+from sketchcore.questions.denoising import denoised_histogram
 from sketchcore.questions.histograms import ColumnHistogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
 from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 SHARES = {"min": 0.0, "25%": 0.25, "50%": 0.5, "75%": 0.75, "max": 1.0}
 TOP_LEVELS = 10
-# A noisy bin is taken to be empty unless its count is this many deviations above 0.
-NOISE_FLOOR = 2.0
 
 
 class Quantile(Record):
@@ -222,21 +221,9 @@ class _Describing:
         )
 
     def _histogram(self, at: int) -> Floats:
-        """Return a column's counts. Noisy ones are cleared of empty bins, and sum to the total."""
-        counts, column = self.histograms.histogram(at), self.spec.inputs[at]
-        if not self.is_noisy:
-            return counts
-        noise, privacy = self.sketch.pooled.noise, self.sketch.privacy
-        counts = counts * (counts > NOISE_FLOOR * math.sqrt(noise.histograms or noise.first))
-        counts[-1] *= self.spec.encoding.imputes
-        if column.bounds and privacy and not privacy.partial:
-            first, last = self.histograms.binning.layout.bins[at].locate(np.array(column.bounds))
-            counts[:first] = counts[last + 1 : -1] = 0
-        if not counts.any():
-            return counts
-        return np.asarray(
-            np.diff(np.rint(np.cumsum(counts) * self.total / counts.sum()), prepend=0)
-        )
+        if self.is_noisy and self.counts:
+            return denoised_histogram(self.counts, at)
+        return self.histograms.histogram(at)
 
     def number(self, at: int) -> ColumnDescription:
         column, missing = self.spec.inputs[at], int(self._histogram(at)[-1])
@@ -360,6 +347,8 @@ class _Describing:
                 yield column.name, "; ".join(reason for reason in reasons if reasons[reason])
 
     def _warnings(self) -> Iterator[str]:
+        if self.is_noisy:
+            yield from self.sketch.pooled.noise.clipping_warnings()
         if self.lacks_rows:
             yield (
                 f"The figures leave out {self.sketch.skipped:,} rows that were skipped because "

@@ -12,6 +12,7 @@ from itertools import product
 import numpy as np
 
 from sketchcore.arrays import Integers, were_float32
+from sketchcore.decoding import Z_90
 from sketchcore.errors import TaskError
 from sketchcore.questions.conditions import (
     ALWAYS,
@@ -29,7 +30,7 @@ from sketchcore.questions.conditions import (
 )
 from sketchcore.questions.constants import level_values, past_exact_integers, rank
 from sketchcore.questions.counts import Counts, Histograms
-from sketchcore.questions.estimates import Z_90, ChosenRows, CoresetRows, Estimator
+from sketchcore.questions.estimates import ChosenRows, CoresetRows, Estimator
 from sketchcore.questions.limits import (
     NULL,
     UNLIMITED,

@@ -124,8 +124,9 @@ def _upper_end(ascending: Floats) -> float:
     elif (end := ascending[-10]) == ascending[-1]:  # A cap, or the last of a few values.
         return float(end)
     else:
-        deeper = min(50, len(ascending) // 2)
-        step = (end - ascending[-deeper]) / math.log(deeper / 10)
+        # The median of a few steps inwards is not misled by a gap in the tail.
+        ranks = np.arange(10, min(50, len(ascending) // 2) + 1, 10)
+        step = np.median(-np.diff(ascending[-ranks]) / np.diff(np.log(ranks)))
     return roundest(float(end + 4.5 * step), float(end + 5.5 * step))
 
 
