@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,12 +44,18 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return column
     if pa.types.is_run_end_encoded(column.type):
         column = pc.run_end_decode(column)
+    if isinstance(column.type, pa.UuidType):
+        return pa.array([each and str(each) for each in column.to_pylist()], pa.string())
     dtype = _plain_type(column.type)
+    if getattr(column.type, "type_name", "") == "numeric":  # ADBC gives PostgreSQL's as text.
+        with suppress(pa.ArrowInvalid):
+            return column.cast(dtype).cast(pa.int64())
+        return column.cast(dtype).cast(pa.float64())
     return column if dtype == column.type else column.cast(dtype)
 
 
 def _plain_type(dtype: pa.DataType) -> pa.DataType:
-    if isinstance(dtype, pa.OpaqueType | pa.Bool8Type):  # As ADBC gives PostgreSQL's numeric.
+    if isinstance(dtype, pa.OpaqueType | pa.Bool8Type | pa.JsonType):
         return _plain_type(dtype.storage_type)
     if pa.types.is_dictionary(dtype):
         return pa.dictionary(dtype.index_type, _plain_type(dtype.value_type), dtype.ordered)

@@ -9,17 +9,14 @@ import os
 import re
 import socket
 import stat
-import warnings
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from sketchcore.errors import DataError, SketchWarning
+from sketchcore.errors import DataError
 from sketchcore.files import PathLike
 from sketchcore.tables.objects import (
     CHANGED,
@@ -32,7 +29,7 @@ from sketchcore.tables.objects import (
     open_object,
     without_secrets,
 )
-from sketchcore.tables.options import Format, ReadOptions
+from sketchcore.tables.options import Format
 from sketchcore.tables.sources import reading
 
 Vet = Callable[[str], object]
@@ -49,9 +46,6 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".arrow", ".arrows", ".feather"), "arrow"),
     ".npy": "npy",
 }
-# In a folder these are data only if nothing else is: they may be a README, a spec or a copy.
-_MAYBE_DATA = (".txt", ".dat", ".data", ".json", "")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _WILDCARD = re.compile(r"[*?[]")
 
 METADATA_FILE = re.compile(r"v?(\d+)(-[^/]+)?(\.gz)?\.metadata\.json(\.gz)?")
@@ -62,7 +56,7 @@ _MARKS: dict[Container, tuple[str, str]] = {
     "Iceberg": ("metadata/", rf"{METADATA_FILE.pattern}|[-0-9a-f]{{36}}-m\d+\.avro"),
     "Zarr": ("", r"zarr\.json|\.zarray|\.zgroup"),
 }
-_LAKES: tuple[Container, ...] = ("Delta", "Hudi", "Iceberg")
+LAKES: tuple[Container, ...] = ("Delta", "Hudi", "Iceberg")
 _MARKED = {
     kind: re.compile(rf"(.*)/{re.escape(folder)}({name})")
     for kind, (folder, name) in _MARKS.items()
@@ -95,6 +89,7 @@ class Location:
     title: str = ""
     version: str = ""
     stamp: Stamp | None = None
+    is_named: bool = True  # Or else it was found in a folder, and may be no data.
 
     @property
     def name(self) -> str:
@@ -107,7 +102,7 @@ class Location:
 
     @property
     def is_lake(self) -> bool:
-        return self.container in _LAKES
+        return self.container in LAKES
 
     @property
     def table_folder(self) -> str:
@@ -184,25 +179,11 @@ def expand(source: PathLike, vet: Vet | None = None) -> list[Location]:
     check = vet or (lambda _: None)
     with reading(without_secrets(text)):
         check(text)
-        locations = _expand_url(text) if is_url(text) else _once(_expand_path(text, vet))
+        locations = _expand_url(text) if is_url(text) else _expand_path(text, vet)
         for location in locations:
             check(location.path)
     if len(locations) == 1 and METADATA_FILE.fullmatch(text.rpartition("/")[2]):
         return [replace(locations[0], container="Iceberg")]
-    if not locations:
-        raise DataError(
-            f"Found no data files at {without_secrets(text)}. Check the path; "
-            "a folder is searched for Parquet, CSV, JSON Lines, Arrow, .npy, Zarr and workbooks."
-        )
-    return locations
-
-
-def expand_all(paths: Sequence[str], options: ReadOptions, vet: Vet | None) -> list[Location]:
-    """Return the files that several paths stand for, each once."""
-    expanded = [expand(path, vet) for path in paths]
-    locations = _once([location for each in expanded for location in each])
-    alone = [each[0] for each in expanded if each[0].name == each[0].root]
-    _refuse_parts_of_tables(locations, alone, vet)
     return locations
 
 
@@ -235,17 +216,6 @@ def _expand_path(text: str, vet: Vet | None) -> list[Location]:
     ]
 
 
-def _once(locations: list[Location]) -> list[Location]:
-    """Keep one name for each file, and its real one if that is among them."""
-    kept: dict[Hashable, Location] = {}
-    for location in locations:
-        first = kept.setdefault(location.identity, location)
-        if first is not location:
-            names = first, location
-            kept[first.identity] = min(names, key=lambda e: os.path.realpath(e.path) != e.path)
-    return list(kept.values())
-
-
 def _fixed_part(pattern: str) -> str:
     """Return the folders that come before a pattern's first wildcard."""
     before = _WILDCARD.split(pattern)[0]
@@ -263,7 +233,7 @@ def _at_path(path: str, root: str, vet: Vet | None) -> list[Location]:
     if vet:
         vet(path)
     if Path(path).is_dir():
-        return _data_files(list(_walk(Path(path), root, vet, frozenset())), path)
+        return _in_folder(_walk(Path(path), root, vet, frozenset()))
     return [_local_file(Path(path), root)]
 
 
@@ -282,7 +252,7 @@ def _walk(folder: Path, root: str, vet: Vet | None, above: frozenset[Path]) -> I
         vet(str(folder))
     if folder.resolve() in above:
         return
-    if container := _container_at(str(folder), _MARKS):
+    if container := container_at(str(folder), _MARKS):
         if vet:
             _vet_tree(folder, vet)
         yield Location(str(folder.absolute()), 0, root, container, title=str(folder))
@@ -311,7 +281,8 @@ def names_in(folder: str, most: int | None = None) -> list[str]:
     return []
 
 
-def _container_at(folder: str, kinds: Iterable[Container]) -> Container | None:
+def container_at(folder: str, kinds: Iterable[Container]) -> Container | None:
+    """Return which of these kinds of table a folder is, if any."""
     for kind in kinds:
         inner, name = _MARKS[kind]
         if any(re.fullmatch(name, each) for each in names_in(f"{folder}/{inner}", most=1000)):
@@ -319,48 +290,8 @@ def _container_at(folder: str, kinds: Iterable[Container]) -> Container | None:
     return None
 
 
-def _refuse_parts_of_tables(
-    locations: list[Location], alone: list[Location], vet: Vet | None
-) -> None:
-    """Refuse Parquet files from inside a lake table, which keeps deleted rows in them.
-
-    One of a table's files may be read if the user named it `alone`. A shell's glob names many.
-    """
-
-    @cache
-    def table_around(folder: str) -> tuple[str, Container] | None:
-        if folder.endswith(("/", ":")) or not folder or not _is_allowed(f"{folder}/", vet):
-            return None
-        kind = _container_at(folder, _LAKES)
-        return (folder, kind) if kind else table_around(folder.rpartition("/")[0])
-
-    @cache
-    def real(folder: str) -> str:
-        return os.path.realpath(folder)
-
-    named = set(alone)
-    parquet = [e for e in locations if format_named(e.path) == "parquet" and not is_web(e.path)]
-    if len(parquet) == 1 and parquet[0] in named:
-        return
-    counts: Counter[object] = Counter()
-    for location in parquet:
-        # Below the root of an S3 listing, `_expand_url` has looked already.
-        start = (location.root if location.is_remote else location.path).rpartition("/")[0]
-        if table := table_around(start if location.is_remote else real(start)):
-            counts[table] += 1
-            if location not in named or counts[table] > 1:
-                raise _inside_table(location.name, *table)
-
-
-def _is_allowed(path: str, vet: Vet | None) -> bool:
-    with suppress(Exception):  # A refusal may be of any type.
-        if vet:
-            vet(path)
-        return True
-    return False
-
-
-def _inside_table(name: str, table: str, kind: Container) -> DataError:
+def inside_table_error(name: str, table: str, kind: Container) -> DataError:
+    """Return the refusal of a file that is part of a lake table."""
     if kind == "Hudi":
         return hudi_error(table)
     return DataError(
@@ -377,21 +308,8 @@ def hudi_error(table: str) -> DataError:
     )
 
 
-def _data_files(files: list[Location], folder: str) -> list[Location]:
-    data = [each for each in files if each.container or format_named(each.path)]
-    data = data or [each for each in files if suffix(each.path) in _MAYBE_DATA]
-    workbooks = [each for each in files if suffix(each.path) in _WORKBOOKS]
-    if all(Path(each.path).name.lower().startswith(("readme", "licen")) for each in data):
-        data = workbooks or data
-    if data and len(data) < len(files):
-        example = min({each.name for each in files} - {each.name for each in data})
-        warnings.warn(
-            f"Left out {len(files) - len(data):,} file(s) in {folder} that do not look like its "
-            f"data, such as {example}. To read them, name them or use a glob.",
-            SketchWarning,
-            stacklevel=2,
-        )
-    return data
+def _in_folder(locations: Iterable[Location]) -> list[Location]:
+    return [replace(each, is_named=False) for each in locations]
 
 
 def _remote_file(stored: Stored, root: str = "") -> Location:
@@ -422,7 +340,7 @@ def _expand_url(url: str) -> list[Location]:
     except PermissionError:  # A policy may allow a prefix to be listed, and deny names not in it.
         if not names_in(root, most=1):
             raise
-    return _data_files(_under_prefix(root, "**"), url)
+    return _in_folder(_under_prefix(root, "**"))
 
 
 def _under_prefix(root: str, pattern: str) -> list[Location]:
@@ -446,8 +364,8 @@ def _under_prefix(root: str, pattern: str) -> list[Location]:
             locations[each.url] = _remote_file(each, root)
         elif pattern == "**" or (folder.startswith(root) and matching(folder.removeprefix(root))):
             locations[folder] = Location(folder, 0, root, containers[folder])
-        elif containers[folder] in _LAKES:
-            raise _inside_table(each.url, folder, containers[folder])
+        elif containers[folder] in LAKES:
+            raise inside_table_error(each.url, folder, containers[folder])
         else:
             locations[each.url] = _remote_file(each, root)
     return list(locations.values())

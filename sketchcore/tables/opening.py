@@ -19,11 +19,12 @@ from cachetools import LRUCache
 
 from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, positional_names
+from sketchcore.tables.folders import data_files
 from sketchcore.tables.formats.delta import delta_sources
 from sketchcore.tables.formats.files import file_source, read_once_sources, stream_sources
 from sketchcore.tables.formats.iceberg import iceberg_sources
 from sketchcore.tables.formats.lake_files import LakeFile
-from sketchcore.tables.locations import Location, Vet, expand_all, hudi_error
+from sketchcore.tables.locations import Location, Vet, hudi_error
 from sketchcore.tables.objects import without_secrets
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.queries import CURSOR, DatabaseQuery, database_query, is_a, query_of
@@ -168,7 +169,7 @@ class _Opener:
                 [self._query(queries[p]) if p in queries else self._paths([p]) for p in paths]
             )
         locations = [
-            e for e in expand_all(paths, self._options, vet) if e.identity not in self._seen
+            e for e in data_files(paths, self._options, vet) if e.identity not in self._seen
         ]
         self._seen.update(each.identity for each in locations)
         self.has_stream |= any(each.size < 0 for each in locations)

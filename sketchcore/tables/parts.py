@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sketchcore.tables.folders import data_files
 from sketchcore.tables.formats.lake_files import LakeFile
-from sketchcore.tables.locations import Location, Vet, expand_all, glob_pattern, split_glob
+from sketchcore.tables.locations import Location, Vet, glob_pattern, split_glob
 from sketchcore.tables.objects import is_url, is_web, without_secrets
 from sketchcore.tables.opening import (
     chained,
@@ -84,7 +85,7 @@ def table_parts(
             return None
         for url in filter(is_url, paths):
             database_query(url, None)  # This refuses a database's address, which has no query.
-        locations = expand_all(paths, options, vet)
+        locations = data_files(paths, options, vet)
     if options.version is not None and not any(each.is_lake for each in locations):
         raise no_versions_error(without_secrets(paths[0]))
     if any(each.size < 0 and not each.is_remote for each in locations):

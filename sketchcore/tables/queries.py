@@ -31,6 +31,7 @@ _OTHER_DATABASE = re.compile(
     r"|sqlite|duckdb)(\+\w+)?://)|([^/]*[\s;])?(password|pwd)\s*=",
     re.I,
 )
+_CASTS = {"money": "::numeric", "_money": "::numeric[]", "oid": "::int8", "record": "::text"}
 _LOGIN = re.compile(r"[^:/@?]*(?::((?:[^/@?%]|%[0-9a-f]{2})*))?@", re.I)
 
 
@@ -83,7 +84,7 @@ def query_of(source: Any) -> DatabaseQuery | None:
     if is_a(source, "pyarrow.dataset", "Scanner"):
         return DatabaseQuery("the dataset", source.to_batches)
     if is_a(source, "adbc_driver_manager.dbapi", "Cursor"):
-        return DatabaseQuery(CURSOR, source.fetch_record_batch)
+        return DatabaseQuery(CURSOR, lambda: _adbc_batches(source))
     if callable(getattr(type(source), "fetchmany", None)) and hasattr(source, "description"):
         return DatabaseQuery(CURSOR, lambda: _cursor_batches(source))
     return None
@@ -105,6 +106,26 @@ def _dataset_batches(dataset: Any) -> Iterable[pa.RecordBatch]:
         fragment_scan_options=options,
         use_threads=False,
     )
+
+
+def _adbc_batches(cursor: Any) -> Iterator[pa.RecordBatch]:
+    if cursor.rownumber:  # The rest of the batch that it has begun is out of reach.
+        raise DataError("Rows have been fetched from the cursor already. Execute it again.")
+    reader = cursor.fetch_record_batch()
+    for column in reader.schema:
+        if "numeric" in (cast := _postgresql_cast(column)):
+            raise DataError(
+                f'The cursor gives the money in "{column.name}" with no decimal point. '
+                f'Select it as "{column.name}"{cast}.'
+            )
+    return iter(reader)
+
+
+def _postgresql_cast(column: pa.Field) -> str:
+    """Return the cast that a column needs, where ADBC would give PostgreSQL's own encoding."""
+    own_type = (column.metadata or {}).get(b"POSTGRESQL:type", b"").decode()
+    is_encoded = isinstance(column.type, pa.OpaqueType) and column.type.storage_type == pa.binary()
+    return _CASTS.get(own_type, "::text" if is_encoded else "")
 
 
 def _cursor_batches(cursor: Any) -> Iterator[pa.Table]:
@@ -167,9 +188,25 @@ def _passwords(url: str) -> tuple[str, ...]:
 
 
 def _postgresql(url: str, sql: str) -> Iterator[pa.RecordBatch]:
+    from sqlglot import tokenize
+
     driver = extra("adbc_driver_postgresql.dbapi", "postgresql", "This is a PostgreSQL database")
     with driver.connect(url) as connection, connection.cursor() as cursor:
         cursor.execute("SET TRANSACTION READ ONLY")  # A query may be run twice.
+        # The driver puts the query in brackets, where a closing ; or comment would not do.
+        words = [each for each in tokenize(sql, "postgres") if each.token_type.name != "SEMICOLON"]
+        sql = sql[: words[-1].end + 1] if words else sql
+        columns = cursor.adbc_execute_schema(sql)
+        if any(casts := [_postgresql_cast(column) for column in columns]):
+            names = ['"' + name.replace('"', '""') + '"' for name in columns.names]
+            # As text, an address would gain a /32 that PostgreSQL does not print.
+            values = (
+                f"nullif(concat(c{at}), '')" if cast == "::text" else f"c{at}{cast}"
+                for at, cast in enumerate(casts)
+            )
+            selected = ", ".join(map("{} AS {}".format, values, names))
+            aliases = ", ".join(f"c{at}" for at in range(len(names)))
+            sql = f"SELECT {selected} FROM ({sql}) AS result({aliases})"
         cursor.execute(sql)
         yield from cursor.fetch_record_batch()
 

@@ -69,8 +69,8 @@ class Source(ABC):
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         """Yield the rows, in order."""
 
-    def numeric_keys(self) -> Iterable[str]:
-        """Return the names of numbers that rows may have, though the first rows lack them."""
+    def file_keys(self) -> Iterable[str]:
+        """Return the names of columns that rows may have, though the first rows lack them."""
         return ()
 
     def split(self, size: int) -> Iterator[Source]:
@@ -91,7 +91,15 @@ def reading(name: str) -> Iterator[None]:
         raise DataError(
             f"{name} is not text in {encoding}. Name its encoding, {advice}", likely, "."
         ) from error
-    except (OSError, EOFError, ValueError, pa.ArrowException, zlib.error, csv.Error) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        OverflowError,
+        pa.ArrowException,
+        zlib.error,
+        csv.Error,
+    ) as error:
         known = error.strerror if isinstance(error, OSError) else None
         cause = (known or str(error)).strip().split("\n")[0].rstrip(".")[:300]
         fix = "Check that the file is whole and readable"

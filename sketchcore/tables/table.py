@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +12,15 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow.compute as pc
 
-from sketchcore.errors import DataError, SketchWarning
-from sketchcore.tables.blocks import Block, ColumnSelection, block_rows, join_blocks, resolve
+from sketchcore.errors import DataError, Option
+from sketchcore.tables.blocks import (
+    Block,
+    ColumnSelection,
+    block_rows,
+    join_blocks,
+    matches,
+    resolve,
+)
 from sketchcore.tables.lists import MAX_LIST_LENGTH, holds_number_lists, read_blocks
 from sketchcore.tables.objects import is_url
 from sketchcore.tables.options import ReadOptions
@@ -140,34 +146,35 @@ class Table:
         return kinds | dict.fromkeys(self.digits, "number")
 
     def numeric_columns(self) -> list[str]:
-        """Return the columns to use when the user names none, and warn of any that is in doubt.
+        """Return the columns of numbers, for when the user names none.
 
         A sample settles the kind of each blank column, in `columns` too.
         """
-        kinds = self.columns
+        kinds = self._with_late_keys()
+        if pages := [name for name in _ROW_KEYS if kinds.get(name) == "records"]:
+            raise DataError(
+                f'{self.name}: column "{pages[0]}" holds lists of rows. If they are the table, '
+                "write them one a line. If not, name the columns to read with ",
+                Option("columns"),
+                ".",
+            )
         if blank := tuple(name for name, kind in kinds.items() if kind == "blank"):
             parser = ValueParser(self.options, self.options.decimal, typed=False)
             # Later files may lack such a column. An error in a stream ends it, and must be seen.
             with suppress(DataError) if self._stream is None else nullcontext():
                 later = self.preview(ColumnSelection(raw=blank), _BLANK_ROWS).raw
                 kinds.update({name: kind_of(later[name].drop_null(), parser) for name in blank})
-        doubts = [
-            f'column "{name}" holds lists of rows, which are not read. If they are the table, '
-            "write them one a line"
-            for name in _ROW_KEYS
-            if kinds.get(name) == "records"
-        ]
-        # Spark, for one, leaves a null's key out. In a list or a map, a key is no column.
-        known = {*kinds, *(name.rpartition(".")[2] for name in kinds)}
-        keys = {key for source in self._sources[:1] for key in source.numeric_keys()}
-        if "records" not in kinds.values() and 0 < len(late := keys - known) <= _MOST_LATE_KEYS:
-            doubts.append(
-                f'the key "{min(late)}" is in none of the first rows, and is left out. To read it, '
-                "give it in the first row too, as null"
-            )
-        for doubt in doubts:
-            warnings.warn(f"{self.name}: {doubt}.", SketchWarning, stacklevel=4)
         return [name for name, kind in kinds.items() if kind == "number"]
+
+    def _with_late_keys(self) -> dict[str, Kind]:
+        """Add the keys of JSON that are in none of its first rows to `columns`."""
+        kinds = self.columns
+        known = {*kinds, *(name.rpartition(".")[2] for name in kinds)}
+        late = {key for source in self._sources[:1] for key in source.file_keys()} - known
+        # In a list or a map, a key is no column.
+        if "records" not in kinds.values() and len(late) <= _MOST_LATE_KEYS:
+            kinds.update(dict.fromkeys(sorted(late), "blank"))
+        return kinds
 
     def list_length(self, name: str) -> int | None:
         """Return the usual length of a column's lists of numbers, or None if it has none."""
@@ -183,7 +190,8 @@ class Table:
 
     def resolve(self, name: str) -> str:
         """Return the table's own spelling of a column name, ignoring case and spacing."""
-        return resolve(name, self.columns, self.name)
+        known = self.columns if matches(name, self.columns) else self._with_late_keys()
+        return resolve(name, known, self.name)
 
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         """Yield all rows, in order, in bounded memory. Large files are read ahead on a thread."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -143,6 +143,7 @@ class ValueParser:
     decimal: str | None
     typed: bool = True
     in_memory: bool = False  # Its values have been read already, so none is taken for a marker.
+    file_keys: Callable[[], Collection[str]] = frozenset  # Scans a JSON file for its keys.
 
     @cached_property
     def missing_labels(self) -> frozenset[str]:
@@ -369,11 +370,9 @@ def to_labels(
         distinct = encoded.dictionary
     if distinct.type == pa.float32():
         distinct = distinct.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
-    elif pa.types.is_binary(distinct.type) or pa.types.is_large_binary(distinct.type):
-        distinct = distinct.cast(pa.string())
     own_type = type_of_arrow(distinct.type) if parser.typed else None
     labels = Labels(_values(encoded.indices, -1), (), own_type)
-    values = distinct.to_pylist()
+    values = [_decoded(each) if isinstance(each, bytes) else each for each in distinct.to_pylist()]
     texts = [parser.label(value, expected) for value in values]
     if not parser.typed and "NA" in values and "NA" not in (*texts, *parser.options.na):
         where = place(int(np.argmax(labels.codes == values.index("NA"))))
@@ -384,3 +383,9 @@ def to_labels(
     where = f'{place(0)} or soon after: column "{name}"'
     names = respelled(labels.names, expected.label_type, parser.options.time_format, where)
     return relabelled(labels, names)
+
+
+def _decoded(value: bytes) -> str:
+    """Return bytes as the text that they are, or else in hexadecimal, which keeps them apart."""
+    text = value.decode(errors="surrogateescape")
+    return text if text.isprintable() else f"\\x{value.hex()}"

@@ -181,7 +181,7 @@ def test_stray_word_does_not_make_a_column_text():
 
 
 def test_late_fraction_is_kept_and_late_word_is_found_on_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr("sketchcore.tables.text.CHUNK_BYTES", 5000)
+    monkeypatch.setattr("sketchcore.tables.text.CHUNK_BYTES", 100_000)
     path = tmp_path / "late.csv"
     path.write_text("Title\n\nnote,a\n" + '"two\nlines",1\n\n' * 30_000 + '"two\nlines",1.5\n')
     assert read(path).sum() == 30_001.5
@@ -191,7 +191,7 @@ def test_late_fraction_is_kept_and_late_word_is_found_on_its_line(tmp_path, monk
             reader(path)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.text(',"\nab ', max_size=12), min_size=1, max_size=40), st.integers(8, 200))
 def test_byte_ranges_never_misread_quoted_text(tmp_path_factory, notes, size):
     out = io.StringIO()

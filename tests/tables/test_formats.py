@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import tracemalloc
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from sketchcore import DataError, SketchWarning
+from sketchcore import DataError
 from sketchcore.tables import ColumnSelection, label_text, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
@@ -254,10 +255,26 @@ def test_joined_files_that_would_show_only_one_part_are_refused(frame, name):
         read(ENCODED[name](frame) * 2)
 
 
-def test_pages_whose_rows_come_after_other_keys_get_a_warning():
+def test_pages_whose_rows_come_after_other_keys_are_not_counted_as_rows():
     page = json.dumps({"page": 1, "data": [{"x": 1}, {"x": 2}]})
-    with pytest.warns(SketchWarning, match='"data" holds lists of rows'):
-        assert open_table(f"{page}\n{page}".encode()).numeric_columns() == ["page"]
+    with pytest.raises(DataError, match='"data" holds lists of rows'):
+        open_table(f"{page}\n{page}".encode()).numeric_columns()
+
+
+def test_parquet_footers_total_does_not_overrule_its_row_groups():
+    content = pd.DataFrame({"a": np.arange(6.0)}).to_parquet()
+    # In the footer's Thrift, the total of 6 comes just before a list of one row group.
+    assert content.count(b"\x16\x0c\x19\x1c") == 1
+    content = content.replace(b"\x16\x0c\x19\x1c", b"\x16\x00\x19\x1c")
+    assert pq.read_metadata(io.BytesIO(content)).num_rows == 0
+    assert read(content).ravel().tolist() == list(range(6))
+
+
+def test_bytes_and_uuids_are_labels_that_stay_apart():
+    ids = [uuid.UUID(int=1), uuid.UUID(int=2), None]
+    table = pa.table({"id": pa.array(ids, pa.uuid()), "raw": [b"\0a", b"a\0", b"a"]})
+    assert read_labels(table, "id") == [str(ids[0]), str(ids[1]), None]
+    assert read_labels(table, "raw") == ["\\x0061", "\\x6100", "a"]
 
 
 TRIPS = [
@@ -319,9 +336,15 @@ def test_block_names_the_place_of_each_row(frame, name, place):
     assert block.take(slice(200, None)).take(np.array([7, 50])).place(1) == f"the data, {place}"
 
 
-def test_json_key_that_first_appears_late_gets_a_warning_whose_advice_works():
-    rest = '{"a": 1}\n' * 3000 + '{"a": 1, "b": 2.5}\n'
-    with pytest.warns(SketchWarning, match='the key "b" is in none of the first rows'):
-        assert open_table(rest.encode()).numeric_columns() == ["a"]
-    table = open_table(f'{{"a": 1, "b": null}}\n{rest}'.encode())
-    assert np.nansum(read(table, table.numeric_columns()), axis=0).tolist() == [3002, 2.5]
+@pytest.mark.parametrize("form", ["lines", "gzip", "array"])
+def test_json_key_that_first_appears_late_is_a_column(monkeypatch, form):
+    monkeypatch.setattr("sketchcore.tables.formats.json_rows._BATCH_ROWS", 1000)
+    rows = [{"a": 1}] * 3000 + [{"a": 1, "b": 2.5, "c": "x"}]
+    content = (json.dumps(rows) if form == "array" else "\n".join(map(json.dumps, rows))).encode()
+    content = gzip.compress(content) if form == "gzip" else content
+    assert open_table(content).numeric_columns() == ["a", "b"]
+    assert open_table(content).resolve("C") == "c"
+    assert np.nansum(read(content, "ab"), axis=0).tolist() == [3001, 2.5]
+    assert read_labels(content, "c") == [None] * 3000 + ["x"]
+    with pytest.raises(DataError, match='no column "d"'):
+        read(content, "ad")

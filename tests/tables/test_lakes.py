@@ -44,7 +44,14 @@ def iceberg(folder, frame):
     table.append(pa.table(frame[100:]))
     first = table.current_snapshot().snapshot_id
     table.delete("items > 2500")
-    return table, first
+    return hinted(table), first
+
+
+def hinted(table):
+    folder, _, name = table.metadata_location.rpartition("/")
+    with table.io.new_output(f"{folder}/version-hint.text").create(overwrite=True) as file:
+        file.write(name.encode())
+    return table
 
 
 def mapped_delta(folder, frame):
@@ -124,6 +131,7 @@ def test_iceberg_table_on_s3(frame, s3_url, s3_server, monkeypatch):
     table = new_iceberg(s3_url, pa.table(frame).schema, **settings)
     table.append(pa.table(frame))
     table.delete("items > 2500")
+    hinted(table)
     assert len(read(s3_url)) == sum(frame["items"] <= 2500)
     with pytest.raises(DataError, match="inside the Iceberg table"):
         read(f"{s3_url}/data")
@@ -173,7 +181,7 @@ def test_iceberg_columns_are_followed_by_id_through_renames(tmp_path):
         update.delete_column("a").rename_column("trip.km", "distance")
     table.update_schema().rename_column("b", "a").commit()
     table.update_schema().add_column("b", DoubleType()).commit()
-    assert_array_equal(read(tmp_path, ["a", "b", "trip.distance"]), [[2, np.nan, 3]])
+    assert_array_equal(read(table.metadata_location, ["a", "b", "trip.distance"]), [[2, np.nan, 3]])
 
 
 def test_iceberg_position_deletes_and_imported_files(tmp_path):
@@ -194,18 +202,34 @@ def test_iceberg_position_deletes_and_imported_files(tmp_path):
     )
     with table.transaction() as change, change.update_snapshot().fast_append() as append:
         append.append_data_file(file)
-    expected = table.scan().to_arrow()["a"].to_pylist()
+    expected = hinted(table).scan().to_arrow()["a"].to_pylist()
     assert read(tmp_path / "t").ravel().tolist() == expected == [0, 1, 3, 4, 5, 6, 8, 9]
     assert read_labels(tmp_path / "t", "town") == ["Oslo"] * 8
 
 
-def test_iceberg_table_made_twice_in_one_folder_needs_its_metadata_file(tmp_path, frame):
-    iceberg(tmp_path, frame)
+def test_iceberg_commit_that_failed_is_not_counted(tmp_path, frame):
     table = new_iceberg(tmp_path, pa.table(frame).schema)
     table.append(pa.table(frame[:7]))
+    committed, hint = table.metadata_location, tmp_path / "metadata" / "version-hint.text"
+    table.append(pa.table(frame))  # Its files are written, and suppose the catalog then refused.
     with pytest.raises(DataError, match="only its catalog knows"):
         read(tmp_path)
-    assert len(read(table.metadata_location)) == 7
+    assert len(read(committed)) == 7
+    for text in (Path(committed).name, Path(committed).name.partition(".")[0], "1\n"):
+        hint.write_text(text)
+        assert len(read(tmp_path)) == 7
+    for number, path in enumerate((committed, table.metadata_location), 1):
+        Path(path).rename(hint.with_name(f"v{number}.metadata.json"))
+    assert len(read(tmp_path)) == 307
+
+
+def test_delta_column_mapping_counts_only_from_reader_version_2(tmp_path):
+    deltalake.write_deltalake(tmp_path, pa.table({"a": [1.5]}))
+    lines = (tmp_path / "_delta_log" / f"{0:020}.json").read_text().splitlines()
+    facts = next(action["metaData"] for action in map(json.loads, lines) if "metaData" in action)
+    facts["configuration"] = {"delta.columnMapping.mode": "name"}
+    commit(tmp_path, 1, {"metaData": facts})
+    assert read(tmp_path).tolist() == [[1.5]]
 
 
 @pytest.mark.parametrize(

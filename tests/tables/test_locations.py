@@ -9,9 +9,11 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from sketchcore import DataError, SketchWarning
+import sketchcore as sc
+from sketchcore import DataError
 from sketchcore.tables import ColumnSelection, expand, open_table, store_at
 from tests.tables.reading import read, read_in_partitions, read_labels
+from tests.tables.test_workbooks import excel, rows_of
 
 NAMES = ["unit price", "items", "share"]
 
@@ -36,10 +38,29 @@ def test_folder_and_glob_read_each_file_once_by_column_name(folder, numbers):
     assert_array_equal(read(f"{folder}/?.[pc]*"), numbers[:200])
 
 
-def test_file_left_out_of_a_folder_is_reported(folder, numbers):
-    (folder / "notes.txt").write_text("1,2,3\n")
-    with pytest.warns(SketchWarning, match=r"notes\.txt"):
-        assert_array_equal(read(folder), numbers)
+def test_notes_and_specs_in_a_folder_are_no_data(folder, numbers):
+    (folder / "notes.txt").write_text("Exported in March.\nAsk Ann, or Ben.\n")
+    (folder / "README").write_text("city,unit price,items,share\n")
+    (folder / "plot.png").write_bytes(b"\x89PNG")
+    sc.Spec.from_data(folder, size=8).save(folder / "spec.json")
+    assert_array_equal(read(folder), numbers)
+
+
+@pytest.mark.parametrize("name", ["z.xlsx", "z.txt", "z.json", "z", "z.csv.1"])
+def test_folders_other_files_of_rows_are_read(folder, frame, numbers, name):
+    more = frame[:7]
+    content = more.to_csv(index=False, sep="\t").encode()
+    content = more.to_json(orient="records").encode() if name == "z.json" else content
+    (folder / name).write_bytes(excel(S=rows_of(more)) if name == "z.xlsx" else content)
+    assert_array_equal(read(folder), [*numbers, *numbers[:7]])
+
+
+@pytest.mark.parametrize("name", ["b.csv.gz", "b.csv.bak", "b.jsonl", "b.txt", "march.zip"])
+def test_folder_with_a_possible_copy_or_an_archive_is_refused(folder, numbers, name):
+    (folder / name).write_bytes((folder / "b.csv").read_bytes())
+    with pytest.raises(DataError, match="Name the files to read, or give a glob") as caught:
+        read(folder)
+    assert_array_equal(read(str(caught.value).split("'")[-2]), numbers[:100])
 
 
 @pytest.mark.parametrize("name", ["nothing.csv", "*.nothing", "later/_temporary/none"])

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sketchcore.errors import ReadOption, SketchWarning
-from sketchcore.tables import ReadOptions, warn_of_sentinels
+from sketchcore.errors import DataError, ReadOption
+from sketchcore.tables import ReadOptions, refuse_sentinels
 from tests.tables.reading import read
 
 
@@ -22,25 +22,18 @@ def test_help_describes_every_option():
     assert [n for n in ReadOptions.model_fields if f"{n} : " not in ReadOptions.__doc__] == []
 
 
-def test_warning_carries_its_option_through_a_pickle():
-    with pytest.warns(SketchWarning) as caught:
-        warn_of_sentinels("air.csv", ["ozone"], np.c_[[-999.0, *range(20)]])
-    assert pickle.loads(pickle.dumps(caught[0].message)).advice == [ReadOption("na", "-999")]
-
-
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("mark", ["-9.99", "-9", "-1", "-7777", "999.9"])
-def test_value_that_stands_apart_is_queried_and_the_advice_removes_it(mark, dtype):
+def test_value_that_stands_apart_is_refused_and_the_advice_removes_it(mark, dtype):
     values = np.r_[np.random.default_rng(0).gamma(4, size=300), [float(mark)] * 100]
     content = pd.DataFrame({"rain": values.astype(dtype), "other": 1.0}).to_parquet()
-    with pytest.warns(SketchWarning) as caught:
-        warn_of_sentinels("rain", ["rain"], read(content)[:, :1])
-    assert caught[0].message.advice == [ReadOption("na", mark)]
+    with pytest.raises(DataError) as caught:
+        refuse_sentinels(read(content)[:, 0], (), (), "rain", str)
+    advice = pickle.loads(pickle.dumps(caught.value)).advice
+    assert advice == [ReadOption("na", mark), ReadOption("not_na", mark)]
     assert np.isnan(read(content, na=mark)).sum() == 100
 
 
-@pytest.mark.filterwarnings("error")
-def test_ordinary_negative_values_are_not_queried():
-    warn_of_sentinels(
-        "t", ["floor", "z"], np.c_[np.arange(300) % 30 - 1, np.linspace(-9.99, 9, 300)]
-    )
+@pytest.mark.parametrize("values", [np.arange(300.0) % 30 - 1, np.linspace(-9.99, 9, 300)])
+def test_ordinary_negative_values_are_not_queried(values):
+    assert refuse_sentinels(values, (), (), "z", str) is None

@@ -1,6 +1,7 @@
 import sqlite3
 import traceback
 from contextlib import closing
+from uuid import UUID
 
 import adbc_driver_postgresql.dbapi
 import duckdb
@@ -15,7 +16,13 @@ import sketchcore as sc
 from sketchcore import DataError
 from sketchcore.tables import ColumnSelection, ReadOptions, open_table
 from tests.postgresql import PASSWORD, postgresql  # noqa: F401
-from tests.tables.reading import assert_sketches_as_parquet, read, read_in_partitions, read_times
+from tests.tables.reading import (
+    assert_sketches_as_parquet,
+    read,
+    read_in_partitions,
+    read_labels,
+    read_times,
+)
 
 SQL = "select * from sales;"
 MANY = pa.table({"a": np.arange(120_000.0)})
@@ -155,6 +162,39 @@ def test_postgresql_sketches_as_parquet(postgresql, frame):  # noqa: F811
         assert_sketches_as_parquet(lambda: postgresql, frame, sql=sql)
     instant = "select '2024-03-02 02:00Z'::timestamptz as t"
     assert read_times(postgresql, "t", "America/New_York", sql=instant) == ["2024-03-01 21:00:00"]
+
+
+TYPED = '''select 12.34::money as "a ""price""", n::numeric / 2 as half,
+    ('10.0.0.' || n)::inet as ip,
+    ('00000000-0000-0000-0000-00000000000' || n)::uuid as id, to_jsonb(n) as json,
+    ';--' as text from generate_series(0, 1) n'''
+
+
+@pytest.mark.parametrize("end", ["", ";", " -- why", "; -- why\n", " /* a; b */ ;\n"])
+def test_postgresql_values_are_as_it_prints_them(postgresql, end):  # noqa: F811
+    options = {"sql": TYPED + end}
+    assert read(postgresql, ['a "price"', "half"], **options).tolist() == [[12.34, 0], [12.34, 0.5]]
+    assert read_labels(postgresql, "ip", **options) == ["10.0.0.0", "10.0.0.1"]
+    assert read_labels(postgresql, "id", **options) == [str(UUID(int=n)) for n in (0, 1)]
+    assert read_labels(postgresql, "json", **options) == ["0", "1"]
+    assert read_labels(postgresql, "text", **options) == [";--"] * 2
+    assert read(postgresql, sql=f"select 1{end}").tolist() == [[1]]
+
+
+def test_adbc_cursor_gives_right_rows_or_none(postgresql):  # noqa: F811
+    with (
+        adbc_driver_postgresql.dbapi.connect(postgresql) as connection,
+        connection.cursor() as cursor,
+    ):
+        cursor.execute(TYPED)
+        with pytest.raises(DataError, match=r"Select it as .*::numeric"):
+            read(cursor)
+        cursor.execute(TYPED.replace("::money", "::money::numeric"))
+        assert len(set(read_labels(cursor, "ip"))) == 2
+        cursor.execute("select generate_series(1, 5)")
+        cursor.fetchone()
+        with pytest.raises(DataError, match="Execute it again"):
+            read(cursor)
 
 
 @pytest.mark.parametrize(

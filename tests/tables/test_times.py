@@ -51,7 +51,10 @@ def test_int96_times_are_instants_of_any_year(tmp_path):
     ],
 )
 def test_times_as_instruments_and_agencies_write_them(content, column, expected):
-    assert read_times(content.encode(), column)[-1] == expected
+    assert (
+        read_times(content.encode(), column, malformed="error" if expected else "missing")[-1]
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

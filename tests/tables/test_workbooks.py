@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 from numpy.testing import assert_array_equal
 
-from sketchcore import DataError, SketchWarning
+from sketchcore import DataError
 from tests.tables.reading import assert_sketches_as_parquet, read, read_labels, read_times
 
 
@@ -91,7 +91,11 @@ def test_cells_keep_their_meaning():
     )
     assert read(content, ["x"]).ravel().tolist() == [1.234, 2.5, 1]
     assert read_labels(content, "code") == ["007", "8", 'a,"b"']
-    assert read_times(content, "t") == ["2024-03-01 18:30:00", "2024-03-02 00:00:00", None]
+    assert read_times(content, "t", malformed="missing") == [
+        "2024-03-01 18:30:00",
+        "2024-03-02 00:00:00",
+        None,
+    ]
 
 
 def test_text_that_could_be_either_number_is_not_guessed():
@@ -101,13 +105,38 @@ def test_text_that_could_be_either_number_is_not_guessed():
     assert [read(content, decimal=mark).sum() for mark in ".,"] == [1234.5, 1.734]
 
 
-def test_workbook_in_a_folder_is_data_only_if_nothing_else_is(tmp_path):
+def test_workbooks_lock_file_is_no_data(tmp_path):
     (tmp_path / "t.xlsx").write_bytes(excel(S=[["a"], [1]]))
     (tmp_path / "~$t.xlsx").write_bytes(b"lock")
     assert read(tmp_path).tolist() == [[1]]
-    (tmp_path / "t.csv").write_text("a\n1\n")
-    with pytest.warns(SketchWarning, match=r"t\.xlsx"):
-        assert read(tmp_path).tolist() == [[1]]
+
+
+@pytest.mark.parametrize("workbook", [excel, open_document])
+def test_summary_is_not_chosen_over_a_sheet_of_text(workbook):
+    content = workbook(Summary=[["n", 100], ["share", 0.5]], Answers=[["a"], *[["yes"]] * 100])
+    with pytest.raises(DataError, match=r'several sheets\. Choose one of "Summary", "Answers"'):
+        read(content)
+    assert read_labels(content, "a", sheet="Answers") == ["yes"] * 100
+
+
+def test_remembered_sheet_does_not_trouble_a_csv_file():
+    assert read(b"a\n1\n", sheet="March").tolist() == [[1]]
+
+
+@pytest.mark.parametrize("results", [(0, 0), ("", ""), (0, 4)])
+def test_formula_gives_its_saved_result_and_is_refused_with_none(results):
+    with xlsxwriter.Workbook(content := io.BytesIO()) as book:
+        book.add_worksheet("Empty")
+        sheet = book.add_worksheet("S")
+        sheet.write_row(0, 0, ["a", "twice"])
+        for row, result in enumerate(results, 2):
+            sheet.write(f"A{row}", 2 * row - 4)
+            sheet.write_formula(f"B{row}", f"=2*A{row}", value=result)
+    if any(results):
+        assert read(content.getvalue()).tolist() == [[0, 0], [2, 4]]
+    else:
+        with pytest.raises(DataError, match='"S": B2 holds a formula that was never calculated'):
+            read(content.getvalue())
 
 
 def test_damaged_workbook_fails_by_name(frame):

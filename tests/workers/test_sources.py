@@ -21,6 +21,7 @@ def test_workers_read_a_lake_tables_live_rows_for_themselves(client, tmp_path, f
         for start in range(0, len(rows), 10_000):
             table.append(rows[start : start + 10_000])
         table.delete("price > 20")
+        tmp_path = table.metadata_location
     totals = []
     result = workers.sketch(tmp_path, spec, client=client, progress=lambda _, n: totals.append(n))
     assert 0 < result.count < len(frame)

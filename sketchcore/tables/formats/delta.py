@@ -55,9 +55,13 @@ def delta_sources(
         if table is None or version is not None:
             uri = location.path if location.is_remote else Path(location.path).as_uri()
             table = deltalake.DeltaTable(uri, None if version is None else int(version))
-        if unknown := set(table.protocol().reader_features or ()) - _FEATURES:
+        protocol = table.protocol()
+        features = set(protocol.reader_features or ())
+        if unknown := features - _FEATURES:
             raise ValueError(f"it uses the feature {min(unknown)}")
-        mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+        mapping = "none"  # The setting counts only under a protocol that has the feature.
+        if protocol.min_reader_version == 2 or "columnMapping" in features:
+            mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
         schema = pa.schema(
             _described(each, mapping) for each in pa.schema(table.schema().to_arrow())
         )

@@ -23,7 +23,7 @@ from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, matches, requested
 from sketchcore.tables.csv.layout import csv_layout
 from sketchcore.tables.formats.arrays import NpyArray, ZarrArray
-from sketchcore.tables.formats.json_rows import document_sources, keys_of_numbers, lines_layout
+from sketchcore.tables.formats.json_rows import document_sources, filled_keys, lines_layout
 from sketchcore.tables.formats.parquet import ParquetSource
 from sketchcore.tables.formats.workbooks import workbook_as_csv
 from sketchcore.tables.locations import Location, format_named
@@ -68,7 +68,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def file_source(location: Location, options: ReadOptions) -> Source:
     """Return the source for a file that can be read again and again."""
-    parser = ValueParser(options, options.decimal)
+    parser = ValueParser(options, options.decimal, file_keys=_Keys(location, options).found)
     source: Source = FileSource(location, parser)
     if location.container == "Zarr":
         with reading(location.name):
@@ -76,6 +76,23 @@ def file_source(location: Location, options: ReadOptions) -> Source:
     elif location.name.endswith(".parquet") and not options.format:  # No need to look inside.
         source = ParquetSource(location, parser)
     return with_folder_columns(source, location, parser)
+
+
+@dataclass
+class _Keys:
+    """The keys of a file, if it is JSON. It is scanned once, and only if they are wanted."""
+
+    location: Location
+    options: ReadOptions
+    keys: set[str] | None = None
+
+    def found(self) -> set[str]:
+        if self.keys is None:
+            with reading(self.location.name), self.location.open() as file:
+                stream = decompressed(Stream(file))
+                kind = _format(self.location.name, stream.peek(_MAGIC_BYTES), self.options)
+                self.keys = filled_keys(stream) if kind == "json" else set()
+        return self.keys
 
 
 def read_once_sources(location: Location, options: ReadOptions) -> Iterator[Source]:
@@ -87,9 +104,11 @@ def read_once_sources(location: Location, options: ReadOptions) -> Iterator[Sour
         yield from stream_sources(location.name, file, options)
 
 
-def stream_sources(name: str, file: IO[bytes], options: ReadOptions) -> Iterator[Source]:
+def stream_sources(
+    name: str, file: IO[bytes], options: ReadOptions, parser: ValueParser | None = None
+) -> Iterator[Source]:
     """Yield a stream's rows in pieces that are held in memory."""
-    parser = ValueParser(options, options.decimal)
+    parser = parser or ValueParser(options, options.decimal)
     with reading(name):
         stream = decompressed(Stream(file))
         head = stream.peek(_MAGIC_BYTES)
@@ -146,11 +165,8 @@ class FileSource(Source):
         for piece in self._pieces():
             yield from piece.blocks(selection)
 
-    def numeric_keys(self) -> Iterable[str]:
-        with reading(self.name), self.location.open() as file:
-            stream = decompressed(Stream(file))
-            is_json = _format(self.name, stream.peek(_MAGIC_BYTES), self.parser.options) == "json"
-            return keys_of_numbers(stream) if is_json else ()
+    def file_keys(self) -> Iterable[str]:
+        return self.parser.file_keys()
 
     def split(self, size: int) -> Iterator[Source]:
         with reading(self.name), self.location.open() as file:
@@ -163,7 +179,7 @@ class FileSource(Source):
                 yield seekable
             else:
                 file.seek(0)
-                yield from stream_sources(self.name, file, self.parser.options)
+                yield from stream_sources(self.name, file, self.parser.options, self.parser)
 
     def _seekable(self, stream: Stream) -> Source | None:
         """Return a source that can start anywhere in the file, if its format allows that."""
@@ -318,8 +334,8 @@ class HiveSource(Source):
         }
         return file_columns | added
 
-    def numeric_keys(self) -> Iterable[str]:
-        return self.file.numeric_keys()
+    def file_keys(self) -> Iterable[str]:
+        return self.file.file_keys()
 
     def split(self, size: int) -> Iterator[Source]:
         return (replace(self, file=piece) for piece in self.file.split(size))

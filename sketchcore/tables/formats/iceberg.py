@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -108,29 +107,25 @@ class _Files:
 
 
 def _current_metadata(files: _Files) -> str:
-    """Only a catalog knows for certain. Without one, take the hint file's word, or the newest."""
+    """Return the metadata file that was last committed, if the folder shows which that is."""
     table = files.table
     if METADATA_FILE.fullmatch(table.path.rpartition("/")[2]):
         return table.path
     folder = f"{table.path}/metadata/"
     names = names_in(folder)
-    versions = defaultdict(list)
-    for name in names:
-        if numbered := METADATA_FILE.fullmatch(name):
-            versions[int(numbered[1])].append(name)
-    newest = versions[max(versions)]
+    versions = {name: int(m[1]) for name in names if (m := METADATA_FILE.fullmatch(name))}
+    newest = max(versions, key=versions.__getitem__)
     if "version-hint.text" in names:
         hint = files.new_input(f"{folder}version-hint.text").read().decode().strip()
-        # A numeric hint may lag a commit, so the numbers of the files count for more.
-        if hinted := [name for name in names if name in (hint, f"{hint}.metadata.json")]:
-            return folder + hinted[0]
-    # A table that was dropped and made again leaves two runs of numbers.
-    if len(newest) > 1 or len(versions[0]) > 1:
-        raise DataError(
-            f"{table.name} has metadata files of the same version, so only its catalog knows which "
-            "is current. Name that .metadata.json file, or pass the table from PyIceberg."
-        )
-    return folder + newest[0]
+        hinted = [n for n in versions if hint in (n, n.partition(".")[0], str(versions[n]))]
+        if len(hinted) == 1:
+            # With no catalog, to create vN is to commit, and the hint is written afterwards.
+            return folder + (newest if hinted[0][0] == newest[0] == "v" else hinted[0])
+    raise DataError(
+        f"{table.name} is an Iceberg table, and only its catalog knows which metadata file is "
+        "current, since a failed commit leaves one too. Pass the table from PyIceberg, or name the "
+        f"current file, or put its name in version-hint.text. The newest is {folder}{newest}."
+    )
 
 
 def _mapped_names(mapping: Iterable[Any]) -> Iterator[tuple[int, list[str]]]:

@@ -22,8 +22,10 @@ from sketchcore.tables.blocks import (
     ColumnSelection,
     Place,
     array_of,
+    matches,
     positional_names,
     positions,
+    requested,
 )
 from sketchcore.tables.fields import field_of, field_paths
 from sketchcore.tables.sources import FrameSource, Source
@@ -33,7 +35,7 @@ from sketchcore.tables.values import KIND_ROWS, Kind, ValueParser, to_block
 _ROW_KEYS = ("rows", "data", "records")
 _OPENING_BYTES = 1024
 _ARRAY = re.compile(r'\s*(\{\s*"(?:rows|data|records)"\s*:\s*)?\[(?=\s*[\[\]{])')
-_NUMBER_KEY = re.compile(rb'"([^"\\]++)": ?[-\d]')
+_KEY = re.compile(rb'"([^"\\]++)": ?[-\d"tf]')
 _SCANNED_CHUNKS = 8
 _SPACE = re.compile(r"\s*")
 _BATCH_ROWS = 1 << 14
@@ -104,12 +106,12 @@ def _frame(
     names.update((key, None) for row in rows for key in row)
     _require_shared_keys(name, rows, len(names))
     columns = {key: [row.get(key) for row in rows] for key in names}
-    return FrameSource.of_columns(name, columns, parser, first)
+    return _Batch.of_columns(name, columns, parser, first)
 
 
 @dataclass(frozen=True)
 class JsonLayout(Layout):
-    """JSON Lines, whose columns are the keys of its first rows, `head`."""
+    """JSON Lines, whose columns are the keys of its first rows, `head`, and any that come later."""
 
     head: FrameSource
 
@@ -119,6 +121,9 @@ class JsonLayout(Layout):
     def block(self, chunk: TextChunk, selection: ColumnSelection) -> Block:
         data, place, schema = chunk.data, chunk.place, self.head.frame.schema
         known = field_paths(schema)
+        late = _late_keys(selection, self.head)
+        known += [(name, (name,)) for name in late]
+        schema = pa.schema([*schema, *(pa.field(name, pa.null()) for name in late)])
         at = positions(selection, [name for name, _ in known], self.name)
         paths = {name: known[position][1] for name, position in at.items()}
         exact = {paths[name][0] for name in (*selection.labels, *selection.raw)}
@@ -154,6 +159,23 @@ class JsonLayout(Layout):
                 " to count such rows as missing.",
             )
         return row or {}
+
+
+def _late_keys(selection: ColumnSelection, rows: FrameSource) -> list[str]:
+    """Return the names that only later rows have. Spark, for one, leaves a null's key out."""
+    known = [name for name, _ in field_paths(rows.frame.schema)]
+    unknown = [name for name in requested(selection) if not matches(name, known)]
+    return [name for name in unknown if name in rows.parser.file_keys()]
+
+
+class _Batch(FrameSource):
+    """Some rows of an array."""
+
+    def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
+        frame = self.frame
+        for name in _late_keys(selection, self):
+            frame = frame.append_column(name, pa.nulls(len(frame)))
+        return FrameSource(self.title, frame, self.parser, self.first).blocks(selection)
 
 
 def _as_floats(field: pa.Field) -> pa.Field:
@@ -194,10 +216,10 @@ def lines_layout(
     return JsonLayout(name, start, 0, b"\n" if b"\n" in head else b"\r", first)
 
 
-def keys_of_numbers(stream: Stream) -> set[str]:
-    """Return the keys, at any depth, that have a number in the first megabytes of JSON text."""
+def filled_keys(stream: Stream) -> set[str]:
+    """Return the keys, at any depth, that have a plain value in the first megabytes of JSON."""
     pieces = islice(iter(stream.read, b""), _SCANNED_CHUNKS)
-    keys = {key for piece in pieces for key in _NUMBER_KEY.findall(piece)}
+    keys = {key for piece in pieces for key in _KEY.findall(piece)}
     return {key.decode(errors="replace") for key in keys}
 
 

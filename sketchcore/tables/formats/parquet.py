@@ -145,10 +145,11 @@ class ParquetSource(Source):
             at = positions(selection, [name for name, _ in known], self.name)
             paths = {name: known[position][1] for name, position in at.items()}
             instants = _int96_paths(file) if selection.raw or selection.labels else ()
-            rows = self.rows or range(file.metadata.num_rows)
+            every = _row_groups(file)  # The footer's own total may disagree with them.
+            rows = self.rows or range(sum(map(len, every)))
             groups = {
                 index: group
-                for index, group in enumerate(_row_groups(file))
+                for index, group in enumerate(every)
                 if max(group.start, rows.start) < min(group.stop, rows.stop)
             }
             if not groups:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
+from string import digits
 from typing import IO, Any
+from xml.etree import ElementTree
 
 from sketchcore.errors import DataError, ReadOption
 from sketchcore.tables.blocks import matches
@@ -20,11 +24,13 @@ from sketchcore.tables.values import (
     KIND_ROWS,
     either_mark,
     evident_decimal,
-    looks_numeric,
 )
 
 _PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _LISTED = 12
+# The filled cells in each row of a sheet that is empty, a title, or a title and one named value.
+_NOTES: tuple[list[int], ...] = ([], [1], [1, 2])
+_FORMULA = re.compile(rb"[<:]f[ >/]")
 
 
 def workbook_as_csv(
@@ -44,16 +50,17 @@ def workbook_as_csv(
     calamine = extra("python_calamine", "excel", f"{name} is a workbook")
     try:
         with calamine.CalamineWorkbook.from_path(location.path) as workbook:
-            shown = [
-                sheet.name
-                for sheet in workbook.sheets_metadata
-                if sheet.typ == calamine.SheetTypeEnum.WorkSheet
-                and sheet.visible == calamine.SheetVisibleEnum.Visible
-            ]
-            sheet = _chosen_sheet(workbook, shown, name, options.sheet)
+            kinds = {sheet.name: sheet.typ for sheet in workbook.sheets_metadata}
+            sheets = [each for each in kinds if kinds[each] == calamine.SheetTypeEnum.WorkSheet]
+            sheet = _chosen_sheet(workbook, sheets, name, options.sheet)
     except calamine.CalamineError as error:
         raise OSError(str(error)) from error
     name = f'{name}, sheet "{sheet.name}"'
+    if cell := _uncalculated_formula(location.path, sheet.name):
+        raise DataError(
+            f"{name}: {cell} holds a formula that was never calculated. Open the workbook in a "
+            "spreadsheet program, recalculate it and save it."
+        )
     decimal = options.decimal or _decimal_of_text(sheet, name)
     text = io.TextIOWrapper(file, "utf-8", newline="")  # type: ignore[type-var, unused-ignore]
     writer = csv.writer(text, lineterminator="\r\n")
@@ -69,15 +76,17 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
     return iter(sheet.iter_rows() if sheet.height else ())
 
 
-def _chosen_sheet(workbook: Any, shown: list[str], name: str, wanted: str | None) -> Any:
-    """Return the named sheet, or the only one that holds numbers. The others are notes."""
-    if wanted is not None and (matched := matches(wanted, workbook.sheet_names)):
-        return workbook.get_sheet_by_name(matched[0])
-    if len(shown) > 1:
-        shown = [each for each in shown if _has_numbers(workbook.get_sheet_by_name(each))] or shown
-    if wanted is None and len(shown) == 1:
-        return workbook.get_sheet_by_name(shown[0])
-    sheets = shown or workbook.sheet_names
+def _chosen_sheet(workbook: Any, sheets: list[str], name: str, wanted: str | None) -> Any:
+    """Return the named sheet, or the only one that holds more than a title."""
+    load = partial(workbook.get_sheet_by_name, load_merged_cells=False)
+    if wanted is not None and (matched := matches(wanted, sheets)):
+        return load(matched[0])
+    if len(sheets) > 1:
+        widths = {each: _widths(load(each)) for each in sheets}
+        tables = [each for each in sheets if widths[each] not in _NOTES]
+        sheets = tables or [each for each in sheets if widths[each]] or sheets[:1]
+    if wanted is None and len(sheets) == 1:
+        return load(sheets[0])
     listed = ", ".join(f'"{each}"' for each in sheets[:_LISTED])
     cause = "several sheets" if wanted is None else f'no sheet "{wanted}"'
     raise DataError(
@@ -87,9 +96,45 @@ def _chosen_sheet(workbook: Any, shown: list[str], name: str, wanted: str | None
     )
 
 
-def _has_numbers(sheet: Any) -> bool:
-    rows = islice(_rows(sheet), KIND_ROWS)
-    return sum(any(looks_numeric(str(cell)) for cell in row) for row in rows) > 1
+def _widths(sheet: Any) -> list[int]:
+    """Return the number of filled cells in each of the first three rows that have any."""
+    return list(islice(filter(None, (len(row) - row.count("") for row in _rows(sheet))), 3))
+
+
+def _uncalculated_formula(path: str, sheet: str) -> str | None:
+    """Name a formula in an .xlsx sheet that has no result, or a library's 0 in place of one."""
+    with (
+        suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError),
+        zipfile.ZipFile(path) as zipped,
+    ):
+        book = ElementTree.fromstring(zipped.read("xl/workbook.xml"))
+        links = ElementTree.fromstring(zipped.read("xl/_rels/workbook.xml.rels"))
+        ids = {
+            link
+            for each in book.iterfind("{*}sheets/*")
+            if each.get("name") == sheet
+            for key, link in each.items()
+            if key.endswith("}id")
+        }
+        part = {link.get("Id") in ids: link.get("Target", "") for link in links}[True]
+        content = zipped.read(part[1:] if part.startswith("/") else f"xl/{part}")
+        is_stale = any(
+            each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr")
+        )
+        zeros: dict[str, str | None] = {}  # A column's first formula, if all of them give 0.
+        for _, cell in (
+            ElementTree.iterparse(io.BytesIO(content)) if _FORMULA.search(content) else ()
+        ):
+            if cell.tag.endswith("}c") and cell.find("{*}f") is not None:
+                place, result = cell.get("r", "a cell"), cell.findtext("{*}v")
+                if not result and cell.get("t") != "str":
+                    return place
+                column = place.rstrip(digits)
+                zeros[column] = zeros.get(column, place) if is_stale and result == "0" else None
+            elif cell.tag.endswith("}row"):
+                cell.clear()
+        return next(filter(None, zeros.values()), None)
+    return None
 
 
 def _decimal_of_text(sheet: Any, name: str) -> str:
