@@ -112,6 +112,8 @@ class ExternalScorer:
             tuple(name for name in kinds if not kinds[name]),
             expected={name: Expected("text") for name in self._columns if name not in self._levels},
         )
+        # A function that is handed every column may use none of the text, so it sees those gaps.
+        self._optional = [n for n in kinds if not (kinds[n] or columns or hasattr(model, "fit"))]
         self.fingerprint = _fingerprint(model, list(target_kinds))
 
     def constant(self) -> Constant:
@@ -140,7 +142,8 @@ class ExternalScorer:
 
     def _complete(self, block: Block) -> tuple[pd.DataFrame, Flags]:
         frame = block.as_arrow(self.scoring_request).to_pandas()
-        complete = np.isfinite(block.numbers).all(axis=1) & frame.notna().all(axis=1).to_numpy()
+        complete = frame.drop(columns=self._optional).notna().all(axis=1).to_numpy()
+        complete = complete & np.isfinite(block.numbers).all(axis=1)
         # A pipeline of ours knows which gaps and levels it has a rule for.
         first = getattr(self._model, "steps", [(None, None)])[0][1]
         if self._takes_gaps or hasattr(first, "scorable"):
@@ -160,7 +163,7 @@ class ExternalScorer:
             inputs[name] = pd.Categorical.from_codes(found, levels)
         try:
             return np.asarray(method(inputs if self._takes_names else inputs.to_numpy()))
-        except (ValueError, KeyError, AttributeError) as error:
+        except (ValueError, KeyError, AttributeError, TypeError) as error:
             raise TaskError(
                 f"The model failed on the columns {self._columns}: {error}. Pass the columns that "
                 "it takes as ",
@@ -185,8 +188,10 @@ class _Classifier(ExternalScorer):
         frame, complete = self._complete(block)
         if not len(frame):
             return {}
-        truth = frame[self._target].to_numpy()
-        return confusion_matrix(truth, self._classes(frame), weights[complete])
+        both = np.array([frame[self._target].to_numpy(), self._classes(frame)], str)
+        names, codes = np.unique(both, return_inverse=True)
+        truth, predicted = codes.reshape(both.shape)
+        return confusion_matrix(names.tolist(), truth, predicted, weights[complete])
 
 
 class _Regressor(ExternalScorer):

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from sketchcore import decoding, tables
-from sketchcore.arrays import Flags, Floats
+from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError, SketchWarning, TaskError
 from sketchcore.evaluation.marginals import ModelEncoding
 from sketchcore.records import Record
@@ -333,17 +333,18 @@ def mean_loss(scorer: Scorer, block: Block, losses: Floats, weights: Floats) -> 
     return risk if confusion is None else risk.with_confusion(confusion)
 
 
-def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, weights: Floats) -> Confusion:
-    """Return the weighted count of each pair of text labels."""
-    import pandas as pd
-
-    counted = weights > 0
-    pairs = pd.Series(weights[counted]).groupby([truth[counted], predicted[counted]]).sum()
+def confusion_matrix(
+    names: Sequence[str], truth: Integers, predicted: Integers, weights: Floats | None
+) -> Confusion:
+    """Return the weighted count of each pair of classes, which are given as places in `names`."""
+    pairs, places = np.unique(truth.astype(np.int64) * len(names) + predicted, return_inverse=True)
     confusion: Confusion = {}
-    for (true, guess), rows in pairs.items():
+    for pair, rows in zip(pairs.tolist(), np.bincount(places, weights).tolist(), strict=True):
         if round(rows):
-            confusion.setdefault(true, {})[guess] = round(rows)
-    return confusion
+            confusion.setdefault(names[pair // len(names)], {})[names[pair % len(names)]] = round(
+                rows
+            )
+    return {true: dict(sorted(confusion[true].items())) for true in sorted(confusion)}
 
 
 def transport_risk(model: Scorer, block: Block, weights: Floats) -> Risk:

@@ -23,7 +23,7 @@ from .prediction.linear import LinearPredictor
 from .prediction.losses import curvatures, losses_and_slopes, means_of
 from .prediction.solvers import newton_fit, quadratic_step
 from .prediction.supervised import Examples, SupervisedModel
-from .prediction.terms import design_of, gram_of, independent_terms
+from .prediction.terms import gram_of, independent_terms
 from .quantiles import Histogram, QuantileModel
 from .registry import AnyModel
 from .trees.forest import Forest, Tree
@@ -69,7 +69,6 @@ __all__ = [
     "coreset_rows",
     "curvatures",
     "decode",
-    "design_of",
     "gram_of",
     "improve_centres",
     "independent_terms",

@@ -220,7 +220,8 @@ class BoostedModel(PredictorModel):
         return features if usable.all() else features[usable], usable
 
     def _is_absent(self, at: int, values: Floats) -> Flags:
-        absent = np.isinf(values)
+        # To a dump, which has no scale, an infinite value is a number as it is to its library.
+        absent = np.isinf(values) & (self.scale is not None)
         if self.zero_is_missing:
             absent |= np.abs(values) <= ZERO
         if self.missing_value == "unknown":

@@ -15,7 +15,6 @@ from sketchcore.errors import TaskError
 from sketchcore.evaluation import LossTraits
 from sketchcore.sketching import Column, Sketch
 from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
-from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, Outcome
 from sketchcore.tasks.prediction.labels import Label, label_for
 from sketchcore.tasks.prediction.linear import LinearPredictor, linear_fields
@@ -115,9 +114,6 @@ class ClassifierModel(LinearPredictor):
 
     def facts(self) -> dict[str, object]:
         return {"target": self.label, **super().facts()}
-
-    def marks(self, plane: Plane) -> Marks:
-        return self._class_marks(plane, self.labelling)
 
 
 def fit(problem: FitProblem, options: ClassifierOptions) -> ClassifierModel:

@@ -11,13 +11,10 @@ from pydantic import Field
 
 from sketchcore import sketching
 from sketchcore.arrays import Floats
-from sketchcore.evaluation import Constant, LossTraits
-from sketchcore.notebook import Rows
-from sketchcore.tasks.model.base import Model, numbered, stretch
-from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
-from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.evaluation import LossTraits
+from sketchcore.tasks.model.components import ComponentModel
+from sketchcore.tasks.model.fields import Matrix, Vector
 from sketchcore.tasks.model.problem import FitProblem, ScaledOptions
-from sketchcore.tasks.model.reports import numbered_table
 from sketchcore.threads import stopping_point
 
 if TYPE_CHECKING:
@@ -29,7 +26,7 @@ class DictionaryOptions(ScaledOptions):
     alpha: float = Field(default=1.0, gt=0, description="The penalty on codes, as in scikit-learn.")
 
 
-class DictionaryModel(Model):
+class DictionaryModel(ComponentModel):
     """Rows as sparse sums of atoms. The loss is the least ‖x − a H‖² + 2·alpha·‖a‖₁.
 
     Attributes
@@ -51,46 +48,22 @@ class DictionaryModel(Model):
     mean: Vector
     components: Matrix = Field(description="Unit rows that act on (x − mean) / scale.")
 
-    def _check_shapes(self) -> None:
-        require_shape("mean", self.mean, len(self.unit))
-        require_shape("components", self.components, None, len(self.unit))
-
     @property
     def loss_traits(self) -> LossTraits:
         return LossTraits("penalised_reconstruction_error")
 
-    def _coded(self, points: Floats) -> tuple[Floats, Floats]:
-        scaled = (points - self.encoding.transform(self.mean)) / self.unit
-        return scaled, best_codes(scaled, self.components, self.alpha)
+    def _codes(self, scaled: Floats) -> Floats:
+        return best_codes(scaled, self.components, self.alpha)
 
-    def point_losses(self, points: Floats) -> Floats:
-        return _penalised_errors(*self._coded(points), self.components, self.alpha)
+    def _penalties(self, codes: Floats) -> Floats:
+        return np.asarray(2 * self.alpha * np.abs(codes).sum(axis=1))
 
-    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
-        return numbered("component", self._coded(points)[1])
-
-    def _lipschitz(self, unit: Floats) -> Constant:
-        # For each code the root of the loss is a distance in a larger space, so 1-Lipschitz.
-        return Constant(order=2, constant=stretch(unit, self.unit))
-
-    @property
-    def k(self) -> int:
-        return len(self.components)
-
-    def parameter_table(self) -> Rows:
-        return numbered_table(self.encoding, "atom", self.components)
-
-    def marks(self, plane: Plane) -> Marks:
-        return plane.directions(self.encoding, self.components, self.mean, self.unit)
-
-    def _sklearn_steps(self) -> list[Any]:
+    def _sklearn_estimator(self) -> Any:
         from sklearn.decomposition import SparseCoder
-
-        from sketchcore.tasks.model.pipelines import scaler
 
         atoms = self.components.copy()
         coder = SparseCoder(atoms, transform_algorithm="lasso_cd", transform_alpha=self.alpha)
-        return [scaler(self.encoding.transform(self.mean), self.unit), coder.fit(atoms)]
+        return coder.fit(atoms)
 
 
 def fit(problem: FitProblem, options: DictionaryOptions) -> DictionaryModel:
@@ -109,11 +82,6 @@ def fit(problem: FitProblem, options: DictionaryOptions) -> DictionaryModel:
     )
 
 
-def _penalised_errors(points: Floats, codes: Floats, atoms: Floats, alpha: float) -> Floats:
-    errors = ((points - codes @ atoms) ** 2).sum(axis=1)
-    return np.asarray(errors + 2 * alpha * np.abs(codes).sum(axis=1))
-
-
 def _alternate(
     cloud: WeightedPoints, atoms: Floats, alpha: float, steps: int
 ) -> tuple[float, Floats]:
@@ -128,7 +96,8 @@ def _alternate(
         for j in np.flatnonzero(np.diag(overlaps)):
             atom = pulls[j] - overlaps[j] @ atoms + overlaps[j, j] * atoms[j]
             atoms[j] = atom / np.linalg.norm(atom)
-    return float(cloud.shares @ _penalised_errors(cloud.points, codes, atoms, alpha)), atoms
+    errors = ((cloud.points - codes @ atoms) ** 2).sum(axis=1)
+    return float(cloud.shares @ (errors + 2 * alpha * np.abs(codes).sum(axis=1))), atoms
 
 
 def best_codes(

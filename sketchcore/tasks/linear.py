@@ -14,7 +14,7 @@ from sketchcore.sketching import Sketch
 from sketchcore.tasks.model.fields import NumberOrVector, VectorOrMatrix, require_shape
 from sketchcore.tasks.model.problem import FitProblem, Outcome
 from sketchcore.tasks.prediction.linear import LinearPredictor, linear_fields
-from sketchcore.tasks.prediction.regression import RegressionModel, positions_of_targets
+from sketchcore.tasks.prediction.predictors import RegressionModel, positions_of_targets
 from sketchcore.tasks.prediction.supervised import SupervisedOptions
 
 Loss = Literal["squared", "absolute"]

@@ -10,14 +10,11 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import Constant, LossTraits
-from sketchcore.notebook import Rows
+from sketchcore.evaluation import LossTraits
 from sketchcore.tasks.dictionary import best_codes
-from sketchcore.tasks.model.base import Model, numbered, stretch
-from sketchcore.tasks.model.fields import Matrix, require_shape
-from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.tasks.model.components import ComponentModel
+from sketchcore.tasks.model.fields import Matrix
 from sketchcore.tasks.model.problem import FitProblem, TaskOptions
-from sketchcore.tasks.model.reports import numbered_table
 from sketchcore.threads import stopping_point
 
 STAGE_OPERATIONS = 10**10
@@ -30,7 +27,7 @@ class NmfOptions(TaskOptions):
     standardize: bool = Field(default=False, description="Divide columns by their deviations.")
 
 
-class NmfModel(Model):
+class NmfModel(ComponentModel):
     """Rows as non-negative sums of non-negative components.
 
     Attributes
@@ -50,45 +47,21 @@ class NmfModel(Model):
     task: Literal["nmf"] = "nmf"
     components: Matrix = Field(description="Rows that act on x / scale.")
 
-    def _check_shapes(self) -> None:
-        require_shape("components", self.components, None, len(self.unit))
-
     @property
     def loss_traits(self) -> LossTraits:
         return LossTraits("squared_reconstruction_error", smooth=self.Options.smooth)
 
-    def _codes(self, points: Floats) -> Floats:
-        return best_codes(points / self.unit, self.components, positive=True)
+    def _codes(self, scaled: Floats) -> Floats:
+        return best_codes(scaled, self.components, positive=True)
 
-    def point_losses(self, points: Floats) -> Floats:
-        errors = points / self.unit - self._codes(points) @ self.components
-        return np.asarray((errors**2).sum(axis=1))
-
-    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
-        return numbered("component", self._codes(points))
-
-    def _lipschitz(self, unit: Floats) -> Constant:
-        return Constant(order=2, constant=stretch(unit, self.unit))
-
-    @property
-    def k(self) -> int:
-        return len(self.components)
-
-    def parameter_table(self) -> Rows:
-        return numbered_table(self.encoding, "component", self.components)
-
-    def marks(self, plane: Plane) -> Marks:
-        return plane.directions(self.encoding, self.components, None, self.unit)
-
-    def _sklearn_steps(self) -> list[Any]:
+    def _sklearn_estimator(self) -> Any:
         from sklearn.decomposition import NMF
 
-        from sketchcore.tasks.model.pipelines import fitted, scaler
+        from sketchcore.tasks.model.pipelines import fitted
 
         k, width = self.components.shape
         estimator = NMF(k, tol=1e-8, max_iter=5000)
-        estimator = fitted(estimator, width, n_components_=k, components_=self.components)
-        return [scaler(np.zeros(width), self.unit), estimator]
+        return fitted(estimator, width, n_components_=k, components_=self.components)
 
 
 def fit(problem: FitProblem, options: NmfOptions) -> NmfModel:

@@ -9,13 +9,10 @@ from pydantic import Field
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import TaskError
-from sketchcore.evaluation import Constant, LossTraits
-from sketchcore.notebook import Rows
-from sketchcore.tasks.model.base import Model, numbered, stretch
-from sketchcore.tasks.model.fields import Matrix, Vector, require_shape
-from sketchcore.tasks.model.plane import Marks, Plane
+from sketchcore.evaluation import LossTraits
+from sketchcore.tasks.model.components import ComponentModel
+from sketchcore.tasks.model.fields import Matrix, Vector
 from sketchcore.tasks.model.problem import FitProblem, ScaledOptions
-from sketchcore.tasks.model.reports import numbered_table
 
 
 class PcaOptions(ScaledOptions):
@@ -24,7 +21,7 @@ class PcaOptions(ScaledOptions):
     )
 
 
-class PcaModel(Model):
+class PcaModel(ComponentModel):
     """Principal component analysis.
 
     Attributes
@@ -49,8 +46,7 @@ class PcaModel(Model):
     explained_variance_ratio: Vector | None = None
 
     def _check_shapes(self) -> None:
-        require_shape("mean", self.mean, len(self.unit))
-        require_shape("components", self.components, None, len(self.unit))
+        super()._check_shapes()
         if np.abs(self.components @ self.components.T - np.eye(len(self.components))).max() > 1e-4:
             raise ValueError("components must be orthonormal")
 
@@ -58,40 +54,16 @@ class PcaModel(Model):
     def loss_traits(self) -> LossTraits:
         return LossTraits("squared_reconstruction_error", quadratic=True)
 
-    def _scaled(self, points: Floats) -> Floats:
-        return (points - self.encoding.transform(self.mean)) / self.unit
+    def _codes(self, scaled: Floats) -> Floats:
+        return scaled @ self.components.T
 
-    def point_losses(self, points: Floats) -> Floats:
-        scaled = self._scaled(points)
-        return np.asarray(
-            ((scaled - scaled @ self.components.T @ self.components) ** 2).sum(axis=1)
-        )
-
-    def _outputs(self, points: Floats) -> dict[str, np.ndarray]:
-        return numbered("component", self._scaled(points) @ self.components.T)
-
-    def _lipschitz(self, unit: Floats) -> Constant:
-        return Constant(order=2, constant=stretch(unit, self.unit))
-
-    @property
-    def k(self) -> int:
-        return len(self.components)
-
-    def parameter_table(self) -> Rows:
-        return numbered_table(
-            self.encoding, "component", self.components, explained=self.explained_variance_ratio
-        )
-
-    def marks(self, plane: Plane) -> Marks:
-        return plane.directions(self.encoding, self.components, self.mean, self.unit)
-
-    def _sklearn_steps(self) -> list[Any]:
+    def _sklearn_estimator(self) -> Any:
         from sklearn.decomposition import PCA
 
-        from sketchcore.tasks.model.pipelines import fitted, scaler
+        from sketchcore.tasks.model.pipelines import fitted
 
         k, width = self.components.shape
-        estimator = fitted(
+        return fitted(
             PCA(k),
             width,
             n_components_=k,
@@ -100,7 +72,6 @@ class PcaModel(Model):
             explained_variance_=self.explained_variance,
             explained_variance_ratio_=self.explained_variance_ratio,
         )
-        return [scaler(self.encoding.transform(self.mean), self.unit), estimator]
 
 
 def fit(problem: FitProblem, options: PcaOptions) -> PcaModel:

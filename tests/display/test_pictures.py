@@ -8,7 +8,7 @@ from sketchcore.sketching import moment_table
 from sketchcore.tasks import TASKS
 from tests.samples import messy
 
-pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves")
+pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves", "ignore:A mixture spends")
 
 RNG = np.random.default_rng(0)
 ROWS = pd.DataFrame(RNG.normal(size=(4000, 3)), columns=["noise", "x", "y"])

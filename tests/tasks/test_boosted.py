@@ -85,6 +85,12 @@ def test_a_dump_predicts_what_its_library_does(name):
     assert getattr(model, method)(rows) == pytest.approx(getattr(estimator, method)(rows), rel=2e-5)
 
 
+def test_an_infinite_value_is_a_number_to_lightgbm():
+    estimator, dump = trained("lightgbm")
+    rows = INPUTS.assign(age=np.inf, **{"opening hours": -np.inf})
+    assert sc.Model.from_dict(dump).predict(rows) == pytest.approx(estimator.predict(rows))
+
+
 def test_ordered_and_constant_categories_are_matched_to_their_columns():
     inputs = INPUTS.assign(plan=INPUTS.plan.cat.as_ordered(), kind=pd.Categorical(["a"] * 1500))
     estimator, dump = trained("lightgbm", inputs)

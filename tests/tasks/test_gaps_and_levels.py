@@ -167,6 +167,13 @@ def test_a_pipeline_scores_the_rows_that_it_has_a_rule_for(gappy):
     assert risk.skipped == (rows.kind == "p").sum()
 
 
+def test_a_function_loses_no_row_to_a_gap_in_text_that_it_was_not_given_by_name():
+    rows = table(600).assign(kind=lambda each: each.kind.mask(each.a > 12))
+    for data in (rows, sketched(rows)):
+        risk = sc.risk(data, lambda frame: frame.a)
+        assert (risk.count, risk.estimate) == (600, pytest.approx(rows.a.mean(), rel=0.01))
+
+
 def test_an_estimator_reads_a_sketchs_booleans_as_numbers(clean):
     rows, sketch = clean
     line = LinearRegression().fit(rows[["a", "flag"]], rows.c + 4 * rows.flag)

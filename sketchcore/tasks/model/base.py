@@ -413,10 +413,6 @@ def stretch(unit: Floats, fitted_unit: Floats) -> float:
     return float((unit / fitted_unit).max())
 
 
-def numbered(prefix: str, values: Floats) -> dict[str, np.ndarray]:
-    return {f"{prefix}_{at}": column for at, column in enumerate(values.T)}
-
-
 def task_named(name: object) -> type[Model]:
     if not isinstance(name, str) or name not in TASKS:
         raise TaskError(f'There is no task "{name}". Choose from: {", ".join(TASKS)}.')

@@ -1,4 +1,4 @@
-"""What the tasks share whose target may be a number or classes: `boosted`, `glm` and `mlp`."""
+"""Models with a `target`: numbers or, for `boosted`, `glm` and `mlp`, also classes."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from pydantic import ConfigDict, Field
 
+from sketchcore.arrays import Integers
 from sketchcore.errors import Option, TaskError
-from sketchcore.sketching import Column, Sketch
+from sketchcore.sketching import Column, Encoding, Sketch
 from sketchcore.tables import matches
-from sketchcore.tasks.model.plane import Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, Outcome
 from sketchcore.tasks.prediction.labels import Label, label_for
-from sketchcore.tasks.prediction.regression import RegressionModel
-from sketchcore.tasks.prediction.supervised import Classes, SupervisedOptions, class_counts
+from sketchcore.tasks.prediction.supervised import (
+    Classes,
+    SupervisedModel,
+    SupervisedOptions,
+    class_counts,
+)
 
 TARGET = (
     "A number, a category, the spec's `by`, or a condition in SQL such as price > 100. By default "
@@ -58,6 +63,29 @@ def target_fields(problem: FitProblem, options: PredictorOptions) -> dict[str, A
     }
 
 
+def positions_of_targets(encoding: Encoding, targets: Sequence[str]) -> Integers:
+    for column in encoding.categories:
+        if column.name in targets:
+            raise TaskError(
+                f'The target "{column.name}" is a category. To predict it, use the classifier task.'
+            )
+    return np.array([encoding.spans[name].start for name in targets])
+
+
+class RegressionModel(SupervisedModel):
+    """Predicts targets from columns. Losses are on a target's log scale, if it has one."""
+
+    target: str | list[str] = Field(min_length=1)
+
+    @property
+    def targets(self) -> Sequence[str]:
+        return [self.target] if isinstance(self.target, str) else self.target
+
+    @cached_property
+    def target_positions(self) -> Integers:
+        return positions_of_targets(self.encoding, self.targets)
+
+
 class PredictorModel(RegressionModel):
     """Predicts a number or, if it has `classes`, the class of a column or of a condition."""
 
@@ -91,9 +119,6 @@ class PredictorModel(RegressionModel):
     def outputs(self) -> int:
         """The number of scores for a row."""
         return self.labelling.outputs if self.labelling else len(self.targets) or 1
-
-    def marks(self, plane: Plane) -> Marks:
-        return self._class_marks(plane, self.labelling) if self.labelling else super().marks(plane)
 
     def _as_estimator(self) -> Any:
         """Return a pipeline of one step that calls the model, where scikit-learn has no like."""

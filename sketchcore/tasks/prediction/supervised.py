@@ -16,7 +16,7 @@ from pydantic import Field
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
-from sketchcore.evaluation import Confusion, Constant
+from sketchcore.evaluation import Confusion, Constant, confusion_matrix
 from sketchcore.sketching import MISSING, OTHER, Encoding, Sketch, recode
 from sketchcore.tables import Block, ColumnSelection, LabelType, ReadOptions
 from sketchcore.tasks.model.base import Model
@@ -50,13 +50,7 @@ class Classes:
         return np.asarray(codes[:, None] == np.arange(len(self.names))[-self.outputs :], np.float64)
 
     def confusion(self, codes: Integers, scores: Floats, weights: Floats | None) -> Confusion:
-        count = len(self.names)
-        pairs = np.bincount(codes * count + predicted_classes(scores), weights, count**2)
-        confusion: Confusion = {}
-        for pair in np.flatnonzero(np.rint(pairs)):
-            true, guess = (self.names[code] for code in divmod(int(pair), count))
-            confusion.setdefault(true, {})[guess] = round(pairs[pair])
-        return {true: dict(sorted(confusion[true].items())) for true in sorted(confusion)}
+        return confusion_matrix(self.names, codes, predicted_classes(scores), weights)
 
 
 class Examples(NamedTuple):
@@ -268,7 +262,9 @@ class SupervisedModel(Model):
             return np.column_stack([1 - chances, chances])
         return super()._as_prediction(self._over_rows(rows, read).drop_columns("prediction"))
 
-    def _class_marks(self, plane: Plane, classes: Classes) -> Marks:
+    def marks(self, plane: Plane) -> Marks:
+        if (classes := self.labelling) is None:
+            return self._line_marks(plane)
         rng = np.random.default_rng(0)
         chosen = plane.coreset.resampled(SHOWN_POINTS, rng)
         predicted = self._as_prediction(self.predict_block(plane.rows(self.request).take(chosen)))
@@ -278,6 +274,26 @@ class SupervisedModel(Model):
                 values += rng.uniform(-0.3, 0.3, len(values)) * (axis.edges[1] - axis.edges[0])
         marks = [Mark.at("points", name, placed[:, predicted == name]) for name in classes.names]
         return marks, "Dots are synthetic rows, coloured by the class that the model predicts."
+
+    def _line_marks(self, plane: Plane) -> Marks:
+        shown = [at for at, name in enumerate(plane.names) if name in self.targets]
+        if not shown or len(plane.names) < 2:
+            return [], "To see the fit, show the target against another column."
+        target = shown[-1]
+        along, edges = plane.positions[1 - target], (plane.x, plane.y)[1 - target].edges
+        predicted = self._as_prediction(self.predict_block(plane.rows(self.request))).reshape(
+            len(along), -1
+        )
+        predicted = predicted[:, self.targets.index(plane.names[target])]
+        seen = np.isfinite(along) & np.isfinite(predicted)
+        along, predicted, weights = along[seen], predicted[seen], plane.coreset.shares[seen]
+        edges = [*edges[: -1 : 1 + len(edges) // 32], edges[-1]]
+        mass, *sums = (
+            np.histogram(along, edges, weights=weights * each)[0] for each in (1, along, predicted)
+        )
+        means = np.array(sums)[:, mass > 1e-3] / mass[mass > 1e-3]
+        line = Mark.at("line", "mean prediction", means if target else means[::-1])
+        return [line], "The line is the model's mean prediction for the rows at each value."
 
 
 def predicted_classes(scores: Floats) -> Integers:

@@ -31,21 +31,26 @@ function targetControl({ kinds, target }, task) {
 
 function taskOptions(collection, task, { properties, required }) {
   const k = required.includes("k") ? { required: true, value: USUAL_K } : {};
+  // A task with no target measures distances, in the numbers and the categories that were named.
+  const usual = collection.spec.inputs
+    .filter(({ levels, named }) => properties.target || !levels || named !== false)
+    .map(({ name }) => name);
   const main = group(
     {
       k: properties.k && optionControl("k", properties.k, k),
       target: properties.target && targetControl(collection, task),
-      columns: choices("Columns", collection.columns),
+      columns: choices("Columns", collection.columns, usual),
     },
     "div.stack",
   );
   const rest = optionGroup(properties, allBut(properties, SET_ELSEWHERE));
   function value() {
-    const { columns, ...chosen } = main.value();
+    const { columns = collection.columns, ...chosen } = main.value();
+    const isUsual = JSON.stringify(columns) === JSON.stringify(usual);
     return {
       ...chosen,
       ...rest.value(),
-      columns: columns?.filter((name) => name !== chosen.target),
+      columns: isUsual ? undefined : columns.filter((name) => name !== chosen.target),
     };
   }
   return { value, element: [main.element, more("More options", rest.element)] };

@@ -56,16 +56,20 @@ const leaf = (value) =>
   h(`span.badge.${value < 0 ? "warn" : "plain"}`, {}, `${value < 0 ? "" : "+"}${number(value)}`);
 
 /** Return the rules of a split's left and right sides. */
-function rules({ columns, encodings = [], missing }, tree, split) {
+function rules({ columns, encodings = [], missing, unseen = [] }, tree, split) {
   const [name, threshold] = [columns[tree.column[split]], tree.threshold[split]];
-  const levels = [...(encodings.find((one) => one.name === name)?.levels ?? []), "(other)"];
+  const column = encodings.find((one) => one.name === name);
+  const levels = [...(column?.levels ?? []), "(other)"];
+  const isScored = (level) => !unseen.includes(`${name}=${level}`);
+  const hasGaps = missing === "fill" || (missing === "keep" && !column?.complete);
   const among = (isLeft) =>
-    levels.filter((_, at) => threshold.includes(at) === isLeft).join(", ") || "no level";
+    levels.filter((level, at) => isScored(level) && threshold.includes(at) === isLeft).join(", ") ||
+    "no level";
   return [true, false].map((isLeft) => {
     const rule = Array.isArray(threshold)
       ? `is ${among(isLeft)}`
       : `${isLeft ? "≤" : ">"} ${number(threshold, Math.abs(threshold) / 1e3)}`;
-    const takesGaps = missing !== "skip" && tree.missing_left[split] === isLeft;
+    const takesGaps = hasGaps && isScored("(missing)") && tree.missing_left[split] === isLeft;
     return [h("strong", {}, name), ` ${rule}`, takesGaps && h("span.muted", {}, " or missing")];
   });
 }
