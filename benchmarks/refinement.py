@@ -3,7 +3,8 @@
     python -m benchmarks.refinement DATA_FOLDER [--only TABLE ...] [--tasks TASK ...] [--cache DIR]
 
 Each pass is one update a site, sent as its file, and one step. No pass is spent on checking the
-last step. Times are CPU seconds, so other work does not sway them.
+last step. The task `rounds` uses a service instead, with its defaults. Times are CPU seconds, so
+other work does not sway them.
 """
 
 from __future__ import annotations
@@ -13,8 +14,11 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import lightgbm
 import numpy as np
@@ -31,6 +35,7 @@ from benchmarks import datasets
 from benchmarks.crosstabs import TARGETS, peer_score, read, split, typed
 from benchmarks.report import print_table, verdict
 from tests.samples import design_for
+from tests.service.servers import served
 
 # Each value of this column is a site. A number is cut into thirds.
 SITES = {
@@ -86,7 +91,7 @@ class Consortium:
         self.target, keys = TARGETS[self.name], self.rows[SITES[self.name]]
         keys = pd.qcut(keys, 3) if pd.api.types.is_numeric_dtype(keys) else keys
         self.sites = [site for _, site in self.rows.groupby(keys, observed=True)]
-        spec = sc.Spec.from_data(self.rows, all_columns=True, target=self.target, seed=self.seed)
+        spec = sc.Spec.from_data(self.rows, target=self.target, seed=self.seed)
         self.sketch = sc.merge([sc.sketch(site, spec) for site in self.sites])
 
     def refined(self, model: sc.Model, passes: int) -> list[sc.Model]:
@@ -129,27 +134,28 @@ def stations_mean_error(folder: Path, columns: list[str]) -> float:
     return float(np.sqrt(np.mean((np.mean(predictions, axis=0) - test["PM2.5"]) ** 2)))
 
 
+def held_out_score(pool: Consortium, model: sc.Model) -> float:
+    """Return the AUC or R² on the held-out rows that have the target, and that the model scores."""
+    test = pool.test.dropna(subset=pool.target)
+    predicted = model.predict_proba(test)[:, 1] if model.classes else model.predict(test)
+    truth, predicted = test[pool.target][~np.isnan(predicted)], predicted[~np.isnan(predicted)]
+    if model.classes:
+        return roc_auc_score(truth == model.classes[1], predicted)
+    return r2_score(truth, predicted)
+
+
 def boosted(pool: Consortium) -> Iterator[dict[str, object]]:
-    test, case = (
-        pool.test.dropna(subset=pool.target),
-        (pool.folder, pool.name, pool.sketch.spec.columns),
-    )
+    case = pool.folder, pool.name, pool.sketch.spec.columns
     size = datasets.same_bytes_rows(typed(*case)[0], len(pool.sketch.to_bytes()))
     best = pool.memory.cache(peer_score)(*case, None)
     sample = np.mean([pool.memory.cache(peer_score)(*case, (size, seed)) for seed in range(3)])
     run = {"all rows": best, "sample": sample}
     for passes, model in enumerate(pool.refined(sc.decode(pool.sketch, "boosted"), 3)):
-        if model.classes:
-            score = roc_auc_score(
-                test[pool.target] == model.classes[1], model.predict_proba(test)[:, 1]
-            )
-        else:
-            score = r2_score(test[pool.target], model.predict(test))
-        run[f"{passes} passes"] = score
+        run[f"{passes} passes"] = score = held_out_score(pool, model)
     run["gap closed"] = (score - sample) / (best - sample)
     if pool.name == "beijing_air":
         theirs = pool.memory.cache(stations_mean_error)(pool.folder, case[2])
-        run["RMSE over the stations' mean's"] = sc.risk(test, model).estimate ** 0.5 / theirs
+        run["RMSE over the stations' mean's"] = sc.risk(pool.test, model).estimate ** 0.5 / theirs
     yield run
 
 
@@ -158,23 +164,35 @@ def pooled_glm(truth: pd.Series, design: pd.DataFrame, family: str) -> tuple[pd.
     return fit.params, fit.bse
 
 
-def glm(pool: Consortium) -> Iterator[dict[str, object]]:
+def glm_options(pool: Consortium) -> Iterator[dict[str, object]]:
     for target, family, unused in GLMS[pool.name]:
-        column, test = CONDITIONS.get(target, (target, None))
+        column = CONDITIONS.get(target, [target])[0]
         columns = [name for name in pool.sketch.spec.columns if name not in (column, *unused)]
-        first = sc.decode(pool.sketch, "glm", target=target, family=family, columns=columns)
-        last, rows = pool.refined(first, 3)[-1], pool.rows.dropna(subset=column)
-        truth = test(rows[column]) if test else rows[column]
-        truth = truth == last.classes[1] if last.classes and not test else truth
-        design = design_for(last, rows)
-        coef, errors = pool.memory.cache(pooled_glm)(truth * 1.0, design, family)
-        # A term that separates, or nearly, is named in a warning, and is counted apart here.
-        unit = design.std().where(design.nunique() > 2, 1).mask(design.std() == 0, 0)
-        finite = coef.index[(errors * unit < 2) | (family == "gaussian")]
+        yield {"target": target, "family": family, "columns": columns}
+
+
+def statsmodels_fit(pool: Consortium, model: sc.GlmModel) -> tuple[pd.Series, pd.Series]:
+    """Return the pooled rows' coefficients and errors, less the terms that separate, or nearly."""
+    column, test = CONDITIONS.get(model.target, (model.target, None))
+    rows = pool.rows.dropna(subset=column)
+    truth = test(rows[column]) if test else rows[column]
+    truth = truth == model.classes[1] if model.classes and not test else truth
+    design = design_for(model, rows)
+    coef, errors = pool.memory.cache(pooled_glm)(truth * 1.0, design, model.family)
+    unit = design.std().where(design.nunique() > 2, 1).mask(design.std() == 0, 0)
+    finite = coef.index[(errors * unit < 2) | (model.family == "gaussian")]
+    return coef[finite], errors[finite]
+
+
+def glm(pool: Consortium) -> Iterator[dict[str, object]]:
+    for options in glm_options(pool):
+        first = sc.decode(pool.sketch, "glm", **options)
+        last = pool.refined(first, 3)[-1]
+        coef, errors = statsmodels_fit(pool, last)
+        finite = coef.index
         before, after = first.summary().loc[finite], last.summary().loc[finite]
-        coef, errors = coef[finite], errors[finite]
         yield {
-            "model": f"{family}: {target}",
+            "model": f"{last.family}: {last.target}",
             "terms": len(finite),
             "separated": len(last.terms) + 1 - len(finite),
             "held at first": coef.between(before.low, before.high).mean(),
@@ -186,10 +204,10 @@ def glm(pool: Consortium) -> Iterator[dict[str, object]]:
 
 
 def clustered(pool: Consortium) -> tuple[list[str], np.ndarray]:
-    """Return the numeric columns, and their rows as a model sees them, with any indicators."""
+    """Return the numeric columns, and their rows as a model sees them."""
     columns = [column.name for column in pool.sketch.spec.encoding.numbers]
     model = sc.decode(pool.sketch, "pca", columns=columns)
-    return columns, model.to_sklearn()[0].transform(pool.rows) / model.scale
+    return columns, model.to_sklearn()[0].transform(pool.rows.dropna(subset=columns)) / model.scale
 
 
 def peer_kmeans(points: np.ndarray, k: int) -> float:
@@ -227,6 +245,59 @@ def others(pool: Consortium) -> Iterator[dict[str, object]]:
         yield {"task": task, **{f"{at} passes": loss / losses[0] for at, loss in enumerate(losses)}}
 
 
+def rounds(pool: Consortium) -> Iterator[dict[str, object]]:
+    """Masked rounds through a service, which is sent only releases at the default ε."""
+    sites, spec = {f"site{at}": rows for at, rows in enumerate(pool.sites)}, pool.sketch.spec
+    with TemporaryDirectory() as store, served(store) as service:
+        collection = service.client.create("pool", spec)
+        for site, rows in sites.items():
+            collection.push(sc.release(rows, spec, epsilon=8), site=site)
+
+        def refined(first: sc.Model) -> sc.Model:
+            id = collection.start_refinement(first).id
+            with ThreadPoolExecutor(len(sites)) as threads:
+                answers = [
+                    threads.submit(collection.send_updates, rows, site=site, id=id, tell=len)
+                    for site, rows in sites.items()
+                ]
+                failed = wait(answers, return_when=FIRST_EXCEPTION).not_done
+                if failed:
+                    collection.cancel_refinement(id)
+                return min(answers, key=lambda answer: answer in failed).result()
+
+        for options in glm_options(pool):
+            model = refined(collection.decode("glm", **options))
+            coef, errors = statsmodels_fit(pool, model)
+            table = model.summary().loc[coef.index]
+            yield {
+                "model": f"{model.family}: {model.target}",
+                "rounds": len(model.refinement.rounds),
+                "too few rows": len(model.refinement.left_out),
+                "errors off": ((table.coef - coef) / errors).abs().max(),
+                "standard errors off, %": 100 * (table.std_error / errors - 1).abs().max(),
+            }
+        columns, points = clustered(pool)
+        peer = pool.memory.cache(peer_kmeans)(points.round(6), 25)
+        for first, score in (
+            (collection.decode("boosted"), partial(held_out_score, pool)),
+            (collection.decode("kmeans", k=25, columns=columns), partial(inertia, pool, peer)),
+        ):
+            last = refined(first)
+            yield {
+                "model": first.task,
+                "rounds": len(last.refinement.rounds),
+                "too few rows": sum(last.refinement.merged.values()),
+                "at first": score(first),
+                "refined": score(last),
+            }
+
+
+def inertia(pool: Consortium, peer: float, model: sc.KMeansModel) -> float:
+    """Return the error over the peer's, in the units of the rows and not of a noisy sketch."""
+    scale = sc.decode(pool.sketch, "pca", columns=model.columns).scale
+    return sc.risk(pool.rows, model.copy_with(scale=scale)).estimate / peer
+
+
 def verdicts(tables: dict[str, pd.DataFrame], passes: pd.DataFrame) -> Iterator[bool]:
     if (table := tables.get("boosted")) is not None:
         yield verdict(
@@ -251,13 +322,17 @@ def verdicts(tables: dict[str, pd.DataFrame], passes: pd.DataFrame) -> Iterator[
             )
     if (table := tables.get("gmm")) is not None:
         yield verdict("mixture, nats behind EM, worst", table["2 passes"].max(), high=0.05)
+    if (table := tables.get("rounds")) is not None:
+        yield verdict("rounds, glm's coefficients off", table["errors off"].max(), high=0.01)
+    if passes.empty:
+        return
     yield verdict("largest update, KB", passes.KB.max(), high=200)
     yield verdict("slowest pass over predict", passes["time over predict's"].max(), high=2)
     yield verdict("refined models that are worse than they began", passes.worse.sum(), high=0)
 
 
 def main() -> None:
-    tasks = {task.__name__: task for task in (boosted, glm, kmeans, gmm, others)}
+    tasks = {task.__name__: task for task in (boosted, glm, kmeans, gmm, others, rounds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
@@ -274,14 +349,14 @@ def main() -> None:
             for task, found in runs.items():
                 for run in tasks[task](pool):
                     found.append({"table": name, **run})
-                    print(task, found[-1], passes[-1], file=sys.stderr, flush=True)
+                    print(task, found[-1], *passes[-1:], file=sys.stderr, flush=True)
     tables = {task: pd.DataFrame(found) for task, found in runs.items()}
     costs = pd.DataFrame(passes)
     worst = {"KB": "max", "time over predict's": "max"}
-    summary = costs.groupby("task").agg(
-        {name: worst.get(name, "sum") for name in costs.columns[1:]}
-    )
-    for title, table in {**tables, "passes": summary.reset_index()}.items():
+    if passes:
+        totals = {name: worst.get(name, "sum") for name in costs.columns[1:]}
+        tables["passes"] = costs.groupby("task").agg(totals).reset_index()
+    for title, table in tables.items():
         print(title)
         print_table(list(table.columns), table.itertuples(index=False))
     sys.exit(not all(list(verdicts(tables, costs))))

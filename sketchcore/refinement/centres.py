@@ -113,6 +113,17 @@ class Centres(Method[KMeansModel]):
     def count_parts(self, points: Floats, weights: Floats) -> Sums:
         return {"cells": self._sum(self._scaled(points), weights)[2][:, 0]}
 
+    def reseeded(self, counts: Sums, floor: int) -> Coarse | None:
+        """Put each thin centre just beside a large cluster's, which it then splits."""
+        model, rows = self.model, counts["cells"].reshape(self.model.k, -1).sum(axis=1)
+        thin, largest = np.flatnonzero(rows < floor), np.argsort(-rows, kind="stable")
+        if not 0 < len(thin) < model.k / 2:
+            return None
+        centres, split, towards = model.centers.copy(), largest[: len(thin)], largest[len(thin)]
+        centres[thin] = centres[split] + 0.05 * (centres[towards] - centres[split])
+        model = model.copy_with(centers=centres, weights=None)
+        return Coarse(model, {"centres": int(np.count_nonzero(rows[thin]))})
+
     def coarsened(self, counts: Sums, floor: int) -> Coarse:
         model, cells = self.model, counts["cells"].reshape(self.model.k, -1)
         rows = cells.sum(axis=1)

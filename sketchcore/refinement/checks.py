@@ -127,9 +127,12 @@ def mismatch(sketch: Sketch, update: Update) -> str | None:
     """Return a sentence if the update's rows are not the sketch's."""
     read, sketched = update.count + update.risk.skipped, sketch.count + sketch.skipped
     noise = NOISE_TOLERANCE * math.sqrt(sketch.pooled.noise.count)
-    # A release does not count the rows that it skips, and a sketch of some groups counts all.
-    most = math.inf if noise and sketch.spec.missing == "skip" else sketched + noise
-    if not sketch.count - noise <= read <= most:
+    most = sketched + noise
+    if sketch.privacy and (sketch.spec.by or sketch.spec.missing == "skip"):
+        # Each release hides a few skipped rows, or a few of a group that was not expected.
+        most += 4 * noise * math.sqrt(sketch.privacy.releases)
+    # A sketch of some groups still counts the rows that all of them skipped.
+    if not sketch.count - sketch.pooled.noise.padding - noise <= read <= most:
         about = "about " if noise else ""
         return f"The update has {read:,} rows, and the sketch {about}{sketched:,}."
     for name, (count, mean, deviation) in exact_moments(sketch, update.means).items():

@@ -109,6 +109,10 @@ class Method(Generic[M]):
         """Merge or leave out each part that has under `floor` rows."""
         raise NotImplementedError
 
+    def reseeded(self, counts: Sums, floor: int) -> Coarse | None:
+        """Return the model with its thin parts moved to where rows are, if that can be done."""
+        return None
+
     def shown(self, sums: Sums) -> Sums:
         """Return sums without what is withheld."""
         return sums

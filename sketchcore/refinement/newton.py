@@ -93,7 +93,7 @@ class Newton(Linear[Any]):
         if self.withheld is None:
             return sums
         # The histograms of scores stay behind, since a bin may have one row.
-        is_summed = packed(np.outer(self.is_free, self.is_free))
+        is_summed = packed(np.outer(self.is_free, 1.0 * self.is_free))
         return {**super().shown(sums), "hessian": sums["hessian"] * is_summed}
 
     @cached_property
@@ -164,7 +164,7 @@ class Newton(Linear[Any]):
             if not (0 < hessian[level, level] < RARE and counts.max() > 0):
                 continue
             scores, counts = SCORES[counts > 0, None], counts[counts > 0]
-            curvature = counts @ curvatures(loss, scores)[:, 0]
+            curvature = float(counts @ curvatures(loss, scores)[:, 0])
             # How much the level's summed slope rises with each shift, in units of its curvature.
             shifted = (scores + SHIFTS).reshape(-1, 1)
             slopes = counts @ losses_and_slopes(loss, shifted, 0 * shifted)[1].reshape(

@@ -158,8 +158,11 @@ def rows_counted(total: Floats) -> tuple[int, int]:
     return round(scored), round(read)
 
 
-def coarsened(model: Model, total: Floats, floor: int) -> Coarse:
-    """Return the model with no part that rests on under `floor` of the pool's rows."""
+def coarsened(model: Model, total: Floats, floor: int, is_first: bool) -> Coarse:
+    """Return the model with no part that rests on under `floor` of the pool's rows.
+
+    Only after the first count may parts be moved, so that counting again comes to an end.
+    """
     method = method_for(model)
     counts = _unflat(total, _blank(method))
     if counts["rows"][0] < floor:
@@ -173,7 +176,7 @@ def coarsened(model: Model, total: Floats, floor: int) -> Coarse:
             Option("target"),
             ", such as a condition that joins it to another class, or select more rows.",
         )
-    coarse = method.coarsened(counts, floor)
+    coarse = (is_first and method.reseeded(counts, floor)) or method.coarsened(counts, floor)
     rows = dict(zip(model.inputs.names, counts["levels"], strict=True))
     return _unscored(method, coarse._replace(model=narrowed(coarse.model, rows)))
 
@@ -194,7 +197,7 @@ def screened(model: Model, sketch: Sketch, floor: int) -> Coarse:
         has_rule = ~np.isin(model.inputs.names, model.unseen)
         has_rule[model.inputs.measured] = False
         counts["levels"] = np.maximum(counts["levels"], has_rule)
-        coarse = method.coarsened(counts, floor)
+        coarse = method.reseeded(counts, floor) or method.coarsened(counts, floor)
     if sketch.privacy:
         coarse = coarse._replace(model=widened(coarse.model, sketch.spec))
     return _unscored(method, coarse)

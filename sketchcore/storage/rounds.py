@@ -107,6 +107,9 @@ class Rounds:
         sketch = self._pool.sketch(plan.select, decoding=True)
         given = model.matched_to(sketch.spec)
         refinement.require_sketch_of(given, sketch)
+        if plan.select.groups:  # Sites find their rows by these labels.
+            groups = tuple(map(sketch.spec.group_label, plan.select.groups))
+            plan = plan.copy_with(select=plan.select.copy_with(groups=groups))
         sites = self._sites(plan.select)
         model, merged, _ = refinement.screened(given, sketch, self._floor)
         status = RoundsStatus(
@@ -124,7 +127,10 @@ class Rounds:
             raise PolicyError(LONE_SITE)
         file = self._write(id, model.to_json().encode())
         run = Run(
-            status=status, first_model=given.fingerprint, model_file=file, merged=dict(merged)
+            status=status,
+            first_model=given.fingerprint,
+            model_file=file,
+            merged=dict(+Counter(merged)),
         )
         run = run.with_status()
 
@@ -241,7 +247,7 @@ class Rounds:
             )
         if run.rows is None and model.refinement:  # Its last step may have been on other rows.
             model = model.copy_with(refinement=model.refinement.copy_with(pending=None))
-        model, merged, withheld = refinement.coarsened(model, total, floor)
+        model, merged, withheld = refinement.coarsened(model, total, floor, run.rows is None)
         run = run.copy_with(rows=rows, merged=dict(Counter(run.merged) + Counter(merged)))
         if withheld is None:
             return model, run.next_attempt()

@@ -43,10 +43,10 @@ INPUTS = ["age", "years", "role"]
 
 @cache
 def sketches(private):
-    return {
-        site: sc.release(rows, SPEC, epsilon=8) if private else sc.sketch(rows, SPEC)
-        for site, rows in SITES.items()
-    }
+    if not private:
+        return {site: sc.sketch(rows, SPEC) for site, rows in SITES.items()}
+    with pytest.warns(sc.SketchWarning, match='"salary" lie so far from the rest'):
+        return {site: sc.release(rows, SPEC, epsilon=8) for site, rows in SITES.items()}
 
 
 def filled(store, private):
@@ -191,6 +191,7 @@ def test_no_centre_component_or_cell_rests_on_few_rows(pools, private, task):
     result = group.run()
     assert private or group.models[0].centers[:, 1].max() < SALARY / 5
     assert private or "merged or left out" in result.warnings[0]
+    assert private or (result.k == 4) == (task == "kmeans")  # A centre is moved instead.
     for _, update in group.pooled_updates():
         counts = update.sums["counts"]
         assert counts[counts > 0].min() >= 10

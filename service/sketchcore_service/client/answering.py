@@ -119,9 +119,9 @@ class Respondent:
 def _question(status: RoundsStatus, job: SitePass) -> str:
     select, others = status.plan.select, status.site_count - 1
     rows = [
-        select.groups and f"whose {job.spec.by} is {' or '.join(select.groups)}",
-        select.start and f"from {select.start.isoformat()}",
-        select.end and f"before {select.end.isoformat()}",
+        f"whose {job.spec.by} is {' or '.join(select.groups)}" if select.groups else "",
+        f"from {select.start.isoformat()}" if select.start else "",
+        f"before {select.end.isoformat()}" if select.end else "",
     ]
     which = " ".join(filter(None, rows)) or "that it pushed"
     added = f"masked and added to those of {others:,} other site{'s' * (others > 1)}"

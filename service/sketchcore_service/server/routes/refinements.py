@@ -87,7 +87,7 @@ def _opened(view: CollectionView, source: str, read: ReadOptions) -> Iterator[tu
         raise HTTPException(403, "Reading a source needs a token with the role admin.")
     root, scheduler = view.service.root, view.service.settings.scheduler
     with root.relative_errors(), workers.connect(scheduler) if scheduler else nullcontext() as dask:
-        yield root.open(source, view.collection.spec.reading(read)), dask
+        yield root.open(source, view.collection.spec.reading(read) or read), dask
 
 
 def _require_no_privacy(view: CollectionView) -> None:
