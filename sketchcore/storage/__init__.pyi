@@ -14,7 +14,8 @@ from .errors import (
 from .jobs import INTERRUPTED
 from .monitors import Alarm, AlarmState, DriftQuestion, Monitor, MonitorSettings, Notice, window_key
 from .quotas import GroupQuota, require_short_labels
-from .rounds import NO_NOISE, RoundsPlan, RoundsStatus, no_such_refinement
+from .round_states import RoundsPlan, RoundsStatus
+from .rounds import NO_NOISE, no_such_refinement
 from .sources import (
     MAX_FILES,
     MAX_HELD_RANGES,
