@@ -143,6 +143,7 @@ class ValueParser:
     decimal: str | None
     typed: bool = True
     in_memory: bool = False  # Its values have been read already, so none is taken for a marker.
+    is_json: bool = False
     file_keys: Callable[[], Collection[str]] = frozenset  # Scans a JSON file for its keys.
 
     @cached_property
@@ -180,7 +181,11 @@ class ValueParser:
             return None
         if expected.label_type is None:
             return plain
-        return spelled(value) if self.typed else tidied(spelled(value))
+        text = spelled(value)
+        if self.typed and not self.is_json:
+            return text
+        tidy = tidied(text)  # People edit text files, and cannot see what this takes out.
+        return text if tidy != text and text in expected.levels else tidy
 
     def is_blank(self, text: str) -> bool:
         """Return whether a cell says nothing of its column's kind: missing, or a mark like ?."""

@@ -18,7 +18,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from sketchcore import DataError
-from sketchcore.tables import ColumnSelection, label_text, open_table
+from sketchcore.tables import ColumnSelection, Expected, label_text, open_table
 from tests.tables.reading import read, read_in_partitions, read_labels
 
 NAMES = ["unit price", "items", "share"]
@@ -348,3 +348,10 @@ def test_json_key_that_first_appears_late_is_a_column(monkeypatch, form):
     assert read_labels(content, "c") == [None] * 3000 + ["x"]
     with pytest.raises(DataError, match='no column "d"'):
         read(content, "ad")
+
+
+@pytest.mark.parametrize("name", ["csv", "json lines", "json array"])
+def test_spaces_that_cannot_be_seen_in_a_text_file_make_no_new_label(name):
+    content = ENCODED[name](pd.DataFrame({"g": ["a b", " a b ", "a\u00a0b", "c "], "x": 1}))
+    selection = ColumnSelection(labels=("g",), expected={"g": Expected("text", ("c ",))})
+    assert open_table(content).first_block(selection).labels["g"].names == ("a b", "c ")

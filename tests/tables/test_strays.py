@@ -193,6 +193,7 @@ SERIES = {
     "prices": 9.99 * np.random.default_rng(0).integers(1, 5, 2000),
     "outlier": [*np.random.default_rng(0).random(999), 1e9, 0.5],
     "Zipf": (1e6 / np.arange(1, 200) ** 1.5).round(),
+    "infinite": [np.inf, *range(50)],
     "last gap": [5, 3, np.nan],
 }
 

@@ -164,10 +164,14 @@ class CsvLayout(Layout):
             name: self.parser.kind(row[index] for row in self.head)
             for index, name in enumerate(self.names)
         }
-        if any(self.header):  # A column with no name is a row index, or padding.
-            kinds |= {
-                n: "other" for n, cell in zip(self.names, self.header, strict=True) if not cell
-            }
+        if any(self.header):  # A column with no name is padding, or a row index.
+            for name in (
+                name for name, cell in zip(self.names, self.header, strict=True) if not cell
+            ):
+                if kinds[name] == "blank":
+                    del kinds[name]
+                else:
+                    kinds[name] = "other"
         return kinds
 
     def last_end(self, data: bytes) -> int:
@@ -303,6 +307,7 @@ class CsvLayout(Layout):
         numbers = np.empty((len(table), len(self._judged)), order="F")
         for at, index in enumerate(self._judged):
             numbers[:, at] = to_numbers(field_of(table.column(str(index))), "", self._lenient, str)
+        numbers[np.isinf(numbers)] = np.nan
         return numbers
 
     def _parse(self, data: bytes, types: Mapping[int, pa.DataType]) -> pa.Table | None:

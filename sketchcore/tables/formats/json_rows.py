@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -106,7 +106,7 @@ def _frame(
     names.update((key, None) for row in rows for key in row)
     _require_shared_keys(name, rows, len(names))
     columns = {key: [row.get(key) for row in rows] for key in names}
-    return _Batch.of_columns(name, columns, parser, first)
+    return _Batch.of_columns(name, columns, replace(parser, is_json=True), first)
 
 
 @dataclass(frozen=True)
