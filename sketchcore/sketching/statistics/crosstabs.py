@@ -22,7 +22,7 @@ from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
 
 # How a private release divides its budget, beside shares that add up to 1 for the other sums.
-SHARE_FOR_NUMBERS, SHARE_FOR_CATEGORIES = 0.3, 5.0
+SHARE_FOR_NUMBERS, SHARE_FOR_CATEGORIES = 0.3, 20.0
 HISTOGRAMS_PART = 0.15
 
 
