@@ -1,10 +1,18 @@
-"""Refinements that a store of format 2 holds, whose sites sent their updates unmasked."""
+"""Update files of version 1, and stored refinements whose sites sent those files unmasked."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from sketchcore.sketching import FEW_ROWS
+
+
+def update_header(header: dict[str, Any]) -> dict[str, Any]:
+    """Return a file's header without a GLM's histograms of scores, which no step reads."""
+    arrays = {
+        name: form for name, form in dict(header.get("arrays", ())).items() if name != "scores"
+    }
+    return header | {"version": 3, "arrays": arrays}
 
 
 def masked_run(run: dict[str, Any]) -> dict[str, Any]:

@@ -8,13 +8,12 @@ from the optimum, where Newton's own step would overshoot or crawl.
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Floats
 from sketchcore.refinement.levels import with_terms
 from sketchcore.refinement.method import (
     BlockSums,
@@ -27,7 +26,7 @@ from sketchcore.refinement.method import (
 )
 from sketchcore.refinement.predictors import Linear
 from sketchcore.refinement.updates import Sums, Update
-from sketchcore.sketching import Column, Sketch, compiled
+from sketchcore.sketching import Column, Sketch
 from sketchcore.tables import Block
 from sketchcore.tasks import (
     GlmModel,
@@ -35,7 +34,6 @@ from sketchcore.tasks import (
     curvatures,
     gram_of,
     independent_terms,
-    losses_and_slopes,
     means_of,
     newton_fit,
     quadratic_step,
@@ -47,10 +45,6 @@ TOLERANCE = 1e-3
 LEAST_SHARE = 0.02
 # The weight of a made-up row for each term, which stands in where the coreset lacks a level.
 PSEUDO_ROW = 0.05
-# A GLM's update counts each level's scores in these bins. A level is rare if its curvature is below
-# the next number, and its shift is then looked up among the last.
-SCORES, RARE = np.linspace(-30, 30, 241), 100.0
-SHIFTS = np.sinh(np.linspace(-1, 1, 401) * 9) * 10 / np.sinh(9)
 
 
 class Newton(Linear[Any]):
@@ -80,27 +74,13 @@ class Newton(Linear[Any]):
         )
         hessian = gram_of(design, weights if by_class is None else weights * by_class)
         sums = {"gradient": (design.T @ slopes).ravel(), "hessian": packed(hessian)}
-        if self._loss != "squared_error" and len(self._levels):
-            bins = ((scores[:, 0] - SCORES[0]) / (SCORES[1] - SCORES[0]) + 0.5).clip(
-                0, len(SCORES) - 1
-            )
-            histograms = np.zeros((len(self._levels), len(SCORES)), np.int64)
-            _count_by_level(design, self._levels, bins.astype(np.int64), histograms)
-            sums["scores"] = histograms.ravel()
         return BlockSums(losses, sums, self.confusion(examples, scores))
 
     def shown(self, sums: Sums) -> Sums:
         if self.withheld is None:
             return sums
-        # The histograms of scores stay behind, since a bin may have one row.
         is_summed = packed(np.outer(self.is_free, 1.0 * self.is_free))
         return {**super().shown(sums), "hessian": sums["hessian"] * is_summed}
-
-    @cached_property
-    def _levels(self) -> Integers:
-        """The columns of a GLM's design that are indicators."""
-        is_level = ~np.isin(self.model.term_positions, self.model.encoding.measured)
-        return 1 + np.flatnonzero(is_level & isinstance(self.model, GlmModel))
 
     def _derivatives(self, update: Update) -> tuple[Floats, Floats]:
         gradient = self.solution(update.sums["gradient"])
@@ -143,45 +123,11 @@ class Newton(Linear[Any]):
             return Step(self.model, start, gain, negligible=True)
         if not is_quadratic:
             move, hessian = self._bent(sketch, move[:, 0], hessian)
-            if "scores" in update.sums:
-                move, hessian = self._with_rare_levels_solved(update, move, hessian)
         model = self._fitted(start + move.ravel(), hessian, update, gain)
         return Step(model, start, gain, safe=is_quadratic)
 
     def _fitted(self, parameters: Floats, hessian: Floats, update: Update, gain: float) -> Any:
         return self.at(parameters)
-
-    def _with_rare_levels_solved(
-        self, update: Update, move: Floats, after: Floats
-    ) -> tuple[Floats, Floats]:
-        """Shift each rare level's scores so that its fitted total becomes its true one.
-
-        The coreset has too few of its rows to say how far that is, and its own histogram can.
-        """
-        (gradient, hessian), loss, move = self._derivatives(update), self._loss, move.copy()
-        histograms = update.sums["scores"].reshape(len(self._levels), -1)
-        for level, counts in zip(self._levels, histograms, strict=True):
-            if not (0 < hessian[level, level] < RARE and counts.max() > 0):
-                continue
-            scores, counts = SCORES[counts > 0, None], counts[counts > 0]
-            curvature = float(counts @ curvatures(loss, scores)[:, 0])
-            # How much the level's summed slope rises with each shift, in units of its curvature.
-            shifted = (scores + SHIFTS).reshape(-1, 1)
-            slopes = counts @ losses_and_slopes(loss, shifted, 0 * shifted)[1].reshape(
-                len(counts), -1
-            )
-            rises = (slopes - slopes[len(SHIFTS) // 2]) / max(curvature, 1e-300)
-            shift = np.interp(-gradient[level, 0] / hessian[level, level], rises, SHIFTS)
-            move[level] += shift - hessian[level] @ move / hessian[level, level]
-            ratio = counts @ curvatures(loss, scores + shift)[:, 0] / max(curvature, 1e-300)
-            own = after[level, level]
-            after = (
-                after
-                + (ratio * hessian[level, level] / own - 1)
-                * np.outer(after[level], after[level])
-                / own
-            )
-        return move, after
 
     def _bent(self, sketch: Sketch, move: Floats, hessian: Floats) -> tuple[Floats, Floats]:
         """Return Newton's move as the coreset bends it, and an estimate of the Hessian after it."""
@@ -258,10 +204,6 @@ class GlmNewton(Newton):
         solution = quadratic_step(narrow, -pull, 0 * pull, none, none)
         model = self.model.without(aliases).with_solution(solution)
         sums = {"gradient": gradient[kept].ravel(), "hessian": packed(narrow)}
-        if "scores" in update.sums and kept[self._levels].any():
-            sums["scores"] = (
-                update.sums["scores"].reshape(-1, len(SCORES))[kept[self._levels]].ravel()
-            )
         return GlmNewton(model, self.withheld), replace(update, sums=sums)
 
     def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
@@ -283,11 +225,3 @@ class GlmNewton(Newton):
         model, hessian = method.model, method._derivatives(update)[1]
         separation = model.separation_warnings(hessian, model.gram_from(sketch))
         return [*model.collinearity_warnings(), *separation]
-
-
-@compiled()
-def _count_by_level(design: Floats, levels: Integers, bins: Integers, counts: Integers) -> None:
-    for row in range(len(design)):
-        for at in range(len(levels)):
-            if design[row, levels[at]] != 0:
-                counts[at, min(max(bins[row], 0), counts.shape[1] - 1)] += 1

@@ -31,7 +31,7 @@ _Layout = tuple[Literal["float32", "float64", "int64"], Annotated[int, Field(ge=
 
 class _Header(Record):
     format: Literal["sketchcore.update"]
-    version: Literal[1]
+    version: Literal[3]
     task: str = Field(max_length=40)
     step: int = Field(ge=0, le=10**6)
     risk: Risk
@@ -133,7 +133,7 @@ class Update:
         """Return the content of the update's file."""
         header = {
             "format": FORMAT,
-            "version": 1,
+            "version": 3,
             "task": self.task,
             "step": self.step,
             "risk": self.risk.model_dump(mode="json"),
@@ -223,8 +223,12 @@ def _unpack(content: bytes, check: Callable[[Update], None]) -> Update:
     group = GroupReader(content)
     if not isinstance(group.attributes, dict) or group.attributes.get("format") != FORMAT:
         raise ValueError("it is another kind of file, such as a sketch")
-    require_version(group.attributes, 1)
-    header = _Header.model_validate(group.attributes)
+    require_version(attributes := group.attributes, 3)
+    if is_old := attributes.get("version") == 1:
+        from sketchcore.migrations.rounds import update_header
+
+        attributes = update_header(attributes)
+    header = _Header.model_validate(attributes)
     risk = header.risk
     if risk.kind != "exact" or not risk.model or not 1 <= risk.count <= 2**53 or risk.skipped < 0:
         raise ValueError("its risk is not the exact one of a model on rows")
@@ -241,7 +245,8 @@ def _unpack(content: bytes, check: Callable[[Update], None]) -> Update:
         else group.next_row(name, (length,), np.dtype(kind).type)
         for name, (kind, length) in header.arrays.items()
     }
-    group.require_nothing_else()
+    if not is_old:
+        group.require_nothing_else()
     cells = len(sums.get(COUNTS, [0]))
     if cells % header.run or any(len(each) % cells for each in sums.values()):
         raise ValueError("its sums do not match its cells")

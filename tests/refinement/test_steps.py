@@ -22,6 +22,8 @@ from tests.samples import design_for, sketched_shops
 # The sketch is kept small, so that refining has something to gain.
 pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves this model's risk uncertain")
 
+TARGET_HAS_GAPS = pytest.mark.filterwarnings("ignore:.* 380 rows have a gap")
+
 INPUTS, NUMBERS = ["age", "hours", "plan"], ["age", "noise", "spend"]
 CASES = {
     "kmeans": ("kmeans", {"k": 8, "columns": NUMBERS}),
@@ -64,6 +66,7 @@ def sketch():
     return sketched_shops()[1]
 
 
+@TARGET_HAS_GAPS
 @pytest.mark.parametrize("case", CASES)
 def test_sites_updates_add_up_to_one_pass_and_hold_the_exact_risk(case, rows):
     model = refined(case)
@@ -77,6 +80,7 @@ def test_sites_updates_add_up_to_one_pass_and_hold_the_exact_risk(case, rows):
         assert total.sums[name] == pytest.approx(values, rel=1e-5, abs=1e-3)
 
 
+@TARGET_HAS_GAPS
 @pytest.mark.parametrize("case", CASES)
 def test_a_refined_model_is_no_worse_and_knows_whose_risk_it_holds(case, rows):
     model = sc.Model.from_dict(refined(case).model_dump(mode="json"))
@@ -167,7 +171,7 @@ def test_updates_that_do_not_belong_are_refused(rows, sketch):
         "2,000 rows, and the sketch 4,000": lambda: sc.refine(sketch, model, half),
         "another spec": lambda: sc.refine(another_spec, stepped, rows),
         'differ in "age"': lambda: sc.refine(another_spec, model, whole),
-        "cannot be refined": lambda: sc.update(rows, sc.decode(sketch, "pca")),
+        "cannot be refined": lambda: sc.update(rows, sc.decode(sketch, "pca", columns=NUMBERS)),
         "sums that this model needs": lambda: sc.refine(sketch, model, replace(whole, sums={})),
         "from 1 to 100": lambda: sc.refine(sketch, model, rows, passes=0),
         "another kind of file": lambda: sc.Update.from_bytes(sketch.to_bytes()),
@@ -245,7 +249,8 @@ def test_the_rows_reveal_collinearity_and_separation_that_the_sketch_cannot():
     rows["b"] = np.where(rows.y.isna(), rng.normal(size=600), 2 * rows.a)
     options = {"categories": ["kind"], "missing": "fill", "size": 16, "crosstabs": False}
     sketch = sc.sketch(rows, sc.Spec.from_data(rows, **options))
-    model = sc.decode(sketch, "glm", target="y", family="poisson")
+    with pytest.warns(sc.SketchWarning, match="separation"):
+        model = sc.decode(sketch, "glm", target="y", family="poisson")
     with pytest.warns(sc.SketchWarning):
         model = sc.refine(sketch, model, rows, passes=5)
     assert '"a" and "b" are collinear' in model.warnings[0]
@@ -264,5 +269,6 @@ def test_stored_models_and_updates_mean_what_they_did():
     assert update.sums["gradient"] == pytest.approx(again.sums["gradient"], abs=1e-3)
     glm = sc.Model.load(folder / "glm.json")
     assert sc.risk(rows, glm).estimate == pytest.approx(glm.refinement.risk.estimate)
-    stored = add_files(glm, [("The file", (folder / "glm.update").read_bytes())])
-    assert stored.sums["hessian"] == pytest.approx(sc.update(rows, glm).sums["hessian"])
+    for file in (folder / "glm.update", folder.with_name("v3") / "glm.update"):
+        stored = add_files(glm, [("The file", file.read_bytes())])
+        assert stored.sums["hessian"] == pytest.approx(sc.update(rows, glm).sums["hessian"])
