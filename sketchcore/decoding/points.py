@@ -101,7 +101,7 @@ class WeightedPoints:
     def as_read(self, spec: Spec, request: ColumnSelection) -> Block:
         """Return the points as if they had been read from a table with any request."""
         block, held = self.as_block(spec), spec.request
-        numbers = np.empty((len(block), len(request.numbers)))
+        numbers = np.empty((len(block), len(request.numbers)), order="F")
         for values, name in zip(numbers.T, request.numbers, strict=True):
             if name in held.numbers:
                 values[:] = block.numbers[:, held.numbers.index(name)]

@@ -39,7 +39,9 @@ class Support:
     def snap(self, points: Floats) -> Floats:
         """Move standardised points into the range, and to whole numbers where rows have them."""
         encoding = self.encoding
-        values = (points * encoding.scale + encoding.centre).clip(*self.extent)
+        values = points * encoding.scale  # The steps that follow work on it in place.
+        values += encoding.centre
+        values.clip(*self.extent, out=values)
         for column, at in zip(encoding.numbers, encoding.measured, strict=True):
             if self._is_whole(at, column.integer and column.knee is None):
                 values[:, at] = np.rint(values[:, at])
@@ -47,7 +49,9 @@ class Support:
                 values[:, at] = column.transform(np.rint(column.restore(values[:, at])))
             if self._has_gaps(at):
                 values[values[:, at + 1] > 0.5, at] = column.centre
-        return np.asarray((values - encoding.centre) / encoding.scale)
+        values -= encoding.centre
+        values /= encoding.scale
+        return values
 
     def _is_whole(self, at: int, in_pilot: bool) -> bool:
         # Ends that are fractions show that the pilot's whole numbers were not the rule.

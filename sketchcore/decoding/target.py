@@ -27,6 +27,9 @@ MAX_RANK = 32
 # A fitted mixture's features are about as far from the truth as those of a sample of this size.
 # That is the yardstick against which noise in a feature is weighed.
 EQUIVALENT_ROWS = 20_000
+# A few far points can match any noise on the moments, and the features barely feel them. So that
+# noise is taken to have this many times its variance. benchmarks/privacy.py measures the result.
+MOMENT_DISTRUST = 30
 
 TILE = 512
 
@@ -232,7 +235,8 @@ def core_target(spec: Spec, sums: Sums) -> Target | None:
     frame = Frame.of(core.mean, core.covariance * np.outer(varying, varying), spec.frequencies)
     shares = sums.noise.shares(len(core.mean))
     spread = float((shares @ frame.whitener**2).sum()) / max(1, frame.rank)
-    return Target(core.count, frame, [], sums.noise.second * (spread / core.count) ** 2)
+    noise = MOMENT_DISTRUST * sums.noise.second * (spread / core.count) ** 2
+    return Target(core.count, frame, [], noise)
 
 
 def with_main_features(target: Target, spec: Spec, features: Complexes, noise: float) -> Target:

@@ -299,6 +299,9 @@ def fit(problem: FitProblem, options: BoostedOptions) -> BoostedModel:
         settings |= {"max_delta_step": 10.0 if classes == 2 else 3.0}
     if len(weights) < 400:  # A small table's own rows, which 20 to a leaf would barely split.
         settings["min_data_in_leaf"] = max(1, len(weights) // 20)
+    # A smaller gain than this is what a release's noise gives by chance.
+    noise = problem.sketch.pooled.noise.pairs**0.5
+    settings["min_gain_to_split"] = 0.5 * noise / max(1.0, weights.mean())
     settings["seed"] = options.seed % 2**31
     trees = bare.grow(examples.inputs, truth, weights, options.trees, settings, unit)
     model = BoostedModel(**fields, intercept=np.full(outputs, origin), trees=trees)

@@ -28,6 +28,9 @@ MANY_LEFT_OUT = 0.05
 BLURRED = 0.05
 # The repaired moments keep a share, as a ridge against a coreset that is too thin.
 MOMENTS_SHARE = 0.15
+# Under noise: the deviations past which an input is far, and the least variance of the inputs in
+# any direction, in deviations of the noise on a mean feature. See benchmarks/privacy.py.
+FAR, THINNEST = 3.5, 3.0
 
 
 class Outcome(NamedTuple):
@@ -237,16 +240,31 @@ class FitProblem:
         weights = np.full(len(points), self.count / len(points))
         if not self._is_blurred:
             return points, weights
-        coresets = [self.coreset()]
-        if spec.crosstabs and not spec.encoding.categories:
-            # Matching noisy cells loosens a close relation, and the mixture alone can invent one.
-            smooth = decoding.decode_points(self.sketch, grouped=False, seed=self.seed, smooth=True)
-            coresets.append(self._narrowed(smooth))
-        share = (1 - MOMENTS_SHARE) / len(coresets)
-        return (
-            np.concatenate([points, *(each.points for each in coresets)]),
-            np.concatenate([MOMENTS_SHARE * weights, *(share * each.weights for each in coresets)]),
+        if spec.crosstabs and spec.encoding.categories:  # Only the cross-tabs know the levels well.
+            rows, shares = self._without_far_guesses(self.coreset())
+            shares = np.append(MOMENTS_SHARE * weights, (1 - MOMENTS_SHARE) * shares)
+            return np.concatenate([points, rows]), shares
+        # Matching noisy cells would loosen a close relation.
+        smooth = decoding.decode_points(self.sketch, grouped=False, seed=self.seed, smooth=True)
+        rows, shares = self._without_far_guesses(self._narrowed(smooth))
+        # The mixture can invent a close relation, so the inputs get some spread in each direction.
+        inputs, scale = slice(self.width), self.encoding.scale[: self.width]
+        spreads, axes = np.linalg.eigh(
+            np.atleast_2d(np.cov((rows[:, inputs] / scale).T, aweights=shares, ddof=0))
         )
+        least = THINNEST * self.sketch.pooled.noise.features**0.5 / self.sketch.count
+        steps = np.zeros((self.width, rows.shape[1]))
+        steps[:, inputs] = (axes * np.sqrt((least - spreads).clip(0) * self.count / 2)).T * scale
+        middle = np.average(rows, axis=0, weights=shares)
+        added = np.ones(2 * self.width)
+        return np.concatenate([rows, middle + steps, middle - steps]), np.append(shares, added)
+
+    def _without_far_guesses(self, coreset: WeightedPoints) -> tuple[Floats, Floats]:
+        """Weigh down points with far inputs, which noise placed, and which would sway a line."""
+        at = self.encoding.measured[self.encoding.measured < self.width]
+        scores = (coreset.points[:, at] - self.encoding.centre[at]) / self.encoding.scale[at]
+        weights = coreset.weights / np.abs(scores / FAR).max(axis=1, initial=1) ** 3
+        return coreset.points, weights * self.count / weights.sum()
 
     @property
     def _is_blurred(self) -> bool:

@@ -102,7 +102,7 @@ def quadratic_step(
     move = -curved @ (curved.T @ gradient / values[~is_flat, None])
     if is_flat.any() and len(move) > 1:
         move -= flat @ np.linalg.lstsq(flat[1:], move[1:], rcond=None)[0]
-    return np.asarray(move)
+    return np.where(np.diag(hessian)[:, None] > 0, move, 0.0)
 
 
 def _lasso(hessian: Floats, gradient: Floats, start: Floats, weights: Floats) -> Floats:
