@@ -119,6 +119,15 @@ def test_a_model_lives_in_the_address_and_a_regression_predicts_a_number(visit, 
     visit.sees("Check the field “Hidden” (under “More options”): it should be greater than")
 
 
+def test_the_columns_that_are_ticked_are_those_that_are_clustered(visit, people):
+    visit.open("people/model")
+    expect(visit.field("plan")).not_to_be_checked()
+    visit.field("plan").check()
+    visit.press("Decode")
+    visit.sees("k-means, k = 5")
+    assert sc.Model.load(visit.download("Download model")).columns == ["age", INCOME, "plan"]
+
+
 def test_the_curve_fits_every_k_and_a_second_decode_wins(visit, service, name):
     rng = np.random.default_rng(0)
     corners = 20 * np.array(np.unravel_index(np.arange(800) % 8, (2, 4))).T
