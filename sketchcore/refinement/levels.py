@@ -6,7 +6,7 @@ begin with a rule for every one, and the pool's counts then say which are kept, 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,6 +70,20 @@ def narrowed(model: M, rows: Mapping[str, float]) -> M:
     inputs = model.inputs
     levels = [name for each in inputs.categories for name in inputs.names[inputs.spans[each.name]]]
     return model.copy_with(unseen=[name for name in levels if not rows[name]])
+
+
+def in_spec_units(model: M, spec: Spec, names: Collection[str]) -> M:
+    """Return the model without the rows' mean and deviation of some numbers that have no term."""
+    columns = {column.name: column for column in model.encoding.columns}
+    fields = {"scale": model.unit.copy()}
+    if isinstance(model, MlpModel):
+        fields["mean"] = model.mean.copy()
+    for column in (each for each in spec.encoding.numbers if each.name in names):
+        columns[column.name] = columns[column.name].copy_with(centre=column.centre)
+        at = model.encoding.spans[column.name].start
+        for name, values in fields.items():
+            values[at] = column.scale if name == "scale" else column.centre
+    return model.copy_with(encodings=list(columns.values()), **fields)
 
 
 def _laid_out(model: M, columns: Sequence[Column], **changes: Any) -> M:

@@ -14,7 +14,7 @@ from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, TaskError
 from sketchcore.refinement import checks
-from sketchcore.refinement.levels import narrowed, widened
+from sketchcore.refinement.levels import in_spec_units, narrowed, thin_numbers, widened
 from sketchcore.refinement.method import Coarse, Method, Withheld
 from sketchcore.refinement.passes import PassSums, sums_of, update_from
 from sketchcore.refinement.registry import method_for
@@ -198,6 +198,9 @@ def screened(model: Model, sketch: Sketch, floor: int) -> Coarse:
         has_rule[model.inputs.measured] = False
         counts["levels"] = np.maximum(counts["levels"], has_rule)
         coarse = method.reseeded(counts, floor) or method.coarsened(counts, floor)
+        numbers = zip(model.inputs.numbers, thin_numbers(counts, floor), strict=False)
+        if isinstance(model, SupervisedModel) and (thin := {c.name for c, few in numbers if few}):
+            coarse = coarse._replace(model=in_spec_units(coarse.model, sketch.spec, thin))
     if sketch.privacy:
         coarse = coarse._replace(model=widened(coarse.model, sketch.spec))
     return _unscored(method, coarse)

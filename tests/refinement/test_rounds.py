@@ -214,6 +214,24 @@ def test_no_leaf_rests_on_few_rows(pools, private):
     assert result.risk.estimate < group.status.losses[0]
 
 
+@pytest.mark.parametrize("task", ["glm", "linear", "mlp", "boosted"])
+def test_a_number_that_one_row_has_is_in_no_model_that_a_site_is_sent(tmp_path, task):
+    """Whatever that row's value, sites see the same."""
+    spec = sc.Spec.from_data(POOL[["age", "salary"]].assign(bonus=POOL.index % 2 * 5e5), size=16)
+    store, seen = Store(tmp_path), []
+    for name, bonus in {"low": 700_000.0, "high": SALARY}.items():
+        rows = SITES["east"].assign(bonus=[bonus] + [0] * 499)
+        store.create(name, spec)
+        (pool := store.collection(name)).add("east", sc.sketch(rows, spec))
+        group = Consortium(pool, first(pool, task, target="salary"), sites={"east": rows}, passes=1)
+        result = group.run()
+        for model in (group.models[0], result):
+            assert np.array_equal(model.predict(rows), model.predict(rows.assign(bonus=0)))
+            seen.append((model.unit[1], model.inputs.centre[1]))
+        assert task == "boosted" or result.refinement.left_out == ["bonus"]
+    assert len(set(seen)) == 1
+
+
 def test_a_thin_class_stops_the_rounds_before_any_sum(pools):
     group = Consortium(pools[False], first(pools[False], "classifier", target="role"))
     group.run()

@@ -174,7 +174,10 @@ function progress(collection, address, status, update) {
         muted(
           "Each site runs this on the rows that it pushed, at the same time as the others. It says what is asked, answers every round, and then stops.",
         ),
-        command(collection, (url) => `update table.csv ${url} --site SITE --refinement ${quoted(id)}`),
+        command(
+          collection,
+          (url) => `update table.csv ${url} --site SITE --refinement ${quoted(id)}`,
+        ),
       ],
       steers &&
         row(
