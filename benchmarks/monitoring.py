@@ -1,4 +1,4 @@
-"""Faults caught and false alarms, beside NannyML on the same windows, and the time for a year.
+"""Faults caught and false alarms, what each check adds, NannyML beside them, and a year's time.
 
     python -m benchmarks.monitoring DATA_FOLDER [PARTS] [--nannyml PYTHON] [--cache FOLDER]
 
@@ -171,7 +171,7 @@ def cases_of(streams, size, runs, seed):
     return cases
 
 
-def failures_of(streams, size, cases, summed, **options):
+def failures_of(streams, size, cases, summed, /, **options):
     """Return the checks that each case fails. With a fixed reference, no window affects another."""
     pilot = pd.concat([rows for stream in streams.values() for rows in stream[:size]])
     spec, found = sc.Spec.from_data(pilot, **options), {}
@@ -235,9 +235,9 @@ def faults(arguments):
         streams, size = streams_of(arguments.folder, name)
         cases = cases_of(streams, size, arguments.runs, arguments.seed)
         failures = {
-            "exact": failures_of(streams, size, cases, sketch),
+            "exact": failures_of(streams, size, cases, sketch, size=512),
             "released": failures_of(streams, size, cases, released),
-            "no cross-tabs": failures_of(streams, size, cases, sketch, crosstabs=False),
+            "no cross-tabs": failures_of(streams, size, cases, sketch, size=512, crosstabs=False),
         }
         exact, noisy, bare = (rates(cases, each) for each in failures.values())
         alerts = peer_alerts(streams, size, cases, arguments)

@@ -36,10 +36,7 @@ def compare_columns(
     table = []
     for at in columns:
         column, fields = sides[0].spec.inputs[at], dict[str, Any](p_value=1.0)
-        # A noisy count may be above the minimum by chance.
-        gaps = [side.missing(column.name) for side in sides]
-        least = [min_rows + 2 * math.sqrt(each.noise) * (min_rows > 1) for each in gaps]
-        if all(_present(side, at) >= rows for side, rows in zip(sides, least, strict=True)):
+        if all(_present(side, at) >= min_rows for side in sides):
             fields = _number(sides, at) if column.levels is None else _category(sides, at, min_rows)
         p_value = adjusted(max(SMALLEST_P, fields.pop("p_value")), len(columns))
         row = ColumnComparison(
@@ -47,7 +44,7 @@ def compare_columns(
             kind="number" if column.levels is None else "category",
             changed=p_value < level,
             p_value=p_value,
-            missing=(gaps[0].share, gaps[1].share),
+            missing=(sides[0].missing(column.name).share, sides[1].missing(column.name).share),
             **fields,
         )
         table.append(row.copy_with(message=_message(row)))
@@ -132,7 +129,7 @@ def _category(sides: Sequence[Snapshot], at: int, min_rows: int) -> dict[str, An
         "distance": min(1.0, np.ptp(shares, axis=0).sum() / 2),
         "p_value": chdtrc(degrees, (gaps**2 / variances).sum()),
     }
-    is_shown = (counts >= min_rows + 3 * np.sqrt(noise)[:, None]) | (min_rows == 1)
+    is_shown = (counts >= min_rows) | (min_rows == 1)
     if is_shown.any():
         place = int(np.argmax(np.where(is_shown.any(axis=0), np.ptp(shares, axis=0), -1)))
         fields["level"] = [*(sides[0].spec.inputs[at].levels or ()), OTHER][place]

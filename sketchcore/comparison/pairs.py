@@ -31,6 +31,7 @@ from sketchcore.comparison.significance import NullLaw, Spectrum, adjusted, mean
 from sketchcore.comparison.snapshots import Rate, Snapshot, chosen_columns
 from sketchcore.decoding import cached_on
 from sketchcore.errors import Option, SketchWarning, TaskError
+from sketchcore.questions import Counts
 from sketchcore.records import as_list
 from sketchcore.sketching import Sketch, require_sketch
 from sketchcore.tasks import Model
@@ -379,7 +380,8 @@ def _largest_shifts(
     if pairs := list(combinations(numbers.tolist(), 2)):
         rows, columns = np.array(pairs).T
         upper = np.triu_indices(len(numbers), 1)
-        values = np.array([each.correlations[upper] for each in snapshots])
+        values = np.array([Counts(spec, side).correlation()[1][upper] for side in sides])
+        values[(deviations[:, rows] < 1e-9) | (deviations[:, columns] < 1e-9)] = np.nan
         sizes = np.nan_to_num(np.abs(values[1] - values[0]))
         note(
             "correlation", sizes * (sizes > np.maximum(least[rows], least[columns])), values, pairs

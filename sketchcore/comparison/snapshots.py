@@ -118,16 +118,12 @@ class Snapshot:
         blur = 3 * math.sqrt(self.noise.first + self.noise.count) * encoding.imputes
         known = np.where(share * moments.count > 0.5 + blur, share, np.nan)
         variance = (variance - mean**2 * (1 / known - 1)) / known
+        if self.noise:  # It hides any smaller variance, so no column is known to be constant.
+            hidden = np.sqrt(np.diag(self.noise.on_scatter(moments.mean))[at]) / moments.count
+            variance = np.maximum(variance, hidden)
         scale = encoding.scale[at]
         deviation = np.sqrt(np.where(variance < 1e-12 * (1e-12 + mean**2), 0, variance))
         return share * moments.count, encoding.centre[at] + scale * mean / known, scale * deviation
-
-    @cached_property
-    def correlations(self) -> Floats:
-        """Pearson's for each two numbers, over the rows that have both; NaN for a constant."""
-        varies = self.modelled[2] > 0
-        values = Counts(self.spec, self.sketch.pooled).correlation()[1]
-        return np.where(np.outer(varies, varies), values, np.nan)
 
     @cached_property
     def noise_on_means(self) -> Floats:
@@ -161,9 +157,9 @@ class Snapshot:
     @cached_property
     def extent(self) -> Floats:
         """Each number's lowest and highest values, or NaN."""
-        encoding = self.spec.encoding
         if self.profile and self.profile.extent is not None:
             return np.where(self.profile.counts > 0, self.profile.extent, np.nan)
+        encoding = self.spec.encoding
         if self.sums is None or self.sums.extent is None:
             return np.full((2, len(encoding.numbers)), np.nan)
         ends = encoding.restore(self.sums.extent)[:, encoding.measured]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
@@ -34,7 +33,7 @@ RELATION = Rule(
     ends=(-math.inf, math.inf),
 )  # fmt: skip
 
-# Pairs with no table are checked through the moments, among at most this many numbers.
+# The checks that regress one number on the others cover at most this many.
 MAX_NUMBERS = 64
 # A correlation rests on the rows that differ from the commonest value, and needs this many.
 VARYING_ROWS = 10
@@ -79,35 +78,7 @@ class PairChecks:
             yield _strength(CORRELATION, correlations, "rank correlation")
         if associations:
             yield _strength(ASSOCIATION, associations, "strength of association")
-        if rest := self._moment_correlations({frozenset(pair) for pair in correlations}):
-            yield _strength(CORRELATION, rest, "correlation")
         yield from self._orders()
-
-    def _moment_correlations(self, done: set[frozenset[str | None]]) -> dict[Subject, Floats]:
-        binning = self.binning
-        numbers = [
-            (binning.names[at], k) for k, at in enumerate(binning.numbers) if at in self.columns
-        ]
-        numbers = numbers[:MAX_NUMBERS]
-        pairs = [(a, b) for a, b in combinations(numbers, 2) if frozenset({a[0], b[0]}) not in done]
-        if not pairs:
-            return {}
-        first, second = np.array([(a[1], b[1]) for a, b in pairs]).T
-        scales = [column.scale for column in self.snapshots[0].spec.encoding.numbers]
-        figures = np.full((len(pairs), 2, len(self.snapshots)), np.nan)
-        for at, each in enumerate(self.snapshots):
-            if each.sums is None or each.sums.count < VARYING_ROWS:
-                continue
-            counts, _, spreads = each.modelled
-            rows, spreads = np.minimum(counts[first], counts[second]), spreads / scales
-            products, noise = (
-                spreads[first] * spreads[second],
-                each.noise_on_covariance[first, second],
-            )
-            figures[:, 0, at] = each.correlations[first, second]
-            # Far rows sway this one, as they do not sway ranks.
-            figures[:, 1, at] = np.sqrt(2 / rows + 2 * noise / products**2)
-        return {(a[0], b[0]): figure for (a, b), figure in zip(pairs, figures, strict=True)}
 
     def _orders(self) -> Iterator[Measure]:
         binning = self.binning
@@ -158,7 +129,7 @@ class RelationCheck:
     def own_measures(self) -> Iterator[Measure]:
         """Yield each number's multiple correlation with the others, in every snapshot."""
         width, rows = len(self.columns), self.products[:, -1, -1:]
-        if width < 3:
+        if width < 2:
             return
         means = self.products[:, -1, :-1] / rows
         covariance = (

@@ -96,7 +96,7 @@ FAULTS = {
     ),
 }
 # What the sums of format 1 call those that they cannot tell apart.
-WITHOUT_CROSS_TABS = {"km": "mean", "fee": "mean", "x1000": "maximum"}
+WITHOUT_CROSS_TABS = {"km": "mean", "fee": "mean", "x1000": "maximum", "shuffled": "dependence"}
 
 
 @cache
@@ -123,7 +123,8 @@ def test_format_1_gets_the_checks_that_its_sums_allow(fault):
     assert usual(**options)[0].version == 1
     reason = faulty(**options).windows[list(FAULTS).index(fault)].reasons[0]
     check, column = FAULTS[fault][1].split()
-    assert (reason.check, str(reason.column)) == (WITHOUT_CROSS_TABS.get(fault, check), column)
+    assert reason.check == WITHOUT_CROSS_TABS.get(fault, check)
+    assert str(reason.column) in ({"distance", "air_time"} if fault == "shuffled" else {column})
 
 
 def test_each_reason_is_a_value_beyond_its_limit_in_a_series():

@@ -1,6 +1,5 @@
 import uuid
 
-import numpy as np
 import pytest
 
 import sketchcore as sc
@@ -78,28 +77,13 @@ def test_the_explanation_and_local_moments_come_over_http(service):
         assert refused.value.status == 422
 
 
-def test_a_sites_table_of_columns_has_no_figure_on_a_few_rows_of_others(tmp_path):
-    mine, theirs = (rows(seed, 500).assign(rare=np.nan, plan="free") for seed in (0, 1))
-    mine.loc[:99, ["rare", "plan"]] = 1.0, "gold"
-    theirs.loc[:2, ["rare", "plan"]] = 3.14159, "gold"
+def test_a_site_is_refused_a_comparison_with_exact_sums_of_others(tmp_path):
     store = Store(tmp_path)
-    store.create("pool", sc.Spec.from_data(mine, all_columns=True, size=64))
-    for name, table in (("mine", mine), ("theirs", theirs)):
-        store.collection("pool").add(name, sc.sketch(table, store.collection("pool").spec))
-    tokens = (
-        store.tokens.create("site", collection="pool", site="mine"),
-        store.tokens.create("reader"),
-    )
-    tables = []
-    with served(tmp_path) as service:
-        for token, _ in tokens:
-            with Client(service.url, token) as client:
-                sides = site("mine"), Selection(exclude_sites="mine")
-                result = client.collection("pool").compare(*sides, columns=["rare", "plan", "x"])
-                tables.append({each.name: each for each in result.columns})
-    seen, exact = tables
-    assert (exact["rare"].mean, exact["plan"].changed) == (pytest.approx((1, 3.14159)), True)
-    assert seen["rare"].mean == seen["rare"].median == (None, None)
-    assert (seen["plan"].changed, seen["x"].changed) == (True, False)
-    assert seen["plan"].shares != exact["plan"].shares
-    assert seen["x"].mean == pytest.approx(exact["x"].mean, abs=0.02)
+    store.create("pool", spec())
+    for seed, name in enumerate(["mine", "theirs"]):
+        store.collection("pool").add(name, batch(seed, 200))
+    token, _ = store.tokens.create("site", collection="pool", site="mine")
+    with served(tmp_path) as service, Client(service.url, token) as client:
+        with pytest.raises(ServiceError, match="exact sums of other sites") as refused:
+            client.collection("pool").compare(site("mine"), site("theirs"))
+        assert refused.value.status == 403

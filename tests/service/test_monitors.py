@@ -21,8 +21,6 @@ from sketchcore_service import Client, Selection, ServiceError, Settings
 from tests.service.servers import eventually, refusal, served
 from tests.storage.batches import day, rows, spec
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 SECRET = "a secret"
 WEEK = Selection(end=day(7))
 
@@ -82,7 +80,7 @@ def test_a_day_of_nulls_and_a_day_with_no_rows_are_listed_and_alarm(pool):
         [],
         ["No rows, usually 200"],
     ]
-    assert (history.windows[2].count, history.windows[2].skipped) == (0, 200)
+    assert (history.windows[2].count, history.windows[2].skipped) == (200, 0)
 
 
 def test_every_kind_of_reference_and_a_sites_own_view(tmp_path):
