@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
+from pydantic_core import from_json
 
 from sketchcore.errors import SketchFileError, describe_invalid
 from sketchcore.records import Record, require_version
@@ -163,7 +163,7 @@ def _read_spec(file: GroupReader, header: _Header, expected: Spec | None) -> Spe
         raise ValueError("its spec is far larger than that of the others")
     if expected and text == expected.canonical:
         return expected
-    return Spec.model_validate(json.loads(text))
+    return Spec.model_validate(from_json(text))
 
 
 def _check_header(header: _Header, spec: Spec, statistics: list[Statistic[Any]]) -> None:

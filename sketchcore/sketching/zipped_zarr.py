@@ -22,6 +22,7 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic_core import from_json
 
 _SEAL = b"sha256:"
 _DIGEST_LENGTH = 64
@@ -150,7 +151,7 @@ class GroupReader:
             raise ValueError("it has duplicate entries")
         self._room = MAX_INFLATED + 16 * len(content)
         self._rows: dict[str, deque[NDArray[Any]]] = {}
-        group = json.loads(self._pop("zarr.json"))
+        group = from_json(self._pop("zarr.json"))  # Unlike `json`, it refuses a lone surrogate.
         self.attributes: Any = group.get("attributes") if isinstance(group, dict) else None
 
     def limit(self, size: int) -> None:
