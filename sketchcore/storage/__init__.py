@@ -5,9 +5,9 @@
 - `backends` keeps bytes under keys, and `ledger` makes a shared log of them.
 - `catalogue` is the store's own log, of collections and tokens.
 - `entries` is what a collection's log records, and `state` is what those entries add up to.
-- `sources` says how far a table or stream has been counted, and `recall` tells its reader so.
-- `admission` decides whether a submission of `drafts` is new, a replay or refused. `matching` finds
-  what a table replaces, and `budgets` charges a private one.
+- `sources` says how much of a file, table or stream counts, and `rules` what a new version adds.
+- `admission` turns a submission of `drafts`, or one of an outbox's `deliveries`, into an entry.
+  `guard` refuses copies by their `overlaps`, and `budgets` charges releases.
 - `monitors` keeps a collection's saved monitors, their alarms and the notices of them.
 - `quotas` limits the groups that a collection, and one site, may have.
 - `sums` keeps the sketch files, their roll-ups and the cache. `jobs` records the service's jobs.

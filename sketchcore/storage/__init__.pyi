@@ -1,9 +1,29 @@
-from .admission import held_back
-from .budgets import Budget, charge, require_private, require_raw_rows_allowed
+from .admission import nothing_to_replace, too_old
+from .budgets import (
+    Budget,
+    charge,
+    require_exact_allowed,
+    require_fit_to_leave,
+    require_private,
+    require_raw_rows_allowed,
+)
 from .catalogue import Role, Token
-from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary, exposure_warning
-from .drafts import content_tags, short_hash
-from .entries import Contribution, Job, Message, Name, Policy, Receipt, Selection, Time, check_name
+from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary, Terms
+from .deliveries import Delivery
+from .drafts import Part, short_hash, stem_of
+from .entries import (
+    Book,
+    Contribution,
+    ContributionRecord,
+    Job,
+    Message,
+    Name,
+    Policy,
+    Receipt,
+    Selection,
+    Time,
+    check_name,
+)
 from .errors import (
     ConflictError,
     DamageError,
@@ -13,34 +33,36 @@ from .errors import (
 )
 from .jobs import INTERRUPTED
 from .monitors import Alarm, AlarmState, DriftQuestion, Monitor, MonitorSettings, Notice, window_key
-from .quotas import GroupQuota, require_short_labels
+from .overlaps import Hashes, RowSample
+from .quotas import GroupQuota, require_enough_rows, require_short_labels
 from .round_states import RoundsPlan, RoundsStatus
 from .rounds import NO_NOISE, no_such_refinement
+from .rules import Plan, is_kept, plan, share_time
 from .sources import (
-    MAX_FILES,
-    MAX_HELD_RANGES,
-    MAX_MARKS,
-    Advance,
+    UNDATED,
     Bookmark,
+    Intent,
     Label,
-    Origin,
-    SourceRecord,
-    Sources,
+    Mark,
+    Push,
+    Source,
     Split,
-    thinned,
+    Step,
+    is_under,
+    period_key,
+    period_of,
+    span_of_key,
 )
 from .store import Store
 
 __all__ = [
     "EVERYTHING",
     "INTERRUPTED",
-    "MAX_FILES",
-    "MAX_HELD_RANGES",
-    "MAX_MARKS",
     "NO_NOISE",
-    "Advance",
+    "UNDATED",
     "Alarm",
     "AlarmState",
+    "Book",
     "Bookmark",
     "Budget",
     "ByPeriod",
@@ -48,42 +70,60 @@ __all__ = [
     "CollectionSummary",
     "ConflictError",
     "Contribution",
+    "ContributionRecord",
     "DamageError",
+    "Delivery",
     "DriftQuestion",
     "GroupQuota",
+    "Hashes",
+    "Intent",
     "Job",
     "Label",
+    "Mark",
     "Message",
     "Monitor",
     "MonitorSettings",
     "Name",
     "NotFoundError",
     "Notice",
-    "Origin",
+    "Part",
+    "Plan",
     "Policy",
     "PolicyError",
+    "Push",
     "Receipt",
     "Role",
     "RoundsPlan",
     "RoundsStatus",
+    "RowSample",
     "Selection",
-    "SourceRecord",
-    "Sources",
+    "Source",
     "Split",
+    "Step",
     "Store",
     "StoreError",
+    "Terms",
     "Time",
     "Token",
     "charge",
     "check_name",
-    "content_tags",
-    "exposure_warning",
-    "held_back",
+    "is_kept",
+    "is_under",
     "no_such_refinement",
+    "nothing_to_replace",
+    "period_key",
+    "period_of",
+    "plan",
+    "require_enough_rows",
+    "require_exact_allowed",
+    "require_fit_to_leave",
     "require_private",
     "require_raw_rows_allowed",
     "require_short_labels",
+    "share_time",
     "short_hash",
-    "thinned",
+    "span_of_key",
+    "stem_of",
+    "too_old",
     "window_key",
 ]

@@ -1,248 +1,353 @@
-"""Deciding whether a submission is new, a replay or refused, and what the ledger is to record."""
+"""Turning what a site sends into one entry of the ledger and a receipt, or refusing it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from sketchcore.errors import DataError, Option, SketchError
-from sketchcore.sketching import MAX_PERIODS, Sketch, merge
+from sketchcore.errors import DataError, Option
+from sketchcore.sketching import MAX_PERIODS, merge
 from sketchcore.storage.budgets import charge, require_private
-from sketchcore.storage.drafts import Draft, Part, content_tags
-from sketchcore.storage.entries import (
-    NAME_LENGTH,
-    Change,
-    Charge,
-    ContributionRecord,
-    Policy,
-    Receipt,
-    SiteSplit,
-)
+from sketchcore.storage.drafts import Draft, Part, content_tags, short_hash, stem_of
+from sketchcore.storage.entries import Change, ContributionRecord, Receipt, SiteSplit, SourceChange
 from sketchcore.storage.errors import ConflictError, PolicyError
-from sketchcore.storage.matching import Matcher, MatchPlan
-from sketchcore.storage.quotas import GroupQuota
-from sketchcore.storage.sources import Origin, SourceRecord
+from sketchcore.storage.guard import Guard, is_distinctive
+from sketchcore.storage.quotas import GroupQuota, require_enough_rows
+from sketchcore.storage.rules import is_kept, plan, refusal, share_time
+from sketchcore.storage.sources import UNDATED, Push, Source, Step, is_under, period_of
 from sketchcore.storage.state import CollectionState
 
 MAX_ROWS = 2**53
+Drafts = list[Draft]
 
 
-@dataclass(frozen=True)
-class Decision:
-    receipt: Receipt
-    change: Change
+@dataclass
+class Choice:
+    """What is taken of a submission. Each `adopted` source is now known by its rows instead."""
+
+    push: Push
+    steps: list[Step] = field(default_factory=list)
+    drafts: Drafts = field(default_factory=list)
+    twins: dict[str, str] = field(default_factory=dict)
+    adopted: list[Source] = field(default_factory=list)
+    removed: list[ContributionRecord] = field(default_factory=list)
+    is_final: bool = True
 
 
 class Submission:
-    """Parts from one site that are committed together, or not at all."""
+    """Steps that a reader of rows has worked out, with their sums. All commit, or none."""
 
-    def __init__(
-        self,
-        site: str,
-        id: str | None,
-        parts: Sequence[Part],
-        *,
-        split: bool,
-        replace: bool,
-        origin: Origin,
-        min_rows: int,
-        quota: GroupQuota,
-        warnings: Sequence[str],
-        read: Callable[[ContributionRecord], Sketch],
-    ) -> None:
-        if not any(part.sketch.count for part in parts):
-            raise DataError("The sketch holds no rows, so there is nothing to add.")
+    def __init__(self, site: str, push: Push, parts: Sequence[Part]) -> None:
         if len(parts) > MAX_PERIODS:
             raise DataError(f"One commit holds at most {MAX_PERIODS:,} periods. Send fewer.")
-        if split and len({part.start for part in parts} - {None}) < len(parts):
-            raise SketchError("Each part of a split table needs a start of its own.")
-        if replace and id is None and not (split or origin.mark):
-            raise SketchError(
-                "Replacing needs the id of what is replaced. Pass ", Option("id"), "."
-            )
-        if split and id and len(id) > NAME_LENGTH - 30:
-            raise SketchError(f"The id of a split table has at most {NAME_LENGTH - 30} characters.")
-        if origin.advances and id is None:
-            raise SketchError("A stream's batch needs an id. Pass ", Option("id"), ".")
-        if origin != Origin() and any(part.sketch.privacy for part in parts):
-            raise PolicyError("A private release must say nothing of its rows. Send it alone.")
-        self._site, self._id, self._split, self._replace = site, id, split, replace
-        self._origin, self._quota, self._warnings, self._read = origin, quota, warnings, read
-        large = _large_enough(parts, min_rows) if split else parts
-        self._held = _count(parts) - _count(large)
-        self.drafts = [Draft(part) for part in large]
-        self._table_tags: list[str] = []
-        if id is None and split:
-            self._table_tags = content_tags(merge(part.sketch for part in parts), None)
-        elif id is None and parts[0].start is None:
-            self._table_tags = self.drafts[0].tags
+        self.site, self.push, self.drafts = site, push, [Draft(part) for part in parts]
 
-    def decide(self, state: CollectionState) -> Decision:
-        site, origin, horizon = self._site, self._origin, state.horizon()
-        drafts = [draft for draft in self.drafts if not horizon or draft.end >= horizon]
-        if origin.advances:
-            plan, sources = self._plan_for_stream(drafts, state)
-        else:
-            plan, sources = self._plan_for_table(drafts, state)
-        stream = origin.advances[-1].id if origin.advances else ""
-        added = []
-        for draft in plan.added:
-            id = plan.ids[draft]
-            batch = state.live[site, id].batch if (site, id) in state.live else plan.batch
-            added.append(draft.record(site, id, batch, origin.name, stream))
-        _admit(added, state)
-        self._quota.require_room(added, plan.removed, state)
-        splits: tuple[SiteSplit, ...] = ()
-        if added and origin.split and origin.split != state.splits.get(site):
-            splits = (SiteSplit(site=site, split=origin.split),)
-            if (usual := state.split) and usual != origin.split:
-                plan.notes.append(
-                    f"These rows are split by {origin.split.period} in {origin.split.zone}, and "
-                    f"the collection's first by {usual.period} in {usual.zone}. A selection by "
-                    "time may cut through one or the other."
-                )
+    def decide(
+        self, guard: Guard, quota: GroupQuota, warnings: Sequence[str]
+    ) -> tuple[Change, Receipt]:
+        state, site = guard.state, self.site
+        drafts = [draft for draft in self.drafts if is_kept(draft.period, state.horizon())]
+        choice = self._choose(guard, drafts)
+        push, known = choice.push, state.sources_of(site)
+        removed = self._removed(state, choice)
+        added = self._records(state, choice, removed)
+        self._admit(state, choice, added)
+        quota.require_room(added, removed, state)
+        gone = {step.source.name for step in choice.steps if step.is_gone}
+        gone |= {one.name for one in choice.adopted} - {s.source.name for s in choice.steps}
+        parts = [draft.part for draft in choice.drafts if state.policy.private]
+        costs = [(part.start, part.end, require_private(part.sketch)) for part in parts]
+        split = push.split if added and push.split != state.splits.get(site) else None
         change = Change(
-            retracted=tuple(plan.removed),
+            retracted=tuple(removed),
             added=tuple(added),
-            sources=sources,
-            splits=splits,
-            charges=_charges(state, site, [draft.part for draft in plan.added]),
+            sources=tuple(
+                step.taken(site, known.get(step.source.name))
+                for step in choice.steps
+                if not step.is_gone
+            ),
+            forgotten=tuple((site, name) for name in sorted(gone)),
+            splits=(SiteSplit(site=site, split=split),) if split else (),
+            charges=charge(state.policy, site, state.spent.get(site, {}), costs),
         )
-        return Decision(self._receipt(plan, state.policy), change)
-
-    def _plan_for_table(
-        self, drafts: list[Draft], state: CollectionState
-    ) -> tuple[MatchPlan, tuple[SourceRecord, ...]]:
-        if not drafts:
-            raise PolicyError(
-                f"These rows are older than the {state.policy.retention_days} days that the "
-                "collection keeps. Check their time, or lengthen its retention."
-            )
-        site, origin = self._site, self._origin
-        matcher = Matcher(
-            state, site, drafts, self._table_tags, origin, self._split, self._replace, self._read
-        )
-        plan = matcher.under_id(self._id) if self._id else matcher.without_id()
-        earlier = state.sources_of(site).by_id.get(plan.batch)
-        changes = bool(plan.added or plan.removed)
-        # A replay changes nothing, but tells where a batch of bare sums came from.
-        adopts = not earlier and set(state.ids_under(site, plan.batch)) == set(plan.ids.values())
-        if origin.mark is None or not (changes or adopts) or (earlier and earlier.is_stream):
-            return plan, ()
+        notes = [*warnings, *(_twin_note(*pair) for pair in choice.twins.items())]
         if (
-            earlier
-            and origin.name != earlier.name
-            and set() < set(origin.files) < set(earlier.files)
+            split
+            and (usual := state.split)
+            and (usual.period, usual.zone) != (split.period, split.zone)
         ):
-            return plan, ()  # One of its files has been corrected, and it is still that table.
-        source = SourceRecord(
-            site=site,
-            id=plan.batch,
-            name=origin.name or (earlier.name if earlier else ""),
-            marks=(origin.mark,),
-            files=origin.files,
-            start=None if self._split else drafts[0].part.start,
-        )
-        return plan, (source,)
+            notes.append(
+                f"These rows are split by {split.period} in {split.zone}, and the collection's "
+                f"first by {usual.period} in {usual.zone}. Select times that suit both."
+            )
+        return change, self._receipt(state, choice, change, notes)
 
-    def _plan_for_stream(
-        self, drafts: list[Draft], state: CollectionState
-    ) -> tuple[MatchPlan, tuple[SourceRecord, ...]]:
-        site, batch, advances = self._site, str(self._id), self._origin.advances
-        ids = {draft: draft.id_under(batch) if self._split else batch for draft in drafts}
-        known = state.sources_of(site).by_id
-        revisions = [known[one.id].revision if one.id in known else 0 for one in advances]
-        is_next = revisions == [one.revision for one in advances]
-        if is_next and not state.ids_under(site, batch):
-            if not all(one.marks or one.id in known for one in advances):
-                raise DataError("A stream's first step needs a mark. Say how far it has been read.")
-            sources = tuple(one.as_source(site) for one in advances)
-            return MatchPlan(batch, ids, drafts), sources
-        is_last = revisions == [one.revision + 1 for one in advances] and all(
-            known[one.id].marks[-1] in one.marks[-1:] for one in advances if one.marks
-        )
-        if is_last or state.ids_under(site, batch):
-            return MatchPlan(batch, ids, []), ()
-        raise ConflictError(
-            f'The stream "{advances[-1].id}" is not where this reader left it: another reader has '
-            "sent it, or the store was restored. Start it again from the top, with one reader."
-        )
-
-    def _receipt(self, plan: MatchPlan, policy: Policy) -> Receipt:
-        sketches = [draft.part.sketch for draft in plan.ids]
-        count, skipped = sum(s.count for s in sketches), sum(s.skipped for s in sketches)
-        warnings = [*self._warnings, *plan.notes]
-        if exposed := [sketch for sketch in sketches if sketch.exposure]:
-            warnings.append(min(exposed, key=lambda sketch: sketch.smallest_part).exposure or "")
-        if old := sum(draft.part.sketch.count for draft in self.drafts) - count:
-            warnings.append(f"{old:,} rows were left out: they are older than the retention.")
-        if self._held:
-            warnings.append(held_back(self._held, policy.min_rows))
-        new = sum(draft.part.sketch.count for draft in plan.added)
-        removed = sum(record.count for record in plan.removed)
-        if plan.grown and new >= removed:
-            new, removed, replaces = new - removed, 0, False
+    def _choose(self, guard: Guard, drafts: Drafts) -> Choice:
+        push, known = self.push, guard.state.sources_of(self.site)
+        taken = {step.source.name: step for step in push.steps}
+        if any(set(draft.part.members) - taken.keys() for draft in drafts):
+            raise DataError("A sketch names a source that takes no step. Send a step for each.")
+        if taken and all(step.is_in(known.get(name)) for name, step in taken.items()):
+            return Choice(push)
+        for name, step in taken.items():
+            if step.source.revision != 1 + (known[name].revision if name in known else 0):
+                raise ConflictError(
+                    f'"{name}" is not where this reader left it: another reader has sent it, or '
+                    "the store was restored. Send it again from the top, with one reader."
+                )
+        choice, settled = Choice(push), set[str]()
+        # A table that is known only by its sums may be all of this push, or one of its files.
+        has_unhashed = not all(source.is_hashed for source in known.values())
+        for names in [set(taken), *({name} for name in taken)] if has_unhashed else ():
+            own = [draft for draft in drafts if set(draft.part.members) & names]
+            if push.append or push.batch or names & settled:
+                continue
+            for other, is_whole in guard.with_same_sums(own):
+                if is_whole and other.site == self.site and not other.is_hashed:
+                    settled |= names
+                    if other.is_anonymous or any(is_under(name, other.name) for name in names):
+                        choice.adopted.append(other)
+                    else:
+                        choice.twins |= dict.fromkeys(names, other.name)
+                    break
+        for name, step in taken.items():
+            is_meant = push.replace or push.rolling or step.lake
+            earlier = known.get(name)
+            if earlier is None or earlier in choice.adopted:
+                continue
+            if name in settled:
+                raise refusal(earlier, step.source, "has the rows of another counted source")
+            if step.dropped and not (is_meant or earlier.is_hashed):
+                raise refusal(earlier, step.source)
+        if not push.append:
+            leaving = {one.name for one in choice.adopted}
+            steps = tuple(step for name, step in taken.items() if name not in settled)
+            choice.twins |= guard.twins(push.copy_with(steps=steps), leaving)
+        kept = [draft for draft in drafts if not choice.twins.keys() & set(draft.part.members)]
+        # A twin cannot be taken out of a shared sum, so its reader must come again without it.
+        if all(choice.twins.keys() >= set(one.part.members) for one in set(drafts) - set(kept)):
+            choice.steps = [step for name, step in taken.items() if name not in choice.twins]
+            choice.drafts = kept if choice.steps or not taken else []
         else:
-            replaces = bool(plan.removed)
+            choice.adopted, choice.is_final = [], False
+        return choice
+
+    def _removed(self, state: CollectionState, choice: Choice) -> list[ContributionRecord]:
+        known, removed = state.sources_of(self.site), {one.id: one for one in choice.removed}
+        dropped = {step.source.name: step.dropped for step in choice.steps if step.dropped}
+        dropped |= {source.name: source.periods for source in choice.adopted}
+        for name in dropped.keys() & known.keys():
+            for record in state.of(known[name]):
+                if record.period in dropped[name]:
+                    _require_all_members(record, name, dropped)
+                    removed[record.id] = record
+        return list(removed.values())
+
+    def _records(
+        self, state: CollectionState, choice: Choice, removed: list[ContributionRecord]
+    ) -> list[ContributionRecord]:
+        push, freed, added = choice.push, {one.id for one in removed}, {}
+        arrivals = [r.start for one in choice.adopted for r in state.of(one) if not r.period]
+        for draft in choice.drafts:
+            members = self._members(choice, draft)
+            source = members[0] if len(members) == 1 else push.table
+            when = draft.start.isoformat().replace("+00:00", "Z")
+            id = stem = draft.part.id or stem_of(push.batch or source) + f"@{when}" * self._is_split
+            number = state.additions + len(added)
+            while id in added or ((self.site, id) in state.live and id not in freed):
+                id, number = f"{stem}+{number}", number + 1
+            names = {"site": self.site, "id": id, "members": members, "source": source}
+            names |= {"batch": push.batch or push.table, "stream": push.table if push.batch else ""}
+            times = dict.fromkeys(("start", "end"), arrivals[0]) if arrivals else {}
+            added[id] = draft.record(**names, **(times if draft.period == UNDATED else {}))
+        return list(added.values())
+
+    @property
+    def _is_split(self) -> bool:
+        return self.push.split is not None
+
+    def _members(self, choice: Choice, draft: Draft) -> tuple[str, ...]:
+        return draft.part.members
+
+    def _admit(
+        self, state: CollectionState, choice: Choice, added: list[ContributionRecord]
+    ) -> None:
+        """Refuse what the policy forbids, and what would leave the pool impossible to merge."""
+        for record in added:
+            require_enough_rows(record.smallest_part, state.policy, "This contribution")
+        if state.rows + sum(record.count + record.skipped for record in added) > MAX_ROWS:
+            raise PolicyError("A collection holds at most 2^53 rows. Check the sketch's count.")
+        is_undated = any(not (draft.period or draft.part.id) for draft in choice.drafts)
+        if state.split and is_undated and not choice.adopted:
+            tables = (s for s in state.sources_of(self.site).values() if UNDATED in s.periods)
+            if not any(is_under(source.name, choice.push.table) for source in tables):
+                raise DataError(
+                    "This collection files rows by their time, and these have none. Say when "
+                    "they are from with ",
+                    Option("start"),
+                    ", or send rows and name their ",
+                    Option("time_column"),
+                    ".",
+                )
+
+    def _receipt(
+        self, state: CollectionState, choice: Choice, change: Change, notes: list[str]
+    ) -> Receipt:
+        push, known = choice.push, state.sources_of(self.site)
+        names = {*push.unchanged, *choice.twins.values()} | {s.source.name for s in push.steps}
+        sources = [known[name] for name in names & known.keys()]
+        earlier = {r.id: r for s in sources for r in state.of(s) if r.period not in s.past}
+        for record in change.retracted:
+            earlier.pop(record.id, None)
+        left = {period for step in choice.steps for period in step.source.past}
+        records = [one for one in earlier.values() if one.period not in left]
+        if push.batch:
+            records = [one for one in records if one.batch == push.batch]
+        same = sum(one.count for source in choice.adopted for one in state.of(source))
+        new = sum(one.count for one in change.added) - same
+        removed = sum(one.count for one in change.retracted) - same
+        records += change.added
+        count = sum(one.count for one in records)
+        if any(set(one.members) - names for one in records):
+            count = max(new, sum(source.end.rows for source in sources if source.end))
+        steps = [] if choice.adopted and not (new or removed) else choice.steps
+        changes = [_change(step, known.get(step.source.name)) for step in steps]
+        changes = [one for one in changes if one.new or one.removed]
+        changes += [SourceChange(name=a, outcome="twin", twin=b) for a, b in choice.twins.items()]
+        adds = new or (change.added and not choice.adopted)
         return Receipt(
-            outcome="replaced" if replaces else "added" if plan.added else "replayed",
-            site=self._site,
-            ids=tuple(plan.ids.values()),
-            batch=plan.batch,
+            outcome="replaced" if removed else "added" if adds else "replayed",
+            site=self.site,
+            ids=tuple(one.id for one in sorted(records, key=lambda one: one.start)),
+            batch=push.batch or choice.twins.get(push.table, push.table),
             count=count,
             new=new,
             removed=removed,
-            held=self._held,
-            skipped=skipped,
-            warnings=tuple(warnings),
+            held=push.held,
+            skipped=sum(one.skipped for one in records),
+            sources=tuple(changes),
+            dry_run=push.dry_run,
+            is_final=choice.is_final,
+            warnings=tuple(notes),
         )
 
 
-def held_back(rows: int, min_rows: int) -> str:
-    return (
-        f"{rows:,} rows were held back: their period or group, or the far-out rows in it, are "
-        f"fewer than the {min_rows:,} rows that the collection requires. They count when the same "
-        "source is sent again with enough. A spec without extremes sets no far-out rows apart."
+class SumsSubmission(Submission):
+    """Sketches with no word of their rows. The same rules hold, with sums in place of hashes."""
+
+    def __init__(
+        self, site: str, push: Push, parts: Sequence[Part], *, is_named: bool, is_split: bool
+    ) -> None:
+        if not any(part.sketch.count for part in parts):
+            raise DataError("The sketch holds no rows, so there is nothing to add.")
+        if len({part.start for part in parts}) < len(parts):
+            raise DataError("The batch repeats a period. Merge the sketches of one period.")
+        super().__init__(site, push, parts)
+        self._is_named, self._has_periods = is_named, is_split
+        if not is_named:
+            tags = "".join(draft.tags[0] for draft in self.drafts)
+            self.push = push.copy_with(table=f"sketch-{short_hash(tags, 12)}")
+
+    @property
+    def _is_split(self) -> bool:
+        return self._has_periods
+
+    def _members(self, choice: Choice, draft: Draft) -> tuple[str, ...]:
+        return (choice.push.table,)
+
+    def _choose(self, guard: Guard, drafts: Drafts) -> Choice:
+        state, push, sources = guard.state, self.push, guard.state.sources_of(self.site)
+        if not drafts:
+            raise too_old(state.policy.retention_days)
+        sums, name = {draft.period: draft.part.sketch for draft in drafts}, push.table
+        known = sources.get(name) or Source(site=self.site, name=name)
+        same = guard.periods_with(known, sums)
+        if not self._is_named and state.of(known) and not same:  # Other rows with the same tag.
+            self.push = push.copy_with(table=f"sketch-{short_hash(name, 12)}")
+            return self._choose(guard, drafts)
+        tags = content_tags(merge(sums.values()), None)
+        read = Source(name=name, split=known.split)
+        marks = {f"{p} -": (one.count + one.skipped, known.revision + 1) for p, one in sums.items()}
+        marks = {cell: mark for cell, mark in marks.items() if period_of(cell) not in same}
+        read = read.copy_with(
+            marks=marks | {c: m for c, m in known.marks.items() if period_of(c) in same}
+        )
+        fresh = [draft for draft in drafts if draft.period not in same]
+        for other, is_whole in () if push.append or not fresh else guard.with_same_sums(drafts):
+            is_own = other.site == self.site
+            if (is_own and other.name == name) or not (is_own or is_whole):
+                continue
+            is_sure = not self._is_named or any(map(is_distinctive, sums.values()))
+            if is_own and is_whole and is_sure and not state.of(known):
+                twins = {name: other.name} if self._is_named else {}
+                return Choice(
+                    push.copy_with(table=other.name, unchanged=(other.name,)), twins=twins
+                )
+            if is_own or any(map(is_distinctive, sums.values())):
+                raise guard.refusal(read, other, "has sums of")
+        for other in state.counted_sources(self.site) if fresh and not push.append else ():
+            is_recut = other.tag in tags and other.name != name and other.periods != sums.keys()
+            if is_recut and share_time(other.periods, sums):
+                raise guard.refusal(read, other, "has another split by time of the rows of")
+        # A late retry must undo neither a retraction nor a replacement.
+        former = [
+            [one for one in state.tagged(self.site, draft.tags) if not state.is_live(one)]
+            for draft in fresh
+        ]
+        own = [any(name in r.members or not self._is_named for r in each) for each in former]
+        if fresh and all(own) and not push.append and not (same and known.retracted):
+            raise ConflictError(
+                f'These sums were retracted or replaced as "{former[0][0].batch}", and sending '
+                "them again does not bring them back. To count them again, pass a new ",
+                Option("id"),
+                ".",
+            )
+        if push.replace and not self._is_named:
+            raise nothing_to_replace()
+        result = plan(known, read, push, state.horizon())
+        added = [draft for draft in drafts if draft.period in result.whole]
+        step = Step(
+            source=result.applied(known, read).copy_with(tag=tags[0]),
+            dropped=frozenset(result.dropped),
+            rows=sum(draft.part.sketch.count for draft in added),
+        )
+        steps = [step] if added or result.dropped else []
+        return Choice(push.copy_with(steps=(step,)), steps, added)
+
+
+def too_old(days: int | None) -> PolicyError:
+    return PolicyError(
+        f"These rows are older than the {days} days that the collection keeps. Check their time, "
+        "or lengthen its retention."
     )
 
 
-def _count(parts: Sequence[Part]) -> int:
-    return sum(part.sketch.count for part in parts)
+def nothing_to_replace() -> DataError:
+    return DataError(
+        "These rows have no name, so nothing says what they replace. Name that source with ",
+        Option("id"),
+        ".",
+    )
 
 
-def _large_enough(parts: Sequence[Part], min_rows: int) -> Sequence[Part]:
-    """Leave out the periods and groups that are too small. If all are, they are refused later."""
-    large = []
-    for part in parts:
-        sketch = part.sketch
-        if sketch.privacy or not 0 < sketch.smallest_part < min_rows:
-            large.append(part)
-        elif groups := [g for g in sketch.groups if sketch.select(g).smallest_part >= min_rows]:
-            large.append(Part(sketch.select(groups), part.start, part.end))
-    return large if _count(large) else parts
-
-
-def _admit(added: list[ContributionRecord], state: CollectionState) -> None:
-    """Refuse what the policy forbids, and what would leave the pool impossible to merge."""
-    for record in added:
-        require_enough_rows(record.smallest_part, state.policy, "This contribution")
-    if state.rows + sum(record.count + record.skipped for record in added) > MAX_ROWS:
-        raise PolicyError("A collection holds at most 2^53 rows. Check the sketch's count.")
-
-
-def _charges(state: CollectionState, site: str, new: list[Part]) -> tuple[Charge, ...]:
-    """Return the privacy spending to commit along with some parts that are not replays."""
-    if not state.policy.private:
-        return ()
-    costs = [(part.start, part.end, require_private(part.sketch)) for part in new]
-    return charge(state.policy, site, state.spent.get(site, {}), costs)
-
-
-def require_enough_rows(smallest_part: int, policy: Policy, what: str) -> None:
-    if 0 < smallest_part < policy.min_rows:
-        raise PolicyError(
-            f"{what} has a group, or a set of far-out rows, of fewer than the {policy.min_rows:,} "
-            "rows that the collection requires. Take more rows at a time, or use a spec made with ",
-            Option("extremes", False),
-            ", which sets no far-out rows apart.",
+def _require_all_members(
+    record: ContributionRecord, name: str, dropped: dict[str, frozenset[str]]
+) -> None:
+    if any(record.period not in dropped.get(member, ()) for member in record.members):
+        raise ConflictError(
+            f'The rows of "{name}" are in one sum with those of other files of "{record.batch}". '
+            f'Push all of "{record.batch}", with ',
+            Option("replace", True),
+            ".",
         )
+
+
+def _change(step: Step, known: Source | None) -> SourceChange:
+    marks = known.marks.items() if known else ()
+    removed = sum(mark[0] for cell, mark in marks if mark and period_of(cell) in step.dropped)
+    outcome = "removed" if step.is_gone else "replaced" if removed else "added"
+    return SourceChange(name=step.source.name, outcome=outcome, new=step.rows, removed=removed)
+
+
+def _twin_note(name: str, twin: str) -> str:
+    return f'"{name}" has the same rows as "{twin}", so they count once.'

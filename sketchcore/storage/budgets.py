@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import islice
@@ -68,6 +69,40 @@ def _epsilon_left(rho: float, delta: float) -> float:
 def require_raw_rows_allowed(policy: Policy) -> None:
     if policy.private:
         raise PolicyError("This collection requires privacy, so it takes no rows. ", *_HOW)
+
+
+def require_exact_allowed(policy: Policy, is_meant: bool) -> None:
+    """Refuse a site's rows or exact sums, unless both the site and the collection allow them."""
+    if not policy.allow_exact:
+        raise PolicyError(
+            "This collection takes only private releases from a site's token. Push the rows "
+            "themselves, with `sketchcore push` or the Python client and without ",
+            Option("exact", True),
+            ", or have an admin set allow_exact in its policy.",
+        )
+    if not is_meant:
+        raise PolicyError(
+            "Rows and exact sums are as sensitive as their table, so they leave a site only if it "
+            "says so. Push the rows with `sketchcore push` to send a private release, or pass ",
+            Option("exact", True),
+            ".",
+        )
+
+
+def require_fit_to_leave(
+    sketch: Sketch, policy: Policy, is_meant: bool, max_epsilon: float = math.inf
+) -> None:
+    """Refuse a site's sketch, unless it is a release within both limits or may go as it is."""
+    privacy, limit = sketch.privacy, min(policy.site_epsilon, max_epsilon)
+    if privacy is None or privacy.partial:
+        require_exact_allowed(policy, is_meant)
+    elif privacy.epsilon > limit and not (is_meant and policy.allow_exact):
+        raise PolicyError(
+            f"This release has epsilon {privacy.epsilon:g}, and a site may send at most {limit:g}. "
+            "Release the rows with ",
+            Option("epsilon", limit),
+            ".",
+        )
 
 
 def require_private(sketch: Sketch) -> float:

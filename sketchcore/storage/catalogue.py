@@ -39,7 +39,7 @@ class Token(Record):
 
 
 class CatalogueChange(Entry):
-    version: Literal[1, 2] = 1  # A release that does not know a version refuses the whole store.
+    version: Literal[1, 2, 3] = 1  # A release that does not know a version refuses the whole store.
     deleted: tuple[CollectionRef, ...] = ()
     created: tuple[CollectionRef, ...] = ()
     tokens: tuple[Token, ...] = ()
@@ -47,7 +47,7 @@ class CatalogueChange(Entry):
 
 class Catalogue:
     def __init__(self) -> None:
-        self.version: Literal[1, 2] = 1
+        self.version: Literal[1, 2, 3] = 1
         self.collections: dict[str, CollectionRef] = {}
         self.deleted: list[CollectionRef] = []
         self.tokens: dict[str, Token] = {}

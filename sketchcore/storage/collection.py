@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import AwareDatetime, Field
 
 from sketchcore.records import Record
-from sketchcore.sketching import FEW_ROWS, Period, Sketch, Span, Spec
-from sketchcore.storage.admission import Decision, Submission
+from sketchcore.sketching import Period, Sketch, Span, Spec
+from sketchcore.storage.admission import Submission, SumsSubmission
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
@@ -20,8 +21,10 @@ from sketchcore.storage.backends import (
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
 from sketchcore.storage.catalogue import CollectionRef
 from sketchcore.storage.coresets import StoredCoresets
+from sketchcore.storage.deliveries import Delivery, DeliverySubmission
 from sketchcore.storage.drafts import Part
 from sketchcore.storage.entries import (
+    Book,
     Change,
     Contribution,
     ContributionRecord,
@@ -37,20 +40,36 @@ from sketchcore.storage.errors import (
     PolicyError,
     StoreError,
 )
+from sketchcore.storage.guard import Guard
 from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.monitors import Monitors
 from sketchcore.storage.quotas import GroupQuota, require_short_labels
-from sketchcore.storage.recall import recall
 from sketchcore.storage.rounds import Rounds
-from sketchcore.storage.sources import Origin, Sources, Split
+from sketchcore.storage.sources import Intent, Push, Source, Split
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
 
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
-UNKNOWN_ORIGIN = Origin()
-USUAL_QUOTA = GroupQuota()
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for one commit beside the policy.
+
+    With `across_sites`, other sites' rows are compared too, which a site must not learn from.
+    With a `job`, the commit marks it done, and adds nothing if it is no longer running. The
+    receipt repeats any `warnings`.
+    """
+
+    quota: GroupQuota = GroupQuota()  # noqa: RUF009 (it is frozen)
+    across_sites: bool = False
+    job: str | None = None
+    warnings: Sequence[str] = ()
+
+
+USUAL_TERMS = Terms()
 
 
 class SiteSummary(Record):
@@ -59,7 +78,7 @@ class SiteSummary(Record):
     contributions: int
     start: AwareDatetime
     end: AwareDatetime
-    exposed: int = Field(description=f"Contributions with a group or shell under {FEW_ROWS} rows.")
+    split: Split | None = Field(default=None, description="How it last filed rows by time.")
 
 
 class CollectionSummary(Record):
@@ -70,7 +89,8 @@ class CollectionSummary(Record):
     size: int
     fingerprint: str
     policy: Policy
-    period: Period | None = Field(default=None, description="Of the first rows split by time.")
+    time_column: str | None = Field(default=None, description="Of the first rows split by time.")
+    period: Period | None = None
     zone: str | None = Field(default=None, description="The zone in which those periods begin.")
     position: int = Field(description="The number of commits so far.")
     count: int
@@ -80,19 +100,12 @@ class CollectionSummary(Record):
     warnings: list[str]
 
 
-def exposure_warning(exposed: int) -> str:
-    return (
-        f"In {exposed:,} contribution(s), fewer than {FEW_ROWS} rows make up a group or lie far "
-        "from all the rest, so whoever has the sketch can read those rows back. A minimum row "
-        "count and a spec without extremes prevent this."
-    )
-
-
 def _summarize(
     ref: CollectionRef,
     spec: Spec,
     policy: Policy,
     split: Split | None,
+    splits: Mapping[str, Split],
     position: int,
     by_site: Mapping[str, Sequence[Contribution]],
 ) -> CollectionSummary:
@@ -103,11 +116,10 @@ def _summarize(
             contributions=len(contributions),
             start=contributions[0].start,
             end=max(one.end for one in contributions),
-            exposed=sum(0 < one.smallest_part < FEW_ROWS for one in contributions),
+            split=splits.get(site),
         )
         for site, contributions in by_site.items()
     }
-    exposed = sum(site.exposed for site in sites.values())
     return CollectionSummary(
         name=ref.name,
         created=ref.created,
@@ -116,6 +128,7 @@ def _summarize(
         size=spec.size,
         fingerprint=spec.fingerprint,
         policy=policy,
+        time_column=split.column if split else None,
         period=split.period if split else None,
         zone=split.zone if split else None,
         position=position,
@@ -123,7 +136,7 @@ def _summarize(
         skipped=sum(site.skipped for site in sites.values()),
         contributions=sum(site.contributions for site in sites.values()),
         sites=sites,
-        warnings=[exposure_warning(exposed)] if exposed else [],
+        warnings=[],
     )
 
 
@@ -149,11 +162,8 @@ def ledger_of(backend: Backend, ref: CollectionRef) -> Ledger[CollectionState, C
 class Collection:
     """Safe to use from many threads, and beside other processes on the same store."""
 
-    def __init__(
-        self, backend: Backend, ref: CollectionRef, cache: SketchCache, upgrade: Callable[[], None]
-    ) -> None:
+    def __init__(self, backend: Backend, ref: CollectionRef, cache: SketchCache) -> None:
         self.ref = ref
-        self._upgrade = upgrade
         folder = folder_of(ref)
         key = f"{folder}/spec"
         if (stored := backend.get(key)) is None:
@@ -191,70 +201,80 @@ class Collection:
     def add(
         self,
         site: str,
-        content: Sketch | bytes | ByPeriod,
+        content: Sketch | ByPeriod | Part | Sequence[Part],
         *,
         id: str | None = None,
         start: datetime | None = None,
         end: datetime | None = None,
-        replace: bool = False,
-        origin: Origin = UNKNOWN_ORIGIN,
-        files: Mapping[Span, bytes] | None = None,
-        quota: GroupQuota = USUAL_QUOTA,
-        job: str | None = None,
-        warnings: Sequence[str] = (),
+        source: str = "",
+        terms: Terms = USUAL_TERMS,
+        **intent: bool,
     ) -> Receipt:
-        """Count a sketch or sketch file once, or the sketches of several periods in one commit.
+        """Count a sketch once, or the sketches of several periods in one commit.
 
-        Without an `id`, one is derived from the content. The `origin` says which table or stream
-        the rows are from. With a `job`, the same commit marks it done, and nothing is added if it
-        is no longer running. The receipt repeats any `warnings`. Periods that were read from
-        `files` are stored as those, which saves writing them out again.
+        Its name is `id`, or else `source`, or else one derived from the content.
         """
-        file = None
-        if isinstance(content, bytes):
-            file, content = content, Sketch.from_bytes(content, self.spec, "the upload")
-        if isinstance(content, Sketch):
-            parts = [Part(content, start, end, file)]
+        if isinstance(content, Sketch | Part):
+            parts = [Part(content, start, end) if isinstance(content, Sketch) else content]
+        elif isinstance(content, Mapping):
+            parts = [Part(sketch, *span) for span, sketch in sorted(content.items())]
         else:
-            parts = [
-                Part(sketch, *span, (files or {}).get(span))
-                for span, sketch in sorted(content.items())
-            ]
-        for part in parts:
-            self.spec.require_same(part.sketch.spec, f'add this to "{self.ref.name}"')
-            require_short_labels(self.spec, [*part.sketch.parts, *part.sketch.skipped_profiles])
-        # A stream's reader holds rows back itself, since its place must say which.
-        holds_back = not (isinstance(content, Sketch) or origin.advances)
-        submission = Submission(
-            check_name(site, "site"),
-            None if id is None else check_name(id, "contribution"),
-            parts,
-            split=not isinstance(content, Sketch),
-            replace=replace,
-            origin=origin,
-            min_rows=self.policy.min_rows if holds_back else 1,
-            quota=quota,
-            warnings=warnings,
-            read=self._blob_store.read,
-        )
-        if job or origin != UNKNOWN_ORIGIN:
-            self._upgrade()
-        return self._rollups.retrying(lambda: self._submit(submission, job))
+            parts = list(content)
+        name = source if id is None else check_name(id, "contribution")
+        push = Push(table=name or "sketch", **Intent(**intent).model_dump())
+        is_split = not isinstance(content, Sketch | Part)
+        submission = SumsSubmission(site, push, parts, is_named=bool(name), is_split=is_split)
+        return self._submit(submission, terms)
 
-    def retract(self, site: str, id: str | None = None) -> list[Contribution]:
-        """Take back one contribution, a batch, a stream or a whole site, and erase its sums."""
+    def commit(
+        self, site: str, push: Push | Delivery, parts: Sequence[Part], terms: Terms = USUAL_TERMS
+    ) -> Receipt:
+        """Take what a reader of rows has worked out from the `book`, or what an outbox sends."""
+        if isinstance(push, Delivery):
+            return self._submit(DeliverySubmission(site, push, parts), terms)
+        return self._submit(Submission(site, push, parts), terms)
+
+    def book(self, site: str, prefix: str = "") -> Book:
+        """Return how much counts of each of a site's sources whose name starts with `prefix`."""
+        with self._ledger.current() as state:
+            found = [one for name, one in state.sources_of(site).items() if name.startswith(prefix)]
+            records = {one.id: one for source in found for one in state.of(source)}.values()
+            return Book(
+                sources={source.name: source.copy_with(sample="") for source in found},
+                shared=[(one.period, one.members) for one in records if len(one.members) > 1],
+                split=state.splits.get(site) or state.split,
+                horizon=state.horizon(),
+                policy=state.policy,
+            )
+
+    def records(self, site: str) -> tuple[list[ContributionRecord], list[ContributionRecord]]:
+        """Return a site's live contributions, earliest first, and those that have given way."""
+        with self._ledger.current() as state:
+            live = state.sites[site].between() if site in state.sites else []
+            return live, [one for one in state.retracted() if one.site == site]
+
+    def stored(self, record: ContributionRecord) -> tuple[Sketch, bytes]:
+        """Return a contribution's sums, and its file less the spec."""
+        return self._blob_store.stored(record)
+
+    def retract(
+        self, site: str, name: str | None = None, *, ids: Sequence[str] = ()
+    ) -> list[Contribution]:
+        """Take back a contribution, a source, a folder, a stream or a site, and erase its sums."""
 
         def decide(state: CollectionState) -> tuple[Change | None, list[ContributionRecord]]:
-            if id is None:
-                known = (*state.live, *state.former)
-                ids = sorted({its_id for its_site, its_id in known if its_site == site})
-                live = [state.live[site, one] for one in ids if (site, one) in state.live]
-            else:
-                ids, live = state.ids_under(site, id), state.live_under(site, id)
-            if not ids:
-                what = "no contributions" if id is None else f'no contribution "{id}"'
-                raise NotFoundError(f'Site "{site}" has {what} here. Check the spelling.')
-            return Change(retracted=tuple(live)) if live else None, live
+            live, known = state.named(site, name), state.sources_of(site)
+            live = [record for record in live if not ids or record.id in ids]
+            lost: dict[str, dict[str, str]] = {}
+            for record in live:
+                for member in record.members:
+                    lost.setdefault(member, {})[record.id] = record.period
+            sources: list[Source] = []
+            for member, own in lost.items():
+                source = known[member].copy_with(marks={}, retracted=known[member].retracted | own)
+                is_emptied = len(own) == len(state.of(source))
+                sources.append(source.copy_with(sample="") if is_emptied else source)
+            return Change(retracted=tuple(live), sources=tuple(sources)) if live else None, live
 
         retracted = self._ledger.commit(decide)
         # Sweeping, even if nothing changed, finishes a retraction that a crash cut short.
@@ -276,11 +296,6 @@ class Collection:
         """The sites that have contributions."""
         with self._ledger.current() as state:
             return list(state.sites)
-
-    def sources(self, site: str, name: str = "", *, stream: bool = False) -> Sources:
-        """Return what a table of this file name, or a stream of this id, may repeat."""
-        with self._ledger.current() as state:
-            return recall(state, site, name, stream=stream)
 
     @property
     def split(self) -> Split:
@@ -316,7 +331,8 @@ class Collection:
         with self._ledger.current() as state:
             sites = {site: line.between() for site, line in sorted(state.sites.items())}
             policy, split, position = state.policy, state.split, self._ledger.position
-        return _summarize(self.ref, self.spec, policy, split, position, sites)
+            splits = dict(state.splits)
+        return _summarize(self.ref, self.spec, policy, split, splits, position, sites)
 
     def sketch(
         self, selection: Selection = EVERYTHING, *, decoding: bool = False, or_skipped: bool = False
@@ -340,6 +356,14 @@ class Collection:
             self._rollups.sweep()
             self.jobs.sweep()
         self._rollups.retrying(lambda: self._rollups.roll_up(thorough))
+        self._checkpoint()
+
+    def tidy(self) -> None:
+        """Expire contributions and shorten the log, for a collection that is never queried."""
+        self._expire()
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
         self._ledger.checkpoint(trim=lambda state: state.policy.retention_days is not None)
 
     def verify(self) -> Iterator[DamageError]:
@@ -355,7 +379,14 @@ class Collection:
         yield from self._blob_store.verify_rollups()
         yield from self.monitors.verify()
 
-    def _submit(self, submission: Submission, job: str | None) -> Receipt:
+    def _submit(self, submission: Submission, terms: Terms) -> Receipt:
+        check_name(submission.site, "site")
+        for sketch in (draft.part.sketch for draft in submission.drafts):
+            self.spec.require_same(sketch.spec, f'add this to "{self.ref.name}"')
+            require_short_labels(self.spec, [*sketch.parts, *sketch.skipped_profiles])
+        return self._rollups.retrying(lambda: self._commit(submission, terms))
+
+    def _commit(self, submission: Submission, terms: Terms) -> Receipt:
         drafts = {draft.blob: draft for draft in submission.drafts}
         written: set[str] = set()
 
@@ -367,33 +398,44 @@ class Collection:
                     written.add(record.blob)
                     self._blob_store.write(record, drafts[record.blob])
 
-        def decide(state: CollectionState) -> tuple[Change | None, Decision]:
-            decision = expected if self._ledger.position == position else submission.decide(state)
-            change = decision.change
-            if job:
-                change = change.copy_with(jobs=(self.jobs.finished(state, job, decision.receipt),))
+        def judge(state: CollectionState) -> tuple[Change, Receipt]:
+            others = sorted(state.sites.keys() - {submission.site}) if terms.across_sites else []
+            guard = Guard(state, [submission.site, *others], self._blob_store.read)
+            change, receipt = submission.decide(guard, terms.quota, terms.warnings)
+            return Change() if receipt.dry_run else change, receipt
+
+        def decide(state: CollectionState) -> tuple[Change | None, tuple[Change, Receipt]]:
+            change, receipt = expected if self._ledger.position == position else judge(state)
+            if terms.job and receipt.is_final:
+                change = change.copy_with(jobs=(self.jobs.finished(state, terms.job, receipt),))
             write(change.added)
-            is_empty = not (change.added or change.retracted or change.sources or change.jobs)
-            return None if is_empty else change, decision
+            changes = (
+                change.added,
+                change.retracted,
+                change.sources,
+                change.forgotten,
+                change.jobs,
+            )
+            return change if any(changes) else None, (change, receipt)
 
         with self._ledger.current() as state:
-            expected, position = submission.decide(state), self._ledger.position
+            expected, position = judge(state), self._ledger.position
         # Files go first, and outside the lock, so that commits queue only for their entry.
         try:
-            write(expected.change.added)
+            write(expected[0].added)
         except StoreError:
             self._blob_store.erase(written)
             raise
         try:
-            decision = self._ledger.commit(decide)
+            change, receipt = self._ledger.commit(decide)
         except (ConflictError, PolicyError):
             self._blob_store.erase(written - self._rollups.live_blobs())
             raise
-        if written - {record.blob for record in decision.change.added}:
+        if written - {record.blob for record in change.added}:
             self._blob_store.erase(written - self._rollups.live_blobs())
-        if decision.change.retracted:
+        if change.retracted:
             self._rollups.sweep()
-        return decision.receipt
+        return receipt
 
     def _expire(self) -> None:
         def decide(state: CollectionState) -> tuple[Change | None, list[ContributionRecord]]:

@@ -1,4 +1,4 @@
-"""Sketches on their way into a collection, and the tags by which equal sums are recognised."""
+"""Sketches on their way into a collection, and the tags by which equal sums are found."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from functools import cached_property
 import numpy as np
 
 from sketchcore.errors import SketchError, SketchFileError
-from sketchcore.sketching import Moments, Sketch, without_spec
+from sketchcore.sketching import Sketch, without_spec
 from sketchcore.storage.backends import unique_name
 from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.ledger import now
+from sketchcore.storage.sources import period_key
 
 # Far above the rounding of float64 moments, and far below any real difference.
 _CELL = 1e-6
@@ -25,36 +26,40 @@ _CELL = 1e-6
 def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
     """Return a sketch's tag, then the others that rounding could have given the same rows.
 
-    A tag hashes the exact counts, the time if one was given, and the cells of a grid in which two
-    mixtures of the moments fall. It is all that remains of a retracted contribution's content.
+    A tag hashes the counts, the time, and the cells of a grid in which two mixtures of the
+    moments fall. It only finds candidates, whose sums are then compared.
     """
-    cells = _cells(sketch.pooled.moments) if sketch.parts else []
+    cells = []
+    if sketch.parts:
+        moments = sketch.pooled.moments
+        weights = 1 / np.sqrt(np.arange(2, len(moments.mean) + 2))
+        for values in (moments.mean, np.sqrt(np.abs(np.diag(moments.covariance)))):
+            place = float(weights @ np.arcsinh(values)) / _CELL
+            cells.append((round(place), round(place) + int(math.copysign(1, place - round(place)))))
     exact = [sketch.count, sketch.skipped, sketch.groups, start and start.timestamp()]
     return [short_hash(json.dumps([exact, cell]), 20) for cell in itertools.product(*cells)]
-
-
-def _cells(moments: Moments) -> list[tuple[int, int]]:
-    """Return, for the means and for the spreads, their cell and its nearer neighbour."""
-    weights = 1 / np.sqrt(np.arange(2, len(moments.mean) + 2))
-    cells = []
-    for values in (moments.mean, np.sqrt(np.abs(np.diag(moments.covariance)))):
-        place = float(weights @ np.arcsinh(values)) / _CELL
-        cell = round(place)
-        cells.append((cell, cell + int(math.copysign(1, place - cell))))
-    return cells
 
 
 def short_hash(text: str, length: int) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 
 
+def stem_of(name: str) -> str:
+    """Return the start of the ids of a source's contributions, which must fit in a URL."""
+    if "/" not in name and name.strip(".") and len(name) <= 200:
+        return name
+    return f"{name.rpartition('/')[2][-100:]}#{short_hash(name, 6)}"
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A sketch and the time that it covers. With no `start`, that is when it arrives."""
+    """A sketch, the time that it covers, and its sources. With no `start`, the time is now."""
 
     sketch: Sketch
     start: datetime | None = None
     end: datetime | None = None
+    members: tuple[str, ...] = ()
+    id: str | None = None  # By default, the ledger makes one.
     file: bytes | None = None  # What the sketch was read from.
 
     def __post_init__(self) -> None:
@@ -68,50 +73,32 @@ class Draft:
     """A part made ready to store, under a blob name that only this attempt uses."""
 
     def __init__(self, part: Part) -> None:
-        sketch = part.sketch
-        spec = sketch.spec
+        sketch, spec = part.sketch, part.sketch.spec
         if set(sketch.missing) - {*spec.columns, *spec.encoding.list_of.values(), spec.by} or any(
             count > sketch.count + sketch.skipped for count in sketch.missing.values()
         ):
             raise SketchFileError("The sketch's missing values do not fit its rows. Sketch again.")
-        self.part = part
-        self.blob = unique_name()
-        self.tags = content_tags(sketch, part.start)
+        self.part, self.blob = part, unique_name()
+        self.tags, self.period = content_tags(sketch, part.start), period_key(part.start, part.end)
         self.start = (part.start or now()).astimezone(UTC)
-        self.end = (part.end or self.start).astimezone(UTC)
-        self.span = self.start, self.end
 
     @cached_property
     def content(self) -> bytes:
         return without_spec(self.part.file or self.part.sketch.to_bytes())
 
-    @cached_property
-    def _sha256(self) -> str:
-        return hashlib.sha256(self.content).hexdigest()
-
-    def id_under(self, batch: str) -> str:
-        """Return its id as one period of a batch."""
-        return f"{batch}@{self.start.isoformat().replace('+00:00', 'Z')}"
-
-    def record(
-        self, site: str, id: str, batch: str, source: str, stream: str
-    ) -> ContributionRecord:
+    def record(self, **names: object) -> ContributionRecord:
         sketch = self.part.sketch
-        return ContributionRecord(
-            site=site,
-            id=id,
-            batch=batch,
-            source=source,
-            stream=stream,
-            start=self.start,
-            end=self.end,
-            count=sketch.count,
-            skipped=sketch.skipped,
-            smallest_part=sketch.smallest_part,
-            rho=sketch.privacy.total_rho if sketch.privacy else None,
-            blob=self.blob,
-            sha256=self._sha256,
-            # A stream is known by its marks, so its batches need leave no trace of their sums.
-            tag=self.blob if stream else self.tags[0],
-            groups=tuple(short_hash(label, 10) for label in sketch.groups),
-        )
+        fields = {
+            "period": self.period,
+            "start": self.start,
+            "end": (self.part.end or self.start).astimezone(UTC),
+            "count": sketch.count,
+            "skipped": sketch.skipped,
+            "smallest_part": sketch.smallest_part,
+            "rho": sketch.privacy.total_rho if sketch.privacy else None,
+            "blob": self.blob,
+            "sha256": hashlib.sha256(self.content).hexdigest(),
+            "tag": self.tags[0],
+            "groups": tuple(short_hash(label, 10) for label in sketch.groups),
+        }
+        return ContributionRecord.model_validate(fields | names)

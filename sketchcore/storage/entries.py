@@ -25,7 +25,7 @@ from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import CheckedRecord, Record, as_list
 from sketchcore.sketching import FEW_ROWS, MAX_GROUPS, Period
 from sketchcore.storage.ledger import Entry
-from sketchcore.storage.sources import SourceRecord, Split
+from sketchcore.storage.sources import Source, Split
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
 NAME_LENGTH = 200
@@ -85,13 +85,6 @@ class Policy(CheckedRecord, Message):
 
     min_rows: int = Field(
         default=1, ge=1, le=10**15, description="The fewest rows in any group, shell or selection."
-    )
-    min_other_rows: int = Field(
-        default=FEW_ROWS,
-        ge=1,
-        le=10**9,
-        description="The fewest rows of other sites behind what a site's token is shown. "
-        "1 shows it the exact pool.",
     )
     max_site_groups: int = Field(
         default=MAX_GROUPS // 2,
@@ -204,9 +197,9 @@ class Contribution(Record):
 
     site: str
     id: str
-    batch: str = Field(description="The id it was sent under; a table split by time shares one.")
-    source: str = Field(default="", description="The file that it came from, if that is known.")
-    stream: str = Field(default="", description="The id of the stream that it came from, if any.")
+    batch: str = Field(description="The name of its table, or the id of its batch of a stream.")
+    source: str = Field(default="", description="The name of the file or table that it came from.")
+    stream: str = Field(default="", description="The name of the stream that it came from, if any.")
     start: AwareDatetime
     end: AwareDatetime
     count: int
@@ -222,10 +215,8 @@ class ContributionRecord(Contribution):
     sha256: str
     tag: str
     groups: tuple[str, ...] = Field(default=(), description="A short hash of each group's label.")
-
-    @property
-    def is_named_by_content(self) -> bool:
-        return self.id.startswith(self.tag)
+    members: tuple[str, ...] = Field(default=(), description="The sources whose rows it holds.")
+    period: str = Field(default="", description="Its stated time, as a source's marks name it.")
 
 
 JobState = Literal["running", "done", "failed", "cancelled"]
@@ -248,8 +239,19 @@ class Job(Record):
     removed: int | None = Field(default=None, description="Rows that those took the place of.")
     skipped: int | None = None
     outcome: Literal["added", "replaced", "replayed"] | None = None
+    dry_run: bool = False
     warnings: tuple[str, ...] = ()
     error: str | None = None
+
+
+class SourceChange(Record):
+    """What became of one source. Its numbers of rows include those that are skipped."""
+
+    name: str
+    outcome: Literal["added", "replaced", "removed", "twin"]
+    new: int = 0
+    removed: int = 0
+    twin: str | None = Field(default=None, description="The counted source with the same rows.")
 
 
 class Receipt(Record):
@@ -258,13 +260,30 @@ class Receipt(Record):
     outcome: Literal["added", "replaced", "replayed"]
     site: str
     ids: tuple[str, ...]
-    batch: str = Field(default="", description="The id under which all of it can be retracted.")
+    batch: str = Field(default="", description="The name by which all of it can be retracted.")
     count: int
     new: int = Field(description="Rows added: the part of `count` that was not already counted.")
     removed: int = Field(default=0, description="Rows that those took the place of.")
     held: int = Field(default=0, description="Rows held back by `min_rows`, and not in `count`.")
     skipped: int
+    sources: tuple[SourceChange, ...] = Field(default=(), description="Those that changed.")
+    dry_run: bool = Field(default=False, description="Nothing was changed.")
+    is_final: bool = Field(default=True, description="If not, send it again without its twins.")
+    epsilon: float | None = Field(default=None, description="Of a release, whose counts are noisy.")
     warnings: tuple[str, ...] = ()
+
+
+class Book(Record):
+    """What a reader needs to know before it reads a site's rows."""
+
+    sources: dict[str, Source]
+    shared: list[tuple[str, tuple[str, ...]]] = Field(
+        description="A period, and the sources whose rows in it are in one sum."
+    )
+    split: Split | None = Field(description="The site's last, or else the collection's first.")
+    horizon: AwareDatetime | None = Field(description="Nothing that ends before this is kept.")
+    policy: Policy
+    by_site_token: bool = Field(default=False, description="Whether that is who asked.")
 
 
 class Charge(Record):
@@ -285,11 +304,13 @@ class SiteSplit(Record):
 class Change(Entry):
     """One commit to a collection, applied in the order of these fields."""
 
+    version: Literal[3] | None = None  # Only a migration sets it, so that earlier releases stop.
     policy: Policy | None = None
     expired_before: AwareDatetime | None = None
     retracted: tuple[ContributionRecord, ...] = ()
     added: tuple[ContributionRecord, ...] = ()
-    sources: tuple[SourceRecord, ...] = ()
+    sources: tuple[Source, ...] = ()
+    forgotten: tuple[tuple[str, str], ...] = ()  # Sources, by site and name.
     splits: tuple[SiteSplit, ...] = ()
     charges: tuple[Charge, ...] = ()
     jobs: tuple[Job, ...] = ()

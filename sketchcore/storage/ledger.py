@@ -219,5 +219,4 @@ def _numbered(folder: str, number: int) -> str:
 
 
 def _encode(key: str, entry: Entry) -> bytes:
-    # Leaving defaults out lets an earlier release read entries that use nothing new.
     return add_checksum(key, entry.model_dump_json(exclude_defaults=True).encode())

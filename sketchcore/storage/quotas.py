@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sketchcore.errors import DataError, Option
 from sketchcore.sketching import MAX_GROUPS, Spec
 from sketchcore.storage.drafts import short_hash
-from sketchcore.storage.entries import ContributionRecord
+from sketchcore.storage.entries import ContributionRecord, Policy
 from sketchcore.storage.errors import PolicyError
 from sketchcore.storage.state import CollectionState
 
@@ -20,6 +20,16 @@ def require_short_labels(spec: Spec, labels: Iterable[str]) -> None:
         raise DataError(
             f'Column "{spec.by}" has a value of {len(longest):,} characters, and a group\'s label '
             f"has at most {MAX_LABEL:,}. Shorten it, or check that this is the right column."
+        )
+
+
+def require_enough_rows(smallest_part: int, policy: Policy, what: str) -> None:
+    if 0 < smallest_part < policy.min_rows:
+        raise PolicyError(
+            f"{what} has a group, or a set of far-out rows, of fewer than the {policy.min_rows:,} "
+            "rows that the collection requires. Take more rows at a time, or use a spec made with ",
+            Option("extremes", False),
+            ", which sets no far-out rows apart.",
         )
 
 

@@ -1,155 +1,174 @@
-"""Where contributions come from: tables and streams, and how far each has been counted.
+"""Where rows came from. A source is a site and a name, and the ledger keeps how much of it counts.
 
-A source is known by marks, which a reader that starts again can check as it goes. Their hashes are
-made by whoever reads the rows, and the ledger only compares them.
+Whoever reads the rows hashes them, and the ledger only keeps and compares the hashes.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import re
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Annotated
 
-from pydantic import AwareDatetime, Field, StringConstraints
+import numpy as np
+from pydantic import AfterValidator, Field, StringConstraints
 
 from sketchcore.records import Record
-from sketchcore.sketching import Period
+from sketchcore.sketching import Period, Span
+from sketchcore.storage.overlaps import SAMPLE_SIZE, RowSample
 
-MAX_MARKS = 256
-MAX_HELD_RANGES = 10_000
-MAX_FILES = 1000
+UNDATED = ""
 
-Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{1,32}$")]
-Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
-Position = Annotated[int, Field(ge=0, le=2**53)]
-Ranges = Annotated[tuple[tuple[Position, Position], ...], Field(max_length=MAX_HELD_RANGES)]
+
+def period_key(start: datetime | None, end: datetime | None) -> str:
+    """Name a period so that the names sort by time."""
+    moments = [start, end or start] if start else []
+    return "/".join(moment.astimezone(UTC).isoformat() for moment in moments)
+
+
+def span_of_key(key: str) -> Span | None:
+    start, _, end = key.partition("/")
+    return (datetime.fromisoformat(start), datetime.fromisoformat(end)) if key else None
+
+
+def period_of(cell: str) -> str:
+    """A cell is a period, a space and the hash of a group's label, or "-" for unhashed rows."""
+    return cell.partition(" ")[0]
+
+
+def is_under(source: str, name: str) -> bool:
+    """Say whether a source has this name, is a file of this folder, or is a run of this stream."""
+    return source.startswith(name) and bool(re.fullmatch(r"|/.*|~\d+", source[len(name) :]))
+
+
+def _checked_cell(cell: str) -> str:
+    if (span := span_of_key(period_of(cell))) and period_key(*span) != period_of(cell):
+        raise ValueError("write a period as its start and end in UTC")
+    return cell
+
+
+def _checked_sample(text: str) -> str:
+    RowSample.from_text(text)
+    return text
+
+
+Label = Annotated[str, StringConstraints(max_length=4400, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{0,32}$")]
+Count = Annotated[int, Field(ge=0, le=2**53)]
+Cell = Annotated[str, Field(max_length=100), AfterValidator(_checked_cell)]
+Sample = Annotated[str, Field(max_length=12 * SAMPLE_SIZE), AfterValidator(_checked_sample)]
+Mark = tuple[Count, Annotated[int, Field(ge=0, lt=2**64)]]  # Some rows, and their hashes' sum.
 
 
 class Split(Record):
-    """The periods into which rows are cut by their time."""
+    """How rows are filed by their time."""
 
+    column: Label | None = None
     period: Period = "day"
     zone: Label = "UTC"
 
 
 class Bookmark(Record):
-    """What shows that a reader has come to the same place in the same rows."""
+    """A place in a source, and hashes of the values, the times and the last few rows before it."""
 
-    rows: Position = Field(description="The rows before this place, whether used or skipped.")
-    since: Position = Field(default=0, description="Where the rows that are hashed begin.")
-    digest: Hash | None = Field(default=None, description="A hash of the rows from `since`.")
-    times: Hash | None = Field(default=None, description="A hash of their times, if read.")
-    window: Hash | None = Field(default=None, description="A hash of the last few rows.")
-    tag: Hash | None = Field(default=None, description="Their sums' tag, if only sums were sent.")
+    rows: Count
+    digest: Hash
+    times: Hash = ""
+    window: Hash = ""
 
 
-class SourceRecord(Record):
-    """A table or a stream. Retracting its `id` takes back all that came from it."""
+class Source(Record):
+    """A file, a table or a stream. A ledger's entry has only the `marks` that it changes."""
 
-    site: str
-    id: str
-    name: str = Field(default="", description="A table's file, or the id given to a stream.")
-    marks: tuple[Bookmark, ...] = Field(description="The last is how far it has been read.")
-    start: AwareDatetime | None = Field(default=None, description="A table's stated time.")
-    files: tuple[str, ...] = Field(default=(), description="A hash of each of a table's paths.")
-    is_stream: bool = False
-    file: str = Field(default="", description="The file that a stream was read from.")
-    revision: int = Field(default=0, description="The number of a stream's commits.")
-    held: Ranges = Field(default=(), description="Ranges of rows that were read and held back.")
+    site: str = ""
+    name: Annotated[Label, Field(min_length=1)]
+    revision: Count = Field(default=0, description="The number of its commits.")
+    marks: dict[Cell, Mark | None] = Field(default={}, description="What counts, in each cell.")
+    past: frozenset[Cell] = Field(default=frozenset(), description="Periods that it has dropped.")
+    mixed: frozenset[Cell] = Field(default=frozenset(), description="Those with earlier rows too.")
+    retracted: dict[str, Cell] = Field(default={}, description="Contributions, and their periods.")
+    split: Split | None = None
+    stamp: Hash = Field(default="", description="Of its file's size and time, and how it was read.")
+    digest: Hash = Field(default="", description="Of its rows and times, in single precision.")
+    values: Hash = Field(default="", description="The same without the times.")
+    sample: Sample = ""
+    tag: Hash = Field(default="", description="Of all its sums, if it was sent as sums.")
+    head: tuple[Bookmark, ...] = Field(default=(), max_length=8)
+    end: Bookmark | None = None
+    latest: float | None = Field(default=None, description="Its latest time, in seconds.")
+    is_hashed: bool = Field(default=False, description="Otherwise only its sums are known.")
+    is_anonymous: bool = Field(default=False, description="Any table could be a version of it.")
 
-    @property
-    def rows(self) -> int:
-        return self.marks[-1].rows
+    @cached_property
+    def periods(self) -> frozenset[str]:
+        return frozenset(map(period_of, self.marks))
 
-    def after(self, earlier: SourceRecord | None) -> SourceRecord:
-        """Return it with the marks from before, which a stream's entry does not repeat."""
-        if earlier is None or not self.is_stream:
-            return self
-        marks = sorted([*earlier.marks, *self.marks], key=lambda mark: mark.rows)
-        return self.copy_with(marks=thinned(marks, MAX_MARKS))
+    @cached_property
+    def row_sample(self) -> RowSample:
+        return RowSample.from_text(self.sample)
+
+    def after(self, earlier: Source | None) -> Source:
+        marks = (earlier.marks if earlier else {}) | self.marks
+        return self.copy_with(marks={cell: mark for cell, mark in marks.items() if mark})
 
 
-class Advance(Record):
-    """A stream's step forward from a `revision`. The ledger takes each step once."""
+class Step(Record):
+    """A source's next revision. The ledger takes it only on top of the one before."""
 
-    id: Annotated[Label, Field(min_length=1)]
-    name: Label = ""
-    file: Label = ""
-    revision: Position
-    marks: tuple[Bookmark, ...] = Field(max_length=MAX_MARKS)
-    held: Ranges = ()
+    source: Source
+    dropped: frozenset[Cell] = Field(default=frozenset(), description="Periods that give way.")
+    rows: Count = Field(default=0, description="How many it adds.")
+    fresh: Sample = Field(default="", description="A sample of the rows that must be new.")
+    untimed: Sample = Field(default="", description="One of a new source's rows, less their times.")
+    is_gone: bool = False
+    lake: Label = Field(default="", description="The table whose log lists it.")
 
-    def as_source(self, site: str) -> SourceRecord:
-        """Return the stream after this step, with only the marks that the step adds."""
-        return SourceRecord(site=site, is_stream=True, **dict(self)).copy_with(
-            revision=self.revision + 1
+    def is_in(self, known: Source | None) -> bool:
+        """Say whether this very step has been taken already."""
+        if known is None or self.is_gone:
+            return known is None and self.is_gone
+        new = self.source
+        is_same = all(known.marks.get(cell) == mark for cell, mark in new.marks.items())
+        return is_same and (known.revision, known.end) == (new.revision, new.end)
+
+    def taken(self, site: str, known: Source | None) -> Source:
+        """Return the ledger's entry, with what the reader does not know of the earlier rows."""
+        new = self.source.copy_with(site=site, retracted={})
+        if known is None:
+            return new
+        if new.past or new.mixed:
+            new = new.copy_with(
+                sample=new.row_sample.joined(known.row_sample, np.maximum).to_text()
+            )
+        resent = self.dropped | new.mixed
+        return new.copy_with(
+            retracted={i: p for i, p in known.retracted.items() if p not in resent}
         )
 
 
-def thinned(marks: list[Bookmark], most: int) -> tuple[Bookmark, ...]:
-    """Keep the first marks, which tell streams apart, the latest, and ever fewer in between."""
-    first, last = most // 8, most // 4
-    while len(marks) > most:
-        marks = [*marks[:first], *marks[first:-last:2], *marks[-last:]]
-    return tuple(marks)
+class Intent(Record):
+    """What the user says of a source that has changed."""
 
-
-class Origin(Record):
-    """What the reader of some rows says of them, beside their sums."""
-
-    name: Label = Field(default="", description="The file that they are from.")
-    files: tuple[Hash, ...] = Field(
-        default=(), max_length=MAX_FILES, description="A hash of the path of each of its files."
+    replace: bool = Field(
+        default=False, description="It is a correction: hold exactly this version of the source."
     )
+    append: bool = Field(
+        default=False, description="They are other rows: add them, whatever they resemble."
+    )
+    rolling: bool = Field(
+        default=False, description="It is a moving window: keep the periods that it has left."
+    )
+    dry_run: bool = Field(
+        default=False, description="Say what would be added, replaced and removed, and stop."
+    )
+
+
+class Push(Intent):
+    """The steps of one table's sources, or of one batch of a stream, which commit together."""
+
+    table: Annotated[Label, Field(min_length=1)]
+    steps: tuple[Step, ...] = ()
+    unchanged: tuple[Label, ...] = ()
     split: Split | None = None
-    mark: Bookmark | None = Field(default=None, description="The end of a table.")
-    begins_with: tuple[Bookmark, ...] = Field(
-        default=(), max_length=MAX_MARKS, description="The ends of earlier sources that it passed."
-    )
-    advances: tuple[Advance, ...] = Field(default=(), max_length=MAX_MARKS)
-
-
-class Sources(Record):
-    """What a site has sent that new rows may repeat, newest first."""
-
-    sources: list[SourceRecord]
-    split: Split = Field(description="The period and zone for rows that are sent without one.")
-    min_rows: int
-    private: bool
-
-
-class SiteSources:
-    """One site's sources by id, the latest last. Finding one does not depend on their number."""
-
-    def __init__(self, sources: Iterable[SourceRecord] = ()) -> None:
-        self.by_id: dict[str, SourceRecord] = {}
-        self._by_name: dict[tuple[str, bool], dict[str, SourceRecord]] = defaultdict(dict)
-        self._by_digest: dict[str | None, dict[str, SourceRecord]] = defaultdict(dict)
-        self._by_file: dict[str, dict[str, None]] = defaultdict(dict)
-        for source in sources:
-            self.put(source)
-
-    def put(self, source: SourceRecord) -> None:
-        if earlier := self.by_id.pop(source.id, None):
-            del self._by_name[earlier.name, earlier.is_stream][earlier.id]
-            del self._by_digest[digest := earlier.marks[-1].digest][earlier.id]
-            if not self._by_digest[digest]:
-                del self._by_digest[digest]
-            for file in earlier.files:
-                self._by_file[file].pop(earlier.id, None)
-        for file in source.files:
-            self._by_file[file][source.id] = None
-        self.by_id[source.id] = source = source.after(earlier)
-        self._by_name[source.name, source.is_stream][source.id] = source
-        self._by_digest[source.marks[-1].digest][source.id] = source
-
-    def named(self, name: str, *, stream: bool) -> Iterator[SourceRecord]:
-        """Yield the tables, or the streams, of one name, latest first."""
-        return reversed(self._by_name.get((name, stream), {}).values())
-
-    def holding(self, file: str) -> Iterator[SourceRecord]:
-        """Yield the tables that a file was part of, or all of, latest first."""
-        return (self.by_id[id] for id in reversed(self._by_file.get(file, {})))
-
-    def ending_in(self, digest: str) -> Iterable[SourceRecord]:
-        return self._by_digest.get(digest, {}).values()
+    batch: Label = Field(default="", description="The id of a stream's batch.")
+    held: Count = 0

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from operator import itemgetter
 
+from sketchcore.errors import Option
 from sketchcore.storage.entries import (
     Change,
     Charge,
@@ -23,9 +24,10 @@ from sketchcore.storage.entries import (
     Selection,
     SiteSplit,
 )
-from sketchcore.storage.errors import NotFoundError
+from sketchcore.storage.errors import ConflictError, NotFoundError
 from sketchcore.storage.ledger import now
-from sketchcore.storage.sources import SiteSources, Split
+from sketchcore.storage.rules import is_kept
+from sketchcore.storage.sources import Source, Split, is_under, period_of
 
 Run = list[tuple[int, ContributionRecord]]
 
@@ -66,10 +68,6 @@ class Timeline:
         """Return the contributions that start in [start, end), earliest first."""
         low, high = self._bounds(start, end)
         return [record for _, record in self._run[low:high]]
-
-    def latest(self, count: int) -> list[ContributionRecord]:
-        """Return the last contributions, latest first."""
-        return [record for _, record in reversed(self._run[-count:])]
 
     def cover(self, start: datetime | None = None, end: datetime | None = None) -> list[Run]:
         """Return roll-ups and single contributions that together are `between(start, end)`."""
@@ -136,8 +134,8 @@ class CollectionState:
         self.live: dict[tuple[str, str], ContributionRecord] = {}
         # What each id held before it was retracted or replaced: a replay must not revive it.
         self.former: dict[tuple[str, str], list[ContributionRecord]] = {}
-        # A stream's source stays when its rows are retracted or expire.
-        self._sources: dict[str, SiteSources] = {}
+        # A source stays when its rows are retracted or expire, so that they do not come back.
+        self._sources: dict[str, dict[str, Source]] = {}
         self.split: Split | None = None
         self.splits: dict[str, Split] = {}
         self.jobs: dict[str, Job] = {}
@@ -147,8 +145,8 @@ class CollectionState:
         self.additions = 0
         # The nonce of the last entry that may have removed anything; a checkpoint is one.
         self.last_removal = ""
-        self._batches: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self._tags: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._members: dict[tuple[str, str], dict[str, ContributionRecord]] = defaultdict(dict)
+        self._tags: dict[tuple[str, str], dict[str, ContributionRecord]] = defaultdict(dict)
         self._longest = timedelta()
 
     def apply(self, entry: Change) -> None:
@@ -161,10 +159,12 @@ class CollectionState:
             if (record.site, record.id) in self.live:
                 self._remove(record)
             self.former.setdefault((record.site, record.id), []).append(record)
-            self._index(record)
+            self._tags[record.site, record.tag][record.blob] = record
         for record in entry.added:
             self.live[record.site, record.id] = record
-            self._index(record)
+            self._tags[record.site, record.tag][record.blob] = record
+            for name in record.members:
+                self._members[record.site, name][record.id] = record
             self._longest = max(self._longest, record.end - record.start)
             self.sites.setdefault(record.site, Timeline()).add(record)
             self.pool.add(record)
@@ -172,9 +172,12 @@ class CollectionState:
             self.groups.update(record.groups)
             self.rows += record.count + record.skipped
         for source in entry.sources:
-            self._sources.setdefault(source.site, SiteSources()).put(source)
+            known = self._sources.setdefault(source.site, {})
+            known[source.name] = source.after(known.get(source.name))
+        for site, name in entry.forgotten:
+            self.sources_of(site).pop(name, None)
         for usage in entry.splits:
-            self.split = self.split or usage.split
+            self.split = self.split if self.split and self.split.column else usage.split
             if usage.site is not None:
                 self.splits[usage.site] = usage.split
         for charge in entry.charges:
@@ -192,7 +195,7 @@ class CollectionState:
             policy=self.policy,
             retracted=tuple(self.retracted()),
             added=tuple(self.pool.between()),
-            sources=tuple(one for site in self._sources.values() for one in site.by_id.values()),
+            sources=tuple(one for site in self._sources.values() for one in site.values()),
             splits=tuple(SiteSplit(site=site, split=split) for site, split in splits if split),
             charges=tuple(
                 Charge(site=site, period=period, rho=rho)
@@ -206,42 +209,61 @@ class CollectionState:
         return (record for versions in self.former.values() for record in versions)
 
     def missed(self, selection: Selection) -> list[ContributionRecord]:
-        """Return the retracted contributions whose rows no live one stands for, earliest first."""
-
-        def place(record: ContributionRecord) -> tuple[str, str, datetime | None]:
-            return record.site, record.batch, record.start if record.end > record.start else None
-
-        tags = {(record.site, record.tag) for record in self.live.values()}
-        latest = {place(record): record for record in self.retracted()}
-        for record in self.live.values():
-            latest.pop(place(record), None)
+        """Return the retracted contributions that have not been sent again, earliest first."""
+        sources = (source for site in self._sources.values() for source in site.values())
+        ids = {(source.site, id) for source in sources for id in source.retracted}
         records = (
             record
-            for record in latest.values()
-            if (record.site, record.tag) not in tags
-            and record.site in (selection.sites or [record.site])
+            for record in (self.former[id][-1] for id in ids if id in self.former)
+            if record.site in (selection.sites or [record.site])
             and record.site not in (selection.exclude_sites or ())
             and (selection.start or record.start) <= record.start
             and (selection.end is None or record.start < selection.end)
         )
         return sorted(records, key=lambda record: (record.start, record.site, record.id))
 
-    def ids_under(self, site: str, id: str) -> list[str]:
-        """Return the ids, live or retracted, that are `id` or belong to that batch or stream."""
-        known = (site, id) in self.live or (site, id) in self.former
-        return sorted(self._batches.get((site, id), set()) | ({id} if known else set()))
+    def sources_of(self, site: str) -> dict[str, Source]:
+        return self._sources.get(site, {})
 
-    def sources_of(self, site: str) -> SiteSources:
-        return self._sources.get(site) or SiteSources()
+    def counted_sources(self, site: str) -> list[Source]:
+        """Return the sources that have any rows in the collection."""
+        return [
+            one for one in self.sources_of(site).values() if self._members.get((site, one.name))
+        ]
 
-    def live_under(self, site: str, id: str) -> list[ContributionRecord]:
-        """A period that was retracted from a batch may since have come back in another."""
-        records = (self.live.get((site, one)) for one in self.ids_under(site, id))
-        return [one for one in records if one and id in (one.id, one.batch, one.stream)]
+    def of(self, source: Source) -> list[ContributionRecord]:
+        """Return the live contributions that hold rows of a source."""
+        return list(self._members.get((source.site, source.name), {}).values())
 
-    def ids_tagged(self, site: str, tags: Iterable[str]) -> list[str]:
-        """Return the ids that hold, or once held, content with one of these tags."""
-        return sorted({id for tag in tags for id in self._tags.get((site, tag), ())})
+    def knows(self, site: str, id: str) -> bool:
+        return (site, id) in self.live or (site, id) in self.former
+
+    def is_live(self, record: ContributionRecord) -> bool:
+        return self.live.get((record.site, record.id)) is record
+
+    def tagged(self, site: str, tags: Iterable[str]) -> list[ContributionRecord]:
+        """Return the contributions, live or not, whose sums have one of these tags."""
+        return [one for tag in tags for one in self._tags.get((site, tag), {}).values()]
+
+    def named(self, site: str, name: str | None) -> list[ContributionRecord]:
+        """Return the live contributions that a name stands for, or all of a site's.
+
+        It is that of a source, folder or stream, or the end of one's path, or else an id.
+        """
+        records = [one for one in (*self.live.values(), *self.retracted()) if one.site == site]
+        names = {each for one in records for each in (one.batch, one.stream, *one.members)}
+        if name is not None:
+            name = name.rstrip("/") or name
+            is_known = self.knows(site, name) or any(is_under(each, name) for each in names)
+            ends = [] if is_known else sorted(one for one in names if one.endswith(f"/{name}"))
+            if len(ends) > 1:
+                raise ConflictError(f'"{name}" could be "{ends[0]}" or "{ends[1]}". Give its path.')
+            name = ends[0] if ends else name
+            records = [one for one in records if _is_named(one, name, self.is_live(one))]
+        if not records:
+            what = "no contributions" if name is None else f'no contribution "{name}"'
+            raise NotFoundError(f'Site "{site}" has {what} here. Check the spelling.')
+        return [record for record in records if self.is_live(record)]
 
     def across(self, selection: Selection, moment: datetime) -> list[ContributionRecord]:
         """Return the selected sites' contributions that start before a moment and end after it."""
@@ -282,13 +304,10 @@ class CollectionState:
         sites = [site for site in sites if site not in excluded]
         return [self.pool] if len(sites) == len(self.sites) else [self.sites[s] for s in sites]
 
-    def _index(self, record: ContributionRecord) -> None:
-        for group in filter(None, (record.batch, record.stream)):
-            self._batches[record.site, group].add(record.id)
-        self._tags[record.site, record.tag].add(record.id)
-
     def _remove(self, record: ContributionRecord) -> None:
         del self.live[record.site, record.id]
+        for name in record.members:
+            del self._members[record.site, name][record.id]
         self.pool.remove(record)
         self.sites[record.site].remove(record)
         if not self.sites[record.site]:
@@ -301,14 +320,28 @@ class CollectionState:
             if record.end < horizon:
                 self._remove(record)
         kept = [record for record in self.retracted() if record.end >= horizon]
-        self.former, self._batches, self._tags = {}, defaultdict(set), defaultdict(set)
+        self.former, self._tags = {}, defaultdict(dict)
         for record in kept:
             self.former.setdefault((record.site, record.id), []).append(record)
         for record in (*kept, *self.live.values()):
-            self._index(record)
-        for site, sources in self._sources.items():
-            self._sources[site] = SiteSources(
-                one
-                for id, one in sources.by_id.items()
-                if one.is_stream or self.ids_under(site, id)
-            )
+            self._tags[record.site, record.tag][record.blob] = record
+        for sources in self._sources.values():
+            for name, source in sources.items():
+                marks = {c: m for c, m in source.marks.items() if is_kept(period_of(c), horizon)}
+                retracted = {i: p for i, p in source.retracted.items() if is_kept(p, horizon)}
+                sample = source.sample if self.of(source) else ""
+                sources[name] = source.copy_with(marks=marks, retracted=retracted, sample=sample)
+
+
+def _is_named(record: ContributionRecord, name: str, is_live: bool) -> bool:
+    if name in (record.id, record.batch, record.stream):
+        return True
+    within = [is_under(member, name) for member in record.members]
+    if is_live and any(within) and not all(within):
+        raise ConflictError(
+            f'The rows of "{name}" are in one sum with those of other files of "{record.batch}". '
+            f'Retract all of "{record.batch}", or take the file out of it and push the rest with ',
+            Option("replace", True),
+            ".",
+        )
+    return any(within)

@@ -25,8 +25,8 @@ from sketchcore.storage.jobs import no_such_job
 from sketchcore.storage.ledger import Ledger, now
 from sketchcore.storage.sums import ORPHAN_SECONDS, SketchCache
 
-FORMAT = {"format": "sketchcore.store", "version": 2}
-_READABLE = [json.dumps(FORMAT | {"version": version}).encode() for version in (1, 2)]
+FORMAT = {"format": "sketchcore.store", "version": 3}
+_READABLE = [json.dumps(FORMAT | {"version": version}).encode() for version in (1, 2, 3)]
 _FORMAT_KEY = "format.json"
 
 
@@ -46,7 +46,7 @@ class Store:
             lambda: DamageError("catalogue/log", "is missing"),
         )
         self.tokens = Tokens(self._catalogue)
-        self.is_new = self._is_upgraded = False
+        self.is_new = False
         self._check_format(os.fspath(location), create)
 
     def create(self, name: str, spec: Spec, policy: Policy | None = None) -> bool:
@@ -136,7 +136,7 @@ class Store:
     def _findings(self, ref: CollectionRef) -> Iterator[str]:
         try:
             yield from (error.finding for error in ledger_of(self._backend, ref).verify())
-            fresh = Collection(self._backend, ref, self._cache, self._upgrade)
+            fresh = Collection(self._backend, ref, self._cache)
             yield from (error.finding for error in fresh.verify())
         except DamageError as error:
             yield error.finding
@@ -146,19 +146,8 @@ class Store:
     def _opened(self, ref: CollectionRef) -> Collection:
         with self._lock:
             if ref.uid not in self._open:
-                self._open[ref.uid] = Collection(self._backend, ref, self._cache, self._upgrade)
+                self._open[ref.uid] = Collection(self._backend, ref, self._cache)
             return self._open[ref.uid]
-
-    def _upgrade(self) -> None:
-        """Before the first entry of version 2, make releases that cannot read it stop.
-
-        This is a commit to the catalogue because the format marker cannot be rewritten durably.
-        """
-        if not self._is_upgraded:
-            self._catalogue.commit(
-                lambda catalogue: (CatalogueChange(version=2) if catalogue.version < 2 else None, 0)
-            )
-            self._is_upgraded = True
 
     def _erase(self, ref: CollectionRef) -> None:
         with self._lock:
@@ -172,10 +161,18 @@ class Store:
             if not create:
                 raise StoreError(f"There is no store at {location}. Check the path.")
             require_atomic_create(self._backend, raced=False)
-            self._catalogue.begin(CatalogueChange(version=2))
+            self._catalogue.begin(CatalogueChange(version=3))
             self.is_new = self._backend.create(_FORMAT_KEY, json.dumps(FORMAT).encode())
         elif marker.strip() not in _READABLE:
             raise StoreError(
-                f"{location} is not a store of format version 1 or 2. If a later "
+                f"{location} is not a store of format version 1, 2 or 3. If a later "
                 f"release wrote it, upgrade sketchcore; otherwise restore its {_FORMAT_KEY}."
             )
+        elif json.loads(marker)["version"] < 3:
+            # The marker cannot be rewritten durably, so the catalogue says if it is done.
+            with self._catalogue.current() as catalogue:
+                is_old = catalogue.version < 3
+            if is_old:
+                from sketchcore.migrations.stores import migrate_backend
+
+                migrate_backend(self._backend)

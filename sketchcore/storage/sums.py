@@ -15,7 +15,6 @@ from cachetools import LRUCache
 
 from sketchcore.errors import SketchError, TaskError
 from sketchcore.sketching import Sketch, Spec, merge, without_spec
-from sketchcore.storage.admission import require_enough_rows
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
@@ -28,6 +27,7 @@ from sketchcore.storage.drafts import Draft
 from sketchcore.storage.entries import Change, ContributionRecord, Selection
 from sketchcore.storage.errors import DamageError, StoreError
 from sketchcore.storage.ledger import Ledger
+from sketchcore.storage.quotas import require_enough_rows
 from sketchcore.storage.state import CollectionState, Run, children, name_of, rollups
 
 # A file that no entry names may belong to a commit under way, until it is this old.
@@ -179,6 +179,9 @@ class BlobStore:
         return None if stored is None else self._parse(key, verified_content(key, stored))
 
     def _read_blob(self, record: ContributionRecord) -> Sketch:
+        return self.stored(record)[0]
+
+    def stored(self, record: ContributionRecord) -> tuple[Sketch, bytes]:
         key = self._blob_key(record.blob)
         content = self._backend.get(key)
         place = f'{key} (contribution "{record.id}" of site "{record.site}")'
@@ -186,7 +189,7 @@ class BlobStore:
             raise DamageError(place, "is missing")
         if hashlib.sha256(content).hexdigest() != record.sha256:
             raise DamageError(place, "does not match its checksum")
-        return self._parse(place, content)
+        return self._parse(place, content), content
 
     def _parse(self, place: str, content: bytes) -> Sketch:
         try:

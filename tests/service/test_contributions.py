@@ -53,8 +53,9 @@ def test_statuses_tell_new_replayed_and_conflicting_apart(service, pool):
 def test_a_selection_is_half_open_and_goes_by_start(pool):
     for n in range(6):
         pool.push(rows(n), site="ab"[n % 2], start=day(n), end=day(n + 3))
-    assert pool.sketch(Selection(start=day(1), end=day(4))).close_to(pooled([1, 2, 3]))
-    assert pool.info(Selection(sites=["a"], start=day(1))).count == 80
+    with pytest.warns(sc.SketchWarning, match="cuts through"):
+        assert pool.sketch(Selection(start=day(1), end=day(4))).close_to(pooled([1, 2, 3]))
+        assert pool.info(Selection(sites=["a"], start=day(1))).count == 80
     assert [one.start for one in pool.contributions(Selection(sites=["b"]))] == [
         day(n) for n in (1, 3, 5)
     ]
@@ -88,18 +89,17 @@ def test_an_idempotency_key_names_the_rows(service, pool):
         path = f"/collections/{pool.name}/sites/a/rows"
         return service.http.post(path, content=csv(rows(seed)), headers={"Idempotency-Key": key})
 
-    sent = [("k", 0), ("k", 0), ("k", 1), ("other", 0)]
-    assert [post(*one).status_code for one in sent] == [201, 200, 409, 201]
+    sent = [("k", 0), ("k", 0), ("k", 1), ("other", 0), ("other", 1)]
+    assert [post(*one).status_code for one in sent] == [201, 200, 409, 200, 201]
     assert pool.summary().count == 80
 
 
-def test_a_receipt_counts_skipped_rows_and_warns_of_exposed_ones(service, pool):
+def test_a_receipt_counts_skipped_rows(service):
+    pool = service.client.create("skipping", spec(missing="skip"))
     path = f"/collections/{pool.name}/sites/a/rows?na=-200"
     receipt = service.http.post(path, content="x,y\n1,2\n-200,3\n2,\n0,1\n").json()
     assert (receipt["count"], receipt["skipped"]) == (2, 2)
     assert any("skipped 2 rows" in warning for warning in receipt["warnings"])
-    assert any("only 2 row" in warning for warning in receipt["warnings"])
-    assert "fewer than 10 rows" in pool.summary().warnings[0]
 
 
 @pytest.mark.parametrize("where", ["service", "site"])
@@ -112,8 +112,8 @@ def test_a_table_is_split_into_local_days_in_one_commit(service, pool, where):
         service.http.post(path, params={"time_column": "at", **split}, content=csv(frame))
     else:
         pool.push_periods(sketch_periods(open_table(frame), spec(), column="at", **split), site="a")
-    assert [one.count for one in pool.contributions()] == [0, 24, 24, 23, 24, 20]
-    assert (pool.summary().position, pool.summary().skipped) == (1, 5)
+    assert [one.count for one in pool.contributions()] == [5, 24, 24, 23, 24, 20]
+    assert (pool.summary().position, pool.summary().skipped) == (1, 0)
     short_day = Selection(start="2013-03-10T00:00:00-05:00", end="2013-03-11T00:00:00-04:00")
     assert pool.sketch(short_day).close_to(sc.sketch(frame[53:76], spec()))
 
@@ -212,7 +212,7 @@ def test_advice_is_a_query_parameter_that_works(service, pool, cell, spelled):
     assert spelled in problem["detail"]
     assert {"option": "na", "value": cell} in problem["parts"]
     receipt = service.http.post(f"{route}?{spelled}", content=body).json()
-    assert (receipt["count"], receipt["skipped"]) == (2, 1)
+    assert (receipt["count"], pool.sketch().missing) == (3, {"y": 1})
 
 
 def test_a_refusal_without_advice_has_no_parts(service):

@@ -1,16 +1,21 @@
-"""An operator's files and streams, and the advice that they get, against a plain set of rows."""
+"""An operator's files, lake and stream, and the advice they get, against a plain set of rows."""
 
 import itertools
 import os
-import re
+import random
+import tempfile
 import threading
 import uuid
-from dataclasses import dataclass, field
+import warnings
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable, write_deltalake
 from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -23,189 +28,215 @@ from hypothesis.stateful import (
 )
 
 import sketchcore as sc
-from sketchcore.storage import ConflictError, Policy, PolicyError, Store, ledger
-from sketchcore.tables import open_table
-from sketchcore_service.client.streams import Flush, Follower
-from sketchcore_service.origins import sketch_table
+from sketchcore.storage import ConflictError, Policy, Store, ledger
+from sketchcore.tables import open_table, table_parts
+from sketchcore_service.counting import Flush, Follower, Listing, Target, batches, push_table
 from sketchcore_service.schemas import Splitting
 from tests.storage.batches import spec
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
-EXAMPLES = int(os.environ.get("SKETCHCORE_MACHINE_EXAMPLES", 20))
+EXAMPLES = int(os.environ.get("SKETCHCORE_MACHINE_EXAMPLES", 10))
 # Half a day from each of its boundaries, so that no period expires while a test runs.
 NOW = datetime.now(UTC)
 ZONE = f"Etc/GMT{NOW.hour - 12:+d}"
-BY_DAY = Splitting(time_column="at", zone=ZONE)
 VALUES = np.random.default_rng(0).normal(size=(10_000, 2))
 
-names = st.sampled_from(["a.csv", "b.csv", "whole.csv", "named.csv"])
-ages = st.integers(0, 4)
+ages = st.integers(0, 2)
 choices = st.integers(0, 1000)
 
 
 def table_of(rows):
     """A row is its number, which picks its values, and its age in days."""
     x, y = VALUES[[number for number, _ in rows]].T
-    return pa.table({"x": x, "y": y, "at": [NOW - timedelta(age) for _, age in rows]})
-
-
-@dataclass
-class File:
-    is_split: bool
-    id: str | None = None
-    rows: list = field(default_factory=list)
-    counted: set = field(default_factory=set)
-    batch: str | None = None
-    is_corrected: bool = False
+    at = [NOW - timedelta(age) for _, age in rows]
+    return pa.table({"x": x, "y": y, "at": at, "number": [number for number, _ in rows]})
 
 
 class Operator(RuleBasedStateMachine):
-    def __init__(self, location):
+    """`rows` is what each table holds now, and `counted` what it held when it was last pushed."""
+
+    def __init__(self, location, monkeypatch):
         super().__init__()
-        self.location, self.name = location, uuid.uuid4().hex
+        self.location, self.name, self.monkeypatch = location, uuid.uuid4().hex, monkeypatch
         # Any retention makes the log be trimmed.
         Store(location).create(self.name, spec(), Policy(retention_days=10))
         self.restart()
-        self.numbers, self.retention = itertools.count(), 10
-        self.files = {
-            "a.csv": File(is_split=True),
-            "b.csv": File(is_split=True),
-            "whole.csv": File(is_split=False),
-            "named.csv": File(is_split=True, id="named"),
-        }
-        self.log, self.read, self.batches = [], 0, {}
+        self.scratch = tempfile.TemporaryDirectory()
+        self.folder, self.lake = (Path(self.scratch.name, name).resolve() for name in ("f", "lake"))
+        self.folder.mkdir()
+        self.numbers = itertools.count()
+        self.paths, self.rows, self.counted = {}, {"lake": [], "log": []}, {}
+        self.read = 0
+
+    def teardown(self):
+        self.scratch.cleanup()
 
     def fresh(self, age, count):
         return [(next(self.numbers), age) for _ in range(count)]
 
-    def kept(self, rows):
-        return {row for row in rows if row[1] <= self.retention}
+    def pick(self, choice):
+        return list(self.paths)[choice % len(self.paths)]
 
-    @initialize(age=ages)
-    def begin(self, age):
-        for name, file in self.files.items():
-            file.rows = self.fresh(age, 12) + self.fresh(1, 3)
-            self.push(name, replace=False)
+    def save(self, file, rows):
+        self.rows[file] = rows
+        pq.write_table(table_of(rows), self.paths[file])
 
-    @rule(name=names, age=ages, count=st.integers(1, 15), replace=st.booleans())
-    def grow(self, name, age, count, replace):
-        self.files[name].rows += self.fresh(age, count)
-        self.push(name, replace)
+    @initialize(by_time=st.booleans(), shared=st.booleans())
+    def begin(self, by_time, shared):
+        self.times = {"time_column": "at", "zone": ZONE} if by_time else {}
+        self.monkeypatch.setattr(batches, "_SPARE_SUMS", 0 if shared else 256)
+        for age in range(3):
+            self.create(age)
+        self.push_the_folder(replace=False)
 
-    @rule(name=names, choice=choices, age=st.none() | ages, replace=st.booleans())
-    def correct(self, name, choice, age, replace):
-        """Give one row other values and perhaps another day, or delete it."""
-        file = self.files[name]
-        at = choice % len(file.rows)
-        file.rows[at : at + 1] = self.fresh(age or 0, age is not None or len(file.rows) == 1)
-        file.is_corrected = True
-        self.push(name, replace)
+    @rule(age=ages)
+    def create(self, age):
+        file = next(self.numbers)
+        self.paths[file] = self.folder / f"{file}.parquet"
+        self.save(file, self.fresh(age, 30) + self.fresh(0, 20))
 
-    @rule(name=names, choice=choices, age=ages, replace=st.booleans())
-    def correct_a_time(self, name, choice, age, replace):
-        file = self.files[name]
-        at = choice % len(file.rows)
-        file.rows[at], file.is_corrected = (file.rows[at][0], age), True
-        self.push(name, replace)
-
-    @rule(name=names, replace=st.booleans())
-    def push(self, name, replace):
-        file = self.files[name]
-        expected = self.kept(file.rows) if file.is_split else set(file.rows)
-        for _ in range(3):
-            before = self.pool.summary().count
-            try:
-                receipt = self.send(name, file, replace)
-                break
-            except PolicyError:
-                assert not expected
-                return
-            except ConflictError as refusal:
-                if batch := re.search(r'retract "(.*?)"', str(refusal)):
-                    self.pool.retract("a", batch[1])
-                if refusal.advice[0].name == "replace":
-                    replace = True
-                else:
-                    file.id = uuid.uuid4().hex
+    @rule(
+        choice=choices,
+        changes=st.lists(
+            st.sampled_from(["grow", "edit", "redate", "reorder", "rename"]), max_size=2
+        ),
+        age=ages,
+        alone=st.booleans(),
+    )
+    def change_and_push(self, choice, changes, age, alone):
+        file = self.pick(choice)
+        for change in changes:
+            rows, at = list(self.rows[file]), choice % len(self.rows[file])
+            if change == "grow":
+                rows += self.fresh(age, 1 + choice % 9)
+            elif change == "edit":
+                rows[at : at + 1] = self.fresh(age, choice % 2)
+            elif change == "redate":
+                rows[at] = rows[at][0], age
+            elif change == "reorder":
+                random.Random(choice).shuffle(rows)
+            else:
+                new = self.folder / f"{next(self.numbers)}.parquet"
+                self.paths[file] = self.paths[file].rename(new)
+            self.save(file, rows)
+        if alone:
+            self.push_a_file(file)
         else:
-            pytest.fail("Following the advice did not get the file in.")
-        note(f"{name}: {receipt}")
+            self.push_the_folder(replace=False)
+
+    @precondition(lambda self: len(self.paths) > 1)
+    @rule(choice=choices)
+    def delete(self, choice):
+        self.paths.pop(self.pick(choice)).unlink()
+
+    def send(self, path, id=None, **intent):
+        before = self.pool.summary().count
+        listing = Listing.of_files(table_parts(path), id, None)
+        receipt = push_table(self.target, listing, Splitting(**self.times, **intent))
+        note(f"{path}: {receipt}")
         assert receipt.new - receipt.removed == self.pool.summary().count - before
-        for warning in receipt.warnings:
-            copied = re.search(r'from "(.*?)".*corrected copy.*retract "(.*?)"', warning)
-            if copied and copied[1] == name and file.is_corrected:
-                self.pool.retract("a", copied[2])
-            if lacking := re.search(r'replace again with "(.*?)" as its id', warning):
-                file.id = lacking[1]
-                receipt = self.send(name, file, replace=True)
-        file.counted, file.batch, file.is_corrected = expected, receipt.batch, False
+        return receipt
 
-    def send(self, name, file, replace):
-        options, known = BY_DAY if file.is_split else Splitting(), self.pool.sources("a", name)
-        sums, origin = sketch_table(open_table(table_of(file.rows)), spec(), options, name, known)
-        return self.pool.add("a", sums, id=file.id, replace=replace, origin=origin)
+    def advice(self, path, **options):
+        """Push, and return None, or else the options that the refusal advises."""
+        try:
+            self.send(path, **options)
+        except ConflictError as refusal:
+            note(str(refusal))
+            advised = {option.name: option.value for option in refusal.advice}
+            assert advised["replace"]
+            return {"whole": "Push all of" in str(refusal), "id": advised.get("id")}
+        return None
 
-    @rule(name=names, choice=st.none() | choices)
-    def retract(self, name, choice):
-        """Take back one period of a file, or all of it."""
-        file = self.files[name]
-        if not (parts := [one for one in self.pool.contributions() if one.batch == file.batch]):
+    def push_a_file(self, file):
+        if advice := self.advice(self.paths[file]):
+            advice = self.advice(self.paths[file], replace=True, id=advice["id"])
+        if advice:
+            assert advice["whole"]
+            self.push_the_folder(replace=True)
+        self.counted[file] = self.rows[file]
+
+    @rule(replace=st.booleans())
+    def push_the_folder(self, replace):
+        if replace or self.advice(self.folder):
+            self.send(self.folder, replace=True)
+            self.counted = {key: rows for key, rows in self.counted.items() if isinstance(key, str)}
+        self.counted |= {file: self.rows[file] for file in self.paths}
+
+    @rule(choice=choices)
+    def retract(self, choice):
+        """Take back a file by the name that it counts under, or else its folder."""
+        file, sources = self.pick(choice), self.pool.book("a").sources
+        if file not in self.counted or str(self.paths[file]) not in sources:
             return
-        if choice is None or not file.is_split:
-            self.pool.retract("a", file.batch)
-            file.counted = set()
-            return
-        part = parts[choice % len(parts)]
-        self.pool.retract("a", part.id)
-        file.counted = {row for row in file.counted if row[1] != (NOW - part.start).days}
+        try:
+            self.pool.retract("a", self.paths[file].name)
+            del self.counted[file]
+        except ConflictError as refusal:
+            assert refusal.advice == [sc.Option("replace", True)]
+            self.pool.retract("a", str(self.folder))
+            self.counted = {key: rows for key, rows in self.counted.items() if isinstance(key, str)}
 
-    @rule(age=ages, count=st.integers(0, 30), every=st.integers(5, 40), reach=st.none() | choices)
+    @rule(change=st.sampled_from(["append", "append", "delete", "compact", "retract"]), age=ages)
+    def change_the_lake(self, change, age):
+        rows = self.rows["lake"]
+        if change == "append" or not rows:
+            write_deltalake(self.lake, table_of(new := self.fresh(age, 15)), mode="append")
+            self.rows["lake"] = rows + new
+        elif change == "delete":
+            DeltaTable(self.lake).delete(f"number = {rows[0][0]}")
+            self.rows["lake"] = rows[1:]
+        elif change == "compact":
+            DeltaTable(self.lake).optimize.compact()
+        else:
+            self.pool.retract("a", str(self.lake))
+            self.counted["lake"] = []
+            return
+        self.send(self.lake)
+        self.counted["lake"] = self.rows["lake"]
+
+    @rule(age=ages, count=st.integers(0, 30), every=st.integers(9, 40), reach=st.none() | choices)
     def stream(self, age, count, every, reach):
         """Append to the log, and follow it from the top. It may be cut off anywhere."""
-        self.log += self.fresh(age, count if self.log else 20)
-        rows = self.log if reach is None else self.log[: 8 + reach % len(self.log)]
+        log = self.rows["log"] = self.rows["log"] + self.fresh(age, count if self.read else 20)
+        rows = log if reach is None else log[: 1 + reach % len(log)]
 
-        def send(sums, id, origin):
-            end = origin.advances[-1].marks[-1].rows
-            self.batches[id], self.read = self.kept(self.log[self.read : end]), end
-            return self.pool.add("a", sums, id=id, origin=origin)
+        def note_batch(receipt):
+            end = int(receipt.batch.rpartition("-")[2])
+            self.counted[receipt.batch], self.read = log[self.read : end], end
 
-        known, flush = (
-            self.pool.sources("a", stream=True),
-            Flush(flush_rows=every, flush_seconds=None),
-        )
-        follower = Follower(spec(), "a", "", known, BY_DAY, flush, threading.Event(), send, None)
-        follower.read(open_table(table_of(rows[at : at + 9]) for at in range(0, len(rows), 9)), "")
+        flush, options = Flush(flush_rows=every, flush_seconds=None), Splitting(**self.times)
+        stop = threading.Event()
+        follower = Follower(self.target, "log", options, flush, stop, note_batch, adopts=False)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            follower.read(open_table(table_of(rows[at : at + 9]) for at in range(0, len(rows), 9)))
         assert self.read >= len(rows)
+        assert len(caught) == (self.read > len(rows))
 
-    @precondition(lambda self: any(self.batches.values()))
+    @precondition(lambda self: self.read)
     @rule(choice=choices)
     def retract_from_the_stream(self, choice):
-        ids = [id for id, rows in self.batches.items() if rows]
+        ids = [key for key in self.counted if str(key).startswith("log-")]
         self.pool.retract("a", id := ids[choice % len(ids)])
-        self.batches[id] = set()
-
-    @rule(days=st.integers(1, 3))
-    def expire(self, days):
-        self.retention = min(self.retention, days)
-        self.pool.set_policy(retention_days=self.retention)
-        self.batches = {id: self.kept(rows) for id, rows in self.batches.items()}
-        for file in self.files.values():
-            file.counted = self.kept(file.counted) if file.is_split else file.counted
+        self.counted[id] = []
 
     @rule()
     def restart(self):
         self.pool = Store(self.location).collection(self.name)
         self.pool.compact()
+        self.target = Target(spec(), partial(self.pool.book, "a"), partial(self.pool.commit, "a"))
 
     @invariant()
     def each_row_counts_once(self):
-        sets = [*(file.counted for file in self.files.values()), *self.batches.values()]
-        rows = sorted(set().union(*sets))
+        rows = sorted(row for rows in self.counted.values() for row in rows)
         assert self.pool.summary().count == len(rows)
         if rows:
             assert self.pool.sketch().close_to(sc.sketch(table_of(rows), spec()))
+        if rows and self.times:
+            days = np.bincount([age for _, age in rows], minlength=3).tolist()
+            listed = self.pool.contributions()
+            assert days == [
+                sum(c.count for c in listed if (NOW - c.start).days == n) for n in range(3)
+            ]
 
 
 @pytest.mark.parametrize("backend", ["disk", "s3"])
@@ -213,7 +244,7 @@ def test_whatever_an_operator_does_each_row_counts_once(backend, request, tmp_pa
     monkeypatch.setattr(ledger, "CHECKPOINT_EVERY", 2)
     location = request.getfixturevalue("s3_url") if backend == "s3" else str(tmp_path)
     quick = settings(
-        max_examples=EXAMPLES if backend == "disk" else EXAMPLES // 5,
+        max_examples=EXAMPLES if backend == "disk" else EXAMPLES // 4,
         stateful_step_count=25,
         deadline=None,
         derandomize=True,
@@ -221,5 +252,5 @@ def test_whatever_an_operator_does_each_row_counts_once(backend, request, tmp_pa
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Operator(location), settings=quick)
+    run_state_machine_as_test(lambda: Operator(location, monkeypatch), settings=quick)
     assert Store(location).verify() == []

@@ -1,21 +1,25 @@
+import base64
+import itertools
 import json
 import re
 import shutil
-import sqlite3
 import subprocess
 import sys
 import uuid
-from contextlib import closing
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import sketchcore as sc
-from sketchcore.storage import Policy, PolicyError, Store
+from sketchcore.storage import ConflictError, Policy, PolicyError, Store
+from sketchcore_service import Client, ServiceError
 from sketchcore_service.cli import invoke
 from sketchcore_service.client.connection import Connection
-from sketchcore_service.client.outbox import Outbox, PendingRelease
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
@@ -92,13 +96,13 @@ def test_the_sketch_command_releases_and_says_so(capsys):
     ("flags", "reason"),
     [
         (["--epsilon", "1", "--public"], "needs --spec"),
-        (["--epsilon", "1", "--spec", "own.json"], "not stated to be public"),
+        (["--epsilon", "1", "--spec", "own.json"], "was made from"),
         (["--epsilon", "0", "--spec", "public.json"], "epsilon"),
         (["--delta", "1e-6", "--spec", "public.json"], "needs --epsilon"),
     ],
 )
 def test_the_sketch_command_never_falls_back_to_a_plain_sketch(flags, reason, tmp_path, capsys):
-    sc.Spec.from_data(rows(0)).save("own.json")
+    sc.Spec.from_data("a.csv", size=32).save("own.json")
     spec().save("public.json")
     assert invoke(["sketch", "a.csv", *flags, "-o", "a.sketch"]) != 0
     error = capsys.readouterr().err
@@ -117,37 +121,34 @@ def test_a_retry_after_a_crash_sends_the_same_file(
     for expected in ("Already counted" if arrives else "Added", "Already counted"):
         status, said, _ = push("--epsilon", 1)
         assert (status, said.startswith(expected)) == (0, True)
-    assert uploads == 2 * [(tmp_path / "upload").read_bytes()]
+    assert uploads == ([] if arrives else [(tmp_path / "upload").read_bytes()])
     assert pool.budget("a").spent[0].epsilon == pytest.approx(1)
 
 
-def test_what_is_sent_again_does_not_depend_on_whether_the_rows_changed(push, pool, uploads):
-    assert push("--epsilon", 0.5, "--id", "one")[0] == 0
-    rows(0, 3001).to_csv("a.csv", index=False)
-    status, _, error = push("--epsilon", 0.5, "--id", "one")
-    assert (status, "NOT sent" in error, uploads[1]) == (1, True, uploads[0])
-    assert "already released, with epsilon 0.5" in push("--epsilon", 0.4, "--id", "one")[2]
-    assert push("--epsilon", 0.5, "--id", "one", "--replace")[1].startswith("Replaced")
-    assert push("--epsilon", 0.5, "--id", "one")[0] == 0
-    assert len(uploads) == 4
-    assert uploads[3] == uploads[2] != uploads[0]
+def test_a_changed_table_is_released_again_only_when_told(push, pool, uploads):
+    assert push("--epsilon", 0.5)[0] == 0
+    rows(1, 3000).to_csv("a.csv", index=False)
+    status, _, error = push("--epsilon", 0.5)
+    assert (status, "has changed" in error, len(uploads)) == (1, True, 1)
+    assert push("--epsilon", 0.5, "--replace")[1].startswith("Replaced")
+    assert push("--epsilon", 0.5, "--replace")[1].startswith("Already counted")
+    assert len(uploads) == 2
     assert pool.budget("a").spent[0].rho == 2 * pool.contributions()[0].rho
 
 
 def test_nothing_that_would_be_refused_leaves_the_site(push, pool, uploads):
     batch(0).save("plain.sketch")
+    rows(1, 100).assign(at=day(0)).to_csv("b.csv", index=False)
     assert push("--epsilon", 0.5, "--id", "one")[0] == 0
     refused = [
         (push(), "requires privacy"),
         (push("--flush-rows", 1000), "requires privacy"),
         (push(source="plain.sketch"), "requires privacy"),
         (push("--epsilon", 1, source="plain.sketch"), "clipped"),
-        (push("--epsilon", 0.1, "--flush-rows", 1000), "flushed"),
-        (push("--epsilon", 0.9), "overspend"),
-        (push("--epsilon", 0.1, "--replace"), "--id"),
+        (push("--epsilon", 0.9, source="b.csv"), "overspend"),
         (push("--epsilon", 0.1, "--id", "one", "--outbox", "new"), "has no record"),
         (push("--epsilon", 0.1, "--outbox", "a.csv"), "Cannot use the outbox"),
-        (push("--epsilon", 0.1, "--time-column", "x"), "Declare the span"),
+        (push("--epsilon", 0.1, "--time-column", "at", source="b.csv"), "Declare the span"),
     ]
     for (status, _, error), reason in refused:
         assert (status != 0, reason in error, error.count("\n")) == (True, True, 1), error
@@ -163,10 +164,13 @@ def test_a_push_releases_each_declared_period_within_its_own_budget(push, pool, 
     flags = ["--time-column", "at", "--zone", "Asia/Tokyo", "--epsilon", 1, "--time", "2024-01-01"]
     for _ in range(2):
         assert push(*flags, "--end", "2024-01-05")[0] == 0
-    assert uploads == 2 * uploads[:1]
+    assert len(uploads) == 1
     assert [round(one.count / 1500) for one in pool.contributions()] == [1, 0, 1, 0]
     assert [one.epsilon_left for one in pool.budget("a").spent] == [0, 0, 0, 0]
-    assert "overspend" in push(*flags, "--end", "2024-01-06")[2]
+    assert push(*flags, "--end", "2024-01-06")[0] == 0
+    assert len(pool.budget("a").spent) == len(pool.contributions()) == 5
+    rows(1, 100).assign(at=times[0]).to_csv("b.csv", index=False)
+    assert "overspend" in push(*flags, "--end", "2024-01-06", source="b.csv")[2]
 
 
 def test_a_private_collection_takes_no_rows_and_no_plain_sketch(service, pool, data_root):
@@ -195,13 +199,6 @@ def test_a_site_sees_only_its_own_budget(tmp_path):
     assert [answer.status_code for answer in answers] == [200, 403]
 
 
-def test_of_two_pushes_at_once_both_get_the_first_release(tmp_path):
-    first, second, third = (PendingRelease("settings", "rows", bytes([at])) for at in range(3))
-    assert [Outbox(tmp_path).put("name", one, None) for one in (first, second)] == [first, first]
-    assert [Outbox(tmp_path).put("name", one, first) for one in (second, third)] == [second, second]
-    assert (tmp_path / "releases.sqlite").stat().st_mode & 0o077 == 0
-
-
 def test_the_manual_runs_as_written(capsys):
     manual = (Path(__file__).parents[2] / "docs" / "privacy.md").read_text()
     shell, python = (
@@ -217,35 +214,178 @@ def test_the_manual_runs_as_written(capsys):
     assert f"# {capsys.readouterr().out.splitlines()[0]}\n" in python
 
 
-@pytest.mark.parametrize("outbox_kept_costs", [True, False])
-def test_a_restored_backup_refunds_no_budget(tmp_path, uploads, outbox_kept_costs):
+def test_a_restored_backup_refunds_no_budget(tmp_path, uploads):
     Store("store").create("pool", spec(), Policy(budget_epsilon=1, budget_period="day"))
     shutil.copytree("store", "backup")
     options = {"site": "a", "epsilon": 0.9, "outbox": "outbox", "start": day(0)}
     with served("store") as running:
-        running.client.collection("pool").push("a.csv", id="one", **options)
-    if not outbox_kept_costs:  # As an earlier release left it.
-        with closing(sqlite3.connect("outbox/releases.sqlite")) as database:
-            database.execute("DROP TABLE spending")
+        running.client.collection("pool").push("a.csv", **options)
     with served("backup") as running:
         pool = running.client.collection("pool")
-        for again in ({"id": "two"}, {"id": "one", "replace": True}):
-            with pytest.raises(PolicyError, match=r"overspend.*outbox"):
-                pool.push("a.csv", **again, **options)
-        assert pool.push("a.csv", id="one", **options).outcome == "added"
+        with pytest.raises(PolicyError, match="overspend"):
+            pool.push(rows(1, 500), **options)
+        assert pool.push("a.csv", **options).outcome == "added"
         assert uploads == 2 * uploads[:1]
-        assert pool.push("a.csv", id="two", **options | {"start": day(1)}).outcome == "added"
+        assert pool.push(rows(1, 500), **options | {"start": day(1)}).outcome == "added"
         pool.delete()
         pool = running.client.create("pool", spec(), budget_epsilon=1)
-        assert pool.push("a.csv", id="three", **options).outcome == "added"
+        assert pool.push("a.csv", **options).outcome == "added"
 
 
-def test_a_release_says_nothing_of_its_rows_or_its_file(push, pool, service, uploads):
-    assert push("--epsilon", 0.5)[0] == 0
-    (upload,) = uploads
-    assert sc.Sketch.from_bytes(upload).privacy and upload.startswith(b"PK")
-    path = f"/collections/{pool.name}/sites/a"
-    preamble = b'{"origin":{"mark":{"rows":3000,"digest":"00"}}}\n'
-    answer = service.http.post(f"{path}/contributions", content=preamble + upload)
-    assert "say nothing" in refusal(answer)[1]
-    assert [one.source for one in pool.contributions()] == [""]
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    """A service with tokens, and an admin's client."""
+    store = Store(folder := tmp_path_factory.mktemp("guarded"))
+    secret, _ = store.tokens.create("admin")
+    with served(folder) as running, Client(running.url, secret, patience=0) as admin:
+        yield SimpleNamespace(store=store, folder=folder, admin=admin, running=running)
+
+
+@pytest.fixture
+def site(guarded):
+    """A default collection, as its site "a" and as its admin see it."""
+    pool = guarded.admin.create(uuid.uuid4().hex, spec())
+    secret, _ = guarded.store.tokens.create("site", collection=pool.name, site="a")
+    with Client(guarded.running.url, secret, patience=0) as client:
+        own = client.collection(pool.name)
+        yield SimpleNamespace(own=own, push=partial(own.push, site="a"), pool=pool, secret=secret)
+
+
+def about(pool, step=500):
+    """Return each contribution's noisy count, in steps."""
+    assert all(one.rho for one in pool.contributions())
+    return [round(one.count / step) for one in pool.contributions()]
+
+
+def dated(seed, *days):
+    return pd.concat([rows(seed + n, 500).assign(at=day(n)) for n in days])
+
+
+def test_a_site_releases_by_default_and_an_admin_does_not(site, guarded):
+    receipt = site.push("a.csv")
+    assert (receipt.epsilon, site.pool.sketch().privacy.epsilon) == (8, 8)
+    assert site.push("a.csv").outcome == "replayed"
+    site.push(rows(1, 500))
+    ref = guarded.store.collection(site.pool.name).ref
+    log = b"".join(path.read_bytes() for path in guarded.folder.glob(f"*/{ref.uid}/log/*"))
+    assert b"a.csv" in log
+    assert [word for word in (b"digest", b"sample", b"stamp", b'"end":{') if word in log] == []
+    assert (Path("state/sketchcore/outbox/store").stat().st_mode & 0o077) == 0
+    assert site.pool.push(rows(2), site="b").epsilon is None
+    assert site.pool.contributions()[-1].rho is None
+
+
+def test_a_site_keeps_to_both_limits_on_epsilon(site, uploads):
+    site.pool.set_policy(site_epsilon=16)
+    with pytest.raises(PolicyError, match="own limit of 8"):
+        site.push("a.csv")
+    with pytest.raises(PolicyError, match="collection's limit of 16"):
+        site.push("a.csv", epsilon=20, max_epsilon=30)
+    with pytest.raises(PolicyError, match="at most 8"):
+        site.push(sc.release(rows(1), spec(), epsilon=12))
+    assert uploads == []
+    assert site.push("a.csv", max_epsilon=16).epsilon == 16
+    assert site.push(rows(1, 500), epsilon=2).epsilon == 2
+
+
+@pytest.mark.parametrize(("allowed", "meant"), list(itertools.product([False, True], repeat=2)))
+def test_exact_sums_leave_only_if_site_and_collection_agree(site, guarded, uploads, allowed, meant):
+    site.pool.set_policy(allow_exact=allowed)
+    ways = [
+        partial(site.push, batch(1)),
+        partial(site.own.push_periods, {(day(0), day(1)): batch(2)}, site="a"),
+    ]
+    for send in ways + [partial(site.push, "a.csv")] * meant:
+        with nullcontext() if allowed and meant else pytest.raises(PolicyError, match="exact"):
+            send(exact=meant)
+    assert len(uploads) == 3 * (allowed and meant)
+    line = {"start": "2024-02-01T00:00:00Z", "end": "2024-02-02T00:00:00Z"}
+    bodies = [
+        ("rows", rows(3).to_csv(index=False)),
+        ("contributions", batch(4).to_bytes()),
+        ("contributions", sc.release(rows(5), spec(), epsilon=1000).to_bytes()),
+        ("batches", json.dumps(line | {"sketch": base64.b64encode(batch(6).to_bytes()).decode()})),
+    ]
+    for route, body in bodies:
+        answer = guarded.running.http.post(
+            f"/collections/{site.pool.name}/sites/a/{route}",
+            params={"exact": meant},
+            content=body,
+            headers={"Authorization": f"Bearer {site.secret}"},
+        )
+        assert answer.status_code == (201 if allowed and meant else 422), answer.text
+
+
+def test_rows_that_were_sent_one_way_are_not_counted_again_the_other(site, monkeypatch):
+    site.pool.set_policy(allow_exact=True)
+    monkeypatch.setenv("SKETCHCORE_EXACT", "1")
+    assert site.push("a.csv").count == 3000
+    with pytest.raises(ConflictError, match="no record"):
+        site.push("a.csv", exact=False)
+    site.push("a.csv", exact=False, replace=True)
+    assert about(site.pool) == [6]
+    with pytest.raises(ServiceError, match="changed"):
+        site.push("a.csv")
+    with pytest.raises(ConflictError, match="no record"):
+        site.push(rows(0, 3000), exact=False, outbox="lost")
+
+
+def test_a_growing_folder_releases_each_row_once(site, tmp_path):
+    (folder := tmp_path / "exports").mkdir()
+    for seed in range(3):
+        rows(seed, 500).to_csv(folder / f"{seed}.csv", index=False)
+    site.push(folder)
+    first = site.pool.contributions()
+    rows(0, 1000).to_csv(folder / "0.csv", index=False)
+    rows(3, 500).to_csv(folder / "3.csv", index=False)
+    shutil.copy(folder / "1.csv", folder / "copy.csv")
+    site.push(folder)
+    assert (about(site.pool), site.pool.contributions()[:1]) == ([3, 2], first)
+    (folder / "copy.csv").unlink()
+    (folder / "3.csv").unlink()
+    site.push(folder, replace=True)
+    assert sum(about(site.pool)) == 4
+    site.own.retract("a", "exports")
+    with pytest.raises(ConflictError, match="retracted"):
+        site.push(folder)
+    site.push(folder, replace=True)
+    assert about(site.pool) == [4]
+
+
+def test_the_days_between_a_sites_rows_are_released_too(site):
+    dated(0, 0, 2).to_csv("a.csv", index=False)
+    site.push("a.csv", time_column="at")
+    first = site.pool.contributions()
+    dated(0, 0, 2, 4).to_csv("a.csv", index=False)
+    site.push("a.csv")
+    assert (about(site.pool), site.pool.contributions()[:3]) == ([1, 0, 1, 0, 1], first)
+
+
+def test_a_lake_that_rewrites_released_rows_waits_for_the_sites_word(site):
+    for seed in range(2):
+        write_deltalake("lake", rows(seed, 500), mode="append")
+        site.push("lake")
+    DeltaTable("lake").optimize.compact()
+    with pytest.raises(ConflictError, match="costs more"):
+        site.push("lake")
+    site.push("lake", replace=True)
+    assert about(site.pool) == [2]
+
+
+def test_a_stream_releases_each_period_once_when_it_closes(site):
+    log, seen = dated(0, 0, 1, 2, 3), []
+
+    def follow(count, **options):
+        pieces = (log[at : at + 100] for at in range(0, count, 100))
+        site.own.follow(pieces, site="a", flush_rows=200, time_column="at", **options)
+
+    def crash(receipt):
+        seen.append(about(site.pool))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        follow(1500, on_receipt=crash)
+    assert seen == [[1]]
+    for count in (1500, 2000, 2000):
+        follow(count)
+        assert about(site.pool) == [1] * (count // 500)

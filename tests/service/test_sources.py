@@ -1,53 +1,76 @@
 """A table counts once as it grows, is corrected or is retracted, by whichever way it is sent."""
 
 import json
-import re
+import sqlite3
+import threading
+import uuid
+from contextlib import closing
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import sketchcore as sc
-import sketchcore_workers as workers
+from sketchcore.tables import TablePart
 from sketchcore_service import Selection, ServiceError
 from sketchcore_service.cli import invoke
+from sketchcore_service.counting import batches
+from tests.service.servers import eventually
 from tests.storage.batches import day, rows, spec
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
-
 BY_DAY = {"time_column": "at"}
-BY_MONTH = {"time_column": "at", "period": "month"}
-WAYS = ["shell", "python", "rows", "unnamed rows", "job"]
+both_ways = pytest.mark.parametrize("split", [{}, BY_DAY], ids=["whole", "by day"])
 
 
-def on(number, seed, count):
+def on(number, seed, count=200):
     return rows(seed, count).assign(at=day(number))
 
 
+def over(days, seed, count=200):
+    return rows(seed, count).assign(at=[day(at * days // count) for at in range(count)])
+
+
 def holds(pool, *frames):
-    return pool.sketch().close_to(sc.sketch(pd.concat(frames), spec()))
+    return pool.sketch().close_to(sc.sketch(pd.concat(frames), pool.spec))
 
 
-def answer(receipt):
-    return SimpleNamespace(**receipt)
+def save(path, *frames):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pd.concat(frames).to_csv(path, index=False)
+    return path
 
 
-@pytest.fixture(params=WAYS)
-def push(request, service, pool, data_root, capsys):
-    """Save frames as a file and send it. Return the receipt, or raise ServiceError."""
-    (folder := data_root / pool.name).mkdir()
+def corrected(frame):
+    return frame.assign(x=frame.x.mask(frame.index == 7, 0.25))
+
+
+def refused(pool, send, cause):
+    """Return a refusal's advice, having checked that it changed nothing."""
+    before = pool.contributions()
+    with pytest.raises(sc.SketchError, match=cause) as refusal:
+        send()
+    assert pool.contributions() == before
+    return {option.name: option.value for option in refusal.value.advice}
+
+
+@pytest.fixture
+def folder(data_root, pool):
+    (path := data_root / pool.name).mkdir()
+    return path
+
+
+@pytest.fixture(params=["shell", "python", "rows", "job"])
+def push(request, service, pool, folder, capsys):
+    """Save frames as a file and send it. Return the receipt, or raise the refusal."""
 
     def run(name, *frames, site="a", **options):
-        pd.concat(frames).to_csv(file := folder / name, index=False)
+        file = save(folder / name, *frames)
         if request.param == "python":
             return pool.push(file, site=site, **options)
         if request.param == "job":
             return service.client.wait(pool.submit(f"{pool.name}/{name}", site=site, **options).id)
-        if request.param == "sums":  # All that an earlier client sends.
-            period = options.get("period", "day")
-            periods = workers.sketch_by_time(file, spec(), column="at", period=period)
-            replace = options.get("replace", False)
-            return pool.push_periods(periods, site=site, id=options.get("id"), replace=replace)
         if request.param == "shell":
             flags = [
                 f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
@@ -58,322 +81,369 @@ def push(request, service, pool, data_root, capsys):
             out, error = capsys.readouterr()
             if status:
                 raise ServiceError(error)
-            return answer(json.loads(out))
-        query = options | ({"source": name} if request.param == "rows" else {})
+            return SimpleNamespace(**json.loads(out))
         path = f"/collections/{pool.name}/sites/{site}/rows"
-        response = service.http.post(path, params=query, content=file.read_bytes())
-        if response.is_error:
-            raise ServiceError(response.json()["detail"])
-        return answer(response.json())
+        answer = service.http.post(
+            path, params=options | {"source": name}, content=file.read_bytes()
+        )
+        if answer.is_error:
+            raise ServiceError(answer.json()["detail"])
+        return SimpleNamespace(**answer.json())
 
-    run.way = request.param
     return run
 
 
-also_as_sums = pytest.mark.parametrize("push", [*WAYS, "sums"], indirect=True)
+@pytest.fixture
+def opened(monkeypatch):
+    """The files whose rows are read from now on."""
+    parts, original = [], TablePart.open
+    monkeypatch.setattr(TablePart, "open", lambda part: parts.append(part) or original(part))
+    return parts
 
 
-def to_retract(receipt):
-    return re.search(r'retract "(.*?)"', " ".join(receipt.warnings))[1]
+@both_ways
+def test_a_file_is_added_replayed_grown_refused_replaced_and_appended(push, pool, split):
+    first, more = over(4, 0), on(3, 1, 10)
+    assert push("a.csv", first, **split).new == 200
+    assert push("a.csv", first.sample(frac=1, random_state=0), **split).outcome == "replayed"
+    receipt = push("a.csv", first, more, **split)
+    assert (receipt.outcome, receipt.count, receipt.new, receipt.removed) == ("added", 210, 10, 0)
+    refused(pool, lambda: push("a.csv", corrected(first), more, **split), r"a\.csv.*changed")
+    dry = push("a.csv", corrected(first), more, **split, replace=True, dry_run=True)
+    assert holds(pool, first, more)
+    real = push("a.csv", corrected(first), more, **split, replace=True)
+    assert (dry.new, dry.removed) == (real.new, real.removed) == (2 * (50 if split else 210,))
+    assert holds(pool, corrected(first), more)
+    for _ in range(2):
+        push("a.csv", over(4, 2), **split, append=True)
+        assert holds(pool, corrected(first), more, over(4, 2))
+    push("a.csv", over(4, 2), **split, replace=True)
+    assert holds(pool, over(4, 2))
+    assert pool.retract("a", "a.csv").count == 200
+    refused(pool, lambda: push("a.csv", over(4, 2), **split), "retracted")
+    assert push("a.csv", over(4, 2), **split, replace=True).new == 200
+    assert pool.contributions(retracted=True) == []
 
 
-@also_as_sums
-def test_a_replacement_touches_only_its_own_files_rows(push, pool):
-    first, second = [on(0, 0, 100)], [on(1, 1, 50), on(0, 2, 1)]
-    push("day1.csv", *first, **BY_DAY)
-    push("day2.csv", *second, **BY_DAY)
-    second.append(on(0, 3, 1))
-    receipt = push("day2.csv", *second, **BY_DAY, replace=True)
-    assert (pool.summary().count, receipt.new - receipt.removed) == (152, 1)
-    second[1] = on(0, 4, 1)
-    with pytest.raises(ServiceError, match="replace"):
-        push("day2.csv", *second, **BY_DAY)
-    receipt = push("day2.csv", *second, **BY_DAY, replace=True)
-    assert (receipt.outcome, receipt.new, receipt.removed) == ("replaced", 2, 2)
-    first = [on(0, 5, 99)]
-    receipt = push("day1.csv", *first, **BY_DAY, replace=True)
-    assert (receipt.new, receipt.removed) == (99, 100)
-    assert holds(pool, *first, *second)
+@both_ways
+def test_a_delta_table_is_mirrored_from_its_log(pool, folder, split, opened):
+    frames = [on(number, number) for number in range(5)]
+    for count, frame in enumerate(frames, 1):
+        write_deltalake(folder, frame, mode="append")
+        pool.push(folder, site="a", **split)
+        assert (pool.summary().count, len(opened)) == (200 * count, count)
+    for change in (
+        lambda table: table.optimize.compact(),
+        lambda table: table.update({"x": "x + 1"}, predicate="y > 2"),
+        lambda table: table.delete("x < -1"),
+    ):
+        change(DeltaTable(folder))
+        position = pool.summary().position
+        pool.push(folder, site="a", **split)
+        assert pool.summary().position == position + 1
+        assert holds(pool, DeltaTable(folder).to_pandas())
+    DeltaTable(folder).delete()
+    assert pool.push(folder, site="a", **split).removed > 0 == pool.summary().count
 
 
-@also_as_sums
-def test_replacing_with_a_new_file_removes_nothing(push, pool):
-    push("day1.csv", on(0, 0, 100), **BY_DAY, replace=True)
-    assert push("day2.csv", on(1, 1, 50), on(0, 2, 1), **BY_DAY, replace=True).removed == 0
-    assert pool.summary().count == 151
+@both_ways
+def test_a_folder_that_gains_a_file_in_the_middle_reads_only_that(pool, folder, split, opened):
+    frames = [on(number, number) for number in range(1, 11)]
+    for number, frame in enumerate(frames[:9], 1):
+        save(folder / f"d{number}.csv", frame)
+    pool.push(folder, site="a", **split)
+    save(folder / "d10.csv", frames[9])
+    receipt = pool.push(folder, site="a", **split)
+    assert [(one.name, one.new) for one in receipt.sources] == [(str(folder / "d10.csv"), 200)]
+    assert (receipt.count, len(opened)) == (2000, 10)
+    assert holds(pool, *frames)
 
 
-@also_as_sums
-@pytest.mark.parametrize(("first", "second"), [(None, None), ("t", "t"), (None, "new")])
-def test_a_table_sent_again_adds_only_its_retracted_month(push, pool, first, second):
-    table = rows(0, 480).assign(at=pd.date_range("2020-01-01", periods=48, freq="MS").repeat(10))
-    push("t.csv", table, **BY_MONTH, **({"id": first} if first else {}))
-    assert pool.retract("a", pool.contributions()[5].id).count == 10
-    for new in (10, 0):
-        receipt = push("t.csv", table, **BY_MONTH, **({"id": second} if second else {}))
-        assert (receipt.new, receipt.removed, pool.summary().count) == (new, 0, 480)
+@both_ways
+def test_a_hive_lake_gains_a_day(pool, folder, split):
+    frames = {}
+    for number in range(3):
+        for seed, region in enumerate(["east", "west"]):
+            frames[number, region] = frame = rows(2 * number + seed, 200)
+            save(folder / f"region={region}/at={day(number):%Y-%m-%d}/part.csv", frame)
+        if number:
+            pool.push(folder, site="a", **split)
+    assert pool.summary().count == 1200
+    assert holds(pool, *frames.values())
 
 
-@pytest.mark.parametrize("split", [{}, BY_DAY])
-def test_a_file_that_has_grown_adds_its_new_rows_and_other_rows_still_add(push, pool, split):
-    push("a.csv", on(0, 0, 100), **split)
-    receipt = push("a.csv", on(0, 0, 110), **split)
-    assert (receipt.outcome, receipt.new, receipt.removed) == ("added", 10, 0)
-    assert pool.summary().count == 110
-    assert push("a.csv", on(0, 1, 120), **split).new == 120
-    assert push("copy.csv", on(0, 0, 115), **split).new == 5
-    assert holds(pool, on(0, 0, 115), on(0, 1, 120))
+@both_ways
+@pytest.mark.parametrize("shared", [False, True], ids=["apart", "in shared sums"])
+def test_files_of_a_folder_are_sent_alone_corrected_copied_and_deleted(
+    pool, folder, split, shared, monkeypatch
+):
+    monkeypatch.setattr(batches, "_SPARE_SUMS", 0 if shared else 256)
+    frames = {name: over(2, seed) for seed, name in enumerate("abc")}
+    files = {name: save(folder / f"{name}.csv", frame) for name, frame in frames.items()}
+    save(folder / "copy.csv", frames["a"])
+    receipt = pool.push(folder, site="a", **split)
+    assert [one.twin for one in receipt.sources if one.twin] == [str(files["a"])]
+    (folder / "copy.csv").unlink()
+    files["b"].touch()
+    receipt = pool.push(files["b"], site="a", **split)
+    assert (receipt.outcome, receipt.count, pool.summary().count) == ("replayed", 200, 600)
+    frames["b"] = corrected(frames["b"])
+    save(files["b"], frames["b"])
+    assert "replace" in refused(pool, lambda: pool.push(folder, site="a", **split), r"b\.csv")
+    if shared:
+        refused(pool, lambda: pool.push(files["b"], site="a", replace=True), "Push all of")
+        refused(pool, lambda: pool.retract("a", "b.csv"), "Retract all of")
+    pool.push(folder if shared else files["b"], site="a", replace=True, **split)
+    files["c"].rename(folder / "renamed.csv")
+    files["a"].unlink()
+    assert pool.push(folder, site="a", **split).outcome == "replayed"
+    assert holds(pool, *frames.values())
+    pool.push(folder, site="a", replace=True, **split)
+    assert holds(pool, frames["b"], frames["c"])
+    assert pool.retract("a", str(folder)).count == 400
 
 
-@pytest.mark.parametrize("split", [{}, BY_DAY])
-def test_a_table_sent_with_an_id_and_then_without_warns_and_counts_once(push, pool, split):
-    push("a.csv", on(0, 0, 100), id="named", **split)
-    assert '"named"' in push("a.csv", on(0, 0, 100), **split).warnings[0]
-    assert pool.summary().count == 100
-    pool.retract("a", to_retract(push("a.csv", on(0, 0, 110), id="other", **split)))
-    assert holds(pool, on(0, 0, 110))
+def test_a_lake_of_1001_files_reads_only_its_new_one(pool, folder, opened):
+    values = np.random.default_rng(0).normal(size=(1002, 12, 2)).round(6)
+    for number, block in enumerate(values):
+        (path := folder / f"part={number // 100}").mkdir(exist_ok=True)
+        (path / f"{number}.csv").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in block))
+        if number == 1000:
+            pool.push(folder, site="a")
+            first, opened[:] = sum(part.size for part in opened), []
+    assert pool.push(folder, site="a").new == 12
+    assert 0 < sum(part.size for part in opened) <= 0.002 * first
+    assert pool.push(folder / "part=10" / "1000.csv", site="a").outcome == "replayed"
+    assert holds(pool, pd.DataFrame(values.reshape(-1, 2), columns=["x", "y"]))
 
 
-@pytest.mark.parametrize("push", ["python", "rows", "job"], indirect=True)
-def test_a_corrected_file_replaces_its_namesake_or_says_what_to_retract(push, pool):
-    push("other.csv", rows(9))
-    push("a.csv", rows(0))
-    assert push("a.csv", rows(1), replace=True).removed == 40
-    pool.retract("a", to_retract(push("a.csv", rows(2))))
-    assert holds(pool, rows(9), rows(2))
-    assert [one.source.split("/")[-1][:5] for one in pool.contributions()] == ["other", "a.csv"]
+@both_ways
+def test_a_query_is_a_source(pool, tmp_path, split):
+    frame = over(4, 0).astype({"at": str})
+    read = sc.ReadOptions(sql="SELECT * FROM t")
+
+    def send(**options):
+        return pool.push(tmp_path / "a.sqlite", site="a", read=read, **split, **options)
+
+    for version in (frame, corrected(frame)):
+        with closing(sqlite3.connect(tmp_path / "a.sqlite")) as database:
+            version.to_sql("t", database, if_exists="replace", index=False)
+        if version is frame:
+            assert send().batch.endswith("a.sqlite: SELECT * FROM t")
+    refused(pool, send, "changed")
+    send(replace=True)
+    assert holds(pool, corrected(frame))
 
 
-@pytest.mark.parametrize("push", ["python"], indirect=True)
-def test_a_replacement_drops_a_period_that_the_file_lost_but_not_a_windows_past(push, pool):
-    push("a.csv", on(0, 0, 1), on(1, 1, 50), on(2, 2, 50), **BY_DAY)
-    assert push("a.csv", on(1, 1, 50), on(2, 2, 50), **BY_DAY, replace=True).removed == 1
-    window = [on(2, 2, 55), on(3, 3, 50)]
-    warning = push("a.csv", *window, **BY_DAY, replace=True).warnings[0]
-    assert holds(pool, on(1, 1, 50), *window)
-    push("a.csv", *window, **BY_DAY, replace=True, id=warning.split('"')[1])
-    assert holds(pool, *window)
+@both_ways
+def test_a_newer_export_under_a_new_name_is_refused_and_the_advice_works(pool, folder, split):
+    old, top = over(4, 0, 190), on(3, 1, 10)
+    pool.push(save(folder / "monday.csv", old), site="a", **split)
+    newer = save(folder / "tuesday.csv", top, old)
+    advice = refused(pool, lambda: pool.push(newer, site="a", **split), "monday")
+    pool.push(newer, site="a", replace=advice["replace"], id=advice["id"], **split)
+    assert holds(pool, top, old)
+    assert pool.push(newer, site="a", **split).sources[0].twin == advice["id"]
 
 
-@also_as_sums
-def test_only_the_period_that_is_too_small_is_held_back(push, pool):
+@pytest.mark.parametrize("step", [1, 7], ids=["daily", "weekly"])
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_rolling_week_cut_at_six_keeps_every_row(pool, folder, step, renamed):
+    log = rows(0, 4400).assign(at=pd.date_range(day(0), periods=4400, freq="432s"))
+    for number in range(3):
+        start = day(number * step) + pd.Timedelta(hours=6)
+        # The weekly export overlaps the last by some hours, within one day.
+        window = log[
+            log["at"].between(start, end := start + pd.Timedelta(days=7, hours=step), "left")
+        ]
+        file, options = save(folder / f"{number * renamed}.csv", window), {}
+        if number and (step == 1 or not renamed):
+            advice = refused(pool, lambda: pool.push(file, site="a", **BY_DAY), "moving window")  # noqa: B023
+            assert next(iter(advice)) == "rolling"
+            options = {"rolling": True, "id": advice.get("id")}
+        elif number:
+            options = {"rolling": True, "id": str(folder / "0.csv")}
+        for _ in range(2):
+            pool.push(file, site="a", **BY_DAY, **options)
+            assert holds(pool, log[(log["at"] < end) & (log.index >= 50)])
+
+
+def test_a_rolling_week_with_no_time_column_is_refused(pool, folder):
+    pool.push(save(folder / "week.csv", rows(0, 700)[:600]), site="a")
+    file = save(folder / "week.csv", rows(0, 700)[100:])
+    assert "rolling" not in refused(pool, lambda: pool.push(file, site="a"), "changed")
+    refused(pool, lambda: pool.push(file, site="a", rolling=True), "time_column")
+
+
+@both_ways
+def test_rows_with_no_name_replace_nothing(service, pool, split):
+    pool.push(on(0, 0, 40), site="a", **split)
+    refused(pool, lambda: pool.push(on(0, 1, 20), site="a", replace=True, **split), "no name")
+    path, body = f"/collections/{pool.name}/sites/a/rows", on(0, 1, 20).to_csv(index=False)
+    assert service.http.post(path, params=split | {"replace": True}, content=body).is_error
+    assert pool.summary().count == 40
+
+
+@both_ways
+def test_a_replacement_that_already_counts_is_refused(push, pool, split):
+    push("right.csv", over(2, 0), **split)
+    push("wrong.csv", over(2, 1), **split)
+    refused(pool, lambda: push("wrong.csv", over(2, 0), **split, replace=True), r"right\.csv")
+
+
+@both_ways
+def test_a_counted_file_is_refused_under_a_second_site_until_it_is_meant(push, pool, split):
+    push("a.csv", over(2, 0), **split)
+    for name, more in (("a.csv", []), ("b.csv", []), ("a.csv", [on(1, 1, 10)])):
+        refused(pool, lambda: push(name, over(2, 0), *more, site="b", **split), 'of site \\\\?"a')  # noqa: B023
+    assert push("a.csv", over(2, 0), site="b", append=True, **split).new == 200
+
+
+def test_a_file_with_only_new_periods_adds_them_but_a_corrected_date_does_not(pool, folder):
+    for number in range(2):
+        pool.push(save(folder / "today.csv", on(number, number)), site="a", **BY_DAY)
+    file = save(folder / "today.csv", on(1, 1), on(1, 2, 5))
+    assert pool.push(file, site="a").new == 5
+    save(file, on(9, 1), on(9, 2, 5))
+    refused(pool, lambda: pool.push(file, site="a"), "changed")
+    assert holds(pool, on(0, 0), on(1, 1), on(1, 2, 5))
+
+
+def test_a_growing_file_with_a_new_stated_time_is_not_counted_again(pool, folder):
+    pool.push(save(folder / "a.csv", rows(0, 100)), site="a", start=day(0))
+    file = save(folder / "a.csv", rows(0, 150))
+    refused(pool, lambda: pool.push(file, site="a", start=day(1)), "shares rows")
+    assert pool.push(save(file, rows(1)), site="a", start=day(1)).new == 40
+
+
+def test_the_same_file_split_another_way_is_refused(pool, folder):
+    file = save(folder / "a.csv", over(4, 0))
+    pool.push(file, site="a")
+    refused(pool, lambda: pool.push(file, site="a", **BY_DAY), "another split")
+    refused(pool, lambda: pool.push(over(4, 0), site="a", **BY_DAY), "shares rows")
+    for period, count in (("day", 4), ("month", 1)):
+        pool.push(file, site="a", period=period, replace=True, **BY_DAY)
+        assert (pool.summary().count, pool.summary().contributions) == (200, count)
+
+
+def test_rows_that_often_repeat_are_not_refused_by_chance(pool):
+    generator = np.random.default_rng(0)
+    for _ in range(12):
+        values = (generator.normal(size=(400, 2)) * generator.choice([3, 10])).round() / 10
+        pool.push(pd.DataFrame(values, columns=["x", "y"]), site="a")
+    assert pool.summary().count == 4800
+    refused(
+        pool, lambda: pool.push(pd.DataFrame(values[20:], columns=["x", "y"]), site="a"), "shares"
+    )
+
+
+def test_equal_constant_files_are_refused_rather_than_counted_once(pool, folder):
+    flat = rows(0, 24).assign(x=1.0, y=2.0)
+    pool.push(save(folder / "a.csv", flat), site="a")
+    refused(pool, lambda: pool.push(save(folder / "b.csv", flat), site="a"), "same rows")
+    assert pool.push(folder / "b.csv", site="a", append=True).new == 24
+
+
+def test_a_sketch_and_its_rows_count_once_in_either_order(pool):
+    for seed, order in enumerate((1, -1)):
+        pair = [sc.sketch(rows(seed), spec()), rows(seed)][::order]
+        assert [pool.push(one, site="a").new for one in pair] == [40, 0]
+
+
+def test_only_the_period_that_is_too_small_is_held_back(pool, folder):
     pool.set_policy(min_rows=10)
-    table = [on(1, 0, 3000), on(0, 1, 1)]
-    assert "1 rows were held back" in push("a.csv", *table, **BY_DAY).warnings[0]
-    assert pool.summary().count == 3000
-    push("a.csv", *table, on(0, 2, 9), **BY_DAY)
+    table = [on(1, 0, 300), on(0, 1, 1)]
+    for new in (300, 0):
+        with pytest.warns(sc.SketchWarning, match="1 rows were held back"):
+            receipt = pool.push(
+                folder / "a.csv" if not new else save(folder / "a.csv", *table), site="a", **BY_DAY
+            )
+        assert (receipt.new, receipt.held) == (new, 1)
+    pool.push(save(folder / "a.csv", *table, on(0, 2, 9)), site="a")
     assert holds(pool, *table, on(0, 2, 9))
 
 
-@pytest.mark.parametrize("push", ["python", "rows", "job"], indirect=True)
-def test_a_collection_remembers_its_period_and_zone(push, pool):
+def test_a_collection_remembers_its_time_column_and_its_spec_how_to_read(push, pool):
     table = rows(0, 60).assign(at=pd.date_range("2024-01-01", periods=60, freq="D"))
-    push("a.csv", table, **BY_MONTH, zone="Asia/Shanghai")
-    push("b.csv", table, site="b", time_column="at")
-    assert (pool.summary().period, pool.summary().zone) == ("month", "Asia/Shanghai")
+    push("a.csv", table, **BY_DAY, period="month", zone="Asia/Shanghai")
+    push("b.csv", table.assign(x=-table.x), site="b")
+    summary = pool.summary()
+    assert (summary.time_column, summary.period, summary.zone) == ("at", "month", "Asia/Shanghai")
     assert [one.count for one in pool.contributions()] == [31, 31, 29, 29]
-    history = pool.drift(Selection())
-    assert [window.start for window in history.windows] == [
-        one.start for one in pool.contributions()[::2]
+    refused(pool, lambda: push("c.csv", rows(1)), "no column")
+    assert "start" in refused(pool, lambda: pool.push(sc.sketch(rows(1), spec()), site="a"), "time")
+
+
+def test_every_way_in_reads_with_the_specs_options(service, folder):
+    marked = [
+        rows(seed).assign(x=lambda frame: frame.x.mask(frame.index < 9, -200)) for seed in range(5)
     ]
-    assert "Asia/Shanghai" in push("c.csv", table, site="c", **BY_DAY, zone="UTC").warnings[0]
+    made = sc.Spec.from_data(marked[0], size=32, read=sc.ReadOptions(na=-200))
+    pool = service.client.create(uuid.uuid4().hex, made)
+    files = [save(folder / f"{number}.csv", frame) for number, frame in enumerate(marked)]
+    pool.push(files[1], site="a")
+    pool.follow(files[2], site="a", flush_rows=100)
+    service.client.wait(pool.submit(str(files[3]), site="a").id)
+    service.http.post(f"/collections/{pool.name}/sites/a/rows", content=files[4].read_bytes())
+    assert (pool.summary().count, pool.sketch().missing) == (160, {"x": 36})
 
 
-def test_a_selection_that_cuts_through_a_contribution_warns(service, pool):
+def test_a_selection_that_cuts_through_a_contribution_warns(pool):
     table = rows(0, 600).assign(at=pd.date_range("2024-01-01", periods=60, freq="D").repeat(10))
-    pool.push(table, site="a", **BY_MONTH, zone="Asia/Shanghai")
-    january = Selection(start="2024-01-01T00:00:00Z", end="2024-02-01T00:00:00Z")
-    with pytest.warns(sc.SketchWarning, match="cuts through"):
-        start, end = pool.info(january).warnings
-    assert ("310 rows are all left out" in start, "290 rows are all included" in end) == (
-        True,
-        True,
-    )
-    moved = [re.search(r"Move it to (\S+)", message)[1] for message in (start, end)]
-    advised = pool.info(Selection(start=moved[0], end=moved[1]))
-    assert (advised.count, advised.warnings) == (310, [])
-    for ask in (pool.sketch, pool.coreset, lambda select: pool.compare(select, Selection())):
-        with pytest.warns(sc.SketchWarning, match="cuts through"):
-            ask(january)
-    question = {"task": "pca", "k": 1, "select": january.model_dump(mode="json")}
-    model = service.http.post(f"/collections/{pool.name}/decode", json=question).json()
-    assert end in model["verdict"]["warnings"]
+    pool.push(table, site="a", **BY_DAY, period="month", zone="Asia/Shanghai")
+    with pytest.warns(sc.SketchWarning, match="cuts through") as caught:
+        pool.info(Selection(start="2024-01-01T00:00:00Z", end="2024-02-01T00:00:00Z"))
+    start, end = (str(one.message).split("Move it to ")[1].split()[0] for one in caught)
+    assert pool.info(Selection(start=start, end=end)).count == 310
 
 
-def test_growth_is_seen_across_partitions(pool, tmp_path, monkeypatch):
-    monkeypatch.setattr("sketchcore_workers.passes._PARTITION_BYTES", (50_000, 50_000))
-    for count in (2500, 3000):
-        rows(0, count).to_csv(tmp_path / "a.csv", index=False)
-        totals = []
-        pool.push(tmp_path / "a.csv", site="a", progress=lambda _, total: totals.append(total))  # noqa: B023
-        assert (pool.summary().count, totals[-1] > 1) == (count, True)
+def test_a_file_that_was_read_in_pieces_is_seen_to_grow(pool, folder, monkeypatch):
+    monkeypatch.setattr("sketchcore_workers.passes._PARTITION_BYTES", (20_000, 20_000))
+    totals = []
+    file = save(folder / "a.csv", rows(0, 2500))
+    pool.push(file, site="a", progress=lambda _, total: totals.append(total))
+    assert totals[-1] > 3
+    assert pool.push(save(file, rows(0, 3000)), site="a").new == 500
+    assert holds(pool, rows(0, 3000))
 
 
-def test_a_table_may_grow_from_its_sketch_and_change_its_format(pool, tmp_path):
-    pool.push(sc.sketch(rows(0, 100), spec()), site="a")
-    assert pool.push(rows(0, 110), site="a").new == 10
-    rows(0, 120)[["y", "x"]].assign(note="text").to_parquet(tmp_path / "a.parquet")
-    assert pool.push(tmp_path / "a.parquet", site="a").new == 10
-    assert holds(pool, rows(0, 120))
+def test_a_dry_run_lists_each_file(service, pool, folder, capsys):
+    for seed, name in enumerate("abc"):
+        save(folder / f"{name}.csv", rows(seed))
+    pool.push(folder, site="a")
+    save(folder / "a.csv", corrected(rows(0)))
+    (folder / "b.csv").unlink()
+    save(folder / "d.csv", rows(4, 30))
+    url = f"{service.url}/v1/collections/{pool.name}"
+    assert invoke(["push", str(folder), url, "--site", "a", "--replace", "--dry-run"]) == 0
+    assert capsys.readouterr().out.replace(f"{folder}", "").splitlines() == [
+        "Would add 70 rows and remove 80, beside 40 already counted ().",
+        "  remove /b.csv: +0 -40 rows",
+        "  replace /a.csv: +40 -40 rows",
+        "  add /d.csv: +30 -0 rows",
+    ]
+    assert pool.summary().position == 1
 
 
-@pytest.mark.parametrize("push", ["shell", "rows"], indirect=True)
-def test_a_corrected_day_under_a_new_name_is_not_doubled_in_silence(push, pool):
-    first, second, fixed = on(0, 1, 60), on(1, 2, 50), on(1, 3, 50)
-    push("all.csv", first, second, **BY_DAY)
-    with pytest.raises(ServiceError, match="no version of this table to replace") as refused:
-        push("fixed.csv", fixed, **BY_DAY, replace=True)
-    assert holds(pool, first, second)
-    (warning,) = push("fixed.csv", fixed, **BY_DAY).warnings
-    (advised,) = {re.search(r'retract "(\w+)"', str(text))[1] for text in (refused.value, warning)}
-    pool.retract("a", advised)
-    assert holds(pool, first, fixed)
+@pytest.mark.parametrize("kind", ["folder", "lake"])
+def test_a_followed_folder_or_lake_is_kept_in_step(pool, folder, kind):
+    def add(seed):
+        if kind == "lake":
+            write_deltalake(folder, rows(seed), mode="append")
+        else:
+            save(folder.parent / "next.csv", rows(seed)).rename(folder / f"{seed}.csv")
 
-
-@pytest.mark.parametrize("push", ["shell", "rows"], indirect=True)
-@pytest.mark.parametrize("days", [(7, 8, 9), (0, 8, 9), (0, 0, 1)])
-def test_a_replacement_with_corrected_times_moves_the_rows(push, pool, days):
-    push("other.csv", on(1, 9, 3), **BY_DAY)
-    push("a.csv", *(on(at, at, 40) for at in range(3)), **BY_DAY)
-    moved = [on(number, seed, 40) for seed, number in enumerate(days)]
-    push("a.csv", *moved, **BY_DAY, replace=True)
-    assert holds(pool, on(1, 9, 3), *moved)
-    assert {one.start for one in pool.contributions()} == {day(at) for at in (1, *days)}
-
-
-@pytest.mark.parametrize("push", ["python"], indirect=True)
-def test_constant_readings_on_another_day_replace_nothing(push, pool):
-    for number in range(2):
-        push("a.csv", on(number, 0, 24).assign(x=1.0, y=2.0), **BY_DAY, replace=True)
-    assert pool.summary().count == 48
-
-
-@pytest.mark.parametrize("push", ["shell", "rows"], indirect=True)
-@pytest.mark.parametrize("split", [{}, BY_DAY])
-def test_a_replacement_that_comes_too_late_says_what_is_still_doubled(push, pool, split):
-    push("a.csv", on(0, 0, 50), **split)
-    push("a.csv", fixed := on(0, 1, 50), **split)
-    pool.retract("a", to_retract(push("a.csv", fixed, **split, replace=True)))
-    assert holds(pool, fixed)
-    assert not push("a.csv", fixed, **split, replace=True).warnings
-
-
-def saved(folder, **frames):
-    for name, frame in frames.items():
-        frame.to_csv(folder / f"{name}.csv", index=False)
-    return sorted(folder.glob("*.csv"))
-
-
-def test_a_list_of_files_grows_by_a_file(pool, tmp_path, monkeypatch):
-    monkeypatch.setattr("sketchcore_workers.passes._PARTITION_BYTES", (5000, 5000))
-    pool.push(saved(tmp_path, a=rows(0, 200), b=rows(1, 200)), site="a")
-    assert pool.contributions()[0].source.startswith("a.csv and others#")
-    assert pool.push(saved(tmp_path, c=rows(2, 200)), site="a").new == 200
-    assert holds(pool, *(rows(seed, 200) for seed in range(3)))
-
-
-def test_one_of_several_files_is_corrected_as_the_messages_advise(pool, tmp_path):
-    def week(first, seed):
-        return pd.concat([on(first + at, seed + at, 20) for at in range(7)])
-
-    first, fixed = week(0, 0), week(7, 20)
-    files = saved(tmp_path, a=first, b=week(7, 10))
-    pool.push(files, site="a", **BY_DAY)
-    saved(tmp_path, b=fixed)
-    with pytest.raises(ServiceError, match=r'replace all of "a\.csv and others'):
-        pool.push(files[1], site="a", replace=True, **BY_DAY)
-    assert "replace all of" in pool.push(files[1], site="a", **BY_DAY).warnings[0]
-    pool.push(files, site="a", replace=True, **BY_DAY)
-    assert holds(pool, first, fixed)
-    pool.push(files, site="b", id="t", replace=True, **BY_DAY)
-    (warning,) = pool.push(files[1], site="b", id="t", replace=True, **BY_DAY).warnings
-    assert "also held 140 rows in 7 period(s)" in warning
-    pool.push(files, site="b", id="t", replace=True, **BY_DAY)
-    assert holds(pool, first, fixed, first, fixed)
-
-
-@pytest.mark.parametrize("push", ["python"], indirect=True)
-def test_a_period_that_comes_back_in_a_later_table_belongs_to_that_one_alone(push, pool):
-    first = push("a.csv", on(0, 0, 30), on(1, 1, 30), **BY_DAY).batch
-    pool.retract("a", first)
-    push("a.csv", on(0, 2, 30), on(1, 3, 30), **BY_DAY)
-    push("a.csv", *(last := [on(0, 0, 30), on(1, 3, 31)]), **BY_DAY, replace=True)
-    assert pool.retract("a", first).count == 0
-    assert holds(pool, *last)
-
-
-class Folder:
-    """An operator's monthly files, and what following each refusal and warning leads to."""
-
-    def __init__(self, path, pool, split):
-        self.path, self.pool, self.split, self.frames = path, pool, split, {}
-        for number, name in enumerate(["a", "b", "c"]):
-            self.save(name, *(on(5 * number + at, 5 * number + at, 20) for at in range(5)))
-
-    def save(self, name, *frames):
-        self.frames[name] = pd.concat(frames)
-        self.frames[name].to_csv(self.path / f"{name}.csv", index=False)
-
-    def push(self, name=None, **options):
-        source = self.path / f"{name}.csv" if name else self.path
-        try:
-            receipt = self.pool.push(source, site="a", **self.split, **options)
-        except ServiceError as refusal:
-            if "replace all of" in str(refusal):
-                return self.push(replace=True)
-            assert (refusal.advice[0].name, options) == ("replace", {})
-            return self.push(name, replace=True)
-        if "replace all of" in " ".join(receipt.warnings):
-            assert name
-            self.push(replace=True)
-        return receipt
-
-    def require_each_row_once(self):
-        assert holds(self.pool, *self.frames.values())
-        assert self.push().outcome == "replayed"
-
-
-@pytest.fixture(params=[{}, BY_DAY], ids=["whole", "by day"])
-def folder(request, tmp_path, pool):
-    return Folder(tmp_path, pool, request.param)
-
-
-@pytest.mark.parametrize("change", ["none", "late rows", "a value"])
-def test_files_sent_singly_count_once_in_their_folder(folder, change):
-    for name in "abc":
-        folder.push(name)
-    if change == "late rows":
-        folder.save("b", folder.frames["b"], on(4, 90, 3), on(7, 91, 3))
-    elif change == "a value":
-        folder.save("b", folder.frames["b"][1:], on(5, 90, 1))
-    folder.push()
-    folder.require_each_row_once()
-
-
-@pytest.mark.parametrize("replace", [{}, {"replace": True}])
-@pytest.mark.parametrize("change", ["none", "a value", "the dates"])
-def test_a_file_sent_after_its_folder_counts_once(folder, change, replace):
-    folder.save("late", on(6, 90, 4), on(7, 91, 4))
-    folder.push()
-    if change == "a value":
-        folder.save("b", folder.frames["b"][1:], on(5, 92, 1))
-    elif change == "the dates":
-        folder.save("c", folder.frames["c"].assign(at=lambda c: c["at"] + pd.Timedelta(days=365)))
-    folder.push("c" if change == "the dates" else "b", **replace)
-    folder.require_each_row_once()
-
-
-def test_a_late_file_counts_once_when_its_folder_is_sent_again(folder):
-    folder.push()
-    folder.save("late", on(6, 90, 4), on(7, 91, 4))
-    folder.push("late")
-    folder.push()
-    folder.require_each_row_once()
-
-
-def test_a_file_that_was_restored_under_an_id_counts_once_in_its_folder(folder, pool):
-    batches = [folder.push(name).batch for name in "abc"]
-    pool.retract("a", batches[1])
-    folder.push("b", id="again")
-    folder.push()
-    folder.require_each_row_once()
+    add(0)
+    stop, options = threading.Event(), {"site": "a", "tail": True, "flush_seconds": 0.1}
+    thread = threading.Thread(target=pool.follow, args=[folder], kwargs=options | {"stop": stop})
+    thread.start()
+    try:
+        add(1)
+        eventually(lambda: pool.summary().count == 80)
+        add(2)
+        if kind == "lake":
+            DeltaTable(folder).optimize.compact()
+    finally:
+        stop.set()
+        thread.join()
+    assert holds(pool, *map(rows, range(3)))

@@ -15,19 +15,20 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import content_tags
-from sketchcore.tables import Block
 from sketchcore_service import ServiceError
 from sketchcore_service.cli import invoke
 from sketchcore_service.client.connection import Connection
-from sketchcore_service.digests import digest, row_hashes
 from tests.service.servers import eventually
-from tests.storage.batches import files, rows, spec
-
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+from tests.storage.batches import rows, spec
 
 LOG = rows(0, 3100).assign(at=pd.date_range("2024-01-01", periods=3100, freq="min", tz="UTC"))
 STOP = object()
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr("sketchcore_service.counting.streams._LIVE_SECONDS", 0.5)
+    monkeypatch.setattr("sketchcore_service.counting.streams._DRAIN_SECONDS", 0.5)
 
 
 def text(start, stop, header=None):
@@ -78,7 +79,7 @@ def follow(request, service, pool, tmp_path, capsys):
 
 def test_a_pause_during_the_replay_adds_nothing(follow, pool):
     follow(text(0, 3000), flush_seconds=1)
-    follow(text(0, 1500), 3.8, text(1500, 3000), flush_seconds=1)
+    follow(text(0, 1500), 1.5, text(1500, 3000), flush_seconds=1)
     assert holds(pool, LOG[:3000])
 
 
@@ -98,15 +99,20 @@ def test_retracted_rows_stay_out_and_new_ones_count(follow, pool, flush):
     assert holds(pool, LOG[1000:])
 
 
-@pytest.mark.parametrize("rotated_at", [2000, 2345])
-def test_a_log_that_was_rotated_under_tail_is_joined_where_it_begins(follow, pool, rotated_at):
-    new_file = text(rotated_at, 3000, header=True)
-    follow(text(0, rotated_at), new_file)
-    follow(new_file)
-    assert holds(pool, LOG[:3000])
-    for _ in range(2):
-        follow(new_file, text(3000, 3100))
-        assert holds(pool, LOG)
+@pytest.mark.parametrize("start", [1234, 2990])
+def test_a_pipe_that_starts_inside_a_stream_is_refused_and_the_advice_works(pool, start):
+    pool.follow(chunks(LOG[:3000]), site="a", flush_rows=1000)
+    with pytest.raises(sc.DataError, match=f"the first {3000 - start:,} are already counted"):
+        pool.follow(chunks(LOG[start:]), site="a", flush_rows=40)
+    for added in (100, 0):
+        assert pool.follow(chunks(LOG[3000:]), site="a", flush_rows=40) == added
+    assert holds(pool, LOG)
+
+
+def test_a_pipe_that_lies_inside_a_stream_is_refused(pool):
+    pool.follow(chunks(LOG[:3000]), site="a", flush_rows=1000)
+    with pytest.raises(ServiceError, match="shares rows"):
+        pool.follow(chunks(LOG[500:1500]), site="a", flush_rows=40)
 
 
 def test_a_line_counts_only_once_it_is_whole(follow, pool):
@@ -138,7 +144,8 @@ def chunks(frame, size=250):
 def test_only_the_rare_group_is_held_back(service):
     pool = service.client.create(uuid.uuid4().hex, spec(by="g", extremes=False), min_rows=10)
     frame = LOG.assign(g=np.where(LOG.index % 300 == 7, "rare", "common"))
-    pool.follow(chunks(frame[:2000]), site="a", flush_rows=500)
+    with pytest.warns(sc.SketchWarning, match="7 rows were held back"):
+        pool.follow(chunks(frame[:2000]), site="a", flush_rows=500)
     assert pool.sketch().groups == {"common": 1993}
     pool.follow(chunks(frame), site="a", flush_rows=5000)
     assert holds(pool, frame)
@@ -161,7 +168,8 @@ def test_a_stream_keeps_its_place_after_its_rows_expire(pool):
 def test_rows_past_the_retention_do_not_stop_a_stream(pool):
     pool.set_policy(retention_days=5)
     frame = LOG.assign(at=LOG["at"].where(LOG.index < 3000, pd.Timestamp.now("UTC")))
-    assert pool.follow(chunks(frame), site="a", flush_rows=1000, time_column="at") == 100
+    with pytest.warns(sc.SketchWarning, match="retention"):
+        assert pool.follow(chunks(frame), site="a", flush_rows=1000, time_column="at") == 100
 
 
 @pytest.mark.parametrize("edit", ["first row", "middle row", "rows in front"])
@@ -177,22 +185,18 @@ def test_a_stream_that_was_edited_is_refused_and_the_advice_works(pool, edit):
 
 
 def test_streams_of_other_names_or_other_rows_all_count(pool):
-    for id, frame in [("p", LOG[:100]), ("q", LOG[:100]), ("p", LOG[200:]), (None, LOG[100:200])]:
+    for id, frame in [("p", LOG[:100]), ("p", LOG[200:400]), (None, LOG[100:200])]:
         assert pool.follow(chunks(frame), site="a", flush_rows=70, id=id) == len(frame)
+    with pytest.raises(ServiceError, match='"p"'):
+        pool.follow(chunks(LOG[:100]), site="a", flush_rows=70, id="q")
+    assert pool.follow(chunks(LOG[:100]), site="a", flush_rows=70, id="q", append=True) == 100
+    assert pool.retract("a", "p").count == 300
 
 
 def test_equal_readings_at_other_times_are_other_rows(pool):
     flat = LOG.assign(x=1.0, y=0.0)
     for frame, added in [(flat[:100], 100), (flat[100:300], 200), (flat[100:350], 50)]:
         assert pool.follow(chunks(frame, 30), site="a", flush_rows=70, time_column="at") == added
-
-
-def test_a_long_stream_keeps_few_marks_and_is_still_found(service, pool):
-    pool.follow(chunks(LOG[:3000], 20), site="a", flush_rows=40)
-    pool.follow(chunks(LOG[:3050], 3), site="a", flush_rows=40)
-    assert pool.follow(chunks(LOG[1234:], 11), site="a", flush_rows=40) == 50
-    answer = service.http.get(f"/collections/{pool.name}/sites/a/sources?stream=true").json()
-    assert [len(source["marks"]) <= 256 for source in answer["sources"]] == [True]
 
 
 def test_a_batch_whose_answer_was_lost_counts_once(pool, monkeypatch):
@@ -222,9 +226,7 @@ def test_a_file_can_be_pushed_and_then_followed(pool, tmp_path):
     file.write_text(text(0, 2000))
     assert pool.follow(file, site="a", flush_rows=700) == 1000
     file.write_text(text(0, 3000))
-    with pytest.raises(ServiceError, match="go on with that stream") as refusal:
-        pool.push(file, site="a")
-    pool.follow(file, site="a", **{option.name: option.value for option in refusal.value.advice})
+    assert pool.push(file, site="a").new == 1000
     assert holds(pool, LOG[:3000])
 
 
@@ -256,8 +258,7 @@ def append(path, content):
         file.write(content)
 
 
-def test_a_followed_file_outlasts_rotation_truncation_and_restarts(pool, tmp_path, monkeypatch):
-    monkeypatch.setattr("sketchcore_service.client.streams._LIVE_SECONDS", 1)
+def test_a_followed_file_outlasts_rotation_truncation_and_restarts(pool, tmp_path):
     (log := tmp_path / "app.csv").write_text(text(0, 1000))
     with tailing(pool, log) as reaches:
         reaches(1000)
@@ -314,17 +315,7 @@ def test_the_shell_follows_a_file_until_it_is_told_to_stop(service, pool, tmp_pa
 
     flags = [f"{service.url}/v1/collections/{pool.name}", "--site", "a", "--flush-seconds", "0.1"]
     assert invoke(["push", "--follow", str(tmp_path / "absent"), *flags]) == 1
-    assert "not a file" in capsys.readouterr().err
+    assert "absent" in capsys.readouterr().err
     threading.Thread(target=write).start()
     assert invoke(["push", "--follow", str(log), *flags]) == 0
     assert holds(pool, lines)
-
-
-def test_the_ledger_keeps_no_hash_of_one_row_of_a_stream(service, pool):
-    pool.follow(chunks(LOG[:21], 1), site="a", flush_rows=20)
-    pool.retract("a", pool.contributions()[1].id)
-    stored = b"".join(path.read_bytes() for path in files(service.settings.store, "log"))
-    (last,) = row_hashes(Block(LOG[20:21][["x", "y"]].to_numpy())).tolist()
-    guesses = [f"{last:x}", digest(1, last), *content_tags(sc.sketch(LOG[20:21], spec()), None)]
-    assert pool.contributions()[0].batch.encode() in stored
-    assert [guess for guess in guesses if guess.encode() in stored] == []

@@ -1,12 +1,21 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import sketchcore as sc
 from sketchcore.decoding import caches, decode_points
-from sketchcore.storage import ConflictError, NotFoundError, PolicyError, Selection, Store, sums
+from sketchcore.storage import (
+    ConflictError,
+    NotFoundError,
+    PolicyError,
+    Selection,
+    Store,
+    Terms,
+    sums,
+)
 from sketchcore.storage.backends import open_backend
 from sketchcore.storage.collection import folder_of
 from sketchcore.storage.sums import BlobStore, _room_for_coresets
@@ -50,7 +59,7 @@ def test_the_same_rows_count_once_however_they_were_rounded(collection, tmp_path
 def test_rows_on_the_edge_of_a_tag_cell_count_once(collection):
     def shifted(amount):
         sums = batch(0).pooled
-        moments = replace(sums.moments, mean=0 * sums.moments.mean + [amount, 0])
+        moments = replace(sums.moments, mean=0 * sums.moments.mean + amount * np.eye(4)[0])
         return replace(batch(0), parts={"": replace(sums, moments=moments)})
 
     edge = 0.5e-6 * 2**0.5
@@ -95,7 +104,7 @@ def test_a_split_table_is_one_commit_and_one_id(collection):
     assert collection.add("a", days({0: 0, 1: 1, 2: 2}), id="t").ids[1] == "t@2024-01-02T00:00:00Z"
     assert collection.summary().position == before + 1
     assert collection.add("a", days({0: 0, 1: 1, 2: 2}), id="t").outcome == "replayed"
-    for other in ({0: 0, 1: 1}, {5: 5}, {0: 0, 1: 1, 2: 9}):
+    for other in ({0: 0, 1: 1}, {0: 0, 1: 1, 2: 9}):
         with pytest.raises(ConflictError):
             collection.add("a", days(other), id="t")
     collection.add("a", days({0: 0, 1: 7, 3: 3}), id="t", replace=True)
@@ -103,6 +112,31 @@ def test_a_split_table_is_one_commit_and_one_id(collection):
     collection.retract("a", "t@2024-01-02T00:00:00Z")
     assert collection.sketch().close_to(pooled([0, 3]))
     assert len(collection.retract("a", "t")) == 2
+
+
+def test_sketches_of_further_periods_are_added_under_their_tables_name(collection):
+    name = collection.add("a", days({0: 0})).batch
+    with pytest.raises(ConflictError, match=name) as refused:
+        collection.add("a", days({0: 0, 1: 1}))
+    assert sc.Option("id", name) in refused.value.advice
+    assert collection.add("a", days({0: 0, 1: 1}), id=name).new == 40
+    assert collection.add("a", days({2: 2}), id=name).new == 40
+    assert collection.sketch().close_to(pooled(range(3)))
+
+
+CUTS = {
+    "whole": lambda: pooled([0, 1]),
+    "by day": lambda: days({0: 0, 1: 1}),
+    "by month": lambda: {(day(0), day(31)): pooled([0, 1])},
+}
+
+
+@pytest.mark.parametrize(("first", "second"), [(a, b) for a in CUTS for b in CUTS if a != b])
+def test_the_same_sums_split_another_way_are_refused(collection, first, second):
+    collection.add("a", CUTS[first]())
+    with pytest.raises(ConflictError, match="another split"):
+        collection.add("a", CUTS[second]())
+    assert collection.sketch().count == 80
 
 
 def test_no_stored_file_holds_a_retracted_sites_sums(collection, tmp_path):
@@ -286,9 +320,9 @@ def test_a_cancelled_job_cannot_commit_and_a_done_one_cannot_be_cancelled(collec
     first, second = (collection.jobs.start("a", "a.csv").id for _ in range(2))
     collection.jobs.stop(first, "cancelled")
     with pytest.raises(ConflictError):
-        collection.add("a", batch(0), job=first)
-    collection.add("a", batch(1), job=second)
+        collection.add("a", batch(0), terms=Terms(job=first))
+    collection.add("a", batch(1), terms=Terms(job=second))
     with pytest.raises(ConflictError):
-        collection.add("a", batch(2), job=second)
+        collection.add("a", batch(2), terms=Terms(job=second))
     assert collection.jobs.stop(second, "cancelled").state == "done"
     assert collection.sketch().close_to(batch(1))

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import ConflictError, Policy, Selection, Store, ledger
+from sketchcore.storage import ConflictError, Policy, Selection, Store, Terms, ledger
 from tests.storage.batches import day, files
 
 SECRET = "skc_00000000_golden"
@@ -46,35 +46,37 @@ def write(folder):
     pool.retract("b", "mistake")
     with patch.object(ledger, "CHECKPOINT_EVERY", 2):
         pool.compact(thorough=True)
-    pool.add("b", sc.sketch(table(9), spec), start=day(9), job=pool.jobs.start("b", "9.csv").id)
+    terms = Terms(job=pool.jobs.start("b", "9.csv").id)
+    pool.add("b", sc.sketch(table(9), spec), start=day(9), terms=terms)
 
 
 @pytest.fixture
-def golden(tmp_path):
+def unpacked(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("store-v1.zip"), tmp_path)
-    return Store(tmp_path, create=False)
+    return tmp_path
 
 
 @pytest.mark.parametrize("shortcuts", ["kept", "deleted"])
-def test_an_old_store_gives_its_sums_tokens_and_jobs(golden, tmp_path, shortcuts):
+def test_an_old_store_gives_its_sums_tokens_and_jobs(unpacked, tmp_path, shortcuts):
     derived = [*files(tmp_path, "rollups"), *files(tmp_path, "checkpoints")]
     assert len(derived) >= 2
     for path in derived if shortcuts == "deleted" else ():
         path.unlink()
+    golden = Store(unpacked, create=False)
     assert (golden.verify(), golden.names()) == ([], ["pool"])
     pool = golden.collection("pool")
     for select, numbers in ((Selection(), range(10)), (Selection(start=day(7)), range(7, 10))):
         rows = pd.concat(map(table, numbers))
         assert pool.sketch(select).mean == pytest.approx(rows[["x", "y"]].mean().to_numpy())
         assert pool.sketch(select).close_to(sc.sketch(rows, pool.spec))
-    assert pool.policy.min_rows == 5
+    assert (pool.policy.min_rows, pool.policy.allow_exact) == (5, True)
     assert [(job.state, job.count) for job in pool.jobs.all()] == [("done", 20)]
     assert golden.tokens.check(SECRET)[0].site == "a"
     assert [token.revoked is None for token in golden.tokens.all()] == [True, False]
 
 
-def test_an_old_store_still_knows_a_replay_and_a_retraction(golden):
-    pool = golden.collection("pool")
+def test_an_old_store_still_knows_a_replay_and_a_retraction(unpacked):
+    pool = Store(unpacked).collection("pool")
     assert pool.add("b", sc.sketch(table(8), pool.spec), start=day(8)).outcome == "replayed"
     with pytest.raises(ConflictError, match="retracted"):
         pool.add("b", sc.sketch(table(20), pool.spec), id="mistake", start=day(9), replace=True)

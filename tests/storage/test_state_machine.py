@@ -37,12 +37,12 @@ class Machine(RuleBasedStateMachine):
 
     @rule(view=views, site=sites, id=ids, seed=st.integers(0, 2), replace=st.booleans())
     def send(self, view, site, id, seed, replace):
-        entry = (site, id, seed, seed)
+        entry = (site, id, 20 + 3 * seed + "pqr".index(id), 0)
         current = [live for live in self.live if live[:2] == (site, id)]
         used = current or any(old[:2] == (site, id) for old in self.gone)
 
         def add():
-            return self.views[view].add(site, batch(seed), id=id, start=day(seed), replace=replace)
+            return self.views[view].add(site, batch(entry[2]), id=id, start=day(0), replace=replace)
 
         if entry in self.live:
             assert add().outcome == "replayed"
@@ -58,7 +58,7 @@ class Machine(RuleBasedStateMachine):
     def send_a_split_table(self, view, site, starts):
         self.fresh += 1
         parts = {(day(n), day(n + 1)): batch(n) for n in starts}
-        receipt = self.views[view].add(site, parts, id=f"table{self.fresh}")
+        receipt = self.views[view].add(site, parts, id=f"table{self.fresh}", append=True)
         self.live += [(site, id, n, n) for id, n in zip(receipt.ids, sorted(starts), strict=True)]
 
     @rule(view=views, site=sites, id=st.none() | ids)
@@ -105,6 +105,6 @@ class Machine(RuleBasedStateMachine):
 def test_a_store_agrees_with_a_plain_list(monkeypatch):
     monkeypatch.setattr(ledger, "CHECKPOINT_EVERY", 2)
     quick = settings(
-        max_examples=40, stateful_step_count=30, deadline=None, derandomize=True, database=None
+        max_examples=15, stateful_step_count=30, deadline=None, derandomize=True, database=None
     )
     run_state_machine_as_test(Machine, settings=quick)

@@ -1,7 +1,7 @@
 """The coordinator: it keeps a window of tasks in flight, and takes their results in order.
 
-This module is internal, but the service may import `Pass`, `Progress`, `fold` and `tally_of`. It
-hashes a table's rows as it sketches them, and needs a release's exact sums before the noise.
+This module is internal, but the service drives passes through it: it hashes a table's rows as it
+sums them, and reads each file in a way of its own.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 T = TypeVar("T")
+Task = tuple[Work[T], Partition]
 Progress = Callable[[int, int], object]
 """Called with the partitions done and their total. A stream's total grows as it is read."""
 
@@ -63,6 +64,12 @@ def fold(results: Iterable[Any]) -> Any:
     while levels:
         total = levels.pop()[1] + total
     return total
+
+
+def partitions_of(table: Table) -> Iterator[Partition]:
+    low, high = _PARTITION_BYTES
+    size = min(high, max(low, math.isqrt((table.size or 0) * _GROWTH_BYTES)))
+    return table.partitions(size if table.in_files else _SHIPPED_BYTES)
 
 
 @dataclass(frozen=True)
@@ -103,24 +110,25 @@ class Pass:
         if is_dask(self.source):
             yield from self._of_collection(work)
             return
-        low, high = _PARTITION_BYTES
-        size = min(high, max(low, math.isqrt((self.table.size or 0) * _GROWTH_BYTES)))
-        partitions = self.table.partitions(size if self.table.in_files else _SHIPPED_BYTES)
-        known = deque(islice(partitions, None if self.table.in_files else _WORTH_THREADS))
+        yield from self.each((work, partition) for partition in partitions_of(self.table))
+
+    def each(self, tasks: Iterator[Task[T]]) -> Iterator[T]:
+        """Yield the result of each work on its partition of the table, in order."""
+        known = deque(islice(tasks, None if self.table.in_files else _WORTH_THREADS))
         total = len(known)
         self.progress(0, total)
         if self.client is None and total < _WORTH_THREADS:
-            for number, partition in enumerate(known):
+            for number, (work, partition) in enumerate(known):
                 yield work.run(partition, number, self.cancelled, alone=True)
                 self.progress(number + 1, total)
             return
         if self.client is None:
-            yield from self._on_threads(work, _drained(known, partitions), total)
+            yield from self._on_threads(_drained(known, tasks), total)
             return
-        tasks = _submitted(self.client, work, _drained(known, partitions))
-        yield from self._collect(self.client, tasks, total, ships_rows=not self.table.in_files)
+        futures = _submitted(self.client, _drained(known, tasks))
+        yield from self._collect(self.client, futures, total, ships_rows=not self.table.in_files)
 
-    def _on_threads(self, work: Work[T], parts: Iterator[Partition], total: int) -> Iterator[T]:
+    def _on_threads(self, parts: Iterator[Task[T]], total: int) -> Iterator[T]:
         """Run the tasks in this process, which needs no scheduler."""
         from dask.system import CPU_COUNT
 
@@ -133,7 +141,7 @@ class Pass:
             return pickle.loads(pickle.dumps(result))
 
         with ThreadPoolExecutor(CPU_COUNT) as pool:
-            tasks = (pool.submit(task, pack(work, rows), at) for at, rows in enumerate(parts))
+            tasks = (pool.submit(task, pack(*each), at) for at, each in enumerate(parts))
             try:
                 in_flight, done = deque(islice(tasks, 2 * CPU_COUNT)), 0
                 while in_flight:
@@ -274,12 +282,10 @@ def _drained(queue: deque[T], rest: Iterable[T]) -> Iterator[T]:
     yield from rest
 
 
-def _submitted(
-    client: Client, work: Work[Any], partitions: Iterable[Partition]
-) -> Iterator[tuple[str, Future[Any]]]:
+def _submitted(client: Client, tasks: Iterable[Task[Any]]) -> Iterator[tuple[str, Future[Any]]]:
     # A key of its own keeps Dask from answering with an earlier pass's result.
     task, run = entry_point(), uuid.uuid4().hex
-    for number, partition in enumerate(partitions):
+    for number, (work, partition) in enumerate(tasks):
         packed = pack(work, partition)
         if client.status != "running":
             raise ClusterError(_LOST)

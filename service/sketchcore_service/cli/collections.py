@@ -156,7 +156,7 @@ def list_contributions(
     patience: Patience = PATIENCE,
     as_json: AsJson = False,
 ) -> None:
-    """List the tables and streams that count, with the ids by which they can be retracted."""
+    """List the tables and streams that count, with the names by which they can be retracted."""
     with selected(url, token=token, patience=patience) as (collection, selection):
         if site and not selection.sites:
             selection = selection.copy_with(sites=(site,))
@@ -167,12 +167,22 @@ def list_contributions(
         return
     by_id: dict[tuple[str, str], list[Contribution]] = {}
     for one in listed:
-        by_id.setdefault((one.site, one.id if periods else one.stream or one.batch), []).append(one)
+        by_id.setdefault((one.site, one.id if periods else one.stream or one.source), []).append(
+            one
+        )
     show_table(
-        ["site", "id", "source", "rows", "skipped", "periods", f"start ({zone})", "end"],
+        [
+            "site",
+            "id" if periods else "source",
+            "rows",
+            "skipped",
+            "periods",
+            f"start ({zone})",
+            "end",
+        ],
         (
             [
-                *(site, id, parts[-1].source or None, sum(one.count for one in parts)),
+                *(site, id, sum(one.count for one in parts)),
                 *(sum(one.skipped for one in parts), len(parts)),
                 *_minutes((parts[0].start, max(one.end for one in parts)), zone),
             ]
@@ -185,7 +195,7 @@ def retract(
     url: CollectionUrl,
     site: Annotated[str, typer.Option(envvar="SKETCHCORE_SITE", help="Who sent it.")],
     id: Annotated[
-        str | None, typer.Argument(help="A table, period or stream, from `contribution list`.")
+        str | None, typer.Argument(help="A file, folder, stream or id, from `contribution list`.")
     ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Retract all that the site has sent.")
@@ -195,7 +205,7 @@ def retract(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Take rows back, and erase their sums. To restore them, push them under a new --id."""
+    """Take rows back, and erase their sums. To restore them, push them with --replace."""
     if everything == (id is not None):
         raise typer.BadParameter("give either an id from `contribution list`, or --all.")
     with connected(url, token, patience) as collection:
@@ -228,7 +238,17 @@ def _show_summary(summary: CollectionSummary, as_json: bool) -> None:
     if as_json:
         show_json(summary)
         return
-    shown = ("name", "count", "skipped", "contributions", "columns", "by", "period", "zone")
+    shown = (
+        "name",
+        "count",
+        "skipped",
+        "contributions",
+        "columns",
+        "by",
+        "time_column",
+        "period",
+        "zone",
+    )
     policy = summary.policy.model_dump(exclude_defaults=True)
     show_facts({name: getattr(summary, name) for name in shown} | policy)
     if summary.sites:

@@ -22,7 +22,6 @@ from sketchcore_service.cli.arguments import (
     Epsilon,
     Scheduler,
     client_of,
-    is_private,
     is_sketch_file,
     load_groups,
 )
@@ -47,6 +46,9 @@ OutboxFolder = Annotated[
 ]
 
 
+_VERBS = {"added": "add", "replaced": "replace", "removed": "remove", "twin": "skip"}
+
+
 def register(app: typer.Typer) -> None:
     app.command()(push)
 
@@ -61,18 +63,14 @@ def push(
     ],
     url: CollectionUrl,
     site: Annotated[str, typer.Option(envvar="SKETCHCORE_SITE", help="Who is contributing.")],
-    id: Annotated[
-        str | None, typer.Option(help="A name for the table or stream. By default, its rows tell.")
-    ] = None,
+    id: Annotated[str | None, typer.Option(help="The source's name. By default, its path.")] = None,
     time: Annotated[
         str | None, typer.Option(help="When the rows start: 2013-03-01 or RFC 3339, in --zone.")
     ] = None,
     end: Annotated[str | None, typer.Option(help="When the rows end.")] = None,
     follow: Annotated[
         bool,
-        typer.Option(
-            "--follow", help="Keep reading the file as it grows, or is rotated or truncated."
-        ),
+        typer.Option("--follow", help="Keep reading a log file, or keep a folder or lake in step."),
     ] = False,
     flush_rows: Annotated[
         int | None, typer.Option(min=1, help="Follow a stream, and push every this many rows.")
@@ -87,27 +85,40 @@ def push(
     ] = None,
     epsilon: Epsilon = None,
     delta: Delta = None,
+    max_epsilon: Annotated[
+        float,
+        typer.Option(
+            metavar="E", envvar="SKETCHCORE_MAX_EPSILON", help="The site's own limit on epsilon."
+        ),
+    ] = 8,
+    exact: Annotated[
+        bool,
+        typer.Option(
+            "--exact", envvar="SKETCHCORE_EXACT", help="Let a site send exact sums, not a release."
+        ),
+    ] = False,
     outbox: OutboxFolder = None,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
     split: dict[str, Any],
     read: ReadOptions,
 ) -> None:
-    """Send a sketch to a collection. Rows are sketched here with its spec, and never leave."""
+    """Sketch rows here, and send that to a collection. A site's token sends a private release."""
     times = _times(split, time, end)
-    replace = times.pop("replace", False)
+    privacy = {"epsilon": epsilon, "delta": delta, "max_epsilon": max_epsilon, "exact": exact}
+    options = times | privacy | {"site": site, "id": id, "outbox": outbox, "read": read}
     follows = bool(follow or flush_rows or flush_seconds)
     if follow and len(data) == 1 and "://" in data[0]:  # As in `push URL --follow FILE`.
         data, url = [url], data[0]
     sketches = [path for path in data if is_sketch_file(path)]
     if sketches and (len(data) > 1 or follows or "time_column" in split):
         raise typer.BadParameter("a sketch file is pushed whole, and by itself.")
-    if follows and (replace or scheduler):
-        raise typer.BadParameter("a followed stream takes neither --replace nor --scheduler.")
-    if is_private(epsilon, delta) and (sketches or follows):
+    if follows and (scheduler or "dry_run" in options):
+        raise typer.BadParameter("a followed stream takes neither --dry-run nor --scheduler.")
+    if epsilon is not None and sketches:
         raise typer.BadParameter(
-            "--epsilon takes a table, once: a sketch's rows can no longer be clipped, and when a "
-            "stream is flushed would show when rows came. A private sketch file needs no flag."
+            "--epsilon takes rows: a sketch's can no longer be clipped. A private sketch file "
+            "needs no flag."
         )
     if patience is None:
         patience = math.inf if follows else 60
@@ -116,33 +127,22 @@ def push(
             with _stop_on_signal() as stop:
                 added = collection.follow(
                     data,
-                    site=site,
                     flush_rows=flush_rows,
                     flush_seconds=flush_seconds,
                     tail=follow,
-                    id=id,
-                    read=read,
                     stop=stop,
                     on_receipt=partial(_show_receipt, as_json=as_json),
-                    **times,
+                    **options,
                 )
             if not added:
                 note("No new rows were counted.")
             return
         with client_of(scheduler) as cluster, progress_bar("Sketching") as progress:
-            receipt = collection.push(
-                load_groups(sketches[0]) if sketches else data,
-                site=site,
-                id=id,
-                replace=replace,
-                epsilon=epsilon,
-                delta=delta,
-                outbox=outbox,
-                read=read,
-                cluster=cluster,
-                progress=progress,
-                **times,
-            )
+            # A sketch file is known by its path, if the client can tell it by its ending.
+            rows = sketches[0] if sketches else data
+            is_plain = not sketches or (rows.endswith(".sketch") and "://" not in rows)  # type: ignore[union-attr]
+            source = rows if is_plain else load_groups(sketches[0])
+            receipt = collection.push(source, cluster=cluster, progress=progress, **options)
         _show_receipt(receipt, as_json)
 
 
@@ -173,18 +173,26 @@ def _show_receipt(receipt: Receipt, as_json: bool) -> None:
 
 
 def _describe(receipt: Receipt) -> str:
-    ids = receipt.ids
-    place = f"id {ids[0]}" if len(ids) == 1 else f"{len(ids):,} periods, id {receipt.batch}"
+    about = "about " if receipt.epsilon else ""
     if receipt.outcome == "replayed":
-        rows = f"Already counted: {receipt.count:,} rows"
+        rows = f"Already counted: {about}{receipt.count:,} rows"
     elif receipt.outcome == "replaced":
-        rows = f"Replaced: added {receipt.new:,} rows and removed {receipt.removed:,}"
+        verbs = ("Would add", "remove") if receipt.dry_run else ("Replaced: added", "removed")
+        rows = f"{verbs[0]} {about}{receipt.new:,} rows and {verbs[1]} {receipt.removed:,}"
     else:
-        rows = f"Added {receipt.new:,} rows"
+        rows = f"{'Would add' if receipt.dry_run else 'Added'} {about}{receipt.new:,} rows"
     if receipt.outcome != "replayed" and receipt.new < receipt.count:
         rows += f", beside {receipt.count - receipt.new:,} already counted"
-    held = f", {receipt.held:,} held back" if receipt.held else ""
-    return f"{rows}, {receipt.skipped:,} skipped{held} ({place})."
+    rows += f", {receipt.skipped:,} skipped" * bool(receipt.skipped)
+    rows += f", {receipt.held:,} held back" * bool(receipt.held)
+    rows += f", released at epsilon {receipt.epsilon:g}" if receipt.epsilon else ""
+    lines = [
+        f"  {_VERBS[one.outcome]} {one.name}: "
+        + (f"the same as {one.twin}" if one.twin else f"+{one.new:,} -{one.removed:,} rows")
+        for one in receipt.sources
+        if receipt.dry_run
+    ]
+    return "\n".join([f"{rows} ({receipt.batch}).", *lines])
 
 
 @contextmanager

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from urllib.parse import quote
+
+from sketchcore.errors import SketchError
 from sketchcore.storage import (
     EVERYTHING,
     CollectionSummary,
@@ -50,7 +53,7 @@ class RemoteCollection(Pushes, Monitoring, Refining, Analysis):
         >>> trips.summary().count
         600
         """
-        return parsed(self._send("GET", ""), CollectionSummary)
+        return self._summary()
 
     def set_policy(self, **changes: float | str | None) -> CollectionSummary:
         """Change what the collection accepts, shows and keeps.
@@ -83,11 +86,13 @@ class RemoteCollection(Pushes, Monitoring, Refining, Analysis):
         self._send("DELETE", "")
 
     def retract(self, site: str, id: str) -> Retraction:
-        """Take back a contribution, or all those of a batch or stream.
+        """Take back a source, a folder, a stream or one contribution.
 
         Parameters
         ----------
-        site, id : str
+        site : str
+        id : str
+            A name or the end of a path, or a contribution's id.
 
         Returns
         -------
@@ -99,7 +104,11 @@ class RemoteCollection(Pushes, Monitoring, Refining, Analysis):
         >>> trips.retract("north", "first").count
         300
         """
-        path = f"/sites/{segment(site, 'site')}/contributions/{segment(id, 'contribution')}"
+        if not str(id).strip("."):
+            raise SketchError(
+                f"{id!r} names no source. Give a name from the list of contributions."
+            )
+        path = f"/sites/{segment(site, 'site')}/contributions/{quote(str(id), safe='')}"
         return parsed(self._send("DELETE", path), Retraction)
 
     def retract_site(self, site: str) -> Retraction:

@@ -3,60 +3,83 @@
 from __future__ import annotations
 
 import base64
-import json
-from collections.abc import Callable, Iterable, Sequence
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace as replace_source
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from sketchcore.errors import Option, PrivacyError, SketchError
+from sketchcore.errors import DataError, Option, PrivacyError, SketchError
 from sketchcore.files import PathLike
-from sketchcore.privacy import DEFAULT_DELTA, Release
-from sketchcore.sketching import Period, Periods, Sketch, load
+from sketchcore.privacy import Release
+from sketchcore.sketching import Period, Sketch, load
 from sketchcore.storage import (
+    Book,
     Budget,
     ByPeriod,
     CollectionSummary,
+    Contribution,
+    Delivery,
     Job,
-    Origin,
+    Part,
+    PolicyError,
+    Push,
     Receipt,
     Selection,
-    Sources,
-    check_name,
+    require_exact_allowed,
+    require_fit_to_leave,
     require_private,
+    require_raw_rows_allowed,
 )
-from sketchcore.tables import ReadOptions, open_table
-from sketchcore_service.client.connection import (
-    ServiceError,
-    json_fields,
-    parsed,
-    segment,
-)
+from sketchcore.tables import ReadOptions, open_table, table_parts
+from sketchcore_service.client.connection import ServiceError, json_fields, parsed, segment
 from sketchcore_service.client.endpoint import Endpoint
-from sketchcore_service.client.logs import Log
-from sketchcore_service.client.outbox import Account, Cost, Outbox, require_affordable
-from sketchcore_service.client.releases import PrivatePush
-from sketchcore_service.client.streams import Flush, Follower
-from sketchcore_service.origins import sketch_table, source_name
-from sketchcore_service.schemas import Preamble, Splitting
+from sketchcore_service.client.outbox import Outbox
+from sketchcore_service.counting import (
+    UNNAMED,
+    Flush,
+    Follower,
+    Listing,
+    Log,
+    Target,
+    keep_in_step,
+    printable,
+    push_table,
+    query_name,
+)
+from sketchcore_service.schemas import BatchHead, BatchLine, Splitting
 
 if TYPE_CHECKING:
     import distributed
 
-
+MAX_EPSILON = 8.0
 TAIL_SECONDS = 10
+# Each release has noise of its own, so rows with no times are released less often.
+RELEASE_SECONDS = 3600
 
 
 def _splitting(**fields: object) -> Splitting:
     return Splitting.checked(fields, SketchError, "The options do not fit together")
 
 
+def _is_meant(exact: bool | None) -> bool:
+    by_environment = os.environ.get("SKETCHCORE_EXACT", "").lower() in ("1", "true", "yes", "on")
+    return by_environment if exact is None else exact
+
+
+def _require_name(id: str | None) -> None:
+    if id is not None and not (isinstance(id, str) and id.strip("./") and printable(id) == id):
+        raise SketchError(f"{id!r:.200} cannot name a source. Use printable text, not only dots.")
+
+
 class Pushes(Endpoint):
     """The methods of `RemoteCollection` that add to it."""
 
-    _private: bool | None = None
+    _admins_book: Book | None = None
 
     def push(
         self,
@@ -67,17 +90,24 @@ class Pushes(Endpoint):
         start: datetime | str | None = None,
         end: datetime | str | None = None,
         replace: bool = False,
+        append: bool = False,
+        rolling: bool = False,
+        dry_run: bool = False,
         time_column: str | None = None,
         period: Period | None = None,
         zone: str | None = None,
         epsilon: float | None = None,
         delta: float | None = None,
+        max_epsilon: float = MAX_EPSILON,
+        exact: bool | None = None,
         outbox: PathLike | None = None,
         read: ReadOptions | None = None,
         cluster: distributed.Client | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Receipt:
-        """Add a sketch, or sketch some rows here and add that. No row is sent.
+        """Add a sketch, or sketch some rows here and add that.
+
+        Under a site's token, rows are sent as a private release. An admin's pushes are exact.
 
         Parameters
         ----------
@@ -86,26 +116,30 @@ class Pushes(Endpoint):
         site : str
             Who is contributing.
         id : str, optional
-            What is pushed again under one id counts once. With none, the same rows count once, and
-            a table that begins with an earlier one adds only its new rows. A private push of rows
-            that are not in files needs one.
+            The source's name. By default it is each file's path, a query's text, or a hash of
+            the rows. Sent again, a source adds only its new rows, and any other change is refused.
         start, end : datetime or str, optional
-            The time that the rows cover, with a zone. By default, when they arrive. A private
-            push with `time_column` needs both, and releases every period between them.
-        replace : bool, default False
-            Take the place of what this id holds or, with no id, of the same file's rows.
+            The time that the rows cover, with a zone. With `time_column`, a release takes every
+            period between them.
+        replace, append, rolling : bool, default False
+            What a changed source is: a correction, other rows, or a window that has moved.
+        dry_run : bool, default False
+            Change nothing, and return the receipt that the push would get.
         time_column : str, optional
             Make one contribution for each period of this column.
         period : {"hour", "day", "week", "month"}, optional
         zone : str, optional
-            The IANA time zone in which periods begin. The period and zone are by default the
-            site's last, or else the collection's first, or else "day" and "UTC". A private push
-            always defaults to those two.
+            The IANA time zone in which periods begin. The column, period and zone are by default
+            the table's last, the site's last or the collection's first; or else "day" and "UTC".
         epsilon : float, optional
-            Release the rows under differential privacy. The noise is drawn once and stored in
-            the outbox, so a retry sends the same bytes and spends nothing more.
+            Release the rows under differential privacy. Under a site's token, the default is the
+            collection's `site_epsilon`. The release is stored in the outbox before it is sent.
         delta : float, default 1e-6
-            Goes with `epsilon`.
+        max_epsilon : float, default 8
+            The site's own limit on `epsilon`.
+        exact : bool, optional
+            Let exact sums leave a site, if the collection allows them. The default is False,
+            unless ``SKETCHCORE_EXACT=1``.
         outbox : path, optional
             The folder that keeps releases. By default, ``~/.local/state/sketchcore/outbox``.
         read : ReadOptions, optional
@@ -118,7 +152,7 @@ class Pushes(Endpoint):
         -------
         Receipt
             Its `outcome` is "added", "replaced" or "replayed". `new` and `removed` are the rows
-            that it added and removed. Read its `warnings` too.
+            that it added and removed. `sources` says the same of each file.
 
         Examples
         --------
@@ -128,12 +162,11 @@ class Pushes(Endpoint):
         >>> len(trips.push(dated, site="west", time_column="at", period="day").ids)
         25
         """
+        _require_name(id)
+        intent = {"replace": replace, "append": append, "rolling": rolling, "dry_run": dry_run}
+        source = ""
         if isinstance(data, str | Path) and Path(data).suffix == ".sketch":
-            data = load(data)
-        if epsilon is None and delta is not None:
-            raise PrivacyError("A delta alone adds no noise. Pass ", Option("epsilon"), " as well.")
-        send = partial(self._upload, site=site, id=id, start=start, end=end, replace=replace)
-        split = _splitting(time_column=time_column, period=period, zone=zone)
+            data, source = load(data), printable(os.path.realpath(data))
         if isinstance(data, Sketch):
             if epsilon is not None or time_column is not None:
                 raise SketchError(
@@ -141,24 +174,31 @@ class Pushes(Endpoint):
                     Option("time_column" if epsilon is None else "epsilon"),
                     ".",
                 )
-            return send(data)
-        if epsilon is None:
-            from sketchcore_workers.passes import Pass  # Most uses of the client need no Dask.
-
-            run = Pass.over(data, read, cluster, progress, None)
-            table, name = run.table, source_name(data, run.table.name, run.table.options)
-            options = _splitting(**dict(split) | {"start": start, "end": end})
-            sums, origin = sketch_table(
-                table, self.spec, options, name, self._sources(site, name), run
+            self._require_fit(site, [data], _is_meant(exact), max_epsilon)
+            query = json_fields(start=start, end=end, source=id or source, exact=_is_meant(exact))
+            path = f"/sites/{segment(site, 'site')}/contributions"
+            return parsed(
+                self._send("POST", path, params=query | intent, content=data.to_bytes()), Receipt
             )
-            return send(sums, origin=origin)
-        placement = _splitting(start=start, end=end, replace=replace)
-        release = Release.of(self.spec, epsilon, DEFAULT_DELTA if delta is None else delta)
-        private_push = PrivatePush(
-            self.spec, id, data, read, placement, split, release, cluster, progress
+        from sketchcore_workers.passes import Pass  # Most uses of the client need no Dask.
+
+        times = {
+            "time_column": time_column,
+            "period": period,
+            "zone": zone,
+            "start": start,
+            "end": end,
+        }
+        target, options = self._target(
+            site, times | intent, epsilon, delta, max_epsilon, exact, outbox
         )
-        check = partial(self._check_release, site, None if replace else id)
-        return private_push.run(Outbox(outbox), self._account(site), check, send)
+        listing = self._listing(data, id, read)
+
+        # A Dask collection is computed where it lives, so the pass must see it as it is.
+        def run(table: object) -> Pass:
+            return replace_source(Pass.over(table, None, cluster, progress, None), source=data)
+
+        return push_table(target, listing, options, run)
 
     def follow(
         self,
@@ -174,6 +214,14 @@ class Pushes(Endpoint):
         time_column: str | None = None,
         period: Period | None = None,
         zone: str | None = None,
+        replace: bool = False,
+        append: bool = False,
+        rolling: bool = False,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        max_epsilon: float = MAX_EPSILON,
+        exact: bool | None = None,
+        outbox: PathLike | None = None,
         read: ReadOptions | None = None,
         stop: Event | None = None,
         on_receipt: Callable[[Receipt], object] | None = None,
@@ -181,7 +229,8 @@ class Pushes(Endpoint):
         """Push a stream in batches as it is read, until it ends or is stopped.
 
         The collection keeps how far each stream has been counted. One that starts again skips to
-        there, and checks on the way that its rows are the same. Only whole lines count.
+        there, and checks on the way that its rows are the same. Only whole lines count. Under a
+        site's token, each period is released once, when it has closed or the stream ends.
 
         Parameters
         ----------
@@ -194,18 +243,15 @@ class Pushes(Endpoint):
         flush_seconds : float, optional
             Push at least this often. Give either this or `flush_rows`, or both.
         tail : bool, default False
-            Keep reading the one file that `data` names as it grows, is rotated or is truncated,
-            until `stop` is set. With neither of the two above, it is pushed every 10 seconds.
+            Until `stop` is set, keep reading a log file as it grows, is rotated or is truncated,
+            or keep a folder, glob or lake in step. With neither of the two above, it is pushed
+            every 10 seconds, or every hour as releases with no time column.
         id : str, optional
-            The stream's name. Streams of different names never count as the same rows.
-        start, end : datetime or str, optional
-            The time that every batch covers, with a zone. By default, when it arrives.
-        time_column : str, optional
-            Make one contribution for each period of this column.
-        period : {"hour", "day", "week", "month"}, optional
-        zone : str, optional
-            The IANA time zone in which periods begin. The period and zone are by default the
-            site's last, or else the collection's first, or else "day" and "UTC".
+            The stream's name. By default, its file's path.
+        start, end, time_column, period, zone, append, epsilon, delta, max_epsilon, exact, outbox
+            As for `push`.
+        replace, rolling : bool, default False
+            As for `push`, when a folder or a lake is followed.
         read : ReadOptions, optional
         stop : threading.Event, optional
             Once it is set, the rows read so far are pushed, and the call returns.
@@ -226,42 +272,63 @@ class Pushes(Endpoint):
         100
         600
         """
-        if tail and flush_rows is None and flush_seconds is None:
-            flush_seconds = TAIL_SECONDS
+        _require_name(id)
         flush = Flush.checked(
             {"flush_rows": flush_rows, "flush_seconds": flush_seconds},
             SketchError,
             "Cannot follow the stream",
         )
-        if not (flush.flush_rows or flush.flush_seconds):
-            raise SketchError(
-                "Say how often to push. Pass ",
-                Option("flush_rows"),
-                " or ",
-                Option("flush_seconds"),
-                ".",
-            )
-        split = _splitting(time_column=time_column, period=period, zone=zone, start=start, end=end)
-        name, stop = "" if id is None else check_name(id, "stream"), stop or Event()
-        read = (read or ReadOptions()).copy_with(whole_lines=True)
-
-        def send(sums: Sketch | Periods, batch: str, origin: Origin) -> Receipt:
-            return self._upload(sums, site=site, id=batch, start=start, end=end, origin=origin)
-
-        known = self._sources(site, name, stream=True)
-        follower = Follower(self.spec, site, name, known, split, flush, stop, send, on_receipt)
+        if not (tail or flush_rows or flush_seconds):
+            how = (Option("flush_rows"), " or ", Option("flush_seconds"), ".")
+            raise SketchError("Say how often to push. Pass ", *how)
+        fields = {
+            "time_column": time_column,
+            "period": period,
+            "zone": zone,
+            "start": start,
+            "end": end,
+        }
+        intent = {"replace": replace, "append": append, "rolling": rolling}
+        target, options = self._target(
+            site, fields | intent, epsilon, delta, max_epsilon, exact, outbox
+        )
+        if not (flush_rows or flush_seconds):
+            is_timed = time_column or target.book("?").split
+            seconds = RELEASE_SECONDS if target.release and not is_timed else TAIL_SECONDS
+            flush = Flush(flush_rows=None, flush_seconds=seconds)
+        stop, read = stop or Event(), (read or ReadOptions()).copy_with(whole_lines=True)
+        path = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
+        file = Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+        if tail and not file:
+            listing = partial(self._listing, data, id, read)
+            seconds = flush.flush_seconds or TAIL_SECONDS
+            return keep_in_step(target, listing, options, seconds, stop, on_receipt)
+        if replace or rolling:
+            raise SketchError("A stream only grows. To correct it, retract it and send it anew.")
+        # The log's own name may be a link, which rotation moves.
+        name = id or (printable(str(file.parent.resolve() / file.name)) if file else UNNAMED)
+        read = self.spec.reading(read) or read
+        follower = Follower(target, name, options, flush, stop, on_receipt, adopts=id is None)
         try:
-            if tail:
-                Log(data, self.spec.columns, read, stop).follow(follower)
+            if tail and file:
+                Log(file, self.spec.columns, read, stop).follow(follower)
             else:
-                table = open_table(data, read)
-                follower.read(table, source_name(data, table.name, read))
-        finally:
-            follower.report()
+                follower.read(open_table(data, read))
+        except DataError:
+            follower.close()
+            raise
+        follower.close()
         return follower.added
 
     def push_periods(
-        self, periods: ByPeriod, *, site: str, id: str | None = None, replace: bool = False
+        self,
+        periods: ByPeriod,
+        *,
+        site: str,
+        id: str | None = None,
+        replace: bool = False,
+        append: bool = False,
+        exact: bool | None = None,
     ) -> Receipt:
         """Add one sketch for each of several periods, in one commit.
 
@@ -272,7 +339,7 @@ class Pushes(Endpoint):
         site : str
             Who is contributing.
         id : str, optional
-        replace : bool, default False
+        replace, append, exact : bool
             As for `push`.
 
         Returns
@@ -285,7 +352,10 @@ class Pushes(Endpoint):
         >>> trips.push_periods({day: sketch}, site="east").count
         600
         """
-        return self._upload(periods, site=site, id=id, replace=replace)
+        self._require_fit(site, list(periods.values()), _is_meant(exact), MAX_EPSILON)
+        parts = [Part(sketch, *span) for span, sketch in periods.items()]
+        query = json_fields(id=id, replace=replace, append=append, exact=_is_meant(exact))
+        return self._send_batch(site, [], parts, query)
 
     def submit(self, source: str, **options: Any) -> Job:
         """Have the service sketch a table that lies under its data root.
@@ -295,8 +365,8 @@ class Pushes(Endpoint):
         source : str
             A file, folder or glob, relative to the data root.
         **options
-            `site`, `id`, `start`, `end`, `replace`, `time_column`, `period`, `zone` and `read`,
-            as for `push`.
+            `site`, `id`, `start`, `end`, `replace`, `append`, `rolling`, `dry_run`,
+            `time_column`, `period`, `zone` and `read`, as for `push`.
 
         Returns
         -------
@@ -308,7 +378,12 @@ class Pushes(Endpoint):
         >>> client.wait(trips.submit("rows.csv", site="east").id).state
         'done'
         """
+        if isinstance(read := options.get("read"), ReadOptions):
+            options["read"] = read.model_dump(exclude_unset=True)
         return parsed(self._send("POST", "/jobs", json=json_fields(source=source, **options)), Job)
+
+    def _summary(self) -> CollectionSummary:
+        return parsed(self._send("GET", ""), CollectionSummary)
 
     def budget(self, site: str) -> Budget:
         """Return a site's privacy allowance, and what it has spent.
@@ -329,83 +404,98 @@ class Pushes(Endpoint):
         """
         return parsed(self._send("GET", f"/sites/{segment(site, 'site')}/budget"), Budget)
 
-    def _sources(self, site: str, name: str, *, stream: bool = False) -> Sources:
-        path, query = f"/sites/{segment(site, 'site')}/sources", {"source": name, "stream": stream}
-        known = parsed(self._send("GET", path, params=query), Sources)
-        self._private = known.private
-        return known
+    def _book(self, site: str, prefix: str) -> Book:
+        path = f"/sites/{segment(site, 'site')}/sources"
+        return parsed(self._send("GET", path, params={"prefix": prefix}), Book)
 
-    def _upload(
-        self,
-        content: Sketch | ByPeriod,
-        *,
-        site: str,
-        id: str | None,
-        start: datetime | str | None = None,
-        end: datetime | str | None = None,
-        replace: bool = False,
-        origin: Origin | None = None,
-    ) -> Receipt:
-        self._refuse_plain_sums(
-            site, [content] if isinstance(content, Sketch) else content.values()
-        )
-        lines = (
-            [Preamble(origin=origin).model_dump_json(exclude_defaults=True).encode()]
-            if origin
-            else []
-        )
-        method, path = "POST", f"/sites/{segment(site, 'site')}"
-        if isinstance(content, Sketch):
-            lines.append(content.to_bytes())
-            path, query = (
-                f"{path}/contributions",
-                json_fields(start=start, end=end, replace=replace),
-            )
-            if id is not None:
-                method, path = "PUT", f"{path}/{segment(id, 'contribution')}"
-        else:
-            for (first, last), part in content.items():
-                sums = base64.b64encode(part.to_bytes()).decode()
-                lines.append(json.dumps(json_fields(start=first, end=last, sketch=sums)).encode())
-            path, query = f"{path}/batches", json_fields(id=id, replace=replace)
-        return parsed(self._send(method, path, params=query, content=b"\n".join(lines)), Receipt)
-
-    def _account(self, site: str) -> Account:
-        created = parsed(self._send("GET", ""), CollectionSummary).created
-        return Account(self.name, self.spec.fingerprint, site, created.isoformat())
-
-    def _check_release(
-        self, site: str, new_id: str | None, earlier: Sequence[Cost], costs: Sequence[Cost]
-    ) -> None:
-        """Find out what the service would refuse, since it sees even a release that it refuses."""
-        require_affordable(self.budget(site), site, earlier, costs)
-        if new_id is None:
-            return
-        if new_id in self._ids_of(site):
-            raise PrivacyError(
-                f'The collection already holds "{new_id}" from this site, and this outbox has no '
-                "record of it. Give the ",
-                Option("outbox"),
-                " that it was sent from, a new ",
-                Option("id"),
-                ", or ",
-                Option("replace", True),
-                ".",
-            )
-
-    def _ids_of(self, site: str) -> set[str]:
+    def _listed(self, site: str, retracted: bool) -> list[Contribution]:
         try:
-            listed = self._contributions(Selection(sites=(site,)))
+            return self._contributions(Selection(sites=(site,)), retracted)
         except ServiceError as error:
             if error.status != 404:
                 raise
-            return set()
-        return {id for one in listed for id in (one.id, one.batch)}
+            return []
 
-    def _refuse_plain_sums(self, site: str, sketches: Iterable[Sketch]) -> None:
-        """A private collection would refuse them, but only after it had seen them."""
-        if self._private is None:
-            self._private = self.budget(site).policy.private
-        if self._private:
-            for one in sketches:
-                require_private(one)
+    def _listing(self, data: object, id: str | None, given: ReadOptions | None) -> Listing:
+        read = self.spec.reading(given)
+        if not isinstance(read, ReadOptions | None) or not (parts := table_parts(data, read)):
+            table = open_table(data, read)
+            return Listing.of_table(table, id or query_name(table))
+        return Listing.of_files(parts, id, given.sheet if given else None)
+
+    def _target(
+        self,
+        site: str,
+        fields: dict[str, Any],
+        epsilon: float | None,
+        delta: float | None,
+        max_epsilon: float,
+        exact: bool | None,
+        outbox: PathLike | None,
+    ) -> tuple[Target, Splitting]:
+        """Settle what may leave this machine, before a row is read."""
+        book = self._book(site, "?")
+        policy, is_meant = book.policy, _is_meant(exact)
+        if epsilon is None and (is_meant or not book.by_site_token):
+            if delta is not None:
+                raise PrivacyError("A delta alone adds no noise. Pass ", Option("epsilon"), " too.")
+            require_raw_rows_allowed(policy)
+            if book.by_site_token:
+                require_exact_allowed(policy, is_meant)
+            target = Target(self.spec, partial(self._book, site), partial(self._commit, site))
+            return target, _splitting(**fields)
+        if epsilon is None:
+            epsilon = min(policy.site_epsilon, policy.budget_epsilon or math.inf)
+        release = Release.of(self.spec, epsilon, policy.budget_delta if delta is None else delta)
+        if book.by_site_token and not epsilon <= (limit := min(max_epsilon, policy.site_epsilon)):
+            whose = "this site's own limit" if limit == max_epsilon else "the collection's limit"
+            raise PolicyError(
+                f"A release at epsilon {epsilon:g} is past {whose} of {limit:g}. Pass ",
+                Option("epsilon", limit),
+                *([", or raise ", Option("max_epsilon")] if limit == max_epsilon else []),
+                ".",
+            )
+        span = None
+        if fields["time_column"] and (fields["start"] or fields["end"]):
+            stated = _splitting(start=fields["start"], end=fields["end"])
+            if not (stated.start and stated.end and stated.start < stated.end):
+                both = (Option("start"), " and a later ", Option("end"), ".")
+                raise PrivacyError("Declare the span to release with ", *both)
+            span, fields = (stated.start, stated.end), fields | {"start": None, "end": None}
+        return Outbox(outbox, self, site, release, span).target, _splitting(**fields)
+
+    def _require_fit(
+        self, site: str, sketches: Sequence[Sketch], is_meant: bool, max_epsilon: float
+    ) -> None:
+        """The service would refuse these, but only after it had seen them."""
+        book = self._admins_book or self._book(site, "?")
+        self._admins_book = None if book.by_site_token else book
+        for sketch in sketches:
+            if book.policy.private:
+                require_private(sketch)
+            if book.by_site_token:
+                require_fit_to_leave(sketch, book.policy, is_meant, max_epsilon)
+
+    def _commit(self, site: str, push: Push | Delivery, parts: Sequence[Part]) -> Receipt:
+        if isinstance(push, Delivery):
+            return self._send_batch(site, [BatchHead(delivery=push)], parts, {})
+        steps = (BatchHead(step=step) for step in push.steps)
+        heads = [BatchHead(push=push.copy_with(steps=())), *steps]
+        return self._send_batch(site, heads, parts, {"exact": True})
+
+    def _send_batch(
+        self, site: str, heads: list[BatchHead], parts: Sequence[Part], query: dict[str, Any]
+    ) -> Receipt:
+        lines = [
+            BatchLine(
+                start=part.start,
+                end=part.end,
+                sketch=base64.b64encode(part.file or part.sketch.to_bytes()),
+                members=part.members,
+                id=part.id,
+            )
+            for part in parts
+        ]
+        body = "\n".join(one.model_dump_json(exclude_defaults=True) for one in (*heads, *lines))
+        path = f"/sites/{segment(site, 'site')}/batches"
+        return parsed(self._send("POST", path, params=query, content=body.encode()), Receipt)

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from fastapi import HTTPException
 
 import sketchcore_workers as workers
 from sketchcore.errors import DataError, SketchError, SketchWarning
-from sketchcore.sketching import Sketch
 from sketchcore.storage import (
     INTERRUPTED,
-    ByPeriod,
     Collection,
     Job,
     NotFoundError,
-    Origin,
+    Part,
+    Push,
+    Receipt,
+    Terms,
     require_raw_rows_allowed,
 )
-from sketchcore.tables import ReadOptions, Table, open_table
-from sketchcore_service.origins import printable, sketch_table
+from sketchcore.tables import ReadOptions, Table, open_table, table_parts
+from sketchcore_service.counting import Listing, Target, push_table
 from sketchcore_service.schemas import JobRequest
 from sketchcore_service.server.limits import group_quota
 from sketchcore_service.server.monitoring import Metrics, logger
@@ -49,13 +51,25 @@ class DataRoot:
 
     def open(self, source: str, read: ReadOptions) -> Table:
         """Open a file, folder or glob, named from the root or in full."""
+        with self.relative_errors():
+            return open_table(self._path(source), read, vet=self._vet)
+
+    def listing(self, request: JobRequest, read: ReadOptions) -> Listing:
+        """List a source's files, by names that do not show where the root is."""
+        with self.relative_errors():
+            parts = table_parts(self._path(request.source), read, vet=self._vet)
+        if parts is None:
+            return Listing.of_table(self.open(request.source, read), request.id or "")
+        root = (self._prefix or "").rstrip("/"), "data-root"
+        return Listing.of_files(parts, request.id, request.read.sheet, root)
+
+    def _path(self, source: str) -> str:
         if self._prefix is None:
             raise HTTPException(403, "This service reads no files. Start it with --data-root.")
         relative = source.removeprefix(self._prefix)
         if relative.startswith("/") or "://" in relative or ".." in relative.split("/"):
             raise _outside()
-        with self.relative_errors():
-            return open_table(self._prefix + relative, read, vet=self._vet)
+        return self._prefix + relative
 
     def shorten(self, message: str) -> str:
         """Name files in a message as the user does, from the root."""
@@ -105,7 +119,8 @@ class Runner:
     def submit(self, collection: Collection, request: JobRequest) -> Job:
         require_raw_rows_allowed(collection.policy)
         with capture_warnings() as caught:
-            table = self._root.open(request.source, request.read)
+            read = collection.spec.reading(request.read) or request.read
+            table = self._root.listing(request, read)
         with self._lock:
             if len(self._running) >= self._settings.max_jobs:
                 raise HTTPException(429, "Too many jobs are unfinished. Wait for one.", RETRY_SOON)
@@ -136,7 +151,7 @@ class Runner:
         self,
         id: str,
         running: _Running,
-        table: Table,
+        table: Listing,
         request: JobRequest,
         caught: list[SketchWarning],
     ) -> None:
@@ -157,7 +172,7 @@ class Runner:
         self,
         id: str,
         running: _Running,
-        table: Table,
+        table: Listing,
         request: JobRequest,
         caught: list[SketchWarning],
     ) -> str | None:
@@ -165,21 +180,7 @@ class Runner:
         if running.cancel.is_set():
             return INTERRUPTED
         try:
-            with capture_warnings() as more:
-                content, origin = self._sketch(running, table, request)
-            running.collection.jobs.beat(id, *running.progress)
-            receipt = running.collection.add(
-                request.site,
-                content,
-                id=request.id,
-                start=request.start,
-                end=request.end,
-                replace=request.replace,
-                origin=origin,
-                quota=group_quota(running.collection.spec, self._settings, "admin"),
-                job=id,
-                warnings=[self._root.shorten(each.spelled(in_json)) for each in caught + more],
-            )
+            receipt = self._push(id, running, table, request, caught)
         except Exception as error:
             if running.cancel.is_set():
                 return INTERRUPTED
@@ -187,15 +188,32 @@ class Runner:
                 return self._root.shorten(error.spelled(in_json))
             logger.exception("job", extra={"fields": {"id": id}})
             return f"The job hit a fault ({type(error).__name__}), which the service's log records."
-        self._metrics.acknowledged(receipt.outcome, receipt.new)
+        if not receipt.dry_run:
+            self._metrics.acknowledged(receipt.outcome, receipt.new)
         return None
 
-    def _sketch(
-        self, running: _Running, table: Table, request: JobRequest
-    ) -> tuple[Sketch | ByPeriod, Origin]:
+    def _push(
+        self,
+        id: str,
+        running: _Running,
+        table: Listing,
+        request: JobRequest,
+        caught: list[SketchWarning],
+    ) -> Receipt:
         scheduler, collection = self._settings.scheduler, running.collection
-        name = printable(self._root.shorten(request.source))
-        known = collection.sources(request.site, name)
-        with workers.connect(scheduler) if scheduler else nullcontext() as client:
-            run = Pass.over(table, None, client, running.report, running.cancel)
-            return sketch_table(table, collection.spec, request, name, known, run)
+        quota = group_quota(collection.spec, self._settings, "admin")
+
+        def commit(push: Push, parts: Sequence[Part]) -> Receipt:
+            collection.jobs.beat(id, *running.progress)
+            notes = [self._root.shorten(each.spelled(in_json)) for each in caught + more]
+            return collection.commit(request.site, push, parts, Terms(quota, True, id, notes))
+
+        target = Target(collection.spec, partial(collection.book, request.site), commit)
+        with (
+            capture_warnings() as more,
+            workers.connect(scheduler) if scheduler else nullcontext() as client,
+        ):
+            run = partial(
+                Pass.over, read=None, client=client, progress=running.report, cancel=running.cancel
+            )
+            return push_table(target, table, request, run)

@@ -82,13 +82,16 @@ class Upload:
         try:
             yield self._body
         finally:
-            if self._body.failure:
-                raise self._body.failure
-            if self._body.one_line and self._body.ended:
-                raise DataError(
-                    "The body is text with no line end. With curl, send a file with "
-                    "--data-binary, since -d drops line ends."
-                )
+            self.require_whole()
+
+    def require_whole(self) -> None:
+        if self._body.failure:
+            raise self._body.failure
+        if self._body.one_line and self._body.ended:
+            raise DataError(
+                "The body is text with no line end. With curl, send a file with "
+                "--data-binary, since -d drops line ends."
+            )
 
 
 def binary_body(description: str, *media_types: str) -> dict[str, Any]:
@@ -100,4 +103,6 @@ def binary_body(description: str, *media_types: str) -> dict[str, Any]:
 
 def read_options(query: ReadOptions) -> ReadOptions:
     """Return only the options for reading, from a query that has others too."""
-    return ReadOptions(**query.model_dump(include=set(ReadOptions.model_fields)))
+    return ReadOptions(
+        **query.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
+    )

@@ -20,7 +20,9 @@ export function addView(collection) {
     stack(
       card(
         "Keep the rows where they are",
-        muted("This sketches a table on the site's own machine, and sends only the sketch."),
+        muted(
+          "This sketches a table on the site's own machine, and sends only the sketch. Under a site's token, that is a private release.",
+        ),
         command(collection, (url) => `push table.csv ${url} --site SITE`),
       ),
       collection.role === "admin" && card("Sketch a table on the server", jobForm(collection)),
@@ -40,8 +42,9 @@ export function command({ name }, write) {
 
 function filesForm(collection) {
   const chosen = sitedFiles("Drop CSV, Parquet, JSON or sketch files here", collection);
-  const options = rowOptions(collection.api);
+  const options = rowOptions(collection);
   options.timing.open = Boolean(collection.period);
+  options.time.time_column.input.placeholder = collection.time_column ?? "";
   async function work(place) {
     const { content } = await contributeAll(collection.name, chosen, options, place);
     await collection.refresh();
@@ -56,7 +59,7 @@ function jobForm(collection) {
     hint: "A file, folder or glob under --data-root.",
   });
   const fields = group({ source, site: siteControl(collection, "For site", "default") });
-  const options = rowOptions(collection.api);
+  const options = rowOptions(collection);
   async function work() {
     const body = { ...fields.value(), ...options.placement(), read: options.read.value() };
     await send("POST", [...collection.route, "jobs"], { body });

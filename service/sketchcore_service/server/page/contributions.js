@@ -13,8 +13,6 @@ import { table, unbroken } from "./tables.js";
 import { isDated, minute, spanText } from "./time.js";
 import { contribute, receiptView, rowOptions } from "./upload.js";
 
-const ID_LENGTH = 160;
-
 /** Join contributions that share a site and an id, and put the latest first. */
 function joined(contributions, idOf) {
   const byId = new Map();
@@ -29,15 +27,16 @@ function joined(contributions, idOf) {
     parts,
     site: parts[0].site,
     id: idOf(parts[0]),
-    // A pushed file's name ends with a hash of its folder.
-    title: parts.at(-1).source.replace(/#[0-9a-f]+$/, "") || idOf(parts[0]),
+    title: shortName(sentAs(parts[0])),
     rows: parts.reduce((total, one) => total + one.count, 0),
     span: timeSpan(parts),
   }));
   return entries.sort((a, b) => b.span[1] - a.span[1]);
 }
 
-const sentAs = (one) => one.stream || one.batch;
+const sentAs = (one) => one.stream || one.source;
+
+const shortName = (name) => name.replace(/^(\/|\w+:\/\/|data-root\/)([^:]*\/)?(?=.)/, "");
 
 const timeText = ({ parts, span }, zone) =>
   parts.some(isDated) || parts.length > 1 ? spanText(...span, zone) : `at ${minute(span[0], zone)}`;
@@ -72,7 +71,7 @@ export async function contributionsView(collection, address) {
       );
     const rows = entries.map((entry) => [
       entry.site,
-      h("span", { title: `Its id is ${entry.id}` }, entry.title),
+      h("span", { title: entry.id }, entry.title),
       [
         unbroken(timeText(entry, zone)),
         entry.parts.length > 1 && [" · ", unbroken(periods(entry))],
@@ -111,7 +110,9 @@ export async function contributionsView(collection, address) {
       card(
         "Retracted",
         muted("Their sums were erased, so restoring one takes its file."),
-        list("Retracted", joined(retracted, sentAs), () => ({ Restore: restore })),
+        list("Retracted", joined(retracted, sentAs), (entry) =>
+          entry.parts[0].stream ? {} : { Restore: restore },
+        ),
       ),
   ];
 }
@@ -163,21 +164,22 @@ function retract(collection, entry) {
 function askForFile(collection, entry, { verb, activity, text, placed, check = () => [] }) {
   const [{ start, end }] = entry.parts;
   const hadTime = entry.parts.some(isDated);
-  const wasSplit = hadTime && entry.parts.some((one) => one.id !== one.batch || one.stream);
-  const options = rowOptions(collection.api, hadTime && !wasSplit ? { start, end } : {}, {
+  const wasSplit = hadTime && entry.parts.some((one) => one.id.includes("@"));
+  const options = rowOptions(collection, hadTime && !wasSplit ? { start, end } : {}, {
     withIds: false,
   });
   options.timing.open = hadTime;
   // Without its times, a table that was split by them would count as one lump, dated today.
   function onpick([file]) {
-    options.time.time_column.input.required = wasSplit && !isSketch(file);
+    options.time.time_column.input.required =
+      wasSplit && !isSketch(file) && !collection.time_column;
     options.time.start.input.required = wasSplit && isSketch(file);
   }
   const zone = dropZone("Drop the table or its sketch here", { onpick });
 
   async function work() {
     const [file] = await zone.files();
-    const receipt = await contribute(collection.name, entry.site, file, options, await placed());
+    const receipt = await contribute(collection.name, entry.site, file, options, placed(file));
     await collection.announce(receiptView(receipt), warnings(check(receipt)));
   }
   confirmation(
@@ -204,18 +206,13 @@ function replace(collection, entry) {
 }
 
 function restore(collection, entry) {
-  const { site, id, rows } = entry;
+  const { id, rows } = entry;
   askForFile(collection, entry, {
     verb: "Restore",
     activity: "Restoring…",
     text: `The sums of these ${count(rows, "row")} were erased. Choose their file, and they count again.`,
-    // A table that is partly counted gets its missing periods back. Any other needs a new id.
-    async placed() {
-      const isPartlyLive = (await collection.list()).some(
-        (one) => one.site === site && sentAs(one) === id,
-      );
-      return isPartlyLive ? {} : { id: `${id.slice(-ID_LENGTH)}-restored` };
-    },
+    placed: (file) =>
+      isSketch(file) ? { id, append: true } : { id, replace: true },
     check: ({ new: added }) =>
       added === rows
         ? []

@@ -44,7 +44,7 @@ export function newCollectionForm(api) {
   const design = optionGroup(properties, allBut(properties, SET_ELSEWHERE));
   const [chosen, options, preview] = [
     sitedFiles(PROMPT, undefined, picked),
-    rowOptions(api, {}, { withIds: false }),
+    rowOptions({ api }, {}, { withIds: false }),
     stack(),
   ];
   const name = nameControl("Collection name");

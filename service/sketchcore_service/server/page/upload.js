@@ -1,20 +1,29 @@
 // Sending files to a collection, and saying what became of their rows.
 
-import { send } from "./api.js";
+import { Refusal, send } from "./api.js";
 import { failure, more, notice, warnings } from "./dom.js";
 import { isSketch } from "./files.js";
 import { count, number } from "./format.js";
 import { optionGroup } from "./options.js";
 
-const SOURCE_LENGTH = 200;
+const NOT_MEANT =
+  "A file leaves a site only if the collection allows exact sums and “Exact” is chosen. " +
+  "To send a private release instead, use the sketchcore push command.";
+const EXACT = {
+  type: "boolean",
+  default: false,
+  description: "Let these rows, or this sketch's exact sums, leave the site.",
+};
 
 /** The options for rows: their time, whether they replace others, and how to read them. */
-export function rowOptions(api, values = {}, { withIds = true } = {}) {
+export function rowOptions({ api, role, policy }, values = {}, { withIds = true } = {}) {
   const { ReadOptions, JobRequest } = api.components.schemas;
   const ofJob = (...names) => optionGroup(JobRequest.properties, names, values);
   const read = optionGroup(ReadOptions.properties);
   const time = ofJob("time_column", "period", "zone", "start", "end");
-  const ids = ofJob(...(withIds ? ["id", "replace"] : []));
+  const ids = ofJob(...(withIds ? ["id", "replace", "append", "rolling", "dry_run"] : []));
+  // A browser cannot make a private release, so a site must say that its rows may leave.
+  const exact = optionGroup({ exact: EXACT }, role === "site" ? ["exact"] : []);
   const timeColumn = time.controls.time_column.input;
   timeColumn.addEventListener("input", () => {
     if (timeColumn.value) time.controls.start.input.value = time.controls.end.input.value = "";
@@ -24,11 +33,17 @@ export function rowOptions(api, values = {}, { withIds = true } = {}) {
     read,
     timing,
     time: time.controls,
-    placement: () => ({ ...time.value(), ...ids.value() }),
+    placement() {
+      // The service would refuse the file too, but only once it had left.
+      if (role === "site" && !(policy.allow_exact && exact.value().exact))
+        throw new Refusal(NOT_MEANT, 422);
+      return { ...time.value(), ...ids.value(), ...exact.value() };
+    },
     element: [
+      exact.element,
       timing,
       more("How to read the file", read.element),
-      withIds && more("Replacing earlier rows", ids.element),
+      withIds && more("A file that was sent before", ids.element),
     ],
   };
 }
@@ -36,24 +51,24 @@ export function rowOptions(api, values = {}, { withIds = true } = {}) {
 /** Send one file, and return its receipt. */
 export async function contribute(name, site, file, { read, placement }, overrides = {}) {
   const route = ["collections", name, "sites", site];
-  const query = { ...placement(), ...overrides };
+  const query = { source: file.name, ...placement(), ...overrides };
   if (!isSketch(file)) {
-    Object.assign(query, read.value(), { source: file.name.slice(-SOURCE_LENGTH) });
-    return (await send("POST", [...route, "rows"], { query, body: file })).json();
+    const request = { query: { ...query, ...read.value() }, body: file };
+    return (await send("POST", [...route, "rows"], request)).json();
   }
-  const { id, start, end, replace } = query;
-  const [method, ...path] = id ? ["PUT", "contributions", id] : ["POST", "contributions"];
-  const request = { query: { start, end, replace }, body: file };
-  return (await send(method, [...route, ...path], request)).json();
+  const { id, time_column, period, zone, rolling, ...ofSums } = query;
+  const request = { query: { ...ofSums, source: id || file.name }, body: file };
+  return (await send("POST", [...route, "contributions"], request)).json();
 }
 
 /** Say what a receipt, or a job that is done, has changed. */
-export function outcomeText({ outcome, site, count: rows, new: added, removed, skipped, held }) {
+export function outcomeText(receipt) {
+  const { outcome, site, count: rows, new: added, removed, skipped, held } = receipt;
   if (outcome === "replayed")
     return `These ${count(rows, "row")} were already counted for site ${site}, so nothing changed.`;
   const fresh = added ?? rows;
   return [
-    `Added ${count(fresh, "row")} to site ${site}`,
+    `${receipt.dry_run ? "Would add" : "Added"} ${count(fresh, "row")} to site ${site}`,
     removed > 0 && `in place of ${number(removed)}`,
     fresh < rows && `beside ${number(rows - fresh)} already counted`,
     skipped > 0 && `and skipped ${count(skipped, "row")} with a missing value`,

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 
 from sketchcore.errors import DataError
 from sketchcore.records import Record, parse_json
-from sketchcore.sketching import MAX_PERIODS, Sketch, Span
+from sketchcore.sketching import MAX_PERIODS, Sketch
 from sketchcore.storage import (
+    Book,
     Budget,
-    ByPeriod,
     Collection,
+    Intent,
     Label,
     Name,
-    Origin,
+    Part,
+    Push,
     Receipt,
-    Sources,
+    Terms,
+    require_exact_allowed,
+    require_fit_to_leave,
     require_raw_rows_allowed,
 )
-from sketchcore_service.origins import sketch_table
+from sketchcore.tables import ReadOptions
+from sketchcore_service.counting import Listing, Target, push_table
 from sketchcore_service.schemas import (
     SKETCH_MEDIA_TYPE,
+    BatchHead,
     BatchLine,
+    BatchOptions,
     Contributions,
     Page,
-    Placement,
-    Preamble,
     Retraction,
     RowsOptions,
+    SourceName,
 )
+from sketchcore_service.schemas import Upload as UploadOptions
 from sketchcore_service.server.access import Anyone, Caller, Writer
 from sketchcore_service.server.limits import SumsMeter, group_quota, most_parts
 from sketchcore_service.server.pools import Pool
@@ -44,7 +52,8 @@ router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
 
 Line = TypeVar("Line", bound=Record)
 
-_PREAMBLE = b'{"origin":'
+_HEADS = (b'{"push":', b'{"step":', b'{"delivery":')
+_MAX_FILES = 100_000
 _SKETCH_BODY = binary_body("A sketch file.", SKETCH_MEDIA_TYPE)
 _REPEATED: dict[int | str, dict[str, Any]] = {
     200: {"model": Receipt, "description": "A replay or a replacement."}
@@ -56,10 +65,7 @@ async def _add(
     caller: Caller,
     pool: Pool,
     request: Request,
-    id: str | None,
-    placement: Placement,
-    read: Callable[[Collection, io.RawIOBase], tuple[Sketch | bytes | ByPeriod, Origin]],
-    files: Mapping[Span, bytes] | None = None,
+    add: Callable[[Collection, Upload, Terms], Receipt],
 ) -> Response:
     name, site = request.path_params["name"], request.path_params["site"]
     caller.require_site(site)
@@ -67,25 +73,17 @@ async def _add(
 
     def work() -> Receipt:
         collection = caller.open(service.store, name)
-        with capture_warnings() as caught, upload.open() as body:
-            content, origin = read(collection, body)
+        quota = group_quota(collection.spec, service.settings, caller.role)
         namesakes = [] if caller.site else _namesakes(collection.sites, site)
-        return collection.add(
-            site,
-            content,
-            id=id,
-            start=placement.start,
-            end=placement.end,
-            replace=placement.replace,
-            origin=origin,
-            files=files,
-            quota=group_quota(collection.spec, service.settings, caller.role),
-            warnings=[*(warning.spelled(in_query) for warning in caught), *namesakes],
-        )
+        with capture_warnings() as caught:
+            receipt = add(collection, upload, Terms(quota, across_sites=not caller.site))
+        notes = [*(warning.spelled(in_query) for warning in caught), *namesakes]
+        return receipt.copy_with(warnings=(*notes, *receipt.warnings))
 
     receipt = await pool.run(work, caller.owner)
-    service.metrics.acknowledged(receipt.outcome, receipt.new)
-    status = 201 if receipt.outcome == "added" else 200
+    if not receipt.dry_run:
+        service.metrics.acknowledged(receipt.outcome, receipt.new)
+    status = 201 if receipt.outcome == "added" and not receipt.dry_run else 200
     return Response(receipt.model_dump_json(), status, media_type="application/json")
 
 
@@ -93,19 +91,35 @@ def _namesakes(known: list[str], site: str) -> list[str]:
     """Return a warning if a new site's name differs from a known one's only in case or spaces."""
     folded = site.strip().casefold()
     return [
-        f'"{site}" is a new site beside "{name}", and rows that both send count twice. If they '
-        f'are one site, retract these rows and send them as "{name}".'
+        f'"{site}" is a new site beside "{name}". If they are one site, retract these rows and '
+        f'send them as "{name}".'
         for name in ([] if site in known else known)
         if name.strip().casefold() == folded
     ]
 
 
-def _sketch_file(_: Collection, body: io.RawIOBase) -> tuple[bytes, Origin]:
-    content = body.readall()
-    if not content.startswith(_PREAMBLE):
-        return content, Origin()
-    line, _newline, content = content.partition(b"\n")
-    return content, _parsed(line, Preamble, "the first line").origin
+def _intent(options: Intent) -> dict[str, Any]:
+    return options.model_dump(include=set(Intent.model_fields))
+
+
+async def _add_file(
+    service: Runtime, caller: Caller, request: Request, id: str | None, options: UploadOptions
+) -> Response:
+    def add(collection: Collection, upload: Upload, terms: Terms) -> Receipt:
+        with upload.open() as body:
+            file = body.readall()
+        sketch = Sketch.from_bytes(file, collection.spec, "the upload")
+        if caller.site:
+            require_fit_to_leave(sketch, collection.policy, options.exact)
+        part, site = (
+            Part(sketch, options.start, options.end, file=file),
+            request.path_params["site"],
+        )
+        return collection.add(
+            site, part, id=id, source=options.source, terms=terms, **_intent(options)
+        )
+
+    return await _add(service, caller, service.sketches, request, add)
 
 
 def _parsed(line: bytes, kind: type[Line], place: str) -> Line:
@@ -122,11 +136,11 @@ async def put_contribution(
     name: Name,
     site: Name,
     id: Name,
-    placement: Annotated[Placement, Query()],
+    options: Annotated[UploadOptions, Query()],
     request: Request,
 ) -> Response:
     """Add a sketch file. Sending it again changes nothing; other content under its id is a 409."""
-    return await _add(service, caller, service.sketches, request, id, placement, _sketch_file)
+    return await _add_file(service, caller, request, id, options)
 
 
 @router.post("/sites/{site}/contributions", openapi_extra=_SKETCH_BODY, **_ADDS)
@@ -135,11 +149,11 @@ async def post_contribution(
     caller: Writer,
     name: Name,
     site: Name,
-    placement: Annotated[Placement, Query()],
+    options: Annotated[UploadOptions, Query()],
     request: Request,
 ) -> Response:
-    """Add a sketch file under an id derived from its content, so the same rows count once."""
-    return await _add(service, caller, service.sketches, request, None, placement, _sketch_file)
+    """Add a sketch file under the name `source`, or else one derived from its content."""
+    return await _add_file(service, caller, request, None, options)
 
 
 @router.post(
@@ -154,37 +168,50 @@ async def post_batch(
     caller: Writer,
     name: Name,
     site: Name,
+    options: Annotated[BatchOptions, Query()],
     request: Request,
-    id: Name | None = None,
-    replace: bool = False,
 ) -> Response:
     """Add the sketches of several periods in one commit."""
-    files: dict[Span, bytes] = {}
 
-    def read(collection: Collection, body: io.RawIOBase) -> tuple[ByPeriod, Origin]:
-        periods: dict[Span, Sketch] = {}
-        origin, meter = Origin(), SumsMeter(collection.spec, service.settings)
-        for place, text in _lines(body, service.settings.max_body_mb << 20):
-            if not periods and text.startswith(_PREAMBLE):
-                origin = _parsed(text, Preamble, place).origin
-                continue
-            line = _parsed(text, BatchLine, place)
-            files[line.start, line.end] = line.sketch
-            if (line.start, line.end) in periods:
-                raise DataError(f"{place} repeats a period. Merge the sketches of one period.")
-            periods[line.start, line.end] = meter.read_sketch(line.sketch, place)
-        return periods, origin
+    def add(collection: Collection, upload: Upload, terms: Terms) -> Receipt:
+        heads, parts = list[BatchHead](), list[Part]()
+        meter, policy = SumsMeter(collection.spec, service.settings), collection.policy
+        with upload.open() as body:
+            for place, text in _lines(body, service.settings.max_body_mb << 20):
+                if text.startswith(_HEADS):
+                    heads.append(_parsed(text, BatchHead, place))
+                    continue
+                line = _parsed(text, BatchLine, place)
+                if not heads and not (line.start and line.end):
+                    raise DataError(f"{place} has no period. Give its start and end.")
+                sketch = meter.read_sketch(line.sketch, place)
+                if caller.site:
+                    require_fit_to_leave(sketch, policy, options.exact)
+                id = line.id if heads and heads[0].delivery else None
+                parts.append(Part(sketch, line.start, line.end, line.members, id, line.sketch))
+        if not heads:
+            return collection.add(site, parts, id=options.id, terms=terms, **_intent(options))
+        if heads[0].delivery:
+            return collection.commit(site, heads[0].delivery, parts, terms)
+        if heads[0].push is None or any(not p.members or p.sketch.privacy for p in parts):
+            raise DataError("Steps go after their push, with exact sums that name their sources.")
+        if caller.site:
+            require_exact_allowed(policy, options.exact)
+        steps = tuple(head.step for head in heads if head.step)
+        return collection.commit(site, heads[0].push.copy_with(steps=steps), parts, terms)
 
-    placement = Placement(replace=replace)
-    return await _add(service, caller, service.rows, request, id, placement, read, files)
+    return await _add(service, caller, service.rows, request, add)
 
 
 def _lines(body: io.RawIOBase, limit: int) -> Iterator[tuple[str, bytes]]:
     reader = io.BufferedReader(body, 1 << 16)
     for number, text in enumerate(iter(lambda: reader.readline(limit + 1), b""), 1):
         place = f"line {number} of the batch"
-        if len(text) > limit or number > MAX_PERIODS + 1:
-            detail = f"A batch has at most {MAX_PERIODS:,} lines of {limit >> 20} MiB. Send fewer."
+        if len(text) > limit or number > MAX_PERIODS + _MAX_FILES:
+            detail = (
+                f"A batch has at most {MAX_PERIODS:,} periods and {_MAX_FILES:,} files, in lines "
+                f"of {limit >> 20} MiB. Send fewer."
+            )
             raise HTTPException(413, detail)
         if text.strip():
             yield place, text
@@ -206,37 +233,42 @@ async def post_rows(
 ) -> Response:
     """Sketch rows as they arrive, and keep only the sums.
 
-    The contribution's id is `id` or `Idempotency-Key`; with neither, the same rows count once,
-    and a table that begins with an earlier one adds only its new rows.
+    Their name is `id`, `Idempotency-Key` or `source`, or else one derived from their content.
     """
 
-    def read(collection: Collection, body: io.RawIOBase) -> tuple[Sketch | ByPeriod, Origin]:
+    def add(collection: Collection, upload: Upload, terms: Terms) -> Receipt:
         require_raw_rows_allowed(collection.policy)
-        spec, known = collection.spec, collection.sources(site, options.source)
-        watch, most = SumsMeter(spec, service.settings).add_rows, most_parts(spec, service.settings)
-        with service.uploads.open("the upload", body, read_options(options), watch) as table:
-            return sketch_table(table, spec, options, options.source, known, most_parts=most)
+        if caller.site:
+            require_exact_allowed(collection.policy, options.exact)
+        spec, settings = collection.spec, service.settings
 
-    id = options.id or idempotency_key
-    return await _add(service, caller, service.rows, request, id, options, read)
+        def commit(push: Push, parts: Sequence[Part]) -> Receipt:
+            upload.require_whole()
+            return collection.commit(site, push, parts, terms)
+
+        target = Target(
+            spec, partial(collection.book, site), commit, most_cells=most_parts(spec, settings)
+        )
+        read, watch = spec.reading(read_options(options)), SumsMeter(spec, settings).add_rows
+        with (
+            upload.open() as body,
+            service.uploads.open("the upload", body, read or ReadOptions(), watch) as table,
+        ):
+            known_as = options.id or idempotency_key or options.source
+            return push_table(target, Listing.of_table(table, known_as), options)
+
+    return await _add(service, caller, service.rows, request, add)
 
 
-@router.get("/sites/{site}/sources", response_model=Sources)
+@router.get("/sites/{site}/sources", response_model=Book)
 def list_sources(
-    service: Service,
-    caller: Writer,
-    name: Name,
-    site: Name,
-    source: Label = "",
-    stream: bool = False,
+    service: Service, caller: Writer, name: Name, site: Name, prefix: Label = ""
 ) -> Response:
-    """Say how far a site's tables and streams are counted, for a reader to check its rows.
-
-    `source` is a table's file name or, with `stream`, the id given to a stream.
-    """
+    """Say how much counts of each of a site's sources whose name starts with `prefix`."""
     caller.require_site(site)
-    known = caller.open(service.store, name).sources(site, source, stream=stream)
-    return Response(known.model_dump_json(exclude_defaults=True), media_type="application/json")
+    book = caller.open(service.store, name).book(site, prefix)
+    book = book.copy_with(by_site_token=bool(caller.site))
+    return Response(book.model_dump_json(exclude_defaults=True), media_type="application/json")
 
 
 @router.get("/contributions")
@@ -258,11 +290,11 @@ def list_contributions(
     return Contributions(total=len(selected), contributions=shown)
 
 
-@router.delete("/sites/{site}/contributions/{id}")
+@router.delete("/sites/{site}/contributions/{id:path}")
 def retract_contribution(
-    service: Service, caller: Writer, name: Name, site: Name, id: Name
+    service: Service, caller: Writer, name: Name, site: Name, id: SourceName
 ) -> Retraction:
-    """Retract a contribution, or all those of a batch or stream, and erase the sums."""
+    """Retract a source, folder or stream by name, or a contribution by id, and erase the sums."""
     return _retract(service, caller, name, site, id)
 
 

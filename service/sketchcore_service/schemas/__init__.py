@@ -9,12 +9,24 @@ from pydantic import Base64Bytes, BaseModel, Field, field_validator, model_valid
 
 from sketchcore.records import Record
 from sketchcore.sketching import Period, Spec, SpecOptions, Summary
-from sketchcore.storage import Contribution, Label, Message, Name, Origin, Split, Time
+from sketchcore.storage import (
+    Contribution,
+    Delivery,
+    Intent,
+    Label,
+    Message,
+    Name,
+    Push,
+    Split,
+    Step,
+    Time,
+)
 from sketchcore.storage import Selection as Selection
 from sketchcore.tables import ReadOptions
 
 SKETCH_MEDIA_TYPE = "application/vnd.sketchcore.sketch"
 Source = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
+SourceName = Annotated[Label, Field(min_length=1, max_length=4000)]
 
 
 class Problem(BaseModel):
@@ -35,15 +47,11 @@ class SpecFile(Spec, Message):
     """The content of a spec file."""
 
 
-class Placement(Message):
-    """The time that a contribution covers, and whether it may take the place of another."""
+class Placement(Intent, Message):
+    """The time that a contribution covers, and what it is to an earlier one of its name."""
 
     start: Time | None = Field(default=None, description="By default, when it arrives.")
     end: Time | None = None
-    replace: bool = Field(
-        default=False,
-        description="Take the place of what this id holds or, with no id, the same source's rows.",
-    )
 
 
 class Splitting(Placement):
@@ -51,7 +59,8 @@ class Splitting(Placement):
 
     time_column: str | None = Field(
         default=None,
-        description="Make one contribution for each period of this column, or of DATE,TIME.",
+        description="Make one contribution for each period of this column, or of DATE,TIME. "
+        "By default, the one used before.",
     )
     period: Period | None = Field(
         default=None, description="By default, the one used before in the collection, or day."
@@ -65,7 +74,7 @@ class Splitting(Placement):
     def _one_source_of_time(self) -> Self:
         if self.time_column is not None and (self.start or self.end):
             raise ValueError("give time_column, or start and end, but not both")
-        if self.time_column is None and self.split_or(Split()) != Split():
+        if self.start and self.split_or(Split()) != Split():
             raise ValueError("period and zone need time_column")
         return self
 
@@ -77,27 +86,44 @@ class Splitting(Placement):
 class JobRequest(Splitting):
     source: Source = Field(description="A file, folder or glob under the data root.")
     site: Name = "default"
-    id: Name | None = Field(default=None, description="By default derived from the content.")
+    id: SourceName | None = Field(
+        default=None, description="The table's name. By default, its path."
+    )
     read: ReadOptions = ReadOptions()
 
 
-class RowsOptions(Splitting, ReadOptions, Message):
+class Upload(Placement):
+    source: Label = Field(default="", description="The file's name, by which it is known.")
+    exact: bool = Field(
+        default=False, description="A site's word that its rows or exact sums may leave it."
+    )
+
+
+class BatchOptions(Intent, Message):
     id: Name | None = None
-    source: Label = Field(default="", description="The file's name, by which it can be replaced.")
+    exact: bool = Upload.model_fields["exact"]  # type: ignore[assignment]
 
 
-class Preamble(Record):
-    """A line that may come before a sketch file or a batch, from whoever read the rows."""
-
-    origin: Origin
+class RowsOptions(Splitting, Upload, ReadOptions, Message):
+    id: SourceName | None = None
 
 
 class BatchLine(Record):
     """One line of a batch: a period, and its sketch file in base64."""
 
-    start: Time
-    end: Time
+    start: Time | None = None
+    end: Time | None = None
     sketch: Base64Bytes
+    members: tuple[Label, ...] = ()
+    id: Name | None = None
+
+
+class BatchHead(Record):
+    """A line before those, from whoever read the rows: a push, one of its steps, or a delivery."""
+
+    push: Push | None = None
+    step: Step | None = None
+    delivery: Delivery | None = None
 
 
 class SpecRequest(SpecOptions):

@@ -1,6 +1,6 @@
 """Following a log file as it grows, is rotated, or is truncated.
 
-Each file that has had the log's name is a stream of its own. A file reaches the table reader
+Each file that has had the log's name is a run of its stream. A file reaches the table reader
 through a pipe, which ends when the name has moved on.
 """
 
@@ -19,8 +19,7 @@ from typing import IO
 
 from sketchcore.errors import DataError
 from sketchcore.tables import ReadOptions, open_table
-from sketchcore_service.client.streams import Follower
-from sketchcore_service.origins import source_name
+from sketchcore_service.counting.streams import Follower
 
 _POLL_SECONDS = 0.1
 _CHUNK_BYTES = 1 << 20
@@ -32,13 +31,9 @@ class Log:
     """A log's path. `columns` are names that its header, if it has one, holds."""
 
     def __init__(
-        self, data: object, columns: Sequence[str], read: ReadOptions, stop: threading.Event
+        self, path: Path, columns: Sequence[str], read: ReadOptions, stop: threading.Event
     ) -> None:
-        path = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
-        if not isinstance(path, str | os.PathLike) or not Path(path).is_file():
-            shown = os.fspath(path) if isinstance(path, str | os.PathLike) else "This"
-            raise DataError(f"{shown} is not a file. Name the one log file to follow.")
-        self._path, self._name = Path(path), source_name(path, "", read)
+        self._path = path
         self._read, self._stop = read, stop
         names = "|".join(re.escape(column) for column in columns)
         self._names_columns = re.compile(rf"(?<!\w)({names})(?!\w)".encode(), re.I).search
@@ -64,7 +59,7 @@ class Log:
         for path in reversed(rotated):
             with suppress(FileNotFoundError), _opened(path) as file:
                 self._note_header(file.readline(_CHUNK_BYTES))
-        if not follower.has_read(self._name):
+        if not follower.has_runs:
             return
         for age, path in enumerate(rotated):
             if self._is_known(follower, path):
@@ -93,7 +88,7 @@ class Log:
         if (headed := self._with_header(chunks)) is not None:
             with _piped(path, headed) as pipe:
                 try:
-                    follower.read(open_table(pipe, self._read), self._name, may_pause=False)
+                    follower.read(open_table(pipe, self._read))
                 finally:
                     self._abandoned.set()  # The pipe cannot be closed while a read waits on it.
 

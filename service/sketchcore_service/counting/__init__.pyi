@@ -1,0 +1,19 @@
+from .batches import Target
+from .logs import Log
+from .readings import clipped
+from .streams import UNNAMED, Flush, Follower
+from .tables import Listing, keep_in_step, printable, push_table, query_name
+
+__all__ = [
+    "UNNAMED",
+    "Flush",
+    "Follower",
+    "Listing",
+    "Log",
+    "Target",
+    "clipped",
+    "keep_in_step",
+    "printable",
+    "push_table",
+    "query_name",
+]
