@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,12 +12,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.errors import DataError, Option, SketchWarning
+from sketchcore.errors import DataError, SketchWarning
 from sketchcore.sketching.accumulator import Accumulator, finished
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import add_by_key
-from sketchcore.tables import Block, ColumnSelection, Table, TimeParser, TooLargeError
+from sketchcore.tables import Block, ColumnSelection, Table, TimeParser
 
 Period = Literal["hour", "day", "week", "month"]
 Span = tuple[datetime, datetime]
@@ -45,7 +44,6 @@ class TimeSplit:
     spec: Spec
     times: TimeParser
     period: Period
-    most_parts: float = math.inf  # The groups of all periods together, each of which has sums.
 
     @classmethod
     def of(cls, table: Table, spec: Spec, column: str, period: Period, zone: str) -> TimeSplit:
@@ -61,11 +59,10 @@ class TimeSplit:
     def sketch(self, blocks: Iterable[Block]) -> Periods:
         """Sketch blocks that were read with `request`."""
         periods = Periods()
-        parts: set[tuple[Span, str]] = set()
         for block in blocks:
             seconds = self.times.seconds(block)
             periods.undated += int(np.isnan(seconds).sum())
-            for span, rows in self._counted(self.spans(seconds), block, parts):
+            for span, rows in self.spans(seconds):
                 accumulator = Accumulator(self.spec)
                 accumulator.add(replace(block, raw={}).take(rows))
                 part = accumulator.finish()
@@ -89,27 +86,6 @@ class TimeSplit:
             )
             warnings.warn(message, SketchWarning, stacklevel=3)
         return periods + Periods()
-
-    def _counted(
-        self, spans: Iterator[tuple[Span, Integers]], block: Block, parts: set[tuple[Span, str]]
-    ) -> Iterable[tuple[Span, Integers]]:
-        """Add a block's periods and groups to `parts`, and refuse too many before any is summed."""
-        if self.most_parts == math.inf:
-            return spans
-        counted, labels = [], None if self.spec.by is None else block.labels[self.spec.by]
-        for span, rows in spans:
-            codes = set(labels.codes[rows].tolist()) - {-1} if labels else {0}
-            parts.update((span, labels.names[code] if labels else "") for code in codes)
-            if len(parts) > self.most_parts:
-                raise TooLargeError(
-                    f"The rows fall into more than {self.most_parts:,} pairs of a period and a "
-                    "group. Each has sums of its own, and no more fit in memory at this size. "
-                    "Send a shorter time in each request, or choose a longer ",
-                    Option("period"),
-                    ".",
-                )
-            counted.append((span, rows))
-        return counted
 
     def spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:
         """Yield each period that has rows, with their positions."""

@@ -184,20 +184,6 @@ class Sketch(SketchContent):
         return min((count for count in counts if count > 0), default=0)
 
     @property
-    def exposure(self) -> str | None:
-        """A warning if the sketch gives away a handful of rows, else None."""
-        if not 0 < self.smallest_part < FEW_ROWS:
-            return None
-        few = f"holds only {self.smallest_part} row(s), which can be read back"
-        if not self.spec.extremes:
-            return f"Before you share this sketch: a group {few}. Sketch more rows at a time."
-        return (
-            f"Before you share this sketch: a group, or a set of far-out rows, {few}, and its "
-            "range holds real values. A spec without extremes keeps neither far-out rows nor the "
-            "range."
-        )
-
-    @property
     def nbytes(self) -> int:
         """About how much memory the sums take."""
         return sum(

@@ -236,7 +236,7 @@ def test_plain_rows_merged_in_are_not_called_private_and_stay_exposed():
     for mixed in (private + plain, plain + private):
         assert sc.Sketch.from_bytes(mixed.to_bytes()).privacy.partial
         assert mixed.pooled.noise.variances == private.pooled.noise.variances
-        assert "only 1 row" in mixed.exposure
+        assert mixed.smallest_part == 1
         assert sc.Sketch.from_bytes(mixed.to_bytes()).pooled.noise.bounds("price") == (0.5, 1e4)
     with pytest.raises(sc.SketchFileError, match="claims to be private"):
         sc.Sketch.from_bytes(replace(plain, privacy=private.privacy).to_bytes())
