@@ -171,7 +171,7 @@ class SketchKMeans(
 
     Examples
     --------
-    >>> kmeans = sc.SketchKMeans(3, size=32)
+    >>> kmeans = sc.SketchKMeans(3)
     >>> for _, batch in rows.groupby("site"):
     ...     kmeans = kmeans.partial_fit(batch[["x", "y"]])
     >>> kmeans.cluster_centers_.shape
@@ -246,7 +246,7 @@ class SketchGaussianMixture(DensityMixin, _SketchEstimator[MixtureModel]):  # ty
 
     Examples
     --------
-    >>> sc.SketchGaussianMixture(3, size=32).fit(rows[["x", "y"]]).means_.shape
+    >>> sc.SketchGaussianMixture(3).fit(rows[["x", "y"]]).means_.shape
     (3, 2)
     """
 

@@ -54,6 +54,7 @@ class BoostedModel(PredictorModel):
 
     Examples
     --------
+    >>> sketch = sc.sketch(rows, sc.Spec.from_data(rows, ["x", "y"], target="y"))
     >>> model = sc.decode(sketch, "boosted", target="y", trees=20)
     >>> len(model.trees), model.importances.tolist()
     (20, [1.0])

@@ -52,9 +52,9 @@ class Coreset:
     ['x', 'y', 'weight']
     """
 
-    def __init__(self, spec: Spec, decoded: WeightedPoints) -> None:
+    def __init__(self, spec: Spec, decoded: WeightedPoints, *, noisy: bool = False) -> None:
         self._spec, self._decoded, encoding = spec, decoded, spec.encoding
-        self._block = _with_decimals(spec, decoded.as_read(spec, spec.request))
+        self._block = _with_decimals(spec, decoded.as_read(spec, spec.request), noisy)
         points, numbers, at = (
             encoding.restore(decoded.points),
             self._block.numbers,
@@ -234,17 +234,20 @@ class Coreset:
         return Pipeline([("rows", RowEncoder.of(encoding, spec.read)), ("model", estimator)])
 
 
-def _with_decimals(spec: Spec, block: Block) -> Block:
-    """Round each number to its column's decimals, but take no value out of its bin."""
-    columns, binning = spec.encoding.numbers, spec.binning
-    if not any(column.decimals for column in columns):
+def _with_decimals(spec: Spec, block: Block, noisy: bool) -> Block:
+    """Round each number to its column's decimals, into its own bin if that can be done.
+
+    Exact sums show whether a column is whole. Under noise, the spec's word is taken for it.
+    """
+    places = [0 if noisy and each.integer else each.decimals for each in spec.encoding.numbers]
+    if all(each is None for each in places):
         return block
-    nearest, other = block.numbers.copy(), block.numbers.copy()
-    for at, (column, values) in enumerate(zip(columns, block.numbers.T, strict=True)):
-        if column.decimals:
-            nearest[:, at] = values.round(column.decimals)
-            step = np.sign(values - nearest[:, at]) * 10.0**-column.decimals
-            other[:, at] = (nearest[:, at] + step).round(column.decimals)
+    nearest, other, binning = block.numbers.copy(), block.numbers.copy(), spec.binning
+    for at, (decimals, values) in enumerate(zip(places, block.numbers.T, strict=True)):
+        if decimals is not None:
+            nearest[:, at] = values.round(decimals)
+            step = np.sign(values - nearest[:, at]) * 10.0**-decimals
+            other[:, at] = (nearest[:, at] + step).round(decimals)
     if binning is None:
         return replace(block, numbers=nearest)
     bins, first, second = (
@@ -283,7 +286,8 @@ def coreset(sketch: Sketch, *, seed: int = 0) -> Coreset:
     """
     require_sketch(sketch)
     require_seed(seed)
-    result = Coreset(sketch.spec, decoding.decode_points(sketch, grouped=True, seed=seed))
+    decoded = decoding.decode_points(sketch, grouped=True, seed=seed)
+    result = Coreset(sketch.spec, decoded, noisy=bool(sketch.pooled.noise))
     for message in result.verdict.warnings:
         warnings.warn(message, SketchWarning, stacklevel=2)
     return result

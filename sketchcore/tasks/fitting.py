@@ -224,7 +224,7 @@ def risk(
     --------
     >>> sc.risk(rows, lambda frame: frame.x > 5).estimate
     0.333...
-    >>> sc.risk(sketch, lambda frame: frame.x > 5).kind
+    >>> sc.risk(sketch, lambda frame: 10 + frame.x).kind
     'estimate'
     """
     if isinstance(data, Model) or isinstance(model, Sketch):

@@ -244,3 +244,12 @@ def test_synthetic_rows_keep_their_decimals_and_types():
             assert (made[name].dtype, set(made[name])) == (rows[name].dtype, set(rows[name]))
         assert made["count"].dtype == np.int64
     assert coreset.points[:, 0].tolist() == coreset.to_pandas().price.tolist()
+
+
+def test_a_release_gives_whole_numbers_and_no_idle_indicators():
+    rows = table(6000).assign(a=lambda each: (3 * each.a).round(), b=lambda each: each.b.round(2))
+    spec = sc.Spec.from_data(rows[:1000], size=64)
+    sketch = sc.release(rows[1000:], spec, epsilon=50)
+    made = sc.coreset(sketch).sample(1000)
+    assert (made.a.dtype, made.b.equals(made.b.round(2))) == (np.int64, True)
+    assert sc.decode(sketch, "linear", target="c", columns=["a", "b"]).coef.shape == (2,)

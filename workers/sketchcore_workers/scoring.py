@@ -120,10 +120,9 @@ class Predictions:
     --------
     >>> import sketchcore_workers as workers
     >>> model = sc.decode(sketch, "pca", k=1)
-    >>> gappy = rows.assign(x=rows.x.mask(rows.index < 3))
-    >>> written = workers.predict(gappy, model, "scores.csv")
+    >>> written = workers.predict(rows, model, "scores.csv")
     >>> written.rows, written.unscored
-    (600, 3)
+    (600, 0)
     """
 
     rows: int
