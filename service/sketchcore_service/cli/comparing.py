@@ -114,7 +114,8 @@ def compare(
     elif len(sides) == 2:
         require_comparable(dict(sides), level)
         first, second = (sketch for _, sketch in sides)
-        result = sc.compare(first, second, at=_points(at, read) if at else None, **options)
+        points = _points(at, first.spec.reading(read)) if at else None
+        result = sc.compare(first, second, at=points, **options)
         _show_pair(result, as_json=as_json, table=table)
         plotter.draw(result, first, second, seed=seed)
         effect = result.effect_size
@@ -147,7 +148,7 @@ def _sides(paths: list[str], groups: list[str]) -> list[tuple[str, sc.Sketch]]:
     return [(name, of_groups(sketch, groups)) for name, sketch in loaded]
 
 
-def _points(texts: list[str], read: ReadOptions) -> object:
+def _points(texts: list[str], read: ReadOptions | None) -> object:
     if not any("=" in text and not Path(text).exists() for text in texts):
         return open_table(texts, read)
     points = [[item.partition("=") for item in comma_list([text])] for text in texts]

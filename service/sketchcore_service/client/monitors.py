@@ -9,7 +9,7 @@ from sketchcore import monitoring
 from sketchcore.storage import Alarm, AlarmState, Monitor
 from sketchcore_service.client.connection import json_fields, parsed, segment
 from sketchcore_service.client.endpoint import Endpoint, warn
-from sketchcore_service.monitor_schemas import Alarms, MonitorList
+from sketchcore_service.schemas.monitors import Alarms, MonitorList
 
 if TYPE_CHECKING:
     from sketchcore.monitoring import DriftHistory

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Query, Response
 from sketchcore.errors import TaskError
 from sketchcore.monitoring import DriftHistory
 from sketchcore.storage import Alarm, Monitor, MonitorSettings, Name
-from sketchcore_service.monitor_schemas import AlarmPage, Alarms, HistorySpan, MonitorList
+from sketchcore_service.schemas.monitors import AlarmPage, Alarms, HistorySpan, MonitorList
 from sketchcore_service.server import watching
 from sketchcore_service.server.access import Admin, Reader, Viewer
 from sketchcore_service.server.runtime import Service
