@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import subprocess
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -197,6 +198,38 @@ def test_a_site_picks_the_selection_from_the_rows_that_it_pushed(service):
     model = take_part(pool, "east", "north", tables=tables)[0]
     rows = pd.concat([tables["east"], tables["north"]]).query("arm == 'b'")
     peer = sm.GLM(rows.y, sm.add_constant(rows.x), sm.families.Poisson()).fit()
+    assert model.summary().coef.to_numpy() == pytest.approx(peer.params, abs=1e-4)
+
+
+def test_a_site_picks_the_periods_from_the_file_that_it_released(tmp_path):
+    days = pd.date_range("2025-01-01", periods=400, freq="6h").strftime("%Y-%m-%d %H:%M")
+    files = {site: str(tmp_path / f"{site}.csv") for site in ("east", "north")}
+    store = Store(tmp_path / "store")
+    store.create("pool", SPEC)
+    tokens = {site: store.tokens.create("site", collection="pool", site=site)[0] for site in files}
+    zone, admin = "America/New_York", store.tokens.create("admin")[0]
+
+    def push_and_answer(site):
+        with Client(service.url, tokens[site]) as client:
+            pool = client.collection("pool")
+            SITES[site].assign(at=days).to_csv(files[site], index=False)
+            options = {"time_column": "at", "period": "month", "zone": zone}
+            pool.push(files[site], site=site, outbox=tmp_path / site, **options)
+            pushed.wait(120)
+            return pool.send_updates(files[site], site=site, id="run", timeout=120)
+
+    with served(tmp_path / "store") as service, ThreadPoolExecutor() as threads:
+        pushed = threading.Barrier(3)
+        answers = threads.map(push_and_answer, files)
+        pushed.wait(120)
+        spring = Selection(start="2025-02-01T00:00:00-05:00", end="2025-04-01T00:00:00-04:00")
+        with Client(service.url, admin) as client:
+            status = client.collection("pool").start_refinement(MODEL, spring, id="run")
+        model, _ = answers
+    assert all(progress.private for progress in status.sites.values())
+    rows = pd.concat(SITES[site][(days >= "2025-02") & (days < "2025-04")] for site in files)
+    peer = sm.GLM(rows.y, sm.add_constant(rows.x), sm.families.Poisson()).fit()
+    assert model.risk.count == len(rows)
     assert model.summary().coef.to_numpy() == pytest.approx(peer.params, abs=1e-4)
 
 

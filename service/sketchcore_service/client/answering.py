@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import Option, PrivacyError, TaskError
 from sketchcore.refinement import LONE_SITE, Masker, Phase, SitePass, SiteSums, require_sketch_of
 from sketchcore.sketching import Sketch
-from sketchcore.storage import RoundsStatus, Selection
-from sketchcore.tables import ReadOptions
+from sketchcore.storage import CollectionSummary, RoundsStatus, Selection
+from sketchcore.tables import ReadOptions, TimeParser
 from sketchcore.tasks import Model
-from sketchcore_service.client.connection import ServiceError
+from sketchcore_service.client.connection import ServiceError, parsed
 from sketchcore_service.client.endpoint import Endpoint
 from sketchcore_workers.passes import Pass, Work, fold
 
@@ -113,6 +114,12 @@ class Respondent:
         if selection.groups:
             sketch = sketch.select([each for each in selection.groups if each in sketch.groups])
         job = SitePass(model, collection.spec, selection.groups)
+        split = parsed(collection._send("GET", ""), CollectionSummary).sites[self._site].split
+        spans = sorted({(one.start, one.end) for one in collection._contributions(own)})
+        # Rows that were pushed with no span of time cannot be told apart by one.
+        if split and split.column and all(start < end for start, end in spans):
+            times = TimeParser.of(self._rows.table, split.column, ZoneInfo(split.zone))
+            job = replace(job, times=times, spans=tuple(spans))
         return job, sketch
 
 
