@@ -120,10 +120,10 @@ class _SketchEstimator(BaseEstimator, Generic[Fitted]):  # type: ignore[misc]
         try:
             return Spec.from_data(rows, rows.column_names, None, self.size, self._seed, read=read)
         except DataError as error:
-            marker = {str(each.value) for each in error.advice if each.name == "not_na"}
+            marker: set[str] = {str(each.value) for each in error.advice if each.name == "not_na"}
             if marker <= set(real):
                 raise
-            return self._spec_of(rows, (*real, *marker))
+        return self._spec_of(rows, (*real, *marker))
 
     def _add(self, X: Floats) -> None:
         self.sketch_ += sketch(self._table(X), self.sketch_.spec)

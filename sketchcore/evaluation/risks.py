@@ -48,8 +48,7 @@ class LossTraits:
         How much more than a distance the loss feels the blur in a coreset.
     noise_error : float
         Decodes of one sketch fit the same privacy noise, so their agreement hides it. Their error
-        was measured to be within this many deviations of a row's loss, per column and per unit of
-        a feature's noise.
+        from it is in proportion to this, and to the deviation of a row's loss.
     """
 
     name: str
