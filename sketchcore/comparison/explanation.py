@@ -199,7 +199,7 @@ def _with_level_shares(spec: Spec, sums: Sums, points: Floats, weights: Floats) 
         inside, outside = weights @ has, weights @ ~has
         if inside and outside:
             weights = weights * np.where(has, wanted / inside, (1 - wanted) / outside)
-    return weights / weights.sum()
+    return np.asarray(weights / weights.sum())
 
 
 def _target(spec: Spec, sums: Sums, rare: float) -> Target:
@@ -369,7 +369,8 @@ def _find_regions(contrast: Contrast, measured: Contrast, leading: Integers) -> 
 def _widened(contrast: Contrast, chosen: Integers, ends: Floats) -> Floats:
     """Move a box's limits out to where decoded points can be trusted to be on the right side."""
     spec, encoding = contrast.spec, contrast.spec.encoding
-    ends, limited = ends + np.array([[-MARGIN], [MARGIN]]), np.flatnonzero(np.isfinite(ends[0]))
+    ends = np.stack([ends[0] - MARGIN, ends[1] + MARGIN])
+    limited = np.flatnonzero(np.isfinite(ends[0]))
     if spec.binning is None or len(limited) < 2:
         return ends
     # How columns go together is known only by their coarse bins.

@@ -128,7 +128,7 @@ def _points(spec: Spec, local: LocalFeatures, at: object) -> Floats:
     reader = Encoding(encoding.columns_at(positions), spec.missing if has_flags else "skip")
     advice = f"lacks a usable value. Give each of: {', '.join(reader.spans)}."
     points: list[Floats] = []
-    for block in open_table(at).blocks(reader.request()):
+    for block in open_table(at, spec.reading(None)).blocks(reader.request()):
         if len(points) + len(block) > MAX_POINTS:
             raise TaskError(f"There are more than {MAX_POINTS:,} points. Give fewer at a time.")
         standardised = (reader.encode(block) - reader.centre) / reader.scale

@@ -169,7 +169,7 @@ def mean_p_values(first: Sums, second: Sums) -> Floats:
     variance = np.maximum(apart, pooled) + (1e-12 * first.moments.mean) ** 2 + 1e-24
     scores = np.abs(first.moments.mean - second.moments.mean) / np.sqrt(variance)
     tails = 2 * stdtr(min(first.count, second.count) - 1, -scores)
-    tests = max(1, np.count_nonzero(discrepancy.varies(first, second)))
+    tests = max(1, int(discrepancy.varies(first, second).sum()))
     return np.array([adjusted(tail, tests) for tail in tails])
 
 
@@ -191,7 +191,7 @@ def _product_p_value(spec: Spec, first: Sums, second: Sums) -> float:
     gaps = np.abs(small.covariance + np.outer(small.mean, small.mean) - both.covariance)
     variances = np.minimum.outer(np.diag(both.covariance), np.diag(both.covariance))
     exponent = small.count * (gaps**2 / (2 * variances + 4 * gaps / 3 + 1e-9)).max()
-    width = max(1, np.count_nonzero(discrepancy.varies(first, second)))
+    width = max(1, int(discrepancy.varies(first, second).sum()))
     return min(1.0, width * (width + 1) * math.exp(-exponent))
 
 

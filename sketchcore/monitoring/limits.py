@@ -104,7 +104,7 @@ class AlarmLimits(NamedTuple):
 def limits_of(measure: Measure, references: int, level: float, *, in_time: bool) -> AlarmLimits:
     """Learn from the measure's first rows. Each subject's false-alarm rate is to be `level`."""
     rule, tail = measure.rule, level / len(measure.rule.sides)
-    usual, noise = measure.values[:references], np.zeros(measure.values.shape)
+    usual, noise = measure.values[:references], np.zeros_like(measure.values)
     if measure.step is not None:
         # The noise on a share is known, so the reference has to show only what lies beyond it.
         noise = measure.deviation

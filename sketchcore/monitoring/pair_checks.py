@@ -184,6 +184,9 @@ class RelationCheck:
         # A window's own gaps in its columns break the regression, so they count as noise.
         absent = 1 / rows - 1 / self.products[reference.rows, -1:, -1]
         noise = self.noise[reference.rows] + absent.clip(0)
+        # One row of a rare flag moves its mean by a step, however steady the reference was.
+        steps = np.array([(each.integer and not each.knee) / each.scale for each in self.columns])
+        noise += (steps / rows) ** 2
         deviation = np.sqrt(2 / rows + (weights**2 @ noise[..., None])[..., 0])
         subjects = [(column.name, None) for column in self.columns]
         spreads = np.sqrt(np.diag(covariance[-1]).clip(0))
@@ -230,7 +233,8 @@ def _rank_correlation(tables: Floats, noise: Floats) -> Floats:
     products = (across[:, None] @ tables @ down[..., None])[:, 0, 0]
     # Two rare values that go together make the products, and so the variance, large.
     squares = (across[:, None] ** 2 @ tables @ down[..., None] ** 2)[:, 0, 0]
-    blur = noise * (across**2).sum(axis=1) * (down**2).sum(axis=1)
+    # Noise moves the table's total as well as its products.
+    blur = noise * ((across**2).sum(axis=1) * (down**2).sum(axis=1) + tables[0].size)
     return np.array([products / rows, np.sqrt(np.maximum(squares, rows) + blur) / rows])
 
 

@@ -38,12 +38,7 @@ from sketchcore.threads import stopping_point
 Streams = Mapping[str | None, Mapping[Span, Sketch]]
 
 # The checks that users count on, and are told of if one cannot fire.
-MAIN_CHECKS = {
-    "joint": "joint effect size",
-    "volume": "low volume",
-    "distribution": "",
-    "missing": "",
-}
+MAIN_CHECKS = {"volume", "distribution", "missing"}
 # The joint check gets this share of the level, and the others equal shares of the rest.
 JOINT_SHARE = 1 / 3
 # A window with no rows is no surprise where the usual one has fewer than this.
@@ -335,7 +330,7 @@ class Run:
                 rows = members == member
                 for at in np.flatnonzero(is_judged[rows].any(0) & ~can_fire[rows].any(0)).tolist():
                     column = measure.subjects[at][0]
-                    yield f"{rule.check} of `{column}`" if column else MAIN_CHECKS[rule.check]
+                    yield f"{rule.check} of `{column}`" if column else "low volume"
 
     def _note_blind_spots(self, longest: int) -> None:
         blind = [entry for entry in self.entries if not entry.can_alarm]

@@ -189,13 +189,24 @@ def test_a_seasonal_reference_sees_a_change_of_units_and_says_what_it_cannot_see
         months[at]: sc.sketch(weather(at, 1000 if at == 37 else 1), spec) for at in range(39)
     }
     del windows[months[34]], windows[months[35]]
-    with pytest.warns(sc.SketchWarning, match="cannot fire: joint effect size"):
+    with pytest.warns(sc.SketchWarning, match="cannot fire: distribution of `heat`"):
         history = sc.drift_over_time(windows, {each: windows[each] for each in months[:12]})
     assert history.threshold > 1
     assert [(window.start, window.end) for window in history.windows] == months
     for result in (history, sc.drift_over_time(windows, same="month")):
         alarms = {at: w.reasons[0].check for at, w in enumerate(result.windows) if w.alarm}
         assert alarms == {34: "empty", 35: "empty", 37: "range"}
+
+
+def test_one_row_of_a_rare_flag_is_no_alarm_and_many_are():
+    def table(seed, flagged):
+        x = np.random.default_rng(seed).normal(size=60)
+        return pd.DataFrame({"x": x, "flag": 1 * (np.arange(60) < flagged)})
+
+    spec = sc.Spec.from_data(pd.concat(table(at, at % 2) for at in range(9)), size=32)
+    days = {span(at): sc.sketch(table(at, n), spec) for at, n in enumerate([0] * 14 + [1, 20])}
+    history = sc.drift_over_time(days, dict(list(days.items())[:14]))
+    assert [window.alarm for window in history.windows[14:]] == [False, True]
 
 
 def test_the_same_weekday_or_hour_sees_what_the_last_windows_cannot():

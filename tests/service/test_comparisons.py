@@ -85,5 +85,5 @@ def test_a_site_is_refused_a_comparison_with_exact_sums_of_others(tmp_path):
     token, _ = store.tokens.create("site", collection="pool", site="mine")
     with served(tmp_path) as service, Client(service.url, token) as client:
         with pytest.raises(ServiceError, match="exact sums of other sites") as refused:
-            client.collection("pool").compare(site("mine"), site("theirs"))
+            client.collection("pool").compare(site("mine"), Selection(exclude_sites="mine"))
         assert refused.value.status == 403

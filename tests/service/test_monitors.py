@@ -101,7 +101,8 @@ def test_every_kind_of_reference_and_a_sites_own_view(tmp_path):
             assert (len(history.windows), first_reasons(history)) == (6, {(7, "c"): "stuck"})
         # Another site's volume says nothing of this one's.
         assert not first_reasons(pool.drift(Selection(sites="b"), select=Selection(sites="a")))
-        assert "cannot fire" in pool.drift(same="weekday").warnings[0]
+        with pytest.warns(sc.SketchWarning, match="cannot fire"):
+            pool.drift(same="weekday")
         pool.save_monitor("peers", peers=True, select=Selection(end=day(8)))
         (alarm,) = pool.alarms()
 
@@ -221,9 +222,10 @@ def test_a_monitor_that_could_never_work_is_refused_and_one_that_cannot_yet_says
         status, detail = refusal(service.http.put(path, json=body))
         assert (status, message in detail) == (422, True), detail
     assert refusal(service.http.get(path))[0] == 404
-    assert pool.save_monitor("daily", last=7).warnings == ("No window has closed yet.",)
+    assert pool.save_monitor("daily", last=7).checked_until is None
     push_days(pool, range(3))
-    assert "cannot fire" in pool.save_monitor("daily", reference=WEEK).warnings[0]
+    with pytest.warns(sc.SketchWarning, match="cannot fire"):
+        assert "cannot fire" in pool.save_monitor("daily", reference=WEEK).warnings[0]
 
 
 @pytest.mark.parametrize(

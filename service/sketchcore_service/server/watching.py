@@ -74,7 +74,7 @@ def evaluate(collection: Collection, monitor: Monitor, webhooks: Sequence[str]) 
             s for s in drift.selected[-MAX_WINDOWS:] if known.get(window_key(s[0])) != current[s]
         ]
         if not current:
-            monitor = monitor.copy_with(warnings=("No window has closed yet.",), checked_until=None)
+            monitor = monitor.copy_with(warnings=(), checked_until=None)
         elif due:
             history = drift.history(due)
             digests |= {window_key(span[0]): current[span] for span in due}
