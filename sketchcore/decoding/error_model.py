@@ -7,10 +7,10 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `sampling`: as if the table were itself drawn from the coreset.
 - `gap`: the squared gap between the figures on two independent coresets.
 - `misfit`: as `bias`, by how far the coreset is from the sketch's features.
-- `least`: blur raises a distance by a share of itself, even if all rows have much the same.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
+  The decoder smooths away more of a larger noise, so this term grows only as its deviation.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
 """
 
@@ -45,14 +45,14 @@ class ErrorModel:
 
 QUERIES = ErrorModel(
     "queries",
-    {"sampling": 0.6, "bias": 1.25, "gap": 0.1, "unseen": 1, "ties": 0.018, "noise": 1, "cells": 1},
+    {"sampling": 0.6, "bias": 1.5, "unseen": 0.5, "ties": 0.017, "noise": 0.65, "cells": 0.6},
 )
 QUERIES_WITHOUT_CROSSTABS = ErrorModel(
     "queries without cross-tabs",
-    {"sampling": 1, "bias": 20, "gap": 1, "unseen": 2, "noise": 1, "cells": 1},
+    {"sampling": 1, "bias": 23, "gap": 3, "unseen": 10, "noise": 1, "cells": 1},
 )
-RISKS = ErrorModel("risks", {"bias": 0.64, "misfit": 1, "gap": 1, "least": 5.3e-5, "noise": 0.4})
-COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 2.25, "noise": 4})
+RISKS = ErrorModel("risks", {"bias": 0.25, "misfit": 0.7, "gap": 8, "noise": 0.1})
+COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "noise": 0.5})
 
 
 @dataclass(frozen=True)
@@ -90,21 +90,18 @@ def risk_deviation(
     *,
     gap: float = 0,
     spread: float = 0,
-    blurred: float = 0,
     noisy: float,
 ) -> float:
     """Return the standard deviation of a risk on a coreset about the risk on the rows.
 
-    `spread`, `blurred` and `noisy` are in the loss's units: how much a row's loss varies, the part
-    of the risk that blur raises, and what a unit of noise on the features does for each column.
+    `spread` is how much a row's loss varies, and `noisy` how much it feels privacy noise.
     """
-    columns = min(len(sketch.spec.inputs), MAX_RANK)
+    blur = math.sqrt(sketch.pooled.noise.features) / sketch.count
     variance = RISKS.variance(
         bias=spread**2 / _useful(verdict),
         misfit=(spread * min(verdict.feature_error or 0, MOST_FEATURE_ERROR)) ** 2,
         gap=gap**2,
-        least=blurred**2,
-        noise=(noisy * columns / sketch.count) ** 2 * sketch.pooled.noise.features,
+        noise=noisy**2 * blur * min(len(sketch.spec.inputs), MAX_RANK),
     )
     return math.sqrt(variance)
 

@@ -31,6 +31,7 @@ VAGUE = 0.15
 VAGUE_NATS = 1.0
 # A classifier's loss has a scale of its own, on which a half-width below this is small.
 SLIGHT_IN_CLASSES = 0.03
+AMPLE_SIZE = 1024
 PROBES = 64
 
 
@@ -44,8 +45,7 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
     grouped = _require_columns(sketch.spec, scorer)
     traits = scorer.loss_traits
     if traits.quadratic and (exact := _from_moments(sketch, scorer)):
-        noise_notes = decoding.noise_warnings(sketch) if sketch.pooled.noise.second else []
-        verdict = Verdict().warning(*noise_notes or exact.warnings)
+        verdict = Verdict().warning(*decoding.noise_warnings(sketch))
         return exact.copy_with(warnings=verdict.warnings), verdict
     fitting, checking = decoding.decode_both(
         sketch, grouped=grouped, seed=seed, smooth=traits.smooth
@@ -70,11 +70,10 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
             gap=risk.estimate - _score(sketch, scorer, fitting)[0].estimate,
             # The mean absolute deviation is barely swayed by far rows, which the shells know.
             spread=spread * traits.interval_inflation,
-            blurred=traits.smooth * risk.estimate,
             noisy=traits.noise_error * deviation,
         )
         risk = _with_interval(risk, traits, Z_90 * error)
-        verdict = verdict.warning(*_vagueness(risk, traits, noisy=bool(sketch.privacy)))
+        verdict = verdict.warning(*_vagueness(risk, traits, sketch))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
 
@@ -116,8 +115,7 @@ def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
     risk = mean_loss(model, Block.empty(model.scoring_request), losses, weights)
     if not sketch.pooled.noise.second:
         return risk
-    risk = _with_interval(risk, traits, Z_90 * _quadratic_deviation(marginal, model))
-    return risk.copy_with(warnings=_vagueness(risk, traits, noisy=bool(marginal.sketch.privacy)))
+    return _with_interval(risk, traits, Z_90 * _quadratic_deviation(marginal, model))
 
 
 def _with_interval(risk: Risk, traits: LossTraits, half: float) -> Risk:
@@ -126,19 +124,17 @@ def _with_interval(risk: Risk, traits: LossTraits, half: float) -> Risk:
     return risk.copy_with(kind="estimate", low=float(low), high=float(high), model=None)
 
 
-def _vagueness(risk: Risk, traits: LossTraits, *, noisy: bool) -> list[str]:
-    """Return a warning if the interval is too wide for the estimate to be relied on."""
+def _vagueness(risk: Risk, traits: LossTraits, sketch: Sketch) -> list[str]:
+    """Warn of a wide interval, but only where a larger sketch would narrow it."""
     limit = VAGUE_NATS if _is_signed(risk, traits) else VAGUE * risk.estimate
     if risk.confusion is not None:
         limit = max(limit, SLIGHT_IN_CLASSES)
-    if risk.high - risk.estimate <= limit:
+    if risk.high - risk.estimate <= limit or sketch.spec.size >= AMPLE_SIZE or sketch.privacy:
         return []
-    cause, advice = (
-        ("Privacy noise", "Pool more rows, or use a larger epsilon")
-        if noisy
-        else ("The sketch", "Sketch with a larger size, or check it against rows")
-    )
-    return [f"{cause} leaves this model's risk uncertain, and the model may be off too. {advice}."]
+    return [
+        "The sketch leaves this model's risk uncertain, and the model may be off too. Sketch with "
+        "a larger size, or check it against rows."
+    ]
 
 
 def _is_signed(risk: Risk, traits: LossTraits) -> bool:

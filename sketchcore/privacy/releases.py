@@ -250,14 +250,8 @@ class ReleaseByTime:
         return total
 
     def finish(self, sums: SumsByPeriod, name: str) -> Periods:
-        plan = self.each.plan
-        empty = IntegerSums.empty(plan)
+        empty = IntegerSums.empty(self.each.plan)
+        each = [sums.periods.get(at, empty) for at in range(len(self.spans))]
         left_out = f'rows were left out as their "{self.times.column}" is not in the span'
-        noted = replace(empty, notes=Counter({left_out: sums.outside}))
-        released = [
-            add_noise(plan, sums.periods.get(at, empty), self.each.guarantee)
-            for at in range(len(self.spans))
-        ]
-        swayed = (swayed_columns(plan, each, released[at]) for at, each in sums.periods.items())
-        warn_site(plan, sum(sums.periods.values(), empty + noted), name, set().union(*swayed))
-        return Periods(zip(self.spans, released, strict=True))
+        each[0] += replace(empty, notes=Counter({left_out: sums.outside}))
+        return Periods(zip(self.spans, self.each.finish_each(each, name), strict=True))

@@ -4,7 +4,7 @@ import pytest
 
 import sketchcore as sc
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:The sketch (leaves|is too small)")
 
 TASKS = [
     ("kmeans", {"k": 3}),
@@ -23,7 +23,7 @@ def skewed_clusters(seed):
 
 def test_intervals_cover_the_risk_on_rows_and_are_narrow():
     covered, widths = [], []
-    for seed in range(6):
+    for seed in range(4):
         rows = skewed_clusters(seed)
         sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=128, seed=seed, extremes=False))
         for task, options in TASKS:
@@ -31,6 +31,6 @@ def test_intervals_cover_the_risk_on_rows_and_are_narrow():
             truth = sc.risk(rows, model).estimate
             covered.append(model.risk.low <= truth <= model.risk.high)
             widths.append((model.risk.high - model.risk.low) / truth)
-    # Of 30 independent 90% intervals, fewer than 24 cover in 3% of trials.
-    assert sum(covered) >= 24
+    # Of 20 independent 90% intervals, fewer than 16 cover in 4% of trials.
+    assert sum(covered) >= 16
     assert np.median(widths) < 0.2

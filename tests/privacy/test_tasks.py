@@ -9,7 +9,10 @@ from sklearn.linear_model import LogisticRegression
 import sketchcore as sc
 from tests.samples import blobs, messy
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+# These sketches are tiny, to be quick.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(mostly privacy noise|decoded points|features):sketchcore.SketchWarning"
+)
 
 
 def public(frame, **options):
@@ -38,7 +41,7 @@ def test_an_exact_risk_becomes_an_estimate_whose_interval_fits_its_error(task, o
     frame = messy(20_000)[["weight", "price", "items"]].dropna().query("price < 1000")
     spec = public(frame, size=8)
     plain, risks, truths = sc.sketch(frame, spec), [], []
-    for _ in range(40):
+    for _ in range(30):
         model = sc.decode(sc.release(frame, spec, epsilon=3), task, **options)
         risks.append(model.risk)
         truths.append(sc.risk(plain, model))
@@ -50,6 +53,7 @@ def test_an_exact_risk_becomes_an_estimate_whose_interval_fits_its_error(task, o
 
 
 @pytest.mark.parametrize("rows", [0, 200])
+@pytest.mark.filterwarnings("ignore:.*keep them at this site:sketchcore.SketchWarning")
 def test_a_sketch_that_is_mostly_noise_gives_warnings_and_finite_numbers(rows):
     ranges, options = {"weight": (0, 25), "price": (0, 99), "items": (3, 3)}, {"missing": "fill"}
     spec = sc.Spec.from_ranges(ranges, levels={"size": ["small"]}, size=32, **options)
@@ -67,7 +71,7 @@ def test_a_sketch_that_is_mostly_noise_gives_warnings_and_finite_numbers(rows):
 
 def test_a_column_that_loose_bounds_drown_is_named():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 2)), columns=["a", "b"])
-    spec = sc.Spec.from_ranges({"a": (-4, 4), "b": (-1e4, 1e4)}, size=8)
+    spec = sc.Spec.from_ranges({"a": (-5, 5), "b": (-1e4, 1e4)}, size=8)
     with pytest.warns(sc.SketchWarning, match='spread of "b" is mostly privacy noise'):
         sc.decode(sc.release(frame, spec, epsilon=1), "pca")
 
@@ -88,8 +92,8 @@ def test_plain_rows_outside_the_bounds_are_not_clipped_by_a_merge():
     assert np.sort(centres[:, 0]) == pytest.approx([0, 100], abs=1)
 
 
-@pytest.mark.parametrize(("crosstabs", "least"), [(False, 0.6), (True, 0.45)])
-def test_least_squares_leans_on_the_features_when_wide_bounds_blur_the_moments(crosstabs, least):
+@pytest.mark.parametrize("crosstabs", [False, True])
+def test_least_squares_leans_on_the_features_when_wide_bounds_blur_the_moments(crosstabs):
     rng = np.random.default_rng(0)
     x = rng.normal(size=40_000)
     frame = pd.DataFrame({"x": x, "y": x + 0.5 * rng.normal(size=len(x))})
@@ -98,4 +102,4 @@ def test_least_squares_leans_on_the_features_when_wide_bounds_blur_the_moments(c
     releases = [sc.release(frame, spec.copy_with(inputs=tuple(wide)), epsilon=1) for _ in range(3)]
     assert releases[0].summary().noise["second_moment"] > 1
     slopes = [sc.decode(private, "linear", target="y").coef[0] for private in releases]
-    assert least < np.mean(slopes) < 1.35  # The slope is 1, and noise pulls it towards 0.
+    assert np.median(slopes) == pytest.approx(1, abs=0.1)

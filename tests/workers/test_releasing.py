@@ -11,7 +11,7 @@ from sketchcore.privacy.releases import Release, periods_over
 from sketchcore.tables import open_table
 from sketchcore_workers.passes import Pass, tally_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*keep them at this site:sketchcore.SketchWarning")
 
 DECLARED = sc.Spec.from_ranges(
     {"weight": (0, 25), "price": (0, 99)}, by="site", groups=["north", "south"], size=32
@@ -40,6 +40,7 @@ def test_every_declared_period_is_released_and_no_other(client, frame):
         "end": datetime(2024, 3, 12, tzinfo=zone),
     }
     split = {"column": "at", "period": "day", "zone": zone.key, "epsilon": 1e6, "client": client}
+    split["read"] = sc.ReadOptions(malformed="missing")
     with pytest.warns(sc.SketchWarning, match="3,000 rows were left out"):
         found = workers.release_by_time(table, DECLARED, **span, **split)
     assert [(end - start) / timedelta(hours=1) for start, end in found] == [18, 23, 24]

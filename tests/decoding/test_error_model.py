@@ -1,0 +1,73 @@
+"""Each constant is needed: the intervals hold with it, and miss too often when it is cut."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sketchcore as sc
+from benchmarks.intervals import holds, query_figures, recorded_terms
+from benchmarks.patients import patients
+from sketchcore.decoding.error_model import QUERIES, RISKS
+
+# The sketches are small, to be quick.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The sketch (leaves|is too small):sketchcore.SketchWarning"
+)
+
+
+def coverage(figures, model, **factors):
+    constants = {name: each * factors.get(name, 1) for name, each in model.constants.items()}
+    return holds(figures, constants).mean()
+
+
+def assert_needed(figures, model, **factors):
+    figures = pd.DataFrame(figures)
+    assert coverage(figures, model, **factors) < 0.8 <= coverage(figures, model)
+
+
+def test_queries_on_a_large_table_need_the_bias():
+    rows = patients(150_000, 0).drop(columns=["diagnosis", "site", "cost"])
+    sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=128))
+    assert_needed(query_figures(rows, sketch, 0, 12), QUERIES, bias=0)
+
+
+def test_a_threshold_among_the_lumps_of_one_bin_needs_the_ties():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.choice(rng.normal(size=1500), 100_000)})
+    sketch, figures = sc.sketch(rows, sc.Spec.from_data(rows, size=32)), []
+    for low in rng.normal(size=40):
+        with recorded_terms() as calls:
+            count = sc.query(sketch, f"SELECT count(*) FROM t WHERE x > {low}").rows[0][0]
+        figures.append(calls[-1] | {"error": count - (rows.x > low).sum()})
+    assert_needed(figures, QUERIES, ties=0)
+
+
+def risk_figures(tables, tasks):
+    for seed, rows in enumerate(tables):
+        spec = sc.Spec.from_data(rows, seed=seed, size=128, crosstabs=False, extremes=False)
+        sketch = sc.sketch(rows, spec)
+        for task, given in tasks:
+            with recorded_terms() as calls:
+                model = sc.decode(sketch, task, **given)
+            yield calls[-1] | {"error": model.risk.estimate - sc.risk(rows, model).estimate}
+
+
+def test_more_tight_clusters_than_a_sketch_resolves_need_the_gap():
+    def clusters(seed):
+        rng = np.random.default_rng(seed)
+        centres = rng.normal(size=(60, 4))[rng.integers(60, size=3000)]
+        return pd.DataFrame(centres + 0.05 * rng.normal(size=centres.shape)).add_prefix("x")
+
+    tasks = [("kmeans", {"k": k}) for k in (4, 8, 12, 16)] + [("kmedians", {"k": 10})]
+    assert_needed(risk_figures(map(clusters, range(3)), tasks), RISKS, gap=0)
+
+
+def test_a_close_relation_that_both_coresets_blur_needs_the_whole_of_the_bias():
+    def curve(seed):
+        rng = np.random.default_rng(seed)
+        volume = rng.lognormal(0, 0.6, 3000)
+        width, height = volume**0.33 + 0.01 * rng.standard_t(3, (2, 3000))
+        return pd.DataFrame({"v": volume, "w": width, "h": height, "o": rng.normal(size=3000)})
+
+    tasks = [("linear", {"target": name, "loss": "absolute"}) for name in "vwh"]
+    assert_needed(risk_figures(map(curve, range(8)), tasks), RISKS, bias=0.25)
