@@ -48,7 +48,10 @@ def push_all(url: str, files: list[bytes], numbers: range, sites: int) -> None:
                 day, site = divmod(number, sites)
                 http.put(
                     f"/v1/collections/load/sites/{site}/contributions/{day}",
-                    params={"start": (FIRST_DAY + timedelta(day)).isoformat()},
+                    params={
+                        "start": (FIRST_DAY + timedelta(day)).isoformat(),
+                        "append": sites > len(files),  # Then two sites send one file.
+                    },
                     content=files[number % len(files)],
                 ).raise_for_status()
 

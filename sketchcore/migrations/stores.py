@@ -55,6 +55,40 @@ def migrate_backend(backend: Backend) -> bool:
     return Ledger(backend, "catalogue", Catalogue, CatalogueChange, absent).commit(decide)
 
 
+class Overlay:
+    """A backend that keeps its changes in memory, to read an old store and leave it as it is."""
+
+    def __init__(self, stored: Backend) -> None:
+        self._stored, self._changed = stored, dict[str, bytes | None]()
+
+    def get(self, key: str) -> bytes | None:
+        return self._changed[key] if key in self._changed else self._stored.get(key)
+
+    def create(self, key: str, content: bytes) -> bool:
+        if is_free := self.get(key) is None:
+            self.put(key, content)
+        return is_free
+
+    def put(self, key: str, content: bytes) -> None:
+        self._changed[key] = content
+
+    def delete(self, key: str) -> None:
+        self._changed[key] = None
+
+    def names(self, folder: str, after: str = "") -> list[str]:
+        changed = (key for key in self._changed if key.rpartition("/")[0] == folder)
+        names = {*self._stored.names(folder), *(key.rpartition("/")[2] for key in changed)}
+        kept = (name for name in names if self._changed.get(f"{folder}/{name}", b"") is not None)
+        return sorted(name for name in kept if name > after)
+
+    def walk(self) -> list[str]:
+        keys = {*self._stored.walk(), *self._changed}
+        return sorted(key for key in keys if self._changed.get(key, b"") is not None)
+
+    def clear(self, folder: str) -> None:
+        self._changed |= {key: None for key in self.walk() if key.startswith(f"{folder}/")}
+
+
 def _migrate_collection(backend: Backend, folder: str) -> None:
     """Append the whole state as one entry, make that the checkpoint, and delete the rest."""
     while True:
@@ -118,7 +152,8 @@ def _converted(entries: list[Json]) -> Change:
         # The time of arrival has microseconds, and one that was stated hardly ever does.
         is_dated = record.start < record.end or not record.start.microsecond
         period = period_key(record.start, record.end) if is_dated else ""
-        return record.copy_with(source=names[key], members=(names[key],), period=period)
+        name, stream = names[key], record.stream and names[key]
+        return record.copy_with(source=name, stream=stream, members=(name,), period=period)
 
     added, retracted = (tuple(map(converted, each)) for each in (whole.added, whole.retracted))
     live, former = _by_source(added), _by_source(retracted)

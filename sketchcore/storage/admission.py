@@ -6,15 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sketchcore.errors import DataError, Option
-from sketchcore.sketching import MAX_PERIODS, merge
-from sketchcore.storage.budgets import charge, require_private
+from sketchcore.sketching import MAX_PERIODS, merge, zone_named
+from sketchcore.storage.budgets import charge, paid_for, require_private
 from sketchcore.storage.drafts import Draft, Part, content_tags, short_hash, stem_of
-from sketchcore.storage.entries import Change, ContributionRecord, Receipt, SiteSplit, SourceChange
+from sketchcore.storage.entries import (
+    Change,
+    Charge,
+    ContributionRecord,
+    Receipt,
+    SiteSplit,
+    SourceChange,
+)
 from sketchcore.storage.errors import ConflictError, PolicyError
 from sketchcore.storage.guard import Guard, is_distinctive
 from sketchcore.storage.quotas import GroupQuota, require_enough_rows
 from sketchcore.storage.rules import is_kept, plan, refusal, share_time
-from sketchcore.storage.sources import UNDATED, Push, Source, Step, is_under, period_of
+from sketchcore.storage.sources import UNDATED, Push, Source, Step, is_under, may_hold, period_of
 from sketchcore.storage.state import CollectionState
 
 MAX_ROWS = 2**53
@@ -40,6 +47,8 @@ class Submission:
     def __init__(self, site: str, push: Push, parts: Sequence[Part]) -> None:
         if len(parts) > MAX_PERIODS:
             raise DataError(f"One commit holds at most {MAX_PERIODS:,} periods. Send fewer.")
+        if push.split:
+            zone_named(push.split.zone)
         self.site, self.push, self.drafts = site, push, [Draft(part) for part in parts]
 
     def decide(
@@ -55,8 +64,6 @@ class Submission:
         quota.require_room(added, removed, state)
         gone = {step.source.name for step in choice.steps if step.is_gone}
         gone |= {one.name for one in choice.adopted} - {s.source.name for s in choice.steps}
-        parts = [draft.part for draft in choice.drafts if state.policy.private]
-        costs = [(part.start, part.end, require_private(part.sketch)) for part in parts]
         split = push.split if added and push.split != state.splits.get(site) else None
         change = Change(
             retracted=tuple(removed),
@@ -68,7 +75,7 @@ class Submission:
             ),
             forgotten=tuple((site, name) for name in sorted(gone)),
             splits=(SiteSplit(site=site, split=split),) if split else (),
-            charges=charge(state.policy, site, state.spent.get(site, {}), costs),
+            charges=self._charges(state, choice, removed),
         )
         notes = [*warnings, *(_twin_note(*pair) for pair in choice.twins.items())]
         if (
@@ -85,7 +92,8 @@ class Submission:
     def _choose(self, guard: Guard, drafts: Drafts) -> Choice:
         push, known = self.push, guard.state.sources_of(self.site)
         taken = {step.source.name: step for step in push.steps}
-        if any(set(draft.part.members) - taken.keys() for draft in drafts):
+        staying = {name for name, step in taken.items() if not step.is_gone}
+        if any(len(staying & set(one.part.members)) < len(one.part.members) for one in drafts):
             raise DataError("A sketch names a source that takes no step. Send a step for each.")
         if taken and all(step.is_in(known.get(name)) for name, step in taken.items()):
             return Choice(push)
@@ -97,12 +105,10 @@ class Submission:
                 )
         choice, settled = Choice(push), set[str]()
         # A table that is known only by its sums may be all of this push, or one of its files.
-        has_unhashed = not all(source.is_hashed for source in known.values())
+        has_unhashed = not (push.append or push.batch or all(s.is_hashed for s in known.values()))
         for names in [set(taken), *({name} for name in taken)] if has_unhashed else ():
             own = [draft for draft in drafts if set(draft.part.members) & names]
-            if push.append or push.batch or names & settled:
-                continue
-            for other, is_whole in guard.with_same_sums(own):
+            for other, is_whole in () if names & settled else guard.with_same_sums(own):
                 if is_whole and other.site == self.site and not other.is_hashed:
                     settled |= names
                     if other.is_anonymous or any(is_under(name, other.name) for name in names):
@@ -132,10 +138,25 @@ class Submission:
             choice.adopted, choice.is_final = [], False
         return choice
 
+    def _charges(
+        self, state: CollectionState, choice: Choice, removed: list[ContributionRecord]
+    ) -> tuple[Charge, ...]:
+        if not state.policy.private:
+            return ()
+        parts = (draft.part for draft in choice.drafts)
+        costs = [(part.start, part.end, require_private(part.sketch)) for part in parts]
+        # An outbox releases each row of a table once. Nothing is known of bare sums.
+        beside = None
+        if not isinstance(self, SumsSubmission):
+            beside = [] if removed else paid_for(choice.push.table, *state.records(self.site))
+        return charge(state.policy, self.site, state.spent.get(self.site, {}), costs, beside)
+
     def _removed(self, state: CollectionState, choice: Choice) -> list[ContributionRecord]:
         known, removed = state.sources_of(self.site), {one.id: one for one in choice.removed}
         dropped = {step.source.name: step.dropped for step in choice.steps if step.dropped}
-        dropped |= {source.name: source.periods for source in choice.adopted}
+        gone = [known[s.source.name] for s in choice.steps if s.is_gone and s.source.name in known]
+        for source in (*gone, *choice.adopted):
+            dropped[source.name] = frozenset(record.period for record in state.of(source))
         for name in dropped.keys() & known.keys():
             for record in state.of(known[name]):
                 if record.period in dropped[name]:
@@ -180,7 +201,7 @@ class Submission:
         is_undated = any(not (draft.period or draft.part.id) for draft in choice.drafts)
         if state.split and is_undated and not choice.adopted:
             tables = (s for s in state.sources_of(self.site).values() if UNDATED in s.periods)
-            if not any(is_under(source.name, choice.push.table) for source in tables):
+            if not any(may_hold(choice.push.table, source.name) for source in tables):
                 raise DataError(
                     "This collection files rows by their time, and these have none. Say when "
                     "they are from with ",
@@ -195,14 +216,12 @@ class Submission:
     ) -> Receipt:
         push, known = choice.push, state.sources_of(self.site)
         names = {*push.unchanged, *choice.twins.values()} | {s.source.name for s in push.steps}
-        sources = [known[name] for name in names & known.keys()]
+        sources = [known[name] for name in names & known.keys() if not push.batch]
         earlier = {r.id: r for s in sources for r in state.of(s) if r.period not in s.past}
         for record in change.retracted:
             earlier.pop(record.id, None)
         left = {period for step in choice.steps for period in step.source.past}
         records = [one for one in earlier.values() if one.period not in left]
-        if push.batch:
-            records = [one for one in records if one.batch == push.batch]
         same = sum(one.count for source in choice.adopted for one in state.of(source))
         new = sum(one.count for one in change.added) - same
         removed = sum(one.count for one in change.retracted) - same
@@ -284,11 +303,11 @@ class SumsSubmission(Submission):
                     push.copy_with(table=other.name, unchanged=(other.name,)), twins=twins
                 )
             if is_own or any(map(is_distinctive, sums.values())):
-                raise guard.refusal(read, other, "has sums of")
+                raise guard.refusal(name, read, other, "has sums of")
         for other in state.counted_sources(self.site) if fresh and not push.append else ():
             is_recut = other.tag in tags and other.name != name and other.periods != sums.keys()
             if is_recut and share_time(other.periods, sums):
-                raise guard.refusal(read, other, "has another split by time of the rows of")
+                raise guard.refusal(name, read, other, "has another split by time of the rows of")
         # A late retry must undo neither a retraction nor a replacement.
         former = [
             [one for one in state.tagged(self.site, draft.tags) if not state.is_live(one)]

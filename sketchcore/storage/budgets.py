@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from itertools import islice
 from zoneinfo import ZoneInfo
@@ -14,7 +15,7 @@ from sketchcore.errors import Option
 from sketchcore.privacy import Plan, epsilon_of, periods_over, require_releasable, rho_of
 from sketchcore.records import Record
 from sketchcore.sketching import MAX_PERIODS, Sketch, Spec
-from sketchcore.storage.entries import Charge, Policy
+from sketchcore.storage.entries import Charge, Contribution, Policy
 from sketchcore.storage.errors import PolicyError
 from sketchcore.storage.state import CollectionState
 
@@ -120,17 +121,25 @@ def require_private(sketch: Sketch) -> float:
     return privacy.total_rho
 
 
-def charge(policy: Policy, site: str, spent: Spent, costs: Iterable[Cost]) -> tuple[Charge, ...]:
+def charge(
+    policy: Policy,
+    site: str,
+    spent: Spent,
+    costs: Iterable[Cost],
+    beside: Iterable[Cost] | None = None,
+) -> tuple[Charge, ...]:
     """Return what some new releases are charged, or refuse them all if the site cannot afford it.
 
-    A release is charged in full to each period that it overlaps.
+    A release is charged in full to each period that it overlaps. With `beside`, the new releases
+    share no row with each other or with those, so all together cost what the dearest does.
     """
-    due: dict[datetime | None, float] = {}
-    pairs = ((period, rho) for start, end, rho in costs for period in _periods(policy, start, end))
-    for period, rho in islice(pairs, 2 * MAX_PERIODS):
-        due[period] = due.get(period, 0.0) + rho
-    if next(pairs, None):
-        raise PolicyError("These releases span too many of the budget's periods. Check the times.")
+    due = _by_period(policy, costs, operator.add if beside is None else max, 2 * MAX_PERIODS)
+    paid = _by_period(policy, beside or (), max, None)
+    due = {
+        period: rho - paid.get(period, 0)
+        for period, rho in due.items()
+        if rho > paid.get(period, 0)
+    }
     if limit := allowance(policy):
         for period, rho in due.items():
             if (used := spent.get(period, 0.0)) + rho > limit * _ROUNDING:
@@ -143,6 +152,30 @@ def charge(policy: Policy, site: str, spent: Spent, costs: Iterable[Cost]) -> tu
                     f"release at epsilon {_epsilon_left(limit - used, policy.budget_delta):g}."
                 )
     return tuple(Charge(site=site, period=period, rho=rho) for period, rho in due.items())
+
+
+def paid_for(
+    table: str, live: Iterable[Contribution], former: Iterable[Contribution]
+) -> list[Cost]:
+    """Return a table's releases, if its next ones can share no row with any that it has had."""
+    if any(table == (one.stream or one.batch) for one in former):
+        return []
+    return [(r.start, r.end, r.rho or 0) for r in live if table == (r.stream or r.batch)]
+
+
+def _by_period(
+    policy: Policy,
+    costs: Iterable[Cost],
+    combine: Callable[[float, float], float],
+    most: int | None,
+) -> dict[datetime | None, float]:
+    due: dict[datetime | None, float] = {}
+    pairs = ((period, rho) for start, end, rho in costs for period in _periods(policy, start, end))
+    for period, rho in islice(pairs, most):
+        due[period] = combine(due.get(period, 0.0), rho)
+    if next(pairs, None):
+        raise PolicyError("These releases span too many of the budget's periods. Check the times.")
+    return due
 
 
 def _periods(

@@ -250,8 +250,7 @@ class Collection:
     def records(self, site: str) -> tuple[list[ContributionRecord], list[ContributionRecord]]:
         """Return a site's live contributions, earliest first, and those that have given way."""
         with self._ledger.current() as state:
-            live = state.sites[site].between() if site in state.sites else []
-            return live, [one for one in state.retracted() if one.site == site]
+            return state.records(site)
 
     def stored(self, record: ContributionRecord) -> tuple[Sketch, bytes]:
         """Return a contribution's sums, and its file less the spec."""

@@ -15,7 +15,7 @@ from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.errors import ConflictError
 from sketchcore.storage.overlaps import RowSample, overlaps
 from sketchcore.storage.rules import may_roll, share_time, ways_out
-from sketchcore.storage.sources import Push, Source, Step, is_under
+from sketchcore.storage.sources import Push, Source, Step, is_under, may_hold
 from sketchcore.storage.state import CollectionState
 
 
@@ -54,10 +54,10 @@ class Guard:
             by_values[new.values].append(new)
             for other in unhashed if new.revision == 1 else ():
                 may_be_it = other.is_anonymous and not (push.batch and other.head)
-                if is_under(new.name, other.name) or (
+                if may_hold(other.name, new.name) or (
                     may_be_it and share_time(other.periods, new.periods)
                 ):
-                    raise self.refusal(new, other, "cannot be told apart from")
+                    raise self.refusal(push.table, new, other, "cannot be told apart from")
         steps = [step for step in steps if step.source.name not in twins]
         old = [
             one
@@ -68,12 +68,22 @@ class Guard:
         fresh = [RowSample.from_text(step.fresh) for step in steps]
         for at, other_at in overlaps(fresh, [one.row_sample for one in old]) if steps else ():
             if not self._share_a_log(steps[at], every[other_at]):
-                raise self.refusal(steps[at].source, every[other_at], "shares rows with")
+                raise self.refusal(
+                    push.table, steps[at].source, every[other_at], "shares rows with"
+                )
+        marked = {
+            each: step for step in steps if step.source.split for each in step.source.marks.items()
+        }
+        for other in own if marked else ():
+            for cell, mark in marked.keys() & other.marks.items():
+                step = marked[cell, mark]
+                if mark and mark[0] >= FEW_ROWS and not self._share_a_log(step, other):
+                    raise self.refusal(push.table, step.source, other, "shares rows with")
         undated = [one for one in own if one.sample and not one.split]
         for step in steps if undated else ():
             untimed = [RowSample.from_text(step.untimed)]
             for _, at in overlaps(untimed, [one.row_sample for one in undated]):
-                raise self.refusal(step.source, undated[at], "shares rows with")
+                raise self.refusal(push.table, step.source, undated[at], "shares rows with")
         return twins
 
     def _twin(self, push: Push, step: Step, alike: Sequence[Source]) -> Source | None:
@@ -88,9 +98,9 @@ class Guard:
                 is_new = new.revision == 1 and not push.batch
                 if is_own and is_distinctive and is_new and not other.retracted:
                     return other
-                raise self.refusal(new, other, "has the same rows as")
+                raise self.refusal(push.table, new, other, "has the same rows as")
             if is_own and other.split and not new.split:
-                raise self.refusal(new, other, "has the same values as")
+                raise self.refusal(push.table, new, other, "has the same values as")
         return None
 
     def _share_a_log(self, step: Step, other: Source) -> bool:
@@ -124,7 +134,7 @@ class Guard:
             and merge(map(self.read, records[period])).close_to(sums[period])
         }
 
-    def refusal(self, new: Source, other: Source, finding: str) -> ConflictError:
+    def refusal(self, table: str, new: Source, other: Source, finding: str) -> ConflictError:
         opening = f'"{new.name}" {finding} "{other.name}"'
         if other.site != self.sites[0]:
             return ConflictError(
@@ -138,12 +148,27 @@ class Guard:
         if other.name not in self.state.sources_of(other.site):
             opening = opening.replace(known, "is in the same push")
             advice = " Leave one of them out or, if these are all other rows, pass "
-        elif new.revision > 1 and other.name != new.name:
+        elif (name := self._name_to_take(table, new, other)) is None:
             advice = " Retract one of them or, if these are all other rows, pass "
         else:
-            name = None if other.name == new.name else other.name
             return ConflictError(opening, *ways_out(may_roll(other, new), name))
         return ConflictError(opening, advice, Option("append", True), ".")
+
+    def _name_to_take(self, table: str, new: Source, other: Source) -> str | None:
+        """Return the id under which a table replaces the other source and nothing unrelated."""
+        if other.name == new.name:
+            return ""
+        if new.revision > 1:
+            return None
+        if table == new.name or not other.is_hashed or is_under(new.name, other.name):
+            return other.name
+        if may_hold(table, other.name):
+            return ""
+        folder = self.state.of(other)[0].batch
+        within = (s for s in self.state.counted_sources(other.site) if is_under(s.name, folder))
+        return (
+            folder if {r.batch for one in within for r in self.state.of(one)} == {folder} else None
+        )
 
 
 def is_distinctive(sketch: Sketch) -> bool:

@@ -41,6 +41,11 @@ def is_under(source: str, name: str) -> bool:
     return source.startswith(name) and bool(re.fullmatch(r"|/.*|~\d+", source[len(name) :]))
 
 
+def may_hold(table: str, source: str) -> bool:
+    """The same, where a glob or a list of files stands for the folder that it is in."""
+    return is_under(source, re.split(r"/[^/]*[*?[{]", table)[0])
+
+
 def _checked_cell(cell: str) -> str:
     if (span := span_of_key(period_of(cell))) and period_key(*span) != period_of(cell):
         raise ValueError("write a period as its start and end in UTC")

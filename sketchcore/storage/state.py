@@ -12,6 +12,7 @@ from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from operator import itemgetter
 
 from sketchcore.errors import Option
@@ -177,7 +178,8 @@ class CollectionState:
         for site, name in entry.forgotten:
             self.sources_of(site).pop(name, None)
         for usage in entry.splits:
-            self.split = self.split if self.split and self.split.column else usage.split
+            if not self.split or (usage.split.column and not self.split.column):
+                self.split = usage.split
             if usage.site is not None:
                 self.splits[usage.site] = usage.split
         for charge in entry.charges:
@@ -215,7 +217,8 @@ class CollectionState:
         records = (
             record
             for record in (self.former[id][-1] for id in ids if id in self.former)
-            if record.site in (selection.sites or [record.site])
+            if not any(map(self.is_live, self.tagged(record.site, [record.tag])))
+            and record.site in (selection.sites or [record.site])
             and record.site not in (selection.exclude_sites or ())
             and (selection.start or record.start) <= record.start
             and (selection.end is None or record.start < selection.end)
@@ -235,6 +238,10 @@ class CollectionState:
         """Return the live contributions that hold rows of a source."""
         return list(self._members.get((source.site, source.name), {}).values())
 
+    def records(self, site: str) -> tuple[list[ContributionRecord], list[ContributionRecord]]:
+        live = self.sites[site].between() if site in self.sites else []
+        return live, [one for one in self.retracted() if one.site == site]
+
     def knows(self, site: str, id: str) -> bool:
         return (site, id) in self.live or (site, id) in self.former
 
@@ -250,7 +257,7 @@ class CollectionState:
 
         It is that of a source, folder or stream, or the end of one's path, or else an id.
         """
-        records = [one for one in (*self.live.values(), *self.retracted()) if one.site == site]
+        records = list(chain(*self.records(site)))
         names = {each for one in records for each in (one.batch, one.stream, *one.members)}
         if name is not None:
             name = name.rstrip("/") or name

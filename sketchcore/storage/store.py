@@ -31,10 +31,24 @@ _FORMAT_KEY = "format.json"
 
 
 class Store:
-    """Any number of threads and processes may use one store at once."""
+    """Any number of threads and processes may use one store at once.
 
-    def __init__(self, location: PathLike, *, create: bool = True, cache_mb: int = 512) -> None:
-        self._backend = open_backend(location)
+    One of an earlier format is migrated. With `untouched`, as for a backup, that is only in memory.
+    """
+
+    def __init__(
+        self,
+        location: PathLike,
+        *,
+        create: bool = True,
+        cache_mb: int = 512,
+        untouched: bool = False,
+    ) -> None:
+        self._backend = self._stored = open_backend(location)
+        if untouched and self._backend.get(_FORMAT_KEY) in _READABLE[:-1]:
+            from sketchcore.migrations.stores import Overlay
+
+            self._backend = Overlay(self._stored)
         self._cache = SketchCache(cache_mb << 20)
         self._lock = threading.Lock()
         self._open: dict[str, Collection] = {}
@@ -130,8 +144,8 @@ class Store:
         if target.get(_FORMAT_KEY) is not None:
             raise ConflictError(f"There is already a store at {location}. Choose an empty place.")
         # The marker comes last, so that half a copy is not taken for a store.
-        copy_keys(self._backend, target, last=_FORMAT_KEY)
-        return Store(location, create=False)
+        copy_keys(self._stored, target, last=_FORMAT_KEY)
+        return Store(location, create=False, untouched=True)
 
     def _findings(self, ref: CollectionRef) -> Iterator[str]:
         try:

@@ -146,14 +146,13 @@ def test_known_sites_are_offered_and_advice_names_a_field_of_the_page(visit, ser
     visit.sees("“12-34” in the field “NA” (under “How to read the file”)")
     visit.sees("the field “Categories” (of a new collection)")
     visit.field("NA").fill("12-34")
-    visit.unfold("Replacing earlier rows")
+    visit.unfold("A file that was sent before")
     visit.field("Id").fill("first")
     visit.press("Add")
-    visit.sees("“yes” in the field “Replace” (under “Replacing earlier rows”)")
+    visit.sees("“yes” in the field “Replace” (under “A file that was sent before”)")
     visit.field("Replace").select_option("yes")
     visit.press("Add")
-    visit.sees("Added 2 rows to site south, in place of 600, and skipped 1 row")
-    visit.sees("can be read back")
+    visit.sees("Added 3 rows to site south, in place of 600")
     assert not re.search(r"shell|\w=\w", visit.page.inner_text("form:visible >> nth=0"))
 
 

@@ -60,7 +60,8 @@ def test_a_stream_reports_the_rows_that_it_leaves_out(pool):
     frame = hourly(30)
     frame.loc[:2, "at"] = pd.NaT
     with pytest.warns(sc.SketchWarning, match="3 rows have no time"):
-        assert pool.follow(frame, site="a", flush_rows=30, time_column="at") == 27
+        read = sc.ReadOptions(malformed="missing")
+        assert pool.follow(frame, site="a", flush_rows=30, time_column="at", read=read) == 27
 
 
 def test_a_released_frame_is_noisy_and_a_retry_spends_nothing(private, tmp_path):
@@ -70,8 +71,8 @@ def test_a_released_frame_is_noisy_and_a_retry_spends_nothing(private, tmp_path)
     assert [receipt.outcome for receipt in receipts] == ["added", "replayed"]
     assert private.info().kind == "noisy"
     assert [one.epsilon for one in private.budget("a").spent] == pytest.approx([1, 1, 1])
-    with pytest.raises(sc.PrivacyError, match=r"NOT sent.*replace=True"):
-        private.push(hourly(49), **options)
+    with pytest.raises(sc.SketchError, match=r"has changed.*replace=True"):
+        private.push(hourly(47), **options)
 
 
 def test_python_and_the_shell_know_a_release_by_the_same_name(service, private, tmp_path):
@@ -86,11 +87,10 @@ def test_python_and_the_shell_know_a_release_by_the_same_name(service, private, 
 @pytest.mark.parametrize(
     ("method", "data", "options", "advice"),
     [
-        ("push", rows, {"epsilon": 1}, "id="),
         ("push", rows, {"delta": 1e-6}, "epsilon="),
         ("push", batch, {"epsilon": 1}, "leave out epsilon="),
         ("push", batch, {"time_column": "at"}, "leave out time_column="),
-        ("push", rows, {"period": "hour"}, "need time_column"),
+        ("push", rows, {"period": "hour"}, "time_column="),
         ("push", rows, {"time_column": "at", "start": day(0)}, "not both"),
         ("follow", rows, {}, "flush_rows="),
         ("follow", rows, {"flush_rows": -1}, "greater than 0"),

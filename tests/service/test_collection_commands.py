@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -52,8 +54,8 @@ def test_what_is_retracted_is_listed_until_it_is_restored(run, pool, url):
     push = f"push days.csv {url} --site a --time-column at --zone Asia/Tokyo"
     run(push)
     _, line = run(f"contribution list {url}").splitlines()
-    site, id, source, *rest = line.split()
-    assert (site, source.partition("#")[0]) == ("a", "days.csv")
+    site, id, *rest = line.split()
+    assert (site, id) == ("a", str(Path("days.csv").resolve()))
     assert rest == ["40", "0", "4", "2025-03-01", "00:00", "2025-03-05", "00:00"]
 
     (day,) = run.json(f"contribution list {url}?start=2025-03-02&end=2025-03-03")
@@ -81,7 +83,7 @@ def test_a_replaced_or_grown_table_is_not_listed_as_retracted(run, pool, url):
 
 def test_a_site_that_differs_only_in_case_gets_a_warning(pool):
     pool.push(batch(0), site="south")
-    assert any('beside "south"' in each for each in pool.push(batch(0), site="South").warnings)
+    assert any('beside "south"' in each for each in pool.push(batch(2), site="South").warnings)
     assert not any("beside" in each for each in pool.push(batch(1), site="south").warnings)
 
 
@@ -111,9 +113,9 @@ def test_commands_take_a_url_with_a_selection(run, pool, url):
     assert "without a selection" in run.refusal(f"collection delete {url}?sites=a --yes")
 
 
-def test_a_sites_token_asks_about_the_pool_and_lists_only_its_own(run, tmp_path, monkeypatch):
+def test_a_sites_token_asks_about_and_lists_only_its_own(run, tmp_path, monkeypatch):
     with served(tmp_path / "store") as service:
-        pool = service.client.create("pool", spec())
+        pool = service.client.create("pool", spec(), allow_exact=True)
         pool.push(batch(0), site="other", id="secret")
         url = f"{service.url}/v1/collections/pool"
         token, _ = Store(tmp_path / "store").tokens.create("site", collection="pool", site="mine")
@@ -123,9 +125,10 @@ def test_a_sites_token_asks_about_the_pool_and_lists_only_its_own(run, tmp_path,
         monkeypatch.setenv("SKETCHCORE_SITE", "mine")
         assert run.json(f"contribution list {url}") == []
         batch(1).save("mine.sketch")
-        run(f"push mine.sketch {url} --site mine")
+        run(f"push mine.sketch {url} --site mine --exact")
         assert [one["site"] for one in run.json(f"contribution list {url}")] == ["mine"]
-        assert run.json(f"decode {url} pca -k 1")["risk"]["count"] == 80
+        assert run.json(f"decode {url}?sites=mine pca -k 1")["risk"]["count"] == 40
+        assert "exact sums of other sites" in run.refusal(f"decode {url} pca -k 1")
         assert "only its own site" in run.refusal(
             f"contribution list {url}?sites=other --retracted"
         )

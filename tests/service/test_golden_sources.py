@@ -149,6 +149,19 @@ def _bound(failing, name):
     return lambda backend, *arguments: failing(original, backend, *arguments)
 
 
+def test_a_backup_is_verified_and_copied_without_being_migrated(tmp_path):
+    def contents(folder):
+        return {key: open_backend(folder).get(key) for key in open_backend(folder).walk()}
+
+    unpack(2, backup := tmp_path / "backup")
+    before = contents(backup)
+    store = Store(backup, untouched=True)
+    assert store.verify() == store.copy_to(tmp_path / "copy").verify() == []
+    assert contents(backup) == contents(tmp_path / "copy") == before
+    next(backup.glob("collections/*/blobs/*")).unlink()
+    assert "is missing" in Store(backup, untouched=True).verify()[0]
+
+
 def test_a_store_on_s3_is_migrated_by_two_processes_at_once(tmp_path, s3_url):
     unpack(2, tmp_path)
     copy_keys(open_backend(tmp_path), open_backend(s3_url), last="format.json")

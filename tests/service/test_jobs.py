@@ -30,13 +30,13 @@ def held_job(monkeypatch):
     """Make each job report some progress, then wait until it is cancelled."""
     cancelled = threading.Event()
 
-    def wait(runner, running, table, request):
+    def wait(runner, id, running, *_):
         running.report(3, 10)
         running.cancel.wait(60)
         cancelled.set()
         raise CancelledError("cancelled")
 
-    monkeypatch.setattr("sketchcore_service.server.runner.Runner._sketch", wait)
+    monkeypatch.setattr("sketchcore_service.server.runner.Runner._push", wait)
     return cancelled
 
 
@@ -173,7 +173,7 @@ def test_advice_on_a_source_is_json_that_works(service, pool, data_root):
         return service.http.get(f"/jobs/{job['id']}").json()
 
     assert advice in run('{"source": "odd.csv"}')["error"]
-    assert run(f'{{"source": "odd.csv", {advice}}}')["count"] == 2
+    assert run(f'{{"source": "odd.csv", {advice}}}')["count"] == 3
     problem = service.http.post("/specs", json={"source": "odd.csv", "columns": ["y"]}).json()
     assert advice in problem["detail"]
     assert {"option": "na", "value": "12-34"} in problem["parts"]

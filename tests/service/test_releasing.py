@@ -136,6 +136,15 @@ def test_a_changed_table_is_released_again_only_when_told(push, pool, uploads):
     assert pool.budget("a").spent[0].rho == 2 * pool.contributions()[0].rho
 
 
+def test_a_growing_table_is_charged_once_and_another_table_again(pool):
+    for count in (3000, 3500):
+        pd.concat([dated(0, 0, 1), rows(5, count).assign(at=day(1))]).to_csv("a.csv", index=False)
+        pool.push("a.csv", site="a", epsilon=1, time_column="at", start=day(0), end=day(2))
+    assert (len(pool.contributions()), pool.budget("a").spent[0].epsilon) == (3, pytest.approx(1))
+    with pytest.raises(PolicyError, match="overspend"):
+        pool.push(rows(9, 500), site="a", epsilon=1, start=day(0))
+
+
 def test_nothing_that_would_be_refused_leaves_the_site(push, pool, uploads):
     batch(0).save("plain.sketch")
     rows(1, 100).assign(at=day(0)).to_csv("b.csv", index=False)
@@ -204,7 +213,7 @@ def test_the_manual_runs_as_written(capsys):
     shell, python = (
         re.search(rf"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("sh", "python")
     )
-    visits = rows(0, 3000).set_axis(["age", "cost"], axis=1) * [15, 500] + [50, 2000]
+    visits = rows(0, 3000).clip(-2, 2).set_axis(["age", "cost"], axis=1) * [15, 500] + [50, 2000]
     visits.assign(ward=["north", "south"] * 1500).to_csv("visits.csv", index=False)
     for line in shell.splitlines()[1:]:
         assert invoke(line.split()[1:]) == 0

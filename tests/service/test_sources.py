@@ -326,6 +326,31 @@ def test_the_same_file_split_another_way_is_refused(pool, folder):
         assert (pool.summary().count, pool.summary().contributions) == (200, count)
 
 
+@both_ways
+def test_a_newer_folder_takes_the_place_of_an_older_as_advised(pool, folder, split):
+    frames = [over(2, seed) for seed in range(3)]
+    for at, frame in enumerate(frames):
+        save(folder / f"old/{at}.csv", frame)
+        save(folder / f"new/{at}.csv", corrected(frame))
+    pool.push(folder / "old", site="a", **split)
+    advice = refused(pool, lambda: pool.push(folder / "new", site="a", **split), "shares rows")
+    pool.push(folder / "new", site="a", replace=True, id=advice["id"], **split)
+    assert holds(pool, *map(corrected, frames))
+
+
+def test_a_glob_or_a_list_is_retracted_without_its_neighbours(pool, folder):
+    files = [save(folder / f"{name}.csv", rows(at)) for at, name in enumerate(["a1", "a2", *"bcd"])]
+    (folder / "a3.csv").touch()
+    names = [pool.push(each, site="a").batch for each in (folder / "a*", files[2:4], files[4])]
+    assert [pool.retract("a", name).count for name in names] == [80, 80, 40]
+
+
+def test_one_day_of_a_large_table_is_refused(pool, folder):
+    year = over(200, 0, 2400)
+    pool.push(save(folder / "year.csv", year), site="a", **BY_DAY)
+    refused(pool, lambda: pool.push(save(folder / "day.csv", year[:12]), site="a"), "shares rows")
+
+
 def test_rows_that_often_repeat_are_not_refused_by_chance(pool):
     generator = np.random.default_rng(0)
     for _ in range(12):

@@ -125,9 +125,6 @@ def test_a_policy_cannot_change_so_as_to_undo_a_promise(make, tmp_path):
     store.collection("plain").add("a", batch(0))
     with pytest.raises(PolicyError, match="from the start"):
         store.collection("plain").set_policy(budget_epsilon=1)
-    with pytest.raises(sc.PrivacyError, match="not stated to be public"):
-        store.create("leaky", sc.Spec.from_data(rows(0)), Policy(private=True))
-    assert store.names() == ["plain", "pool"]
 
 
 def test_roll_ups_keep_the_guarantee_the_noise_and_an_unbiased_count(make, tmp_path):

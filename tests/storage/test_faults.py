@@ -119,6 +119,6 @@ def test_a_backend_that_overwrites_is_refused(tmp_path, monkeypatch):
 
 def test_a_store_from_a_later_release_is_refused(tmp_path):
     Store(tmp_path).create("pool", spec())
-    (tmp_path / "format.json").write_text('{"format": "sketchcore.store", "version": 3}')
+    (tmp_path / "format.json").write_text('{"format": "sketchcore.store", "version": 4}')
     with pytest.raises(StoreError, match="upgrade"):
         Store(tmp_path)

@@ -84,7 +84,6 @@ def test_graph_of_a_dask_array_holds_the_spec_once(client):
         assert workers.sketch(rows, spec, client=client).count == 60
 
 
-@pytest.mark.filterwarnings("ignore::sketchcore.SketchWarning")
 def test_commands_use_the_scheduler_that_they_are_given(client, path, frame, tmp_path, capsys):
     def tasks_run():
         return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
@@ -114,9 +113,10 @@ def test_split_by_time_equals_the_single_process_split(client, frame, spec):
     frame = frame.assign(when=pd.date_range("2024-03-01", periods=len(frame), freq="min"))
     frame.loc[::100, "when"] = pd.NaT
     how = {"column": "when", "period": "day", "zone": "America/New_York"}
+    read = sc.ReadOptions(malformed="missing")
     with pytest.warns(sc.SketchWarning, match="297 rows have no time"):
-        found = workers.sketch_by_time(frame, spec, client=client, **how)
-        expected = sketch_periods(open_table(frame), spec, **how)
+        found = workers.sketch_by_time(frame, spec, client=client, read=read, **how)
+        expected = sketch_periods(open_table(frame, read), spec, **how)
     assert list(found) == list(expected)
     assert found.undated == 297
     assert all(found[span].close_to(expected[span]) for span in found)

@@ -33,7 +33,8 @@ from sketchcore.storage import (
     Store,
     StoreError,
     charge,
-    is_under,
+    may_hold,
+    paid_for,
     period_key,
     share_time,
     short_hash,
@@ -119,7 +120,10 @@ class Outbox:
         if parts := [*parts, *self._empty_periods(push, parts)]:
             budget = self._remote.budget(site)
             spent = {spending.period: spending.rho for spending in budget.spent}
-            charge(budget.policy, site, spent, [(p.start, p.end, guarantee.rho) for p in parts])
+            drops = replaced or any(step.dropped for step in push.steps)
+            paid = [] if drops else paid_for(push.table, *self._local.records(site))
+            costs = [(part.start, part.end, guarantee.rho) for part in parts]
+            charge(budget.policy, site, spent, costs, paid)
             noisy = self._release.finish_each([part.sketch for part in parts], push.table)  # type: ignore[misc]
             parts = [replace(part, sketch=one) for part, one in zip(parts, noisy, strict=True)]
         receipt = self._local.commit(site, push, parts).copy_with(epsilon=guarantee.epsilon)
@@ -177,7 +181,7 @@ class Outbox:
             source = self._remote_book.sources.get(one.source)
             may_be_it = source and (source.is_anonymous or not (arrived or same))
             if one.id not in same and (
-                any(is_under(name, one.source) for name in names)
+                any(may_hold(one.source, name) for name in names)
                 or (source and may_be_it and share_time(source.periods, periods))
             ):
                 raise ConflictError(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sketchcore.errors import SketchWarning
+from sketchcore.errors import DataError, Option, SketchWarning
 from sketchcore.privacy import Release
 from sketchcore.sketching import Span, Spec, TimeSplit
 from sketchcore.storage import (
@@ -62,6 +62,10 @@ def split_for(options: Splitting, known: Sequence[Source], usual: Split | None) 
     own = next((one for one in known if one.split or UNDATED in one.periods), None)
     before = own.split if own else usual
     column = options.time_column or (before.column if before and not options.start else None)
+    if not column and options.split_or(Split()) != Split():
+        raise DataError(
+            "A period and a zone need the rows' times. Pass ", Option("time_column"), "."
+        )
     return options.split_or(before or usual or Split()).copy_with(column=column) if column else None
 
 

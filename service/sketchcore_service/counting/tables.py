@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from sketchcore.errors import DataError, Option
-from sketchcore.sketching import Periods, Sketch, finished, merge
+from sketchcore.sketching import Periods, Sketch, Span, finished, merge
 from sketchcore.storage import (
     ConflictError,
     Intent,
@@ -51,6 +51,7 @@ class Listing:
     table: Table | None = None
     lakes: Sequence[str] = ()
     covers: Callable[[str], bool] = lambda _: False
+    choice: str = ""  # What follows the name if only some of a folder's files were chosen.
 
     @classmethod
     def of_table(cls, table: Table, name: str) -> Listing:
@@ -84,9 +85,16 @@ class Listing:
             whole = old + name.removeprefix(new).removesuffix(ending)
             return is_under(name, id) if id else whole == path or parts.covers(whole)
 
-        return cls(
-            named(path) + ending * is_one, files, None, list(map(named, parts.lakes)), covers
-        )
+        first = parts.parts[0].relative if parts.parts else ""
+        (_, pattern), *more = parts.patterns
+        if id or is_one or parts.is_logged or (pattern == "**" and not more):
+            choice = ""
+        elif more:
+            choice = f"/{{{first}, and others}}"
+        else:
+            choice = f"/{pattern}"
+        lakes = list(map(named, parts.lakes))
+        return cls(named(path) + ending * is_one, files, None, lakes, covers, printable(choice))
 
     def lake_of(self, name: str) -> str:
         return next((lake for lake in self.lakes if is_under(name, lake)), "")
@@ -186,7 +194,7 @@ class _TablePush:
             self._check(steps, parts, batch, left_out, reader)
             push = Push(
                 **self._options.model_dump(include=set(Intent.model_fields)),
-                table=listing.name or self._names[0],
+                table=listing.name + listing.choice or self._names[0],
                 steps=steps,
                 unchanged=tuple(set(self._names) - batch.steps.keys() - left),
                 split=self._split,
@@ -214,6 +222,8 @@ class _TablePush:
 
     def _needs_reading(self, name: str) -> bool:
         known, part = self._book.sources.get(name), self._listing.files.get(name)
+        if part and not known and part.size == 0 and Path(part.name).is_file():
+            return False  # It has just been made, and has not even a header.
         if not (known and known.stamp and part) or known.retracted or name in self._again:
             return True
         if self._intent(name).replace and (known.past or known.mixed):
@@ -323,8 +333,11 @@ class _TablePush:
             finished(Sketch.empty(target.spec), name)
         if not target.release and (any(one.sketch.count for one in parts) or (parts and is_first)):
             if reader and reader.by_time:
-                periods = (Periods({(one.start, one.end): one.sketch}) for one in parts)  # type: ignore[dict-item]
-                reader.by_time.finished(sum(periods, Periods()), name)
+                periods = Periods()
+                for part in parts:
+                    span = cast("Span", (part.start, part.end))
+                    periods[span] = periods[span] + part.sketch if span in periods else part.sketch
+                reader.by_time.finished(periods, name)
             else:
                 finished(merge(one.sketch for one in parts), name)
         warn_of_rows_left(name, left_out, batch.held_rows, book.policy.min_rows)
