@@ -203,7 +203,7 @@ def no_versions_error(name: str) -> DataError:
 
 def paths_in(source: object) -> list[str] | None:
     """Return the paths, if this is a path or a list of nothing else."""
-    items = source if isinstance(source, list | tuple) else [source]
+    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     are_paths = all(isinstance(item, str | os.PathLike) and item != "-" for item in items)
     return list(map(os.fspath, items)) if are_paths else None
 

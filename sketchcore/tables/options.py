@@ -152,7 +152,8 @@ class ReadOptions(Record):
         na = [each for each in remembered.na if each not in self.not_na]
         not_na = [each for each in remembered.not_na if each not in self.na]
         markers = {"na": [*na, *self.na], "not_na": [*not_na, *self.not_na]}
-        return ReadOptions(**options | {name: [*dict.fromkeys(v)] for name, v in markers.items()})
+        options |= {name: [*dict.fromkeys(values)] for name, values in markers.items()}
+        return ReadOptions(**options)
 
     @field_validator("format", mode="before")
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,17 +27,15 @@ from sketchcore.tables.table import Table
 
 @dataclass(frozen=True)
 class TablePart:
-    """One file or Zarr array, or one live data file of the Delta or Iceberg table at `lake`.
+    """One file or Zarr array, or one live data file of a Delta or Iceberg table.
 
-    `name` is its resolved path or its URL, and `relative` its path below the listing's root.
-    `stamp` changes whenever its rows may have. It is empty if only reading them can tell.
+    `name` is its resolved path or its URL. `stamp` changes whenever its rows may have, and is
+    empty if only reading them can tell.
     """
 
     name: str
-    relative: str
     stamp: str
     size: int
-    lake: str | None
     address: Location | LakeFile = field(repr=False, compare=False)
     options: ReadOptions = field(repr=False, compare=False)
 
@@ -58,11 +56,6 @@ class TableParts:
     parts: tuple[TablePart, ...]
     lakes: tuple[str, ...]
     patterns: tuple[tuple[str, str], ...] = field(repr=False)
-
-    @property
-    def is_logged(self) -> bool:
-        """Whether it is one lake table and nothing else."""
-        return self.lakes == (self.root,) and all(part.lake for part in self.parts)
 
     def covers(self, name: str) -> bool:
         """Return whether a file of this name lies in a folder or glob that was listed."""
@@ -95,24 +88,19 @@ def table_parts(
     patterns = [_pattern(path, files) for path in paths]
     shared = os.path.commonprefix([folder for folder, _ in patterns])  # noqa: RUF071 (cut below)
     root = shared.rpartition("/")[0] or "/"
-    lakes = {each: _resolved(each.table_folder) for each in locations if each.is_lake}
-
-    def part(
-        location: Location, stamp: str, address: Location | LakeFile, lake: str | None
-    ) -> TablePart:
-        name = _resolved(location.path)
-        relative = name.removeprefix(root.rstrip("/") + "/")
-        return TablePart(name, relative, stamp, max(0, location.size), lake, address, options)
-
-    def parts() -> Iterator[TablePart]:
-        for location in locations:
-            if location.is_lake:
-                for file in lake_sources(location, options, vet, data if lake else None):
-                    yield part(file.location, file.stamp, file, lakes[location])
-            else:
-                yield part(location, location.change_mark(), location, None)
-
-    return TableParts(root, tuple(parts()), tuple(lakes.values()), tuple(patterns))
+    lakes = tuple(_resolved(each.table_folder) for each in locations if each.is_lake)
+    listed: list[tuple[Location, str, Location | LakeFile]] = []
+    for location in locations:
+        if location.is_lake:
+            live = lake_sources(location, options, vet, data if lake else None)
+            listed += [(file.location, file.stamp, file) for file in live]
+        else:
+            listed.append((location, location.change_mark(), location))
+    parts = (
+        TablePart(_resolved(location.path), stamp, max(0, location.size), address, options)
+        for location, stamp, address in listed
+    )
+    return TableParts(root, tuple(parts), lakes, tuple(patterns))
 
 
 def open_parts(parts: Iterable[TablePart]) -> Table:

@@ -118,7 +118,7 @@ def _adbc_batches(cursor: Any) -> Iterator[pa.RecordBatch]:
                 f'The cursor gives the money in "{column.name}" with no decimal point. '
                 f'Select it as "{column.name}"{cast}.'
             )
-    return iter(reader)
+    yield from reader
 
 
 def _postgresql_cast(column: pa.Field) -> str:

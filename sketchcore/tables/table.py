@@ -111,11 +111,6 @@ class Table:
         return self._stream is None and all(source.is_file for source in self._sources)
 
     @property
-    def files(self) -> list[str]:
-        """The name of each of its files, or nothing if it is not all in files."""
-        return [source.name for source in self._sources] if self.in_files else []
-
-    @property
     def columns(self) -> dict[str, Kind]:
         """Each column's kind, by its name in the first source that has any."""
         # In Python 3.11, `cached_property` would make every table wait for one slow source.

@@ -26,14 +26,14 @@ def test_one_fault_is_a_keyword_in_python_and_a_flag_in_the_shell(shell, cell):
         sc.summarize("rows.csv", ["x"])
     assert "--" not in str(refusal.value)
     advice = refusal.value.advice[0]
-    with pytest.warns(sc.SketchWarning):
-        read = sc.ReadOptions(**{advice.name: advice.value})
-        assert sc.sketch("rows.csv", sc.Spec.from_ranges({"x": (0, 30)}), read=read).count == 30
+    read = sc.ReadOptions(**{advice.name: advice.value})
+    total = sc.sketch("rows.csv", sc.Spec.from_ranges({"x": (0, 30)}), read=read)
+    assert (total.count, total.missing) == (31, {"x": 1})
 
     command, flag = "summarize rows.csv --columns x -o s.json", f"--na {shlex.quote(cell)}"
     message = shell.refusal(command)
     assert (flag in message, "na=" in message) == (True, False)
-    assert shell.json(command, *shlex.split(flag))["count"] == 30
+    assert shell.json(command, *shlex.split(flag))["count"] == 31
 
 
 def test_a_users_text_is_not_taken_for_advice(shell):

@@ -1,5 +1,6 @@
 """Bad input gets one line and harms nothing; odd but valid input just works."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,8 +25,8 @@ def write(text):
         ("a,b\n1,2\n3,4\n5,six\n", "", 'line 4: column "b" holds "six"'),
         ("", "", "no rows"),
         ("a,b\n", "", "no rows"),
-        ("a,b\nx,y\n", "", "no numeric column"),
-        ("a,b\n1,\n,2\n", "", "each of its 2 rows lacks a value"),
+        ("a,b\nx,y\n", "--no-all-columns", "no numeric column"),
+        ("a,b\n1,\n,2\n", "--missing skip", "each of its 2 rows lacks a value"),
         ("a,b\n1,2\n", "--spec rows.csv", "--spec already fixes --size"),
         ("a,b\n1,2\n", "--encoding nope", "not a known text encoding"),
     ],
@@ -114,12 +115,11 @@ def test_column_may_be_whole_for_a_million_rows_and_then_a_fraction(shell):
     assert found["mean"][0] == pytest.approx((1e9 + 1.5) / 1_000_001, rel=1e-13)
 
 
-def test_likely_sentinel_is_pointed_out_with_the_option_that_settles_it(shell):
-    write("a;b\n" + "".join(f"{n},5;{n}\n" for n in range(20)) + "-999;4\n")
-    assert shell.json(SKETCH)["count"] == 21
-    assert "--na -999" in shell.err
-    assert shell.json(f"{SKETCH} --na -999")["mean"] == pytest.approx([10, 9.5])
-    assert "lies apart" not in shell.err
+def test_likely_sentinel_is_refused_with_the_options_that_settle_it(shell):
+    write("a;b\n" + "".join(f"{n},5;{n}\n" for n in range(20)) + "-999;20\n")
+    assert re.search("--na -999.*--not-na -999", shell.refusal(SKETCH))
+    assert shell.json(f"{SKETCH} --na -999")["mean"] == pytest.approx([10, 1 / 21, 10])
+    assert shell.json(f"{SKETCH} --not-na -999")["mean"] == pytest.approx([-799 / 21, 10])
 
 
 def test_groups_that_look_alike_are_pointed_out(shell):

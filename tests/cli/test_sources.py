@@ -20,4 +20,5 @@ def test_query_with_no_spec_counts_each_row_once_and_keeps_no_password(shell, po
 def test_fields_of_a_struct_are_listed_and_the_struct_is_not_called_left_out(shell):
     pd.DataFrame({"trip": [{"km": 1.5}, {"km": 2.5}], "stops": [[1], [2]]}).to_parquet("t.parquet")
     shell("spec t.parquet -o spec.json --size 8")
-    assert "Columns: trip.km. Left out, as unnamed or nested: stops." in shell.err
+    assert "Columns: trip.km.\n" in shell.err
+    assert "neither numbers nor labels: stops.\n" in shell.err

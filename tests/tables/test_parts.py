@@ -31,8 +31,8 @@ def test_files_are_listed_unopened_and_read_alone_with_their_folders(lake, monke
     with monkeypatch.context() as patch:
         patch.delattr(Location, "open")
         listing = table_parts(lake)
-    assert (listing.root, listing.is_logged) == (str(lake), False)
-    assert [part.relative for part in listing.parts] == [f"day={n}/t.csv" for n in (1, 2, 3)]
+    assert (listing.root, listing.lakes) == (str(lake), ())
+    assert [part.name for part in listing.parts] == [f"{lake}/day={n}/t.csv" for n in (1, 2, 3)]
     second = pickle.loads(pickle.dumps(listing.parts[1]))
     assert read(second.open(), ["a", "day"]).tolist() == [[20, 2]]
     assert read(open_parts(listing.parts[::2]), ["a"]).tolist() == [[10], [30]]
@@ -81,7 +81,7 @@ def test_stamps_of_objects_and_arrays_follow_their_content(s3_url, tmp_path):
 def test_lake_is_listed_from_its_log(tmp_path, frame, write):
     table, first = write(tmp_path / "t", frame)
     listing = table_parts(table)
-    assert (listing.root, listing.is_logged) == (str(tmp_path / "t"), True)
+    assert [listing.root, *listing.lakes] == [str(tmp_path / "t")] * 2
     found = np.concatenate([read(part.open(), ["items"]) for part in listing.parts])
     assert_array_equal(np.sort(found.ravel()), np.sort(frame["items"][frame["items"] <= 2500]))
     before = stamps(table)
@@ -102,7 +102,7 @@ def test_deletion_vector_changes_its_files_stamp(tmp_path):
 
 def test_emptied_lake_has_no_parts(tmp_path, frame):
     delta(tmp_path, frame)[0].delete()
-    assert (table_parts(tmp_path).parts, table_parts(tmp_path).is_logged) == ((), True)
+    assert (table_parts(tmp_path).parts, table_parts(tmp_path).lakes) == ((), (str(tmp_path),))
 
 
 def test_rows_that_are_not_in_files_have_no_parts(lake, frame):

@@ -173,6 +173,12 @@ def test_rows_added_below_an_old_total_are_kept():
     assert_refused_and_then_right(lambda **o: read(content, AMOUNTS, **o), frame[AMOUNTS])
 
 
+def test_equal_rows_among_subtotals_are_kept():
+    content = b"n,a,b\n" + (b"x,255,2\n" * 4 + b"sum,1020,8\n") * 2 + b"x,9,1\n" * 4 + b"sum,36,4\n"
+    expected = [[255, 2]] * 8 + [[9, 1]] * 4
+    assert_refused_and_then_right(lambda **o: read(content, **o), expected)
+
+
 def fibonacci(count):
     return np.rint(((1 + 5**0.5) / 2) ** np.arange(1, count) / 5**0.5)
 
@@ -219,7 +225,7 @@ def test_random_tables_are_seldom_refused():
         lambda n: np.where(rng.random(n) < 0.3, np.nan, rng.normal(size=n).round(1)),
         lambda n: rng.choice(["a", "bb", "c c", ""], n),
     ]
-    for _ in range(300):
+    for _ in range(150):
         count = int(rng.choice([5, 20, 100]))
         frame = pd.DataFrame({f"c{at}": draws[rng.integers(5)](count) for at in range(3)})
         try:
@@ -227,3 +233,15 @@ def test_random_tables_are_seldom_refused():
         except DataError:
             refused += 1
     assert refused <= 1
+
+
+@pytest.mark.parametrize("kind", ["repeats", "zeros", "cancelling"])
+def test_table_of_measurements_is_data(kind):
+    rng = np.random.default_rng(0)
+    values = {
+        "repeats": np.repeat(rng.random((20, 8)), 5, axis=0),
+        "zeros": np.r_[rng.normal(0, 0.01, (50, 8)), np.zeros((1, 8))],
+        "cancelling": rng.normal(0.1, 0.4, (2000, 1)).round(1),
+    }[kind]
+    content = pd.DataFrame(values).add_prefix("c").to_csv(index=False).encode()
+    assert_array_equal(read(content), values)

@@ -57,7 +57,10 @@ def rows_of(frame):
 
 @pytest.mark.parametrize("workbook", [excel, open_document])
 def test_workbook_with_a_title_and_notes_sketches_as_parquet(tmp_path, frame, workbook):
-    content = workbook(Notes=[["About"], ["Made in", 2024]], Sales=[["Sales"], [], *rows_of(frame)])
+    content = workbook(
+        Notes=[["About"], ["Made by Ann"], ["Made in", 2024]],
+        Sales=[["Sales"], [], *rows_of(frame)],
+    )
     (tmp_path / "book").write_bytes(content)
     assert_sketches_as_parquet(lambda: tmp_path / "book", frame)
     assert_sketches_as_parquet(lambda: content, frame, sheet="sales")

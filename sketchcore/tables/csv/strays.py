@@ -30,12 +30,12 @@ Mask = np.ndarray
 
 # A row is picked out at this chance or less, once the rows that could have been are allowed for.
 _CLOSING_CHANCE = 4e-3
-_CHANCE = 2e-4
+_CHANCE = 3e-4
 # What a row's text does to the chance of its numbers.
 _UNLIKE, _NEW_WORD, _ORDINARY = 1e-2, 1.0, 1e2
 _HEADER_ROWS = 3
 _MANY_ROWS = 500
-_MARKED_SHARE = 0.7
+_MARKED_SHARE = 0.5
 _TRAITS = (r"\d", r"\pL", r"\s", r"[^\pL\d\s]")
 
 
@@ -132,9 +132,10 @@ class TextColumn:
 
 def in_numpy(values: pa.Array) -> Integers:
     """Arrow's own `to_numpy` imports pandas, which is slow."""
-    return np.from_dlpack(values.cast(pa.int32()))
+    return np.asarray(np.from_dlpack(values.cast(pa.int32())), np.int32)
 
 
+@np.errstate(all="ignore")
 def stray_rows(window: Window) -> Mask:
     """Return which rows are not data."""
     stray = _notes(window)
@@ -151,7 +152,7 @@ def stray_rows(window: Window) -> Mask:
 def _notes(window: Window) -> Mask:
     """Find text with no number: at the table's ends, or alone in its row."""
     count = len(window.numbers)
-    wordy = np.isnan(window.numbers).all(axis=1)
+    wordy = np.asarray(np.isnan(window.numbers).all(axis=1))
     reach = count if window.positions else count // 4
     ends = [
         rows[: min(reach, most)][np.logical_and.accumulate(wordy[rows[: min(reach, most)]])]
@@ -203,7 +204,7 @@ def _summary_rows(window: Window, rows: Integers) -> Integers:
             or chance * _anywhere(caption(order[found]), len(rows)) <= _CHANCE
         ]
         if runs:
-            return np.concatenate(runs)
+            return _captioned(window, np.concatenate(runs), rows)
     for order, numbers, opens, closes in sides:
         if closes and len(rows) > 2:
             found, chance = closing(numbers, is_whole=opens, is_last=order is rows)
@@ -228,6 +229,16 @@ def _summary_rows(window: Window, rows: Integers) -> Integers:
     return rows[:0]
 
 
+def _captioned(window: Window, found: Integers, rows: Integers) -> Integers:
+    """Where subtotals have a label that no data has, the rest add up by chance."""
+    others = rows[~np.isin(rows, found)]
+    has_own = np.zeros(len(found), bool)
+    for column in window.columns:
+        if not column.is_number:
+            has_own |= ~np.isin(column.codes[found], column.codes[others])
+    return found[has_own] if 3 * has_own.sum() >= len(found) else found
+
+
 def _anywhere(caption: float, count: int) -> float:
     """Away from a table's ends, a row is the odd one out only once in `count` times."""
     return min(caption, 1 / count) if caption == _UNLIKE else caption
@@ -235,12 +246,12 @@ def _anywhere(caption: float, count: int) -> float:
 
 def _marked_alike(window: Window, summary: Mask, stray: Mask) -> Integers:
     """Find the rest of the subtotals by their label: those that are rounded, or of one row."""
-    alike = np.zeros_like(summary)
+    marks = []
     for column in window.columns:
-        if not column.is_number:
-            marked = np.bincount(column.codes, summary)
-            is_mark = (marked > 1) & (marked >= _MARKED_SHARE * np.bincount(column.codes))
-            alike |= is_mark[column.codes]
+        marked = np.bincount(column.codes, summary)
+        is_mark = (marked > 1) & (marked >= _MARKED_SHARE * np.bincount(column.codes))
+        marks += [is_mark[column.codes]] if is_mark.any() and not column.is_number else []
+    alike = np.all(marks, axis=0) if marks else summary
     cuts = np.flatnonzero(alike | stray)
     runs = np.split(np.where((alike | stray)[:, None], 0, window.numbers), cuts)
     return np.array(
@@ -258,18 +269,16 @@ def _footer(window: Window, summary: Mask, stray: Mask) -> Integers:
     """Return the rows that follow a closing summary, unless one of them may be data."""
     counts = np.isfinite(window.numbers).sum(axis=1)
     last = np.arange(len(stray))[-END_ROWS:]
+
+    def is_footer(row: Integers, data: Integers) -> bool:
+        caption = window.caption_chance(row, data)
+        if caption != _ORDINARY and is_statistic(window.numbers[row], window.numbers[data])[0]:
+            return True
+        return bool(not counts[row] or (caption == _UNLIKE and counts[row] < counts[data].min()))
+
     for start in last[summary[last]]:
         rows, data = last[last > start], np.flatnonzero(~stray[:start])
-        if len(data) and all(
-            stray[row]
-            or not counts[row]
-            or is_statistic(window.numbers[[row]], window.numbers[data])[0]
-            or (
-                counts[row] < counts[data].min()
-                and window.caption_chance(row[None], data) == _UNLIKE
-            )
-            for row in rows
-        ):
+        if len(data) and all(is_footer(row, data) for row in rows[~stray[rows], None]):
             return np.asarray(rows)
     return last[:0]
 

@@ -6,7 +6,6 @@ Numbers that follow from nothing count against it.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +18,7 @@ _ROUNDING = 1e-3
 _STALE = 0.02  # A closing total may count rows that are not shown.
 _UNEXPLAINED = 10.0
 _MEAN_PENALTY = 4.0
+_WEAK = 0.1
 _FIRST_FRACTION = 1e-2
 _STANDARD_ERRORS = 4
 _SAMPLE_ROWS = 512
@@ -68,12 +68,10 @@ def _row_chance(rows: Floats, chances: Floats, run: Integers, sample: Floats) ->
     cells = np.minimum(1, np.maximum(chances, _tie_share(rows, sample)))
     cells = np.where(np.isfinite(chances), cells, _UNEXPLAINED)
     # Prices and quantities of a few rows often add up, in every column at once.
-    return np.maximum(
-        np.where(np.isnan(rows), 1, cells).prod(axis=1), 0.1 ** np.minimum(run + 1, 99)
-    )
+    least = 0.1 ** np.minimum(run + 1, 99)
+    return np.asarray(np.maximum(np.where(np.isnan(rows), 1, cells).prod(axis=1), least))
 
 
-@np.errstate(all="ignore")
 def closing(values: Floats, *, is_whole: bool, is_last: bool) -> tuple[Integers, float]:
     """Return the row near the end that is likeliest to sum up all above it, and its chance.
 
@@ -90,11 +88,14 @@ def closing(values: Floats, *, is_whole: bool, is_last: bool) -> tuple[Integers,
 
     total, count = above(zeroed), above(np.isfinite(values) + 0.0)
     mean, unit = total / count, _last_place(own)
-    spread = np.fmax(_middle(np.sort(np.abs(sample - _middle(sample)), axis=0)), unit)
+    deviations = np.sort(np.abs(sample - _middle(sample)), axis=0)
+    spread = np.where(
+        _middle(deviations) > 0, _middle(deviations), _zeroed(deviations).mean(axis=0)
+    )
 
     def cauchy(target: Floats, scale: Floats, tolerance: Floats) -> Floats:
         width = np.maximum(2 * np.abs(own - target), unit)
-        chance = width * scale / (np.pi * (scale**2 + (target - mean) ** 2))
+        chance = np.fmin(1, width / (np.pi * scale * (1 + ((target - mean) / scale) ** 2)))
         return np.where(np.abs(own - target) <= tolerance, chance, np.inf)
 
     slack = (_STALE if is_last else _ROUNDING) * np.abs(own)
@@ -103,13 +104,14 @@ def closing(values: Floats, *, is_whole: bool, is_last: bool) -> tuple[Integers,
     # In 1, 2, 3 and in 1, 2, 4, 8, 16 the last value only continues a series.
     previous, earlier = values[row - 1], values[row - 2]
     doubles = np.isclose(own, 2 * previous, _STALE) & np.isclose(own, 4 * earlier, _STALE)
-    as_sum[(count < 2) | (doubles & (count > 3)) | (own - previous == previous - earlier)] = np.inf
-    error = (
-        0
-        if is_whole
-        else _STANDARD_ERRORS * np.sqrt(above(zeroed**2) / count - mean**2) / np.sqrt(count)
+    as_sum[
+        (count < 2) | (own == 0) | (doubles & (count > 3)) | (own - previous == previous - earlier)
+    ] = np.inf
+    error = np.sqrt((above(zeroed**2) / count - mean**2) / count) if not is_whole else 0
+    as_mean = cauchy(mean, spread, 0.501 * unit + _STANDARD_ERRORS * error)
+    as_mean[np.isfinite(as_mean) & ((as_mean > _WEAK) | (own == 0))] = (
+        1  # Many columns are so at once.
     )
-    as_mean = cauchy(mean, spread, 0.501 * unit + error)
     is_first_fraction = (own % 1 > 0) & ~(np.rint(zeroed[:first]) != zeroed[:first]).any(axis=0)
     as_mean[is_first_fraction] *= _FIRST_FRACTION
     chances = _row_chance(own, np.minimum(as_sum, as_mean), stop, sample)
@@ -130,25 +132,24 @@ def is_near_sum(row: Floats, run: Floats) -> bool:
 
 def is_statistic(rows: Floats, data: Floats) -> np.ndarray:
     """Return which rows hold only one statistic of the data's columns, such as their maxima."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # For empty columns.
-        kinds = (np.nansum, np.nanmean, np.nanmedian, np.nanmin, np.nanmax, np.nanstd)
-        known = [kind(data, axis=0) for kind in kinds]
-        known += [np.nanstd(data, axis=0, ddof=1), np.isfinite(data).sum(axis=0)]
-        gaps = np.abs(rows - np.array(known)[:, None])
-        fits = (gaps <= 0.501 * _last_place(rows)) | np.isnan(rows)
+    count = np.isfinite(data).sum(axis=0)
+    data = np.where(count, data, 0)  # NumPy warns of a column with no value.
+    kinds = (np.nansum, np.nanmean, np.nanmedian, np.nanmin, np.nanmax, np.nanstd)
+    known = [kind(data, axis=0) for kind in kinds]
+    known += [known[-1] * np.sqrt(count / (count - 1)), count]
+    fits = (np.abs(rows - np.array(known)[:, None]) <= 0.501 * _last_place(rows)) | np.isnan(rows)
     return np.asarray(fits.all(axis=2).any(axis=0))
 
 
-@np.errstate(all="ignore")
 def subtotals(values: Floats, opens: bool, most: float) -> list[tuple[Integers, float]]:
     """Return series of rows, each the sum of those since the one before, and the series' chances.
 
     Only chances up to `most` are of interest. If the first rows and the largest ones show none,
     the rest are not searched.
     """
-    steps = np.diff(values[:: 1 + len(values) // _SAMPLE_ROWS], axis=0)
     # Subtotals rise and fall, unlike row numbers, times and Fibonacci's.
-    varied = np.flatnonzero((steps < 0).any(axis=0) & (steps > 0).any(axis=0))
+    earlier, later = values[:-1], values[1:]
+    varied = np.flatnonzero((later < earlier).any(axis=0) & (later > earlier).any(axis=0))
     half = _SEARCHED_COLUMNS // 2
     searched = np.union1d(varied[:half], varied[-half:])
     if not len(searched):
@@ -225,11 +226,12 @@ def _run_chances(values: Floats, sums: Floats, start: Integers, row: Integers) -
     is_sum = gap <= np.minimum(_ROUNDING * np.abs(own), 2 * np.sqrt(run[:, None]) * unit)
     # A wave adds up to its own values again and again, but none of them stands out.
     stands_out = np.abs(own) >= 0.99 * np.abs(_zeroed(values[[row - 1, row - 2]])).sum(axis=0)
+    # A large value is rare, but where signs cancel, many runs come near it.
+    rarity = size / np.abs(own) * np.maximum(1, size * run[:, None] / np.abs(own))
     chances = np.where(is_sum | (np.abs(own - mean) <= 0.501 * unit), 1, np.inf)  # Also a key.
-    chances = np.where(
-        is_sum & stands_out, np.maximum(2 * gap, unit) / np.fmax(size, unit), chances
-    )
-    return np.where(run > 1, _row_chance(own, chances, run, sample) / run, 1)
+    chances = np.where(is_sum & stands_out, rarity * np.maximum(2 * gap, unit) / size, chances)
+    chances[np.isnan(chances)] = 1
+    return np.where(run > 1, _row_chance(own, chances, run, sample), 1)
 
 
 def _linked(
@@ -237,7 +239,7 @@ def _linked(
 ) -> Iterator[tuple[Integers, int, float]]:
     """Yield the least likely series of runs that follow one another: rows, start and chance."""
     links: dict[int, tuple[float, int]] = {}  # For a row, the best series' log chance and last run.
-    for run in np.flatnonzero(chances <= 1) if (chances < 1).any() else ():
+    for run in np.flatnonzero(chances <= 1).tolist() if (chances < 1).any() else ():
         score = np.log(chances[run]) + links.get(start[run] - 1, (0.0, 0))[0] - 1e-9
         if score < links.get(row[run], (0.0, 0))[0]:
             links[row[run]] = score, run

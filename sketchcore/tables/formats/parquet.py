@@ -126,18 +126,10 @@ class ParquetSource(Source):
         with self._open() as file:
             instants = _int96_paths(file)
             for batch in file.iter_batches(block_rows(len(file.schema_arrow)), use_threads=False):
-                columns = zip(batch.schema.names, batch.columns, strict=True)
-                yield (
-                    pa.record_batch(
-                        [
-                            _in_utc(column) if name in instants else column
-                            for name, column in columns
-                        ],
-                        batch.schema.names,
-                    )
-                    if instants
-                    else batch
-                )
+                for at, name in enumerate(batch.schema.names):
+                    if name in instants:
+                        batch = batch.set_column(at, name, _in_utc(batch[at]))
+                yield batch
 
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
         with self._open() as file:

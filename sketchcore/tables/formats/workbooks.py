@@ -28,8 +28,7 @@ from sketchcore.tables.values import (
 
 _PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _LISTED = 12
-# The filled cells in each row of a sheet that is empty, a title, or a title and one named value.
-_NOTES: tuple[list[int], ...] = ([], [1], [1, 2])
+_NOTE_ROWS = 10
 _FORMULA = re.compile(rb"[<:]f[ >/]")
 
 
@@ -77,14 +76,14 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
 
 
 def _chosen_sheet(workbook: Any, sheets: list[str], name: str, wanted: str | None) -> Any:
-    """Return the named sheet, or the only one that holds more than a title."""
+    """Return the named sheet, or the only one that holds more than a short note."""
     load = partial(workbook.get_sheet_by_name, load_merged_cells=False)
     if wanted is not None and (matched := matches(wanted, sheets)):
         return load(matched[0])
     if len(sheets) > 1:
-        widths = {each: _widths(load(each)) for each in sheets}
-        tables = [each for each in sheets if widths[each] not in _NOTES]
-        sheets = tables or [each for each in sheets if widths[each]] or sheets[:1]
+        heads = {each: _first_rows(load(each)) for each in sheets}
+        tables = [each for each in sheets if not _is_note(heads[each])]
+        sheets = tables or [each for each in sheets if heads[each]] or sheets[:1]
     if wanted is None and len(sheets) == 1:
         return load(sheets[0])
     listed = ", ".join(f'"{each}"' for each in sheets[:_LISTED])
@@ -96,9 +95,16 @@ def _chosen_sheet(workbook: Any, sheets: list[str], name: str, wanted: str | Non
     )
 
 
-def _widths(sheet: Any) -> list[int]:
-    """Return the number of filled cells in each of the first three rows that have any."""
-    return list(islice(filter(None, (len(row) - row.count("") for row in _rows(sheet))), 3))
+def _first_rows(sheet: Any) -> list[list[Any]]:
+    filled = ([cell for cell in row if cell != ""] for row in _rows(sheet))
+    return list(islice(filter(None, filled), _NOTE_ROWS + 1))
+
+
+def _is_note(rows: list[list[Any]]) -> bool:
+    """Return whether a sheet is a title and a few phrases, with no header of several names."""
+    is_prose = all(isinstance(row[0], str) and " " in row[0].strip() for row in rows[1:])
+    is_titled = not rows or (len(rows[0]) == 1 and sum(len(row) > 1 for row in rows) < 2)
+    return len(rows) <= _NOTE_ROWS and is_prose and is_titled
 
 
 def _uncalculated_formula(path: str, sheet: str) -> str | None:
