@@ -290,7 +290,9 @@ class FitProblem:
     def deviation(self) -> Floats:
         """Each number's standard deviation; 1 for a constant column and for indicators."""
         deviation, at = np.ones(len(self.mean)), self.encoding.measured
-        spread = np.sqrt(np.diag(self.covariance)[at])
+        # A noisy coreset can lose a sparse column's values, and with them its unit.
+        moments = self._marginal if self.sketch.pooled.noise else self._moments
+        spread = np.sqrt(np.diag(moments.covariance)[at])
         deviation[at] = np.where(spread > 1e-15 * np.abs(self.mean[at]), spread, 1)
         return deviation
 
