@@ -167,7 +167,8 @@ class Submission:
     def _records(
         self, state: CollectionState, choice: Choice, removed: list[ContributionRecord]
     ) -> list[ContributionRecord]:
-        push, freed, added = choice.push, {one.id for one in removed}, {}
+        push, freed = choice.push, {one.id for one in removed}
+        added: dict[str, ContributionRecord] = {}
         arrivals = [r.start for one in choice.adopted for r in state.of(one) if not r.period]
         for draft in choice.drafts:
             members = self._members(choice, draft)
@@ -364,8 +365,12 @@ def _require_all_members(
 def _change(step: Step, known: Source | None) -> SourceChange:
     marks = known.marks.items() if known else ()
     removed = sum(mark[0] for cell, mark in marks if mark and period_of(cell) in step.dropped)
-    outcome = "removed" if step.is_gone else "replaced" if removed else "added"
-    return SourceChange(name=step.source.name, outcome=outcome, new=step.rows, removed=removed)
+    return SourceChange(
+        name=step.source.name,
+        outcome="removed" if step.is_gone else "replaced" if removed else "added",
+        new=step.rows,
+        removed=removed,
+    )
 
 
 def _twin_note(name: str, twin: str) -> str:

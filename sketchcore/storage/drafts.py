@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from sketchcore.sketching import Sketch, without_spec
 from sketchcore.storage.backends import unique_name
 from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.ledger import now
-from sketchcore.storage.sources import period_key
+from sketchcore.storage.sources import period_key, span_of_key
 
 # Far above the rounding of float64 moments, and far below any real difference.
 _CELL = 1e-6
@@ -61,6 +62,11 @@ class Part:
     members: tuple[str, ...] = ()
     id: str | None = None  # By default, the ledger makes one.
     file: bytes | None = None  # What the sketch was read from.
+
+    @classmethod
+    def in_period(cls, sketch: Sketch, period: str, **more: Any) -> Part:
+        start, end = span_of_key(period) or (None, None)
+        return cls(sketch, start, end, **more)
 
     def __post_init__(self) -> None:
         if any(moment and moment.utcoffset() is None for moment in (self.start, self.end)):

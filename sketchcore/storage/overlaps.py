@@ -79,7 +79,7 @@ def overlaps(new: Sequence[RowSample], old: Sequence[RowSample]) -> Iterator[tup
         runs = zip(*(hashes.searchsorted(sample.hashes, s) for s in ("left", "right")), strict=True)
         shared = np.bincount(np.concatenate([owners[:0], *(owners[a:b] for a, b in runs)]))
         shared = shared[: len(old) + at]
-        level = FALSE_ALARM / max(1, np.count_nonzero(shared)) / len(new)
+        level = FALSE_ALARM / max(1, int(np.count_nonzero(shared))) / len(new)
         for other in np.argsort(-shared)[:_CLOSEST].tolist():
             if shared[other] >= _FEWEST_SHARED and chance_of_overlap(sample, every[other]) < level:
                 yield at, other

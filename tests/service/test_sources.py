@@ -7,18 +7,22 @@ import uuid
 from contextlib import closing
 from types import SimpleNamespace
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import sketchcore as sc
+import sketchcore_workers as workers
 from sketchcore.tables import TablePart
 from sketchcore_service import Selection, ServiceError
 from sketchcore_service.cli import invoke
 from sketchcore_service.counting import batches
 from tests.service.servers import eventually
 from tests.storage.batches import day, rows, spec
+from tests.tables.test_lakes import new_iceberg
 
 BY_DAY = {"time_column": "at"}
 both_ways = pytest.mark.parametrize("split", [{}, BY_DAY], ids=["whole", "by day"])
@@ -144,6 +148,28 @@ def test_a_delta_table_is_mirrored_from_its_log(pool, folder, split, opened):
         assert holds(pool, DeltaTable(folder).to_pandas())
     DeltaTable(folder).delete()
     assert pool.push(folder, site="a", **split).removed > 0 == pool.summary().count
+
+
+def test_an_iceberg_table_is_mirrored_from_its_log(pool, folder, opened):
+    table = new_iceberg(f"file://{folder}", pa.table(rows(0)).schema)
+    for count, seed in enumerate((0, 0, 1), 1):
+        table.append(pa.table(rows(seed)))
+        assert (pool.push(table, site="a").new, len(opened)) == (40, count)
+    table.delete("x > 1")
+    pool.push(table.metadata_location.removeprefix("file://"), site="a")
+    assert holds(pool, table.scan().to_pandas())
+
+
+def test_files_and_dask_collections_are_pushed_from_a_cluster(pool, folder):
+    frames = [over(2, seed) for seed in range(3)]
+    with workers.connect() as cluster:
+        for count in (100, 200):
+            for at in range(2):
+                save(folder / f"{at}.csv", frames[at][:count])
+            assert pool.push(folder, site="a", cluster=cluster, **BY_DAY).new == 200
+            parts = dd.from_pandas(frames[2][:count], 3)
+            assert pool.push(parts, site="a", id="frame", cluster=cluster).new == 100
+    assert holds(pool, *frames)
 
 
 @both_ways

@@ -106,7 +106,9 @@ def push(
     """Sketch rows here, and send that to a collection. A site's token sends a private release."""
     times = _times(split, time, end)
     privacy = {"epsilon": epsilon, "delta": delta, "max_epsilon": max_epsilon, "exact": exact}
-    options = times | privacy | {"site": site, "id": id, "outbox": outbox, "read": read}
+    options: dict[str, Any] = (
+        times | privacy | {"site": site, "id": id, "outbox": outbox, "read": read}
+    )
     follows = bool(follow or flush_rows or flush_seconds)
     if follow and len(data) == 1 and "://" in data[0]:  # As in `push URL --follow FILE`.
         data, url = [url], data[0]

@@ -38,7 +38,6 @@ from sketchcore.storage import (
     period_key,
     share_time,
     short_hash,
-    span_of_key,
     stem_of,
 )
 from sketchcore_service.counting import Target, clipped
@@ -150,9 +149,8 @@ class Outbox:
         tables: dict[str, tuple[list[Part], list[str]]] = {}
         for record in live:
             if (id := _sent_id(record)) not in self._counted:
-                span = span_of_key(record.period) or (None, None)
                 sketch, file = self._local.stored(record)
-                part = Part(sketch, *span, id=id, file=file)
+                part = Part.in_period(sketch, record.period, id=id, file=file)
                 tables.setdefault(_table_of(record), ([], []))[0].append(part)
         for id in self._counted.keys() & set(dead):
             table = self._counted[id].batch

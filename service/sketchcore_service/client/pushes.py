@@ -166,7 +166,7 @@ class Pushes(Endpoint):
         intent = {"replace": replace, "append": append, "rolling": rolling, "dry_run": dry_run}
         source = ""
         if isinstance(data, str | Path) and Path(data).suffix == ".sketch":
-            data, source = load(data), printable(os.path.realpath(data))
+            source, data = printable(os.path.realpath(data)), load(data)
         if isinstance(data, Sketch):
             if epsilon is not None or time_column is not None:
                 raise SketchError(
@@ -294,7 +294,7 @@ class Pushes(Endpoint):
         )
         if not (flush_rows or flush_seconds):
             is_timed = time_column or target.book("?").split
-            seconds = RELEASE_SECONDS if target.release and not is_timed else TAIL_SECONDS
+            seconds: float = RELEASE_SECONDS if target.release and not is_timed else TAIL_SECONDS
             flush = Flush(flush_rows=None, flush_seconds=seconds)
         stop, read = stop or Event(), (read or ReadOptions()).copy_with(whole_lines=True)
         path = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
@@ -452,7 +452,7 @@ class Pushes(Endpoint):
             raise PolicyError(
                 f"A release at epsilon {epsilon:g} is past {whose} of {limit:g}. Pass ",
                 Option("epsilon", limit),
-                *([", or raise ", Option("max_epsilon")] if limit == max_epsilon else []),
+                *((", or raise ", Option("max_epsilon")) if limit == max_epsilon else ()),
                 ".",
             )
         span = None

@@ -23,7 +23,6 @@ from sketchcore.storage import (
     Step,
     period_key,
     period_of,
-    span_of_key,
 )
 from sketchcore.tables import Table
 from sketchcore_service.counting.readings import LATER, REST, Reader, Reading
@@ -126,7 +125,7 @@ class Batch:
             else:
                 self._gather(number, period, bundle)
         return [
-            Part(bundle.sums, *(span_of_key(period) or (None, None)), bundle.members)
+            Part.in_period(bundle.sums, period, members=bundle.members)
             for (_, period), bundle in sorted(self._bundles.items())
         ]
 

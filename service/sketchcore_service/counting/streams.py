@@ -23,6 +23,7 @@ from sketchcore.errors import DataError, Option, SketchWarning
 from sketchcore.records import Record
 from sketchcore.storage import (
     Bookmark,
+    Hashes,
     Plan,
     Push,
     Receipt,
@@ -159,12 +160,7 @@ class Follower:
                 room = counted - reading.rows if is_old else every and every - reading.rows % every
                 piece, block = block.take(slice(room)), block.take(slice(room or len(block), None))
                 recent = run.reader.add(reading, piece, is_old=is_old and by_position)
-                if ends and len(
-                    hits := np.flatnonzero(np.isin(windows(recent), np.uint64(list(ends))))
-                ):
-                    self._runs.pop(run.known.name, None)
-                    rows = reading.rows - len(windows(recent)) + int(hits[0]) + 1
-                    raise _repeats(ends[int(windows(recent)[hits[0]])], rows)
+                self._refuse_repeats(run, windows(recent), ends)
                 if end and is_old and reading.rows == counted:
                     if not _agree(end, reading.bookmark()):
                         raise _repeats(run.known, counted)
@@ -187,15 +183,18 @@ class Follower:
         self._runs[run.known.name] = run
         self._push()
 
+    def _refuse_repeats(self, run: _Run, passed: Hashes, ends: dict[int, Source]) -> None:
+        """Refuse a new run that has just passed the last rows of an earlier one."""
+        for at in np.flatnonzero(np.isin(passed, np.array(list(ends), np.uint64))).tolist():
+            self._runs.pop(run.known.name, None)
+            raise _repeats(ends[int(passed[at])], run.reading.rows - len(passed) + at + 1)
+
     def _begin(self, known: Source | None, reader: Reader) -> _Run:
         if known is None:
-            names = (
-                f"{self._name}~{number}" for number in count(1 if self._name == UNNAMED else 2)
-            )
-            names = chain([] if self._name == UNNAMED else [self._name], names)  # type: ignore[assignment]
-            return _Run(
-                Source(name=next(n for n in names if n not in self.known | self._runs)), reader
-            )
+            first = f"{UNNAMED}~1" if self._name == UNNAMED else self._name
+            names = chain([first], (f"{self._name}~{number}" for number in count(2)))
+            taken = self.known.keys() | self._runs.keys()
+            return _Run(Source(name=next(name for name in names if name not in taken)), reader)
         self._runs.pop(known.name, None)  # Its rows that wait are about to be read again.
         if known.digest or not known.is_hashed:
             return _Run(known, reader)

@@ -85,9 +85,9 @@ class Listing:
             whole = old + name.removeprefix(new).removesuffix(ending)
             return is_under(name, id) if id else whole == path or parts.covers(whole)
 
-        first = parts.parts[0].relative if parts.parts else ""
+        first = parts.parts[0].name.rpartition("/")[2] if parts.parts else ""
         (_, pattern), *more = parts.patterns
-        if id or is_one or parts.is_logged or (pattern == "**" and not more):
+        if id or is_one or parts.lakes == (parts.root,) or (pattern == "**" and not more):
             choice = ""
         elif more:
             choice = f"/{{{first}, and others}}"
