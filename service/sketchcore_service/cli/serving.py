@@ -122,7 +122,7 @@ def migrate(
 
 def verify(store: StoreFlag, as_json: AsJson = False) -> None:
     """Read a whole store, and name whatever is missing or altered. Nothing is changed."""
-    opened = storage.Store(store, create=False)
+    opened = storage.Store(store, create=False, untouched=True)
     findings = opened.verify()
     if as_json:
         show_json({"damage": findings})
@@ -141,5 +141,5 @@ def copy(
     target: Annotated[str, typer.Argument(help="An empty folder or s3:// URL.")], store: StoreFlag
 ) -> None:
     """Copy a store, with its tokens, and verify the copy. Stop the service first."""
-    storage.Store(store, create=False).copy_to(target)
+    storage.Store(store, create=False, untouched=True).copy_to(target)
     verify(target)

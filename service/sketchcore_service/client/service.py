@@ -107,8 +107,10 @@ class Client:
         retention_days : int, optional
             Erase each contribution this many days after its end.
         **privacy
-            `private` takes only private releases. `budget_epsilon` and `budget_delta` limit what
-            each site's releases add up to, anew in each `budget_period` of `budget_zone`.
+            `site_epsilon` (8) is that of the releases that sites send, `allow_exact` lets a site
+            send exact sums if it asks to, and `min_pooled_rows` (10) is the least behind anything
+            in a round. `private` takes only releases. `budget_epsilon` and `budget_delta` limit
+            what each site's releases add up to, anew in each `budget_period` of `budget_zone`.
 
         Returns
         -------
