@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sketchcore.arrays import Integers
+from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import PrivacyError
 from sketchcore.privacy.plans import IntegerSums, Plan, scale_for
 from sketchcore.sketching import CREDIBLE, MISSING, Guarantee, Noise, Sketch, Sums
@@ -25,7 +26,7 @@ def _gaussian(squared_sensitivity: int, rho: float) -> Mechanism:
     from opendp import domains, measurements, metrics, mod
 
     mod.enable_features("contrib")
-    measurement = measurements.make_gaussian(
+    measurement: Any = measurements.make_gaussian(
         domains.vector_domain(domains.atom_domain(T="i64")),
         metrics.l2_distance(T="f64"),
         scale=scale_for(squared_sensitivity, rho),
@@ -85,7 +86,7 @@ def _filled(sketch: Sketch) -> dict[str, int]:
     if not encoding.imputes:
         return {}
     if binning and sums.crosstabs is not None:
-        counts = sums.crosstabs[binning.starts[1:] - 1].astype(np.float64)
+        counts: Floats = sums.crosstabs[binning.starts[1:] - 1].astype(np.float64)
     else:
         counts = sums.moments.mean[[span.stop - 1 for span in encoding.spans.values()]] * sums.count
     counts[counts < CREDIBLE * (sums.noise.histograms or sums.noise.first) ** 0.5] = 0

@@ -18,7 +18,7 @@ def denoised_histogram(counts: Counts, at: int) -> Floats:
     spec, sums, column = counts.spec, counts.sums, counts.spec.inputs[at]
     span, noisy = spec.encoding.spans[column.name], counts.histogram(at)
     is_seen = np.diag(sums.usable_moments.scatter)[span] > 0
-    cleaned = np.rint(noisy.clip(0, counts.total))
+    cleaned: Floats = np.rint(noisy.clip(0, counts.total))
     cleaned[-1] *= spec.encoding.imputes and is_seen[-1]
     if column.levels is not None:
         cleaned[-2] *= is_seen[len(column.levels)]

@@ -129,7 +129,7 @@ def _in_a_crowd(values: Floats) -> Floats:
     values = values[(values >= low - FAR * (high - low)) & (values <= high + FAR * (high - low))]
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     is_common = counts[places] >= MIN_ROWS
-    return values[is_common] if np.count_nonzero(~is_common) < MIN_ROWS else values
+    return np.asarray(values[is_common | (np.count_nonzero(~is_common) >= MIN_ROWS)])
 
 
 def _rounded_quantiles(ascending: Floats) -> list[tuple[float, float]]:

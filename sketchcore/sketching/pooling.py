@@ -124,7 +124,7 @@ def _shared_reading(each: list[ReadOptions]) -> ReadOptions | None:
     shared = {key: value for key, value in first.items() if all(o[key] == value for o in others)}
     na, not_na = ({marker for o in (first, *others) for marker in o[k]} for k in ("na", "not_na"))
     markers = {"na": sorted(na - not_na), "not_na": sorted(not_na - na)}
-    return ReadOptions(**shared | markers).lasting()
+    return ReadOptions.model_validate(shared | markers).lasting()
 
 
 def _level_type(sites: list[_Site], name: str) -> LabelType | None:

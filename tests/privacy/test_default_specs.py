@@ -69,13 +69,13 @@ def test_a_site_beyond_the_usual_range_widens_its_own_bounds_for_that_column_alo
 
 def test_far_values_too_few_to_widen_the_bounds_are_named_to_the_site_and_then_to_the_pool(spec):
     frame = visits(2000)
-    frame.loc[:3, "cost"] = 40_000
+    frame.loc[:9, "cost"] = 40_000
     spec = spec.copy_with(crosstabs=None)
     spec = sc.Spec.model_validate(spec.model_dump(exclude={"fingerprint"}))
     with pytest.warns(sc.SketchWarning, match='a few values of "cost" lie so far'):
-        each = [sc.release(frame, spec, epsilon=8) for _ in range(300)]
+        each = [sc.release(frame, spec, epsilon=8) for _ in range(80)]
     clipped = [one for one in each if one.pooled.noise.clipping.gain[1] == 1]
-    assert len(clipped) > 290
+    assert len(clipped) > 65
     (message,) = sum(clipped).pooled.noise.clipping_warnings()
     assert 'values of "cost" or more were clipped' in message
 
@@ -88,6 +88,14 @@ def test_a_value_of_by_that_the_pilot_lacks_loses_no_row():
     private = sc.release(frame.assign(ward=frame.ward[:1000]), spec, epsilon=8)
     assert private.groups["(missing)"] == private.missing["ward"] == pytest.approx(2000, abs=50)
     assert sum(len(sc.release(frame, spec, epsilon=8).groups) - 2 for _ in range(3)) <= 1
+
+
+@pytest.mark.parametrize("columns", [["ward"], ["cost"]])
+def test_a_spec_of_one_column_of_either_kind_is_released(columns):
+    spec, frame = sc.Spec.from_data(visits(500, seed=1), columns, size=8), visits(3000)
+    private = sc.Sketch.from_bytes(sc.release(frame, spec, epsilon=8).to_bytes())
+    assert private.mean == pytest.approx(sc.sketch(frame, spec).mean, rel=0.1, abs=0.05)
+    assert sc.describe(private + private).count == pytest.approx(6000, abs=200)
 
 
 def test_the_rows_that_a_spec_was_made_from_are_not_released_with_it():

@@ -101,6 +101,18 @@ def test_a_lone_value_leaves_no_trace_in_a_mean_or_a_range(others):
         assert described(2.25) == described(2.75)
 
 
+def test_no_figure_is_a_value_that_under_ten_rows_have_however_sparse_the_column():
+    rng = np.random.default_rng(0)
+    for rows in (10, 19, 41, 100, 1000):
+        shares = rng.integers(1, min(rows, 60), 60) / rows
+        is_rare = rng.random((rows, 60)) < shares
+        values = np.where(is_rare, rng.lognormal(size=(rows, 60)) * rng.choice([-1, 1], 60), 0)
+        numbers = []
+        text = sc.summarize(values).model_dump_json()
+        json.loads(text, parse_float=lambda number, found=numbers: found.append(float(number)))
+        assert not set(numbers) & set(values[is_rare])
+
+
 def test_a_table_of_under_ten_rows_gives_only_names_and_kinds_and_can_take_part(summaries):
     summary = sc.summarize(site("tiny", 9))
     for column in summary.distributions:
@@ -207,7 +219,7 @@ def test_a_sentinel_stops_a_summary_and_the_spec_remembers_the_answer():
         ({"target": "nope"}, 'lacks "nope"'),
         ({"categories": ["price"]}, 'text="price"'),
         ({"categories": ["note"]}, "10 rows"),
-        ({"log": ["plan"]}, "does not hold numbers"),
+        ({"log": ["plan"]}, "no log scale"),
         ({"columns": ["month"], "by": "month"}, "both"),
         ({"public": True}, "public"),
     ],
