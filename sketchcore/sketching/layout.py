@@ -126,7 +126,8 @@ def _upper_end(ascending: Floats) -> float:
     else:
         # The median of a few steps inwards is not misled by a gap in the tail.
         ranks = np.arange(10, min(50, len(ascending) // 2) + 1, 10)
-        step = np.median(-np.diff(ascending[-ranks]) / np.diff(np.log(ranks)))
+        steps = -np.diff(ascending[-ranks]) / np.diff(np.log(ranks))
+        step = np.median(steps[steps > 0]) if steps.any() else 0
     return roundest(float(end + 4.5 * step), float(end + 5.5 * step))
 
 
