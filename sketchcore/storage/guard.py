@@ -95,7 +95,8 @@ class Guard:
             if (is_own and other.name == new.name) or self._share_a_log(step, other):
                 continue
             if other.digest == new.digest and (is_own or is_distinctive):
-                is_new = new.revision == 1 and not push.batch
+                # A log can only mirror files that count under their own names.
+                is_new = new.revision == 1 and not (push.batch or step.lake)
                 if is_own and is_distinctive and is_new and not other.retracted:
                     return other
                 raise self.refusal(push.table, new, other, "has the same rows as")

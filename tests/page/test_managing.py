@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import sketchcore as sc
-from sketchcore.storage import Store
+from sketchcore.storage import Policy, Store
 from sketchcore_service import Settings
 from tests.page.conftest import Visit
 from tests.page.tables import COLUMN, by_day, csv_of, small_spec, two_clusters
@@ -285,7 +285,7 @@ def test_the_route_reference_needs_no_other_host(visit):
 
 def test_a_site_under_a_path_prefix_signs_in_sees_its_share_and_is_revoked(browser, tmp_path):
     store, spec = Store(tmp_path), small_spec()
-    store.create("pool", spec)
+    store.create("pool", spec, Policy(allow_exact=True))
     for site, shift, rows in (("mine", 0, 5000), ("theirs", 3, 15_000)):
         store.collection("pool").add(site, sc.sketch(two_clusters(shift, shift, rows), spec))
     secret, token = store.tokens.create("site", collection="pool", site="mine")
@@ -299,7 +299,7 @@ def test_a_site_under_a_path_prefix_signs_in_sees_its_share_and_is_revoked(brows
             expect(visit.field("Token")).to_be_focused()
             page.keyboard.type(f"{typed}\n")
             visit.sees(outcome)
-        visit.sees("your 5,000 of 20,000 rows")
+        visit.sees("your 5,000 rows")
         visit.chart("Rows over time")
 
         visit.tab_to(page.get_by_role("link", name="Query"))
@@ -307,17 +307,21 @@ def test_a_site_under_a_path_prefix_signs_in_sees_its_share_and_is_revoked(brows
         visit.tab_to(visit.field("SQL"))
         page.keyboard.press("Control+a")
         page.keyboard.type("SELECT count(*) FROM t\n")
-        visit.sees("asked of 20,000 rows")
-        visit.unfold("Rows to use")
-        visit.field("other sites'").uncheck()
-        visit.press("Run")
         visit.sees("asked of 5,000 rows")
 
-        visit.follow("Compare")
-        visit.sees("mine against all but mine")
-        visit.sees("They differ")
+        visit.follow("Add data")
+        visit.drop({"more.csv": csv_of(two_clusters(7))})
+        sent = []
+        page.on("request", lambda request: sent.extend([request.url] * (request.method == "POST")))
+        visit.press("Add")
+        visit.sees("A file leaves a site only if")
+        assert sent == []
+        visit.field("Exact").select_option("yes")
+        visit.press("Add")
+        visit.sees("Added 600 rows to site mine.")
+
         visit.follow("Contributions")
-        assert [row[0] for row in visit.rows("Contributions")] == ["mine"]
+        assert [row[0] for row in visit.rows("Contributions")] == ["mine", "mine"]
         assert "theirs" not in page.text_content("main")
 
         store.tokens.revoke(token.id)

@@ -150,6 +150,12 @@ def test_a_delta_table_is_mirrored_from_its_log(pool, folder, split, opened):
     assert pool.push(folder, site="a", **split).removed > 0 == pool.summary().count
 
 
+def test_a_lake_that_counts_under_another_name_is_refused(pool, folder):
+    write_deltalake(folder, rows(0))
+    pool.push(folder, site="a", id="orders")
+    assert refused(pool, lambda: pool.push(folder, site="a"), "same rows")["id"] == "orders"
+
+
 def test_an_iceberg_table_is_mirrored_from_its_log(pool, folder, opened):
     table = new_iceberg(f"file://{folder}", pa.table(rows(0)).schema)
     for count, seed in enumerate((0, 0, 1), 1):
