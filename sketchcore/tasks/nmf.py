@@ -38,9 +38,9 @@ class NmfModel(ComponentModel):
     Examples
     --------
     >>> sizes = rows[["x", "y"]].abs()
-    >>> model = sc.decode(sc.sketch(sizes, sc.Spec.from_data(sizes, size=128)), "nmf", k=1)
+    >>> model = sc.decode(sc.sketch(sizes, sc.Spec.from_data(sizes)), "nmf", k=2)
     >>> model.predict(sizes).shape
-    (600, 1)
+    (600, 2)
     """
 
     Options = NmfOptions
