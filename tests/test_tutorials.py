@@ -21,6 +21,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
+from sketchcore.storage import Store
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(sh|python)\n(.*?)^```", re.M | re.S)
@@ -72,9 +73,13 @@ def check_consortium(folder, output):
     import statsmodels.formula.api as smf
 
     rows = pd.concat(pd.read_csv(folder / f"{site}.csv") for site in ("north", "south", "east"))
-    assert "Retracted 100 rows" in output
+    assert re.search(r"Retracted (9[5-9]\d|1,0[0-4]\d) rows", output)
     smokers = rows[rows.smoker == "yes"]
-    assert re.search(rf"^yes +{len(smokers):,} .* {smokers.pressure.mean():.6g}$", output, re.M)
+    count, *_, mean, low, _ = re.search(r"^yes +([\d,]{6}.*)", output, re.M)[1].split()
+    assert float(count.replace(",", "")) == pytest.approx(len(smokers), rel=0.05)
+    assert float(low) < float(mean) == pytest.approx(smokers.pressure.mean(), abs=0.5)
+    stored = Store(folder / "store").collection("visits").contributions()
+    assert len(stored) == 91 and all(one.rho for one in stored)
     pooled = smf.logit("I(1 * (returns == 'yes')) ~ age + smoker + pressure", rows).fit(disp=0)
     model, terms = sc.Model.load(folder / "refined.json"), ["age", "smoker[T.yes]", "pressure"]
     assert (abs(model.coef - pooled.params[terms]) < 0.01 * pooled.bse[terms]).all()
@@ -121,7 +126,12 @@ def test_the_commands_work_as_written(page, tmp_path):
         shell = subprocess.Popen(
             ["bash", "-e", "-o", "pipefail", "-c", script],
             cwd=folder,
-            env={**os.environ, "PATH": path, "no_proxy": "127.0.0.1"},
+            env={
+                **os.environ,
+                "PATH": path,
+                "no_proxy": "127.0.0.1",
+                "XDG_STATE_HOME": str(tmp_path),
+            },
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -11,7 +11,7 @@ import pytest
 
 import sketchcore as sc
 from sketchcore.refinement import Masker
-from sketchcore.storage import MonitorSettings, RoundsPlan, Store
+from sketchcore.storage import MonitorSettings, Policy, RoundsPlan, Store
 from sketchcore_service import Settings, create_app
 from sketchcore_service.server.watching import evaluate
 from tests.service.servers import refusal, served
@@ -39,6 +39,7 @@ QUESTIONS = {
     "picture": lambda select: {"select": select},
 }
 OWN = {"sites": ["mine"]}
+EXACT = {"params": {"exact": True}}
 PUBLIC = sc.Spec.from_ranges({"x": (-4, 4), "y": (-4, 4)}, size=16)
 
 
@@ -65,7 +66,7 @@ class Consortium:
 
     def __init__(self, running, store, releases=False):
         self.http, self.store, self.name = running.http, store, uuid.uuid4().hex
-        store.create(self.name, PUBLIC if releases else spec())
+        store.create(self.name, PUBLIC if releases else spec(), Policy(allow_exact=True))
         self.collection = store.collection(self.name)
         for seed, site in enumerate(["mine", "theirs"]):
             sums = release(seed) if releases else batch(seed)
@@ -111,11 +112,11 @@ class Consortium:
             "{monitor}": {"json": {"last": 5}},
             "update": {"json": {"model": LINE, "source": "rows.csv"}},
             "jobs": {"json": {"source": "rows.csv"}},
-            "rows": {"content": rows(5).to_csv(index=False)},
+            "rows": {"content": rows(5).to_csv(index=False), **EXACT},
             "summaries": {"content": rows(5).to_csv(index=False)},
             "reports": {"json": {"model": LINE}},
-            "batches": {"json": period | {"sketch": base64.b64encode(sketch).decode()}},
-        }.get(last, {"content": sketch})
+            "batches": {"json": period | {"sketch": base64.b64encode(sketch).decode()}, **EXACT},
+        }.get(last, {"content": sketch, **EXACT})
 
 
 @pytest.fixture

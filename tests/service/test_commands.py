@@ -44,10 +44,10 @@ def test_a_push_carries_its_time_and_replaces_only_when_told(push, pool, tmp_pat
     assert [one.start for one in pool.contributions()] == [day(1)]
 
 
-def test_a_push_splits_by_time_and_warns_of_exposed_rows(push, pool, tmp_path):
+def test_a_push_splits_by_time(push, pool, tmp_path):
     frame = rows(0, 25).assign(at=pd.date_range("2024-01-01", periods=25, freq="h"))
     frame.to_csv(tmp_path / "a.csv", index=False)
-    assert "only 1 row" in push(tmp_path / "a.csv", "--time-column", "at")[2]
+    assert push(tmp_path / "a.csv", "--time-column", "at")[0] == 0
     assert [one.count for one in pool.contributions()] == [24, 1]
 
 
@@ -72,7 +72,7 @@ def test_another_stream_loses_nothing_to_an_earlier_one(push, pool, tmp_path):
     for seed in range(2):
         rows(seed).to_csv(tmp_path / "a.csv", index=False)
         assert push(tmp_path / "a.csv", "--flush-rows", 15)[0] == 0
-    assert sorted(one.count for one in pool.contributions()) == [10, 10, 15, 15, 15, 15]
+    assert pool.sketch().close_to(pooled(range(2)))
 
 
 def test_a_followed_pipe_outlasts_the_service_and_flushes_when_stopped(tmp_path):

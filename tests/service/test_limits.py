@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import Store
+from sketchcore.storage import Policy, Store
 from tests.service import oversize
 from tests.service.servers import refusal, served
 
@@ -134,13 +134,17 @@ def test_a_spec_whose_sketches_would_be_refused_is_refused_at_once(tmp_path):
 
 def test_one_site_cannot_use_up_the_groups(tmp_path):
     store = Store(tmp_path)
-    store.create("pool", oversize.grouped_spec(8))
-    store.create("declared", sc.Spec.from_ranges({"x": (0, 1)}, by="g", groups=range(200), size=8))
+    store.create("pool", oversize.grouped_spec(8), Policy(allow_exact=True))
+    store.create(
+        "declared",
+        sc.Spec.from_ranges({"x": (0, 1)}, by="g", groups=range(200), size=8),
+        Policy(allow_exact=True),
+    )
     admin = store.tokens.create("admin")[0]
 
     def push(site, labels, name="pool", token=None):
         token = token or store.tokens.create("site", collection=name, site=site)[0]
-        path, body = f"/collections/{name}/sites/{site}/rows", in_groups(labels).to_csv()
+        path, body = f"/collections/{name}/sites/{site}/rows?exact=true", in_groups(labels).to_csv()
         return service.http.post(path, content=body, headers={"Authorization": f"Bearer {token}"})
 
     with served(tmp_path) as service:

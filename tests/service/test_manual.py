@@ -29,8 +29,10 @@ def example(language, url):
 
 @pytest.mark.skipif(shutil.which("curl") is None, reason="curl is not on PATH")
 def test_curl_alone_goes_from_a_file_to_a_model(service, data_root, monkeypatch):
-    frame = blobs(1500, width=2, clusters=3)[0].set_axis(["km", "minutes"], axis=1)
-    frame.to_csv(data_root / "trips.csv", index=False)
+    rows = blobs(4500, width=2, clusters=3)[0].set_axis(["km", "minutes"], axis=1)
+    frame = rows[::3]
+    for at, name in enumerate(["trips", "south", "east"]):
+        rows[at::3].to_csv(data_root / f"{name}.csv", index=False)
     monkeypatch.chdir(data_root)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

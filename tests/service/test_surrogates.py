@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+import sketchcore as sc
 from tests.service.servers import refusal
-from tests.storage.batches import batch, spec
+from tests.storage.batches import batch, rows, spec
 
 HALF = "\ud800"
 LINE = {"task": "linear", "columns": [HALF], "target": "y", "coef": [1], "intercept": 0}
@@ -36,3 +37,11 @@ def test_no_body_with_a_lone_surrogate_is_a_fault(service, pool, route, body, es
     content = json.dumps(body, ensure_ascii=escaped).encode(errors="surrogatepass")
     assert refusal(service.http.request(method, path, content=content))[0] in (400, 422)
     assert [each.count for each in service.client.collections() if each.name == pool.name] == [40]
+
+
+def test_a_sketch_file_cannot_bring_one_as_a_groups_label(service):
+    pool = service.client.create("grouped", spec(by="g"))
+    sums = sc.sketch(rows(0).assign(g="a"), pool.spec).parts["a"]
+    content = sc.Sketch(pool.spec, {HALF: sums}).to_bytes()
+    answer = service.http.post("/collections/grouped/sites/a/contributions", content=content)
+    assert (refusal(answer)[0], pool.summary().count) == (422, 0)

@@ -1,4 +1,4 @@
-"""The whole product at work: three made-up sites sketch and push, and the service answers.
+"""The whole product at work: three made-up sites push private releases, and the service answers.
 
 The rows are trips on hire bikes in three towns, which differ and drift.
 """
@@ -23,12 +23,12 @@ from sketchcore_service.client import Client, RemoteCollection
 from sketchcore_service.credentials import token_file
 
 COLLECTION = "bikes"
-CLUSTERS, TREES, PASSES = 6, 100, 2
+SIZE, CLUSTERS, TREES, PASSES = 512, 6, 100, 2
 NUMBERS = ["hour", "km", "minutes", "climb_m", "stops"]
 LABEL, TIME, TARGET = "rider", "started", "minutes"
 COLUMNS = [*NUMBERS, LABEL]
-QUERY = "SELECT rider, avg(minutes) FROM trips WHERE km > 4.2 AND hour < 10 GROUP BY rider"
-FIRST_DAY, DAYS = pd.Timestamp("2025-03-01", tz="UTC"), 90
+QUERY = "SELECT rider, avg(minutes) FROM trips WHERE km > 4.2 GROUP BY rider"
+FIRST_DAY, DAYS = pd.Timestamp("2025-03-03", tz="UTC"), 7 * 26
 
 # For each kind of trip: its hour, that hour's spread, km, km/h, stops a km, and share of members.
 _KINDS = pd.DataFrame(
@@ -49,7 +49,7 @@ SITES = {
     "harbour": (0.45, 3.0, [0.30, 0.28, 0.15, 0.20, 0.07]),
     "hills": (0.30, 19.0, [0.32, 0.30, 0.18, 0.15, 0.05]),
 }
-ELECTRIC_FROM = 60
+ELECTRIC_FROM = 7 * 20
 
 
 def register(app: typer.Typer) -> None:
@@ -73,25 +73,40 @@ def demo(
     """
     # Being told to stop then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with TemporaryDirectory(prefix="sketchcore-demo-") as folder:
-        (data := Path(folder, "data")).mkdir()
-        settings = server.Settings(
-            store=str(Path(folder, "store")), data_root=str(data), port=port or 0
-        )
-        with server.serving(settings) as url, Client(url) as client, ExitStack() as cleanup:
-            if first := server.find_first_token(Store(settings.store)):
-                cleanup.callback(token_file(first.id).unlink)
-            files = {site: data / f"{site}.parquet" for site in SITES}
-            for site, file in files.items():
-                trips(site, rows).to_parquet(file)
-            note(f"Made up {rows:,} bike trips in three towns, and started the service on {url}.")
-            collection = _push_sites(client, files)
-            pooled = pd.read_parquet(data)
-            _show_query(collection, pooled)
-            _show_models(collection, files, pooled)
-            _show_alarm(collection)
-            if serve:
-                _keep_serving(f"{url}/#token={first.secret}" if first else url)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="sketchcore-demo-")))
+        (data := folder / "data").mkdir()
+        settings = server.Settings(store=str(folder / "store"), data_root=str(data), port=port or 0)
+        url, store = stack.enter_context(server.serving(settings)), Store(settings.store)
+        if first := server.find_first_token(store):
+            stack.callback(token_file(first.id).unlink)
+        secret = first.secret if first else store.tokens.create("admin")[0]
+        files = {site: data / f"{site}.parquet" for site in SITES}
+        for site, file in files.items():
+            trips(site, rows).to_parquet(file)
+        note(f"Made up {rows:,} bike trips in three towns, and started the service on {url}.")
+        summaries = [sc.summarize(file, COLUMNS) for file in files.values()]
+        spec = sc.Spec.from_summaries(summaries, target=TARGET, size=SIZE)
+        note("Agreed on a spec from the sites' summaries.")
+        collection = stack.enter_context(Client(url, secret)).create(COLLECTION, spec)
+        at_sites = {}
+        for site, file in files.items():
+            token, _ = store.tokens.create("site", collection=COLLECTION, site=site)
+            at_sites[site] = stack.enter_context(Client(url, token)).collection(COLLECTION)
+            sent = at_sites[site].push(
+                file, site=site, time_column=TIME, period="week", outbox=folder / site
+            )
+            note(
+                f"{site}: pushed {len(sent.ids)} weekly private releases, at ε = {sent.epsilon:g}."
+            )
+        total = collection.sketch()
+        note(f"Merged: about {total.count:,} rows in {len(total.to_bytes()) // 1000} KB.")
+        pooled = pd.read_parquet(data)
+        _show_query(collection, pooled)
+        _show_models(collection, at_sites, files, pooled)
+        _show_alarm(collection)
+        if serve:
+            _keep_serving(f"{url}/#token={secret}")
 
 
 def _keep_serving(url: str) -> None:
@@ -101,23 +116,9 @@ def _keep_serving(url: str) -> None:
             time.sleep(3600)
 
 
-def _push_sites(client: Client, files: dict[str, Path]) -> RemoteCollection:
-    """Agree on a spec, and push each site's daily sketches to a new collection."""
-    summaries = [sc.summarize(file, COLUMNS) for file in files.values()]
-    spec = sc.Spec.from_summaries(summaries, all_columns=True, target=TARGET)
-    collection = client.create(COLLECTION, spec)
-    note("Agreed on a spec from the sites' summaries. No row leaves a site.")
-    for site, file in files.items():
-        receipt = collection.push(file, site=site, time_column=TIME)
-        note(f"{site}: sketched {receipt.count:,} rows, and pushed {len(receipt.ids)} days.")
-    total = collection.sketch()
-    note(f"Merged: {total.count:,} rows in a sketch of {len(total.to_bytes()) // 1000} KB.")
-    return collection
-
-
 def _show_query(collection: RemoteCollection, pooled: pd.DataFrame) -> None:
     print(f"\n1. A question, answered from the sketch\n\n{QUERY}\n", flush=True)
-    exact = pooled.query("km > 4.2 and hour < 10").groupby("rider")[TARGET].mean()
+    exact = pooled.query("km > 4.2").groupby("rider")[TARGET].mean()
     show_table(
         ["rider", "answer", "90% interval", "on the rows"],
         (
@@ -128,10 +129,14 @@ def _show_query(collection: RemoteCollection, pooled: pd.DataFrame) -> None:
 
 
 def _show_models(
-    collection: RemoteCollection, files: dict[str, Path], pooled: pd.DataFrame
+    collection: RemoteCollection,
+    at_sites: dict[str, RemoteCollection],
+    files: dict[str, Path],
+    pooled: pd.DataFrame,
 ) -> None:
     from sklearn.cluster import KMeans
     from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.metrics import pairwise_distances_argmin_min
 
     print("\n2. Models, and their mean loss on the rows (lower is better)\n", flush=True)
     clusters = collection.decode("kmeans", k=CLUSTERS, columns=NUMBERS)
@@ -139,27 +144,30 @@ def _show_models(
     id = collection.start_refinement(trees, id="minutes", passes=PASSES).id
     with ThreadPoolExecutor() as sites:
         rounds = [
-            sites.submit(collection.send_updates, files[site], site=site, id=id, timeout=600)
+            sites.submit(
+                at_sites[site].send_updates, files[site], site=site, id=id, timeout=600, tell=str
+            )
             for site in files
         ]
         refined = [each.result() for each in rounds][-1]
 
-    scaled = (pooled[NUMBERS] - pooled[NUMBERS].mean()) / pooled[NUMBERS].std(ddof=0)
+    centre, scale = pooled[NUMBERS].mean().to_numpy(), pooled[NUMBERS].std(ddof=0).to_numpy()
+    scaled = (pooled[NUMBERS].to_numpy() - centre) / scale
     inertia = KMeans(CLUSTERS, n_init=10, random_state=0).fit(scaled).inertia_ / len(pooled)
+    # The model's own risk is in its own scales, which carry noise.
+    centres = (np.array(clusters.model_dump()["centers"]) - centre) / scale
+    distances = pairwise_distances_argmin_min(scaled, centres)[1] ** 2
     inputs = pd.get_dummies(pooled[COLUMNS].drop(columns=TARGET))
     # Refining adds trees, and scikit-learn gets as many.
     most = len(refined.model_dump()["trees"])
     boosting = HistGradientBoostingRegressor(max_iter=most, early_stopping=False, random_state=0)
     errors = boosting.fit(inputs, pooled[TARGET]).predict(inputs) - pooled[TARGET]
-    fits = {
-        f"k-means, k = {CLUSTERS}": (clusters, inertia),
-        f"boosted trees for {TARGET}": (trees, np.mean(errors**2)),
-        f"the same, refined in {collection.refinement(id).round} rounds": (
-            refined,
-            np.mean(errors**2),
-        ),
+    peer, rounds_made = np.mean(errors**2), collection.refinement(id).round
+    losses = {
+        f"k-means, k = {CLUSTERS}": (float(distances.mean()), inertia),
+        f"boosted trees for {TARGET}": (sc.risk(pooled, trees).estimate, peer),
+        f"the same, refined in {rounds_made} rounds": (sc.risk(pooled, refined).estimate, peer),
     }
-    losses = {name: (sc.risk(pooled, model).estimate, peer) for name, (model, peer) in fits.items()}
     show_table(
         ["model", "sketchcore", "scikit-learn", "ratio"],
         (
@@ -171,9 +179,9 @@ def _show_models(
 
 
 def _show_alarm(collection: RemoteCollection) -> None:
-    print("\n3. A monitor, which holds each site's days against its first six weeks\n", flush=True)
-    usual, whole = (Selection(end=FIRST_DAY + pd.Timedelta(days=days)) for days in (42, DAYS))
-    collection.save_monitor("daily", reference=usual, select=whole, by="site")
+    print("\n3. A monitor, which holds each site's weeks against its first sixteen\n", flush=True)
+    usual, whole = (Selection(end=FIRST_DAY + pd.Timedelta(days=days)) for days in (7 * 16, DAYS))
+    collection.save_monitor("weekly", reference=usual, select=whole, by="site")
     alarms = collection.alarms()[::-1]
     lines = []
     for site in SITES:
@@ -186,7 +194,7 @@ def _show_alarm(collection: RemoteCollection) -> None:
 
 
 def trips(site: str, rows_in_all: int) -> pd.DataFrame:
-    """Return one site's trips. In the last month, electric bikes spread through "hills"."""
+    """Return one site's trips. In the last weeks, electric bikes spread through "hills"."""
     share, slope, mix = SITES[site]
     rng = np.random.default_rng(list(SITES).index(site))
     count = round(share * rows_in_all)
