@@ -34,6 +34,7 @@ import sketchcore as sc
 from benchmarks import datasets
 from benchmarks.crosstabs import TARGETS, peer_score, read, split, typed
 from benchmarks.report import print_table, verdict
+from sketchcore_service import Client
 from tests.samples import design_for
 from tests.service.servers import served
 
@@ -187,12 +188,13 @@ def statsmodels_fit(pool: Consortium, model: sc.GlmModel) -> tuple[pd.Series, pd
 def glm(pool: Consortium) -> Iterator[dict[str, object]]:
     for options in glm_options(pool):
         first = sc.decode(pool.sketch, "glm", **options)
-        last = pool.refined(first, 3)[-1]
+        last = pool.refined(first, 30)[-1]  # As by default, until it converges.
         coef, errors = statsmodels_fit(pool, last)
         finite = coef.index
         before, after = first.summary().loc[finite], last.summary().loc[finite]
         yield {
             "model": f"{last.family}: {last.target}",
+            "passes": last.refinement.passes,
             "terms": len(finite),
             "separated": len(last.terms) + 1 - len(finite),
             "held at first": coef.between(before.low, before.high).mean(),
@@ -248,8 +250,8 @@ def others(pool: Consortium) -> Iterator[dict[str, object]]:
 def rounds(pool: Consortium) -> Iterator[dict[str, object]]:
     """Masked rounds through a service, which is sent only releases at the default ε."""
     sites, spec = {f"site{at}": rows for at, rows in enumerate(pool.sites)}, pool.sketch.spec
-    with TemporaryDirectory() as store, served(store) as service:
-        collection = service.client.create("pool", spec)
+    with TemporaryDirectory() as store, served(store) as service, Client(service.url) as client:
+        collection = client.create("pool", spec)
         for site, rows in sites.items():
             collection.push(sc.release(rows, spec, epsilon=8), site=site)
 

@@ -121,7 +121,8 @@ class Newton(Linear[Any]):
         hessian, is_quadratic = self._derivatives(update)[1], self._loss == "squared_error"
         if self._is_negligible(update, gain):
             return Step(self.model, start, gain, negligible=True)
-        if not is_quadratic:
+        # A rejected step shows that the coreset misleads, and Newton's own needs none of it.
+        if not (is_quadratic or (self.model.refinement and self.model.refinement.rejected)):
             move, hessian = self._bent(sketch, move[:, 0], hessian)
         model = self._fitted(start + move.ravel(), hessian, update, gain)
         return Step(model, start, gain, safe=is_quadratic)

@@ -94,7 +94,7 @@ class Weighted(Predictor[S]):
 class Linear(Weighted[L]):
     """The parameters are the solution, (1 + terms) x outputs, in the design's units."""
 
-    passes = 20
+    passes = 30
 
     @cached_property
     def is_free(self) -> Flags:

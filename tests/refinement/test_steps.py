@@ -110,6 +110,17 @@ def test_a_glm_reaches_the_pooled_fit(family, rows):
     assert model.refinement.passes <= 3
 
 
+def test_after_a_rejected_step_a_glm_takes_newtons_own(rows, sketch):
+    """A coreset that misleads once may do so for ever, as it did on nearly equal gaps."""
+    stepped = sc.refine(sketch, decoded("binomial"), sc.update(rows, decoded("binomial")))
+    state = stepped.refinement.copy_with(rejected=1, pending=None)
+    model = stepped.copy_with(coef=stepped.coef / 2, refinement=state)
+    peer, start = sm.Logit(rows.left == "yes", design_for(model, rows)), model.summary().coef
+    end = start - np.linalg.solve(peer.hessian(start), peer.score(start))
+    after = sc.refine(sketch, model, sc.update(rows, model))
+    assert after.summary().coef.to_numpy() == pytest.approx(end, rel=1e-8)
+
+
 def test_penalties_are_those_of_the_decode(rows):
     known = rows.dropna()
     for case, peer in (("ridge", Ridge(900)), ("lasso", Lasso(0.2, tol=1e-10))):
