@@ -191,7 +191,9 @@ class Operator(RuleBasedStateMachine):
             self.pool.retract("a", str(self.lake))
             self.counted["lake"] = []
             return
-        self.send(self.lake)
+        if self.advice(self.lake):
+            assert self.counted["lake"] == []
+            self.send(self.lake, replace=True)
         self.counted["lake"] = self.rows["lake"]
 
     @rule(age=ages, count=st.integers(0, 30), every=st.integers(9, 40), reach=st.none() | choices)

@@ -154,6 +154,9 @@ def test_a_lake_that_counts_under_another_name_is_refused(pool, folder):
     write_deltalake(folder, rows(0))
     pool.push(folder, site="a", id="orders")
     assert refused(pool, lambda: pool.push(folder, site="a"), "same rows")["id"] == "orders"
+    pool.retract("a", "orders")
+    refused(pool, lambda: pool.push(folder, site="a", id="orders"), "retracted")
+    assert pool.push(folder, site="a", id="orders", replace=True).new == 40
 
 
 def test_an_iceberg_table_is_mirrored_from_its_log(pool, folder, opened):

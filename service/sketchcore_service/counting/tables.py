@@ -180,8 +180,8 @@ class _TablePush:
                 is_gone=True,
             )
             for name, one in self._book.sources.items()
-            if name not in listing.files and name not in self._names and self._intent(name).replace
-            if listing.covers(name) or listing.lake_of(name)
+            if name not in listing.files and name != (listing.table and listing.name)
+            if listing.lake_of(name) or (self._options.replace and listing.covers(name))
         ]
         self._find_sharers(gone)
         while True:
@@ -211,7 +211,10 @@ class _TablePush:
             return receipt
 
     def _intent(self, name: str) -> Intent:
-        return Intent(replace=True) if self._listing.lake_of(name) else self._options
+        """A lake's log says what has changed, but only the user can undo a retraction."""
+        known = self._book.sources.get(name)
+        is_logged = self._listing.lake_of(name) and not (known and known.retracted)
+        return Intent(replace=True) if is_logged else self._options
 
     def _stamp(self, name: str, whole_lines: bool) -> str:
         if not (part := self._listing.files.get(name)) or not part.stamp:
