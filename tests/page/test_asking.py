@@ -35,8 +35,8 @@ def people(service):
 def tokyo(service):
     """Sixty days in Tokyo, of which 20 April is odd, and one upload with no time."""
     pool = service.client.create("tokyo", small_spec())
-    pool.push(by_day(60, "Asia/Tokyo", [50]), site="pump", time_column="at", zone="Asia/Tokyo")
     pool.push(two_clusters(99), site="late")
+    pool.push(by_day(60, "Asia/Tokyo", [50]), site="pump", time_column="at", zone="Asia/Tokyo")
 
 
 def test_the_overview_is_a_profile_and_gives_synthetic_rows(visit, people):
@@ -197,8 +197,8 @@ def test_digits_tell_near_values_apart_and_the_odd_site_comes_first(visit, servi
 
 def test_compare_opens_on_halves_that_have_rows(visit, service, name):
     pool = service.client.create(name, small_spec())
-    pool.push(by_day(4), site="a", time_column="at")
     pool.push(two_clusters(9), site="a")
+    pool.push(by_day(4), site="a", time_column="at")
     visit.open(f"{name}/compare")
     visit.sees("up to 2025-03-02 against from 2025-03-03")
     visit.sees("200 and 800")
@@ -267,6 +267,7 @@ def test_a_monitor_is_saved_follows_late_rows_and_its_alarm_is_acknowledged(visi
     visit.open(f"{name}/drift?against=last&last=14&by=site&end=2025-03-24")
     assert [row[0] for row in visit.rows("Alarms")] == ["2025-03-21, b"]
     visit.press("Save as a monitor")
+    expect(visit.page.get_by_role("dialog").locator("input")).to_be_focused()
     visit.page.keyboard.type("daily\n")
     visit.sees("Each day of each site (up to 2025-03-24), against the last 14")
     visit.sees("1 open alarm")
@@ -324,7 +325,7 @@ def test_rounds_are_started_followed_and_go_on_without_a_site(visit, service, na
     visit.fits_a_phone()
 
     del tables["absent"]
-    with ThreadPoolExecutor() as threads:
+    with pytest.warns(sc.SketchWarning, match="1 of the 3 sites"), ThreadPoolExecutor() as threads:
         sending = [
             threads.submit(pool.send_updates, tables[s], site=s, id="first", timeout=100)
             for s in tables
@@ -342,3 +343,16 @@ def test_rounds_are_started_followed_and_go_on_without_a_site(visit, service, na
     assert sorted(model.centers[:, 1]) == pytest.approx(list(exact))
     assert visit.plotted("Exact risk in each round")[0]["y"] == pool.refinement("first").losses
     assert ["absent", "dropped"] in [row[:2] for row in visit.rows("Sites of the refinement")]
+
+
+def test_settings_show_and_change_what_may_leave_a_site(visit, service, name):
+    pool = service.client.create(name, small_spec())
+    visit.open(f"{name}/settings")
+    expect(visit.field("Site epsilon")).to_have_value("8")
+    expect(visit.field("Min pooled rows")).to_have_value("10")
+    visit.field("Site epsilon").fill("2.5")
+    visit.field("Allow exact").select_option("yes")
+    visit.press("Save")
+    visit.sees("Saved the settings.")
+    policy = pool.summary().policy
+    assert (policy.site_epsilon, policy.allow_exact, policy.min_pooled_rows) == (2.5, True, 10)

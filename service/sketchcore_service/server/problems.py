@@ -152,6 +152,15 @@ def install(app: FastAPI) -> None:
 _caught: ContextVar[list[SketchWarning] | None] = ContextVar("caught", default=None)
 
 
+class _WhileCapturing(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _caught.get() is not None and issubclass(category, SketchWarning)
+
+
+class _Captured(Warning, metaclass=_WhileCapturing):
+    """Filters are the whole process's. One for this category leaves other threads' alone."""
+
+
 class _ShowWarning:
     def __init__(self, fallback: Any) -> None:
         self._fallback = fallback
@@ -169,7 +178,7 @@ def capture_warnings() -> Iterator[list[SketchWarning]]:
     """Like `warnings.catch_warnings(record=True)`, which is not safe among threads."""
     if not isinstance(warnings.showwarning, _ShowWarning):
         warnings.showwarning = _ShowWarning(warnings.showwarning)  # type: ignore[assignment]
-    warnings.simplefilter("always", SketchWarning)
+    warnings.simplefilter("always", _Captured)
     caught: list[SketchWarning] = []
     mark = _caught.set(caught)
     try:
