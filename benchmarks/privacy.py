@@ -1,6 +1,6 @@
 """Quality of private releases against epsilon, sites and rows, beside diffprivlib.
 
-    python -m benchmarks.privacy DATA_FOLDER [--peer PYTHON] [--runs 3]
+    python -m benchmarks.privacy DATA_FOLDER [--peer PYTHON] [--runs 3] [--epsilons 0.3 1 3]
 
 A 2% pilot is treated as public and makes the spec; the other rows are private. The noise cannot be
 seeded, so figures move a little from run to run.
@@ -26,9 +26,8 @@ import sketchcore as sc
 from benchmarks.datasets import load
 from benchmarks.report import print_table, verdict
 
-EPSILONS = (0.1, 0.3, 1.0, 3.0, 10.0)
 SITES = (1, 10)
-ROWS = (3_000, 10_000, 30_000, 100_000)
+ROWS = (3_000, 30_000)
 K = 10
 
 
@@ -52,17 +51,17 @@ class Trial:
         """Say whether a model's interval holds its exact risk on the clipped rows."""
         return model.risk.low <= sc.risk(self.clipped[:rows], model).estimate <= model.risk.high
 
-    def peer(self, python, **more):
+    def peer(self, python, epsilons, **more):
         """Return diffprivlib's parameters for each epsilon, in the spec's standardised units."""
         spec = self.spec
         rows = (self.clipped[spec.columns].to_numpy() - spec.centre) / spec.scale
-        bounds = (spec.encoding.bounds - spec.centre) / spec.scale
+        bounds = (spec.encoding.bounds[:, spec.encoding.shown] - spec.centre) / spec.scale
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "rows.npz")
-            np.savez(path, rows=rows, bounds=bounds, epsilons=EPSILONS, **more)
+            np.savez(path, rows=rows, bounds=bounds, epsilons=epsilons, **more)
             command = [python, Path(__file__).with_name("privacy_peer.py"), path]
             printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        return zip(EPSILONS, np.array(json.loads(printed)), strict=True)
+        return zip(epsilons, np.array(json.loads(printed)), strict=True)
 
 
 class Clustering:
@@ -78,26 +77,26 @@ class Clustering:
         return (pairwise_distances_argmin_min(self.rows, scaled)[1] ** 2).sum() / self.best
 
 
-def clustering(table, score, runs, peer, coverage):
+def clustering(table, score, given, coverage):
     found = defaultdict(list)
-    for seed in range(runs):
+    for seed in range(given.runs):
         trial = Trial(table, seed)
-        for epsilon in EPSILONS:
+        for epsilon in given.epsilons:
             for sites in SITES:
                 model = sc.decode(trial.release(epsilon, sites), "kmeans", k=K)
                 found[epsilon, sites].append(score.ratio(model.centers))
                 coverage.append(trial.covered(model))
-        for epsilon, centres in trial.peer(peer, k=K) if peer else ():
+        for epsilon, centres in trial.peer(given.peer, given.epsilons, k=K) if given.peer else ():
             found[epsilon, "peer"].append(
                 score.ratio(centres * trial.spec.scale + trial.spec.centre)
             )
     return found
 
 
-def classification(table, runs, peer, coverage):
+def classification(table, given, coverage):
     """Return the points of test accuracy lost against scikit-learn on all the training rows."""
     found = defaultdict(list)
-    for seed in range(runs):
+    for seed in range(given.runs):
         test = table.sample(frac=0.2, random_state=seed)
         train = table.drop(test.index)
         trial = Trial(train, seed, by="label")
@@ -106,13 +105,15 @@ def classification(table, runs, peer, coverage):
             (rows[spec.columns] - spec.centre) / spec.scale for rows in (train, test)
         )
         full = LogisticRegression().fit(fit_on, train.label).score(test_on, test.label)
-        for epsilon in EPSILONS:
+        for epsilon in given.epsilons:
             for sites in SITES:
                 model = sc.decode(trial.release(epsilon, sites), "classifier")
                 found[epsilon, sites].append(100 * (full - sc.risk(test, model).accuracy))
                 coverage.append(trial.covered(model))
         second = train.label.max()
-        for epsilon, line in trial.peer(peer, labels=trial.private.label == second) if peer else ():
+        labels = trial.private.label == second
+        lines = trial.peer(given.peer, given.epsilons, labels=labels) if given.peer else ()
+        for epsilon, line in lines:
             right = (test_on @ line[:-1] + line[-1] > 0) == (test.label == second)
             found[epsilon, "peer"].append(100 * (full - right.mean()))
     return found
@@ -120,25 +121,25 @@ def classification(table, runs, peer, coverage):
 
 def show(title, found):
     """Print the median and the worst run."""
-    columns = [who for who in (*SITES, "peer") if (EPSILONS[0], who) in found]
+    epsilons, columns = (list(dict.fromkeys(each)) for each in zip(*found, strict=True))
     print(title)
     print_table(
         ["ε", *("diffprivlib" if who == "peer" else f"{who} site(s)" for who in columns)],
         (
             [e, *(f"{np.median(found[e, w]):.3f} ({max(found[e, w]):.3f})" for w in columns)]
-            for e in EPSILONS
+            for e in epsilons
         ),
     )
 
 
-def by_rows(table, score, runs, coverage):
+def by_rows(table, score, given, coverage):
     """Print k-means and least squares against the number of rows. A † marks a noise warning."""
     inputs, target = table.drop(columns="arr_delay"), table.arr_delay
     best = np.mean((LinearRegression().fit(inputs, target).predict(inputs) - target) ** 2)
-    trials, lines = [Trial(table, seed) for seed in range(runs)], []
+    trials, lines = [Trial(table, seed) for seed in range(given.runs)], []
     for rows in (*ROWS, len(trials[0].private)):
         line = [f"{rows:,}"]
-        for epsilon in (0.3, 1.0, 3.0):
+        for epsilon in given.epsilons:
             found = []
             for trial in trials:
                 private = trial.release(epsilon, rows=rows)
@@ -159,7 +160,7 @@ def by_rows(table, score, runs, coverage):
             )
         lines.append(line)
     print("flights, k-means / least squares: error over scikit-learn's on the whole table")
-    print_table(["rows", "ε = 0.3", "ε = 1", "ε = 3"], lines)
+    print_table(["rows", *(f"ε = {each:g}" for each in given.epsilons)], lines)
 
 
 def main():
@@ -167,18 +168,20 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peer", metavar="PYTHON", help="An interpreter that has diffprivlib.")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--epsilons", type=float, nargs="+", default=[0.1, 0.3, 1, 3, 10])
     given = parser.parse_args()
+    given.epsilons = sorted({1.0, *given.epsilons})
     warnings.simplefilter("ignore", sc.SketchWarning)
     met, coverage = [], []
     for name in ("flights", "skin"):
         table = load(given.folder, name)
         score = Clustering(table)
-        found = clustering(table, score, given.runs, given.peer, coverage)
+        found = clustering(table, score, given, coverage)
         show(f"{name}, k-means: error over scikit-learn's", found)
         met.append(verdict(f"{name}, k-means at ε = 1, worst run", max(found[1, 1]), high=1.03))
         if name == "flights":
-            by_rows(table, score, given.runs, coverage)
-    found = classification(load(given.folder, "skin", "label"), given.runs, given.peer, coverage)
+            by_rows(table, score, given, coverage)
+    found = classification(load(given.folder, "skin", "label"), given, coverage)
     show("skin, logistic regression: points of accuracy lost", found)
     met.append(verdict("skin, points lost at ε = 1, worst run", max(found[1, 1]), high=1))
     print(f"{sum(coverage)} of {len(coverage)} risk intervals hold the exact risk.")
