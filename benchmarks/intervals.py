@@ -117,13 +117,14 @@ def coefficient_figures(
         def fit(constants: dict[str, float]) -> pd.DataFrame:
             with patch.dict(error_model.COEFFICIENTS.constants, constants, clear=True):
                 options = {"target": f'"{outcome}" > {middle}', "columns": inputs}  # noqa: B023
-                return sc.decode(sketch, "glm", seed=seed, **options).summary().loc[inputs]  # noqa: B023
+                return sc.decode(sketch, "glm", seed=seed, **options).summary().reindex(inputs)  # noqa: B023
 
         scaled = (rows[inputs] - rows[inputs].mean()) / rows[inputs].std()
         truth = LogisticRegression(C=1e9, tol=1e-8, max_iter=999).fit(scaled, is_high).coef_[0]
         plain, names = fit({"gap": 0}), list(error_model.COEFFICIENTS.constants)
         terms = {name: fit({name: 1}).std_error ** 2 - plain.std_error**2 for name in names}
         table = pd.DataFrame(terms).clip(0).assign(error=plain.coef - truth / rows[inputs].std())
+        table = table.dropna()  # Noise can leave a sparse column out of the model.
         table["held"] = holds(table, error_model.COEFFICIENTS.constants)
         yield from table.assign(model="coefficients").to_dict("records")
 
