@@ -19,6 +19,8 @@ MOMENT_RIDGE = 1e-3
 # Points that were moved between bins cannot match a variance below this, in standardised units.
 THIN = 0.03
 CALIBRATION_STEPS, STEPS_WITH_CELLS, LAST_STEPS = 40, 25, 10
+# With half as many, some seeds leave the counts of a wide table three times as far off.
+EXACT_CELL_STEPS = 50
 RAKING_TURNS = 4
 # The least share of the effective number of points that a turn of calibration leaves.
 EVENNESS, SHELL_EVENNESS = 0.01, 0.1
@@ -164,7 +166,7 @@ def calibrate(
         # Noise in a cell can put points far out, where only the features say that no row is.
         first = [_feature_constraints(target, centred)] if target.noise.any() else []
         weights = _tilt(prior, [*first, moments], STEPS_WITH_CELLS, evenness)
-        return _tilt(weights, [cells], STEPS_WITH_CELLS, evenness)
+        return _tilt(weights, [cells], STEPS_WITH_CELLS if first else EXACT_CELL_STEPS, evenness)
     features = _feature_constraints(target, centred)
     weights = _tilt(prior, [features, moments], CALIBRATION_STEPS, evenness)
     # The moments are cheap to evaluate and matter to every task, so they get a turn alone.
