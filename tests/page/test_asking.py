@@ -9,7 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 import sketchcore as sc
+from sketchcore.storage import Store
+from tests.page.conftest import Visit
 from tests.page.tables import COLUMN, by_day, small_spec, two_clusters
+from tests.service.servers import served
 
 INCOME = "Income, k$"
 
@@ -267,7 +270,7 @@ def test_a_monitor_is_saved_follows_late_rows_and_its_alarm_is_acknowledged(visi
     visit.open(f"{name}/drift?against=last&last=14&by=site&end=2025-03-24")
     assert [row[0] for row in visit.rows("Alarms")] == ["2025-03-21, b"]
     visit.press("Save as a monitor")
-    expect(visit.page.get_by_role("dialog").locator("input")).to_be_focused()
+    expect(visit.page.get_by_role("dialog").locator("input").first).to_be_focused()
     visit.page.keyboard.type("daily\n")
     visit.sees("Each day of each site (up to 2025-03-24), against the last 14")
     visit.sees("1 open alarm")
@@ -356,3 +359,25 @@ def test_settings_show_and_change_what_may_leave_a_site(visit, service, name):
     visit.sees("Saved the settings.")
     policy = pool.summary().policy
     assert (policy.site_epsilon, policy.allow_exact, policy.min_pooled_rows) == (2.5, True, 10)
+
+
+def test_a_site_asks_about_the_pool_of_releases_and_compares_itself(browser, tmp_path):
+    store, spec = Store(tmp_path), small_spec()
+    store.create("pool", spec)
+    for site, shift in (("mine", 0), ("theirs", 3)):
+        rows = two_clusters(shift, shift, 5000)
+        store.collection("pool").add(site, sc.release(rows, spec, epsilon=8))
+    secret, _ = store.tokens.create("site", collection="pool", site="mine")
+    with served(tmp_path) as service, browser.new_context() as context:
+        visit = Visit(page := context.new_page(), service.url)
+        page.goto(f"{service.url}/#token={secret}")
+        visit.follow("pool")
+        visit.sees("These figures carry noise")
+        visit.follow("Query")
+        visit.press("Run")
+        visit.sees(f"asked of {store.collection('pool').summary().count:,} rows")
+        visit.follow("Compare")
+        visit.sees("mine against all but mine")
+        visit.sees("They differ")
+        assert "theirs" not in page.text_content("main")
+    assert visit.faults == []

@@ -23,8 +23,10 @@ from tests.storage.batches import batch, spec
 def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_path, backend):
     location = request.getfixturevalue("s3_url") if backend == "s3" else tmp_path
     Store(location).create("pool", spec())
-    sketches = [batch(seed, 20 + seed) for seed in range(16)]
     acknowledged, finishing, both_up = [], threading.Event(), threading.Event()
+
+    def sketch_of(site, number):
+        return batch(2 * number + int(site[-1]), 20 + number % 16)
 
     def write(writer, urls):
         # Writers come in pairs that send the same ids, so replays race with first sends.
@@ -40,7 +42,7 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
                 while receipt is None:
                     try:
                         receipt = rng.choice(pools).push(
-                            sketches[number % 16], site=site, id=str(number)
+                            sketch_of(site, number), site=site, id=str(number)
                         )
                     except ServiceError as error:
                         assert error.status in (None, 503), error
@@ -68,9 +70,9 @@ def test_each_acknowledged_contribution_counts_once_despite_kills(request, tmp_p
     sent = {(site, number) for site, number, _ in acknowledged}
     added = [(site, number) for site, number, outcome in acknowledged if outcome == "added"]
     collection = Store(location).collection("pool")
-    assert sorted((one.site, int(one.id)) for one in collection.contributions()) == sorted(sent)
+    assert sorted((one.site, int(one.batch)) for one in collection.contributions()) == sorted(sent)
     assert len(added) == len(set(added))
-    assert collection.sketch().close_to(sum(sketches[number % 16] for _, number in sent))
+    assert collection.sketch().close_to(sum(sketch_of(*each) for each in sent))
     assert Store(location).verify() == []
 
 

@@ -78,7 +78,7 @@ def _find_repeat(signatures: Floats) -> list[int]:
     order = order[signatures[order, 0] > 0]
     sums = signatures[order]
     # A sum comes after its parts, and a QR factorisation gives its coefficients in them.
-    triangle = np.linalg.qr(sums.T, mode="r")
+    triangle = np.asarray(np.linalg.qr(sums.T, mode="r"))
     for at, whole in enumerate(sums):
         candidates = [[one] for one in np.flatnonzero(sums[:at, 1] == whole[1])] + [[*range(at)]]
         if 1 < at < len(triangle) and np.diag(triangle)[:at].all():
