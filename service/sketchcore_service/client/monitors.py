@@ -82,10 +82,11 @@ class Monitoring(Endpoint):
 
         Examples
         --------
-        >>> _ = trips.push(rows, site="east", start="2025-01-01T00:00:00Z")
-        >>> _ = trips.save_monitor("daily", last=28)
+        >>> dated = rows.assign(x=rows.x + 1, at=pd.date_range("2025-01-01", periods=600, freq="h"))
+        >>> _ = trips.push(dated, site="east", time_column="at")
+        >>> _ = trips.save_monitor("daily", last=14, select=Selection(end="2025-01-26T00:00:00Z"))
         >>> trips.monitor_history("daily").windows[0].count
-        600
+        24
         """
         answer = self._send(
             "GET", f"{_path(name)}/history", params=json_fields(start=start, end=end)
