@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 # The columns that are sketched. None stands for every numeric column but the label.
 COLUMNS = {
@@ -33,9 +35,31 @@ def load(folder: Path, name: str, *extra: str) -> pd.DataFrame:
 
 
 def same_bytes_rows(table: pd.DataFrame, file_bytes: int) -> int:
-    """Return the rows that fit in a sketch file's bytes, at 4 a number and 1 a category."""
-    numbers = table.select_dtypes("number").shape[1]
-    return min(len(table), file_bytes // (4 * numbers + table.shape[1] - numbers))
+    """Return how many random rows fit in a sketch file's bytes as zstd Parquet, to within 1%.
+
+    Floats are stored in single precision, which costs a model nothing and lets more rows fit.
+    """
+    table = table.astype(dict.fromkeys(table.select_dtypes("float"), "float32"))
+    rows = pa.Table.from_pandas(uniform_sample(table, len(table), 0), preserve_index=False)
+    fit, too_many = 0, len(rows) + 1
+    while too_many - fit > max(1, fit // 100):
+        tried = min((fit + too_many) // 2, max(4 * fit, 4096))
+        if parquet_bytes(rows[:tried]) <= file_bytes:
+            fit = tried
+        else:
+            too_many = tried
+    return fit
+
+
+def parquet_bytes(rows: pa.Table) -> int:
+    """Return the size of the smaller file, with or without dictionaries."""
+    options = {"compression": "zstd", "write_statistics": False, "store_schema": False}
+    sizes = []
+    for dictionaries in (True, False):
+        sink = pa.BufferOutputStream()
+        parquet.write_table(rows, sink, use_dictionary=dictionaries, **options)
+        sizes.append(sink.tell())
+    return min(sizes)
 
 
 def uniform_sample(table: pd.DataFrame, rows: int, seed: int) -> pd.DataFrame:
