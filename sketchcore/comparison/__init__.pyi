@@ -1,7 +1,7 @@
 from .discrepancy import Kind, effect_size, kind_of, without_cells
 from .locality import SymbolSums, Truncation, local_moments, truncate_symbol
 from .many import compare_many, require_few_members
-from .pairs import compare, of_groups, require_comparable, warn
+from .pairs import comparable, compare, of_groups, warn
 from .results import Comparison, ComparisonMatrix, LocalMoments, comparison_lines, format_p_value
 from .significance import NullLaw
 from .snapshots import (
@@ -23,6 +23,7 @@ __all__ = [
     "Truncation",
     "against",
     "chosen_columns",
+    "comparable",
     "compare",
     "compare_many",
     "comparison_lines",
@@ -34,7 +35,6 @@ __all__ = [
     "number",
     "of_groups",
     "percent",
-    "require_comparable",
     "require_few_members",
     "truncate_symbol",
     "usually",

@@ -56,6 +56,7 @@ def local_moments(sketch: Sketch, at: object) -> list[LocalMoments]:
     10
     """
     require_sketch(sketch)
+    sketch = sketch.timeless
     local, features = _mean_features(sketch)
     return [_near(sketch.spec, local, features, point) for point in _points(sketch.spec, local, at)]
 

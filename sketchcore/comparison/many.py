@@ -18,7 +18,7 @@ from sketchcore.comparison.discrepancy import (
     squared_mmd,
     without_cells,
 )
-from sketchcore.comparison.pairs import require_comparable, warn
+from sketchcore.comparison.pairs import comparable, warn
 from sketchcore.comparison.results import ComparisonMatrix, Member
 from sketchcore.comparison.significance import NullLaw
 from sketchcore.errors import Option, TaskError
@@ -52,7 +52,7 @@ def compare_many(
     """
     named = _by_name(sketches)
     require_few_members(len(named))
-    require_comparable(named, level, least=0)
+    named = comparable(named, level, least=0)
     members = {
         name: without_cells(sketch.pooled) for name, sketch in named.items() if sketch.count > 1
     }

@@ -33,7 +33,7 @@ from sketchcore.decoding import cached_on
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.questions import Counts
 from sketchcore.records import as_list
-from sketchcore.sketching import Sketch, require_sketch
+from sketchcore.sketching import Sketch, aligned, require_sketch
 from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas
 
@@ -99,7 +99,7 @@ def compare(
     >>> sc.compare(early, sc.sketch(rows[300:].assign(x=0), spec)).drift
     True
     """
-    require_comparable({"the first side": first, "the second side": second}, level)
+    first, second = comparable({"the first side": first, "the second side": second}, level).values()
     if isinstance(model, dict):
         model = Model.from_dict(model)
     if not isinstance(model, Model | None):
@@ -197,8 +197,8 @@ def _beyond_bounds(sketch: Sketch) -> bool:
     return extent is not None and bool((extent.clip(*bounds) != extent).any())
 
 
-def require_comparable(named: Mapping[str, Sketch], level: float, least: int = 2) -> None:
-    """Raise unless these are sketches under one spec, each with at least `least` rows."""
+def comparable(named: Mapping[str, Sketch], level: float, least: int = 2) -> dict[str, Sketch]:
+    """Return sketches under one spec and without their times, or raise. Each needs `least` rows."""
     if not (isinstance(level, Real) and 0 < level < 1):
         raise TaskError(
             f"The level is {level!r}. Give a number between 0 and 1, such as ",
@@ -212,13 +212,12 @@ def require_comparable(named: Mapping[str, Sketch], level: float, least: int = 2
                 f'Cannot compare: the sketch holds only some directions of "{embedding.name}", and '
                 "would miss a change along the others. Sketch the other columns without it."
             )
-        leader = next(iter(named))
-        named[leader].spec.require_same(sketch.spec, f"compare {leader} with {name}")
         if sketch.count < least:
             raise TaskError(
                 f"Cannot compare: {name} has {'only one row' if sketch.count else 'no rows'}, and "
                 "each side needs at least two. Add rows, or widen the selection."
             )
+    return {name: sketch.timeless for name, sketch in aligned(named).items()}
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from sketchcore.decoding import decode_points
 from sketchcore.errors import TaskError
 from sketchcore.evaluation import sketched_columns
 from sketchcore.records import Record
-from sketchcore.sketching import Sketch
+from sketchcore.sketching import Sketch, aligned
 from sketchcore.tasks import Axis, Mark, Model, Plane
 
 PARTED_CENTRES = 30
@@ -42,6 +42,7 @@ def picture(
     seed: int = 0,
 ) -> Picture:
     """Lay a model over two sketched columns; by default, two that tell most about it."""
+    sketch = sketch.serving(filter(None, (x, y, *(model.columns if model else ()))))
     if model is not None:
         _require_same_layout(sketch, model)
     cloud = decode_points(sketch, grouped=False, seed=seed)
@@ -67,7 +68,8 @@ def change_picture(
     first: Sketch, second: Sketch, x: str | None = None, y: str | None = None, seed: int = 0
 ) -> Picture:
     """Show where the second sketch has a greater or a smaller share of its rows than the first."""
-    first.spec.require_same(second.spec, "compare these sketches")
+    sides = aligned({"the first side": first, "the second side": second}).values()
+    first, second = (side.serving(filter(None, (x, y))) for side in sides)
     before, after = (decode_points(side, grouped=False, seed=seed) for side in (first, second))
     gains = np.concatenate([-before.shares, after.shares])
     both = replace(before, points=np.concatenate([before.points, after.points]), weights=abs(gains))

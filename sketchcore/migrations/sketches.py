@@ -57,7 +57,7 @@ class _ForecastTargetSums(TargetStatistic):
 
 
 def upgrade(file: GroupReader) -> Readers:
-    """Give an old file today's header, and return what reads each statistic that it stores otherwise."""
+    """Give an old file today's header, and return the readers of its older statistics."""
     header = file.attributes
     version, has_range = header["version"], header.pop("has_range", None)
     header["version"] = 3

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
-from sketchcore.comparison import chosen_columns, require_comparable, warn, within_groups
+from sketchcore.comparison import chosen_columns, comparable, warn, within_groups
 from sketchcore.errors import Option, TaskError
 from sketchcore.monitoring.quality import Quality
 from sketchcore.monitoring.records import (
@@ -22,7 +22,16 @@ from sketchcore.monitoring.references import (
     median_length,
 )
 from sketchcore.monitoring.runs import Run, Streams
-from sketchcore.sketching import Period, Periods, Sketch, Span, Spec, span_of, zone_named
+from sketchcore.sketching import (
+    Period,
+    Periods,
+    Sketch,
+    Span,
+    Spec,
+    require_sketch,
+    span_of,
+    zone_named,
+)
 from sketchcore.tasks import Model
 from sketchcore.threads import single_threaded_blas
 
@@ -92,7 +101,7 @@ def drift_over_time(
     >>> print(sc.drift_over_time({today: stuck}, usual).windows[0].reasons[0].message)
     `x`: every value is 7, where the median is usually ...
     """
-    require_comparable({}, level)
+    comparable({}, level)
     chosen: dict[str, Any] = {
         "last": last,
         "same": same,
@@ -126,7 +135,8 @@ def _streams(given: Any) -> Streams:
             "datetimes that have a time zone."
         ) from None
     sketches = (sketch for stream in streams.values() for sketch in stream.values())
-    require_comparable({f"window {at}": each for at, each in enumerate(sketches, 1)}, 0.5, least=0)
+    for sketch in sketches:
+        require_sketch(sketch)
     return dict(streams)
 
 
@@ -182,9 +192,14 @@ def check_windows(
     ]
     if not (any(map(any, reference.values())) if reference is not None else given):
         raise TaskError("The reference has no window of two or more rows. Widen the reference.")
-    require_comparable(
-        dict(zip(("the reference", "the windows"), (given[0], given[-1]), strict=True)), 0.5, 0
-    )
+    named = {f"window {at}": sketch for at, sketch in enumerate(given, 1)}
+    taken = iter(comparable(named, 0.5, least=0).values())
+
+    def as_compared(streams: Streams) -> Streams:
+        return {name: {span: next(taken) for span in each} for name, each in streams.items()}
+
+    reference = reference and as_compared(reference)
+    windows = as_compared(windows)
     if options.by == "group":
         windows, reference = _by_group(windows), reference and _by_group(reference)
     elif (options.by or options.peers) and None in windows:
@@ -205,7 +220,8 @@ def check_windows(
 
 def require_checkable(spec: Spec, options: DriftOptions, period: Period) -> None:
     """Raise if no sketches under this spec could be checked with these options."""
-    require_comparable({"the collection": Sketch.empty(spec)}, options.level, least=0)
+    comparable({"the collection": Sketch.empty(spec)}, options.level, least=0)
+    spec = spec.timeless
     chosen_columns(spec, options.columns)
     Quality(spec, options, None)
     if options.by == "group" and spec.by is None:

@@ -326,6 +326,7 @@ class Run:
                 continue
             is_judged = ~np.isnan(values + high)
             can_fire = is_judged & (low > 1 if rule.check == "volume" else high < rule.ends[1])
+            can_fire |= is_judged & (rule.check == "missing") & (low > 0.5)  # A new column's.
             for member in np.unique(members):
                 rows = members == member
                 for at in np.flatnonzero(is_judged[rows].any(0) & ~can_fire[rows].any(0)).tolist():

@@ -215,7 +215,7 @@ def integer_sums(plan: Plan, blocks: Iterable[Block]) -> IntegerSums:
 
 def _sum_chunk(plan: Plan, block: Block) -> IntegerSums:
     spec, encoding, grids = plan.spec, plan.spec.encoding, plan.grids
-    absent = encoding.absences(block)
+    absent = encoding.absences(block, *([spec.by] if spec.by else []))
     skipped = np.zeros(len(block), bool)
     for name in plan.gaps:
         skipped |= absent[name]

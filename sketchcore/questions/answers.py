@@ -18,6 +18,7 @@ from sketchcore.questions.limits import Aggregate, Figure
 from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
 from sketchcore.records import Record
 from sketchcore.sketching import OTHER, Sketch, require_sketch
+from sketchcore.tables import TimeForm
 from sketchcore.threads import single_threaded_blas, stopping_point
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Answer(Record):
         description="A figure's ends are equal only if it is exact. An unlimited end is null."
     )
     figures: list[str] = Field(description="The columns that have a `_low` and a `_high`.")
+    times: list[str] = Field(default=[], description="The figures that are times, in ISO 8601.")
     kind: Literal["exact", "estimate", "noisy"]
     count: int = Field(description="The rows that the query was asked of.")
     skipped: int = Field(description="Rows that lack a value, and are in no figure.")
@@ -71,7 +73,15 @@ class Answer(Record):
         import pandas as pd
 
         frame = pd.DataFrame(self.rows, columns=self.columns)
-        for name in self.figures:
+        for name in self.times:
+            for column in (name, f"{name}_low", f"{name}_high"):
+                frame[column] = pd.Series(
+                    [
+                        cell and pd.Timestamp(cell)
+                        for cell in frame[column].replace({math.nan: None})
+                    ]
+                )
+        for name in (name for name in self.figures if name not in self.times):
             for column in (name, f"{name}_low", f"{name}_high"):
                 frame[column] = pd.to_numeric(frame[column])
             for column, end in ((f"{name}_low", -math.inf), (f"{name}_high", math.inf)):
@@ -118,7 +128,7 @@ def query(sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0) -> Answ
     require_sketch(sketch)
     options = QuestionOptions.checked({"min_rows": min_rows, "seed": seed}, TaskError, "Cannot ask")
     with single_threaded_blas():
-        answer = _Answering(SketchQuery(sketch, sql, options)).answer()
+        answer = _Answering(SketchQuery.of(sketch, sql, options)).answer()
     warn_of(answer.warnings)
     return answer
 
@@ -165,6 +175,7 @@ class _Answering:
             columns=query.header,
             rows=[list(self._row(key, figures[key])) for key in keys],
             figures=[name for name, each in query.outputs.items() if isinstance(each, Aggregate)],
+            times=[name for name, each in query.outputs.items() if self._time_of(each)],
             kind="noisy" if self.question.is_noisy else "exact" if is_exact else "estimate",
             count=self.sketch.count,
             skipped=self.sketch.skipped,
@@ -194,13 +205,22 @@ class _Answering:
             if isinstance(output, Aggregate):
                 for number in map(finite, figures[output]):
                     is_count = output.function == "count" and number is not None
-                    yield int(number or 0) if is_count else number
+                    if number is not None and (form := self._time_of(output)):
+                        yield form.text(number)
+                    else:
+                        yield int(number or 0) if is_count else number
                 continue
             value = key[self.query.keys.index(output)]
             if value is not None and self.columns[output].levels is not None:
                 yield self._levels(output)[int(value)]
             else:
                 yield value if value is None or value % 1 else int(value)
+
+    def _time_of(self, output: Aggregate | int) -> TimeForm | None:
+        if isinstance(output, int) or output == output.count:
+            return None
+        column = self.columns[output.columns[0]]
+        return column.time if column.is_time else None
 
     def _levels_of(self, at: int) -> list[Cell]:
         """Return a category's values as JSON can hold them: times are text."""

@@ -81,6 +81,17 @@ def _or_text(label: str, of_type: LabelType) -> Value:
 
 def compared_with_number(column: Column, constant: Value) -> float:
     """Return a constant as a value of a column that was sketched as a number."""
+    if column.time and not column.part:
+        moment = label_value(constant, "timestamp") if isinstance(constant, str) else constant
+        if not isinstance(moment, date):
+            raise TaskError(
+                f"\"{column.name}\" holds times, and '{str(constant)[:40]}' is not one. "
+                "Write a time as in '2024-01-31' or '2024-01-31 18:00'."
+            )
+        # As in DuckDB, text takes the column's type.
+        if column.time.kind == "date" and isinstance(constant, str):
+            moment = rank(moment).date()
+        return column.time.seconds(moment if isinstance(moment, datetime) else rank(moment))
     number = label_value(constant, "number") if isinstance(constant, str) else constant
     if not isinstance(number, int | float) or not math.isfinite(number):
         raise TaskError(

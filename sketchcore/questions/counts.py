@@ -30,14 +30,22 @@ from sketchcore.questions.conditions import (
     conjuncts,
     evaluate,
     is_present,
+    tests_in,
 )
 from sketchcore.questions.limits import Limits, Ranges
-from sketchcore.sketching import Binning, Bins, CrossTabLayout, Moments, Profile, Spec, Sums
+from sketchcore.sketching import (
+    Binning,
+    Moments,
+    Profile,
+    Spec,
+    Sums,
+    WideBins,
+)
 
 
 def binning_of(spec: Spec) -> Binning:
     """Return the spec's bins. With no cross-tabs, a number is only ever present or missing."""
-    return spec.binning or Binning(spec.inputs, CrossTabLayout(bins=(Bins(),) * len(spec.inputs)))
+    return spec.bins
 
 
 @dataclass(frozen=True)
@@ -53,13 +61,24 @@ class PairTable:
 class Histograms:
     """Each column's fine bins: how many rows they hold, and between which values."""
 
-    def __init__(self, binning: Binning, cells: Floats, extent: Floats | None) -> None:
+    def __init__(
+        self, binning: Binning, cells: Floats, extent: Floats | None, wide_bins: WideBins
+    ) -> None:
         self.binning, self._cells, self._extent = binning, cells, extent
+        self._wide_bins = wide_bins
         self.ends = cache(self._ends)
 
     @classmethod
-    def of(cls, binning: Binning, profile: Profile) -> Histograms:
-        return cls(binning, profile.histograms.astype(np.float64), profile.extent)
+    def of(cls, binning: Binning, profile: Profile, wide_bins: WideBins) -> Histograms:
+        return cls(binning, profile.histograms.astype(np.float64), profile.extent, wide_bins)
+
+    def wide_bins(self, at: int) -> dict[int, slice]:
+        """Return each of a column's bins that is from before an extension, and those it may be."""
+        return {
+            own: slice(low, high + 1)
+            for (of, own), (low, high) in self._wide_bins.items()
+            if of == at
+        }
 
     def histogram(self, at: int) -> Floats:
         return self.binning.histogram(self._cells, at)
@@ -81,6 +100,10 @@ class Histograms:
             is_open = floors < ceilings
             floors = np.where(is_open, np.nextafter(floors, np.inf), floors)
             ceilings = np.where(is_open, np.nextafter(ceilings, -np.inf), ceilings)
+        if wide_bins := self.wide_bins(at):
+            narrow, floors, ceilings = (floors, ceilings), floors.copy(), ceilings.copy()
+            for own, bins in wide_bins.items():
+                floors[own], ceilings[own] = narrow[0][bins.start], narrow[1][bins.stop - 1]
         low, high = self.extent(at)
         return np.append(floors.clip(low, high), np.nan), np.append(
             ceilings.clip(low, high), np.nan
@@ -103,9 +126,13 @@ class Histograms:
         totals, extremes = np.bincount(range_of[:-1], counts, len(most)), []
         is_whole, fewest, most = fewest == totals, fewest.copy(), most.copy()
         if len(bins):
-            outermost = range_of[np.flatnonzero(counts)[[0, -1]]]
+            used = np.flatnonzero(counts)
+            outermost = range_of[used[[0, -1]]]
             ends = zip(outermost, self.extent(at), self.reaches_extent(at), strict=True)
             for run, value, is_reached in ends:
+                # A wide bin may hold it instead.
+                others = used[range_of[used] != run]
+                is_reached &= not np.any((floors[others] <= value) & (value <= ceilings[others]))
                 if is_reached and is_whole[run] and fewest[run] and low[run] < high[run]:
                     fewest[run] -= 1
                     most[run] -= 1
@@ -133,7 +160,7 @@ class Counts(Histograms):
             # The way back from a log scale is rounded.
             is_logged = [column.knee is not None for column in spec.encoding.numbers]
             extent = extent + np.outer([-1e-12, 1e-12], is_logged) * np.abs(extent)
-        super().__init__(binning, cells, extent)
+        super().__init__(binning, cells, extent, sums.wide_bins)
         self.table, self.truth = cache(self._table), cache(self._truth)
         self.limits, self._chosen = cache(self._limits), cache(self._chosen_bins)
 
@@ -191,8 +218,21 @@ class Counts(Histograms):
     def _truth(self, test: ValueTest) -> Integers:
         """Return a test's truth on each fine bin of its column."""
         if self.spec.inputs[test.column].levels is not None:
-            return np.array(test.truth)
+            truth = np.array(test.truth)
+            for own, bins in self.wide_bins(test.column).items():
+                truth[own] = MAYBE if len(set(test.truth[bins])) > 1 else truth[own]
+            return truth
         return test.across(*self.ends(test.column, inner=True))
+
+    def misplaced(self, condition: Condition) -> float:
+        """Return the rows in wide bins that a condition cuts through. No coreset can place them."""
+        return sum(
+            max(float(self.histogram(at)[own]), 0)
+            for test in tests_in(condition)
+            for at in columns_in(test)
+            for own in self.wide_bins(at)
+            if isinstance(test, PairTest) or self.truth(test)[own] == MAYBE
+        )
 
     def _chosen_bins(self, test: ValueTest) -> tuple[Floats, Floats]:
         """Return how many rows of each fine bin pass a test for sure, and how many may."""

@@ -20,36 +20,53 @@ from sketchcore.questions.histograms import ColumnHistogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
 from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
 from sketchcore.records import Record
-from sketchcore.sketching import MISSING, Profile, Sketch, require_sketch
+from sketchcore.sketching import (
+    DISTINCT_ERROR,
+    MISSING,
+    Profile,
+    Sketch,
+    ValueCounts,
+    require_sketch,
+)
+from sketchcore.tables import TimeForm
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SHARES = {"min": 0.0, "25%": 0.25, "50%": 0.5, "75%": 0.75, "max": 1.0}
-TOP_LEVELS = 10
+TOP_LEVELS, TOP_VALUES = 10, 100
+
+Cell = float | str | None  # A time is text in ISO 8601.
 
 
 class Quantile(Record):
     """An estimate, and limits that are proved to hold the quantile as pandas interpolates it."""
 
-    value: float | None = None
-    low: float | None = None
-    high: float | None = None
+    value: Cell = None
+    low: Cell = None
+    high: Cell = None
 
 
 class ColumnDescription(Record):
     """One column, in the table's units. A figure that the sketch does not hold is null."""
 
     name: str
-    kind: Literal["number", "category"]
+    kind: Literal["number", "category", "time", "many"]
     count: int = Field(description="The values that are present.")
     missing: int = Field(description="The values that are missing or infinite.")
-    mean: float | None = None
+    mean: Cell = None
     std: float | None = Field(default=None, description="With the divisor count − 1.")
     quantiles: dict[str, Quantile] = Field(default={}, description="min, 25%, 50%, 75% and max.")
     histogram: ColumnHistogram | None = None
-    distinct: int | None = Field(default=None, description="Null unless each is counted apart.")
+    distinct: int | None = Field(
+        default=None,
+        description="Null unless each is counted apart, or the column is one of many values.",
+    )
+    distinct_error: float = Field(
+        default=0, description="Its relative standard error, if it is an estimate."
+    )
     top: dict[str, int] = Field(default={}, description="The commonest levels, with their counts.")
+    top_error: int = Field(default=0, description="Each count in `top` may be this much too low.")
     other: int = Field(default=0, description="The values that are not levels in the spec.")
 
 
@@ -61,7 +78,8 @@ class Description(Record):
     count : int
         The rows that are described, skipped ones included where the sketch holds their values.
     kind : {"exact", "estimate", "noisy"}
-        "estimate" if rows were skipped, since at least the correlations then leave them out.
+        "estimate" if rows were skipped, which the correlations leave out, or a column has a
+        `top_error`.
     columns : list
         Each has `name`, `count`, `missing`, `mean`, `std`, `quantiles`, `histogram`, `distinct`
         and `top`.
@@ -112,7 +130,17 @@ class Description(Record):
 
         header, *rows = self.table()
         frame = pd.DataFrame(rows, columns=header).set_index("column")
-        return frame.astype(dict.fromkeys(frame.columns.drop(["count", "missing", "top"]), float))
+        figures = frame.columns.drop(["count", "missing", "top"])
+        times = [column.name for column in self.columns if column.kind == "time"]
+        written = frame.loc[times, figures.drop(["std", "distinct", "freq"])]
+        frame.loc[times, written.columns] = None
+        frame = frame.astype(dict.fromkeys(figures, float))
+        if times:  # As in pandas, a figure's column then holds both kinds.
+            frame = frame.astype(dict.fromkeys(written.columns, object))
+            frame.loc[times, written.columns] = (
+                written.astype(object).map(pd.Timestamp).astype(object)
+            )
+        return frame
 
     def corr(self) -> pd.DataFrame:
         """Return the correlations between the numbers. See also `inexact_correlations`.
@@ -172,9 +200,24 @@ def exact_moments(sketch: Sketch, names: Container[str]) -> dict[str, tuple[int,
     for at, column in enumerate(sketch.spec.inputs):
         if column.levels is None and column.name in names:
             figures = describing.number(at)
-            if figures.mean is not None and figures.std is not None:
+            if isinstance(figures.mean, float) and figures.std is not None:
                 moments[column.name] = figures.count, figures.mean, figures.std
     return moments
+
+
+def _as_time(described: ColumnDescription, form: TimeForm) -> ColumnDescription:
+    """Write a time's figures as times. Its histogram stays in seconds since 1970."""
+
+    def text(seconds: Cell) -> Cell:
+        return form.text(seconds) if isinstance(seconds, float) else None
+
+    quantiles = {
+        name: Quantile(value=text(each.value), low=text(each.low), high=text(each.high))
+        for name, each in described.quantiles.items()
+    }
+    return described.copy_with(
+        kind="time", mean=text(described.mean), std=None, quantiles=quantiles
+    )
 
 
 class _Describing:
@@ -193,7 +236,9 @@ class _Describing:
         self.histograms: Histograms
         if self.spec.binning and profiles:
             self.profile = reduce(operator.add, profiles)
-            self.histograms = Histograms.of(self.spec.binning, self.profile)
+            self.histograms = Histograms.of(
+                self.spec.binning, self.profile, sketch.pooled.wide_bins if sketch.parts else {}
+            )
         else:
             assert self.counts
             self.histograms = self.counts
@@ -209,13 +254,26 @@ class _Describing:
             for at, column in enumerate(self.spec.inputs)
         ]
         numbers = [column for column in columns if column.kind == "number"]
+        correlation = self._correlation(numbers)
+        plain = [at for at, column in enumerate(self.spec.encoding.numbers) if not column.time]
+        described = {
+            column.name: _as_time(each, column.time) if column.time else each
+            for column, each in zip(self.spec.inputs, columns, strict=True)
+            if not column.part
+        }
+        for name, counts in self._many_values().items():
+            described[name] = self._many(described.get(name), name, counts)
+        columns = list(described.values())
+        is_estimate = self.sketch.skipped or any(column.top_error for column in columns)
         if self.spec.by is not None:
             columns.append(self._groups(self.spec.by))
         return Description(
             count=self.total,
-            kind="noisy" if self.is_noisy else "estimate" if self.sketch.skipped else "exact",
+            kind="noisy" if self.is_noisy else "estimate" if is_estimate else "exact",
             columns=columns,
-            correlation=[list(map(finite, row)) for row in self._correlation(numbers).tolist()],
+            correlation=[
+                list(map(finite, row)) for row in correlation[np.ix_(plain, plain)].tolist()
+            ],
             inexact_correlations=dict(self._inexact_correlations(numbers)),
             warnings=list(dict.fromkeys([*self._warnings(), *self.notes])),
         )
@@ -289,7 +347,32 @@ class _Describing:
         column = self.spec.inputs[at]
         *counts, other, missing = self._histogram(at).astype(np.int64).tolist()
         levels = dict(zip(column.levels or (), counts, strict=True))
-        return self._levels(column.name, levels, other, missing)
+        described = self._levels(column.name, levels, other, missing)
+        # The other values may include levels that were added after their rows came.
+        is_wide = bool(self.histograms.wide_bins(at))
+        return described.copy_with(top_error=other, distinct=None) if is_wide else described
+
+    def _many_values(self) -> dict[str, ValueCounts]:
+        values = self.counts.sums.values if self.counts else None
+        return dict(zip((column.name for column in self.spec.counted), values or (), strict=False))
+
+    def _many(
+        self, category: ColumnDescription | None, name: str, counts: ValueCounts
+    ) -> ColumnDescription:
+        distinct = {
+            "distinct": counts.distinct,
+            "distinct_error": DISTINCT_ERROR * bool(counts.error),
+        }
+        if category:
+            return category.copy_with(**distinct)
+        return ColumnDescription(
+            name=name,
+            kind="many",
+            count=counts.present,
+            missing=self.sketch.count - counts.present,
+            top=(top := counts.commonest(TOP_VALUES, self.min_rows)),
+            top_error=counts.error if top else 0,
+        ).copy_with(**distinct)
 
     def _groups(self, name: str) -> ColumnDescription:
         counts = dict(self.sketch.groups)
@@ -343,7 +426,7 @@ class _Describing:
                     and self.counts.sums.gap_squares is None
                 ),
             }
-            if any(reasons.values()):
+            if any(reasons.values()) and not column.time:
                 yield column.name, "; ".join(reason for reason in reasons if reasons[reason])
 
     def _warnings(self) -> Iterator[str]:

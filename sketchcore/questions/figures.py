@@ -45,6 +45,7 @@ from sketchcore.questions.sql import parse
 from sketchcore.sketching import EXACT_INTEGERS, MISSING, Column, Sketch
 
 MAX_ANSWER_GROUPS = 5000
+_ONLY_COUNTED = "it has too many values, of which `describe` gives the number and the commonest"
 
 # A group's value in each column of GROUP BY: a number, the place of a level, or None for null.
 Key = tuple[float | None, ...]
@@ -74,7 +75,12 @@ class SketchQuery:
             self.columns.append(
                 Column(name=spec.by, levels=tuple(sketch.parts), level_type=spec.by_type)
             )
-        self.query = parse(sql, self.columns, cache(partial(_is_single, sketch)), spec.left_out)
+        self.query = parse(
+            sql,
+            self.columns,
+            cache(partial(_is_single, sketch)),
+            spec.left_out | dict.fromkeys((c.name for c in spec.counted), _ONLY_COUNTED),
+        )
         self.pooled = Counts(spec, sketch.pooled)
         self.is_noisy = bool(sketch.pooled.noise)
         counted = {at for aggregate in self.query.aggregates for at in aggregate.columns}
@@ -94,6 +100,19 @@ class SketchQuery:
         column = self.columns[at]
         sizes = [abs(each) for each in (*self.pooled.extent(at), column.centre)]
         return column.integer and any(EXACT_INTEGERS <= size < 2**64 for size in sizes)
+
+    @classmethod
+    def of(cls, sketch: Sketch, sql: str, options: QuestionOptions) -> SketchQuery:
+        """Ask it of the sketch less its times, unless it names one."""
+        question = cls(sketch, sql, options)
+        query = question.query
+        used = {
+            *query.keys,
+            *columns_in(query.where),
+            *(at for a in query.aggregates for at in a.columns),
+        }
+        serving = sketch.serving(question.columns[at].name for at in used)
+        return question if serving is sketch else cls(serving, sql, options)
 
     def _counts_of(self, groups: tuple[int, ...]) -> Counts:
         parts = list(self.sketch.parts.values())
@@ -116,7 +135,7 @@ class SketchQuery:
         binning, profiles = self.pooled.binning, self.sketch.skipped_profiles.values()
         if not profiles or self.is_noisy:
             return UNLIMITED
-        return Histograms.of(binning, reduce(operator.add, profiles)).extent(at)
+        return Histograms.of(binning, reduce(operator.add, profiles), {}).extent(at)
 
     def may_have_rows(self, condition: Condition) -> bool:
         pieces = self.pieces(condition)
@@ -305,6 +324,21 @@ class Group:
         if aggregate.columns == (question.by,):
             present = is_present(question.by, question.columns[question.by].levels)
             return Group(question, self._key, present).figure(Aggregate("count", ()))
+        figure = self._estimate(aggregate)
+        pieces = self._pieces(aggregate.columns)
+        misplaced = math.ceil(sum(counts.misplaced(condition) for counts, condition in pieces))
+        if not misplaced or math.isnan(figure.value):
+            return figure
+        rows, span, limits = self.limits(aggregate.count), UNLIMITED, UNLIMITED
+        if aggregate == aggregate.count:
+            figure, limits = figure._replace(low=figure.low - misplaced), rows
+        elif not question.is_noisy:
+            span, limits = self.ranges(aggregate).span, self.ranges(aggregate).limits(aggregate)
+        return Figure(
+            *map(limits.clip, with_unseen_rows(figure, aggregate, rows.low, misplaced, span))
+        )
+
+    def _estimate(self, aggregate: Aggregate) -> Figure:
         if aggregate == aggregate.count:
             return self._count(aggregate)
         if self._question.is_noisy:

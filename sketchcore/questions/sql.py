@@ -341,7 +341,7 @@ class _Reader:
             for other in matches(name, self._left_out):
                 raise TaskError(
                     f'"{other}" was left out of the sketch, since {self._left_out[other]}. To '
-                    "count its commonest values, make the spec with ",
+                    "query its commonest values, make the spec with ",
                     Option("categories", other),
                     ".",
                 )
@@ -389,6 +389,8 @@ class _Reader:
                     Option("columns"),
                     ".",
                 )
+            if function in ("sum", "stddev", "corr") and self._columns[at].is_time:
+                raise TaskError(f'"{self._names[at]}" holds times, and {function} needs a number.')
         share = {"min": 0.0, "median": 0.5, "max": 1.0}.get(function)
         if function == "quantile":
             number = second and _constant(second)
@@ -543,6 +545,12 @@ class _Reader:
         ours, theirs = self._columns[first].levels, self._columns[second].levels
         if first == second:
             return is_present(first, ours) if holds[1] else NEVER
+        forms = {
+            c.time and c.time.kind == "instant" if c.is_time else None
+            for c in (self._columns[first], self._columns[second])
+        }
+        if len(forms) > 1:
+            _refuse("a comparison between a time and a number, or times with and without a zone")
         if ours is None and theirs is None:
             return PairTest(first, second, (*_truths(holds), NO))
         if ours is None or theirs is None:

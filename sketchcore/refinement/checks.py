@@ -108,7 +108,7 @@ def require_sketch_of(model: Model, sketch: Sketch) -> None:
     method_for(model)
     spec, request = sketch.spec, model.scoring_request
     advice = "Give the sketch that the model was decoded from."
-    if model.refinement and model.refinement.spec != spec.fingerprint:
+    if model.refinement and not model.refinement.spec.startswith((spec.mark, *spec.lineage)):
         raise SpecMismatchError(f"The model was refined with a sketch of another spec. {advice}")
     names = [name for name in (*request.numbers, *request.labels) if name != spec.by]
     encodings = {column.name: column for column in model.encodings}
@@ -116,7 +116,9 @@ def require_sketch_of(model: Model, sketch: Sketch) -> None:
         ours = encodings.get(column.name)
         is_alike = (column.levels is None) == (column.name in request.numbers)
         if ours and model.risk and not model.refinement:  # A dump has levels of its own.
-            is_alike = all(getattr(ours, f) == getattr(column, f) for f in ("scale", "levels"))
+            is_alike = ours.scale == column.scale and ours.levels == (
+                column.levels and column.levels[: len(ours.levels or ())]
+            )
         if not is_alike:
             raise SpecMismatchError(
                 f"The sketch's spec and the model's differ in \"{column.name}\". {advice}"

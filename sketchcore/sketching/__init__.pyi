@@ -5,13 +5,16 @@ from .encoding import (
     MISSING,
     OTHER,
     Column,
+    CountedColumn,
     Encoding,
     MissingPolicy,
     missing_value_error,
     recode,
     with_missing_group,
 )
+from .extension import MAX_VERSIONS, additions, has_left_its_bins
 from .file import without_spec
+from .findings import lost_columns, unknown_columns
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
 from .kernel import vectors
 from .kernel.loops import compiled
@@ -33,6 +36,7 @@ from .sketches import (
     FEW_ROWS,
     Sketch,
     SketchSummary,
+    aligned,
     load,
     merge,
     moment_table,
@@ -44,16 +48,20 @@ from .statistics.extremes import Shell
 from .statistics.features import feature_error
 from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
+from .statistics.values import DISTINCT_ERROR, ValueCounts, text_hashes
+from .statistics.wide_bins import WideBins
 from .summaries import Summary, summarize
 from .zipped_zarr import GroupReader, write_group
 
 __all__ = [
     "CREDIBLE",
+    "DISTINCT_ERROR",
     "EXACT_INTEGERS",
     "FEW_ROWS",
     "MAX_GROUPS",
     "MAX_PERIODS",
     "MAX_RANK",
+    "MAX_VERSIONS",
     "MISSING",
     "OTHER",
     "UNGROUPED",
@@ -62,6 +70,7 @@ __all__ = [
     "Bins",
     "Clipping",
     "Column",
+    "CountedColumn",
     "CrossTabLayout",
     "Encoding",
     "Frequencies",
@@ -85,13 +94,19 @@ __all__ = [
     "Summary",
     "Sums",
     "TimeSplit",
+    "ValueCounts",
+    "WideBins",
     "add_by_key",
+    "additions",
+    "aligned",
     "compiled",
     "feature_error",
     "features_of_products",
     "finished",
+    "has_left_its_bins",
     "is_pilot",
     "load",
+    "lost_columns",
     "merge",
     "missing_value_error",
     "moment_table",
@@ -102,6 +117,8 @@ __all__ = [
     "span_of",
     "statistics_of",
     "summarize",
+    "text_hashes",
+    "unknown_columns",
     "vectors",
     "with_missing_group",
     "without_spec",

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import tee
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,34 +24,25 @@ from sketchcore.sketching.encoding import (
 from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import UNGROUPED, Spec
-from sketchcore.sketching.statistics.base import Batch, KernelTotals, Totals
-from sketchcore.sketching.statistics.features import has_whole_waves
+from sketchcore.sketching.statistics.base import Batch, Totals
 from sketchcore.sketching.statistics.profiles import ProfileStatistic
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 from sketchcore.tables import Block, ReadOptions, open_table, warn_of_lookalikes
 
-if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulators
-
 # A pilot misses rare levels. More of a column than this is another set of values.
 OTHER_SHARE = 0.01
-# Categories can make rows much wider, so no more than this many values are encoded at once.
+# No more than this many values are taken at once.
 PIECE_VALUES = 2**21
 
 
 class Accumulator:
-    """The mutable side of a sketch: add blocks, then take the result.
-
-    A complete row is 0 in every indicator of a missing value, so it takes a kernel without them.
-    """
+    """The mutable side of a sketch: add blocks, then take the result."""
 
     def __init__(self, spec: Spec) -> None:
         from sketchcore.sketching.statistics.counters import Counters
+        from sketchcore.sketching.statistics.totals import RunningTotals
 
-        self._spec, self._plain = spec, spec.encoding.plain
-        self._complete = self._kernels(self._plain)
-        self._incomplete: KernelAccumulators | None = None
-        self._labels: set[str] = set()
+        self._spec, self._totals = spec, RunningTotals(spec)
         self._counts = self._skipped_counts = None
         if spec.binning:
             self._counts = Counters(spec.binning)
@@ -65,14 +54,6 @@ class Accumulator:
         self._skipped_labels: set[str] = set()
         self._missing: Counter[str] = Counter()
 
-    def _kernels(self, encoding: Encoding) -> KernelAccumulators:
-        from sketchcore.sketching.kernel.accumulators import KernelAccumulators
-
-        spec = self._spec
-        frequencies = spec.frequencies if encoding is spec.encoding else spec.plain_frequencies
-        whole = has_whole_waves(spec)
-        return KernelAccumulators(frequencies, encoding.centre, encoding.scale, whole=whole)
-
     def add(self, block: Block) -> None:
         """Add rows that were read with `spec.request`."""
         if (by := self._spec.by) and self._spec.encoding.imputes:
@@ -80,13 +61,13 @@ class Accumulator:
             block = replace(
                 block, labels={**block.labels, by: with_missing_group(block.labels[by])}
             )
-        step = PIECE_VALUES // len(self._plain.names)
+        step = PIECE_VALUES // len(self._spec.inputs)
         for start in range(0, len(block), step):
             self._add_piece(block.take(slice(start, start + step)))
 
     def finish(self) -> Sketch:
         """Return the sketch of the rows so far, which may be none."""
-        parts = {label: self._sums(label) for label in sorted(self._labels)}
+        parts = {label: self._sums(label) for label in sorted(self._totals.kernels)}
         missing = dict(sorted((+self._missing).items()))
         profiles = {
             label: ProfileStatistic(self._spec).of(counts)
@@ -95,37 +76,22 @@ class Accumulator:
         return Sketch(self._spec, parts, self._skipped, missing, skipped_profiles=profiles)
 
     def _add_piece(self, block: Block) -> None:
-        rows, encoding = self._plain.encode(block), self._spec.encoding
-        squared_norms = np.full(len(rows), np.nan)  # A row that is left out keeps its NaN.
-        if len(self._positions) < len(rows):
-            self._positions = np.arange(len(rows))
+        encoding, squared_norms = self._spec.encoding, np.full(len(block), np.nan)
+        if len(self._positions) < len(block):
+            self._positions = np.arange(len(block))
         # The groups are taken one by one, so that too many are refused before all have sums.
-        summed, members = tee(self._by_group(block, self._positions[: len(rows)]))
-        is_whole = self._complete.add(rows, summed, squared_norms) == len(rows)
-        self._labels.update(self._complete)
-        gaps = np.arange(0) if is_whole else np.flatnonzero(np.isnan(squared_norms))
-        if len(gaps):
-            self._count_missing(block.take(gaps), rows[gaps])
-            if encoding.imputes:
-                squared_norms[gaps] = self._add_incomplete(block.take(gaps))
-        batch = Batch(block, encoding, squared_norms, gaps, partial(self._by_group, block))
+        summed, members = tee(self._by_group(block, self._positions[: len(block)]))
+        gaps = self._totals.add(block, summed, squared_norms)
+        if len(gaps) or encoding.categories:
+            self._count_missing(block, gaps, squared_norms)
+        batch = Batch(block, encoding, squared_norms, partial(self._by_group, block))
         for statistic in self._statistics:
             statistic.add(batch)
-        is_whole |= encoding.imputes
+        is_whole = encoding.imputes or not len(gaps)
         if self._counts is not None:
             self._counts.add(block, members if is_whole else batch.kept)
         if not is_whole:
             self._skip(block, gaps)
-
-    def _add_incomplete(self, block: Block) -> Floats:
-        """Add rows that lack a value, and return their squared norms."""
-        if self._incomplete is None:
-            self._incomplete = self._kernels(self._spec.encoding)
-        rows, squared_norms = self._spec.encoding.encode(block), np.full(len(block), np.nan)
-        self._incomplete.add(rows, self._by_group(block, np.arange(len(block))), squared_norms)
-        self._labels.update(self._incomplete)
-        _refuse_huge_values(self._spec.encoding, rows[np.isnan(squared_norms)])
-        return squared_norms
 
     def _skip(self, block: Block, left_out: Integers) -> None:
         self._skipped += len(left_out)
@@ -154,39 +120,38 @@ class Accumulator:
         ends = np.cumsum(counts).tolist()
         for code in np.flatnonzero(counts[1:]).tolist():
             yield labels.names[code], ordered[ends[code] : ends[code + 1]]
-            require_few_groups(self._spec.by, len({*self._labels, *self._complete}))
+            require_few_groups(self._spec.by, len(self._totals.kernels))
 
-    def _count_missing(self, block: Block, rows: Floats) -> None:
-        """Count what some rows lack, or refuse them."""
-        spec, absences = self._spec, self._plain.absences(block)
-        # A row that lacks nothing can only have been left out for its size.
-        _refuse_huge_values(self._plain, rows[~np.any([*absences.values()], axis=0)])
-        if spec.missing == "error":
-            raise missing_value_error(block, absences)
+    def _count_missing(self, block: Block, gaps: Integers, squared_norms: Floats) -> None:
+        """Count what the rows lack, or refuse them."""
+        spec, encoding, lacking = self._spec, self._spec.encoding, block.take(gaps)
+        absences = encoding.absences(lacking, *([spec.by] if spec.by else []))
+        # A row that is left out and need not be can only have been too large.
+        is_left_out = np.isnan(squared_norms[gaps])
+        if not encoding.imputes:
+            is_left_out &= ~np.any([*absences.values()], axis=0)
+        _refuse_huge_values(encoding, lacking.numbers[is_left_out])
+        if spec.missing == "error" and len(gaps):
+            raise missing_value_error(lacking, absences)
         if spec.missing == "keep":
-            _refuse_infinite_values(self._plain, block)
+            _refuse_infinite_values(encoding, lacking)
+        absences |= {c.name: block.labels[c.name].codes < 0 for c in encoding.categories}
         for name, absent in absences.items():
-            self._missing[name] += int(np.count_nonzero(absent))
+            self._missing[name] += int(np.count_nonzero(absent)) * (name not in encoding.derived)
 
     def _sums(self, label: str) -> Sums:
-        encoding, kernels = self._spec.encoding, []
-        if label in self._complete:
-            kernels.append(KernelTotals.of(self._complete[label]).widened(encoding))
-        if self._incomplete and label in self._incomplete:
-            kernels.append(KernelTotals.of(self._incomplete[label]))
-        totals = Totals(
-            reduce(operator.add, kernels), self._counts[label] if self._counts else None
-        )
+        totals = Totals(self._totals.totals(label), self._counts[label] if self._counts else None)
         return Sums(**{each.name: each.result(label, totals) for each in self._statistics})
 
 
-def _refuse_huge_values(encoding: Encoding, finite_rows: Floats) -> None:
+def _refuse_huge_values(encoding: Encoding, numbers: Floats) -> None:
     """Explain why the kernel left out these rows, if there are any."""
-    if len(finite_rows):
+    if len(numbers):
+        centre, scale = encoding.centre[encoding.measured], encoding.scale[encoding.measured]
         with np.errstate(over="ignore"):
-            sizes = np.abs(finite_rows - encoding.centre).max(axis=0) / encoding.scale
+            sizes = np.where(np.isfinite(numbers), np.abs(numbers - centre), 0).max(axis=0) / scale
         raise DataError(
-            f'Column "{encoding.names[sizes.argmax()]}" holds a value too large to square. '
+            f'Column "{encoding.numbers[sizes.argmax()].name}" holds a value too large to square. '
             "If it marks a missing value, pass it as ",
             ReadOption("na"),
             ".",
@@ -240,7 +205,7 @@ def finished(result: Sketch, name: str) -> Sketch:
             warnings.warn(
                 f'{name}: {round(share * result.count):,} values of "{column.name}" are not levels '
                 f'in the spec, and count together as "{OTHER}". Spell them as the spec does, or '
-                "make the spec from rows that have them.",
+                "extend the spec with these rows.",
                 SketchWarning,
                 stacklevel=3,
             )

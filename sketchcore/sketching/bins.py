@@ -20,9 +20,10 @@ from sketchcore.sketching.encoding import Column, recode
 from sketchcore.tables import Block
 
 MAX_EDGES = 255
-MAX_PAIRS = 256
+MAX_PAIRS = 512
+TAIL_EDGES = 13
 MAX_ORDERS = 32
-MAX_PAIR_CELLS = 200_000
+MAX_PAIR_CELLS = 500_000
 MAX_SCORES = 7
 MAX_SCORE = 2**11
 
@@ -37,6 +38,12 @@ class Bins(Record):
         default=(), max_length=MAX_EDGES, description="Ascending, in the table's units."
     )
     cuts: tuple[int, ...] = Field(default=(), description="The fine bins that start a coarse one.")
+    span: tuple[float, float] | None = Field(default=None, description="What they were made for.")
+
+    def reach(self, column: Column) -> tuple[float, float]:
+        """Return the range that the bins were made for, beyond which they only grow wider."""
+        tail = min(TAIL_EDGES, (len(self.edges) - 1) // 2)
+        return self.span or column.bounds or (self.edges[tail], self.edges[-1 - tail])
 
     def locate(self, values: Floats) -> Integers:
         """Return the fine bin of each finite value."""
@@ -60,6 +67,16 @@ class CrossTabLayout(Record):
         max_length=MAX_SCORES,
         description="Numbers for the target's fine bins, which are summed in every cell.",
     )
+
+    def of_columns(self, kept: list[int]) -> CrossTabLayout:
+        """Return the layout of some columns, among which are the target and those of the orders."""
+        pairs, orders = (
+            tuple((kept.index(a), kept.index(b)) for a, b in each if a in kept and b in kept)
+            for each in (self.pairs, self.orders)
+        )
+        target = None if self.target is None else kept.index(self.target)
+        bins = tuple(self.bins[at] for at in kept)
+        return self.copy_with(bins=bins, pairs=pairs, orders=orders, target=target)
 
 
 class Binning:

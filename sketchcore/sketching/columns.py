@@ -9,35 +9,53 @@ import numpy as np
 
 from sketchcore.arrays import Floats, were_float32
 from sketchcore.errors import DataError, SpecError
-from sketchcore.sketching.encoding import MAX_COORDINATES, MISSING, OTHER, Column, Encoding
+from sketchcore.sketching.encoding import (
+    MAX_COORDINATES,
+    MISSING,
+    OTHER,
+    Column,
+    CountedColumn,
+    Encoding,
+)
 from sketchcore.sketching.layout import usual_range
 from sketchcore.sketching.options import SpecOptions
-from sketchcore.tables import Block, Labels
+from sketchcore.tables import Block, Labels, LabelType
 
 MAX_LEVELS = 256
 MAX_DECIMALS = 8
+MAX_COUNTED = 32
 MAX_LEVELS_WITHOUT_CROSSTABS = 32
 ID_NAME = re.compile(r"(?i:(^|[_\W])(id|uuid|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$")
 
 _UNUSABLE = {
-    "time": "it holds times",
+    "time": "its times have no date, or can be read in two ways (see time_format)",
     "empty": "it has no value in the sampled rows",
     "unique": "it looks like an id or free text",
     "absent": "it is not at every site",
     "records": "it holds lists of rows",
     "other": "it has no name, or holds neither numbers nor labels",
 }
+# A later table may give such a column after all.
+MAY_COME = (_UNUSABLE["empty"], _UNUSABLE["absent"])
+
+
+def most_levels(crosstabs: bool) -> int:
+    return MAX_LEVELS if crosstabs else MAX_LEVELS_WITHOUT_CROSSTABS
 
 
 def choose_columns(
     source: str, kinds: Mapping[str, str], options: SpecOptions
 ) -> tuple[list[str], list[str]]:
     """Return the columns to sketch, and those of them that are categories."""
-    wanted = ("number", "boolean", "text") if options.all_columns else ("number", "boolean")
+    wanted = (
+        ("number", "boolean", "text", "dated") if options.all_columns else ("number", "boolean")
+    )
     others = {name: kind for name, kind in kinds.items() if name != options.by}
     names = options.columns or [name for name, kind in others.items() if kind in wanted]
     target = [] if options.target in (None, options.by) else [options.target]
     for name in target:
+        if kinds[name] == "dated" and name not in options.categories:
+            raise SpecError(f'The target "{name}" holds times. Choose numbers or labels.')
         if kinds[name] in _UNUSABLE and name not in options.categories:
             raise SpecError(
                 f'The target cannot be "{name}", since {_UNUSABLE[kinds[name]]}. Choose '
@@ -63,16 +81,18 @@ def choose_columns(
 
 
 def left_out(
-    kinds: Mapping[str, str], columns: Sequence[Column], options: SpecOptions
+    kinds: Mapping[str, str], columns: Sequence[Column | CountedColumn], options: SpecOptions
 ) -> dict[str, str]:
-    """Say why each of a table's other columns is not sketched, unless the user chose them."""
+    """Say why each of a table's other columns is not sketched."""
     taken = {options.by, *(column.name for column in columns)}
     taken |= {name.rpartition(".")[0] for name in kinds}  # A struct is read field by field.
     reason = _UNUSABLE["unique"] if options.all_columns else "it is not a number"
     return {
-        name: _UNUSABLE.get(kind, _UNUSABLE["unique"] if kind == "number" else reason)
+        name: "it is not among the columns named"
+        if options.columns
+        else _UNUSABLE.get(kind, _UNUSABLE["unique"] if kind == "number" else reason)
         for name, kind in kinds.items()
-        if name not in taken and not options.columns
+        if name not in taken
     }
 
 
@@ -88,6 +108,27 @@ def describe_columns(
         for name in names
     )
     return _with_few_enough_levels([column for column in described if column], options)
+
+
+def counted_columns(
+    names: Sequence[str], pilot: Block, columns: Sequence[Column], options: SpecOptions
+) -> list[CountedColumn]:
+    """Return those among `names` that have too many values to be, or to fit in, a category."""
+    numbers = dict(zip(number_names(names, pilot, options), pilot.numbers.T, strict=True))
+    taken, counted = {column.name: column for column in columns}, []
+    for name in names:
+        of_type: LabelType
+        if name in numbers:
+            counts = np.unique(numbers[name][np.isfinite(numbers[name])], return_counts=True)[1]
+            of_type, is_many = "integer", name not in taken and options.all_columns
+        else:
+            counts = np.array(list(level_counts(pilot.labels[name]).values()))
+            of_type = pilot.labels[name].type or "text"
+            is_many = name not in taken or len(taken[name].levels or ()) < len(counts)
+        if is_many and len(counts):
+            unique = is_mostly_unique(len(counts), counts.sum())
+            counted.append(CountedColumn(name=name, level_type=of_type, unique=unique))
+    return counted[:MAX_COUNTED]
 
 
 def number_names(names: Sequence[str], pilot: Block, options: SpecOptions) -> list[str]:
@@ -131,10 +172,9 @@ def _category_column(source: str, name: str, labels: Labels, options: SpecOption
     covered = sum(counts[level] for level in levels[:MAX_LEVELS])
     if not options.names(name) and (is_mostly_unique(len(levels), int(rows)) or covered < rows / 2):
         return None
-    most = MAX_LEVELS if options.crosstabs else MAX_LEVELS_WITHOUT_CROSSTABS
     return Column(
         name=name,
-        levels=tuple(levels[:most]),
+        levels=tuple(levels[: most_levels(options.crosstabs)]),
         level_type=labels.type,
         complete=bool(rows == len(labels.codes)),
         named=name in (*(options.columns or ()), *options.categories),

@@ -78,12 +78,16 @@ def design_for(
         "inputs": encoding.columns,
         "by": options.by,
         "missing": options.missing,
+        "zone": options.zone,
     }
 
 
 def _featured(encoding: Encoding, covariance: Floats | None, options: SpecOptions) -> Integers:
     """Return the coordinates that the features see: the numbers, and the most varied indicators."""
+    aside = [column.name for column in encoding.columns if column.aside]
     every = encoding.shown
+    if 0 < len(aside) < len(encoding.columns):
+        every = np.setdiff1d(every, encoding.positions(aside))
     if not options.crosstabs or (len(every) <= MAX_RANK and options.missing != "keep"):
         return every
     if covariance is None:  # Levels are taken to be equally common, and missing values rare.
@@ -96,6 +100,7 @@ def _featured(encoding: Encoding, covariance: Floats | None, options: SpecOption
     variances[encoding.measured] = 0
     ranked = np.argsort(-variances, kind="stable")[:MAX_FEATURED]
     featured = np.union1d(encoding.measured, ranked[variances[ranked] > 0.02])
+    featured = np.intersect1d(featured, every)
     return featured if len(featured) else every
 
 

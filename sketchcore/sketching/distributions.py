@@ -12,7 +12,7 @@ from sketchcore.records import Record
 from sketchcore.sketching.columns import MAX_DECIMALS, MAX_LEVELS, decimals_of, level_counts
 from sketchcore.sketching.encoding import OTHER
 from sketchcore.sketching.layout import COMMON_SHARE, roundest, usual_range
-from sketchcore.tables import Labels, LabelType
+from sketchcore.tables import Labels, LabelType, TimeForm
 
 # Each value, level and quantile in a summary rests on at least this many rows.
 MIN_ROWS = 10
@@ -42,6 +42,7 @@ class Distribution(Record):
     )
     as_printed: bool = True
     level_type: LabelType | None = None
+    time: TimeForm | None = Field(default=None, description="What a time's numbers stand for.")
     common: list[tuple[Value, Share]] = Field(
         default=[], max_length=COMMON_VALUES, description="Values that many rows have, and shares."
     )

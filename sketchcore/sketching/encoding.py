@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -15,7 +16,16 @@ from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError, Option
 from sketchcore.records import Record
 from sketchcore.sketching.embeddings import Embedding, entry_names
-from sketchcore.tables import Block, ColumnSelection, Expected, Labels, LabelType, typed_array
+from sketchcore.tables import (
+    Block,
+    ColumnSelection,
+    Expected,
+    Labels,
+    LabelType,
+    TimeForm,
+    TimePart,
+    typed_array,
+)
 
 MAX_COORDINATES = 1024
 EXACT_INTEGERS = 2**53  # From here on, several integers are one float.
@@ -46,6 +56,13 @@ class Column(Record):
     as_printed: bool = Field(default=False, description="Read float32 as the decimal it prints as.")
     complete: bool = Field(default=False, description="No missing value is expected.")
     named: bool = Field(default=True, description="False for a category that nobody asked for.")
+    time: TimeForm | None = Field(default=None, description="For seconds since 1970, or a `part`.")
+    part: TimePart | None = None
+    aside: bool = Field(default=False, description="Neither the features nor the shells see it.")
+    added: bool = Field(default=False, description="An extension of the spec brought it.")
+    added_levels: int = Field(default=0, ge=0, description="How many extensions appended.")
+    optional: bool = Field(default=False, description="A table may lack it.")
+    former_names: tuple[str, ...] = ()
     embedding: Embedding | None = Field(
         default=None,
         exclude_if=lambda embedding: embedding is None,
@@ -58,16 +75,29 @@ class Column(Record):
             raise ValueError(f'the lower bound of "{self.name}" is above its upper bound')
         return self
 
+    @property
+    def is_time(self) -> bool:
+        """Whether it is a time itself, and not a part of one."""
+        return self.time is not None and self.part is None
+
+    @property
+    def source(self) -> str:
+        """The table's column that it is read from."""
+        return self.name.rpartition(".")[0] if self.part else self.name
+
     @cached_property
     def expected(self) -> Expected:
         """What a reader is told of the column."""
+        named = Expected(former_names=self.former_names, optional=self.optional)
         if self.levels is not None:
-            return Expected(self.level_type, self.levels)
+            return replace(named, label_type=self.level_type, levels=self.levels)
+        if self.time:
+            return replace(named, time=self.time, part=self.part)
         with np.errstate(all="ignore"):
             near = self.restore(self.centre + self.scale * np.array([-4.0, 4.0]))
             low, high = self.bounds or self.usual_range or near
             usual = np.linspace(low, high, 101)
-        return Expected(usual=tuple(usual.tolist()), as_printed=self.as_printed)
+        return replace(named, usual=tuple(usual.tolist()), as_printed=self.as_printed)
 
     def typed(self, labels: Sequence[str | None]) -> pa.Array:
         """Return a category's labels in its own type, or as text if `OTHER` is among them."""
@@ -80,6 +110,20 @@ class Column(Record):
     def restore(self, values: Floats) -> Floats:
         """Return modelled values in the table's units."""
         return values if self.knee is None else np.sinh(values) * self.knee
+
+
+class CountedColumn(Record):
+    """A column of many values, of which a sketch keeps the number and the commonest."""
+
+    name: str = Field(min_length=1)
+    level_type: LabelType = "text"
+    unique: bool = Field(default=False, description="Its values seldom repeat, as ids' do.")
+    added: bool = False
+    former_names: tuple[str, ...] = ()
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(self.level_type, many=True, former_names=self.former_names, optional=True)
 
 
 class Encoding:
@@ -118,12 +162,6 @@ class Encoding:
         """The same columns with no indicators of missing values."""
         return Encoding(self.columns, "skip") if self.imputes else self
 
-    @cached_property
-    def plain_positions(self) -> Integers:
-        """Where the coordinates of `plain` lie among these."""
-        indicators = [span.stop - 1 for span in self.spans.values() if self.imputes]
-        return np.delete(np.arange(len(self.names)), np.array(indicators, np.intp))
-
     def check(self) -> None:
         """Raise ValueError unless the coordinates are few enough and distinct."""
         if (width := len(self.names) - self.imputes * len(self.columns)) > MAX_COORDINATES:
@@ -131,7 +169,8 @@ class Encoding:
                 f"the columns and their levels make {width:,} coordinates and the limit is "
                 f"{MAX_COORDINATES:,}; choose fewer columns"
             )
-        for names in ([column.name for column in self.columns], self.names):
+        former = [name for column in self.columns for name in column.former_names]
+        for names in ([column.name for column in self.columns] + former, self.names):
             name, times = Counter(names).most_common(1)[0]
             if times > 1:
                 raise ValueError(f'"{name}" is named twice; name each column and level once')
@@ -160,6 +199,21 @@ class Encoding:
     def list_of(self) -> dict[str, str]:
         """The list column behind each column that stands for one."""
         return {name: each.name for each in self.embeddings for name in each.outputs}
+
+    @cached_property
+    def derived(self) -> set[str]:
+        """The columns that a table does not have under their own names."""
+        return {*self.list_of, *(column.name for column in self.columns if column.part)}
+
+    def places_in(self, extension: Encoding) -> Integers:
+        """Return where each coordinate lies in an encoding that appends columns and levels."""
+        places: list[int] = []
+        for ours, theirs in zip(self.columns, extension.columns, strict=False):
+            span = self.spans[ours.name]
+            run = extension.spans[theirs.name].start + np.arange(span.stop - span.start)
+            run[len(ours.levels or ()) :] += len(theirs.levels or ()) - len(ours.levels or ())
+            places += run.tolist()
+        return np.array(places)
 
     @cached_property
     def rests(self) -> list[int]:
@@ -210,15 +264,19 @@ class Encoding:
 
     @cached_property
     def shown(self) -> Integers:
-        """The coordinates that results are indexed by: all but the indicators kept in reserve."""
+        """The coordinates that results are indexed by: not times, nor reserved indicators."""
         complete = [c.name for c in self.columns if c.complete and self.missing == "keep"]
-        reserve = np.array([self.spans[name].stop - 1 for name in complete], np.intp)
-        return np.delete(np.arange(len(self.names)), reserve)
+        hidden = [self.spans[name].stop - 1 for name in complete]
+        times = [column.name for column in self.columns if column.time]
+        if 0 < len(times) < len(self.columns):
+            hidden += self.positions(times).tolist()
+        return np.delete(np.arange(len(self.names)), np.array(hidden, np.intp))
 
     @cached_property
     def metric(self) -> Integers:
         """The coordinates of a distance: the numbers, and the levels of the named categories."""
-        columns = [c for c in self.columns if c.levels is None or c.named] or self.columns
+        columns = [c for c in self.columns if (c.levels is None or c.named) and not c.time]
+        columns = columns or [c for c in self.columns if not c.time] or list(self.columns)
         spans = (self.spans[column.name] for column in columns)
         return np.concatenate([np.arange(span.start, span.stop - self.imputes) for span in spans])
 
@@ -276,12 +334,13 @@ class Encoding:
             return np.zeros((len(points), len(names)), bool)
         return points[:, [self.spans[name].stop - 1 for name in names]] > 0.5
 
-    def absences(self, block: Block) -> dict[str, Flags]:
-        """Return, for each column read, which rows have no usable value."""
+    def absences(self, block: Block, *others: str) -> dict[str, Flags]:
+        """Return, for each column and some further labels, which rows have no usable value."""
         absent = ~np.isfinite(block.numbers)
         names = [self.list_of.get(column.name, column.name) for column in self.numbers]
         numbers = dict(zip(names, absent.T, strict=True))
-        return numbers | {name: labels.codes < 0 for name, labels in block.labels.items()}
+        labels = [*(column.name for column in self.categories), *others]
+        return numbers | {name: block.labels[name].codes < 0 for name in labels}
 
     def transform(self, points: Floats) -> Floats:
         """Put the log-scaled coordinates of points in the table's units on their scale."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -79,8 +79,16 @@ def pack(sketch: SketchContent) -> bytes:
             arrays[name] += [row for row in rows if row.size]
     return write_group(
         header.model_dump(mode="json", exclude_none=True),
-        {name: np.array(rows) for name, rows in arrays.items() if rows},
+        {name: _stacked(rows) for name, rows in arrays.items() if rows},
         compressed=True,
+    )
+
+
+def _stacked(rows: list[Any]) -> Any:
+    """Rows of text are padded with zeros to one length."""
+    longest = max(map(len, rows))
+    return np.array(
+        [row if len(row) == longest else np.pad(row, (0, longest - len(row))) for row in rows]
     )
 
 
@@ -96,7 +104,7 @@ def without_spec(content: bytes) -> bytes:
     return without_array(content, "spec")
 
 
-def unpack(content: bytes, spec: Spec | None, name: str) -> SketchContent:
+def unpack(content: bytes, spec: Spec | Sequence[Spec] | None, name: str) -> SketchContent:
     if content[:2] != b"PK":
         raise SketchFileError(
             f"{name} is not a sketch file. If it is a table, sketch it first; else copy it again."
@@ -110,7 +118,7 @@ def unpack(content: bytes, spec: Spec | None, name: str) -> SketchContent:
         ) from None
 
 
-def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
+def _read(file: GroupReader, expected: Spec | Sequence[Spec] | None, name: str) -> SketchContent:
     readers = {}
     if isinstance(file.attributes, dict):
         require_version(file.attributes, NEWEST_VERSION)
@@ -119,9 +127,13 @@ def _read(file: GroupReader, expected: Spec | None, name: str) -> SketchContent:
 
             readers = upgrade(file)
     header = _Header.model_validate(file.attributes)
-    spec = _read_spec(file, header, expected)
-    if expected:
-        expected.require_same(spec, f"add {name} to the others")
+    versions = [expected] if isinstance(expected, Spec) else expected or []
+    # A file of format 1 states no fingerprint, and so has a first version.
+    likely = [each for each in versions if header.fingerprint in (None, each.fingerprint)]
+    spec = _read_spec(file, header, next(iter(likely or versions[-1:]), None))
+    if versions:
+        check = Spec.require_same if isinstance(expected, Spec) else Spec.latest
+        check(versions[-1], spec, f"add {name} to the others")
     statistics = [
         readers[type(each)](spec) if type(each) in readers else each
         for each in statistics_of(spec)

@@ -105,8 +105,11 @@ class Frequencies(Record):
 
     def on(self, coordinates: Integers) -> Frequencies:
         """Return the components on some coordinates, to the bit."""
-        turns = base64.b64encode(self.base[:, coordinates].astype("<f4").tobytes()).decode()
-        return Frequencies(width=len(coordinates), bands=self.bands, turns=turns)
+        return self.with_base(self.base[:, coordinates])
+
+    def with_base(self, base: Floats) -> Frequencies:
+        turns = base64.b64encode(base.astype("<f4").tobytes()).decode()
+        return Frequencies(width=base.shape[1], bands=self.bands, turns=turns)
 
     def scaled(self, factor: float) -> Frequencies:
         return Frequencies.of(self.base.astype(np.float64) * math.tau * factor, self.bands)

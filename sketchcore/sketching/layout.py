@@ -15,11 +15,13 @@ from sketchcore.sketching.bins import (
     MAX_PAIRS,
     MAX_SCORE,
     MAX_SCORES,
+    TAIL_EDGES,
     Binning,
     Bins,
     CrossTabLayout,
 )
 from sketchcore.sketching.encoding import Column, recode
+from sketchcore.sketching.times import time_bins
 from sketchcore.tables import Block
 
 QUANTILES = 96
@@ -35,9 +37,13 @@ SIDES = (32, 24, 20, 16)
 # The pairs' tables and the moments of the levels share about this much of the file, given what a
 # cell's count and a score's sum there take when there are some hundreds of thousands of rows.
 PAIR_BYTES = 100_000
+# A new spec takes no more than this, which leaves room for its extensions.
+FIRST_PAIRS, FIRST_CELLS = 256, 200_000
+# What a pair is taken to be worth if the pilot could not tell, as one column did not vary.
+UNKNOWN_WORTH = 0.05
 COUNT_BYTES, SCORE_BYTES = 1.5, 1.5
 SCORE_STEPS = 12  # In a standard deviation of a numeric target.
-TAIL_STEPS = 1.8 ** np.arange(13)
+TAIL_STEPS = 1.8 ** np.arange(TAIL_EDGES)
 
 
 def layout_from_pilot(
@@ -51,7 +57,7 @@ def layout_from_pilot(
     for at, column in enumerate(columns):
         if column.levels is None:
             present = np.isfinite(values[at])
-            bins.append(Bins(edges=_edges(values[at][present], column.integer, quantiles)))
+            bins.append(_number_bins(values[at][present], column.integer, quantiles))
             codes.append(np.where(present, bins[-1].locate(values[at]), -1))
         else:
             bins.append(Bins())
@@ -71,6 +77,47 @@ def layout_from_pilot(
             break
     pairs = _within_budget(binning, _dependence(binning, coarse), budget)
     return layout.copy_with(pairs=pairs, orders=find_orders(values))
+
+
+def more_columns(
+    layout: CrossTabLayout, columns: Sequence[Column], sample: Block
+) -> CrossTabLayout:
+    """Give bins and pairs to the columns that come after a layout's own, from a sample of all."""
+    known, bins = len(layout.bins), list(layout.bins)
+    numbers = [column for column in columns if column.levels is None]
+    for column in columns[known:]:
+        if column.levels is not None:
+            bins.append(Bins())
+            continue
+        values = sample.numbers[:, numbers.index(column)].astype(np.float64)
+        values = values[np.isfinite(values)]
+        if column.time:
+            bins.append(time_bins(column, values))
+        else:
+            fine = _number_bins(values, column.integer, QUANTILES)
+            bins.append(fine.copy_with(cuts=_cuts(np.bincount(fine.locate(values)), SIDES[1])))
+    binning = Binning(columns, layout.copy_with(bins=tuple(bins)))
+    codes = binning.codes(sample, once=True)
+    coarse = np.array([of[each] for of, each in zip(binning.coarse, codes, strict=True)])
+    # A column has its share of the first budget. A time's parts share one between them.
+    share = 2 * sum(not column.part for column in columns[known:]) / max(8, len(columns))
+    room = MAX_PAIRS - len(layout.pairs), MAX_PAIR_CELLS * 4 // 5 - binning.cells
+    pairs = _within_budget(
+        binning, _dependence(binning, coarse, known), share * _cell_budget(columns, layout), room
+    )
+    return binning.layout.copy_with(pairs=(*layout.pairs, *pairs))
+
+
+def _number_bins(values: Floats, whole: bool, quantiles: int) -> Bins:
+    """An end of the span that few rows have is rounded outwards, so that it quotes none."""
+    edges = np.array(_edges(values, whole, quantiles))
+    span = []
+    for sign, usual in zip((-1, 1), usual_range(values), strict=True):
+        end = sign * float(np.max(sign * values))
+        is_common = np.count_nonzero(values == end) >= min(FEW_ROWS, len(values))
+        beyond = edges[sign * edges >= max(sign * end, sign * (end if is_common else usual))]
+        span.append(float((beyond if len(beyond) else edges[[-(sign > 0)]])[-(sign < 0)]))
+    return Bins(edges=edges.tolist(), span=(span[0], span[1]))
 
 
 def layout_from_ranges(columns: Sequence[Column], target: str | None) -> CrossTabLayout:
@@ -247,7 +294,7 @@ def _with_target(
 Candidates = dict[tuple[int, int], tuple[float, int]]  # A pair's worth, and its cells in use.
 
 
-def _dependence(binning: Binning, coarse: Integers) -> Candidates:
+def _dependence(binning: Binning, coarse: Integers, first_new: int = 0) -> Candidates:
     """Return the mutual information of pairs in the pilot, less what chance alone gives."""
     count, rows = coarse.shape
     pairs = list(combinations(range(count), 2))
@@ -257,16 +304,20 @@ def _dependence(binning: Binning, coarse: Integers) -> Candidates:
         strength = np.abs(centred @ centred.T)
         # Correlation says nothing of levels, so their pairs come before weak ones of numbers.
         strength[np.setdiff1d(range(count), binning.numbers)] += 0.2
+        strength[first_new or count :] += 4
         if binning.layout.target is not None:
             strength[binning.layout.target] += 2
         order = np.argsort(-(strength + strength.T)[np.triu_indices(count, 1)], kind="stable")
-        pairs = [pairs[at] for at in order[: 4 * MAX_PAIRS]]
+        pairs = [pairs[at] for at in order[: 4 * FIRST_PAIRS]]
+    pairs = [(a, b) for a, b in pairs if b >= first_new]
     singles = [_entropy(np.bincount(each)) for each in coarse]
     candidates = {}
     for a, b in pairs:
         joint, used = _entropy(np.bincount(coarse[a] * binning.sides[b] + coarse[b]))
         chance = max(0, used - singles[a][1] - singles[b][1] + 1) / (2 * rows)
-        candidates[a, b] = singles[a][0] + singles[b][0] - joint - chance, used
+        worth = singles[a][0] + singles[b][0] - joint - chance
+        is_unknown = min(singles[a][1], singles[b][1]) == 1 and count <= WIDE
+        candidates[a, b] = UNKNOWN_WORTH if is_unknown else worth, used
     return candidates
 
 
@@ -276,7 +327,10 @@ def _entropy(counts: Integers) -> tuple[float, int]:
 
 
 def _within_budget(
-    binning: Binning, candidates: Candidates, budget: float
+    binning: Binning,
+    candidates: Candidates,
+    budget: float,
+    limits: tuple[int, int] = (FIRST_PAIRS, FIRST_CELLS),
 ) -> tuple[tuple[int, int], ...]:
     """Take the target's pairs, then a tree that links all columns, then the best for their size."""
     # Kruskal's algorithm. Importing SciPy's would add half to the time that a spec takes.
@@ -291,10 +345,10 @@ def _within_budget(
         return binning.layout.target in pair, pair in tree, value / used**0.5
 
     chosen: list[tuple[int, int]] = []
-    room = MAX_PAIR_CELLS
+    most, room = limits
     for pair in sorted(candidates, key=priority, reverse=True):
         used, cells = candidates[pair][1], int(binning.sides[list(pair)].prod())
-        if used <= budget and cells <= room and len(chosen) < MAX_PAIRS:
+        if used <= budget and cells <= room and len(chosen) < most:
             chosen.append(pair)
             budget, room = budget - used, room - cells
     return tuple(sorted(chosen))

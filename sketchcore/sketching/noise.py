@@ -196,6 +196,12 @@ class Noise:
             clipping=ours or theirs,
         )
 
+    def under(self, clipping: Clipping) -> Noise:
+        """Return the same noise for other columns, whose widest may reach to another distance."""
+        growth = float(clipping.reach.max() / ((self.clipping or clipping).reach.max() or 1))
+        first, second = self.first * growth, self.second * growth**2
+        return replace(self, first=first, second=second, clipping=clipping)
+
     def with_plain_rows(self, extent: Floats | None) -> Noise:
         """Widen the bounds to hold rows that were not clipped, given their extent if known."""
         if self.clipping is None:

@@ -11,7 +11,7 @@ from sketchcore.errors import DataError, SpecError
 from sketchcore.records import Record, as_list
 from sketchcore.sketching.encoding import MISSING, MissingPolicy
 from sketchcore.sketching.frequencies import KernelName
-from sketchcore.tables import label_text
+from sketchcore.tables import TimeForm, label_text
 
 MAX_GROUPS = 256
 
@@ -44,6 +44,10 @@ class SpecOptions(Record):
     missing: MissingPolicy = Field(
         default="keep",
         description="For a missing value: keep it missing, skip the row, stop, or fill it in.",
+    )
+    zone: str | None = Field(
+        default=None,
+        description="The time zone of hours and dates; by default the column's, or UTC.",
     )
     extremes: bool = Field(
         default=True, description="Keep the exact range and far-out rows, which can be read."
@@ -114,6 +118,8 @@ class SpecOptions(Record):
     def _check(self) -> Self:
         if self.kernel == "paired" and (self.bandwidth or self.mean_weight):
             raise ValueError("bandwidth and mean_weight need a named kernel, such as gaussian")
+        if self.zone is not None:
+            TimeForm(kind="date", zone=self.zone)
         if self.nu and self.kernel != "matern":
             raise ValueError("nu needs the matern kernel")
         if self.target is not None and not self.crosstabs:

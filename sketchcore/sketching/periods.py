@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from sketchcore.sketching.sketches import Sketch
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import add_by_key
 from sketchcore.tables import Block, ColumnSelection, Table, TimeParser
+from sketchcore.tables import zone_named as zone_named
 
 Period = Literal["hour", "day", "week", "month"]
 Span = tuple[datetime, datetime]
@@ -99,15 +100,6 @@ class TimeSplit:
             stop = max(first + 1, int(np.searchsorted(ordered, span[1].timestamp())))
             yield span, order[first:stop]
             first = stop
-
-
-def zone_named(zone: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(zone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise DataError(
-            f"{zone!r} is not a time zone. Give a name such as UTC or America/New_York."
-        ) from None
 
 
 def span_of(moment: datetime, period: Period, zone: ZoneInfo) -> Span:

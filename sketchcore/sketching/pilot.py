@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sketchcore.arrays import Floats, as_printed
 from sketchcore.errors import DataError, Option
+from sketchcore.sketching.bins import CrossTabLayout
 from sketchcore.sketching.columns import (
     MAX_LEVELS,
     centre_and_scale,
     choose_columns,
+    counted_columns,
     describe_columns,
     is_mostly_unique,
     left_out,
@@ -24,9 +27,16 @@ from sketchcore.sketching.columns import (
 )
 from sketchcore.sketching.design import Design, checked_encoding, checked_target, design_for
 from sketchcore.sketching.embeddings import Embedding
-from sketchcore.sketching.encoding import EXACT_INTEGERS, Column, Encoding, with_missing_group
-from sketchcore.sketching.layout import layout_from_pilot
+from sketchcore.sketching.encoding import (
+    EXACT_INTEGERS,
+    Column,
+    CountedColumn,
+    Encoding,
+    with_missing_group,
+)
+from sketchcore.sketching.layout import layout_from_pilot, more_columns
 from sketchcore.sketching.options import SpecOptions, checked_options, require_few_groups
+from sketchcore.sketching.times import time_columns, time_numbers
 from sketchcore.tables import (
     Block,
     ColumnSelection,
@@ -34,7 +44,9 @@ from sketchcore.tables import (
     Labels,
     ReadOptions,
     Table,
+    TimeForm,
     ValueParser,
+    form_of,
     numbers_among,
     open_table,
     refuse_sentinels,
@@ -58,15 +70,50 @@ def pilot_rows(width: int) -> int:
     return min(SAMPLE_ROWS, SAMPLE_VALUES // width)
 
 
+@dataclass(frozen=True)
+class Pilot:
+    """A table's usable columns, and a sample of them and of `by`. Times come last."""
+
+    columns: list[Column]
+    block: Block
+    counted: list[CountedColumn]
+    left_out: dict[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        kinds: Mapping[str, str],
+        names: Sequence[str],
+        block: Block,
+        times: Mapping[str, TimeForm],
+        options: SpecOptions,
+    ) -> Pilot:
+        """Describe a sample of `names`, of which some are `times`, among columns of these kinds."""
+        values = dict(zip(number_names(names, block, options), block.numbers.T, strict=True))
+        plain = [name for name in names if name not in times]
+        block = _with_numbers(block, [values[name] for name in plain if name in values])
+        columns = describe_columns(source, plain, block, options)
+        counted = counted_columns(plain, block, columns, options)
+        numbers = [values[column.name] for column in columns if column.levels is None]
+        for name in (name for name in names if name in times and np.isfinite(values[name]).any()):
+            columns += (derived := time_columns(name, times[name], values[name]))
+            numbers += time_numbers(derived, values[name])
+        reasons = left_out(kinds, [*columns, *counted], options)
+        return cls(columns, _with_numbers(block, numbers), counted, reasons)
+
+
+def _with_numbers(block: Block, numbers: Sequence[Floats]) -> Block:
+    return Block(np.reshape(numbers, (len(numbers), len(block))).T, block.labels)
+
+
 def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOptions | None) -> Design:
-    options = checked_options(keywords)
-    table = open_table(data, read)
+    options, table = checked_options(keywords), open_table(data, read)
     options = options.resolved(table.resolve)
-    kinds = kinds_of(table, options)
-    names, categories = choose_columns(table.name, kinds, options)
-    if not names and not len(table.first_block(ColumnSelection())):
+    pilot = pilot_from_table(table, options)
+    if not pilot.columns and not len(table.first_block(ColumnSelection())):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
-    if not names:
+    if not pilot.columns:
         usable = "usable" if options.all_columns else "numeric"
         advice = () if options.all_columns else _TAKE_TEXT
         raise DataError(
@@ -75,6 +122,45 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
             *advice,
             ".",
         )
+    by = pilot.block.labels.get(options.by or "")
+    fields = {"by_type": by.type if by else None, "read": table.options.lasting()}
+    return design_from_pilot(pilot, options) | fields
+
+
+def time_forms(table: Table, names: Collection[str], zone: str | None) -> dict[str, TimeForm]:
+    """Return the form of each of these columns whose times can be read in just one way."""
+    missing, forms = ValueParser(table.options, None).missing_numbers, {}
+    for name in names:
+        request = ColumnSelection(raw=(name,))
+        of_sample = partial(
+            form_of, zone=zone, time_format=table.options.time_format, missing=missing
+        )
+        form = of_sample(table.first_block(request).raw[name])
+        # The first rows may not show whether the day or the month comes first.
+        if form := form or of_sample(table.preview(request, SAMPLE_ROWS).raw[name]):
+            forms[name] = form
+    return forms
+
+
+def pilot_from_table(
+    table: Table, options: SpecOptions, only: Collection[str] | None = None
+) -> Pilot:
+    """Sample the columns that the options take, or those among `only`."""
+    kinds = {
+        name: kind for name, kind in kinds_of(table, options).items() if name in (only or [name])
+    }
+    dated = [
+        name
+        for name, kind in kinds.items()
+        if kind == "time"
+        and name not in (*options.categories, options.by)
+        and (options.takes_all or options.names(name))
+    ]
+    times = time_forms(table, dated, options.zone)
+    kinds |= dict.fromkeys(times, "dated")
+    names, categories = choose_columns(table.name, kinds, options)
+    if not names:
+        return Pilot([], Block(np.empty((0, 0))), [], left_out(kinds, [], options))
     embeddings = {
         name: Embedding.from_table(table, name, length, options.seed)
         for name in names
@@ -90,27 +176,23 @@ def design_from_data(data: object, keywords: Mapping[str, Any], read: ReadOption
     labels = (*categories, *([] if options.by is None else [options.by]))
     lists = tuple(embedding.request for embedding in embeddings.values())
     expected = dict.fromkeys(numbers, Expected(as_printed=True)) | dict.fromkeys(labels, AS_TEXT)
+    expected |= {name: Expected(time=form) for name, form in times.items()}
     request = ColumnSelection(numbers, labels, lists=lists, expected=expected)
     pilot = table.sample(request, pilot_rows(len(names)), options.seed)
     if not len(pilot):
         raise DataError(f"{table.name} has no rows. Check that it is the right table.")
     pilot = settled(table, numbers, pilot)
+    kinds = {name: kind for name, kind in kinds.items() if name not in embeddings}
+    found = Pilot.of(table.name, kinds, names, pilot, times, options)
     columns = [
         column.copy_with(level_type="text") if column.name in table.digits else column
-        for column in describe_columns(table.name, names, pilot, options)
+        for column in found.columns
     ]
     for name in (column.name for column in columns if column.levels):
         warn_of_lookalikes(table.name, name, pilot.labels[name].names)
     for embedding in embeddings.values():
         columns = _on_one_scale(columns, embedding)
-    by = pilot.labels.get(options.by or "")
-    return design_from_pilot(columns, names, pilot, options) | {
-        "by_type": by.type if by else None,
-        "read": table.options.lasting(),
-        "left_out": left_out(
-            {n: k for n, k in kinds.items() if n not in embeddings}, columns, options
-        ),
-    }
+    return replace(found, columns=columns)
 
 
 def settled(table: Table, numbers: Sequence[str], sample: Block) -> Block:
@@ -143,7 +225,11 @@ def _holds_float32_measurements(values: Floats) -> bool:
 
 def is_pilot(table: Table, columns: Sequence[Column]) -> bool:
     """Say whether a table gives each of these numbers the very centre and scale that it has."""
-    numbers = [column for column in columns if column.levels is None]
+    numbers = [
+        column
+        for column in columns
+        if column.levels is None and not (column.time or column.optional)
+    ]
     request = Encoding(numbers, "skip").request()
     sample = table.preview(request, pilot_rows(len(columns))).numbers.astype(np.float64)
     for column, values in zip(numbers, sample.T, strict=True):
@@ -219,13 +305,17 @@ def kind_of_labels(table: Table, name: str, labels: Labels, *, named: bool = Fal
     )
 
 
-def design_from_pilot(
-    columns: Sequence[Column], names: Sequence[str], pilot: Block, options: SpecOptions
-) -> Design:
-    """Design for some columns, given a pilot of `names`, among which they are."""
+def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
+    pilot, columns = found.block, found.columns
+    numbers = [column for column in columns if column.levels is None]
+    spreads = [np.ptp(values[np.isfinite(values)]) for values in pilot.numbers.T]
+    # A constant has no scale yet, and a wrong one would blur every feature once it varies.
+    if options.crosstabs and any(
+        s > 0 and not c.aside for s, c in zip(spreads, numbers, strict=True)
+    ):
+        constant = {c.name for s, c in zip(spreads, numbers, strict=True) if not s}
+        columns = [c.copy_with(aside=True) if c.name in constant else c for c in columns]
     encoding = checked_encoding(columns, options)
-    kept = [name in encoding.spans for name in number_names(names, pilot, options)]
-    pilot = replace(pilot, numbers=pilot.numbers[:, np.array(kept, bool)])
     step = 1 + len(pilot) * len(encoding.names) // (2 * SAMPLE_VALUES)
     points = encoding.encode(pilot.take(slice(None, None, step)))
     points = np.nan_to_num((points - encoding.centre) / encoding.scale, posinf=0, neginf=0)
@@ -234,7 +324,13 @@ def design_from_pilot(
     groups = sorted(level_counts(by)) if by else []
     require_few_groups(options.by, len(groups))
     target = checked_target(encoding, options)
-    layout = layout_from_pilot(columns, pilot, target, len(groups)) if options.crosstabs else None
+    layout, plain = None, [column for column in columns if not column.time]
+    if options.crosstabs:
+        layout = CrossTabLayout(bins=())
+        if plain:
+            block = pilot.select(encoding.request(), Encoding(plain, "keep").request())
+            layout = layout_from_pilot(plain, block, target, len(groups))
+        layout = more_columns(layout, columns, pilot) if len(plain) < len(columns) else layout
     return design_for(
         encoding,
         np.atleast_2d(np.cov(points.clip(-10, 10).T, ddof=0)),
@@ -242,4 +338,7 @@ def design_from_pilot(
         origin="public" if options.public else "data",
         groups=options.groups or groups or None,
         crosstabs=layout,
+        counted=found.counted,
+        left_out=found.left_out,
+        takes="named" if options.columns else "all" if options.all_columns else "numbers",
     )

@@ -16,13 +16,13 @@ import scipy
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import Option, ReadOption, SpecError
-from sketchcore.sketching.columns import choose_columns, describe_columns, left_out
+from sketchcore.sketching.columns import MAX_COUNTED, choose_columns, left_out
 from sketchcore.sketching.design import Design
 from sketchcore.sketching.distributions import MIN_ROWS, Distribution
-from sketchcore.sketching.encoding import Column
+from sketchcore.sketching.encoding import Column, CountedColumn
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.options import SpecOptions, checked_options
-from sketchcore.sketching.pilot import design_from_pilot, pilot_rows
+from sketchcore.sketching.pilot import Pilot, design_from_pilot, pilot_rows
 from sketchcore.sketching.summaries import Summary
 from sketchcore.tables import (
     Block,
@@ -83,6 +83,22 @@ def _numbers_at(column: Distribution, chances: Floats) -> Floats:
 
 def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, Any]) -> Design:
     options = checked_options(keywords, "public")
+    sites = _sites(summaries)
+    options = options.resolved(
+        partial(_spelling, [name for site in sites for name in site.columns])
+    )
+    pilot = pilot_from_summaries(summaries, options)
+    if not pilot.columns:
+        raise SpecError("The summaries describe no column to sketch. Name some.")
+    by = options.by if options.by in pilot.block.labels else None
+    return design_from_pilot(pilot, options) | {
+        "origin": "summaries",
+        "by_type": by and _level_type(sites, by),
+        "read": _shared_reading([summary.read or ReadOptions() for summary in summaries]),
+    }
+
+
+def _sites(summaries: Sequence[Summary]) -> list[_Site]:
     if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
         raise SpecError("Give at least one Summary, from sc.summarize or sc.Summary.load.")
     if max(summary.count for summary in summaries) < MIN_ROWS:
@@ -90,32 +106,38 @@ def design_from_summaries(summaries: Sequence[Summary], keywords: Mapping[str, A
             f"The summaries describe no column, as no site has {MIN_ROWS} rows. Declare the "
             "ranges and levels instead."
         )
-    sites = [_Site(summary) for summary in summaries]
-    known = list(dict.fromkeys(name for site in sites for name in site.columns))
-    options = options.resolved(partial(_spelling, known))
-    kinds = {name: _kind(sites, name) for name in known}
+    return [_Site(summary) for summary in summaries]
+
+
+def pilot_from_summaries(summaries: Sequence[Summary], options: SpecOptions) -> Pilot:
+    sites = _sites(summaries)
+    kinds = {name: _kind(sites, name) for site in sites for name in site.columns}
+    times = {
+        name: forms[0].copy_with(zone=options.zone or forms[0].zone)
+        for name, kind in kinds.items()
+        if kind == "time" and name not in (*options.categories, options.by)
+        for forms in [[site.columns[name].time for site in sites]]
+        if forms[0] and all(form and form.kind == forms[0].kind for form in forms)
+    }
+    kinds |= dict.fromkeys(times, "dated")
     names, categories = _choose(sites, kinds, options)
     if not names:
-        raise SpecError("The summaries describe no column to sketch. Name some.")
-
+        return Pilot([], Block(np.empty((0, 0))), [], left_out(kinds, [], options))
     numbers = tuple(name for name in names if name not in categories)
     grouped = options.by not in names and all(options.by in site.columns for site in sites)
     request = ColumnSelection(
         numbers, (*categories, *([options.by] if options.by and grouped else []))
     )
     pilot = _stand_in(sites, request, np.random.default_rng(options.seed))
-    columns = describe_columns(SOURCE, names, pilot, options)
-    columns = [_as_the_sites_have_it(column, sites) for column in columns]
-    reasons = left_out(kinds, columns, options)
-    for name in reasons:
+    found = Pilot.of(SOURCE, kinds, names, pilot, times, options)
+    columns = [c if c.time else _as_the_sites_have_it(c, sites) for c in found.columns]
+    unique = [name for name in kinds if kinds[name] == "unique" and options.takes_all]
+    counted = [*found.counted, *(CountedColumn(name=name, unique=True) for name in unique)]
+    reasons = {name: reason for name, reason in found.left_out.items() if name not in unique}
+    for name in () if options.columns else reasons:
         if kinds[name] in ("number", "boolean", "text") and (doubt := _doubt(sites, name, options)):
             reasons[name] = doubt
-    return design_from_pilot(columns, names, pilot, options) | {
-        "origin": "summaries",
-        "by_type": _level_type(sites, options.by) if options.by and grouped else None,
-        "read": _shared_reading([summary.read or ReadOptions() for summary in summaries]),
-        "left_out": reasons,
-    }
+    return Pilot(columns, found.block, counted[:MAX_COUNTED], reasons)
 
 
 def _shared_reading(each: list[ReadOptions]) -> ReadOptions | None:
@@ -135,7 +157,7 @@ def _level_type(sites: list[_Site], name: str) -> LabelType | None:
 
 
 def _spelling(known: Sequence[str], name: str) -> str:
-    matched = matches(name, known)
+    matched = matches(name, dict.fromkeys(known))
     return matched[0] if len(matched) == 1 else name
 
 
@@ -150,7 +172,7 @@ def _choose(
     for name in names:
         if name in categories:
             _require_levels(sites, name, options)
-        elif kinds[name] not in ("number", "boolean", "empty"):
+        elif kinds[name] not in ("number", "boolean", "empty", "dated"):
             raise SpecError(
                 f'"{name}" does not hold numbers at every site. Leave it out, or use ',
                 Option("categories", name),

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import Field
 
 from sketchcore.arrays import Complexes, Floats, Integers
-from sketchcore.errors import DataError, SketchFileError, TaskError
+from sketchcore.errors import DataError, SketchFileError, SpecMismatchError, TaskError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.pickling import restore
 from sketchcore.records import Record, as_list
+from sketchcore.sketching.carrying import carried
 from sketchcore.sketching.encoding import MISSING
 from sketchcore.sketching.file import SketchContent, pack, unpack
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.options import require_few_groups
+from sketchcore.sketching.projection import projected
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import add_by_key
 from sketchcore.sketching.statistics.sums import Sums, statistics_of
 
 FEW_ROWS = 10
+
+Key = TypeVar("Key")
 
 
 class SketchSummary(Record):
@@ -139,7 +143,7 @@ class Sketch(SketchContent):
         if self.spec.missing != "keep":
             return at[:0]
         noise = np.sqrt(sums.noise.on_first(len(sums.moments.mean)))[at + 1]
-        return at[sums.moments.mean[at + 1] * sums.count > 0.5 + 4 * noise]
+        return np.asarray(at[sums.moments.mean[at + 1] * sums.count > 0.5 + 4 * noise])
 
     @cached_property
     def _shown(self) -> Moments:
@@ -196,7 +200,9 @@ class Sketch(SketchContent):
     def __add__(self, other: Sketch) -> Sketch:
         if not isinstance(other, Sketch):
             return NotImplemented
-        self.spec.require_same(other.spec)
+        if self.spec is not other.spec and self.spec.fingerprint != other.spec.fingerprint:
+            spec = self.spec.latest(other.spec)
+            return self.under(spec) + other.under(spec)
         parts = add_by_key(self.parts, other.parts)
         require_few_groups(self.spec.by, len(parts))
         missing = add_by_key(self.missing, other.missing)
@@ -206,6 +212,39 @@ class Sketch(SketchContent):
         profiles = add_by_key(self.skipped_profiles, other.skipped_profiles)
         require_few_groups(self.spec.by, len(profiles.keys() - {MISSING}))
         return Sketch(self.spec, parts, self.skipped + other.skipped, missing, privacy, profiles)
+
+    def under(self, spec: Spec) -> Sketch:
+        """Return the sketch of the same rows under an extension of its spec.
+
+        Merging and comparing do this by themselves.
+
+        Examples
+        --------
+        >>> sketch.under(spec.extend(rows.assign(z=rows.x * 2))).missing
+        {'z': 600}
+        """
+        if self.spec.fingerprint == spec.fingerprint:
+            return self
+        if self.spec.latest(spec, "carry the sketch to this spec") is not spec:
+            raise SpecMismatchError("A sketch cannot go back to a spec that its own extends.")
+        try:
+            return Sketch(**vars(carried(self, spec)))
+        except (LookupError, ValueError):
+            raise SpecMismatchError(
+                "The spec names the sketch's own as an earlier version, but does not extend it. "
+                "Make it again with `extend`."
+            ) from None
+
+    @cached_property
+    def timeless(self) -> Sketch:
+        """The sketch less its times, which is what is compared, and decoded unless one is named."""
+        spec = self.spec.timeless
+        return self if spec is self.spec else Sketch(**vars(projected(self, spec)))
+
+    def serving(self, names: Iterable[str]) -> Sketch:
+        """Return `timeless`, unless one of some columns is a time."""
+        times = {column.name for column in self.spec.inputs if column.time}
+        return self.timeless if times.isdisjoint(names) else self
 
     def _privacy_with(self, other: Sketch) -> Guarantee | None:
         if self.privacy and other.privacy:
@@ -257,11 +296,27 @@ class Sketch(SketchContent):
 
     def close_to(self, other: Sketch) -> bool:
         """Say whether both could be sketches of the same rows, differing only by rounding."""
+        for older, newer in ((self, other), (other, self)):
+            if older.spec.mark in newer.spec.lineage:
+                return older._begins(newer)
         return (
             self.spec.fingerprint == other.spec.fingerprint
             and (self.groups, self.count, self.skipped, bool(self.privacy))
             == (other.groups, other.count, other.skipped, bool(other.privacy))
             and all(part.close_to(other.parts[label]) for label, part in self.parts.items())
+        )
+
+    def _begins(self, other: Sketch) -> bool:
+        """Say whether a sketch under an extension has the same sums in what both specs cover."""
+        sizes = [(each.groups, each.count, bool(each.privacy)) for each in (self, other)]
+        return sizes[0] == sizes[1] and all(
+            np.allclose(
+                self.spec.first_moments(part.moments),
+                other.spec.first_moments(other.parts[label].moments),
+                1e-8,
+                1e-12,
+            )
+            for label, part in self.parts.items()
         )
 
     def summary(self) -> SketchSummary:
@@ -295,14 +350,16 @@ class Sketch(SketchContent):
         return pack(self)
 
     @staticmethod
-    def from_bytes(content: bytes, spec: Spec | None = None, name: str = "The sketch") -> Sketch:
+    def from_bytes(
+        content: bytes, spec: Spec | Sequence[Spec] | None = None, name: str = "The sketch"
+    ) -> Sketch:
         """Read and check the content of a sketch file.
 
         Parameters
         ----------
         content : bytes
-        spec : Spec, optional
-            If given, the file must have this spec.
+        spec : Spec, or a list of its versions, optional
+            If given, the file must have this spec. With a list, it may have any version.
         name : str
             What errors call the file.
         """
@@ -335,8 +392,20 @@ def require_sketch(value: object) -> None:
         )
 
 
+def aligned(sketches: Mapping[Key, Sketch], action: str = "compare") -> dict[Key, Sketch]:
+    """Return named sketches under the latest of their specs, which must all be its versions."""
+    if not sketches:
+        return {}
+    first = max(sketches, key=lambda name: len(sketches[name].spec.lineage))
+    spec = sketches[first].spec
+    return {
+        name: each.under(spec.latest(each.spec, f"{action} {first} with {name}"))
+        for name, each in sketches.items()
+    }
+
+
 def merge(sketches: Iterable[Sketch]) -> Sketch:
-    """Add up sketches that share a spec.
+    """Add up sketches that share a spec, or its extensions.
 
     Parameters
     ----------

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
+import pyarrow as pa
 from pydantic import Field, computed_field, model_validator
 from pydantic.functional_validators import ModelWrapValidatorHandler
 
@@ -18,22 +21,37 @@ from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record, as_list, parse_json, require_version
-from sketchcore.sketching.bins import Binning, CrossTabLayout
+from sketchcore.sketching.bins import Binning, Bins, CrossTabLayout
+from sketchcore.sketching.columns import MAX_COUNTED, most_levels
 from sketchcore.sketching.design import NEWEST_VERSION as NEWEST_VERSION
 from sketchcore.sketching.design import Design, design_from_ranges
-from sketchcore.sketching.encoding import MISSING, Column, Encoding, MissingPolicy
+from sketchcore.sketching.encoding import (
+    MAX_COORDINATES,
+    MISSING,
+    Column,
+    CountedColumn,
+    Encoding,
+    MissingPolicy,
+)
+from sketchcore.sketching.extension import MAX_VERSIONS, extended, renamed
+from sketchcore.sketching.findings import findings_in_summary, findings_in_table
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
+from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.options import MAX_GROUPS as MAX_GROUPS
 from sketchcore.sketching.pilot import design_from_data
 from sketchcore.sketching.pooling import design_from_summaries
 from sketchcore.sketching.summaries import Summary
+from sketchcore.sketching.times import settled_times
 from sketchcore.tables import (
     Block,
     ColumnSelection,
     Expected,
     LabelType,
     ReadOptions,
+    Table,
     label_text,
+    matches,
+    open_table,
     respelled,
     spelled,
 )
@@ -86,6 +104,15 @@ class Spec(Record):
     shell_frequencies: Frequencies | None = None
     local: LocalFeatures | None = None
     crosstabs: CrossTabLayout | None = None
+    counted: tuple[CountedColumn, ...] = Field(default=(), max_length=MAX_COUNTED)
+    zone: str | None = Field(default=None, description="Of the times that it has, or may gain.")
+    takes: Literal["all", "numbers", "named"] = Field(
+        default="named", description="Which of the pilot's columns it was made to take."
+    )
+    lineage: tuple[str, ...] = Field(
+        default=(), max_length=MAX_VERSIONS, description="The `mark` of each spec that it extends."
+    )
+    skipped_at_first: bool = Field(default=False, description="Its first version skipped gaps.")
     read: ReadOptions | None = Field(default=None, description="How the pilot was read.")
     left_out: dict[str, str] = Field(default={}, description="The pilot's other columns, and why.")
 
@@ -106,7 +133,7 @@ class Spec(Record):
             raise ValueError("the frequencies do not match the columns; make the spec again")
         if spec.binning:
             spec.binning.check()
-        if spec.by in spec.columns:
+        if spec.by in [*spec.columns, *(column.name for column in spec.counted)]:
             raise ValueError(f'"{spec.by}" is both `by` and a sketched column; choose one')
         if claimed not in (None, spec.fingerprint):
             raise ValueError("it was changed after it was made; make the spec again")
@@ -148,6 +175,7 @@ class Spec(Record):
             log : skewed columns to model on a log-like scale.
             missing : "keep" a missing value missing (the default), "skip" its row, raise an
                 "error", or "fill" it in.
+            zone : the time zone of hours and dates; by default a column's own, or UTC.
             extremes : False leaves out the range and the tail shells, which can expose rows.
             public, groups : for private releases; see `release`.
             kernel, bandwidth, nu, mean_weight, local_moments : for comparisons; see `compare`.
@@ -232,6 +260,116 @@ class Spec(Record):
         """Read the file that `save` wrote. An edited spec is refused."""
         return cls.from_json(read_file(path, SpecError), f"The spec {path}")
 
+    def extend(
+        self,
+        data: object,
+        columns: Sequence[str] | None = None,
+        *,
+        read: ReadOptions | None = None,
+    ) -> Spec:
+        """Return a spec that also has the columns, levels and bins that some new rows need.
+
+        Parameters
+        ----------
+        data : path, glob, URL, DataFrame, Arrow table, or one Summary or several
+            Files and tables are read through. A column that they lack may be absent from then on.
+        columns : list of str, optional
+            The columns to add. By default, each usable one that the pilot did not have.
+        read : ReadOptions, optional
+
+        Returns
+        -------
+        Spec
+            This one, if it lacks nothing. A sketch under this one merges and compares with any
+            under the extension, and its rows lack the new columns.
+
+        Examples
+        --------
+        >>> first = sc.Spec.from_data(rows)
+        >>> wider = first.extend(later := rows.assign(site="east", z=rows.x * 2))
+        >>> total = sc.sketch(rows, first) + sc.sketch(later, wider)
+        >>> total.spec.columns, total.missing
+        (['x', 'y', 'site', 'z'], {'z': 600})
+        """
+        columns, spec = as_list(columns), self
+        given = data if isinstance(data, list | tuple) else [data]
+        if summaries := [each for each in given if isinstance(each, Summary)]:
+            if len(summaries) < len(given):
+                raise SpecError("Give rows or summaries, not both. Extend with each in turn.")
+            for summary in summaries:
+                spec = spec._next(extended(spec, findings_in_summary(spec, summary, columns)))
+        else:
+            table = open_table(data, self.reading(read))
+            spec = self._next(extended(self, findings_in_table(self, table, columns)))
+        known = [*spec.columns, *(column.name for column in spec.counted)]
+        for name in (name for name in columns or () if not matches(name, known)):
+            reason = spec.left_out.get(name, "it is not there")
+            raise SpecError(f'Cannot add "{name}", since {reason}.')
+        return spec
+
+    def grown(self, table: Table, new: Collection[str]) -> Spec:
+        """Return what `extend` would, if these were the table's only new columns."""
+        return self._next(extended(self, findings_in_table(self, table, None, new)))
+
+    def has_room_for_levels(self, column: Column) -> bool:
+        is_full = len(column.levels or ()) >= most_levels(bool(self.crosstabs))
+        return not is_full and len(self.encoding.plain.names) < MAX_COORDINATES
+
+    def first_moments(self, moments: Moments) -> tuple[Floats, Floats]:
+        """Return the means and variances that some rows have under the spec's first version."""
+        if not self.lineage:
+            return moments.mean, np.diag(moments.covariance)
+        runs: list[slice] = []
+        for column in (column for column in self.inputs if not column.added):
+            span = self.encoding.spans[column.name]
+            last = span.start + len(column.levels or ())  # The number, or the other values.
+            starts = [*range(span.start, last - column.added_levels + 1), last + 1]
+            starts += [span.stop] if self.encoding.imputes and not self.skipped_at_first else []
+            runs += itertools.starmap(slice, itertools.pairwise(starts))
+        mean, covariance = moments.mean, moments.covariance
+        return np.array([mean[r].sum() for r in runs]), np.array(
+            [covariance[r, r].sum() for r in runs]
+        )
+
+    def rename(self, names: Mapping[str, str]) -> Spec:
+        """Return an extension in which some columns have other names. Tables may use either.
+
+        Parameters
+        ----------
+        names : dict
+            The new name of each column.
+
+        Examples
+        --------
+        >>> wider = spec.rename({"y": "height"})
+        >>> (sketch + sc.sketch(rows.rename(columns={"y": "height"}), wider)).spec.columns
+        ['x', 'height']
+        """
+        if not isinstance(names, Mapping):
+            raise SpecError('Give the names as a dict, such as {"amount": "total"}.')
+        return self._next(renamed(self, names))
+
+    def _next(self, design: Design) -> Spec:
+        is_same = design["lineage"] == self.lineage and design["left_out"] == self.left_out
+        return self if is_same else self._designed(design)
+
+    def extends(self, other: Spec) -> bool:
+        """Say whether this is `other`, or comes from it by `extend` and `rename`."""
+        return other.mark in (self.mark, *self.lineage)
+
+    def latest(self, other: Spec, action: str = "merge these sketches") -> Spec:
+        """Return whichever of two specs extends the other, or raise and name a difference."""
+        if self is other or self.extends(other):
+            return self
+        if other.extends(self):
+            return other
+        if self.first_mark == other.first_mark:
+            raise SpecMismatchError(
+                f"Cannot {action}: their specs extend one spec in different ways. Extend one of "
+                "them with the other's rows, and sketch those rows with the result."
+            )
+        raise self._mismatch(other, action)
+
     def to_json(self) -> str:
         """Return the content of the spec's file."""
         return self.model_dump_json(indent=1, exclude_none=True)
@@ -245,7 +383,7 @@ class Spec(Record):
     def fingerprint(self) -> str:
         # Defaults are left out, so that a later optional field changes no stored fingerprint.
         # So is what does not change the meaning of the sums.
-        apart = {"fingerprint", "read", "left_out"}
+        apart = {"fingerprint", "read", "left_out", "takes"}
         content = self.model_dump(mode="json", exclude_defaults=True, exclude=apart)
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
@@ -254,13 +392,41 @@ class Spec(Record):
         return Encoding(self.inputs, self.missing)
 
     @cached_property
-    def plain_frequencies(self) -> Frequencies:
-        """The frequencies on the coordinates of `encoding.plain`."""
-        return self.frequencies.on(self.encoding.plain_positions)
-
-    @cached_property
     def binning(self) -> Binning | None:
         return Binning(self.inputs, self.crosstabs) if self.crosstabs else None
+
+    @cached_property
+    def bins(self) -> Binning:
+        """The `binning` or, with no cross-tabs, one that only tells a number from a gap."""
+        return self.binning or Binning(
+            self.inputs, CrossTabLayout(bins=(Bins(),) * len(self.inputs))
+        )
+
+    @cached_property
+    def timeless(self) -> Spec:
+        """The spec less its times, or itself if it has none, or nothing else."""
+        kept = [at for at, column in enumerate(self.inputs) if not column.time]
+        if len(kept) in (0, len(self.inputs)):
+            return self
+        at = self.encoding.positions([self.columns[each] for each in kept])
+        shells, local = self.shell_frequencies, self.local
+        places = local and tuple(np.searchsorted(at, local.positions).tolist())
+        return self.copy_with(
+            inputs=tuple(self.inputs[each] for each in kept),
+            frequencies=self.frequencies.on(at),
+            shell_frequencies=shells and shells.on(at),
+            local=local and local.copy_with(coordinates=places),
+            crosstabs=self.crosstabs and self.crosstabs.of_columns(kept),
+        )
+
+    @property
+    def mark(self) -> str:
+        return self.fingerprint[:16]
+
+    @property
+    def first_mark(self) -> str:
+        """The `mark` of its first version, which all its versions share."""
+        return (*self.lineage, self.mark)[0]
 
     @cached_property
     def canonical(self) -> bytes:
@@ -303,10 +469,11 @@ class Spec(Record):
 
     @cached_property
     def request(self) -> ColumnSelection:
-        if self.by is None:
-            return self.encoding.request()
-        request, by = self.encoding.request(self.by), Expected(self.by_type, self.groups or ())
-        return replace(request, expected={**request.expected, self.by: by})
+        request = self.encoding.request(*([] if self.by is None else [self.by]))
+        expected = {column.name: column.expected for column in self.counted} | {**request.expected}
+        if self.by is not None:
+            expected[self.by] = Expected(self.by_type, self.groups or ())
+        return replace(request, counted=tuple(c.name for c in self.counted), expected=expected)
 
     def reading(self, read: ReadOptions | None) -> ReadOptions | None:
         """Return the options for a table: those given, and the pilot's for the rest."""
@@ -327,17 +494,32 @@ class Spec(Record):
             self.binning.snap(block)
         return block
 
+    def times_in(self, block: Block) -> dict[str, pa.Array]:
+        """Return each column of dates or timestamps that decoded rows stand for."""
+        values = dict(zip(self.encoding.numbers, block.numbers.T, strict=True))
+        times = {}
+        for column, bins in zip(self.inputs, self.bins.layout.bins, strict=True):
+            if column.time and not column.part:
+                parts = {c.part: values[c] for c in values if c.part and c.source == column.name}
+                times[column.name] = column.time.array(
+                    settled_times(column, bins, values[column], parts)
+                )
+        return times
+
     def shell_radius(self, level: int) -> float:
         """Return the norm, in standardised units, past which a row is in this shell or beyond."""
-        return 3.0 * math.sqrt(len(self.inputs)) * 4.0**level
+        return 3.0 * math.sqrt(sum(not (c.added or c.aside) for c in self.inputs) or 1) * 4.0**level
 
     def require_same(self, other: Spec, action: str = "merge these sketches") -> None:
         """Raise, naming the first difference, unless `other` is this spec."""
         if self is not other and self.fingerprint != other.fingerprint:
-            raise SpecMismatchError(
-                f"Cannot {action}: their specs differ in {self._difference(other)}. "
-                "Sketch both with one spec file."
-            )
+            raise self._mismatch(other, action)
+
+    def _mismatch(self, other: Spec, action: str) -> SpecMismatchError:
+        return SpecMismatchError(
+            f"Cannot {action}: their specs differ in {self._difference(other)}. "
+            "Sketch both with one spec file."
+        )
 
     def _difference(self, other: Spec) -> str:
         for setting in (
@@ -351,6 +533,7 @@ class Spec(Record):
             "origin",
             "version",
             "target",
+            "counted",
         ):
             ours, theirs = getattr(self, setting), getattr(other, setting)
             if ours != theirs:

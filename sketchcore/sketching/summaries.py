@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from sketchcore.sketching.distributions import MIN_ROWS, Distribution, common_le
 from sketchcore.sketching.encoding import MAX_COORDINATES, recode
 from sketchcore.sketching.layout import find_orders
 from sketchcore.sketching.options import SpecOptions
-from sketchcore.sketching.pilot import kind_of_labels, kinds_of, pilot_rows, settled
+from sketchcore.sketching.pilot import kind_of_labels, kinds_of, pilot_rows, settled, time_forms
 from sketchcore.tables import (
     Block,
     ColumnSelection,
@@ -142,6 +143,9 @@ def summarize(
     kinds = {name: kinds[name] for name in named or kinds if name}
     kinds |= {name: "other" for name, kind in kinds.items() if kind == "records"}
     request = _request(table, kinds, named=bool(named))
+    times = time_forms(table, [name for name in kinds if kinds[name] == "time"], None)
+    expected = {**request.expected, **{name: Expected(time=times[name]) for name in times}}
+    request = replace(request, numbers=(*request.numbers, *times), expected=expected)
     if len(request.numbers) > MAX_COORDINATES or len(kinds) > MAX_DESCRIBED:
         raise DataError(
             f"{table.name} has {len(kinds):,} columns, and a spec takes at most "
@@ -176,7 +180,7 @@ def summarize(
         described[name] |= {"kind": kind, "present": np.mean(labels.codes >= 0)}
         described[name] |= {"levels": common_levels(labels), "level_type": labels.type}
     for name, values in numbers.items():
-        described[name] |= number_fields(values)
+        described[name] |= number_fields(values) | {"time": times.get(name)}
         if name in table.digits:
             described[name]["level_type"] = "text"
         if not described[name]["present"]:
@@ -186,7 +190,7 @@ def summarize(
         "count": count,
         "distributions": list(described.values()),
         "correlations": _rank_correlations(described, numbers, sample).round(2).tolist(),
-        "orders": _orders(numbers),
+        "orders": _orders({name: numbers[name] for name in numbers if name not in times}),
         "read": table.options.lasting(),
     }
     return Summary.checked(fields, DataError, f"{table.name} cannot be summarised")

@@ -9,7 +9,14 @@ from .budgets import (
     require_raw_rows_allowed,
 )
 from .catalogue import Role, Token
-from .collection import EVERYTHING, ByPeriod, Collection, CollectionSummary, Terms
+from .collection import (
+    EVERYTHING,
+    EXTENDED_MEANWHILE,
+    ByPeriod,
+    Collection,
+    CollectionSummary,
+    Terms,
+)
 from .deliveries import Delivery
 from .drafts import Part, short_hash, stem_of
 from .entries import (
@@ -59,6 +66,7 @@ from .store import Store
 
 __all__ = [
     "EVERYTHING",
+    "EXTENDED_MEANWHILE",
     "INTERRUPTED",
     "NO_NOISE",
     "UNDATED",

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pydantic import AwareDatetime, Field
 
 from sketchcore.records import Record
-from sketchcore.sketching import Period, Sketch, Span, Spec
+from sketchcore.sketching import Period, Sketch, Span, Spec, additions
 from sketchcore.storage.admission import Submission, SumsSubmission
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
     age_of,
     create_unique,
-    verified_content,
 )
 from sketchcore.storage.budgets import Budget, budget_of, check_policy
 from sketchcore.storage.catalogue import CollectionRef
 from sketchcore.storage.coresets import StoredCoresets
 from sketchcore.storage.deliveries import Delivery, DeliverySubmission
-from sketchcore.storage.drafts import Part
+from sketchcore.storage.drafts import Draft, Part
 from sketchcore.storage.entries import (
     Book,
     Change,
@@ -49,9 +48,11 @@ from sketchcore.storage.rounds import Rounds
 from sketchcore.storage.sources import Intent, Push, Source, Split
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
+from sketchcore.storage.versions import SiteSummaries, SpecFiles
 
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
+EXTENDED_MEANWHILE = "has been extended in another way meanwhile. Do this again"
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,15 @@ class Terms:
 
     With `across_sites`, other sites' rows are compared too, which a site must not learn from.
     With a `job`, the commit marks it done, and adds nothing if it is no longer running. The
-    receipt repeats any `warnings`.
+    receipt repeats any `warnings`. With `allow_spec`, which raises to refuse one, a sketch under an
+    extension of the spec extends the collection.
     """
 
     quota: GroupQuota = GroupQuota()  # noqa: RUF009 (it is frozen)
     across_sites: bool = False
     job: str | None = None
     warnings: Sequence[str] = ()
+    allow_spec: Callable[[Spec], None] | None = None
 
 
 USUAL_TERMS = Terms()
@@ -88,6 +91,7 @@ class CollectionSummary(Record):
     by: str | None
     size: int
     fingerprint: str
+    versions: int = Field(default=1, description="Of its spec.")
     policy: Policy
     time_column: str | None = Field(default=None, description="Of the first rows split by time.")
     period: Period | None = None
@@ -127,6 +131,7 @@ def _summarize(
         by=spec.by,
         size=spec.size,
         fingerprint=spec.fingerprint,
+        versions=len(spec.lineage) + 1,
         policy=policy,
         time_column=split.column if split else None,
         period=split.period if split else None,
@@ -165,16 +170,49 @@ class Collection:
     def __init__(self, backend: Backend, ref: CollectionRef, cache: SketchCache) -> None:
         self.ref = ref
         folder = folder_of(ref)
-        key = f"{folder}/spec"
-        if (stored := backend.get(key)) is None:
-            raise DamageError(key, "is missing")
-        self.spec = Spec.from_json(verified_content(key, stored), f'The spec of "{ref.name}"')
+        self._specs = SpecFiles(backend, folder, ref.name)
         self._ledger = ledger_of(backend, ref)
-        self._blob_store = BlobStore(backend, folder, self.spec, cache)
+        self._blob_store = BlobStore(backend, folder, lambda: self.versions, cache)
+        self.summaries = SiteSummaries(backend, folder)
         self.jobs = Jobs(backend, folder, ref, self._ledger)
         self.monitors = Monitors(backend, folder)
         self.rounds = Rounds(backend, folder, self)
         self._rollups = Rollups(folder, self._ledger, self._blob_store, cache)
+
+    @property
+    def versions(self) -> list[Spec]:
+        """The spec's versions, the first first."""
+        with self._ledger.current() as state:
+            return [self._specs.read(version) for version in state.specs]
+
+    @property
+    def spec(self) -> Spec:
+        """The latest version of the spec."""
+        with self._ledger.current() as state:
+            return self._specs.read(state.specs[-1])
+
+    def extend(self, spec: Spec) -> list[str]:
+        """Take an extension of the spec as its latest version, and say what it adds."""
+
+        def decide(state: CollectionState) -> tuple[Change | None, list[str]]:
+            specs, added = self._extension(state, spec)
+            return Change(specs=specs) if specs else None, added
+
+        return self._ledger.commit(decide)
+
+    def _extension(
+        self, state: CollectionState, spec: Spec, *, dry_run: bool = False
+    ) -> tuple[tuple[str, ...], list[str]]:
+        """Store a spec if it is a new version. Return its file's name, and what it adds."""
+        current = self._specs.read(state.specs[-1])
+        if current.extends(spec):
+            return (), []
+        if spec.first_mark == current.first_mark and not spec.extends(current):
+            raise ConflictError(f'The spec of "{self.ref.name}" {EXTENDED_MEANWHILE}.')
+        current.latest(spec, f'extend "{self.ref.name}"')
+        Sketch.empty(current).under(spec)  # This checks all that its sums depend on.
+        check_policy(state.policy, spec, state)
+        return () if dry_run else (self._specs.write(spec),), additions(current, spec)
 
     @property
     def position(self) -> int:
@@ -245,6 +283,7 @@ class Collection:
                 split=state.splits.get(site) or state.split,
                 horizon=state.horizon(),
                 policy=state.policy,
+                fingerprint=self._specs.read(state.specs[-1]).fingerprint,
             )
 
     def records(self, site: str) -> tuple[list[ContributionRecord], list[ContributionRecord]]:
@@ -278,6 +317,8 @@ class Collection:
         retracted = self._ledger.commit(decide)
         # Sweeping, even if nothing changed, finishes a retraction that a crash cut short.
         self._rollups.sweep()
+        if name is None and not ids:
+            self.summaries.delete(site)
         return list(retracted)
 
     def contributions(self, selection: Selection = EVERYTHING) -> Sequence[Contribution]:
@@ -380,12 +421,30 @@ class Collection:
 
     def _submit(self, submission: Submission, terms: Terms) -> Receipt:
         check_name(submission.site, "site")
+        versions, action = self.versions, f'add this to "{self.ref.name}"'
+        spec, stored = versions[-1], {each.fingerprint for each in versions}
         for sketch in (draft.part.sketch for draft in submission.drafts):
-            self.spec.require_same(sketch.spec, f'add this to "{self.ref.name}"')
-            require_short_labels(self.spec, [*sketch.parts, *sketch.skipped_profiles])
-        return self._rollups.retrying(lambda: self._commit(submission, terms))
+            if sketch.spec.first_mark != spec.first_mark or not terms.allow_spec:
+                spec.latest(sketch.spec, action)
+            spec = spec if spec.extends(sketch.spec) else sketch.spec
+            require_short_labels(spec, [*sketch.parts, *sketch.skipped_profiles])
+        if spec is not versions[-1]:
+            if terms.allow_spec is None:
+                raise PolicyError(
+                    "The sketch's spec extends the collection's, which only an admin may change. "
+                    "Sketch with the collection's spec, or send a summary for the admin."
+                )
+            terms.allow_spec(spec)
+        # A stored file has no spec of its own, so it must have one of the collection's.
+        submission.drafts = [
+            draft
+            if draft.part.sketch.spec.fingerprint in {*stored, spec.fingerprint}
+            else Draft(replace(draft.part, sketch=draft.part.sketch.under(spec), file=None))
+            for draft in submission.drafts
+        ]
+        return self._rollups.retrying(lambda: self._commit(submission, terms, spec))
 
-    def _commit(self, submission: Submission, terms: Terms) -> Receipt:
+    def _commit(self, submission: Submission, terms: Terms, spec: Spec) -> Receipt:
         drafts = {draft.blob: draft for draft in submission.drafts}
         written: set[str] = set()
 
@@ -401,6 +460,12 @@ class Collection:
             others = sorted(state.sites.keys() - {submission.site}) if terms.across_sites else []
             guard = Guard(state, [submission.site, *others], self._blob_store.read)
             change, receipt = submission.decide(guard, terms.quota, terms.warnings)
+            if change.added:
+                specs, added = self._extension(state, spec, dry_run=receipt.dry_run)
+                change, receipt = (
+                    change.copy_with(specs=specs),
+                    receipt.copy_with(extended=tuple(added)),
+                )
             return Change() if receipt.dry_run else change, receipt
 
         def decide(state: CollectionState) -> tuple[Change | None, tuple[Change, Receipt]]:

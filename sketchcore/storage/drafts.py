@@ -32,9 +32,9 @@ def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
     """
     cells = []
     if sketch.parts:
-        moments = sketch.pooled.moments
-        weights = 1 / np.sqrt(np.arange(2, len(moments.mean) + 2))
-        for values in (moments.mean, np.sqrt(np.abs(np.diag(moments.covariance)))):
+        mean, variances = sketch.spec.first_moments(sketch.pooled.moments)
+        weights = 1 / np.sqrt(np.arange(2, len(mean) + 2))
+        for values in (mean, np.sqrt(np.abs(variances))):
             place = float(weights @ np.arcsinh(values)) / _CELL
             cells.append((round(place), round(place) + int(math.copysign(1, place - round(place)))))
     exact = [sketch.count, sketch.skipped, sketch.groups, start and start.timestamp()]

@@ -239,6 +239,7 @@ class Job(Record):
     removed: int | None = Field(default=None, description="Rows that those took the place of.")
     skipped: int | None = None
     outcome: Literal["added", "replaced", "replayed"] | None = None
+    extended: tuple[str, ...] = ()
     dry_run: bool = False
     warnings: tuple[str, ...] = ()
     error: str | None = None
@@ -267,6 +268,7 @@ class Receipt(Record):
     held: int = Field(default=0, description="Rows held back by `min_rows`, and not in `count`.")
     skipped: int
     sources: tuple[SourceChange, ...] = Field(default=(), description="Those that changed.")
+    extended: tuple[str, ...] = Field(default=(), description="What the spec gained for them.")
     dry_run: bool = Field(default=False, description="Nothing was changed.")
     is_final: bool = Field(default=True, description="If not, send it again without its twins.")
     epsilon: float | None = Field(default=None, description="Of a release, whose counts are noisy.")
@@ -283,6 +285,7 @@ class Book(Record):
     split: Split | None = Field(description="The site's last, or else the collection's first.")
     horizon: AwareDatetime | None = Field(description="Nothing that ends before this is kept.")
     policy: Policy
+    fingerprint: str = Field(default="", description="Of the spec's latest version.")
     by_site_token: bool = Field(default=False, description="Whether that is who asked.")
 
 
@@ -306,6 +309,7 @@ class Change(Entry):
 
     version: Literal[3] | None = None  # Only a migration sets it, so that earlier releases stop.
     policy: Policy | None = None
+    specs: tuple[str, ...] = ()  # The files of the spec's next versions.
     expired_before: AwareDatetime | None = None
     retracted: tuple[ContributionRecord, ...] = ()
     added: tuple[ContributionRecord, ...] = ()

@@ -88,7 +88,16 @@ class Jobs:
         if job.state != "running":
             raise ConflictError(f"The job is already {job.state}, so its result is not added.")
         outcome = receipt.model_dump(
-            include={"count", "new", "removed", "skipped", "outcome", "dry_run", "warnings"}
+            include={
+                "count",
+                "new",
+                "removed",
+                "skipped",
+                "outcome",
+                "extended",
+                "dry_run",
+                "warnings",
+            }
         )
         total = job.total or 1
         return job.copy_with(state="done", finished=now(), done=total, total=total, **outcome)

@@ -130,6 +130,7 @@ class CollectionState:
 
     def __init__(self) -> None:
         self.policy = Policy()
+        self.specs = [""]  # The names of the versions' files.
         self.pool = Timeline()
         self.sites: dict[str, Timeline] = {}
         self.live: dict[tuple[str, str], ContributionRecord] = {}
@@ -152,6 +153,7 @@ class CollectionState:
 
     def apply(self, entry: Change) -> None:
         self.policy = entry.policy or self.policy
+        self.specs += entry.specs
         if entry.expired_before or entry.retracted or entry.policy:
             self.last_removal = entry.nonce
         if entry.expired_before:
@@ -195,6 +197,7 @@ class CollectionState:
         splits = [(None, self.split), *self.splits.items()]
         return Change(
             policy=self.policy,
+            specs=tuple(self.specs[1:]),
             retracted=tuple(self.retracted()),
             added=tuple(self.pool.between()),
             sources=tuple(one for site in self._sources.values() for one in site.values()),

@@ -78,7 +78,7 @@ class Store:
                 return True
             self._backend.clear(folder_of(ref))
         existing = self.collection(name)
-        if existing.spec.fingerprint != spec.fingerprint:
+        if not existing.spec.extends(spec):
             raise ConflictError(
                 f'The collection "{name}" exists with another spec. Use its spec, or another name.'
             )

@@ -85,8 +85,10 @@ def _room_for_coresets(sketch: Sketch) -> int:
 class BlobStore:
     """A collection's files: a sketch for each contribution, and the roll-ups made from them."""
 
-    def __init__(self, backend: Backend, folder: str, spec: Spec, cache: SketchCache) -> None:
-        self._backend, self._folder, self._spec, self._cache = backend, folder, spec, cache
+    def __init__(
+        self, backend: Backend, folder: str, versions: Callable[[], list[Spec]], cache: SketchCache
+    ) -> None:
+        self._backend, self._folder, self.versions, self._cache = backend, folder, versions, cache
         self._blobs, self._rollups = f"{folder}/blobs", f"{folder}/rollups"
 
     def write(self, record: ContributionRecord, draft: Draft) -> None:
@@ -106,7 +108,7 @@ class BlobStore:
 
     def total(self, runs: list[Run], built: list[str]) -> Sketch:
         """Return the sum of `runs`. Any roll-up made on the way is stored, and named in `built`."""
-        return merge([Sketch.empty(self._spec), *(self._sum(run, built) for run in runs)])
+        return merge([Sketch.empty(self.versions()[-1]), *(self._sum(run, built) for run in runs)])
 
     def build(self, runs: Iterable[Run], built: list[str]) -> None:
         """Store each of these roll-ups that is not there yet, and those that it needs."""
@@ -193,7 +195,7 @@ class BlobStore:
 
     def _parse(self, place: str, content: bytes) -> Sketch:
         try:
-            return Sketch.from_bytes(content, self._spec)
+            return Sketch.from_bytes(content, self.versions())
         except SketchError as error:
             raise DamageError(place, "is not a sketch of this collection") from error
 
@@ -223,12 +225,13 @@ class Rollups:
     def select(self, selection: Selection, decoding: bool, or_skipped: bool) -> Sketch:
         with self._ledger.current() as state:
             runs, policy, seen = state.cover(selection), state.policy, self._forget_removed(state)
+            version = state.specs[-1]
         members = [member for run in runs for member in run]
         if not any(record.count or (or_skipped and record.skipped) for _, record in members):
             raise TaskError(
                 "The collection has no rows in this selection. Add some, or widen the selection."
             )
-        key = json.dumps([name_of(members), sorted(selection.groups or ())])
+        key = json.dumps([version, name_of(members), sorted(selection.groups or ())])
         total = self._cache.get(self._folder, key)
         if total is None:
             with self._building(seen) as built:

@@ -9,6 +9,16 @@ from .blocks import (
     matches,
     resolve,
 )
+from .calendar import (
+    DAY,
+    TIME_PARTS,
+    TimeForm,
+    TimePart,
+    calendar_marks,
+    form_of,
+    part_of,
+    zone_named,
+)
 from .formats.files import file_source
 from .labels import (
     Value,
@@ -36,7 +46,9 @@ from .values import ValueParser, numbers_among
 from .writing import names_a_table, require_table_name, write_tables, writing_to
 
 __all__ = [
+    "DAY",
     "MAX_LIST_LENGTH",
+    "TIME_PARTS",
     "Allowance",
     "Block",
     "ColumnSelection",
@@ -50,14 +62,18 @@ __all__ = [
     "Table",
     "TablePart",
     "TableParts",
+    "TimeForm",
     "TimeParser",
+    "TimePart",
     "TooLargeError",
     "UntrustedTables",
     "Value",
     "ValueParser",
+    "calendar_marks",
     "dask_parts",
     "expand",
     "file_source",
+    "form_of",
     "is_dask",
     "is_url",
     "join_blocks",
@@ -68,6 +84,7 @@ __all__ = [
     "numbers_among",
     "open_parts",
     "open_table",
+    "part_of",
     "read_ahead",
     "refuse_sentinels",
     "relabelled",
@@ -85,4 +102,5 @@ __all__ = [
     "warn_of_lookalikes",
     "write_tables",
     "writing_to",
+    "zone_named",
 ]

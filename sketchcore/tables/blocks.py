@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.errors import DataError
+from sketchcore.tables.calendar import TimeForm, TimePart
 
 _BLOCK_CELLS = 1 << 21
 
@@ -51,6 +52,11 @@ class Expected:
     levels: tuple[str, ...] = ()
     usual: tuple[float, ...] = ()  # Some values in order, beside which a marker stands out.
     as_printed: bool = False  # Whether float32 9.99 is read as 9.99, and not 9.9899997711.
+    time: TimeForm | None = None  # For a number that stands for a time, or for a `part` of one.
+    part: TimePart | None = None
+    many: bool = False  # Labels with so many values that none can be looked at on its own.
+    former_names: tuple[str, ...] = ()
+    optional: bool = False  # Whether a source may lack it, so that it is missing in every row.
 
 
 @dataclass(frozen=True)
@@ -66,10 +72,20 @@ class ColumnSelection:
     raw: tuple[str, ...] = ()
     lists: tuple[ListColumn, ...] = ()
     listed_values: int = 0
+    counted: tuple[str, ...] = ()  # More labels, which are no part of a row's coordinates.
     expected: Mapping[str, Expected] = field(default_factory=dict, compare=False)
 
     def expects(self, name: str) -> Expected:
         return self.expected.get(name) or Expected()
+
+    @property
+    def unparsed(self) -> list[str]:
+        """The columns that a reader of text must not turn into floats."""
+        return [
+            *self.labels,
+            *self.raw,
+            *(name for name in self.numbers if self.expects(name).time),
+        ]
 
 
 @dataclass(frozen=True)
@@ -102,7 +118,9 @@ class Block:
 
     @classmethod
     def empty(cls, selection: ColumnSelection) -> Block:
-        labels = dict.fromkeys(selection.labels, Labels(np.empty(0, np.int32), ()))
+        labels = dict.fromkeys(
+            (*selection.labels, *selection.counted), Labels(np.empty(0, np.int32), ())
+        )
         return cls(np.empty((0, len(selection.numbers))), labels)
 
     def select(self, current: ColumnSelection, wanted: ColumnSelection) -> Block:
@@ -166,10 +184,11 @@ def array_of(values: Sequence[Any]) -> pa.Array:
 
 def join_blocks(blocks: Sequence[Block], selection: ColumnSelection) -> Block:
     """Return the rows of these blocks as one."""
+    labels = (*selection.labels, *selection.counted)
     if not blocks:
         return Block(
             np.empty((0, len(selection.numbers))),
-            {name: Labels(np.empty(0, np.int32), ()) for name in selection.labels},
+            {name: Labels(np.empty(0, np.int32), ()) for name in labels},
             {name: pa.nulls(0) for name in selection.raw},
         )
     places = [block.place for block in blocks]
@@ -181,7 +200,7 @@ def join_blocks(blocks: Sequence[Block], selection: ColumnSelection) -> Block:
 
     return Block(
         np.concatenate([block.numbers for block in blocks]),
-        {name: _join_labels([block.labels[name] for block in blocks]) for name in selection.labels},
+        {name: _join_labels([block.labels[name] for block in blocks]) for name in labels},
         {name: _join_raw([block.raw[name] for block in blocks]) for name in selection.raw},
         place,
     )

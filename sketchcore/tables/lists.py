@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import DataError
-from sketchcore.tables.blocks import Block, ColumnSelection, ListColumn
-from sketchcore.tables.sources import Source
+from sketchcore.tables.blocks import Block, ListColumn
 from sketchcore.tables.values import is_numeric
 
 MAX_LIST_LENGTH = 4096
@@ -26,31 +22,7 @@ def holds_number_lists(column: pa.Array) -> bool:
     )
 
 
-def read_blocks(source: Source, selection: ColumnSelection) -> Iterator[Block]:
-    """Yield a source's blocks, with each list column turned into the numbers asked of it."""
-    if not selection.lists:
-        yield from source.blocks(selection)
-        return
-    outputs = {name for column in selection.lists for name in column.outputs}
-    stored = ColumnSelection(
-        tuple(name for name in selection.numbers if name not in outputs),
-        selection.labels,
-        tuple(dict.fromkeys([*selection.raw, *(column.name for column in selection.lists)])),
-        listed_values=sum(column.length for column in selection.lists),
-        expected=selection.expected,
-    )
-    at = {name: position for position, name in enumerate(selection.numbers)}
-    for block in source.blocks(stored):
-        numbers = np.full((len(block), len(at)), np.nan)
-        numbers[:, [at[name] for name in stored.numbers]] = block.numbers
-        for column in selection.lists:
-            rows, vectors = _vectors(block, column)
-            targets = np.array([at[name] for name in column.outputs])
-            numbers[rows[:, None], targets] = column.project(vectors)
-        yield replace(block, numbers=numbers, raw={name: block.raw[name] for name in selection.raw})
-
-
-def _vectors(block: Block, column: ListColumn) -> tuple[np.ndarray, Floats]:
+def vectors_of(block: Block, column: ListColumn) -> tuple[np.ndarray, Floats]:
     """Return the positions of the rows that have a vector, and those vectors."""
     cells = block.raw[column.name]
     rows = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False))

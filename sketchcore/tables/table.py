@@ -21,9 +21,10 @@ from sketchcore.tables.blocks import (
     matches,
     resolve,
 )
-from sketchcore.tables.lists import MAX_LIST_LENGTH, holds_number_lists, read_blocks
+from sketchcore.tables.lists import MAX_LIST_LENGTH, holds_number_lists
 from sketchcore.tables.objects import is_url
 from sketchcore.tables.options import ReadOptions
+from sketchcore.tables.selecting import read_blocks
 from sketchcore.tables.sources import Source
 from sketchcore.tables.values import Kind, ValueParser, kind_of
 
@@ -218,6 +219,17 @@ class Table:
         """Return the first rows, if any, and leave a stream to be read from its start."""
         return next(_blocks(self._peek(), selection), None) or join_blocks([], selection)
 
+    def scan(self, selection: ColumnSelection) -> Iterator[Block]:
+        """Yield all rows if they can be read again, and else a stream's first, using none up."""
+        if self._stream is None or self._rerun:
+            yield from self.blocks(selection)
+            return
+        room = _SCAN_BYTES
+        for source in self._peek():
+            yield from _blocks([source], selection)
+            if (room := room - source.size) < 0:
+                return
+
     def sample(self, selection: ColumnSelection, rows: int, seed: int = 0) -> Block:
         """Return at most `rows` rows from all over a table or a query, or the first of a stream."""
         if self._rerun:
@@ -357,6 +369,8 @@ def thin(
 
     The result does not depend on how the rows are cut into blocks.
     """
+    # Rows that were themselves drawn with this seed would otherwise be kept by their values.
+    (generator,) = generator.spawn(1)
     kept: list[Block] = []
     keys = np.empty(0)
     limit = 1.0

@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from sketchcore.arrays import Floats, as_printed
 from sketchcore.errors import DataError, MessagePart, Option, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, Expected, Labels, Place
+from sketchcore.tables.calendar import TimeForm
 from sketchcore.tables.dates import looks_like_time
 from sketchcore.tables.labels import (
     label_text,
@@ -243,7 +244,10 @@ def to_block(
     narrow = all(columns[name].type in _FITS_FLOAT32 for name in selection.numbers)
     numbers = np.empty((rows, len(selection.numbers)), np.float32 if narrow else np.float64, "F")
     for index, name in enumerate(selection.numbers):
-        numbers[:, index] = to_numbers(columns[name], name, parser, place)
+        if form := selection.expects(name).time:
+            numbers[:, index] = _to_seconds(columns[name], name, parser, place, form)
+        else:
+            numbers[:, index] = to_numbers(columns[name], name, parser, place)
     singles = [columns[name].type == pa.float32() for name in selection.numbers]
     return Block(
         as_expected(numbers, singles, selection, parser, place),
@@ -254,6 +258,17 @@ def to_block(
         {name: columns[name] for name in selection.raw},
         place,
     )
+
+
+def _to_seconds(
+    column: pa.Array, name: str, parser: ValueParser, place: Place, form: TimeForm
+) -> Floats:
+    def where(row: int) -> str:
+        return f'{place(row)}: column "{name}"'
+
+    options = parser.options
+    strict = where if options.malformed == "error" else None
+    return form.read(column, options.time_format, parser.missing_numbers, strict)
 
 
 def as_expected(
@@ -359,6 +374,26 @@ def _fault(cell: str, decimal: str | None) -> tuple[MessagePart, ...]:
     )
 
 
+def _many_labels(
+    labels: Labels, distinct: pa.Array, parser: ValueParser, expected: Expected
+) -> Labels:
+    """Name the labels a whole column at a time."""
+    if pa.types.is_floating(distinct.type):
+        with suppress(pa.ArrowInvalid):  # Whole numbers with a gap among them come as floats.
+            distinct = pc.if_else(pc.is_nan(distinct), None, distinct).cast(pa.int64())
+    texts, missing = distinct.cast(pa.string()), set(parser.missing_labels)
+    if not parser.typed:
+        texts = pc.utf8_trim_whitespace(texts)
+    elif "" not in parser.options.na:
+        missing.remove("")
+    if expected.label_type == "integer" and is_text(distinct.type):
+        texts = pc.replace_substring_regex(texts, r"\.0+$", "")
+    is_missing = pc.is_in(texts, pa.array(list(missing), pa.string()))
+    encoded = pc.dictionary_encode(pc.if_else(is_missing, None, texts))
+    codes = np.append(_values(encoded.indices, -1), -1).astype(np.int32)[labels.codes]
+    return Labels(codes, tuple(encoded.dictionary.to_pylist()), labels.type)
+
+
 def to_labels(
     column: pa.Array, name: str, parser: ValueParser, place: Place, expected: Expected
 ) -> Labels:
@@ -377,6 +412,8 @@ def to_labels(
         distinct = distinct.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
     own_type = type_of_arrow(distinct.type) if parser.typed else None
     labels = Labels(_values(encoded.indices, -1), (), own_type)
+    if expected.many and not pa.types.is_binary(distinct.type):
+        return _many_labels(labels, distinct, parser, expected)
     values = [_decoded(each) if isinstance(each, bytes) else each for each in distinct.to_pylist()]
     texts = [parser.label(value, expected) for value in values]
     if not parser.typed and "NA" in values and "NA" not in (*texts, *parser.options.na):

@@ -87,7 +87,9 @@ class Coreset:
             is_truth = expected.levels and set(expected.levels) <= set(TRUTHS)
             of_type = expected.label_type or ("boolean" if is_truth else None)
             columns[name] = tables.typed_array(labels.as_text().tolist(), of_type)
-        return pa.table(columns)
+        columns |= spec.times_in(self._block)
+        parts = [column.name for column in spec.inputs if column.part]
+        return pa.table(columns).drop_columns(parts)
 
     def to_arrow(self, *, rows: int | None = None, seed: int = 0) -> pa.Table:
         """Return the rows as the table would hold them. The last column is the weight.

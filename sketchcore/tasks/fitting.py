@@ -177,6 +177,7 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
     options = kind.Options.checked(
         {**values, **lists}, TaskError, f"The options for {task} are not valid"
     )
+    sketch = sketch.serving([*(options.columns or ()), *options.outcome(sketch).withheld])
     if groups := options.groups:
         whole = sketch
         sketch = decoding.cached_on(
@@ -259,7 +260,9 @@ def _on_sketch(sketch: Sketch, model: Any, columns: list[str], targets: list[str
     else:
         spec = sketch.spec
         is_number = {
-            c.name: c.levels is None or decoding.has_numeric_levels(c) for c in spec.inputs
+            c.name: c.levels is None or decoding.has_numeric_levels(c)
+            for c in spec.inputs
+            if not c.time
         }
         if spec.by is not None and not hasattr(model, "fit"):
             is_number[spec.by] = False
@@ -267,6 +270,7 @@ def _on_sketch(sketch: Sketch, model: Any, columns: list[str], targets: list[str
         model = _external(
             sketch, model, is_number, columns, targets or column_names(label, "target")
         )
+    sketch = sketch.serving(model.scoring_request.numbers)
     with single_threaded_blas():
         return assess(sketch, model)[0]
 

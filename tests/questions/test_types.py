@@ -77,7 +77,7 @@ def test_dates_compare_as_dates(form, role):
     sketch = sketched(rows, **{role: "day"})
     assert count(sketch, "day BETWEEN '2024-01-01' AND '2024-01-05'") == 5 + 6 + 7 + 8 + 9
     assert count(sketch, "day = DATE '2024-01-02'") == 6
-    with pytest.raises(sc.TaskError, match="cannot be compared with 'soon'"):
+    with pytest.raises(sc.TaskError, match="'soon' is not one"):
         sc.query(sketch, "SELECT count(*) WHERE day > 'soon'")
 
 
@@ -164,13 +164,9 @@ def test_a_call_that_lacks_an_argument_is_refused(call):
 
 
 def test_a_query_says_why_a_column_was_left_out():
-    rows = pd.DataFrame(
-        {"user_id": np.arange(300), "at": pd.date_range("2024", periods=300), "x": 1.5}
-    )
-    sketch = sketched(rows)
-    assert list(sketch.spec.left_out) == ["user_id", "at"]
-    with pytest.raises(sc.TaskError, match="left out of the sketch, since it looks like an id"):
-        sc.query(sketch, "SELECT count(user_id)")
+    sketch = sketched(pd.DataFrame({"note": np.nan, "x": [1.5] * 300}))
+    with pytest.raises(sc.TaskError, match="left out of the sketch, since it has no value"):
+        sc.query(sketch, "SELECT count(note)")
 
 
 DAY, NOON = dt.date(2023, 12, 29), dt.datetime(2024, 1, 1, 12)

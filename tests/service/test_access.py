@@ -102,6 +102,10 @@ class Consortium:
             return {"params": select if last in ("sketch", "info", "contributions") else {}}
         if "refinements" in route:
             return {"content": Masker().key} if last == "{phase}" else {"json": {"model": LINE}}
+        if last == "spec":
+            return {"content": spec().to_json()} if method == "PUT" else {"json": {}}
+        if last == "summary":
+            return {"json": sc.summarize(rows(5, 2000)).model_dump(mode="json")}
         if last in QUESTIONS:
             return {"json": QUESTIONS[last](select)}
         sketch = batch(5).to_bytes()

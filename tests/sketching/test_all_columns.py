@@ -48,9 +48,10 @@ def from_summary(table, **options):
 @pytest.mark.parametrize("make", [sc.Spec.from_data, from_summary])
 def test_a_spec_takes_what_is_usable_and_names_the_rest(table, make):
     spec = make(table, size=16)
-    numbers = dict.fromkeys(["row", *NUMBERS])
+    numbers = dict.fromkeys(["row", *NUMBERS, "when", "when.hour", "when.weekday", "when.month"])
     assert {column.name: column.levels for column in spec.inputs} == numbers | CATEGORIES
-    assert list(spec.left_out) == ["user_id", "comment", "when", "blank", "no_text"]
+    assert [column.name for column in spec.counted] == ["user_id", "comment"]
+    assert list(spec.left_out) == ["blank", "no_text"]
     assert (spec.missing, sc.sketch(table, spec).count) == ("keep", ROWS)
 
 

@@ -17,7 +17,7 @@ NUMBERS = ["weight", "price", "items"]
 
 def reference_features(rows, spec):
     points = (rows - spec.centre) / spec.scale
-    return np.exp(-1j * points @ spec.plain_frequencies.matrix.T).mean(axis=0)
+    return np.exp(-1j * points @ spec.frequencies.on(spec.encoding.measured).matrix.T).mean(axis=0)
 
 
 @pytest.mark.parametrize("kernel", ["paired", "gaussian", "matern"])

@@ -2,12 +2,14 @@ import errno
 import itertools
 import os
 import time
+from contextlib import suppress
 
 import pytest
 
-from sketchcore.storage import DamageError, Store, StoreError, ledger
+import sketchcore as sc
+from sketchcore.storage import DamageError, Store, StoreError, Terms, ledger
 from sketchcore.storage.backends import LocalBackend
-from tests.storage.batches import batch, day, files, pooled, spec, stored_file
+from tests.storage.batches import batch, day, files, pooled, rows, spec, stored_file
 
 pytestmark = pytest.mark.usefixtures("narrow_trees")
 
@@ -122,3 +124,32 @@ def test_a_store_from_a_later_release_is_refused(tmp_path):
     (tmp_path / "format.json").write_text('{"format": "sketchcore.store", "version": 4}')
     with pytest.raises(StoreError, match="upgrade"):
         Store(tmp_path)
+
+
+@pytest.mark.parametrize("call", ["fsync", "link"])
+def test_an_extension_that_is_cut_short_comes_with_its_rows_or_not_at_all(
+    tmp_path, monkeypatch, call
+):
+    table = rows(1).assign(z=lambda table: table.x * table.y)
+    wider = spec().extend(table, ["z"])
+    sketch, real = sc.sketch(table, wider), getattr(os, call)
+    for step in itertools.count():
+        (store := Store(tmp_path / str(step))).create("pool", spec())
+        store.collection("pool").add("a", batch(0))
+        calls, terms = itertools.count(), Terms(allow_spec=lambda _: None)
+
+        def dying(*arguments, calls=calls, step=step):
+            if next(calls) >= step:
+                raise KeyboardInterrupt
+            return real(*arguments)
+
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(os, call, dying)
+            store.collection("pool").add("a", sketch, id="new", terms=terms)
+            break
+        after = Store(tmp_path / str(step)).collection("pool")
+        assert (after.spec, after.sketch().count) in ((spec(), 40), (wider, 80))
+        after.add("a", sketch, id="new", terms=terms)
+        assert after.sketch().close_to(batch(0) + sketch)
+        assert Store(tmp_path / str(step)).verify() == []
+    assert step >= 3

@@ -45,6 +45,10 @@ Groups = Annotated[
     list[str] | None,
     typer.Option("--groups", "--group", metavar="A,B", help="Use only these values of `by`."),
 ]
+Renames = Annotated[
+    list[str] | None,
+    typer.Option("--rename", metavar="OLD=NEW", help="Rename a column. Either name is then read."),
+]
 Epsilon = Annotated[
     float | None,
     typer.Option(metavar="E", help="Release under differential privacy, for one row."),
@@ -97,6 +101,13 @@ def is_sketch_file(path: str) -> bool:
         return False
     with zipfile.ZipFile(path) as archive:
         return "zarr.json" in archive.namelist()
+
+
+def new_names(renames: list[str] | None) -> dict[str, str]:
+    """Return the new name of each column that --rename gives one."""
+    for text in (text for text in renames or () if "=" not in text):
+        raise typer.BadParameter(f'--rename takes the form amount=total, not "{text}".')
+    return {old: new for old, _, new in (text.partition("=") for text in renames or ())}
 
 
 def load_spec(path: Path) -> sc.Spec:

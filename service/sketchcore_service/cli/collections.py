@@ -9,10 +9,12 @@ from zoneinfo import ZoneInfo
 
 import typer
 
+import sketchcore as sc
 from sketchcore.storage import CollectionSummary, Contribution, Policy
-from sketchcore_service.cli.arguments import AsJson, load_spec, require_writable
+from sketchcore.tables import ReadOptions
+from sketchcore_service.cli.arguments import AsJson, Renames, load_spec, new_names, require_writable
 from sketchcore_service.cli.console import confirm, note, show_facts, show_json, show_table, warn
-from sketchcore_service.cli.flags import new_app, with_flags
+from sketchcore_service.cli.flags import comma_list, new_app, with_flags
 from sketchcore_service.cli.remote import (
     PATIENCE,
     CollectionUrl,
@@ -32,6 +34,8 @@ def register(app: typer.Typer) -> None:
     collections.command("list")(list_collections)
     collections.command()(show)
     collections.command("spec")(download_spec)
+    collections.command()(extend)
+    collections.command("send-summary")(send_summary)
     collections.command("set")(set_policy)
     collections.command()(delete)
     app.add_typer(collections, name="collection")
@@ -102,6 +106,47 @@ def download_spec(
     with connected(url, token, patience) as collection:
         collection.spec.save(output)
     note(f"Wrote {output}.")
+
+
+@with_flags("read", ReadOptions)
+def extend(
+    *,
+    url: CollectionUrl,
+    data: Annotated[
+        list[str] | None, typer.Argument(metavar="DATA", help="A table that has changed.")
+    ] = None,
+    summaries: Annotated[
+        list[str] | None,
+        typer.Option("--summary", metavar="FILE", help="By default, those that sites have sent."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="By default, each usable new one.")
+    ] = None,
+    rename: Renames = None,
+    token: Token = None,
+    patience: Patience = PATIENCE,
+    read: ReadOptions,
+) -> None:
+    """Give a collection's spec new columns, levels and bins, or rename its columns."""
+    found = [*(data or ()), *map(sc.Summary.load, comma_list(summaries))]
+    with connected(url, token, patience) as collection:
+        added = collection.extend(
+            found or None, comma_list(columns) or None, rename=new_names(rename), read=read
+        )
+    print(f"The spec gained {'; '.join(added) or 'nothing'}.")
+
+
+def send_summary(
+    url: CollectionUrl,
+    summary: Annotated[Path, typer.Argument(help="A file from `summarize`.")],
+    site: Annotated[str, typer.Option(envvar="SKETCHCORE_SITE", help="Who sends it.")],
+    token: Token = None,
+    patience: Patience = PATIENCE,
+) -> None:
+    """Leave a summary of a site's table, from which the admin can extend the spec."""
+    with connected(url, token, patience) as collection:
+        collection.send_summary(sc.Summary.load(summary), site=site)
+    print("Sent the summary. The admin's `collection extend` will use it.")
 
 
 @with_flags("changes", Policy, unchecked=True)
@@ -244,6 +289,7 @@ def _show_summary(summary: CollectionSummary, as_json: bool) -> None:
         "skipped",
         "contributions",
         "columns",
+        "versions",
         "by",
         "time_column",
         "period",

@@ -8,10 +8,10 @@ import typer
 import sketchcore as sc
 from sketchcore.comparison import (
     ComparisonMatrix,
+    comparable,
     comparison_lines,
     format_p_value,
     of_groups,
-    require_comparable,
 )
 from sketchcore.tables import ReadOptions, open_table
 from sketchcore_service.cli.arguments import (
@@ -112,7 +112,7 @@ def compare(
         _show_pair(result, as_json=as_json, table=table)
         effect = result.effect_size
     elif len(sides) == 2:
-        require_comparable(dict(sides), level)
+        comparable(dict(sides), level)
         first, second = (sketch for _, sketch in sides)
         points = _points(at, first.spec.reading(read)) if at else None
         result = sc.compare(first, second, at=points, **options)

@@ -39,7 +39,7 @@ def merge(
     with progress_bar("Merging") as progress:
         for done, path in enumerate(paths):
             part = sc.load(path) if done else total
-            total.spec.require_same(part.spec, f"merge {paths[0]} with {path}")
+            total.spec.latest(part.spec, f"merge {paths[0]} with {path}")
             total = total + part if done else part
             signatures.append(_signature(part))
             progress(done + 1, len(paths))

@@ -194,6 +194,11 @@ def _describe(receipt: Receipt) -> str:
         for one in receipt.sources
         if receipt.dry_run
     ]
+    if receipt.extended:
+        lines.append(
+            f"The spec {'would gain' if receipt.dry_run else 'gained'} "
+            f"{'; '.join(receipt.extended)}."
+        )
     return "\n".join([f"{rows} ({receipt.batch}).", *lines])
 
 

@@ -59,7 +59,10 @@ def describe(
         if correlations:
             _show_correlations(description)
     if output:
-        _write(output, pa.table(description.to_pandas().reset_index()))
+        frame = description.to_pandas().reset_index()
+        # A file's column has one type, so figures are text where some are times.
+        mixed = {name: "string" for name in frame if frame[name].dtype == object}
+        _write(output, pa.table(frame.astype(mixed)))
 
 
 def query(

@@ -7,7 +7,7 @@ import typer
 
 import sketchcore as sc
 from sketchcore import privacy
-from sketchcore.sketching import SpecOptions, moment_table
+from sketchcore.sketching import SpecOptions, additions, moment_table
 from sketchcore.tables import ReadOptions, Table, open_table
 from sketchcore_service.cli.arguments import (
     AsJson,
@@ -15,12 +15,14 @@ from sketchcore_service.cli.arguments import (
     Delta,
     Epsilon,
     Groups,
+    Renames,
     Scheduler,
     SketchFile,
     client_of,
     is_private,
     load_groups,
     load_spec,
+    new_names,
     require_writable,
 )
 from sketchcore_service.cli.console import (
@@ -60,16 +62,35 @@ def spec(
         list[str] | None,
         typer.Option("--summary", metavar="FILE", help="A site's file from `summarize`."),
     ] = None,
+    extend: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A spec to extend with what DATA or the summaries add."),
+    ] = None,
+    rename: Renames = None,
     as_json: AsJson = False,
     options: SpecOptions,
     read: ReadOptions,
 ) -> None:
-    """Make the spec that every site sketches with: from data, declared ranges or summaries."""
-    if sum(map(bool, (data, ranges or levels, summaries))) != 1:
+    """Make the spec that every site sketches with, or extend one for a table that has changed."""
+    if rename and not extend:
+        raise typer.BadParameter("--rename needs --extend, with the spec whose column it renames.")
+    if extend and (ranges or levels or options.model_fields_set - {"columns"}):
+        raise typer.BadParameter("--extend takes DATA or --summary, --columns and --rename.")
+    if sum(map(bool, (data, ranges or levels, summaries))) != 1 and not (
+        rename and not (data and summaries)
+    ):
         raise typer.BadParameter("give one of DATA, --range (with any --levels), or --summary.")
     require_writable(output, [*(data or ()), *(summaries or ())])
     chosen = options.model_dump(exclude_unset=True)
-    if data:
+    if extend:
+        old = new_spec = load_spec(extend)
+        new_spec = new_spec.rename(new_names(rename))
+        found: list[object] = [*(data or map(sc.Summary.load, comma_list(summaries)))]
+        if found:
+            new_spec = new_spec.extend(found, options.columns, read=read)
+        note(f"Added {'; '.join(additions(old, new_spec)) or 'nothing'}.")
+        _note_left_out(new_spec, old)
+    elif data:
         new_spec = _spec_of_table(open_table(data, read), options)
     elif summaries:
         new_spec = sc.Spec.from_summaries(map(sc.Summary.load, comma_list(summaries)), **chosen)
@@ -95,14 +116,18 @@ def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     with progress_bar("Sampling rows for the spec"):
         new_spec = sc.Spec.from_data(table, **options.model_dump(exclude_unset=True))
     if options.columns is None:
-        note(f"Columns: {listed(new_spec.columns)}.")
-    _note_left_out(new_spec)
+        names = [column.name for column in new_spec.inputs if not column.part]
+        note(f"Columns: {listed(names)}.")
+        if counted := [column.name for column in new_spec.counted]:
+            note(f"Counted by value: {listed(counted)}.")
+        _note_left_out(new_spec)
     return new_spec
 
 
-def _note_left_out(new_spec: sc.Spec) -> None:
-    for reason in dict.fromkeys(new_spec.left_out.values()):
-        names = [name for name, its in new_spec.left_out.items() if its == reason]
+def _note_left_out(new_spec: sc.Spec, old: sc.Spec | None = None) -> None:
+    left_out = {k: why for k, why in new_spec.left_out.items() if not (old and k in old.left_out)}
+    for reason in dict.fromkeys(left_out.values()):
+        names = [name for name, its in left_out.items() if its == reason]
         note(f"Left out, since {reason}: {listed(names)}.")
 
 

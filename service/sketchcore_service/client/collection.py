@@ -19,10 +19,11 @@ from sketchcore_service.client.connection import (
 from sketchcore_service.client.monitors import Monitoring
 from sketchcore_service.client.pushes import Pushes
 from sketchcore_service.client.rounds import Refining
+from sketchcore_service.client.versions import Versions
 from sketchcore_service.schemas import Retraction
 
 
-class RemoteCollection(Pushes, Monitoring, Refining, Analysis):
+class RemoteCollection(Pushes, Versions, Monitoring, Refining, Analysis):
     """One collection of a service: a spec, and all that has been sent under it.
 
     Get one from `Client.collection` or `Client.create`. A refusal raises `ServiceError`.

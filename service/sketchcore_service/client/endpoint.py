@@ -38,8 +38,15 @@ class Endpoint:
 
     @cached_property
     def spec(self) -> Spec:
-        """The spec that every contribution is sketched with. It is fetched once."""
+        """The spec that every contribution is sketched with. A push keeps it up to date."""
         return Spec.from_json(self._send("GET", "/spec").content)
+
+    def _forget_spec(self) -> None:
+        vars(self).pop("spec", None)
+
+    def _latest_spec(self) -> Spec:
+        self._forget_spec()
+        return self.spec
 
     def _contributions(self, select: Selection, retracted: bool = False) -> list[Contribution]:
         listed: list[Contribution] = []

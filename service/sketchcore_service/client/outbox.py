@@ -83,10 +83,12 @@ class Outbox:
         summary, spec = remote._summary(), release.plan.spec
         path = Path(folder or _default_folder(), "store")
         # A collection that is made anew, but not one that is restored, has another budget.
-        name = short_hash(f"{summary.name} {summary.created.timestamp()} {spec.fingerprint}", 32)
+        name = short_hash(f"{summary.name} {summary.created.timestamp()} {spec.first_mark}", 32)
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
-            (store := Store(path)).create(name, spec)
+            if name not in (store := Store(path)).names():
+                store.create(name, spec)
+            store.collection(name).extend(spec)
         except (OSError, StoreError) as error:
             raise PrivacyError(
                 f"Cannot use the outbox {path.parent}: {str(error).rstrip('.')}. Restore it, or "

@@ -435,6 +435,8 @@ class Pushes(Endpoint):
     ) -> tuple[Target, Splitting]:
         """Settle what may leave this machine, before a row is read."""
         book = self._book(site, "?")
+        if book.fingerprint != self.spec.fingerprint:
+            self._forget_spec()
         policy, is_meant = book.policy, _is_meant(exact)
         if epsilon is None and (is_meant or not book.by_site_token):
             if delta is not None:
@@ -443,6 +445,8 @@ class Pushes(Endpoint):
             if book.by_site_token:
                 require_exact_allowed(policy, is_meant)
             target = Target(self.spec, partial(self._book, site), partial(self._commit, site))
+            if not book.by_site_token:
+                target = replace_source(target, extendable=self._latest_spec)
             return target, _splitting(**fields)
         if epsilon is None:
             epsilon = min(policy.site_epsilon, policy.budget_epsilon or math.inf)
@@ -498,4 +502,7 @@ class Pushes(Endpoint):
         ]
         body = "\n".join(one.model_dump_json(exclude_defaults=True) for one in (*heads, *lines))
         path = f"/sites/{segment(site, 'site')}/batches"
-        return parsed(self._send("POST", path, params=query, content=body.encode()), Receipt)
+        receipt = parsed(self._send("POST", path, params=query, content=body.encode()), Receipt)
+        if receipt.extended:
+            self._forget_spec()
+        return receipt

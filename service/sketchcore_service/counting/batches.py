@@ -43,6 +43,8 @@ class Target:
     span: Span | None = None
     most_cells: float = math.inf
     salt: str = ""  # For the names of rows that have none, if those must not tell the rows.
+    # With this, which fetches the latest spec, a push may give that what its rows need.
+    extendable: Callable[[], Spec] | None = None
 
     def reader(self, table: Table, book: Book, split: Split | None, options: Splitting) -> Reader:
         by_time = None
@@ -128,6 +130,10 @@ class Batch:
             Part.in_period(bundle.sums, period, members=bundle.members)
             for (_, period), bundle in sorted(self._bundles.items())
         ]
+
+    @property
+    def sums(self) -> list[Any]:
+        return [bundle.sums for bundle in self._bundles.values()]
 
     @property
     def held_rows(self) -> int:

@@ -147,7 +147,7 @@ class Reader:
 
     def add(self, reading: Reading, block: Block, *, is_old: bool = False) -> Hashes:
         """Add some rows to a reading, and return their hashes after those of the last few."""
-        exact, rounded = row_hashes(block)
+        exact, rounded = row_hashes(block, self.spec)
         seconds = self.by_time.times.seconds(block) if self.by_time else None
         times = np.zeros_like(exact) if seconds is None else number_hashes(seconds[:, None])
         both, marked, sampled = (

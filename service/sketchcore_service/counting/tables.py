@@ -12,9 +12,10 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, cast
 
-from sketchcore.errors import DataError, Option
-from sketchcore.sketching import Periods, Sketch, Span, finished, merge
+from sketchcore.errors import DataError, Option, SketchError
+from sketchcore.sketching import MAX_VERSIONS, Periods, Sketch, Span, finished, merge
 from sketchcore.storage import (
+    EXTENDED_MEANWHILE,
     ConflictError,
     Intent,
     Part,
@@ -32,6 +33,7 @@ from sketchcore.storage import (
 )
 from sketchcore.tables import Table, TablePart, TableParts, open_parts
 from sketchcore_service.counting.batches import Batch, Target, split_for, warn_of_rows_left
+from sketchcore_service.counting.growth import is_outgrown, warn_of_new_columns, with_columns_of
 from sketchcore_service.counting.readings import EXPIRED, Reader, Reading
 from sketchcore_service.schemas import Splitting
 
@@ -117,7 +119,14 @@ def push_table(
     target: Target, listing: Listing, options: Splitting, run: Callable[[Table], Pass] | None = None
 ) -> Receipt:
     """Count a table's rows once. `run` starts a pass; without it, this thread does the reading."""
-    return _TablePush(target, listing, options, run).send()
+    while True:
+        try:
+            return _TablePush(target, listing, options, run).send()
+        except SketchError as error:
+            # Another push won the race to extend the spec, so the rows are read under that one.
+            is_spent = listing.table is not None and listing.table.size is None
+            if EXTENDED_MEANWHILE not in str(error) or is_spent:
+                raise
 
 
 def keep_in_step(
@@ -161,6 +170,8 @@ class _TablePush:
     ) -> None:
         self._target, self._listing, self._options, self._run = target, listing, options, run
         self._book = book = target.book(listing.name or "rows-?")
+        if target.extendable and book.fingerprint != target.spec.fingerprint:
+            self._target = replace(target, spec=target.extendable())
         self._names = list(listing.files) if listing.table is None else [listing.name]
         known = [one for name, one in book.sources.items() if is_under(name, listing.name)]
         self._split = split_for(options, known, book.split)
@@ -187,7 +198,9 @@ class _TablePush:
         while True:
             left = {one.name for receipt in twins for one in receipt.sources}
             todo = [name for name in self._names if name not in left and self._needs_reading(name)]
-            batch, left_out, reader = self._read(todo)
+            batch, left_out, reader = (
+                self._read(todo) if twins or self._again else self._read_and_grow(todo)
+            )
             parts, steps = batch.parts(), (*gone, *batch.steps.values())
             if self._find_sharers(steps):
                 continue
@@ -232,6 +245,26 @@ class _TablePush:
         if self._intent(name).replace and (known.past or known.mixed):
             return True
         return known.stamp not in {self._stamp(name, w) for w in (False, part.options.whole_lines)}
+
+    def _read_and_grow(self, names: list[str]) -> tuple[Batch, Counter[str], Reader | None]:
+        """Read under a spec that has the rows' columns, and again if they need levels or bins."""
+        listing, spec = self._listing, self._target.spec
+        if spec.takes == "named" or not names:
+            return self._read(names)
+        tables = [listing.table] if listing.table else [listing.files[n].open() for n in names]
+        if not self._target.extendable or len(spec.lineage) + 8 >= MAX_VERSIONS:
+            warn_of_new_columns(spec, tables, self._split)
+            return self._read(names)
+        for table in tables:
+            spec = with_columns_of(spec, table, self._split)
+        self._target = replace(self._target, spec=spec)
+        found = self._read(names)
+        if all(table.size is not None for table in tables) and is_outgrown(found[0].sums):
+            whole = listing.table or open_parts(listing.files[name] for name in names)
+            if (wider := spec.grown(whole, ())) is not spec:
+                self._target = replace(self._target, spec=wider)
+                return self._read(names)
+        return found
 
     def _read(self, names: list[str]) -> tuple[Batch, Counter[str], Reader | None]:
         listing, book = self._listing, self._book

@@ -143,6 +143,21 @@ class SpecRequest(SpecOptions):
         return self
 
 
+class ExtensionRequest(Message):
+    """What to extend a collection's spec with."""
+
+    rename: dict[str, str] = Field(default={}, description="The new name of each column.")
+    source: Source | None = Field(default=None, description="A table under the data root.")
+    read: ReadOptions = ReadOptions()
+    summaries: list[Summary] = Field(default=[], max_length=100)
+    columns: list[str] | None = Field(default=None, description="By default, each usable new one.")
+
+
+class Extension(Record):
+    added: list[str] = Field(description="A phrase for each thing that the spec gained.")
+    fingerprint: str
+
+
 class SampleOptions(SpecOptions, ReadOptions, Message):
     """The query string that goes with an uploaded sample."""
 

@@ -34,12 +34,13 @@ from sketchcore_service.server.routes import (
     refinements,
     reports,
     specs,
+    versions,
 )
 from sketchcore_service.server.runtime import Runtime
 from sketchcore_service.server.settings import Settings
 
 _TOPICS = (
-    *(specs, collections, contributions, jobs, questions),
+    *(specs, collections, versions, contributions, jobs, questions),
     *(models, comparisons, reports, refinements, monitors),
 )
 

@@ -95,8 +95,8 @@ def spec_warnings(spec: Spec, settings: Settings) -> list[str]:
 class SumsMeter:
     """Refuses one request's rows or sketches as soon as their sums are past the limits."""
 
-    def __init__(self, spec: Spec, settings: Settings) -> None:
-        self.spec, self.settings = spec, settings
+    def __init__(self, versions: list[Spec], settings: Settings) -> None:
+        self._versions, self.spec, self.settings = versions, versions[-1], settings
         self._labels: set[str] = set()
         self._allowance = Allowance("the batch", settings.max_decoded_mb << 20)
 
@@ -118,7 +118,9 @@ class SumsMeter:
 
     def read_sketch(self, content: bytes, place: str) -> Sketch:
         """Return the sketch in one file of a batch, and count it."""
-        sketch = Sketch.from_bytes(content, self.spec, place)
+        sketch = Sketch.from_bytes(content, self._versions, place)
+        if not self.spec.extends(sketch.spec):  # The other files then need not parse it again.
+            self._versions, self.spec = [*self._versions, sketch.spec], sketch.spec
         labels = [*sketch.parts, *sketch.skipped_profiles]
         self._allowance.earn(len(content))
         self._allowance.spend(sketch.nbytes + sum(_OBJECT_BYTES + len(each) for each in labels))

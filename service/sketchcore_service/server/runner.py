@@ -29,7 +29,7 @@ from sketchcore.storage import (
 from sketchcore.tables import ReadOptions, Table, open_table, table_parts
 from sketchcore_service.counting import Listing, Target, push_table
 from sketchcore_service.schemas import JobRequest
-from sketchcore_service.server.limits import group_quota
+from sketchcore_service.server.limits import group_quota, require_usable
 from sketchcore_service.server.monitoring import Metrics, logger
 from sketchcore_service.server.problems import RETRY_SOON, capture_warnings, in_json
 from sketchcore_service.server.settings import Settings
@@ -206,9 +206,17 @@ class Runner:
         def commit(push: Push, parts: Sequence[Part]) -> Receipt:
             collection.jobs.beat(id, *running.progress)
             notes = [self._root.shorten(each.spelled(in_json)) for each in caught + more]
-            return collection.commit(request.site, push, parts, Terms(quota, True, id, notes))
+            allow = partial(require_usable, settings=self._settings)
+            return collection.commit(
+                request.site, push, parts, Terms(quota, True, id, notes, allow)
+            )
 
-        target = Target(collection.spec, partial(collection.book, request.site), commit)
+        target = Target(
+            collection.spec,
+            partial(collection.book, request.site),
+            commit,
+            extendable=lambda: collection.spec,
+        )
         with (
             capture_warnings() as more,
             workers.connect(scheduler) if scheduler else nullcontext() as client,

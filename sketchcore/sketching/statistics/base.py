@@ -33,7 +33,6 @@ from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.tables import Block
 
 if TYPE_CHECKING:
-    from sketchcore.sketching.kernel.accumulators import KernelAccumulator
     from sketchcore.sketching.statistics.counters import CountedCells
 
 PositiveCount = Annotated[int, Field(ge=1, le=2**53)]
@@ -46,6 +45,7 @@ class GroupHeader(Record):
     count: PositiveCount
     shells: dict[Annotated[int, Field(ge=0, lt=SHELLS)], PositiveCount] = Field(default={})
     noise: dict[str, Annotated[int | float, Field(ge=0, le=1e200)] | list[float]] | None = None
+    wide_bins: list[tuple[int, int, int, int]] | None = Field(default=None, max_length=2**16)
 
 
 class StoredGroup(NamedTuple):
@@ -62,7 +62,6 @@ class Batch:
     block: Block
     encoding: Encoding
     squared_norms: Floats
-    gaps: Integers  # The positions of the rows that lack a value.
     by_group: Callable[[Integers], Iterator[tuple[str, Integers]]]  # Splits positions by label.
 
     def points(self, positions: Integers) -> Floats:
@@ -82,23 +81,7 @@ class KernelTotals:
     moments: Moments
     extent: Floats
     features: Complexes
-
-    @classmethod
-    def of(cls, kernel: KernelAccumulator) -> KernelTotals:
-        moments = Moments(kernel.count, kernel.mean, kernel.scatter)
-        return cls(moments, kernel.extent, kernel.features)
-
-    def widened(self, encoding: Encoding) -> KernelTotals:
-        """Return totals on `encoding.plain` with zeros for the indicators of missing values."""
-        at, width = encoding.plain_positions, len(encoding.names)
-        mean, scatter, extent = np.zeros(width), np.zeros((width, width)), np.zeros((2, width))
-        mean[at], scatter[np.ix_(at, at)] = self.moments.mean, self.moments.scatter
-        extent[:, at] = self.extent
-        return KernelTotals(Moments(self.moments.count, mean, scatter), extent, self.features)
-
-    def __add__(self, other: KernelTotals) -> KernelTotals:
-        extent = joint_extent(self.extent, other.extent)
-        return KernelTotals(self.moments + other.moments, extent, self.features + other.features)
+    gap_squares: Floats
 
 
 def joint_extent(first: Floats, second: Floats) -> Floats:

@@ -16,7 +16,6 @@ from sketchcore.sketching.noise import NO_NOISE, Noise
 from sketchcore.sketching.spec import SHELLS, Spec
 from sketchcore.sketching.statistics.base import (
     Batch,
-    KernelTotals,
     Statistic,
     StoredGroup,
     Totals,
@@ -124,7 +123,9 @@ class ShellStatistic(Statistic[Shells]):
     def result(self, label: str, totals: Totals) -> Shells:
         return {
             level: Shell(
-                KernelTotals.of(outer).moments.rescaled(self.spec.shell_radius(level)),
+                Moments(outer.count, outer.mean, outer.scatter).rescaled(
+                    self.spec.shell_radius(level)
+                ),
                 outer.features,
             )
             for level in sorted(self._kernels)

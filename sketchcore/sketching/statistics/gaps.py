@@ -8,9 +8,8 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.sketching.spec import Spec
-from sketchcore.sketching.statistics.base import Batch, Statistic, StoredGroup, Totals
+from sketchcore.sketching.statistics.base import Statistic, StoredGroup, Totals
 from sketchcore.sketching.zipped_zarr import GroupReader
-from sketchcore.threads import single_threaded_blas
 
 
 class GapStatistic(Statistic[Floats]):
@@ -22,22 +21,13 @@ class GapStatistic(Statistic[Floats]):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._shape = (len(spec.encoding.numbers),) * 2
-        self._sums: dict[str, Floats] = {}
 
     @staticmethod
     def is_kept(spec: Spec) -> bool:
         return spec.version > 2 and spec.encoding.imputes and len(spec.encoding.numbers) > 1
 
-    def add(self, batch: Batch) -> None:
-        encoding, at = self.spec.encoding, self.spec.encoding.measured
-        for label, members in batch.by_group(batch.gaps) if len(batch.gaps) else ():
-            points = batch.points(members)
-            squares = ((points[:, at] - encoding.centre[at]) / encoding.scale[at]) ** 2
-            with single_threaded_blas():
-                self._sums[label] = squares.T @ points[:, at + 1] + self._sums.get(label, 0)
-
     def result(self, label: str, totals: Totals) -> Floats:
-        return self._sums.get(label, np.zeros(self._shape))
+        return totals.kernel.gap_squares
 
     def arrays(self, value: Floats, group: StoredGroup) -> dict[str, list[Floats]]:
         return {self.name: [value]}

@@ -21,6 +21,8 @@ from sketchcore.sketching.statistics.features import FeatureStatistic, LocalStat
 from sketchcore.sketching.statistics.gaps import GapStatistic
 from sketchcore.sketching.statistics.moments import MomentStatistic
 from sketchcore.sketching.statistics.profiles import Profile, ProfileStatistic
+from sketchcore.sketching.statistics.values import ValueCounts, ValueStatistic
+from sketchcore.sketching.statistics.wide_bins import WideBins, WideBinStatistic
 
 # In the order in which a file stores them.
 KINDS: tuple[type[Statistic[Any]], ...] = (
@@ -33,6 +35,8 @@ KINDS: tuple[type[Statistic[Any]], ...] = (
     TargetStatistic,
     ProfileStatistic,
     GapStatistic,
+    ValueStatistic,
+    WideBinStatistic,
 )
 
 
@@ -55,6 +59,8 @@ class Sums:
     target_sums: Integers | None = None
     profile: Profile | None = None
     gap_squares: Floats | None = None
+    values: tuple[ValueCounts, ...] | None = None
+    wide_bins: WideBins = field(default_factory=dict)
 
     @property
     def count(self) -> int:

@@ -211,7 +211,7 @@ class CsvLayout(Layout):
         if self.delimiter == ";" and self.parser.decimal is None:
             refuse_late_points(without_comments(chunk.data, options), self.newline, chunk.place)
         at = positions(selection, self.names, self.name)
-        as_text = {at[name] for name in (*selection.labels, *selection.raw)}
+        as_text = {at[name] for name in selection.unparsed}
         types = {index: pa.string() if index in as_text else pa.float64() for index in at.values()}
         rows = self._rows(chunk.data, types, chunk.place)
         table, kept = rows.table, np.arange(len(rows.table))

@@ -126,7 +126,7 @@ class JsonLayout(Layout):
         schema = pa.schema([*schema, *(pa.field(name, pa.null()) for name in late)])
         at = positions(selection, [name for name, _ in known], self.name)
         paths = {name: known[position][1] for name, position in at.items()}
-        exact = {paths[name][0] for name in (*selection.labels, *selection.raw)}
+        exact = {paths[name][0] for name in selection.unparsed}
         keys = dict.fromkeys(path[0] for path in paths.values())
         fields = [
             schema.field(key) if key in exact else _as_floats(schema.field(key)) for key in keys

@@ -93,7 +93,9 @@ def input_columns(
             Option("columns"),
             ".",
         )
-    usual = [c.name for c in spec.inputs if all_columns or c.levels is None or c.named]
+    usual = [
+        c.name for c in spec.inputs if (all_columns or c.levels is None or c.named) and not c.time
+    ]
     if columns := named or [name for name in usual if name not in withheld]:
         return columns
     if all_columns:

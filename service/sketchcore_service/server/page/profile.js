@@ -13,7 +13,7 @@ const MOST_CORRELATED = 60;
 const QUARTILES = ["25%", "50%", "75%"];
 const KINDS = {
   exact: "Histograms and quartiles are estimates, and the other figures are exact. ",
-  estimate: "The spec skips some rows, so these figures are estimates. ",
+  estimate: "Some rows were skipped, or some counts are only lower limits. ",
   noisy: "These figures carry noise, which hides single rows. ",
 };
 const SIGNS = [
@@ -62,7 +62,11 @@ function described({ target, by }, description) {
 
 const missingShare = ({ count, missing }) => (missing ? missing / (count + missing) : 0);
 /** Write one of a column's values, with the digits that its deviation calls for. */
-const written = ({ std }, value) => (value == null ? "–" : number(value, std || Infinity));
+function written({ std }, value) {
+  // A time comes as text, and its seconds would not fit.
+  if (typeof value === "string") return value.slice(0, 16);
+  return value == null ? "–" : number(value, std || Infinity);
+}
 
 function tile(column, role) {
   const gaps = column.missing
@@ -72,7 +76,7 @@ function tile(column, role) {
     "section.tile",
     { "aria-label": column.name },
     h("div.row.ends", {}, h("h3", {}, column.name, role && [" ", badge(role)]), gaps),
-    column.kind === "number" ? numberTile(column) : levels(column),
+    ["number", "time"].includes(column.kind) ? numberTile(column) : levels(column),
   );
 }
 
@@ -85,7 +89,7 @@ function numberTile(column) {
     ["Mean", written(column, column.mean)],
     ["Least", at("min")],
     ["Greatest", at("max")],
-    ["Deviation", column.std],
+    ...(column.kind === "time" ? [] : [["Deviation", column.std]]),
   ];
   return [column.histogram && histogram(column), figures(pairs, "dl.facts")];
 }
@@ -95,13 +99,17 @@ function histogram(column) {
   const tallest = Math.max(...counts, 1);
   // Bars of whole numbers have their edges half-way between two.
   const inset = edges.every((edge) => Math.abs(edge % 1) === 0.5) && edges[1] > edges[0] ? 0.5 : 0;
+  const isTime = column.kind === "time";
+  const day = (seconds) => new Date(1000 * seconds).toISOString().slice(0, 10);
+  const span = (at) =>
+    isTime ? `From ${day(edges[at])}` : range(edges[at] + inset, edges[at + 1] - inset);
   const bar = (rows, at) =>
     h("span", {
-      title: `${range(edges[at] + inset, edges[at + 1] - inset)}: about ${count(rows, "row")}`,
+      title: `${span(at)}: about ${count(rows, "row")}`,
       style: { height: rows ? `max(2px, ${(100 * rows) / tallest}%)` : 0 },
     });
-  const last = Math.min(edges.at(-1) - inset, column.quantiles.max?.value ?? Infinity);
-  const ends = [edges[0] + inset, last].map((end) => written(column, end));
+  const last = Math.min(edges.at(-1) - inset, (isTime ? null : column.quantiles.max?.value) ?? Infinity);
+  const ends = [edges[0] + inset, last].map((end) => (isTime ? day(end) : written(column, end)));
   const isCut = [
     column.quantiles.min?.value < edges[0],
     column.quantiles.max?.value > edges.at(-1),
@@ -116,7 +124,7 @@ function histogram(column) {
   );
 }
 
-function levels({ top, count: present, distinct }) {
+function levels({ top, count: present, distinct, distinct_error: error }) {
   const ranked = Object.entries(top)
     .sort(([, a], [, b]) => b - a)
     .slice(0, distinct === MOST_LEVELS + 1 ? distinct : MOST_LEVELS);
@@ -129,7 +137,8 @@ function levels({ top, count: present, distinct }) {
       h("span.level", {}, level),
       h("span", {}, percent(rows / present)),
     );
-  const others = distinct ? count(distinct - ranked.length, "other level") : "Other levels";
+  const counted = `${error ? "About " : ""}${count(distinct - ranked.length, "other value")}`;
+  const others = distinct ? counted : "Other values";
   return [
     h("ul.levels", {}, ranked.map(line)),
     rest > 0 && muted(`${others}: ${percent(rest / present)}`),

@@ -81,6 +81,8 @@ export function outcomeText(receipt) {
 
 export const receiptView = (receipt, subject = "") => [
   notice("done", subject, outcomeText(receipt)),
+  receipt.extended?.length > 0 &&
+    notice("done", "", `The spec ${receipt.dry_run ? "would gain" : "gained"} ${receipt.extended.join("; ")}.`),
   warnings(receipt.warnings),
 ];
 

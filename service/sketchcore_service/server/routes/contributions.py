@@ -42,7 +42,7 @@ from sketchcore_service.schemas import (
 )
 from sketchcore_service.schemas import Upload as UploadOptions
 from sketchcore_service.server.access import Anyone, Caller, Writer
-from sketchcore_service.server.limits import SumsMeter, group_quota, most_parts
+from sketchcore_service.server.limits import SumsMeter, group_quota, most_parts, require_usable
 from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.problems import capture_warnings, in_query
 from sketchcore_service.server.runtime import Runtime, Service
@@ -76,7 +76,9 @@ async def _add(
         quota = group_quota(collection.spec, service.settings, caller.role)
         namesakes = [] if caller.site else _namesakes(collection.sites, site)
         with capture_warnings() as caught:
-            receipt = add(collection, upload, Terms(quota, across_sites=not caller.site))
+            allow = None if caller.site else partial(require_usable, settings=service.settings)
+            terms = Terms(quota, across_sites=not caller.site, allow_spec=allow)
+            receipt = add(collection, upload, terms)
         notes = [*(warning.spelled(in_query) for warning in caught), *namesakes]
         return receipt.copy_with(warnings=(*notes, *receipt.warnings))
 
@@ -108,7 +110,7 @@ async def _add_file(
     def add(collection: Collection, upload: Upload, terms: Terms) -> Receipt:
         with upload.open() as body:
             file = body.readall()
-        sketch = Sketch.from_bytes(file, collection.spec, "the upload")
+        sketch = Sketch.from_bytes(file, collection.versions, "the upload")
         if caller.site:
             require_fit_to_leave(sketch, collection.policy, options.exact)
         part, site = (
@@ -175,7 +177,7 @@ async def post_batch(
 
     def add(collection: Collection, upload: Upload, terms: Terms) -> Receipt:
         heads, parts = list[BatchHead](), list[Part]()
-        meter, policy = SumsMeter(collection.spec, service.settings), collection.policy
+        meter, policy = SumsMeter(collection.versions, service.settings), collection.policy
         with upload.open() as body:
             for place, text in _lines(body, service.settings.max_body_mb << 20):
                 if text.startswith(_HEADS):
@@ -247,9 +249,13 @@ async def post_rows(
             return collection.commit(site, push, parts, terms)
 
         target = Target(
-            spec, partial(collection.book, site), commit, most_cells=most_parts(spec, settings)
+            spec,
+            partial(collection.book, site),
+            commit,
+            most_cells=most_parts(spec, settings),
+            extendable=None if caller.site else lambda: collection.spec,
         )
-        read, watch = spec.reading(read_options(options)), SumsMeter(spec, settings).add_rows
+        read, watch = spec.reading(read_options(options)), SumsMeter([spec], settings).add_rows
         with (
             upload.open() as body,
             service.uploads.open("the upload", body, read or ReadOptions(), watch) as table,
