@@ -57,10 +57,10 @@ COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 6,
 
 @dataclass(frozen=True)
 class QueryErrors:
-    """The error of figures about one query's rows. `parts` is how many groups were decoded."""
+    """The error of figures about one query's rows. `share` is theirs of the coreset's points."""
 
     sums: Sums
-    parts: int
+    share: float
 
     @property
     def model(self) -> ErrorModel:
@@ -70,8 +70,12 @@ class QueryErrors:
     def _rates(self) -> dict[str, float]:
         """The terms that are multiples of a sample's variance."""
         count, noise = self.sums.count, self.sums.noise
-        on_cells = math.sqrt((noise.pairs or noise.histograms) / self.parts)
-        return {"sampling": 1, "bias": count / 1e4, "noise": on_cells or noise.features / count}
+        on_cells = math.sqrt(noise.pairs or noise.histograms)
+        return {
+            "sampling": 1,
+            "bias": count / self.share / 1e4,
+            "noise": on_cells or noise.features / count,
+        }
 
     @property
     def per_row(self) -> float:

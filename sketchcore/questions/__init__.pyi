@@ -3,6 +3,7 @@ from .counts import Counts, binning_of
 from .descriptions import ColumnDescription, Description, describe, exact_moments
 from .reporting import MAX_SQL_LENGTH
 from .row_conditions import RowCondition
+from .strata import Strata, Stratum
 
 __all__ = [
     "MAX_SQL_LENGTH",
@@ -11,6 +12,8 @@ __all__ = [
     "Counts",
     "Description",
     "RowCondition",
+    "Strata",
+    "Stratum",
     "binning_of",
     "describe",
     "exact_moments",

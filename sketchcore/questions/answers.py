@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from sketchcore.errors import TaskError
 from sketchcore.notebook import Rows, fact_lines, html_card
-from sketchcore.questions.constants import level_values
-from sketchcore.questions.figures import Group, Key, SketchQuery
-from sketchcore.questions.limits import Aggregate, Figure
-from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
+from sketchcore.questions.expressions import columns_of
+from sketchcore.questions.figures import Group
+from sketchcore.questions.groupings import Cell
+from sketchcore.questions.limits import COUNT
+from sketchcore.questions.outputs import Outputs
+from sketchcore.questions.questions import SketchQuery
+from sketchcore.questions.reporting import QuestionOptions, warn_of
+from sketchcore.questions.strata import Strata
 from sketchcore.records import Record
-from sketchcore.sketching import OTHER, Sketch, require_sketch
-from sketchcore.tables import TimeForm
+from sketchcore.sketching import FEWEST_QUOTED, Sketch, require_sketch
 from sketchcore.threads import single_threaded_blas, stopping_point
 
 if TYPE_CHECKING:
     import pandas as pd
-
-COUNT = Aggregate("count", ())
-
-Cell = bool | int | float | str | None
 
 
 class Answer(Record):
@@ -39,6 +37,10 @@ class Answer(Record):
         The two ends are equal only where a figure is exact. Otherwise they are a 90% interval.
     kind : {"exact", "estimate", "noisy"}
         "estimate" if any figure is one or any row was skipped, and "noisy" for a private release.
+    maybe_empty : list of int
+        The rows whose groups are not proved to have any of the table's rows.
+    certain_ranks : int or None
+        If figures decide the order: how many of the first rows are proved to be in their places.
     count, skipped : int
         The rows that the query was asked of, and those left out because they lack a value.
     warnings : list of str
@@ -55,8 +57,10 @@ class Answer(Record):
         description="A figure's ends are equal only if it is exact. An unlimited end is null."
     )
     figures: list[str] = Field(description="The columns that have a `_low` and a `_high`.")
-    times: list[str] = Field(default=[], description="The figures that are times, in ISO 8601.")
+    times: list[str] = Field(default=[], description="The outputs that are times, in ISO 8601.")
     kind: Literal["exact", "estimate", "noisy"]
+    maybe_empty: list[int] = Field(default=[], description="Rows whose groups may not exist.")
+    certain_ranks: int | None = Field(default=None, description="Leading rows in proved places.")
     count: int = Field(description="The rows that the query was asked of.")
     skipped: int = Field(description="Rows that lack a value, and are in no figure.")
     warnings: list[str]
@@ -74,14 +78,16 @@ class Answer(Record):
 
         frame = pd.DataFrame(self.rows, columns=self.columns)
         for name in self.times:
-            for column in (name, f"{name}_low", f"{name}_high"):
+            for column in (name, f"{name}_low", f"{name}_high")[: 1 + 2 * (name in self.figures)]:
                 frame[column] = pd.Series(
                     [
                         cell and pd.Timestamp(cell)
                         for cell in frame[column].replace({math.nan: None})
                     ]
                 )
-        for name in (name for name in self.figures if name not in self.times):
+        for name in (n for n in self.figures if not any(isinstance(c, str) for c in frame[n])):
+            if name in self.times:
+                continue
             for column in (name, f"{name}_low", f"{name}_high"):
                 frame[column] = pd.to_numeric(frame[column])
             for column, end in ((f"{name}_low", -math.inf), (f"{name}_high", math.inf)):
@@ -95,20 +101,24 @@ class Answer(Record):
         return html_card("Answer", fact_lines(facts), [table], self.warnings)
 
 
-def query(sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0) -> Answer:
-    """Answer a question in a subset of SQL, without the original rows.
+def query(
+    sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0, strata: Strata | None = None
+) -> Answer:
+    """Answer a question in SQL, without the original rows.
 
     Parameters
     ----------
     sketch : Sketch
     sql : str
-        SELECT with count, sum, avg, min, max, stddev, median, quantile(x, share) and corr, FROM any
-        name; WHERE with comparisons, IN, BETWEEN, IS NULL, AND, OR and NOT; GROUP BY up to two
-        categories or whole-number columns; ORDER BY and LIMIT. It is parsed, and never executed.
+        One SELECT of count, sum, avg, min, max, stddev, median, quantile(x, share) and corr, FROM
+        any name, with DuckDB's usual expressions, WHERE, GROUP BY, HAVING, windows over the groups,
+        ORDER BY and LIMIT. It is parsed and checked, and never run as it is.
     min_rows : int, default 1
         Above 1, no figure is given that may rest on fewer rows than this.
     seed : int, default 0
         Seeds the decoder.
+    strata : Strata, optional
+        The same rows by site and period, which a service gives for a collection.
 
     Returns
     -------
@@ -128,137 +138,108 @@ def query(sketch: Sketch, sql: str, *, min_rows: int = 1, seed: int = 0) -> Answ
     require_sketch(sketch)
     options = QuestionOptions.checked({"min_rows": min_rows, "seed": seed}, TaskError, "Cannot ask")
     with single_threaded_blas():
-        answer = _Answering(SketchQuery.of(sketch, sql, options)).answer()
+        answer = _answer(SketchQuery(sketch, sql, options, strata))
     warn_of(answer.warnings)
     return answer
 
 
-class _Answering:
-    """Puts the groups' figures into rows, and says what the user should know about them."""
-
-    def __init__(self, question: SketchQuery) -> None:
-        self.question, self.query, self.columns = question, question.query, question.columns
-        self.sketch = question.sketch
-        self.notes: list[str] = []
-        self._levels = cache(self._levels_of)
-
-    def answer(self) -> Answer:
-        query, fewest = self.query, self.question.options.min_rows
-        figures: dict[Key, dict[Aggregate, Figure]] = {}
-        withheld = 0
-        for key in self.question.groups():
-            stopping_point()
-            group = Group(self.question, key)
-            if query.keys and not group.limits(COUNT).high:
-                continue
-            if query.keys and group.figure(COUNT).value < 1:
-                continue
-            if group.has_enough_rows(COUNT):
-                figures[key] = {each: group.allowed_figure(each) for each in query.aggregates}
-                withheld += not all(map(group.has_enough_rows, query.aggregates))
-            elif query.keys:
-                withheld += 1
-            else:
-                raise TaskError(
-                    f"The query may select fewer than the {fewest:,} rows that an answer needs. "
-                    "Widen its conditions."
-                )
-        if withheld:
-            self.notes.append(
-                f"Groups and figures that may rest on fewer than {fewest:,} rows are left out."
+def _answer(question: SketchQuery) -> Answer:
+    query, sketch, fewest = question.query, question.sketch, question.options.min_rows
+    listed, unlisted, withheld = list[Group](), list[Group](), False
+    for key in question.groups():
+        stopping_point()
+        group = Group(question, key)
+        keys = zip(question.groupings, key, strict=True)
+        is_quoted = any(each.many is not None and own.cell is not None for each, own in keys)
+        if key and not group.limits(COUNT).high:
+            continue
+        if key and group.figure(COUNT).value < (FEWEST_QUOTED if is_quoted else 1):
+            unlisted += [group] * (not is_quoted or not group.limits(COUNT).meet)
+        elif group.has_enough_rows(COUNT, fewest):
+            listed.append(group)
+            withheld |= not all(group.has_enough_rows(each, fewest) for each in query.aggregates)
+        elif key:
+            withheld = True
+        else:
+            raise TaskError(
+                f"The query may select fewer than the {fewest:,} rows that an answer needs. "
+                "Widen its conditions."
             )
-        is_exact = not (self.question.is_decoded or self.sketch.skipped) and not any(
-            figure.low < figure.high for each in figures.values() for figure in each.values()
+    outputs = Outputs(question, listed, unlisted)
+    shown, certain = outputs.order[query.rows], outputs.certain_ranks()
+    if certain is not None:
+        certain = min(max(0, certain - query.rows.start), len(shown))
+    is_exact = outputs.is_exact and not question.is_decoded
+    notes = [*_about_the_sketch(question), *_about_groups(question, [listed[at] for at in shown])]
+    if withheld:
+        notes.append(
+            f"Groups and figures that may rest on fewer than {fewest:,} rows are left out."
         )
-        keys = self._sorted(figures)[: query.limit]
-        return Answer(
-            columns=query.header,
-            rows=[list(self._row(key, figures[key])) for key in keys],
-            figures=[name for name, each in query.outputs.items() if isinstance(each, Aggregate)],
-            times=[name for name, each in query.outputs.items() if self._time_of(each)],
-            kind="noisy" if self.question.is_noisy else "exact" if is_exact else "estimate",
-            count=self.sketch.count,
-            skipped=self.sketch.skipped,
-            warnings=list(dict.fromkeys([*self._warnings(), *self.notes])),
+    if outputs.borderline:
+        notes.append(
+            f"HAVING may be wrong about {outputs.borderline:,} group(s) near its threshold."
         )
-
-    def _sorted(self, figures: dict[Key, dict[Aggregate, Figure]]) -> list[Key]:
-        """Apply ORDER BY to groups that start in the order of their keys."""
-        keys = list(figures)
-        for sort_key in reversed(self.query.order):
-            output = sort_key.output
-            ranks: dict[Key, float | None]
-            if isinstance(output, Aggregate):
-                ranks = {key: finite(figures[key][output].value) for key in keys}
-            else:
-                place = self.query.keys.index(output)
-                order = {value: at for at, value in enumerate(self.question.key_values(output))}
-                ranks = {key: None if key[place] is None else order[key[place]] for key in keys}
-            known = {key: rank for key, rank in ranks.items() if rank is not None}
-            nulls = [key for key in keys if key not in known]
-            ranked = sorted(known, key=known.__getitem__, reverse=sort_key.descending)
-            keys = nulls + ranked if sort_key.nulls_first else ranked + nulls
-        return keys
-
-    def _row(self, key: Key, figures: dict[Aggregate, Figure]) -> Iterator[Cell]:
-        for output in self.query.outputs.values():
-            if isinstance(output, Aggregate):
-                for number in map(finite, figures[output]):
-                    is_count = output.function == "count" and number is not None
-                    if number is not None and (form := self._time_of(output)):
-                        yield form.text(number)
-                    else:
-                        yield int(number or 0) if is_count else number
-                continue
-            value = key[self.query.keys.index(output)]
-            if value is not None and self.columns[output].levels is not None:
-                yield self._levels(output)[int(value)]
-            else:
-                yield value if value is None or value % 1 else int(value)
-
-    def _time_of(self, output: Aggregate | int) -> TimeForm | None:
-        if isinstance(output, int) or output == output.count:
-            return None
-        column = self.columns[output.columns[0]]
-        return column.time if column.is_time else None
-
-    def _levels_of(self, at: int) -> list[Cell]:
-        """Return a category's values as JSON can hold them: times are text."""
-        column = self.columns[at]
-        values = zip(level_values(column), column.levels or (), strict=True)
-        return [*(value if isinstance(value, int | float) else lv for value, lv in values), OTHER]
-
-    def _has_others(self, at: int) -> bool:
-        return at != self.question.by and (
-            self.question.is_noisy or self.question.pooled.histogram(at)[-2] > 0
+    if certain is not None and certain < len(shown) and len(shown) < len(outputs.order):
+        notes.append(
+            f"The first {certain} of these {len(shown)} ranks are certain. The others may be in "
+            "another order, or belong to groups that are not listed."
         )
+    return Answer(
+        columns=query.header,
+        rows=list(map(outputs.row, shown)),
+        figures=query.figures,
+        times=outputs.times,
+        kind="noisy" if question.is_noisy else "exact" if is_exact else "estimate",
+        maybe_empty=[row for row, at in enumerate(shown) if not outputs.is_proved[at]],
+        certain_ranks=certain,
+        count=sketch.count,
+        skipped=sketch.skipped,
+        warnings=list(dict.fromkeys(notes)),
+    )
 
-    def _warnings(self) -> Iterator[str]:
-        sketch, query = self.sketch, self.query
-        if sketch.skipped:
-            yield (
-                f"{sketch.skipped:,} rows were skipped because they lack a value. The intervals "
-                "allow for them, but a group that has only such rows is not listed. For exact "
-                "figures, sketch the rows under a spec that keeps missing values."
-            )
-        for at, label in query.unknown_levels[:5]:
-            column = self.columns[at]
-            if not self._has_others(at):
-                folded = {level.casefold(): level for level in column.levels or ()}
-                close = difflib.get_close_matches(label.casefold(), folded, n=1)
-                hint = f" Did you mean '{folded[close[0]]}'?" if close else ""
-                yield f"No row has '{label[:40]}' in \"{column.name}\".{hint}"
-        if not self.question.is_decoded:
-            return
-        for name in self.question.guessed_keys:
-            yield (
-                f'The sketch does not count every value of "{name}" on its own. The groups of the '
-                "others come from the coreset, so some may be missing or not real. Ask for ranges "
-                "of it with WHERE, or make it a category."
-            )
-        if self.question.pooled.sums.crosstabs is None:
+
+def _about_the_sketch(question: SketchQuery) -> Iterator[str]:
+    sketch = question.sketch
+    if sketch.skipped:
+        yield (
+            f"{sketch.skipped:,} rows were skipped because they lack a value. The intervals "
+            "allow for them, but a group that has only such rows is not listed. For exact "
+            "figures, sketch the rows under a spec that keeps missing values."
+        )
+    for at, label in question.query.unknown_levels[:5]:
+        column = question.scope.columns[at]
+        is_sketched = at < len(sketch.spec.inputs)
+        if not is_sketched or not (question.is_noisy or question.pooled.histogram(at)[-2] > 0):
+            folded = {level.casefold(): level for level in column.levels or ()}
+            close = difflib.get_close_matches(label.casefold(), folded, n=1)
+            hint = f" Did you mean '{folded[close[0]]}'?" if close else ""
+            yield f"No row has '{label[:40]}' in \"{column.name}\".{hint}"
+    if question.is_decoded:
+        if question.pooled.sums.crosstabs is None:
             yield (
                 "The sketch has no cross-tabs, so its estimates are rough, and can miss spikes and "
                 "rules altogether. Sketch the rows again under a new spec for better ones."
             )
-        yield from self.question.estimator.rows.verdict.warnings
+        yield from question.coreset.verdict.warnings
+
+
+def _about_groups(question: SketchQuery, shown: Sequence[Group]) -> Iterator[str]:
+    for node, grouping in zip(question.query.keys, question.groupings, strict=True):
+        name = '" and "'.join(question.scope.columns[at].name for at in columns_of(node))
+        if grouping.many is not None:
+            if question.query.rows.stop is None and not question.query.having:
+                yield f'Values of "{name}" with under {FEWEST_QUOTED} rows are not listed.'
+        elif Group(question, (), grouping.unlisted).pieces(COUNT):
+            yield (
+                f'The sketch does not count every value of "{name}" on its own, so some groups may '
+                "be missing or not real. Ask for ranges of a number, or give the spec more levels."
+            )
+    if not question.is_decoded or question.is_noisy or not shown:
+        return
+    counts = [group.figure(COUNT) for group in shown]
+    if 2 * sum(high - low > 2 * value > 0 for value, low, high in counts) > len(counts):
+        yield (
+            "Most of these groups are too small for the sketch to tell their sizes. Narrower "
+            "intervals come from fewer conditions, wider groups, or a spec whose `by` is one of "
+            "the query's categories."
+        )

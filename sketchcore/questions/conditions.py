@@ -7,7 +7,7 @@ this order, AND is the minimum and OR the maximum. Columns are given by their po
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -62,6 +62,23 @@ class PairTest:
 
 
 @dataclass(frozen=True)
+class Expression:
+    """Checked SQL, in which the column at position 3 is called c3."""
+
+    sql: str
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RowTest:
+    """A test that only rows can settle. `truth` is for an expression that has a value, or not."""
+
+    expression: Expression
+    value: object
+    truth: tuple[int, ...] = (YES, NO)
+
+
+@dataclass(frozen=True)
 class AllOf:
     parts: tuple[Condition, ...]
 
@@ -71,9 +88,10 @@ class AnyOf:
     parts: tuple[Condition, ...]
 
 
-Test = ValueTest | PairTest
+Test = ValueTest | PairTest | RowTest
 Condition = Test | AllOf | AnyOf
 ALWAYS, NEVER = AllOf(()), AnyOf(())
+UNKNOWN = RowTest(Expression("", ()), None, (MAYBE, MAYBE))  # Not even rows settle it.
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
@@ -99,7 +117,7 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
 
 def complement(condition: Condition) -> Condition:
     """Return the condition for all other rows. Unlike SQL's NOT, that takes in the nulls."""
-    if isinstance(condition, ValueTest | PairTest):
+    if isinstance(condition, Test):
         return replace(condition, truth=tuple(YES - each for each in condition.truth))
     parts = tuple(map(complement, condition.parts))
     return AnyOf(parts) if isinstance(condition, AllOf) else AllOf(parts)
@@ -110,7 +128,7 @@ def conjuncts(condition: Condition) -> tuple[Condition, ...]:
 
 
 def tests_in(condition: Condition) -> Iterator[Test]:
-    if isinstance(condition, ValueTest | PairTest):
+    if isinstance(condition, Test):
         yield condition
     else:
         for part in condition.parts:
@@ -118,26 +136,27 @@ def tests_in(condition: Condition) -> Iterator[Test]:
 
 
 def columns_in(condition: Condition) -> set[int]:
-    return {
-        column
-        for test in tests_in(condition)
-        for column in ((test.column,) if isinstance(test, ValueTest) else (test.first, test.second))
-    }
+    if isinstance(condition, ValueTest):
+        return {condition.column}
+    if isinstance(condition, PairTest):
+        return {condition.first, condition.second}
+    if isinstance(condition, RowTest):
+        return set(condition.expression.columns)
+    return {column for part in condition.parts for column in columns_in(part)}
 
 
-def given(condition: Condition, column: int, level: int) -> Condition:
-    """Return what is left of a condition on the rows of one group."""
+def given(condition: Condition, settled: Mapping[Test, int | Test]) -> Condition:
+    """Return what is left of a condition once some tests have a truth, or a test in their place."""
     if isinstance(condition, AllOf | AnyOf):
-        parts = (given(part, column, level) for part in condition.parts)
+        parts = (given(part, settled) for part in condition.parts)
         return all_of(parts) if isinstance(condition, AllOf) else any_of(parts)
-    if isinstance(condition, ValueTest) and condition.column == column:
-        return ALWAYS if condition.truth[level] == YES else NEVER
-    return condition
+    found = settled.get(condition, condition)
+    return (ALWAYS if found == YES else NEVER) if isinstance(found, int) else found
 
 
 def evaluate(condition: Condition, truth_of: Callable[[Test], Integers]) -> Integers:
     """Return a condition's truth from that of its tests, whose shapes must broadcast."""
-    if isinstance(condition, ValueTest | PairTest):
+    if isinstance(condition, Test):
         return truth_of(condition)
     truths = (evaluate(part, truth_of) for part in condition.parts)
     if isinstance(condition, AllOf):

@@ -21,6 +21,7 @@ from sketchcore.questions.conditions import (
     AnyOf,
     Condition,
     PairTest,
+    RowTest,
     Test,
     ValueTest,
     all_of,
@@ -81,7 +82,7 @@ class Histograms:
         }
 
     def histogram(self, at: int) -> Floats:
-        return self.binning.histogram(self._cells, at)
+        return self.binning.histogram(self._cells, at).astype(np.float64, copy=False)
 
     def extent(self, at: int) -> Limits:
         """Return a number's lowest and highest values, or limits that hold them."""
@@ -152,7 +153,7 @@ class Counts(Histograms):
             each = (self._indicator_sums(at) for at in range(len(spec.inputs)))
             cells = np.concatenate(list(each))
         else:
-            cells = sums.crosstabs.astype(np.float64)
+            cells = np.asarray(sums.crosstabs)
         if sums.profile:
             extent = sums.profile.extent
         elif sums.extent is not None:
@@ -213,7 +214,7 @@ class Counts(Histograms):
         if cells is None:
             return self._indicator_table(first, second)
         coarse = self.binning.coarse
-        return PairTable(cells, coarse[first], coarse[second], self.sums.noise.pairs)
+        return PairTable(1.0 * cells, coarse[first], coarse[second], self.sums.noise.pairs)
 
     def _truth(self, test: ValueTest) -> Integers:
         """Return a test's truth on each fine bin of its column."""
@@ -231,7 +232,7 @@ class Counts(Histograms):
             for test in tests_in(condition)
             for at in columns_in(test)
             for own in self.wide_bins(at)
-            if isinstance(test, PairTest) or self.truth(test)[own] == MAYBE
+            if not isinstance(test, ValueTest) or self.truth(test)[own] == MAYBE
         )
 
     def _chosen_bins(self, test: ValueTest) -> tuple[Floats, Floats]:
@@ -243,6 +244,8 @@ class Counts(Histograms):
         """Return the fewest and the most rows that can meet a condition."""
         if isinstance(condition, ValueTest):
             return Limits(*(float(each.sum()) for each in self._chosen(condition)))
+        if isinstance(condition, RowTest):
+            return Limits(0.0, self.total)
         if isinstance(condition, PairTest):
             candidates = [self._order_limits(condition)]
         elif isinstance(condition, AnyOf):
@@ -301,6 +304,8 @@ class Counts(Histograms):
         def truth_of(test: Test) -> Integers:
             if isinstance(test, ValueTest):
                 return self.truth(test)[bins[test.column]]
+            if isinstance(test, RowTest):
+                return np.array(MAYBE)
             return compare_ranges(test, ends(test.first), ends(test.second))
 
         cell_of = table.row_of[bins[first]] * table.cells.shape[1] + table.column_of[bins[second]]

@@ -17,21 +17,23 @@ from itertools import combinations
 import numpy as np
 
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding import Z_90, QueryErrors, Verdict, cached_on, decode_both
+from sketchcore.decoding import Z_90, QueryErrors
 from sketchcore.questions.conditions import (
     MAYBE,
     NO,
     YES,
     Condition,
     PairTest,
+    RowTest,
     Test,
+    ValueTest,
     compare_ranges,
     evaluate,
     tests_in,
 )
-from sketchcore.questions.counts import Counts, binning_of
+from sketchcore.questions.coreset_rows import CoresetRows
+from sketchcore.questions.counts import Counts
 from sketchcore.questions.limits import Aggregate, Figure, Limits
-from sketchcore.sketching import Sketch
 
 # Deviations and correlations lean on the tails, which the coreset knows least well.
 TAIL_INFLATION = {"stddev": 1.4, "corr": 1.3}
@@ -43,45 +45,9 @@ LEAST_FACTOR = 0.2
 CAUTION = 16
 BACKFITTING_ROUNDS = 3
 TYPICAL_ROWS = 256
+FEW_POINTS = 3
 # A cliff has at least this share of a bin's rows on one side, and this part of that on the other.
 CLIFF_HEIGHT, CLIFF_FOOT = 0.25, 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class CoresetRows:
-    """Both coresets as rows of the table. Each one's weights sum to the count."""
-
-    numbers: dict[int, Floats]
-    codes: Integers  # Columns x rows: the fine bins, and then the group.
-    weights: Floats
-    is_second: Flags
-    verdict: Verdict
-
-    @classmethod
-    def of(cls, sketch: Sketch, *, grouped: bool, seed: int) -> CoresetRows:
-        def make() -> CoresetRows:
-            both, binning = decode_both(sketch, grouped=grouped, seed=seed), binning_of(sketch.spec)
-            blocks = [sketch.spec.decode(points.points) for points in both]
-            numbers = np.hstack([block.numbers.T for block in blocks])
-            groups = np.concatenate([points.codes for points in both]).astype(np.int16)
-            return cls(
-                dict(zip(binning.numbers, numbers, strict=True)),
-                np.vstack([np.hstack([binning.codes(each, once=True) for each in blocks]), groups]),
-                np.concatenate([points.weights for points in both]),
-                np.arange(len(groups)) >= len(blocks[0]),
-                both[0].verdict,
-            )
-
-        return cached_on(sketch, ("rows", grouped, seed), make)
-
-    def truth(self, test: Test, rows: Integers) -> Integers:
-        """Return whether some rows pass a test. Only a category's other values leave that open."""
-        if isinstance(test, PairTest):
-            first, second = self.numbers[test.first][rows], self.numbers[test.second][rows]
-            return compare_ranges(test, (first, first), (second, second))
-        if test.column in self.numbers:
-            return np.array(test.truth)[test.locate(self.numbers[test.column][rows])]
-        return np.asarray(np.take(test.truth, self.codes[test.column, rows]))
 
 
 @dataclass(frozen=True)
@@ -90,57 +56,59 @@ class _Margin:
 
     cell_of: Integers
     counts: Floats
-    noise: Floats  # Its variance, and that as a number of the coreset's rows.
-    slack: Floats
+    noise: float  # Its variance, and that as a number of the coreset's rows.
+    slack: float
 
 
 class Estimator:
-    """The coreset, fitted to what is known about the columns of one query."""
+    """The coreset, fitted to what some sums say about the columns of one query."""
 
-    def __init__(
-        self, rows: CoresetRows, pooled: Counts, groups: Sequence[Counts], columns: Sequence[int]
-    ) -> None:
-        """`groups` has the counts of each group, or only `pooled` if the query ignores them."""
-        self.rows, self.pooled = rows, pooled
+    def __init__(self, rows: CoresetRows, counts: Counts, share: float) -> None:
+        """`share` is the part of the coreset that was decoded from rows such as these."""
+        self.rows, self.pooled = rows, counts
         self._coarse: dict[int, tuple[Integers, Floats]] = {}
-        self.errors = QueryErrors(pooled.sums, len(groups))
-        self.margins = self._margins(groups, columns)
-        self.unit = max(1.0, 2 * pooled.total / len(rows.weights))  # The rows that a point is for.
+        self._near: dict[tuple[Condition, ...], Integers] = {(): np.arange(len(rows.weights))}
+        self.errors = QueryErrors(counts.sums, share)
+        self.margins = self._margins(sorted(rows.codes))
+        self.unit = max(1.0, 2 * counts.total / len(rows.weights))  # The rows that a point is for.
         raked = rows.weights.copy()
         for half in (rows.is_second, ~rows.is_second):
             raked[half] = self._raked(half)
-        self.weights = raked * np.where(rows.is_second, *np.bincount(rows.is_second)[::-1])
+        self.weights = raked * np.where(rows.is_second, *np.bincount(rows.is_second, None, 2)[::-1])
         self.weights /= len(raked)
         self.contrast = np.where(rows.is_second, -raked, raked)
-        self.totals = [np.bincount(margin.cell_of, self.weights) for margin in self.margins]
+        self.totals = [np.bincount(m.cell_of, self.weights, len(m.counts)) for m in self.margins]
 
-    def _margins(self, groups: Sequence[Counts], columns: Sequence[int]) -> list[_Margin]:
-        codes = self.rows.codes
-        group_of = codes[-1].astype(np.int64) if len(groups) > 1 else np.zeros(codes.shape[1], int)
+    def _margins(self, columns: Sequence[int]) -> list[_Margin]:
+        codes, counts, noise = self.rows.codes, self.pooled, self.pooled.sums.noise
 
-        def margin(cell_of: Integers, counts: Sequence[Floats], noise: Sequence[float]) -> _Margin:
-            size = counts[0].size
-            used, cell_of = np.unique(group_of * size + cell_of, return_inverse=True)
-            variances = np.array(noise)[used // size]
+        def margin(cell_of: Integers, cells: Floats, variance: float) -> _Margin:
+            is_used = np.bincount(cell_of, minlength=cells.size) > 0
+            places = np.cumsum(is_used) - 1
             return _Margin(
-                cell_of, np.ravel(counts)[used], variances, variances / self.errors.per_row
+                places[cell_of], cells.ravel()[is_used], variance, variance / self.errors.per_row
             )
 
-        noises = [group.sums.noise for group in groups]
-        totals = [np.array(group.total) for group in groups]
-        margins = [margin(0 * group_of, totals, [noise.count for noise in noises])]
+        margins = [margin(np.zeros_like(self._near[()]), np.array(counts.total), noise.count)]
         for first, second in combinations(columns, 2):
-            tables = [group.table(first, second) for group in groups]
-            row, column = tables[0].row_of[codes[first]], tables[0].column_of[codes[second]]
-            cell_of = row * tables[0].cells.shape[1] + column
-            margins.append(margin(cell_of, [t.cells for t in tables], [t.noise for t in tables]))
+            table = counts.table(first, second)
+            row, column = table.row_of[codes[first]], table.column_of[codes[second]]
+            margins.append(margin(row * table.cells.shape[1] + column, table.cells, table.noise))
         for at in columns:
-            histograms = [group.histogram(at) for group in groups]
-            margins.append(margin(codes[at], histograms, [n.histograms or n.first for n in noises]))
+            margins.append(margin(codes[at], counts.histogram(at), noise.histograms or noise.first))
         return margins
+
+    def rows_near(self, keys: tuple[Condition, ...]) -> Integers:
+        """Return the rows that lie in bins where some conditions can all hold."""
+        if keys not in self._near:
+            rows = self.rows_near(keys[:-1])
+            truth = evaluate(keys[-1], lambda test: self.bin_truth(test, rows))
+            self._near[keys] = rows[np.broadcast_to(truth != NO, rows.shape)]
+        return self._near[keys]
 
     def _raked(self, half: Flags) -> Floats:
         weights = self.rows.weights[half]
+        weights = weights * (self.pooled.total / (weights.sum() or 1))
         cells = [margin.cell_of[half] for margin in self.margins]
         logs = [np.zeros(len(margin.counts)) for margin in self.margins]
         for _ in range(RAKING_ROUNDS):
@@ -151,11 +119,10 @@ class Estimator:
                 factors = (margin.counts + self.unit + slack * (1 - log)) / (
                     present + self.unit + slack
                 )
-                factors = np.where(slack > 0, factors.clip(LEAST_FACTOR), factors)
+                factors = factors.clip(LEAST_FACTOR) if slack else factors
                 weights = weights * factors[cell_of]
                 log += np.log(factors)
-        present = np.bincount(cells[0], weights, len(self.margins[0].counts))
-        return np.asarray(weights * self.margins[0].counts[cells[0]] / present[cells[0]])
+        return np.asarray(weights * (self.pooled.total / (weights.sum() or 1)))
 
     def coarse_weights(self, at: int) -> tuple[Integers, Floats]:
         """Return each row's coarse bin in a column, and each bin's weight."""
@@ -182,22 +149,27 @@ class Estimator:
             low, high = np.full((2, coarse[-1] + 1), np.nan)
             np.fmin.at(low, coarse[is_used], floors[is_used])
             np.fmax.at(high, coarse[is_used], ceilings[is_used])
-            own = self.rows.codes[at, rows]
+            own = self.rows.codes[at][rows]
             return np.fmin(low[coarse], floors)[own], np.fmax(high[coarse], ceilings)[own]
 
+        if self.rows.is_blind_to(test):
+            return np.full(len(rows), MAYBE)
+        if isinstance(test, RowTest):
+            truth = self.rows.truth(test, rows)
+            return np.where(truth == self.rows.truth(test, rows, shuffled=True), truth, MAYBE)
         if isinstance(test, PairTest):
             return compare_ranges(test, ends(test.first), ends(test.second))
         if test.column in self.rows.numbers:
-            return np.asarray(self.pooled.truth(test)[self.rows.codes[test.column, rows]])
+            return np.asarray(self.pooled.truth(test)[self.rows.codes[test.column][rows]])
         return self.rows.truth(test, rows)
 
     def is_unresolved(self, test: Test) -> bool:
         """Say whether a test picks out values that the sketch does not count apart from others."""
+        if self.rows.is_blind_to(test) or isinstance(test, RowTest):
+            return True
         if isinstance(test, PairTest):
             # Within a cell of their table, two columns may be equal, or always in one order.
             return test.truth[0] == test.truth[2] or self.pooled.sums.crosstabs is not None
-        if test.column == len(self.pooled.spec.inputs):
-            return False
         is_open = (self.pooled.truth(test) == MAYBE) & (self.pooled.histogram(test.column) > 0)
         if not test.points:
             return bool(is_open.any())
@@ -228,14 +200,14 @@ class ChosenRows:
         def on_rows(truth: Integers) -> Integers:
             return np.broadcast_to(truth, rows.shape)
 
-        self._weights = estimator.weights[rows]
-        self._chosen = on_rows(evaluate(condition, lambda t: coreset.truth(t, rows))) == YES
+        self.weights = estimator.weights[rows]
+        self.chosen = on_rows(evaluate(condition, lambda t: coreset.truth(t, rows))) == YES
         self._cut = on_rows(evaluate(condition, lambda t: estimator.bin_truth(t, rows))) == MAYBE
         # Nothing says how many rows have such a value, so the interval spans none and all.
-        self._extremes: list[Flags] = []
+        self.extremes = [self.chosen] * 2
         if unresolved or cliffs:
             truth = on_rows(evaluate(condition, loosely))
-            self._extremes = [truth == YES, truth != NO]
+            self.extremes = [truth == YES, truth != NO]
 
     def _on_a_cliff(self, test: Test, condition: Condition) -> Flags | None:
         """Flag the rows of a coarse bin that the test cuts, if the other tests flip across it.
@@ -244,7 +216,7 @@ class ChosenRows:
         """
         estimator, rows = self._estimator, self._rows
         coreset, pooled = estimator.rows, estimator.pooled
-        if isinstance(test, PairTest) or test.column not in coreset.numbers:
+        if not isinstance(test, ValueTest) or test.column not in coreset.numbers:
             return None
         if pooled.sums.crosstabs is None or not test.points:
             return None
@@ -270,64 +242,59 @@ class ChosenRows:
                 steep.append(here)
         return np.isin(bins[rows], steep) if steep else None
 
-    def figure(self, aggregate: Aggregate, limits: Limits, span: Limits) -> Figure:
-        """Estimate a figure whose first column lies within `span`. With no rows, it is NaN."""
-        values = self._values(aggregate, self._rows)
-        statistic = _Statistic(aggregate, values, self._weights, self._chosen)
-        if math.isnan(statistic.value):
-            return Figure(math.nan, *limits)
-        value = limits.clip(statistic.value)
-        deviation = self._deviation(statistic, span) * TAIL_INFLATION.get(aggregate.function, 1)
-        low, high = statistic.interval(Z_90 * deviation, span)
-        if aggregate.share is None:
-            low, high = low + value - statistic.value, high + value - statistic.value
-        if aggregate.share in (0, 1) and self._estimator.pooled.sums.crosstabs is not None:
-            # Nothing says which rows of a coarse bin have its farthest values.
-            floor, ceiling = self._estimator.coarse_ends(aggregate.columns[0], statistic.value)
-            low, high = min(low, max(floor, span.low)), max(high, min(ceiling, span.high))
-        for chosen in self._extremes:
-            extreme = _Statistic(aggregate, values, self._weights, chosen)
-            ends = limits if math.isnan(extreme.value) else extreme.interval(Z_90 * deviation, span)
-            low, high = min(low, ends[0]), max(high, ends[1])
-        low, high = limits.clip(min(low, value)), limits.clip(max(high, value))
-        # Equal ends would pass for an exact figure.
-        return Figure(value, low, high) if low < high else Figure(value, *limits)
+    def values(self, aggregate: Aggregate, rows: Integers | None = None, line: int = 0) -> Floats:
+        """Return arguments x rows. In `line` 1, a formula is of the shuffled rows."""
+        coreset, rows = self._estimator.rows, self._rows if rows is None else rows
+        found = [coreset.numbers[at][rows] for at in aggregate.columns]
+        for operand in aggregate.formula.operands if aggregate.formula else ():
+            each = coreset.evaluated[operand]
+            found.append(each._replace(codes=each.codes[line, rows]).numbers())
+        return np.array(found).reshape(len(found), len(rows))
 
-    def _values(self, aggregate: Aggregate, rows: Integers) -> Floats:
-        """Return columns x rows. A category, which can only be counted, is 0 or NaN."""
-        estimator, values = self._estimator, np.zeros((len(aggregate.columns), len(rows)))
-        for each, at in zip(values, aggregate.columns, strict=True):
-            if at in estimator.rows.numbers:
-                each[:] = estimator.rows.numbers[at][rows]
-            elif at < len(estimator.pooled.spec.inputs):
-                missing = len(estimator.pooled.histogram(at)) - 1
-                each[estimator.rows.codes[at, rows] == missing] = np.nan
-        return values
-
-    def _deviation(self, statistic: _Statistic, span: Limits) -> float:
+    def variance(self, statistic: _Statistic, span: Limits) -> float:
+        """Return what these rows add to the variance of a statistic of them and of others."""
         estimator, aggregate = self._estimator, statistic.aggregate
-        noise = estimator.pooled.sums.noise
-        possible = statistic.influence(statistic.values)
-        influence = possible * self._chosen
+        possible = statistic.influence(self.values(aggregate))
+        influence = possible * self.chosen
         unexplained, from_noise = self._unexplained(influence)
         everywhere = np.linspace(0, len(estimator.weights) - 1, TYPICAL_ROWS).astype(int)
-        typical = self._values(aggregate, everywhere)
+        typical = self.values(aggregate, everywhere)
         typical[:1] = typical[:1].clip(*span)
-        ties = abs(self._weights @ (possible * self._cut))
-        if aggregate.share is not None:
+        ties, moved = abs(self.weights @ (possible * self._cut)), 0.0
+        if aggregate.formula:
+            shuffled = statistic.influence(self.values(aggregate, line=1)) * self.chosen
+            moved = float(self.weights @ (shuffled - influence))
+        elif aggregate.share is not None:
             at = aggregate.columns[0]
             code = estimator.pooled.binning.layout.bins[at].locate(np.array(statistic.value))
             if code % 2 == 0:
-                beside = statistic.chosen & (estimator.rows.codes[at, self._rows] == code)
-                ties += self._weights[beside].sum() / statistic.count
-        hidden = estimator.unit**2 + noise.histograms / estimator.errors.parts
-        return estimator.errors.deviation(
+                beside = self.chosen & (estimator.rows.codes[at][self._rows] == code)
+                ties += self.weights[beside].sum() / statistic.count
+        hidden = estimator.unit**2 + estimator.pooled.sums.noise.histograms
+        deviation = estimator.errors.deviation(
             unexplained,
             gap=float(estimator.contrast[self._rows] @ influence) ** 2,
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
         )
+        return deviation**2 + moved**2
+
+    def tail_ends(self, statistic: _Statistic) -> tuple[float, float]:
+        """Return the ends of a quantile's coarse bin, if few rows lie beyond it.
+
+        Nothing says which rows of such a bin have its farthest values.
+        """
+        estimator, aggregate = self._estimator, statistic.aggregate
+        if (
+            aggregate.share is not None
+            and aggregate.columns
+            and estimator.pooled.sums.crosstabs is not None
+        ):
+            beyond = statistic.count * min(aggregate.share, 1 - aggregate.share)
+            if beyond < FEW_POINTS * estimator.unit:
+                return estimator.coarse_ends(aggregate.columns[0], statistic.value)
+        return statistic.value, statistic.value
 
     @cached_property
     def _cells(self) -> list[tuple[Integers, Floats, Floats, _Margin]]:
@@ -335,7 +302,7 @@ class ChosenRows:
         estimator, cells = self._estimator, []
         for margin, totals in zip(estimator.margins, estimator.totals, strict=True):
             cell_of = margin.cell_of[self._rows]
-            inside = np.bincount(cell_of, self._weights, len(totals)).astype(float)
+            inside = np.bincount(cell_of, self.weights, len(totals)).astype(float)
             # With a point to spare, a cell of one point does not explain all that is in it.
             cells.append((cell_of, inside, (totals - inside).clip(0) + estimator.unit, margin))
         return cells
@@ -347,15 +314,42 @@ class ChosenRows:
             for effect, (cell_of, inside, outside, margin) in zip(
                 effects, self._cells, strict=True
             ):
-                sums = np.bincount(cell_of, self._weights * residual, len(effect))
+                sums = np.bincount(cell_of, self.weights * residual, len(effect))
                 step = (sums + inside * effect) / (inside + outside + margin.slack) - effect
                 effect += step
                 residual = residual - step[cell_of]
         squares = [
-            (e**2 @ c[2], e**2 @ c[3].noise) for e, c in zip(effects, self._cells, strict=True)
+            (e**2 @ c[2], e @ e * c[3].noise) for e, c in zip(effects, self._cells, strict=True)
         ]
         outside_squares, noise_squares = np.sum(squares, axis=0)
-        return float(self._weights @ residual**2 + outside_squares), float(noise_squares)
+        return float(self.weights @ residual**2 + outside_squares), float(noise_squares)
+
+
+def estimate(
+    pieces: Sequence[ChosenRows], aggregate: Aggregate, limits: Limits, span: Limits
+) -> Figure:
+    """Estimate a figure whose first argument lies within `span`. With no rows, it is NaN."""
+    values = np.hstack([each.values(aggregate) for each in pieces])
+    weights = np.concatenate([each.weights for each in pieces])
+    statistic = _Statistic(aggregate, values, weights, np.concatenate([p.chosen for p in pieces]))
+    if math.isnan(statistic.value):
+        return Figure(math.nan, *limits)
+    value = limits.clip(statistic.value)
+    deviation = math.sqrt(sum(each.variance(statistic, span) for each in pieces))
+    reach = Z_90 * deviation * TAIL_INFLATION.get(aggregate.function, 1)
+    ends = list(statistic.interval(reach, span))
+    if aggregate.share is None:
+        ends = [end + value - statistic.value for end in ends]
+    else:
+        ends += [span.clip(end) for each in pieces for end in each.tail_ends(statistic)]
+    for side in (0, 1):
+        chosen = np.concatenate([each.extremes[side] for each in pieces])
+        if any(each.extremes[side] is not each.chosen for each in pieces):
+            extreme = _Statistic(aggregate, values, weights, chosen)
+            ends += limits if math.isnan(extreme.value) else extreme.interval(reach, span)
+    low, high = limits.clip(min(value, *ends)), limits.clip(max(value, *ends))
+    # Equal ends would pass for an exact figure.
+    return Figure(value, low, high) if low < high else Figure(value, *limits)
 
 
 class _Statistic:

@@ -4,299 +4,199 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, partial, reduce
-from itertools import product
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from sketchcore.arrays import Integers, were_float32
 from sketchcore.decoding import Z_90
 from sketchcore.errors import TaskError
-from sketchcore.questions.conditions import (
-    ALWAYS,
-    NEVER,
-    YES,
-    Condition,
-    PairTest,
-    all_of,
-    columns_in,
-    equals,
-    evaluate,
-    given,
-    is_present,
-    tests_in,
-)
-from sketchcore.questions.constants import level_values, past_exact_integers, rank
-from sketchcore.questions.counts import Counts, Histograms
-from sketchcore.questions.estimates import ChosenRows, CoresetRows, Estimator
+from sketchcore.questions.conditions import ALWAYS, NEVER, Condition, all_of, is_present
+from sketchcore.questions.counts import Histograms
+from sketchcore.questions.estimates import ChosenRows, estimate
+from sketchcore.questions.groupings import Key
 from sketchcore.questions.limits import (
+    COUNT,
     NULL,
     UNLIMITED,
     Aggregate,
+    Case,
     Figure,
     Limits,
     Ranges,
     with_unseen_rows,
 )
-from sketchcore.questions.reporting import QuestionOptions
-from sketchcore.questions.sql import parse
-from sketchcore.sketching import EXACT_INTEGERS, MISSING, Column, Sketch
-
-MAX_ANSWER_GROUPS = 5000
-_ONLY_COUNTED = "it has too many values, of which `describe` gives the number and the commonest"
-
-# A group's value in each column of GROUP BY: a number, the place of a level, or None for null.
-Key = tuple[float | None, ...]
-# The sums of some values of `by`, and what a condition asks of their rows.
-Piece = tuple[Counts, Condition]
-
-
-def _is_single(sketch: Sketch, at: int) -> bool:
-    """Say whether a number's edges or ends show that its values were float32."""
-    binning, profile = sketch.spec.binning, sketch.pooled.profile
-    if binning is None:
-        return False
-    extent = profile.extent if profile else None
-    if extent is not None and were_float32(extent[:, binning.numbers.index(at)]):
-        return True
-    return were_float32(np.array(binning.layout.bins[at].edges))
-
-
-class SketchQuery:
-    """One query on one sketch. `by` is a category that comes after the spec's columns."""
-
-    def __init__(self, sketch: Sketch, sql: str, options: QuestionOptions) -> None:
-        spec = sketch.spec
-        self.sketch, self.options, self.by = sketch, options, len(spec.inputs)
-        self.columns = list(spec.inputs)
-        if spec.by is not None:
-            self.columns.append(
-                Column(name=spec.by, levels=tuple(sketch.parts), level_type=spec.by_type)
-            )
-        self.query = parse(
-            sql,
-            self.columns,
-            cache(partial(_is_single, sketch)),
-            spec.left_out | dict.fromkeys((c.name for c in spec.counted), _ONLY_COUNTED),
-        )
-        self.pooled = Counts(spec, sketch.pooled)
-        self.is_noisy = bool(sketch.pooled.noise)
-        counted = {at for aggregate in self.query.aggregates for at in aggregate.columns}
-        self.is_grouped = self.by in {*self.query.keys, *columns_in(self.query.where), *counted}
-        for test in tests_in(self.query.where):
-            if isinstance(test, PairTest) and self._is_rounded(test.first):
-                raise past_exact_integers(self.columns[test.first])
-        self.counts_of, self.key_values = cache(self._counts_of), cache(self._key_values)
-        self.guessed_keys: list[str] = []  # Columns some of whose groups come from the coreset.
-
-    @property
-    def is_decoded(self) -> bool:
-        return "estimator" in vars(self)
-
-    def _is_rounded(self, at: int) -> bool:
-        """Say whether a number has integers that floats do not tell apart."""
-        column = self.columns[at]
-        sizes = [abs(each) for each in (*self.pooled.extent(at), column.centre)]
-        return column.integer and any(EXACT_INTEGERS <= size < 2**64 for size in sizes)
-
-    @classmethod
-    def of(cls, sketch: Sketch, sql: str, options: QuestionOptions) -> SketchQuery:
-        """Ask it of the sketch less its times, unless it names one."""
-        question = cls(sketch, sql, options)
-        query = question.query
-        used = {
-            *query.keys,
-            *columns_in(query.where),
-            *(at for a in query.aggregates for at in a.columns),
-        }
-        serving = sketch.serving(question.columns[at].name for at in used)
-        return question if serving is sketch else cls(serving, sql, options)
-
-    def _counts_of(self, groups: tuple[int, ...]) -> Counts:
-        parts = list(self.sketch.parts.values())
-        if len(groups) == len(parts):
-            return self.pooled
-        return Counts(self.sketch.spec, reduce(operator.add, (parts[at] for at in groups)))
-
-    def pieces(self, condition: Condition) -> list[Piece]:
-        """Split a condition by `by`. Groups of which it asks the same are taken together."""
-        if not self.is_grouped:
-            return [(self.pooled, condition)]
-        groups = defaultdict(list)
-        for group in range(len(self.sketch.parts)):
-            groups[given(condition, self.by, group)].append(group)
-        groups.pop(NEVER, None)
-        return [(self.counts_of(tuple(each)), rest) for rest, each in groups.items()]
-
-    def skipped_span(self, at: int) -> Limits:
-        """Return limits on a number's values in the skipped rows."""
-        binning, profiles = self.pooled.binning, self.sketch.skipped_profiles.values()
-        if not profiles or self.is_noisy:
-            return UNLIMITED
-        return Histograms.of(binning, reduce(operator.add, profiles), {}).extent(at)
-
-    def may_have_rows(self, condition: Condition) -> bool:
-        pieces = self.pieces(condition)
-        return any(self.is_noisy or counts.limits(rest).high for counts, rest in pieces)
-
-    @cached_property
-    def estimator(self) -> Estimator:
-        query = self.query
-        rows = CoresetRows.of(self.sketch, grouped=self.is_grouped, seed=self.options.seed)
-        groups = [self.pooled]
-        if self.is_grouped:
-            groups = [self.counts_of((at,)) for at in range(len(self.sketch.parts))]
-        measured = (at for aggregate in query.aggregates for at in aggregate.columns)
-        columns = {*query.keys, *columns_in(query.where), *measured} - {self.by}
-        return Estimator(rows, self.pooled, groups, sorted(columns))
-
-    def groups(self) -> Iterator[Key]:
-        """Return the keys that may have rows, in order. With no GROUP BY, the one key is ()."""
-        values = [self.key_values(at) for at in self.query.keys]
-        if (count := math.prod(map(len, values))) > MAX_ANSWER_GROUPS:
-            raise TaskError(
-                f"GROUP BY would make up to {count:,} groups, and the limit is "
-                f"{MAX_ANSWER_GROUPS:,}. Narrow its columns with WHERE, or group by another."
-            )
-        return product(*values)
-
-    def _key_values(self, at: int) -> list[float | None]:
-        """Return the values that a column of GROUP BY can have in the selected rows, in order."""
-        column, where = self.columns[at], self.query.where
-        values: list[float]
-        if column.levels is not None:
-            ranks = {
-                place: (isinstance(value, str), rank(value))
-                for place, value in enumerate(level_values(column))
-                if value is not None
-            }
-            values = [*sorted(ranks, key=ranks.__getitem__), len(column.levels)]
-        elif self._is_rounded(at):
-            raise past_exact_integers(column)
-        else:
-            values = self._whole_numbers(at)
-        if len(values) > MAX_ANSWER_GROUPS:
-            return list(values)
-        tests = {value: equals(at, value, column.levels) for value in [*values, None]}
-        return [value for value, test in tests.items() if self.may_have_rows(all_of([where, test]))]
-
-    def _whole_numbers(self, at: int) -> list[float]:
-        """Return the values that have bins of their own and, if others can occur, the coreset's."""
-        where, values = self.query.where, np.array(self.pooled.binning.layout.bins[at].edges)
-        if not self.is_noisy:
-            ranges = [counts.values(at, rest) for counts, rest in self.pieces(where)]
-            floors, ceilings = (each[:-1] for each in self.pooled.ends(at))
-            in_use = self.pooled.histogram(at)[:-1] > 0
-            values = floors[in_use & (floors == ceilings)]
-            for each in ranges:
-                values = np.append(values, each.floors[each.floors == each.ceilings])
-            unresolved = in_use & (floors < ceilings)
-            if not any(
-                (unresolved & (floors < high) & (ceilings > low)).any()
-                for each in ranges
-                for low, high in zip(each.floors, each.ceilings, strict=True)
-                if low < high
-            ):
-                return sorted(set(values.tolist()))
-        self.guessed_keys.append(self.columns[at].name)
-        coreset = self.estimator.rows
-        rows = np.arange(len(coreset.weights))
-        truth = np.broadcast_to(evaluate(where, lambda test: coreset.truth(test, rows)), rows.shape)
-        decoded = coreset.numbers[at][truth == YES]
-        return sorted({*values.tolist(), *decoded[~np.isnan(decoded)].tolist()})
-
-    def rows_of(self, key: Key) -> Integers:
-        """Return the coreset's rows that lie in the same fine bins as a group."""
-        bins = []
-        for at, value in zip(self.query.keys, key, strict=True):
-            if value is None:
-                bins.append(self._missing_bin(at))
-            elif self.columns[at].levels is None:
-                bins.append(int(self.pooled.binning.layout.bins[at].locate(np.array(value))))
-            else:
-                bins.append(int(value))
-        return self._rows_by_bins.get(tuple(bins), np.arange(0))
-
-    def _missing_bin(self, at: int) -> int:
-        if at != self.by:
-            return len(self.pooled.histogram(at)) - 1
-        return [*self.sketch.parts, MISSING].index(MISSING)
-
-    @cached_property
-    def _rows_by_bins(self) -> dict[tuple[int, ...], Integers]:
-        codes = self.estimator.rows.codes[list(self.query.keys)]
-        if not len(codes):
-            return {(): np.arange(codes.shape[1])}
-        order = np.lexsort(codes)
-        starts = np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1
-        return {tuple(codes[:, rows[0]].tolist()): rows for rows in np.split(order, starts)}
+from sketchcore.questions.predicates import position
+from sketchcore.questions.questions import SketchQuery
+from sketchcore.questions.strata import Piece
+from sketchcore.sketching import DISTINCT_ERROR, ValueCounts
 
 
 class Group:
     """The figures of one row of the answer."""
 
-    def __init__(self, question: SketchQuery, key: Key, also: Condition = ALWAYS) -> None:
-        self._question, self._key = question, key
-        columns = question.columns
-        keys = zip(question.query.keys, key, strict=True)
-        tests = (equals(at, value, columns[at].levels) for at, value in keys)
-        self._condition = all_of([question.query.where, also, *tests])
-        self.figure, self._pieces = cache(self._figure), cache(self._pieces_with)
+    def __init__(self, question: SketchQuery, key: Sequence[Key], also: Condition = ALWAYS) -> None:
+        self._question, self.key = question, key
+        self._condition = all_of([question.query.where, also, *(each.rows for each in key)])
+        self._figures: dict[Aggregate, Figure] = {}
+        self._pieces: dict[Aggregate, list[Piece]] = {}
+        self._chosen: dict[Piece, ChosenRows] = {}
 
-    def _pieces_with(self, columns: tuple[int, ...]) -> list[Piece]:
-        """Return the pieces that can hold a selected row which has all of these columns."""
-        question = self._question
-        present = (is_present(at, question.columns[at].levels) for at in columns)
-        return [
-            (counts, condition)
-            for counts, condition in question.pieces(all_of([self._condition, *present]))
-            if question.is_noisy or counts.limits(condition).high
-        ]
+    def pieces(self, aggregate: Aggregate) -> list[Piece]:
+        """Return the pieces that can hold a row which a figure rests on."""
+        question, count = self._question, aggregate.count
+        if count not in self._pieces:
+            columns = (at for at in count.columns if at not in question.many)
+            present = (is_present(at, question.scope.columns[at].levels) for at in columns)
+            self._pieces[count] = [
+                piece
+                for piece in question.parts.pieces(all_of([self._condition, count.where, *present]))
+                if question.is_noisy or piece.counts.limits(piece.condition).high
+            ]
+        return self._pieces[count]
 
     def limits(self, count: Aggregate) -> Limits:
-        pieces = self._pieces(count.columns)
-        if self._question.is_noisy:
+        pieces, question = self.pieces(count), self._question
+        if question.is_noisy:
             return Limits(0, math.inf if pieces else 0)
-        each = [counts.limits(condition) for counts, condition in pieces]
+        if (many := self._of_many_values(count)) is not None:
+            return many
+        each = [counts.limits(condition) for _, counts, condition in pieces]
         return Limits(sum(limits.low for limits in each), sum(limits.high for limits in each))
 
-    def has_enough_rows(self, aggregate: Aggregate) -> bool:
-        count, fewest = aggregate.count, self._question.options.min_rows
+    def _summary(self, count: Aggregate, at: int, place: int) -> tuple[ValueCounts, float]:
+        """Return what is kept of a column of many values, and the rows that it is from."""
+        pieces = self.pieces(count)
+        if any(not counts.limits(rest).low == counts.total for _, counts, rest in pieces):
+            raise self._question.only_counted(at)
+        parts = tuple(sorted(part for piece in pieces for part in piece.parts))
+        summary = self._question.parts.values(parts, place) if parts else ValueCounts()
+        return summary, sum(piece.counts.total for piece in pieces)
+
+    def _of_many_values(self, count: Aggregate) -> Limits | None:
+        question = self._question
+        keys = zip(map(position, question.query.keys), self.key, strict=False)
+        asked = {at: key for at, key in keys if at in question.many}
+        if not (columns := {*asked, *count.columns} & question.many.keys()):
+            return None
+        at = columns.pop()
+        if columns or at is None:
+            raise question.only_counted(at or 0)
+        summary, total = self._summary(count, at, question.many[at])
+        if at not in asked:
+            return Limits(summary.present, summary.present)
+        if (label := question.labels[question.many[at]][asked[at].place]) is None:
+            return Limits(*[0 if at in count.columns else total - summary.present] * 2)
+        return Limits(fewest := summary.counts.get(label, 0), fewest + summary.error)
+
+    def has_enough_rows(self, aggregate: Aggregate, fewest: int) -> bool:
+        count = aggregate.count
         if fewest == 1 or self.limits(count).low >= fewest:
             return True
         return self.limits(count).high >= fewest and self.figure(count).low >= fewest
 
-    def allowed_figure(self, aggregate: Aggregate) -> Figure:
-        """Return a figure whose interval allows for any of the skipped rows."""
-        if not self.has_enough_rows(aggregate):
+    def allowed_figure(self, place: int) -> Figure:
+        """Return one of the query's figures, with an interval that allows for any skipped rows."""
+        question = self._question
+        aggregate, sketch = question.query.aggregates[place], question.sketch
+        if not self.has_enough_rows(aggregate, question.options.min_rows):
             return NULL
-        figure, sketch = self.figure(aggregate), self._question.sketch
+        if aggregate.function == "distinct":
+            figure, aggregate = self._distinct(place), aggregate.count
+        else:
+            figure = self.figure(aggregate)
         if not sketch.skipped or math.isnan(figure.value):
             return figure
-        span = UNLIMITED
-        if aggregate != aggregate.count:
-            span = self._question.skipped_span(aggregate.columns[0])
+        span, profiles = UNLIMITED, sketch.skipped_profiles.values()
+        if (
+            aggregate != aggregate.count
+            and aggregate.columns
+            and profiles
+            and not question.is_noisy
+        ):
+            skipped = Histograms.of(question.pooled.binning, reduce(operator.add, profiles), {})
+            span = skipped.extent(aggregate.columns[0])
         return with_unseen_rows(
             figure, aggregate, self.limits(aggregate.count).low, sketch.skipped, span
         )
 
-    @cached_property
-    def _selection(self) -> ChosenRows:
+    def _distinct(self, place: int) -> Figure:
+        """Count distinct values. The interval is proved, but for a column of many values."""
         question = self._question
-        return ChosenRows(question.estimator, question.rows_of(self._key), self._condition)
+        count, node = question.query.aggregates[place].count, question.query.distinct[place]
+        if any(each.many is not None for each in question.groupings):
+            raise question.only_counted(next(iter(question.many)))
+        names, at = [each.name for each in question.sketch.spec.counted], position(node)
+        is_whole = all(piece.condition == ALWAYS for piece in self.pieces(count))
+        if at is not None and (name := question.scope.columns[at].name) in names:
+            if at in question.many or (is_whole and question.pooled.sums.values):
+                summary, _ = self._summary(count, at, names.index(name))
+                value, reach = summary.distinct, Z_90 * DISTINCT_ERROR * bool(summary.error)
+                return Figure(
+                    value, math.floor(value * (1 - reach)), math.ceil(value * (1 + reach))
+                )
+        grouping = question.distinct[place]
+        if grouping.unlisted == ALWAYS and not question.is_noisy:
+            raise TaskError(
+                "count(DISTINCT) needs a category, a number with few values, or steps such as "
+                "floor(x / 10) or date(t). The sketch does not count these values apart."
+            )
+        value = low = high = 0.0
+        for key in (key for key in grouping.keys if key.cell is not None):
+            group = Group(question, self.key, all_of([count.where, key.rows]))
+            limits = group.limits(COUNT)
+            value += limits.low > 0 or (limits.high > 0 and group.figure(COUNT).value >= 1)
+            low, high = (
+                low + (limits.low > 0),
+                high + (limits.high if key.is_other else limits.high > 0),
+            )
+        if grouping.unlisted != NEVER:
+            high += (
+                Group(question, self.key, all_of([count.where, grouping.unlisted]))
+                .limits(COUNT)
+                .high
+            )
+        rows = self.limits(count)
+        return Figure(min(value, rows.high), low, min(high, rows.high))
 
     def ranges(self, aggregate: Aggregate) -> Ranges:
-        """Return where the values of a figure's first column can lie. Some row must be possible."""
-        at, pieces = aggregate.columns[0], self._pieces(aggregate.columns)
-        return Ranges.joined([counts.values(at, condition) for counts, condition in pieces])
+        """Return where the values of a figure's first argument can lie. Some row must be possible."""
+        pieces = self.pieces(aggregate)
+        if aggregate.formula is None:
+            at = aggregate.columns[0]
+            return Ranges.joined([counts.values(at, condition) for _, counts, condition in pieces])
+        cases = aggregate.formula.cases or (Case(ALWAYS, None, ()),)
+        found = [_case_ranges(case, piece) for case, piece in self._by_case(aggregate, cases)]
+        return Ranges.joined(found or [Ranges(*np.zeros((4, 0)))])
+
+    def _by_case(self, aggregate: Aggregate, cases: Sequence[Case]) -> list[tuple[Case, Piece]]:
+        return [
+            (case, piece)
+            for case in cases
+            for piece in self.pieces(
+                Aggregate("count", (), where=all_of([aggregate.where, case.rows]))
+            )
+        ]
+
+    def proved(self, aggregate: Aggregate) -> Limits:
+        """Return limits on a figure, should it not be null."""
+        if self._question.is_noisy or self._question.sketch.skipped:
+            return UNLIMITED
+        if aggregate == aggregate.count:
+            return self.limits(aggregate)
+        if aggregate.function == "distinct" or not self.pieces(aggregate):
+            return UNLIMITED
+        ranges = self.ranges(aggregate)
+        return ranges.limits(aggregate) if len(ranges.most) else UNLIMITED
 
     def without_decode(self, aggregate: Aggregate) -> Figure | None:
         """Return a figure if it is exact, or a whole column's quantile as `describe` gives it."""
-        rows, pieces = self.limits(aggregate.count), self._pieces(aggregate.columns)
+        rows, pieces = self.limits(aggregate.count), self.pieces(aggregate)
+        is_of_many = not self._question.is_noisy and self._of_many_values(aggregate.count)
         if aggregate == aggregate.count:
-            return Figure.exact(rows.low) if rows.meet else None
+            return Figure(rows.low, *rows) if rows.meet or is_of_many else None
+        if is_of_many:
+            raise self._question.only_counted(next(iter(self._question.many)))
         if rows.high < aggregate.rows_needed:
             return NULL
         if self._question.is_noisy:
@@ -309,91 +209,141 @@ class Group:
         limits = ranges.limits(aggregate)
         if limits.meet:
             return Figure.exact(limits.low)
-        if (value := _from_sums(aggregate, pieces, rows)) is not None:
+        if (value := self._from_sums(aggregate, rows)) is not None:
             return Figure.exact(value if math.isnan(value) else limits.clip(value))
-        if aggregate.function in ("median", "quantile") and len(pieces) == 1:
-            counts, condition = pieces[0]
+        if aggregate.function in ("median", "quantile") and len(pieces) == len(aggregate.columns):
+            _, counts, condition = pieces[0]
             if counts.sums.profile and counts.takes_all(aggregate.columns, condition):
                 return Figure(ranges.interpolated_quantile(aggregate.share or 0), *limits)
         return None
 
+    def _from_sums(self, aggregate: Aggregate, rows: Limits) -> float | None:
+        """Return a figure that the sums or the moments give exactly, if they do."""
+        function, formula = aggregate.function, aggregate.formula
+        if aggregate.share is not None or not rows.meet:
+            return None
+        if function not in ("sum", "avg"):
+            return None if formula else _from_moments(aggregate, self.pieces(aggregate), rows)
+        if formula and not formula.cases:
+            return None
+        cases = formula.cases or () if formula else [Case(ALWAYS, 0, ((aggregate.columns[0], 1),))]
+        pieces = (
+            self._by_case(aggregate, cases)
+            if formula
+            else [(cases[0], p) for p in self.pieces(aggregate)]
+        )
+        total = 0.0
+        for case, (_, counts, condition) in pieces:
+            sums = [counts.sum(at, condition) for at, _ in case.terms]
+            own = counts.limits(condition)
+            if case.constant is None or None in sums or (case.constant and not own.meet):
+                return None
+            total += case.constant * own.low
+            total += sum(f * (s or 0) for s, (_, f) in zip(sums, case.terms, strict=True))
+        return total if function == "sum" else total / rows.low
+
+    def figure(self, aggregate: Aggregate) -> Figure:
+        if aggregate not in self._figures:
+            self._figures[aggregate] = self.without_decode(aggregate) or self._figure(aggregate)
+        return self._figures[aggregate]
+
     def _figure(self, aggregate: Aggregate) -> Figure:
-        if figure := self.without_decode(aggregate):
-            return figure
-        question = self._question
-        if aggregate.columns == (question.by,):
-            present = is_present(question.by, question.columns[question.by].levels)
-            return Group(question, self._key, present).figure(Aggregate("count", ()))
-        figure = self._estimate(aggregate)
-        pieces = self._pieces(aggregate.columns)
-        misplaced = math.ceil(sum(counts.misplaced(condition) for counts, condition in pieces))
+        figure, pieces = self._estimate(aggregate), self.pieces(aggregate)
+        misplaced = math.ceil(sum(counts.misplaced(condition) for _, counts, condition in pieces))
         if not misplaced or math.isnan(figure.value):
             return figure
         rows, span, limits = self.limits(aggregate.count), UNLIMITED, UNLIMITED
         if aggregate == aggregate.count:
             figure, limits = figure._replace(low=figure.low - misplaced), rows
-        elif not question.is_noisy:
+        elif not self._question.is_noisy:
             span, limits = self.ranges(aggregate).span, self.ranges(aggregate).limits(aggregate)
         return Figure(
             *map(limits.clip, with_unseen_rows(figure, aggregate, rows.low, misplaced, span))
         )
 
+    def _from_coreset(
+        self, aggregate: Aggregate, pieces: Sequence[Piece], limits: Limits, span: Limits
+    ) -> Figure:
+        for piece in (piece for piece in pieces if piece not in self._chosen):
+            estimator = self._question.estimator(piece.parts)
+            rows = estimator.rows_near(tuple(each.rows for each in self.key))
+            self._chosen[piece] = ChosenRows(estimator, rows, piece.condition)
+        return estimate([self._chosen[piece] for piece in pieces], aggregate, limits, span)
+
     def _estimate(self, aggregate: Aggregate) -> Figure:
         if aggregate == aggregate.count:
             return self._count(aggregate)
-        if self._question.is_noisy:
-            return self._noisy(aggregate)
-        ranges, rows = self.ranges(aggregate), self.limits(aggregate.count)
-        limits = ranges.limits(aggregate)
-        figure = self._selection.figure(aggregate, limits, ranges.span)
+        rows = self.limits(aggregate.count)
+        limits, span = self._declared(aggregate)
+        if not self._question.is_noisy:
+            ranges = self.ranges(aggregate)
+            limits, span = ranges.limits(aggregate), ranges.span
+        if rows.low < 1 and self.figure(aggregate.count).value < 1:
+            return Figure(math.nan, *limits)
+        figure = self._from_coreset(aggregate, self.pieces(aggregate), limits, span)
         if math.isnan(figure.value) and rows.low >= aggregate.rows_needed:
-            return Figure(limits.clip(_middle(aggregate, ranges, rows)), *limits)
+            return Figure(limits.clip(_middle(aggregate, self.ranges(aggregate), rows)), *limits)
         return figure
 
     def _count(self, count: Aggregate) -> Figure:
-        limits, pieces = self.limits(count), self._pieces(count.columns)
-        if self._question.is_noisy and all(condition == ALWAYS for _, condition in pieces):
-            value = sum(counts.total for counts, _ in pieces)
-            reach = Z_90 * math.sqrt(sum(counts.sums.noise.count for counts, _ in pieces))
-            low, high = max(0, value - reach), value + reach
-        else:
-            value, low, high = self._selection.figure(count, limits, UNLIMITED)
-        low, high = round(low), round(high)
+        limits, is_noisy = self.limits(count), self._question.is_noisy
+        known, variance, others = 0.0, 0.0, []
+        for piece in self.pieces(count):
+            if is_noisy and piece.condition == ALWAYS:
+                known, variance = (
+                    known + piece.counts.total,
+                    variance + piece.counts.sums.noise.count,
+                )
+            elif not is_noisy and (own := piece.counts.limits(piece.condition)).meet:
+                known += own.low
+            else:
+                others.append(piece)
+        rest = Limits(max(0, limits.low - known), limits.high - known)
+        value, low, high = (
+            self._from_coreset(COUNT, others, rest, UNLIMITED) if others else (0, 0, 0)
+        )
+        reach = Z_90 * math.sqrt(variance)
+        low, high = round(max(0, known + low - reach)), round(known + high + reach)
         if low == high:
             low, high = limits.clip(low - 1), limits.clip(high + 1)
-        return Figure(round(value), low, high)
+        return Figure(round(known + value), low, high)
 
-    def _noisy(self, aggregate: Aggregate) -> Figure:
+    def _declared(self, aggregate: Aggregate) -> tuple[Limits, Limits]:
         """Only declared bounds limit a private release, unless plain rows were merged in."""
         sketch = self._question.sketch
-        bounds = sketch.spec.inputs[aggregate.columns[0]].bounds
+        bounds = sketch.spec.inputs[aggregate.columns[0]].bounds if aggregate.columns else None
         is_clipped = bounds and sketch.privacy and not sketch.privacy.partial
         span = Limits(*bounds) if bounds and is_clipped else UNLIMITED
         special = {"sum": UNLIMITED, "stddev": Limits(0, math.inf), "corr": Limits(-1, 1)}
-        return self._selection.figure(aggregate, special.get(aggregate.function, span), span)
+        return special.get(aggregate.function, span), span
 
 
-def _from_sums(aggregate: Aggregate, pieces: Sequence[Piece], rows: Limits) -> float | None:
-    """Return a figure that the sums or the moments give exactly, if they do."""
+def _case_ranges(case: Case, piece: Piece) -> Ranges:
+    _, counts, condition = piece
+    each = [counts.values(at, condition).mapped(factor, 0) for at, factor in case.terms]
+    if len(each) == 1 or not all(len(ranges.most) for ranges in each):
+        return min(each, key=lambda ranges: len(ranges.most)).mapped(1, case.constant or 0)
+    ends = np.array(UNLIMITED)
+    if case.constant is not None:
+        ends = case.constant + np.sum([(0, 0), *(ranges.span for ranges in each)], axis=0)
+    return Ranges.of(*np.array([*counts.limits(condition), *ends], float)[:, None])
+
+
+def _from_moments(aggregate: Aggregate, pieces: Sequence[Piece], rows: Limits) -> float | None:
+    """Return a deviation or a correlation, if the moments give it exactly."""
     function, columns = aggregate.function, aggregate.columns
-    if aggregate.share is not None or not rows.meet:
+    if not all(counts.takes_all(columns, condition) for _, counts, condition in pieces):
         return None
-    if function in ("sum", "avg"):
-        sums = [counts.sum(columns[0], condition) for counts, condition in pieces]
-        if None in sums:
-            return None
-        total = sum(each or 0.0 for each in sums)
-        return total if function == "sum" else total / rows.low
-    if not all(counts.takes_all(columns, condition) for counts, condition in pieces):
-        return None
-    each = [counts.column_moments(columns, int(counts.limits(rest).low)) for counts, rest in pieces]
+    each = [
+        counts.column_moments(columns, int(counts.limits(rest).low)) for _, counts, rest in pieces
+    ]
     if None in each:
         return None
     scatter = reduce(operator.add, filter(None, each)).scatter
     if function == "stddev":
         return math.sqrt(max(scatter[0, 0], 0) / (rows.low - 1))
     for at in columns:
-        span = Ranges.joined([counts.whole_column(at) for counts, _ in pieces]).span
+        span = Ranges.joined([counts.whole_column(at) for _, counts, _ in pieces]).span
         if span.meet:
             return math.nan
     spreads = np.sqrt(np.diag(scatter).clip(0))

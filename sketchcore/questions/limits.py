@@ -10,25 +10,49 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcore.arrays import Floats
+from sketchcore.questions.conditions import ALWAYS, Condition, Expression
+
+
+class Case(NamedTuple):
+    """Rows in which an expression is a constant plus multiples of columns. None is any value."""
+
+    rows: Condition
+    constant: float | None
+    terms: tuple[tuple[int, float], ...]
+
+
+class Formula(NamedTuple):
+    """An aggregate's arguments, and the `cases` of the one, if it can be split into any."""
+
+    operands: tuple[Expression, ...]
+    cases: tuple[Case, ...] | None
 
 
 @dataclass(frozen=True)
 class Aggregate:
-    """A function of some columns. `share` is set for a quantile, as min, median and max are."""
+    """A function of some columns or a formula, over the rows that have them and meet `where`.
+
+    `share` is set for a quantile, as min, median and max are.
+    """
 
     function: str
     columns: tuple[int, ...]
     share: float | None = None
+    where: Condition = ALWAYS
+    formula: Formula | None = None
 
     @property
     def count(self) -> Aggregate:
         """The count of the rows that it rests on."""
-        return Aggregate("count", self.columns)
+        return Aggregate("count", self.columns, where=self.where)
 
     @property
     def rows_needed(self) -> int:
         """With fewer rows than this, it is null."""
         return 2 if self.function in ("stddev", "corr") else 1
+
+
+COUNT = Aggregate("count", ())
 
 
 class Limits(NamedTuple):
@@ -106,6 +130,12 @@ class Ranges:
     def joined(cls, several: Sequence[Ranges]) -> Ranges:
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(each, name) for each in several]) for name in names))
+
+    def mapped(self, factor: float, shift: float) -> Ranges:
+        """Return the ranges of a multiple of the number, plus a constant."""
+        ends = np.array([self.floors, self.ceilings])
+        ends = np.sort(ends * factor if factor else np.zeros_like(ends), axis=0) + shift
+        return Ranges(self.fewest, self.most, *ends)
 
     @property
     def are_counted(self) -> bool:

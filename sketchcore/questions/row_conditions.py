@@ -13,10 +13,13 @@ from sketchcore.questions.conditions import (
     YES,
     PairTest,
     Test,
+    ValueTest,
     columns_in,
     compare_ranges,
     evaluate,
+    tests_in,
 )
+from sketchcore.questions.expressions import Scope
 from sketchcore.questions.sql import parse
 from sketchcore.sketching import Column, recode
 from sketchcore.tables import Block
@@ -27,8 +30,10 @@ class RowCondition:
 
     def __init__(self, text: str, columns: Sequence[Column]) -> None:
         self._columns = columns
-        query = parse(f"SELECT count(*) WHERE {text}", columns)
-        if query.keys or query.order or query.limit is not None:
+        query = parse(f"SELECT count(*) WHERE {text}", scope := Scope(columns))
+        if not all(isinstance(test, ValueTest | PairTest) for test in tests_in(query.where)):
+            raise TaskError("A condition compares columns with constants, or with each other.")
+        if query.keys or query.having or query.order or query.rows != slice(0, None):
             raise TaskError("A condition has no GROUP BY, ORDER BY or LIMIT. Leave them out.")
         for at, label in query.unknown_levels:
             levels = ", ".join((columns[at].levels or ())[:20])
@@ -37,7 +42,7 @@ class RowCondition:
             )
         self._holds = query.where
         # Where a null leaves SQL undecided, neither this nor the condition holds.
-        self._fails = parse(f"SELECT count(*) WHERE NOT ({text.rstrip('; ')}\n)", columns).where
+        self._fails = parse(f"SELECT count(*) WHERE NOT ({text.rstrip('; ')}\n)", scope).where
         read = columns_in(self._holds) | columns_in(self._fails)
         self.named_columns = [columns[at] for at in sorted(read)]
         if not (columns_in(self._holds) and columns_in(self._fails)):
@@ -58,6 +63,7 @@ class RowCondition:
         if isinstance(test, PairTest):
             first, second = self._values(block, test.first), self._values(block, test.second)
             return compare_ranges(test, (first, first), (second, second))
+        assert isinstance(test, ValueTest)
         column = self._columns[test.column]
         if column.levels is None:
             return np.array(test.truth)[test.locate(self._values(block, test.column))]

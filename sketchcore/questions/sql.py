@@ -1,342 +1,191 @@
-"""The subset of SQL that `query` takes. sqlglot parses it, and all else is refused by name."""
+"""A query's parts: which rows it takes, how it groups them, and what it asks of each group."""
 
 from __future__ import annotations
 
-import contextlib
-import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
-from sqlglot import Dialect, exp
-from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot import exp
 
 from sketchcore.errors import DataError, Option, TaskError
-from sketchcore.questions.conditions import (
-    ALWAYS,
-    MAYBE,
-    NEVER,
-    NO,
-    YES,
-    Condition,
-    PairTest,
-    ValueTest,
-    all_of,
-    any_of,
-    complement,
-    equals,
-    is_present,
-)
-from sketchcore.questions.constants import (
-    Constant,
-    compared_with_levels,
-    compared_with_number,
-    family,
-    level_type,
-    level_values,
-    rank,
-)
+from sketchcore.questions import engine
+from sketchcore.questions.conditions import ALWAYS, Condition, columns_in
+from sketchcore.questions.expressions import Scope, columns_of, with_time_parts
+from sketchcore.questions.formulas import Aggregates
 from sketchcore.questions.limits import Aggregate
-from sketchcore.questions.reporting import MAX_SQL_LENGTH
-from sketchcore.sketching import MISSING, OTHER, Column
-from sketchcore.tables import LabelType, Value, label_value, matches, resolve, spelled
-
-MAX_DEPTH = 16
-MAX_TESTS = 64
-MAX_FIGURES = 32
-MAX_KEYS = 2
-
-_SUBSET = (
-    "A query has count, sum, avg, min, max, stddev, median, quantile and corr of columns; WHERE "
-    "with comparisons, IN, BETWEEN, IS NULL, AND, OR and NOT; GROUP BY; ORDER BY; and LIMIT."
+from sketchcore.questions.predicates import Predicates
+from sketchcore.questions.syntax import (
+    AGGREGATES,
+    MAX_NODES,
+    bare,
+    checked_tree,
+    refuse,
+    refuse_node,
+    require_only,
 )
-_CLAUSES = ("expressions", "from_", "where", "group", "order", "limit")
-_FUNCTIONS: dict[type[Any], str] = {
-    exp.Count: "count",
-    exp.Sum: "sum",
-    exp.Avg: "avg",
-    exp.Min: "min",
-    exp.Max: "max",
-    exp.Stddev: "stddev",
-    exp.StddevSamp: "stddev",
-    exp.Median: "median",
-    exp.Quantile: "quantile",
-    exp.PercentileCont: "quantile",
-    exp.Corr: "corr",
-}
-# Whether each comparison holds where its left side is less than, equal to and above its right.
-_COMPARISONS: dict[type[Any], tuple[bool, ...]] = {
-    exp.LT: (True, False, False),
-    exp.LTE: (True, True, False),
-    exp.EQ: (False, True, False),
-    exp.NEQ: (True, False, True),
-    exp.GTE: (False, True, True),
-    exp.GT: (False, False, True),
-}
-_CONSTRUCTS: dict[type[Any], str] = {
-    **dict.fromkeys([exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Pow, exp.Neg], "arithmetic"),
-    exp.Star: "* outside count(*)",
-    exp.Window: "a window function (OVER)",
-    exp.Literal: "a constant here",
-    exp.Column: "a column here",
-    exp.NullSafeEQ: "IS NOT DISTINCT FROM",
-    exp.NullSafeNEQ: "IS DISTINCT FROM",
-}
-# These are refused before parsing, since the time to parse some doubles each time that they nest.
-_REFUSED_TOKENS = {
-    TokenType.L_BRACKET: "a list",
-    TokenType.L_BRACE: "a struct",
-    TokenType.SELECT: "a subquery",
-    **{
-        TokenType[word]: word
-        for word in ("JOIN", "STRAIGHT_JOIN", "LATERAL", "UNION", "INTERSECT", "EXCEPT", "CASE")
-    },
-}
-_BEFORE_GROUPING = {TokenType[word] for word in ("WHERE", "AND", "OR", "NOT", "L_PAREN")}
-_MAX_NESTED_CALLS = 3
-_TIME_TYPES: dict[Any, LabelType] = {
-    exp.DataType.Type.DATE: "date",
-    exp.DataType.Type.TIME: "time",
-    **{
-        exp.DataType.Type[name]: "timestamp"
-        for name in ("TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ")
-    },
-}
+from sketchcore.tables import matches, resolve
+
+MAX_FIGURES = 32
+MAX_KEYS = 4
+_CLAUSES = ("from_", "where", "group", "having", "order", "limit", "offset")
 
 
 @dataclass(frozen=True)
 class SortKey:
-    output: Aggregate | int
+    output: Any
     descending: bool
     nulls_first: bool
 
 
 @dataclass(frozen=True)
 class Query:
-    """A parsed query. An output is an aggregate, or the position of a column in `keys`."""
+    """A parsed query. `keys` are expressions of the columns c0, c1, ...
 
-    outputs: dict[str, Aggregate | int]
+    Outputs, `having` and sort keys are expressions of the keys k0, ... and the aggregates a0, ...
+    """
+
     where: Condition
-    keys: tuple[int, ...]
+    keys: Sequence[Any]
+    aggregates: Sequence[Aggregate]
+    distinct: Mapping[int, Any]  # What each aggregate that counts distinct values counts.
+    outputs: dict[str, Any]
+    having: Any
     order: tuple[SortKey, ...]
-    limit: int | None
+    rows: slice
     unknown_levels: tuple[tuple[int, str], ...]
 
     @property
-    def aggregates(self) -> list[Aggregate]:
-        outputs = [*self.outputs.values(), *(key.output for key in self.order)]
-        return list(dict.fromkeys(each for each in outputs if isinstance(each, Aggregate)))
+    def figures(self) -> list[str]:
+        """The outputs that rest on aggregates, or on which groups there are."""
+        return [name for name, node in self.outputs.items() if is_figure(node)]
 
     @property
     def header(self) -> list[str]:
         return [
             name + suffix
-            for name, output in self.outputs.items()
-            for suffix in (("", "_low", "_high") if isinstance(output, Aggregate) else ("",))
+            for name, node in self.outputs.items()
+            for suffix in (("", "_low", "_high") if is_figure(node) else ("",))
         ]
 
+    @property
+    def choosing(self) -> set[int]:
+        """The columns that decide which rows a figure is of."""
+        conditions = [self.where, *(each.where for each in self.aggregates)]
+        cases = (c for each in self.aggregates if each.formula for c in each.formula.cases or ())
+        nodes = [*self.keys, *self.distinct.values()]
+        sets = [*map(columns_in, [*conditions, *(c.rows for c in cases)]), *map(columns_of, nodes)]
+        return {at for each in sets for at in each}
 
-def parse(
-    sql: str,
-    columns: Sequence[Column],
-    is_single: Callable[[int], bool] | None = None,
-    left_out: Mapping[str, str] | None = None,
-) -> Query:
-    """Parse a query on these columns, or raise TaskError. `is_single` tells a float32 number."""
-    if not isinstance(sql, str):
-        raise TaskError(f"A query is text, not a {type(sql).__name__}.")
-    if len(sql) > MAX_SQL_LENGTH:
-        raise TaskError(
-            f"The query has {len(sql):,} characters, and the limit is {MAX_SQL_LENGTH:,}."
-        )
-    dialect = Dialect.get_or_raise("duckdb")
+    @property
+    def measured(self) -> set[int]:
+        """The columns whose values the aggregates take."""
+        operands = (o for each in self.aggregates if each.formula for o in each.formula.operands)
+        return {at for each in (*self.aggregates, *operands) for at in each.columns}
+
+
+def aggregates_in(node: Any) -> list[int]:
+    return [int(each.name[1:]) for each in node.find_all(exp.Column) if each.name[0] == "a"]
+
+
+def is_figure(node: Any) -> bool:
+    return bool(aggregates_in(node) or node.find(exp.Window))
+
+
+def parse(sql: str, scope: Scope, left_out: Mapping[str, str] | None = None) -> Query:
+    """Parse a query on some columns, or raise TaskError."""
     try:
-        tokens = dialect.tokenize(sql)
-        _check_tokens(tokens)
-        return _Reader(columns, is_single, left_out or {}).query(_syntax_tree(dialect, tokens, sql))
-    except TokenError:
-        raise TaskError("The query is not valid SQL. Close its quotes and comments.") from None
+        return _Reader(scope, left_out or {}).query(checked_tree(sql))
     except RecursionError:
         raise TaskError("The query is nested too deeply. Write it more simply.") from None
 
 
-def _syntax_tree(dialect: Dialect, tokens: list[Token], sql: str) -> Any:
-    try:
-        return dialect.parser().parse(tokens, sql)[0]
-    except ParseError as error:
-        if isinstance(error.__cause__, RecursionError):
-            raise error.__cause__ from None
-        word = error.errors[0].get("highlight") if error.errors else None
-        place = f' near "{word[:40]}"' if word else ""
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError):
-        place = ""  # The parser builds some functions before it has checked their arguments.
-    raise TaskError(
-        f"The query is not valid SQL{place}. Put text in single quotes, and a column's name in "
-        "double quotes if it is a keyword or has spaces or punctuation."
-    )
-
-
-def _check_tokens(tokens: list[Token]) -> None:
-    while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
-        tokens.pop()
-    if not tokens:
-        raise TaskError("The query is empty. Try: SELECT count(*) FROM t")
-    if tokens[0].token_type != TokenType.SELECT:
-        _refuse(f'a statement that starts with "{tokens[0].text[:40].upper()}", not SELECT')
-    is_call: list[bool] = []
-    for before, token in pairwise(tokens):
-        if token.token_type == TokenType.SEMICOLON:
-            _refuse("more than one statement")
-        if token.token_type in _REFUSED_TOKENS:
-            _refuse(_REFUSED_TOKENS[token.token_type])
-        if token.token_type == TokenType.APPLY and before.text.upper() in ("CROSS", "OUTER"):
-            _refuse("APPLY")
-        if token.token_type == TokenType.L_PAREN:
-            is_call.append(before.token_type not in _BEFORE_GROUPING)
-        elif token.token_type == TokenType.R_PAREN:
-            del is_call[-1:]
-        if len(is_call) > MAX_DEPTH:
-            raise TaskError(f"The query has more than {MAX_DEPTH} levels of parentheses.")
-        if sum(is_call) > _MAX_NESTED_CALLS:
-            _refuse("nested functions")
-
-
-def _refuse(construct: str) -> NoReturn:
-    raise TaskError(f"A query cannot have {construct}. {_SUBSET}")
-
-
-def _refuse_node(node: Any) -> NoReturn:
-    text = node.sql("duckdb")
-    name = _CONSTRUCTS.get(type(node), node.key.upper())
-    if type(node) in _FUNCTIONS:
-        name = "an aggregate here"
-    elif isinstance(node, exp.Func) and text.partition("(")[0].isidentifier():
-        name = f"the function {text.partition('(')[0].lower()}"
-    _refuse(f"{name}, as in `{text[:80]}`")
-
-
-def _require_only(node: Any, *allowed: str) -> None:
-    """Refuse any part of a node that would otherwise be passed over."""
-    for name, part in node.args.items():
-        if name not in allowed and part not in (None, False, []):
-            part = part[0] if isinstance(part, list) else part
-            if isinstance(node, exp.Select | exp.Group) and isinstance(part, exp.Expr):
-                _refuse_node(part)
-            _refuse(f"{name.strip('_').upper()}, as in `{node.sql('duckdb')[:80]}`")
-
-
-def _bare(node: Any) -> Any:
-    while isinstance(node, exp.Paren):
-        node = node.this
-    return node
-
-
-def _constant(node: Any) -> Constant:
-    node = _bare(node)
-    if isinstance(node, exp.Null):
-        return None
-    if isinstance(node, exp.Boolean):
-        return bool(node.this)
-    if isinstance(node, exp.Neg) and isinstance(number := _constant(node.this), int | float):
-        return -number
-    of_type: LabelType = "number"
-    if type(node) is exp.Cast and node.to.this in _TIME_TYPES and node.this.is_string:
-        node, of_type = node.this, _TIME_TYPES[node.to.this]
-    elif not isinstance(node, exp.Literal):
-        _refuse_node(node)
-    elif node.is_string:
-        return str(node.this)
-    value = label_value(node.this, of_type)
-    if value is None and of_type == "number":
-        with contextlib.suppress(ValueError):
-            value = float(node.this)
-    if value is None or value == math.inf:
-        wanted = "finite number" if of_type == "number" else f"{of_type} in ISO 8601"
-        raise TaskError(f"{node.this[:40]} is not a {wanted}.")
-    return value.date() if of_type == "date" and isinstance(value, datetime) else value
-
-
-def _outcome(left: Any, right: Any) -> int:
-    """Return a comparison's place in the entries of `_COMPARISONS`."""
-    return 0 if left < right else 1 if left == right else 2
-
-
-def _truths(holds: Sequence[bool]) -> tuple[int, ...]:
-    return tuple(YES if each else NO for each in holds)
+def _is_aggregate(node: Any) -> bool:
+    """Say whether a node aggregates rows. Under OVER, the same functions are of the groups."""
+    is_kind = type(node) in AGGREGATES or isinstance(node, exp.Filter | exp.WithinGroup)
+    while node.arg_key == "this" and isinstance(node.parent, exp.Filter | exp.WithinGroup):
+        node = node.parent
+    return is_kind and not (isinstance(node.parent, exp.Window) and node.arg_key == "this")
 
 
 class _Reader:
     """Turns a syntax tree into a `Query`."""
 
-    def __init__(
-        self,
-        columns: Sequence[Column],
-        is_single: Callable[[int], bool] | None,
-        left_out: Mapping[str, str],
-    ) -> None:
-        self._columns, self._is_single, self._left_out = columns, is_single, left_out
-        self._names = [column.name for column in columns]
+    def __init__(self, scope: Scope, left_out: Mapping[str, str]) -> None:
+        self._scope, self._left_out = scope, left_out
+        self._names = [column.name for column in scope.columns]
+        self._predicates = Predicates(scope)
         self._tables: set[str] = set()
-        self._unknown_levels: dict[tuple[int, str], None] = {}
-        self._tests = 0
+        self._aliases: dict[str, Any] = {}
+        self._keys: dict[str, Any] = {}
+        self._aggregates: dict[str, tuple[Aggregate, Any]] = {}
 
     def query(self, select: Any) -> Query:
-        if not isinstance(select, exp.Select):
-            _refuse_node(select)
-        _require_only(select, *_CLAUSES)
-        source, where, group, order, limit = map(select.args.get, _CLAUSES[1:])
+        require_only(select, "expressions", *_CLAUSES)
+        source, where, group, having, order, limit, offset = map(select.args.get, _CLAUSES)
         if source:
             self._table(source.this)
         if not 0 < len(select.expressions) <= MAX_FIGURES:
             raise TaskError(f"A query selects from 1 to {MAX_FIGURES} figures, such as count(*).")
-        named = [self._named_output(node) for node in select.expressions]
-        keys = self._keys(group, named) if group else ()
-        sort_keys = [self._sort_key(node, named) for node in (order.expressions if order else ())]
-        for output in [*(output for _, output in named), *(key.output for key in sort_keys)]:
-            if isinstance(output, int) and output not in keys:
-                raise TaskError(
-                    f'A sketch holds no rows to list, so "{self._names[output]}" must be in GROUP '
-                    "BY, or inside an aggregate such as count or avg."
-                )
-        condition = self._condition(where.this, True) if where else ALWAYS
-        rows = self._limit(limit) if limit else None
-        unknown = tuple(self._unknown_levels)
-        query = Query(dict(named), condition, keys, tuple(sort_keys), rows, unknown)
-        for names in ([name for name, _ in named], query.header):
-            name, times = Counter(names).most_common(1)[0]
+        items = []
+        for node in select.expressions:
+            items.append(self._unaliased(node.unalias()))
+            if isinstance(node, exp.Alias):
+                self._aliases.setdefault(node.alias, items[-1])
+        for node in self._grouping(group, items) if group else ():
+            key = self._of_rows(node)
+            self._keys[engine.text_of(key)] = key
+        if len(self._keys) > MAX_KEYS:
+            refuse(f"GROUP BY with more than {MAX_KEYS} expressions")
+        outputs = list(map(self._of_groups, items))
+        if not (self._keys or self._aggregates):
+            raise TaskError(
+                "A sketch holds no rows to list. Select an aggregate, such as count(*)."
+            )
+        names = list(map(self._name, select.expressions, outputs))
+        if having and having.find(exp.Window):
+            refuse_node(having.find(exp.Window))
+        kept = having and self._of_groups(having.this)
+        sort_keys = tuple(self._sort_keys(order, items)) if order else ()
+        condition = self._predicates.condition(self._of_rows(where.this)) if where else ALWAYS
+        first = self._rows(offset) if offset else 0
+        aggregates = list(self._aggregates.values())
+        query = Query(
+            where=condition,
+            keys=list(self._keys.values()),
+            aggregates=[aggregate for aggregate, _ in aggregates],
+            distinct={at: node for at, (_, node) in enumerate(aggregates) if node is not None},
+            outputs=dict(zip(names, outputs, strict=True)),
+            having=kept,
+            order=sort_keys,
+            rows=slice(first, first + self._rows(limit) if limit else None),
+            unknown_levels=tuple(self._predicates.unknown_levels),
+        )
+        for each in (names, query.header):
+            name, times = Counter(each).most_common(1)[0]
             if times > 1:
                 raise TaskError(f'The answer would have two columns "{name}". Rename one with AS.')
         return query
 
     def _table(self, table: Any) -> None:
         if not isinstance(table, exp.Table):
-            _refuse_node(table)
+            refuse_node(table)
         if not isinstance(table.this, exp.Identifier):
-            _refuse_node(table.this)
-        _require_only(table, "this", "db", "catalog", "alias")
+            refuse_node(table.this)
+        require_only(table, "this", "db", "catalog", "alias")
         if alias := table.args.get("alias"):
-            _require_only(alias, "this")
+            require_only(alias, "this")
         self._tables = {table.name.casefold(), table.alias.casefold()}
 
     def _column(self, node: Any) -> int:
-        node = _bare(node)
-        if not isinstance(node, exp.Column) or isinstance(node.this, exp.Star):
-            _refuse_node(node)
         name, advice = node.name, ""
         if node.table and node.table.casefold() not in self._tables:
             name = ".".join(part.name for part in node.parts)  # Such as PM2.5, with no quotes.
         elif node.this.args.get("quoted"):
             advice = " Text goes in single quotes."
         if name.casefold() in ("site", "time"):
-            advice = (
-                " A collection's sites and times are not columns: ask once for each, with a "
-                "selection such as ?sites=north or ?start=2025-01-01T00:00:00Z."
-            )
+            advice = " Only a collection has sites and periods, when its service is asked."
         if not matches(name, self._names):
             for other in matches(name, self._left_out):
                 raise TaskError(
@@ -350,226 +199,127 @@ class _Reader:
         except DataError as error:
             raise TaskError(*error.args, advice) from None
 
-    def _named_output(self, node: Any) -> tuple[str, Aggregate | int]:
-        output = self._output(node.this if isinstance(node, exp.Alias) else node)
-        if isinstance(node, exp.Alias):
-            return node.alias, output
-        if isinstance(output, int):
-            return self._names[output], output
-        arguments = [self._names[at] for at in output.columns] or ["*"]
-        if output.function == "quantile":
-            arguments.append(f"{output.share:g}")
-        return f"{output.function}({', '.join(arguments)})", output
+    def _alias(self, node: Any) -> Any:
+        """Return the output that a name stands for, if there is one."""
+        if not isinstance(node, exp.Column) or node.table:
+            return None
+        found = matches(node.name, self._aliases)
+        return self._aliases[found[0]].copy() if found else None
 
-    def _output(self, node: Any) -> Aggregate | int:
-        node = _bare(node)
-        if isinstance(node, exp.Column):
-            return self._column(node)
-        if type(node) not in _FUNCTIONS:
-            _refuse_node(node)
-        function = _FUNCTIONS[type(node)]
-        second = node.args.get("quantile") or node.args.get("expression")
-        _require_only(node, "this", "expression", "quantile", "big_int", "null_on_zero_variance")
-        if node.this is None and function != "count":
-            raise TaskError(f"{function} takes a column, as in {function}(x).")
-        if function == "corr" and second is None:
-            raise TaskError("corr takes two columns, as in corr(x, y).")
-        if function == "count":
-            if node.this is None or node.this == exp.Star() or node.this.is_number:
-                return Aggregate("count", ())
-            return Aggregate("count", (self._column(node.this),))
-        columns = tuple(
-            map(self._column, [node.this, second] if function == "corr" else [node.this])
+    def _unaliased(self, node: Any) -> Any:
+        """Put outputs in the place of their names, wherever no column has the name."""
+
+        def expanded(each: Any) -> Any:
+            is_column = isinstance(each, exp.Column) and matches(each.name, self._names)
+            alias = None if is_column else self._alias(each)
+            return each if alias is None else exp.Paren(this=alias)
+
+        node = node.transform(expanded)
+        if sum(not isinstance(each.parent, exp.In) for each in node.walk()) > MAX_NODES:
+            refuse("outputs that name each other so often")
+        return node
+
+    def _named(self, node: Any) -> Any:
+        """Return an expression with its columns called by their positions."""
+        node = self._unaliased(node).transform(
+            lambda each: (
+                exp.column(f"c{self._column(each)}") if isinstance(each, exp.Column) else each
+            )
         )
-        for at in columns:
-            if self._columns[at].levels is not None:
-                raise TaskError(
-                    f'"{self._names[at]}" is a category, and {function} needs a number. Use it in '
-                    "count, WHERE or GROUP BY. Text is sketched as a number if it is named in ",
-                    Option("columns"),
-                    ".",
-                )
-            if function in ("sum", "stddev", "corr") and self._columns[at].is_time:
-                raise TaskError(f'"{self._names[at]}" holds times, and {function} needs a number.')
-        share = {"min": 0.0, "median": 0.5, "max": 1.0}.get(function)
-        if function == "quantile":
-            number = second and _constant(second)
-            if not isinstance(number, int | float) or not 0 <= number <= 1:
-                raise TaskError(
-                    "quantile takes a column and a share from 0 to 1: quantile(x, 0.9)."
-                )
-            share = float(number)
-        return Aggregate(function, columns, share)
+        return bare(with_time_parts(node, self._scope.columns))
 
-    def _reference(
-        self, node: Any, named: list[tuple[str, Aggregate | int]], *, alias_first: bool
-    ) -> Aggregate | int:
-        """Return what an item of GROUP BY or ORDER BY means: a position, an alias or itself."""
-        if isinstance(node, exp.Literal) and node.is_int:
-            if not 1 <= int(node.this) <= len(named):
-                raise TaskError(f"The query selects no item at position {node.this[:20]}.")
-            return named[int(node.this) - 1][1]
-        if isinstance(node, exp.Column) and not node.table:
-            word = node.name.casefold()
-            aliased = [output for name, output in named if name == node.name]
-            aliased += [output for name, output in named if name.casefold() == word]
-            if aliased and (alias_first or word not in map(str.casefold, self._names)):
-                return aliased[0]
-        return self._output(node)
+    def _of_rows(self, node: Any) -> Any:
+        node = self._unaliased(node)
+        if inner := node.find(exp.Window, exp.Distinct, exp.Filter, *AGGREGATES):
+            refuse_node(inner)
+        return self._named(node)
 
-    def _keys(self, group: Any, named: list[tuple[str, Aggregate | int]]) -> tuple[int, ...]:
-        _require_only(group, "expressions")
-        keys: dict[int, None] = {}
-        for node in group.expressions:
-            key = self._reference(node, named, alias_first=False)
-            if isinstance(key, Aggregate):
-                _refuse("an aggregate in GROUP BY")
-            if self._columns[key].levels is None and not self._columns[key].integer:
-                raise TaskError(
-                    f'GROUP BY takes categories and whole numbers, and "{self._names[key]}" is '
-                    "neither. Ask for ranges of it with WHERE, or make the spec with ",
-                    Option("categories", self._names[key]),
-                    ".",
-                )
-            keys[key] = None
-        if len(keys) > MAX_KEYS:
-            _refuse(f"GROUP BY with more than {MAX_KEYS} columns")
-        return tuple(keys)
+    def _of_groups(self, node: Any) -> Any:
+        """Return an expression in terms of the keys and the aggregates."""
 
-    def _sort_key(self, node: Any, named: list[tuple[str, Aggregate | int]]) -> SortKey:
-        _require_only(node, "this", "desc", "nulls_first")
-        output = self._reference(node.this, named, alias_first=True)
-        return SortKey(output, bool(node.args.get("desc")), bool(node.args.get("nulls_first")))
+        def replaced(each: Any) -> Any:
+            if _is_aggregate(each):
+                return exp.column(f"a{self._aggregate(each)}")
+            is_value = isinstance(each, exp.Condition) and not each.find(exp.Window, *AGGREGATES)
+            if not is_value or not each.find(exp.Column):
+                return each
+            if (text := engine.text_of(self._named(each))) in self._keys:
+                return exp.column(f"k{list(self._keys).index(text)}")
+            if not isinstance(each, exp.Column):
+                return each
+            if (alias := self._alias(each)) is not None and each not in alias.find_all(exp.Column):
+                return exp.Paren(this=self._of_groups(alias))
+            if alias is not None and alias.find(*AGGREGATES):
+                return exp.Paren(this=self._of_groups(alias))
+            raise TaskError(
+                f'A sketch holds no rows to list, so "{self._names[self._column(each)]}" must be '
+                "in GROUP BY, or inside an aggregate such as count or avg."
+            )
 
-    def _limit(self, node: Any) -> int:
-        if not isinstance(node, exp.Limit):
-            _refuse_node(node)
-        _require_only(node, "expression")
-        rows = _constant(node.expression)
+        return bare(self._unaliased(node).transform(replaced))
+
+    def _aggregate(self, node: Any) -> int:
+        function = node
+        while isinstance(function, exp.Filter | exp.WithinGroup):
+            function = function.this
+        for inner in node.find_all(exp.Window, *AGGREGATES):
+            if inner is not function:
+                refuse_node(inner)
+        if type(function) in AGGREGATES:
+            allowed = "this expression quantile big_int null_on_zero_variance"
+            require_only(function, *allowed.split())
+        named = self._named(node)
+        if (text := engine.text_of(named)) not in self._aggregates:
+            if len(self._aggregates) == MAX_FIGURES:
+                refuse(f"more than {MAX_FIGURES} aggregates")
+            self._aggregates[text] = Aggregates(self._predicates).read(named)
+        return list(self._aggregates).index(text)
+
+    def _name(self, node: Any, output: Any) -> str:
+        if isinstance(node, exp.Alias):
+            return str(node.alias)
+        node = bare(node)
+        if isinstance(node, exp.Column) and isinstance(own := self._named(node), exp.Column):
+            return self._names[columns_of(own)[0]]
+        if type(node) in AGGREGATES:
+            one, _ = list(self._aggregates.values())[aggregates_in(output)[0]]
+            if (
+                one == Aggregate(one.function, one.columns, one.share)
+                and one.function != "distinct"
+            ):
+                arguments = [self._names[at] for at in one.columns] or ["*"]
+                arguments += [f"{one.share:g}"] if one.function == "quantile" else []
+                return f"{one.function}({', '.join(arguments)})"
+        return str(node.sql("duckdb", normalize_functions="lower", comments=False))
+
+    def _item(self, node: Any, items: list[Any]) -> Any:
+        """Return the output that a number stands for, or else the expression itself."""
+        if not (isinstance(node, exp.Literal) and node.is_int):
+            return node
+        if not 1 <= int(node.this) <= len(items):
+            raise TaskError(f"The query selects no item at position {node.this[:20]}.")
+        return items[int(node.this) - 1]
+
+    def _grouping(self, group: Any, items: list[Any]) -> list[Any]:
+        require_only(group, "expressions", "all")
+        if group.args.get("all"):
+            return [i for i in items if i.find(exp.Column) and not i.find(exp.Window, *AGGREGATES)]
+        return [self._item(node, items) for node in group.expressions]
+
+    def _sort_keys(self, order: Any, items: list[Any]) -> Iterator[SortKey]:
+        for node in order.expressions:
+            require_only(node, "this", "desc", "nulls_first")
+            is_all = isinstance(node.this, exp.Var) and node.this.name.upper() == "ALL"
+            for each in (
+                items if is_all else [self._alias(node.this) or self._item(node.this, items)]
+            ):
+                flags = bool(node.args.get("desc")), bool(node.args.get("nulls_first"))
+                yield SortKey(self._of_groups(each), *flags)
+
+    def _rows(self, node: Any) -> int:
+        require_only(node, "expression")
+        number = node.expression
+        rows = self._predicates.constant(number) if isinstance(number, exp.Literal) else None
         if not isinstance(rows, int | float) or rows < 0 or rows % 1:
-            raise TaskError("LIMIT takes a whole number of rows.")
+            raise TaskError(f"{node.key.upper()} takes a whole number of rows.")
         return int(rows)
-
-    def _condition(self, node: Any, wanted: bool) -> Condition:
-        """Return the rows where SQL finds an expression true, or false. It may be neither."""
-        node = _bare(node)
-        if isinstance(node, exp.Not):
-            return self._condition(node.this, not wanted)
-        if isinstance(node, exp.And | exp.Or):
-            join = all_of if isinstance(node, exp.And) == wanted else any_of
-            return join([self._condition(part, wanted) for part in node.flatten(unnest=False)])
-        self._tests += 1
-        if self._tests > MAX_TESTS:
-            raise TaskError(f"WHERE has more than {MAX_TESTS} conditions. IN takes many values.")
-        if type(node) in _COMPARISONS:
-            return self._comparison(type(node), node.this, node.expression, wanted)
-        if isinstance(node, exp.Between):
-            _require_only(node, "this", "low", "high")
-            sides = (exp.GTE, node.args["low"]), (exp.LTE, node.args["high"])
-            ends = [self._comparison(kind, node.this, end, wanted) for kind, end in sides]
-            return all_of(ends) if wanted else any_of(ends)
-        if isinstance(node, exp.In):
-            _require_only(node, "this", "expressions")
-            at, values = self._column(node.this), list(map(_constant, node.expressions))
-            return self._membership(at, values, wanted)
-        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
-            at = self._column(node.this)
-            present = is_present(at, self._columns[at].levels)
-            return present if wanted == bool(node.args.get("negate")) else complement(present)
-        if isinstance(node, exp.Boolean):
-            return ALWAYS if node.this == wanted else NEVER
-        if isinstance(node, exp.Column):
-            at = self._column(node)
-            if not self._columns[at].levels or level_type(self._columns[at]) != "boolean":
-                name = self._names[at]
-                raise TaskError(f'"{name}" does not hold true and false. Compare it with a value.')
-            return self._membership(at, [True], wanted)
-        _refuse_node(node)
-
-    def _comparison(self, kind: type[Any], left: Any, right: Any, wanted: bool) -> Condition:
-        holds = [each == wanted for each in _COMPARISONS[kind]]
-        if not isinstance(_bare(left), exp.Column):
-            left, right, holds = right, left, holds[::-1]
-        if not isinstance(_bare(left), exp.Column):
-            a, b = _constant(left), _constant(right)
-            if None in (a, b):
-                return NEVER
-            if family(a) != family(b):
-                _refuse("a comparison between constants of two types")
-            return ALWAYS if holds[_outcome(rank(a), rank(b))] else NEVER
-        at = self._column(left)
-        if isinstance(_bare(right), exp.Column):
-            return self._between_columns(at, self._column(right), holds)
-        value, column = _constant(right), self._columns[at]
-        if holds[0] == holds[2]:
-            return self._membership(at, [value], holds[1])
-        if value is None:
-            return NEVER
-        if column.levels is None:
-            return ValueTest(at, (*_truths(holds), NO), (self._number(at, value),))
-        ranks, wanted_rank = compared_with_levels(column, value)
-        truths = [each is not None and holds[_outcome(each, wanted_rank)] for each in ranks]
-        return ValueTest(at, (*_truths(truths), MAYBE, NO))
-
-    def _membership(self, at: int, values: list[Constant], wanted: bool) -> Condition:
-        column, known = self._columns[at], [each for each in values if each is not None]
-        if not wanted and len(known) < len(values):
-            return NEVER  # No value is known to differ from a null.
-        inside, outside = (YES, NO) if wanted else (NO, YES)
-        if column.levels is None:
-            points = sorted({self._number(at, value) for value in known})
-            return ValueTest(at, (outside, *(inside, outside) * len(points), NO), tuple(points))
-        named, other = set(), inside if OTHER in known else outside
-        for value in (value for value in known if value != OTHER):
-            ranks, wanted_rank = compared_with_levels(column, value)
-            found = {place for place, each in enumerate(ranks) if each == wanted_rank}
-            named |= found
-            if not found:
-                self._unknown_levels[at, spelled(value)] = None
-            # Among the other values, text may spell the same number in another way.
-            may_recur = level_type(column) == "text" and not isinstance(value, str)
-            other = MAYBE if (may_recur or not found) and other == outside else other
-        truths = [
-            NO if level == MISSING else inside if place in named else outside
-            for place, level in enumerate(column.levels)
-        ]
-        return ValueTest(at, (*truths, other, NO))
-
-    def _number(self, at: int, value: Value) -> float:
-        number = compared_with_number(self._columns[at], value)
-        # Against a float32 column, 3.3 means the float32 that prints so, as in pandas and DuckDB.
-        is_single = self._is_single and self._is_single(at) and abs(number) < 1e38
-        return float(np.float32(number) if is_single else number)
-
-    def _between_columns(self, first: int, second: int, holds: list[bool]) -> Condition:
-        ours, theirs = self._columns[first].levels, self._columns[second].levels
-        if first == second:
-            return is_present(first, ours) if holds[1] else NEVER
-        forms = {
-            c.time and c.time.kind == "instant" if c.is_time else None
-            for c in (self._columns[first], self._columns[second])
-        }
-        if len(forms) > 1:
-            _refuse("a comparison between a time and a number, or times with and without a zone")
-        if ours is None and theirs is None:
-            return PairTest(first, second, (*_truths(holds), NO))
-        if ours is None or theirs is None:
-            _refuse("a comparison between a number and a category")
-        if holds[0] != holds[2]:
-            _refuse("a comparison between two categories, other than = and <>")
-        inside, outside = (YES, NO) if holds[1] else (NO, YES)
-        left, right = (list(map(rank, level_values(self._columns[at]))) for at in (first, second))
-        if len({family(each) for each in (*left, *right) if each is not None}) > 1:
-            _refuse("a comparison between categories of two types")
-        cases = []
-        for code, value in enumerate(left):
-            if value is not None:
-                truth = [
-                    NO if each is None else inside if each == value else outside for each in right
-                ]
-                partner = ValueTest(second, (*truth, outside if value in right else MAYBE, NO))
-                cases.append(all_of([equals(first, code, ours), partner]))
-        # A value among one column's others may be any that is not one of its levels.
-        truth = [NO if each is None else outside if each in left else MAYBE for each in right]
-        others = all_of([equals(first, len(ours), ours), ValueTest(second, (*truth, MAYBE, NO))])
-        return any_of([*cases, others])

@@ -48,7 +48,7 @@ from .statistics.extremes import Shell
 from .statistics.features import feature_error
 from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
-from .statistics.values import DISTINCT_ERROR, ValueCounts, text_hashes
+from .statistics.values import DISTINCT_ERROR, FEWEST_QUOTED, ValueCounts, text_hashes
 from .statistics.wide_bins import WideBins
 from .summaries import Summary, summarize
 from .zipped_zarr import GroupReader, write_group
@@ -57,6 +57,7 @@ __all__ = [
     "CREDIBLE",
     "DISTINCT_ERROR",
     "EXACT_INTEGERS",
+    "FEWEST_QUOTED",
     "FEW_ROWS",
     "MAX_GROUPS",
     "MAX_PERIODS",

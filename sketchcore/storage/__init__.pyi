@@ -63,6 +63,7 @@ from .sources import (
     span_of_key,
 )
 from .store import Store
+from .sums import Portions
 
 __all__ = [
     "EVERYTHING",
@@ -100,6 +101,7 @@ __all__ = [
     "Plan",
     "Policy",
     "PolicyError",
+    "Portions",
     "Push",
     "Receipt",
     "Role",

@@ -47,7 +47,14 @@ from sketchcore.storage.quotas import GroupQuota, require_short_labels
 from sketchcore.storage.rounds import Rounds
 from sketchcore.storage.sources import Intent, Push, Source, Split
 from sketchcore.storage.state import CollectionState
-from sketchcore.storage.sums import ORPHAN_SECONDS, BlobStore, Rollups, SketchCache
+from sketchcore.storage.sums import (
+    ORPHAN_SECONDS,
+    BlobStore,
+    Portions,
+    Result,
+    Rollups,
+    SketchCache,
+)
 from sketchcore.storage.versions import SiteSummaries, SpecFiles
 
 ByPeriod = Mapping[Span, Sketch]
@@ -384,6 +391,10 @@ class Collection:
         row was skipped.
         """
         return self._rollups.retrying(lambda: self._rollups.select(selection, decoding, or_skipped))
+
+    def ask(self, selection: Selection, question: Callable[[Portions], Result]) -> Result:
+        """Put a question to a selection and its portions, and again if one is retracted meanwhile."""
+        return self._rollups.retrying(lambda: question(self._rollups.split(selection)))
 
     def coresets(self) -> StoredCoresets:
         """Return where to keep the coresets of sketches that are read from now on."""

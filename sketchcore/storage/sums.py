@@ -8,8 +8,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from operator import itemgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
@@ -24,7 +25,7 @@ from sketchcore.storage.backends import (
 )
 from sketchcore.storage.coresets import StoredCoresets
 from sketchcore.storage.drafts import Draft
-from sketchcore.storage.entries import Change, ContributionRecord, Selection
+from sketchcore.storage.entries import Change, Contribution, ContributionRecord, Policy, Selection
 from sketchcore.storage.errors import DamageError, StoreError
 from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.quotas import require_enough_rows
@@ -80,6 +81,14 @@ def _room_for_coresets(sketch: Sketch) -> int:
     parts = sum(1 + len(part.shells) for part in sketch.parts.values())
     points = min(_BULK_POINTS, _BULK_VALUES // width) + _POINTS_A_PART * parts
     return 8 * _CORESETS_KEPT * points * (width + 2)
+
+
+class Portions(NamedTuple):
+    """A sum, and how to read the part of it that is each site's, and each contribution's."""
+
+    total: Sketch
+    sites: dict[str, Callable[[], Sketch]]
+    contributions: list[tuple[Contribution, Callable[[], Sketch]]]
 
 
 class BlobStore:
@@ -226,6 +235,44 @@ class Rollups:
         with self._ledger.current() as state:
             runs, policy, seen = state.cover(selection), state.policy, self._forget_removed(state)
             version = state.specs[-1]
+        return self._selected(selection, runs, version, policy, seen, decoding, or_skipped)
+
+    def split(self, selection: Selection) -> Portions:
+        """Return a selection's sum and its portions, all as of one commit."""
+        with self._ledger.current() as state:
+            runs, policy, seen = state.cover(selection), state.policy, self._forget_removed(state)
+            version, records = state.specs[-1], [r for r in state.selected(selection) if r.count]
+            sites = sorted({record.site for record in records})
+            covers = {site: state.cover(selection.copy_with(sites=[site])) for site in sites}
+        total = self._selected(selection, runs, version, policy, seen, True, False)
+
+        def read(record: ContributionRecord) -> Sketch:
+            if (own := self._blob_store.read(record)).spec.fingerprint == total.spec.fingerprint:
+                return own
+            key = f"{version} {record.blob}"
+            found = self._cache.get(self._folder, key)
+            return found or self._cache.keep(self._folder, key, own.under(total.spec))
+
+        def total_of(site: str) -> Sketch:
+            with self._building(seen) as built:
+                return self._blob_store.total(covers[site], built)
+
+        return Portions(
+            total,
+            {site: partial(total_of, site) for site in sites},
+            [(record, partial(read, record)) for record in records],
+        )
+
+    def _selected(
+        self,
+        selection: Selection,
+        runs: list[Run],
+        version: str,
+        policy: Policy,
+        seen: str,
+        decoding: bool,
+        or_skipped: bool,
+    ) -> Sketch:
         members = [member for run in runs for member in run]
         if not any(record.count or (or_skipped and record.skipped) for _, record in members):
             raise TaskError(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -192,10 +192,16 @@ class CollectionView:
 
         `decoding` sets cache memory aside for the coreset, which later requests then reuse.
         """
+        with self.reading(selection) as collection:
+            return collection.sketch(selection, decoding=decoding)
+
+    @contextmanager
+    def reading(self, selection: Selection) -> Iterator[Collection]:
+        """Give the collection, from which only this selection's sums may be read."""
         collection = self._checked(selection)
         try:
             self.notes.extend(collection.cuts(selection))
-            return collection.sketch(selection, decoding=decoding)
+            yield collection
         finally:
             # Exact sums may have arrived meanwhile.
             self.caller.require_sums(collection, selection)

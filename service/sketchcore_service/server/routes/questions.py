@@ -6,7 +6,8 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 import sketchcore as sc
-from sketchcore.questions import MAX_SQL_LENGTH, Answer, Description
+from sketchcore.questions import MAX_SQL_LENGTH, Answer, Description, Strata, Stratum
+from sketchcore.storage import Portions
 from sketchcore_service.schemas import Question
 from sketchcore_service.server.access import Viewer
 
@@ -20,7 +21,7 @@ class DescribeQuestion(Question):
 class QueryQuestion(Question):
     sql: str = Field(
         max_length=MAX_SQL_LENGTH,
-        description="One SELECT of aggregates. It is parsed, and never executed.",
+        description="One SELECT of aggregates. It is parsed and checked, and never run as it is.",
         examples=["SELECT count(*) AS n FROM t"],
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the decoder.")
@@ -42,9 +43,23 @@ async def query(view: Viewer, question: QueryQuestion) -> Response:
     No figure is given that may rest on fewer rows than the collection's `min_rows`.
     """
 
+    def ask(portions: Portions) -> Answer:
+        split, min_rows = view.collection.split, view.collection.policy.min_rows
+        strata = Strata(
+            [Stratum(site, 0, 0, read) for site, read in portions.sites.items()],
+            [
+                Stratum(one.site, one.start.timestamp(), one.end.timestamp(), read)
+                for one, read in portions.contributions
+            ],
+            split.column,
+            split.zone,
+        )
+        return sc.query(
+            portions.total, question.sql, min_rows=min_rows, seed=question.seed, strata=strata
+        )
+
     def work() -> Answer:
-        sketch = view.sketch(question.select, decoding=True)
-        min_rows = view.collection.policy.min_rows
-        return sc.query(sketch, question.sql, min_rows=min_rows, seed=question.seed)
+        with view.reading(question.select) as collection:
+            return collection.ask(question.select, ask)
 
     return await view.heavy(work)
