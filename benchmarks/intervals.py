@@ -66,7 +66,7 @@ def query_figures(
 ) -> Iterator[Figure]:
     """Yield counts, sums and averages under two and three conditions, and by group."""
     rng = np.random.default_rng(seed)
-    for shape in ("two", "three", "level"):
+    for shape in ("two", "three", "level", "cell"):
         for case in islice(cases(rows, shape, rng), count):
             truths = case.figures(rows[case.chosen])
             for name in MAIN[:3]:
@@ -78,7 +78,7 @@ def query_figures(
                 value, low, high = answer.to_pandas().iloc[0]
                 if calls and np.isfinite(value - truths[name]):
                     held = low <= truths[name] <= high
-                    yield calls[-1] | {"error": value - truths[name], "held": held}
+                    yield calls[-1] | {"error": value - truths[name], "held": held, "shape": shape}
 
 
 def risk_figures(rows: pd.DataFrame, sketch: sc.Sketch, seed: int, target: str) -> Iterator[Figure]:

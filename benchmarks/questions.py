@@ -88,10 +88,18 @@ def random_test(column: pd.Series, rng: np.random.Generator) -> tuple[str, np.nd
 
 
 def cases(table: pd.DataFrame, shape: str, rng: np.random.Generator) -> Iterator[Case]:
-    """Yield queries of a shape: "two" or "three" conditions, "or", "grouped", or one "level"."""
+    """Yield queries: "two" or "three" conditions, "or", "grouped", one "level", or a "cell"."""
     varying = table.columns[table.nunique() > 1]
     numbers = table[varying].select_dtypes("number").columns
     keys = [name for name in varying.drop(numbers) if table[name].nunique() <= 20]
+    while shape == "cell":  # One group of a GROUP BY, as likely to be small as large.
+        few = [name for name in varying if table[name].nunique() <= 110]
+        names = rng.choice(few or varying, min(len(few) or 2, rng.integers(2, 4)), replace=False)
+        groups = table[names].dropna().drop_duplicates()
+        values = groups.iloc[[rng.integers(len(groups))]].to_dict("records")[0]
+        chosen = reduce(operator.and_, (table[n] == value for n, value in values.items()))
+        where = " AND ".join(f'"{name}" = {value!r}' for name, value in values.items())
+        yield Case(shape, where, chosen.to_numpy(), *rng.choice(numbers, 2, replace=False), 0.5)
     while True:
         names = rng.choice(varying, 3 if shape in ("three", "or") else 2, replace=False)
         if shape == "level":

@@ -9,6 +9,8 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `misfit`: as `bias`, by how far the coreset is from the sketch's features.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
+- `triples`: how far the cells of three columns lie from what their pairs say. `tangles` is the
+  same, by how much those pairs depend on each other.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
   The decoder smooths away more of a larger noise, so this term grows only as its deviation.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
@@ -45,7 +47,16 @@ class ErrorModel:
 
 QUERIES = ErrorModel(
     "queries",
-    {"sampling": 0.6, "bias": 1.5, "unseen": 0.5, "ties": 0.017, "noise": 0.65, "cells": 0.6},
+    {
+        "sampling": 0.6,
+        "bias": 1.5,
+        "unseen": 0.5,
+        "ties": 0.017,
+        "noise": 0.65,
+        "cells": 0.6,
+        "triples": 0.002,
+        "tangles": 0.05,
+    },
 )
 QUERIES_WITHOUT_CROSSTABS = ErrorModel(
     "queries without cross-tabs",

@@ -244,7 +244,7 @@ def _narrow_columns(sketch: Sketch) -> list[str]:
     return [
         column.name
         for column, deviation in zip(encoding.numbers, spread, strict=True)
-        if 0 < deviation < 0.08
+        if 0 < deviation < 0.08 and not column.aside
     ]
 
 

@@ -41,8 +41,8 @@ class ModelEncoding(Encoding):
     ) -> None:
         self._whole = whole = Encoding(columns, missing)
         vars(self).update(vars(whole))
-        self.names, self.unseen = tuple(whole.names[at] for at in whole.shown), unseen
-        ends = np.searchsorted(whole.shown, [0, *(span.stop for span in whole.spans.values())])
+        self.names, self.unseen = tuple(whole.names[at] for at in whole.in_use), unseen
+        ends = np.searchsorted(whole.in_use, [0, *(span.stop for span in whole.spans.values())])
         self.spans = dict(
             zip(whole.spans, map(slice, ends.tolist(), ends[1:].tolist()), strict=False)
         )
@@ -98,7 +98,7 @@ class ModelEncoding(Encoding):
         """Return rows x coordinates, which are not finite where the model has no rule."""
         points = self._whole.encode(block)
         if self.imputes or self.categories:
-            points = points if len(self.names) == points.shape[1] else points[:, self._whole.shown]
+            points = points if len(self.names) == points.shape[1] else points[:, self._whole.in_use]
             for name, rows in self.unknown_values(block).items():
                 points[rows, self.spans[name]] = np.nan
         return points

@@ -65,6 +65,23 @@ class Answer(Record):
     skipped: int = Field(description="Rows that lack a value, and are in no figure.")
     warnings: list[str]
 
+    @property
+    def doubts(self) -> list[str]:
+        """Sentences for `maybe_empty` and `certain_ranks`.
+
+        Examples
+        --------
+        >>> sc.query(sketch, "SELECT count(*) FROM t").doubts
+        []
+        """
+        found = []
+        if rows := [str(row + 1) for row in self.maybe_empty]:
+            more = f" and {len(rows) - 12:,} more" if rows[12:] else ""
+            found.append(f"These rows' groups may be empty: {', '.join(rows[:12])}{more}.")
+        if self.certain_ranks is not None and self.certain_ranks < len(self.rows):
+            found.append(f"Only the first {self.certain_ranks:,} rank(s) are certain.")
+        return found
+
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each group. A null is NaN, and an end with no limit is infinite.
 
@@ -98,7 +115,7 @@ class Answer(Record):
     def _repr_html_(self) -> str:
         facts = self.model_dump(include={"kind", "count", "skipped"})
         table: Rows = [list(self.columns), *map(list, self.rows)]
-        return html_card("Answer", fact_lines(facts), [table], self.warnings)
+        return html_card("Answer", fact_lines(facts), [table], [*self.warnings, *self.doubts])
 
 
 def query(
@@ -229,12 +246,12 @@ def _about_groups(question: SketchQuery, shown: Sequence[Group]) -> Iterator[str
         if grouping.many is not None:
             if question.query.rows.stop is None and not question.query.having:
                 yield f'Values of "{name}" with under {FEWEST_QUOTED} rows are not listed.'
-        elif Group(question, (), grouping.unlisted).pieces(COUNT):
+        elif question.may_lack_groups(grouping):
             yield (
                 f'The sketch does not count every value of "{name}" on its own, so some groups may '
                 "be missing or not real. Ask for ranges of a number, or give the spec more levels."
             )
-    if not question.is_decoded or question.is_noisy or not shown:
+    if not question.is_decoded or question.is_noisy or len(shown) < 2:
         return
     counts = [group.figure(COUNT) for group in shown]
     if 2 * sum(high - low > 2 * value > 0 for value, low, high in counts) > len(counts):

@@ -226,13 +226,13 @@ class Counts(Histograms):
         return test.across(*self.ends(test.column, inner=True))
 
     def misplaced(self, condition: Condition) -> float:
-        """Return the rows in wide bins that a condition cuts through. No coreset can place them."""
+        """Return the rows in wide bins that a condition tests. No coreset can place them."""
         return sum(
             max(float(self.histogram(at)[own]), 0)
             for test in tests_in(condition)
             for at in columns_in(test)
             for own in self.wide_bins(at)
-            if not isinstance(test, ValueTest) or self.truth(test)[own] == MAYBE
+            if not isinstance(test, ValueTest) or test.points or self.truth(test)[own] == MAYBE
         )
 
     def _chosen_bins(self, test: ValueTest) -> tuple[Floats, Floats]:

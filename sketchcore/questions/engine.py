@@ -62,7 +62,7 @@ def run(sql: str, table: Mapping[str, pa.Array], zone: str, names: Mapping[str, 
         try:
             if table:
                 cursor.register("t", pa.table(table))
-            return cursor.execute(sql).to_arrow_table()
+            return cursor.sql(sql).to_arrow_table()
         except (duckdb.InterruptException, duckdb.OutOfMemoryException):
             raise TaskError(
                 f"An expression needs over {MAX_SECONDS} seconds or {MAX_MEMORY}. Simplify it."

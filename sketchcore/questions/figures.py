@@ -128,13 +128,15 @@ class Group:
             raise question.only_counted(next(iter(question.many)))
         names, at = [each.name for each in question.sketch.spec.counted], position(node)
         is_whole = all(piece.condition == ALWAYS for piece in self.pieces(count))
-        if at is not None and (name := question.scope.columns[at].name) in names:
-            if at in question.many or (is_whole and question.pooled.sums.values):
-                summary, _ = self._summary(count, at, names.index(name))
-                value, reach = summary.distinct, Z_90 * DISTINCT_ERROR * bool(summary.error)
-                return Figure(
-                    value, math.floor(value * (1 - reach)), math.ceil(value * (1 + reach))
-                )
+        name = None if at is None else question.scope.columns[at].name
+        if (
+            at is not None
+            and name in names
+            and (at in question.many or (is_whole and question.pooled.sums.values))
+        ):
+            summary, _ = self._summary(count, at, names.index(name))
+            value, reach = summary.distinct, Z_90 * DISTINCT_ERROR * bool(summary.error)
+            return Figure(value, math.floor(value * (1 - reach)), math.ceil(value * (1 + reach)))
         grouping = question.distinct[place]
         if grouping.unlisted == ALWAYS and not question.is_noisy:
             raise TaskError(
@@ -160,7 +162,7 @@ class Group:
         return Figure(min(value, rows.high), low, min(high, rows.high))
 
     def ranges(self, aggregate: Aggregate) -> Ranges:
-        """Return where the values of a figure's first argument can lie. Some row must be possible."""
+        """Return where the values of a figure's first argument can lie, if any row is possible."""
         pieces = self.pieces(aggregate)
         if aggregate.formula is None:
             at = aggregate.columns[0]
@@ -249,6 +251,8 @@ class Group:
 
     def _figure(self, aggregate: Aggregate) -> Figure:
         figure, pieces = self._estimate(aggregate), self.pieces(aggregate)
+        if figure.low == figure.high:  # It may yet be null, and equal ends would pass for exact.
+            figure = figure._replace(high=math.nextafter(figure.high, math.inf))
         misplaced = math.ceil(sum(counts.misplaced(condition) for _, counts, condition in pieces))
         if not misplaced or math.isnan(figure.value):
             return figure

@@ -61,7 +61,9 @@ class Aggregates:
         if isinstance(node, exp.ApproxDistinct):
             return Aggregate("distinct", (), where=where), first
         if isinstance(node, exp.CountIf):
-            where, first = all_of([where, self._predicates.condition(first)]), None
+            sides = (first, 1), (exp.not_(first), 0)  # It is null if the condition always is.
+            ifs = [exp.If(this=test.copy(), true=exp.Literal.number(n)) for test, n in sides]
+            function, first = "sum", exp.Case(ifs=ifs)
         if function == "count":
             if first is None or isinstance(first, exp.Star | exp.Literal):
                 return Aggregate("count", (), where=where), None
@@ -127,7 +129,7 @@ class Aggregates:
     def _cases(
         self, node: Any, given: Condition
     ) -> tuple[tuple[Case, ...] | None, list[Condition]]:
-        """Split some rows by the linear form that an expression has in them, and where it is null."""
+        """Split some rows by an expression's linear form in them, and where it is null."""
         node = bare(node)
         if (linear := self._linear(node)) is not None:
             terms = tuple((at, each) for at, each in linear.items() if at is not None)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sketchcore.questions.questions import SketchQuery
 
 MAX_GROUPS = 5000
+MAX_GUESSED = 1000
 
 Cell = bool | int | float | str | None
 
@@ -61,7 +62,7 @@ class Grouping:
 
 def too_many_groups() -> TaskError:
     return TaskError(
-        f"GROUP BY would make over {MAX_GROUPS:,} groups. Narrow its columns with WHERE, or make "
+        f"The query would make over {MAX_GROUPS:,} groups. Narrow its columns with WHERE, or make "
         "the groups wider, as with floor(x / 10) or date_trunc('month', t)."
     )
 
@@ -157,13 +158,11 @@ def _of_whole_numbers(at: int, question: SketchQuery) -> Grouping:
             where,
             lambda test: np.array(YES) if coreset.is_blind_to(test) else coreset.truth(test, rows),
         )
-        if at in coreset.numbers:
-            values = np.append(
-                values, coreset.numbers[at][np.broadcast_to(truth, rows.shape) == YES]
-            )
+        decoded = coreset.numbers.get(at, np.full(len(rows), np.nan))
+        decoded = np.unique(decoded[np.broadcast_to(truth, rows.shape) == YES])
+        # Among so many, such as flight numbers, the coreset knows nothing of any one.
+        values = np.append(values, decoded[: len(decoded) * (len(decoded) <= MAX_GUESSED)])
     found = np.append(np.unique(values[~np.isnan(values)]), np.nan)
-    if len(found) > 4 * MAX_GROUPS:
-        raise too_many_groups()
     keys = [
         Key(cell_of(value), place, equals(at, None if np.isnan(value) else value))
         for place, value in enumerate(found.tolist())

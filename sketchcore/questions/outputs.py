@@ -61,8 +61,7 @@ class Outputs:
     @cached_property
     def _are_groups_known(self) -> bool:
         question = self._question
-        unlisted = [each.unlisted for each in question.groupings]
-        may_lack = any(Group(question, (), each).pieces(COUNT) for each in unlisted)
+        may_lack = any(map(question.may_lack_groups, question.groupings))
         return all(self.is_proved) and not (self._unlisted or may_lack or question.sketch.skipped)
 
     @property
@@ -260,7 +259,7 @@ class Outputs:
             if grouping.many is not None and key.output.name[:1] == "a":
                 summary = (question.pooled.sums.values or ())[grouping.many]
                 found.append(self._turned(Limits(0, FEWEST_QUOTED - 1 + summary.error)))
-            elif Group(question, (), grouping.unlisted).pieces(COUNT):
+            elif question.may_lack_groups(grouping):
                 found.append(UNLIMITED)
         return found
 

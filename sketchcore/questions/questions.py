@@ -10,6 +10,8 @@ import numpy as np
 from sketchcore.arrays import Floats, were_float32
 from sketchcore.errors import Option, TaskError
 from sketchcore.questions.conditions import (
+    ALWAYS,
+    NEVER,
     Condition,
     Expression,
     PairTest,
@@ -22,7 +24,7 @@ from sketchcore.questions.conditions import (
 from sketchcore.questions.constants import past_exact_integers
 from sketchcore.questions.coreset_rows import CoresetRows, Evaluated
 from sketchcore.questions.counts import Counts
-from sketchcore.questions.estimates import Estimator
+from sketchcore.questions.estimates import Estimator, tangles
 from sketchcore.questions.expressions import Scope, columns_of
 from sketchcore.questions.groupings import MAX_GROUPS, Grouping, Key, grouping_of, too_many_groups
 from sketchcore.questions.limits import Limits
@@ -33,12 +35,12 @@ from sketchcore.questions.strata import Parts, Strata
 from sketchcore.sketching import EXACT_INTEGERS, Column, Sketch
 from sketchcore.threads import stopping_point
 
-# A period with few rows is estimated from this many of the coreset's for each, and at least so many.
+# A small period is estimated from this many points for each of its rows, and at least so many.
 _POINTS_A_ROW, _FEWEST_POINTS = 8, 6000
 
 
 class SketchQuery:
-    """After the spec's columns come `by`, a collection's site and time, and those of many values."""
+    """After the spec's columns come `by`, the site and the time, and those of many values."""
 
     def __init__(
         self, sketch: Sketch, sql: str, options: QuestionOptions, strata: Strata | None = None
@@ -95,7 +97,8 @@ class SketchQuery:
         for at in (at for at in columns if at >= len(self.sketch.spec.inputs)):
             raise TaskError(
                 f'"{self.scope.columns[at].name}" only tells sums apart, so it can be compared '
-                "with constants and grouped by, but not measured. Move it to WHERE or GROUP BY."
+                "with constants and grouped by, but not measured. Move it to WHERE, FILTER "
+                "or GROUP BY."
             )
 
     def only_counted(self, at: int) -> TaskError:
@@ -172,6 +175,10 @@ class SketchQuery:
             raise too_many_groups()
         return self.coreset.evaluate(expression, self.scope, self.pooled.binning)
 
+    @cached_property
+    def _tangles(self) -> dict[tuple[int, ...], float]:
+        return tangles(self.pooled, sorted(self.coreset.codes))
+
     def _estimator(self, parts: tuple[int, ...]) -> Estimator:
         rows, counts = self.coreset, self.parts.counts(parts)
         chosen = np.arange(len(rows.weights))
@@ -181,11 +188,17 @@ class SketchQuery:
         if self.parts.is_stratified and counts is not self.pooled:
             wanted = max(_FEWEST_POINTS, _POINTS_A_ROW * int(counts.total))
             chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:wanted])
-        return Estimator(rows.take(chosen), counts, share)
+        return Estimator(rows.take(chosen), counts, share, self._tangles)
 
     def may_have_rows(self, condition: Condition) -> bool:
         pieces = self.parts.pieces(condition)
         return any(self.is_noisy or each.counts.limits(each.condition).high for each in pieces)
+
+    def may_lack_groups(self, grouping: Grouping) -> bool:
+        """Say whether rows may have a value that is not listed. Noise alone is no sign of one."""
+        if self.is_noisy or grouping.unlisted == NEVER:
+            return grouping.unlisted == ALWAYS
+        return self.may_have_rows(all_of([self.query.where, grouping.unlisted]))
 
     @cached_property
     def groupings(self) -> list[Grouping]:

@@ -1,4 +1,4 @@
-"""The parts of a table that have sums of their own: its groups, and a collection's sites and periods.
+"""The parts of a table with sums of their own: its groups, and a collection's sites and periods.
 
 A condition that is settled for each part is answered from the sums of the parts that meet it.
 """
@@ -51,7 +51,7 @@ class Strata:
     zone: str = "UTC"
 
     def in_zone(self, column: Column) -> Column:
-        """Put a column of instants on the periods' clock, unless its spec chose another than UTC."""
+        """Put a column of instants on the periods' clock, unless its spec's is not UTC."""
         form = column.time
         if form and column.is_time and (form.kind, form.zone) == ("instant", "UTC"):
             return column.copy_with(time=form.copy_with(zone=self.zone))
@@ -75,7 +75,7 @@ class Piece(NamedTuple):
 
 
 class Parts:
-    """The parts that one query tells apart. `columns` has the spec's, `by`, and those of `strata`."""
+    """The parts that one query tells apart. `used` and `choosing` are among `columns`."""
 
     def __init__(
         self,

@@ -42,7 +42,7 @@ from .sketches import (
     moment_table,
     require_sketch,
 )
-from .spec import MAX_GROUPS, UNGROUPED, Spec
+from .spec import EXTENDED_APART, MAX_GROUPS, UNGROUPED, Spec
 from .statistics.base import ReleasedSum, Statistic, add_by_key
 from .statistics.extremes import Shell
 from .statistics.features import feature_error
@@ -57,6 +57,7 @@ __all__ = [
     "CREDIBLE",
     "DISTINCT_ERROR",
     "EXACT_INTEGERS",
+    "EXTENDED_APART",
     "FEWEST_QUOTED",
     "FEW_ROWS",
     "MAX_GROUPS",

@@ -263,14 +263,19 @@ class Encoding:
         return np.array([self.spans[column.name].start for column in self.numbers], dtype=np.intp)
 
     @cached_property
-    def shown(self) -> Integers:
-        """The coordinates that results are indexed by: not times, nor reserved indicators."""
+    def in_use(self) -> Integers:
+        """The coordinates other than the indicators that are reserved for a later gap."""
         complete = [c.name for c in self.columns if c.complete and self.missing == "keep"]
         hidden = [self.spans[name].stop - 1 for name in complete]
+        return np.delete(np.arange(len(self.names)), np.array(hidden, np.intp))
+
+    @cached_property
+    def shown(self) -> Integers:
+        """The coordinates that results are indexed by: those in use, less times."""
         times = [column.name for column in self.columns if column.time]
         if 0 < len(times) < len(self.columns):
-            hidden += self.positions(times).tolist()
-        return np.delete(np.arange(len(self.names)), np.array(hidden, np.intp))
+            return np.setdiff1d(self.in_use, self.positions(times))
+        return self.in_use
 
     @cached_property
     def metric(self) -> Integers:

@@ -309,11 +309,11 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
     pilot, columns = found.block, found.columns
     numbers = [column for column in columns if column.levels is None]
     spreads = [np.ptp(values[np.isfinite(values)]) for values in pilot.numbers.T]
-    # A constant has no scale yet, and a wrong one would blur every feature once it varies.
+    # A counter that has not moved yet has no scale, and a wrong one would blur every feature.
     if options.crosstabs and any(
         s > 0 and not c.aside for s, c in zip(spreads, numbers, strict=True)
     ):
-        constant = {c.name for s, c in zip(spreads, numbers, strict=True) if not s}
+        constant = {c.name for s, c in zip(spreads, numbers, strict=True) if not s and c.integer}
         columns = [c.copy_with(aside=True) if c.name in constant else c for c in columns]
     encoding = checked_encoding(columns, options)
     step = 1 + len(pilot) * len(encoding.names) // (2 * SAMPLE_VALUES)

@@ -56,6 +56,7 @@ from sketchcore.tables import (
     spelled,
 )
 
+EXTENDED_APART = "extend one spec in different ways"
 UNGROUPED = ""  # The label of the one group of a spec with no `by`.
 SHELLS = 10
 
@@ -365,7 +366,7 @@ class Spec(Record):
             return other
         if self.first_mark == other.first_mark:
             raise SpecMismatchError(
-                f"Cannot {action}: their specs extend one spec in different ways. Extend one of "
+                f"Cannot {action}: their specs {EXTENDED_APART}. Extend one of "
                 "them with the other's rows, and sketch those rows with the result."
             )
         raise self._mismatch(other, action)

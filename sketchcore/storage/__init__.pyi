@@ -11,7 +11,6 @@ from .budgets import (
 from .catalogue import Role, Token
 from .collection import (
     EVERYTHING,
-    EXTENDED_MEANWHILE,
     ByPeriod,
     Collection,
     CollectionSummary,
@@ -67,7 +66,6 @@ from .sums import Portions
 
 __all__ = [
     "EVERYTHING",
-    "EXTENDED_MEANWHILE",
     "INTERRUPTED",
     "NO_NOISE",
     "UNDATED",

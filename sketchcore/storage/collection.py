@@ -9,7 +9,7 @@ from datetime import datetime
 from pydantic import AwareDatetime, Field
 
 from sketchcore.records import Record
-from sketchcore.sketching import Period, Sketch, Span, Spec, additions
+from sketchcore.sketching import EXTENDED_APART, Period, Sketch, Span, Spec, additions
 from sketchcore.storage.admission import Submission, SumsSubmission
 from sketchcore.storage.backends import (
     Backend,
@@ -59,7 +59,6 @@ from sketchcore.storage.versions import SiteSummaries, SpecFiles
 
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
-EXTENDED_MEANWHILE = "has been extended in another way meanwhile. Do this again"
 
 
 @dataclass(frozen=True)
@@ -215,7 +214,11 @@ class Collection:
         if current.extends(spec):
             return (), []
         if spec.first_mark == current.first_mark and not spec.extends(current):
-            raise ConflictError(f'The spec of "{self.ref.name}" {EXTENDED_MEANWHILE}.')
+            raise ConflictError(
+                f'This spec and that of "{self.ref.name}" {EXTENDED_APART}. '
+                f"Fetch the latest, and do "
+                "this again."
+            )
         current.latest(spec, f'extend "{self.ref.name}"')
         Sketch.empty(current).under(spec)  # This checks all that its sums depend on.
         check_policy(state.policy, spec, state)
@@ -393,7 +396,7 @@ class Collection:
         return self._rollups.retrying(lambda: self._rollups.select(selection, decoding, or_skipped))
 
     def ask(self, selection: Selection, question: Callable[[Portions], Result]) -> Result:
-        """Put a question to a selection and its portions, and again if one is retracted meanwhile."""
+        """Ask about a selection and its portions, and again if one is retracted meanwhile."""
         return self._rollups.retrying(lambda: question(self._rollups.split(selection)))
 
     def coresets(self) -> StoredCoresets:

@@ -220,7 +220,8 @@ def _sqlite(path: Path, sql: str) -> Iterator[pa.Table]:
 
 
 def _duckdb(path: Path, sql: str) -> Iterator[pa.RecordBatch]:
-    duckdb = extra("duckdb", "duckdb", f"{path} is a DuckDB database")
+    import duckdb
+
     # Left alone, DuckDB caches what it has read until it holds most of the machine's memory.
     settings = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
     with closing(duckdb.connect(str(path), read_only=True, config=settings)) as connection:

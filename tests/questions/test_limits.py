@@ -35,13 +35,12 @@ def test_exact_figures_are_true_and_limits_hold_the_truth(kind):
     for _ in range(25):
         sql, where, keys, functions = random_query(frame, rng)
         question = SketchQuery(sketch, sql, QuestionOptions())
-        aggregates = [each for each in question.query.outputs.values() if not isinstance(each, int)]
-        levels = [question.columns[at].levels for at in question.query.keys]
+        aggregates = question.query.aggregates
+        groups = {tuple(each.cell for each in key): key for key in question.groups()}
         for values, rows in list(true_groups(frame, where, keys).items())[:6]:
-            if any(lv and v not in (*lv, None) for v, lv in zip(values, levels, strict=True)):
-                continue  # It is a part of the group "(other)".
-            key = [lv.index(v) if lv and v else v for v, lv in zip(values, levels, strict=True)]
-            group = Group(question, tuple(key))
+            if values not in groups:
+                continue  # It is a part of the group "(other)", or its value has no bin.
+            group = Group(question, groups[values])
             for aggregate, function in zip(aggregates, functions, strict=True):
                 truth, figure = function(rows), group.without_decode(aggregate)
                 case = sql, values, aggregate

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.questions import estimates
+from sketchcore.questions import coreset_rows
 from tests.questions.tables import NUMBERS, random_query, selected, shop, sketch_of, true_groups
 
 FRAME = shop()
@@ -17,7 +17,7 @@ def sketch():
 
 @pytest.fixture
 def no_decode(monkeypatch):
-    monkeypatch.setattr(estimates.CoresetRows, "of", lambda *_, **__: pytest.fail("It decoded."))
+    monkeypatch.setattr(coreset_rows.CoresetRows, "of", lambda *_, **__: pytest.fail("It decoded."))
 
 
 @pytest.mark.parametrize(
@@ -114,10 +114,10 @@ def test_values_that_are_not_counted_apart_get_an_interval_that_allows_for_that(
 
 
 def test_a_group_that_the_coreset_lacks_is_listed_with_its_limits(sketch, monkeypatch):
-    decoded = estimates.decode_both(sketch, grouped=True)
+    decoded = coreset_rows.decode_both(sketch, grouped=True)
     east = sketch.spec.encoding.names.index("site=east")
     without = [points.take(points.points[:, east] < 0.5) for points in decoded]
-    monkeypatch.setattr(estimates, "decode_both", lambda *_, **__: without)
+    monkeypatch.setattr(coreset_rows, "decode_both", lambda *_, **__: without)
     copy = sc.Sketch.from_bytes(sketch.to_bytes())
     table = sc.query(copy, "SELECT site, count(*) n, median(size) m FROM t GROUP BY 1").to_pandas()
     row, rows = table.set_index("site").loc["east"], FRAME[FRAME.site == "east"]

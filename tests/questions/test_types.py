@@ -77,7 +77,7 @@ def test_dates_compare_as_dates(form, role):
     sketch = sketched(rows, **{role: "day"})
     assert count(sketch, "day BETWEEN '2024-01-01' AND '2024-01-05'") == 5 + 6 + 7 + 8 + 9
     assert count(sketch, "day = DATE '2024-01-02'") == 6
-    with pytest.raises(sc.TaskError, match="'soon' is not one"):
+    with pytest.raises(sc.TaskError, match="'soon'"):
         sc.query(sketch, "SELECT count(*) WHERE day > 'soon'")
 
 
@@ -243,11 +243,7 @@ def figures_without_a_decode(sketch, sql):
             at: group.without_decode(each) for at, each in enumerate(question.query.aggregates)
         }
         exact = {at: f.value for at, f in figures.items() if f and not f.low < f.high}
-        levels = [question.columns[at].levels for at in question.query.keys]
-        labels = [
-            k if k is None or not lv else lv[int(k)] for k, lv in zip(key, levels, strict=True)
-        ]
-        yield tuple(labels), exact
+        yield tuple(label_of(each.cell) for each in key), exact
 
 
 def label_of(value):

@@ -142,7 +142,7 @@ def test_pushes_that_race_to_extend_all_count(service, pool):
 def test_an_extension_of_a_stale_spec_is_refused(pool):
     stale = pool.spec.extend(with_tips(month(1)))
     pool.extend(month(2, plans=("free", "pro")))
-    with pytest.raises(ServiceError, match="extended in another way"):
+    with pytest.raises(ServiceError, match="extend one spec in different ways"):
         pool.extend(stale)
     with pytest.raises(ServiceError, match="extend one spec in different ways"):
         pool.push(sc.sketch(with_tips(month(1)), stale), site="a")

@@ -50,8 +50,10 @@ def test_a_spec_takes_what_is_usable_and_names_the_rest(table, make):
     spec = make(table, size=16)
     numbers = dict.fromkeys(["row", *NUMBERS, "when", "when.hour", "when.weekday", "when.month"])
     assert {column.name: column.levels for column in spec.inputs} == numbers | CATEGORIES
-    assert [column.name for column in spec.counted] == ["user_id", "comment"]
-    assert list(spec.left_out) == ["blank", "no_text"]
+    # A summary of so few rows cannot tell free text from levels that are too rare to quote.
+    others = ["user_id", "comment", "blank", "no_text"]
+    assert [*(column.name for column in spec.counted), *spec.left_out] == others
+    assert len(spec.counted) == (1 if make is from_summary else 2)
     assert (spec.missing, sc.sketch(table, spec).count) == ("keep", ROWS)
 
 

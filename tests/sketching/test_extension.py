@@ -127,7 +127,7 @@ def test_intervals_allow_for_rows_that_were_other_before_their_level_came(crosst
     assert sc.describe(total).kind == "estimate"
 
 
-@pytest.mark.filterwarnings("ignore:The decoded points do not explain")
+@pytest.mark.filterwarnings("ignore:The decoded points")
 @pytest.mark.parametrize("extremes", [True, False])
 def test_rows_in_a_bin_that_is_split_later_get_no_wrong_exact_figure(extremes):
     spec = sc.Spec.from_data(month_of(1), size=16, extremes=extremes)

@@ -77,7 +77,7 @@ def test_describe_and_queries_give_times():
         'SELECT count(*) WHERE "at" > 5',
         'SELECT count(*) WHERE "at" > x',
     ):
-        with pytest.raises(sc.TaskError, match="time"):
+        with pytest.raises(sc.TaskError, match=r"(?i)time"):
             sc.query(sketch, sql)
 
 
@@ -107,6 +107,7 @@ def test_the_other_columns_are_sketched_as_if_the_times_were_not_there():
     )
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves this model")
 def test_a_time_is_no_default_input_and_raises_no_alarm_by_moving_on():
     rows = ROWS.dropna().assign(y=lambda rows: 2 * rows.x)
     spec = sc.Spec.from_data(rows, size=32)

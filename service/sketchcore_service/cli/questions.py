@@ -81,9 +81,9 @@ def query(
 ) -> None:
     """Answer a question in SQL. Each figure is exact, or an estimate with a 90% interval.
 
-    SELECT takes count, sum, avg, min, max, stddev, median, quantile and corr. WHERE takes
-    comparisons, IN, BETWEEN, IS NULL, AND, OR and NOT. GROUP BY takes up to two categories or
-    whole-number columns, and may be followed by ORDER BY and LIMIT.
+    It is one SELECT of count, sum, avg, min, max, stddev, median, quantile and corr, with DuckDB's
+    usual expressions, WHERE, GROUP BY, HAVING, windows, ORDER BY and LIMIT. In a collection, site
+    and the time column are columns too.
     """
     _check_output(output, path)
     if _asks_the_service(path, min_rows):
@@ -97,6 +97,8 @@ def query(
         show_table(answer.columns, answer.rows)
         intervals = "A figure whose ends differ is an estimate, and they are its 90% interval."
         note("Every figure is exact." if answer.kind == "exact" else intervals)
+        for line in answer.doubts:
+            note(line)
     if output:
         _write(output, pa.table(answer.to_pandas()))
 

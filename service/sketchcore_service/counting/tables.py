@@ -13,9 +13,16 @@ from threading import Event
 from typing import TYPE_CHECKING, cast
 
 from sketchcore.errors import DataError, Option, SketchError
-from sketchcore.sketching import MAX_VERSIONS, Periods, Sketch, Span, finished, merge
+from sketchcore.sketching import (
+    EXTENDED_APART,
+    MAX_VERSIONS,
+    Periods,
+    Sketch,
+    Span,
+    finished,
+    merge,
+)
 from sketchcore.storage import (
-    EXTENDED_MEANWHILE,
     ConflictError,
     Intent,
     Part,
@@ -125,7 +132,7 @@ def push_table(
         except SketchError as error:
             # Another push won the race to extend the spec, so the rows are read under that one.
             is_spent = listing.table is not None and listing.table.size is None
-            if EXTENDED_MEANWHILE not in str(error) or is_spent:
+            if EXTENDED_APART not in str(error) or is_spent:
                 raise
 
 
