@@ -168,7 +168,7 @@ def measure(folder: Path, kinds: list[str], seeds: range) -> Iterator[pd.DataFra
         table = table[:MOST_ROWS]
         for epsilon, most, crosstabs in SETTINGS:
             sketch = sketched(table[:most], epsilon, seed, crosstabs=crosstabs)
-            rows = table[:most][sketch.spec.columns]
+            rows = table[:most][sketch.spec.timeless.columns]
             setting = f"ε = {epsilon}" if epsilon else "exact" if crosstabs else "no cross-tabs"
             labels = {"table": name, "setting": setting + (f", {most:,} rows" if most else "")}
             figures = {

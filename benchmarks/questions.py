@@ -23,6 +23,7 @@ import numpy as np
 import pandas as pd
 
 import sketchcore as sc
+from benchmarks.datasets import same_bytes_rows
 from benchmarks.report import print_table, verdict
 
 TARGETS = {
@@ -118,9 +119,8 @@ def outcomes(
     table: pd.DataFrame, sketch: sc.Sketch, count: int, seed: int
 ) -> Iterator[dict[str, Any]]:
     """Yield each figure of some random queries, with the truth and the sample's figure."""
-    rng, table = np.random.default_rng(seed), table[sketch.spec.columns]
-    row_bytes = sum(1 if column.levels else 4 for column in sketch.spec.inputs)
-    size = min(len(table), len(sketch.to_bytes()) // row_bytes)
+    rng, table = np.random.default_rng(seed), table[sketch.spec.timeless.columns]
+    size = same_bytes_rows(table, len(sketch.to_bytes()))
     sampled = rng.permutation(len(table)) < size
     shapes = {"two": count, "three": count, "or": count // 5, "grouped": count // 15}
     for shape, wanted in shapes.items():

@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 
 def read(path: str) -> np.ndarray:
-    file = pq.ParquetFile(path)
+    file = pq.ParquetFile(path, pre_buffer=False)
     rows = np.empty((file.metadata.num_rows, file.metadata.num_columns), np.float32)
     start = 0
     for batch in file.iter_batches():
@@ -50,7 +50,7 @@ def with_kmeans(cluster: Any, path: str) -> Any:
 def with_minibatch(cluster: Any, path: str) -> Any:
     """One pass of `partial_fit`. On this many rows, `fit` takes longer than `KMeans` does."""
     model = cluster.MiniBatchKMeans(K, random_state=0, compute_labels=False)
-    for batch in pq.ParquetFile(path).iter_batches():
+    for batch in pq.ParquetFile(path, pre_buffer=False).iter_batches():
         model.partial_fit(batch.to_tensor().to_numpy())
     return model.cluster_centers_
 
@@ -101,7 +101,7 @@ def measure(name: str, path: Path, patience: float | None) -> Run | None:
 
 def mean_errors(path: Path, centres: dict[str, Any]) -> dict[str, float]:
     """Return each method's mean squared distance to its nearest centre, over all rows."""
-    file = pq.ParquetFile(path)
+    file = pq.ParquetFile(path, pre_buffer=False)
     totals = dict.fromkeys(centres, 0.0)
     for batch in file.iter_batches():
         rows = batch.to_tensor(row_major=False).to_numpy().T.astype(np.float64)

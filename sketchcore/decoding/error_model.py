@@ -9,8 +9,7 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `misfit`: as `bias`, by how far the coreset is from the sketch's features.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
-- `triples`: how far the cells of three columns lie from what their pairs say. `tangles` is the
-  same, by how much those pairs depend on each other.
+- `dependence`: an error that a query's rows share, by how much its columns depend on each other.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
   The decoder smooths away more of a larger noise, so this term grows only as its deviation.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
@@ -54,8 +53,7 @@ QUERIES = ErrorModel(
         "ties": 0.017,
         "noise": 0.65,
         "cells": 0.6,
-        "triples": 0.002,
-        "tangles": 0.05,
+        "dependence": 0.015,
     },
 )
 QUERIES_WITHOUT_CROSSTABS = ErrorModel(

@@ -50,7 +50,8 @@ class _Former:
             shells = {
                 at: Shell(each.moments, each.features) for at, each in fields["shells"].items()
             }
-            return Sums(**fields | {"shells": shells})
+            fields["shells"] = shells
+            return Sums(**fields)
         if name == "Coreset":
             return sc.Coreset(*copy.deepcopy([self.fields["_spec"], self.fields["_cloud"]], memo))
         now = {

@@ -1,4 +1,4 @@
-"""Questions about a sketch's table: `describe`, and `query` in a subset of SQL.
+"""Questions about a sketch's table: `describe`, and `query` in SQL.
 
 - `sql` turns text into `conditions` and aggregates. Nothing is executed.
 - `counts` and `limits`: what the sums prove about a count, and about any other figure.

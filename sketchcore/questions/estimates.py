@@ -9,7 +9,7 @@ as they are surer than the coreset. `decoding.error_model` turns what is left in
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -46,7 +46,6 @@ CAUTION = 16
 BACKFITTING_ROUNDS = 3
 TYPICAL_ROWS = 256
 FEW_POINTS = 3
-MOST_TRIPLES = 4
 # A cliff has at least this share of a bin's rows on one side, and this part of that on the other.
 CLIFF_HEIGHT, CLIFF_FOOT = 0.25, 0.01
 
@@ -61,24 +60,18 @@ class _Margin:
     slack: float
 
 
-def tangles(counts: Counts, columns: Sequence[int]) -> dict[tuple[int, ...], float]:
-    """Return the triples that may lie farthest from what their pairs say, and a measure of that.
+def dependence(counts: Counts, columns: Sequence[int]) -> float:
+    """Return the mutual information of each two of some columns, summed.
 
-    Columns that depend on each other in pairs are apt to do so in threes.
+    Columns that depend on each other across cells are apt to do so within cells, and in threes.
     """
-
-    def information(cells: Floats) -> float:
-        shares = cells.clip(0) / max(cells.clip(0).sum(), 1)
+    total = 0.0
+    for pair in combinations(columns, 2):
+        cells = counts.table(*pair).cells.clip(0)
+        shares = cells / max(cells.sum(), 1)
         apart = np.outer(shares.sum(axis=1), shares.sum(axis=0))[shares > 0]
-        return float(shares[shares > 0] @ np.log(shares[shares > 0] / apart))
-
-    pairs = {pair: information(counts.table(*pair).cells) for pair in combinations(columns, 2)}
-    found = {
-        triple: math.sqrt(abs(sum(a * b for a, b in combinations(own, 2))))
-        for triple in combinations(columns, 3)
-        for own in [[pairs[pair] for pair in combinations(triple, 2)]]
-    }
-    return dict(sorted(found.items(), key=lambda item: -item[1])[:MOST_TRIPLES])
+        total += float(shares[shares > 0] @ np.log(shares[shares > 0] / apart))
+    return total
 
 
 class Estimator:
@@ -89,10 +82,10 @@ class Estimator:
         rows: CoresetRows,
         counts: Counts,
         share: float,
-        triples: Mapping[tuple[int, ...], float],
+        dependence: float,
     ) -> None:
         """`share` is the part of the coreset that was decoded from rows such as these."""
-        self.rows, self.pooled = rows, counts
+        self.rows, self.pooled, self.dependence = rows, counts, dependence
         self._coarse: dict[int, tuple[Integers, Floats]] = {}
         self._near: dict[tuple[Condition, ...], Integers] = {(): np.arange(len(rows.weights))}
         self.errors = QueryErrors(counts.sums, share)
@@ -104,15 +97,6 @@ class Estimator:
         self.weights = raked * np.where(rows.is_second, *np.bincount(rows.is_second, None, 2)[::-1])
         self.weights /= len(raked)
         self.contrast = np.where(rows.is_second, -raked, raked)
-        coarse = {at: counts.binning.coarse[at][codes] for at, codes in rows.codes.items()}
-        # Each row's cell in a table of three columns, which no sketch has.
-        self.triples = [
-            (
-                np.unique((coarse[a] * 512 + coarse[b]) * 512 + coarse[c], return_inverse=True)[1],
-                each,
-            )
-            for (a, b, c), each in triples.items()
-        ]
         self.totals = [np.bincount(m.cell_of, self.weights, len(m.counts)) for m in self.margins]
 
     def _margins(self, columns: Sequence[int]) -> list[_Margin]:
@@ -293,10 +277,6 @@ class ChosenRows:
         possible = statistic.influence(self.values(aggregate))
         influence = possible * self.chosen
         residual, unexplained, from_noise = self._unexplained(influence)
-        squares = [
-            (np.sum(np.bincount(cells[self._rows], self.weights * residual) ** 2), tangle)
-            for cells, tangle in estimator.triples
-        ]
         everywhere = np.linspace(0, len(estimator.weights) - 1, TYPICAL_ROWS).astype(int)
         typical = self.values(aggregate, everywhere)
         typical[:1] = typical[:1].clip(*span)
@@ -317,8 +297,7 @@ class ChosenRows:
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
-            triples=sum(each for each, _ in squares),
-            tangles=sum(each * tangle for each, tangle in squares),
+            dependence=float(self.weights @ np.abs(residual) * estimator.dependence) ** 2,
         )
         return deviation**2 + moved**2
 

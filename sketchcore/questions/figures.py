@@ -135,7 +135,7 @@ class Group:
             and (at in question.many or (is_whole and question.pooled.sums.values))
         ):
             summary, _ = self._summary(count, at, names.index(name))
-            value, reach = summary.distinct, Z_90 * DISTINCT_ERROR * bool(summary.error)
+            value, reach = float(summary.distinct), Z_90 * DISTINCT_ERROR * bool(summary.error)
             return Figure(value, math.floor(value * (1 - reach)), math.ceil(value * (1 + reach)))
         grouping = question.distinct[place]
         if grouping.unlisted == ALWAYS and not question.is_noisy:

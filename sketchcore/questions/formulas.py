@@ -42,7 +42,7 @@ class Aggregates:
 
     def read(self, node: Any) -> tuple[Aggregate, Any]:
         """Return an aggregate, and the expression whose distinct values it counts, if it does."""
-        where = ALWAYS
+        where: Condition = ALWAYS
         if isinstance(node, exp.Filter):
             node, where = node.this, self._predicates.condition(node.expression.this)
         if isinstance(node, exp.WithinGroup):

@@ -76,7 +76,7 @@ class Predicates:
     def constant(self, node: Any) -> Constant:
         node = bare(node)
         if isinstance(node, exp.Null | exp.Boolean):
-            return node.this
+            return None if isinstance(node, exp.Null) else bool(node.this)
         if isinstance(node, exp.Neg) and isinstance(
             number := self.constant(node.this), int | float
         ):

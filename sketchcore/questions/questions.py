@@ -24,7 +24,7 @@ from sketchcore.questions.conditions import (
 from sketchcore.questions.constants import past_exact_integers
 from sketchcore.questions.coreset_rows import CoresetRows, Evaluated
 from sketchcore.questions.counts import Counts
-from sketchcore.questions.estimates import Estimator, tangles
+from sketchcore.questions.estimates import Estimator, dependence
 from sketchcore.questions.expressions import Scope, columns_of
 from sketchcore.questions.groupings import MAX_GROUPS, Grouping, Key, grouping_of, too_many_groups
 from sketchcore.questions.limits import Limits
@@ -53,7 +53,7 @@ class SketchQuery:
             columns.append(
                 Column(name=spec.by, levels=tuple(sketch.parts), level_type=spec.by_type)
             )
-        columns += self._strata.columns([each.name for each in (*columns, *spec.counted)])
+        columns += self._strata.columns([c.name for c in columns] + [c.name for c in spec.counted])
         # Where each column of many values is among the query's, and among the spec's.
         self.many: dict[int, int] = {}
         for place, each in enumerate(spec.counted):
@@ -176,8 +176,8 @@ class SketchQuery:
         return self.coreset.evaluate(expression, self.scope, self.pooled.binning)
 
     @cached_property
-    def _tangles(self) -> dict[tuple[int, ...], float]:
-        return tangles(self.pooled, sorted(self.coreset.codes))
+    def _dependence(self) -> float:
+        return dependence(self.pooled, sorted(self.coreset.codes))
 
     def _estimator(self, parts: tuple[int, ...]) -> Estimator:
         rows, counts = self.coreset, self.parts.counts(parts)
@@ -188,7 +188,7 @@ class SketchQuery:
         if self.parts.is_stratified and counts is not self.pooled:
             wanted = max(_FEWEST_POINTS, _POINTS_A_ROW * int(counts.total))
             chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:wanted])
-        return Estimator(rows.take(chosen), counts, share, self._tangles)
+        return Estimator(rows.take(chosen), counts, share, self._dependence)
 
     def may_have_rows(self, condition: Condition) -> bool:
         pieces = self.parts.pieces(condition)

@@ -26,7 +26,7 @@ from sketchcore.tables import Block
 
 
 class RowCondition:
-    """A condition on some columns. It is parsed, and never executed."""
+    """A condition on some columns. It is parsed, and never run as it is."""
 
     def __init__(self, text: str, columns: Sequence[Column]) -> None:
         self._columns = columns

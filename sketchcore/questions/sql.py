@@ -82,7 +82,7 @@ class Query:
     def measured(self) -> set[int]:
         """The columns whose values the aggregates take."""
         operands = (o for each in self.aggregates if each.formula for o in each.formula.operands)
-        return {at for each in (*self.aggregates, *operands) for at in each.columns}
+        return set().union(*(a.columns for a in self.aggregates), *(o.columns for o in operands))
 
 
 def aggregates_in(node: Any) -> list[int]:

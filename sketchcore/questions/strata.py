@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.questions.conditions import (
     MAYBE,
     NO,
@@ -124,13 +124,13 @@ class Parts:
         self.truth, self.counts = cache(self._truth), cache(self._counts)
         self.values = cache(self._values)
 
-    def _extents(self, at: int, parts: Sequence[Sums]) -> tuple[Floats, Floats, Floats]:
+    def _extents(self, at: int, parts: Sequence[Sums]) -> tuple[Floats, Floats, Flags]:
         """Return each part's lowest and highest value or level, and whether it has nulls."""
         binning = self._pooled.binning
         cells = np.array([binning.histogram(np.asarray(sums.crosstabs), at) for sums in parts]) > 0
         if at in binning.numbers:
             place, unknown = binning.numbers.index(at), np.array([-np.inf, np.inf])
-            extents = (sums.profile and sums.profile.extent for sums in parts)
+            extents = (sums.profile.extent if sums.profile else None for sums in parts)
             low, high = np.array([unknown if e is None else e[:, place] for e in extents]).T
         else:
             present = cells[:, :-1]

@@ -223,6 +223,6 @@ def _duckdb(path: Path, sql: str) -> Iterator[pa.RecordBatch]:
     import duckdb
 
     # Left alone, DuckDB caches what it has read until it holds most of the machine's memory.
-    settings = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
     with closing(duckdb.connect(str(path), read_only=True, config=settings)) as connection:
         yield from connection.sql(sql).to_arrow_reader(_BATCH_ROWS)

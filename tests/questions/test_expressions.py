@@ -191,3 +191,14 @@ def test_exact_figures_proved_groups_and_certain_ranks_are_duckdbs(seed):
                     held.append(low - 1e-9 <= true <= high + 1e-9)
     assert exact > 100
     assert np.mean(held) > 0.87
+
+
+def test_intervals_allow_for_a_number_that_two_categories_settle():
+    rng = np.random.default_rng(0)
+    start, end = rng.integers(3, size=20_000), rng.integers(60, size=20_000)
+    miles = rng.uniform(100, 2500, 60)[end] + rng.uniform(-40, 40, (3, 60))[start, end]
+    rows = pd.DataFrame({"a": start, "b": end}).map("p{}".format).assign(miles=miles.round())
+    sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=256))
+    table = sc.query(sketch, "SELECT a, b, avg(miles) m FROM t GROUP BY a, b").to_pandas()
+    true = rows.groupby(["a", "b"]).miles.mean().to_numpy()
+    assert np.mean((table.m_low <= true) & (true <= table.m_high)) > 0.8

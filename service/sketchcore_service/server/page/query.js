@@ -91,6 +91,12 @@ function answerView(collection, { select }, answer) {
   );
   const keys = shown.filter((name) => !figures.includes(name));
   const names = rows.map((_, at) => keys.map((key) => cells[shown.indexOf(key)][at]).join(", "));
+  const ranks = answer.certain_ranks ?? rows.length;
+  const doubts = [
+    answer.maybe_empty.length > 0 &&
+      `These groups may be empty: ${answer.maybe_empty.map((at) => names[at]).join("; ")}.`,
+    ranks < rows.length && `Only the first ${count(ranks, "rank")} can be proved.`,
+  ];
   const [text, tone, meaning] = KINDS[answer.kind];
   const save = () =>
     download(
@@ -98,7 +104,11 @@ function answerView(collection, { select }, answer) {
       new Blob([csv([columns, ...rows])], { type: "text/csv" }),
     );
   const isCharted =
-    keys.length > 0 && figures.length > 0 && rows.length > 1 && rows.length <= MOST_BARS;
+    keys.length > 0 &&
+    figures.length > 0 &&
+    valuesOf(figures.at(-1)).some((value) => typeof value === "number") &&
+    rows.length > 1 &&
+    rows.length <= MOST_BARS;
   return card(
     [`Answer · ${describe(collection, select)} `, badge(text, tone)],
     warnings(answer.warnings),
@@ -113,6 +123,7 @@ function answerView(collection, { select }, answer) {
       isCharted && figureChart(figures.at(-1), names, ...figureOf(figures.at(-1))),
     ),
     muted(`${meaning} The question was asked of ${count(answer.count, "row")}.`),
+    ...doubts.filter(Boolean).map((doubt) => muted(doubt)),
     row(button("Download answer", save)),
   );
 }
@@ -125,6 +136,10 @@ function figureCells(values, lows, highs) {
     const [low, high] = [lows[at], highs[at]];
     if (value === null) return null;
     const isExact = low === high && low !== null;
+    if (typeof value !== "number") {
+      const ends = `${low ?? "no limit"} to ${high ?? "no limit"}`;
+      return numeral(String(value), !isExact && h("small", {}, ends));
+    }
     const gap = isExact ? Math.abs(value) / 1e4 : (high ?? Infinity) - (low ?? -Infinity);
     const write = (one) => (one === null ? "no limit" : number(one, Math.min(spread, gap)));
     return numeral(write(value), !isExact && h("small", {}, `${write(low)} to ${write(high)}`));
