@@ -48,7 +48,7 @@ def check_stream(folder, output):
     alarms = re.findall(
         r"^Alarm: pumps / wear, (\S+).*\n. `celsius` and `vibration`", received, re.M
     )
-    assert alarms == [f"2025-06-{day}" for day in range(26, 31)]
+    assert alarms == ["2025-07-01"]
     assert json.loads((folder / "worn.json").read_text())["coef"] == pytest.approx([0.2], abs=0.01)
 
 

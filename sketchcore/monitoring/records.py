@@ -107,6 +107,9 @@ class Window(Record):
     member: str | None = Field(default=None, description="The site or group, under `by`.")
     skipped: int = 0
     can_alarm: bool = Field(default=True, description="False if its reference is too short.")
+    reference: list[tuple[AwareDatetime, AwareDatetime]] = Field(
+        default=[], description="The times that it was held against, each as a start and an end."
+    )
     reasons: list[Reason] = Field(default=[], description="Worst first.")
     quality: dict[str, QualityFigure] = Field(default={}, description="By the name of its check.")
 
@@ -118,8 +121,8 @@ class DriftHistory(Record):
     ----------
     windows : list
         Each window's `start`, `end`, `member`, `count`, `alarm`, `reasons`, `quality`,
-        `effect_size`, `p_value`, `in_reference` and `can_alarm`. Each reason has a `check`, a
-        `column` and a `message`.
+        `effect_size`, `p_value`, `reference`, `in_reference` and `can_alarm`. Each reason has a
+        `check`, a `column` and a `message`.
     series : list
         Each check's `values`, `low` and `high`, in the order of `windows`. A pair's check is
         here only if it failed in some window.

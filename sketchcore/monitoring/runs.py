@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 
@@ -61,6 +61,7 @@ class _Entry:
     effect_size: float | None = None
     p_value: float | None = None
     failures: list[Failure] = field(default_factory=list)
+    reference: list[Span] = field(default_factory=list)
 
 
 class Run:
@@ -179,6 +180,7 @@ class Run:
                 alarm=bool(entry.failures),
                 can_alarm=entry.can_alarm,
                 in_reference=entry.in_reference,
+                reference=entry.reference,
                 reasons=worst_first(entry.failures, numbers),
                 quality={check: each[0] for check, each in figures[entry.snapshot].items()},
             )
@@ -206,6 +208,7 @@ class Run:
         for entry in tested:
             rows.setdefault(entry.snapshot, len(rows))
             entry.can_alarm = len(filled) >= MIN_REFERENCE_WINDOWS
+            entry.reference = _joined(e.span for e in members if e.snapshot != entry.snapshot)
         numbers = np.array(list(rows))
         reference = Reference(
             numbers[: len(filled)], numbers[len(filled) :], not self.options.peers
@@ -337,7 +340,8 @@ class Run:
         blind = [entry for entry in self.entries if not entry.can_alarm]
         if longest < MIN_REFERENCE_WINDOWS:
             what = "other site(s) or group(s)" if self.options.peers else "window(s)"
-            fix = "Hold each against its own past" if self.options.peers else "Widen the reference"
+            fix = "Wait for more windows" if self.options.is_moving else "Widen the reference"
+            fix = "Hold each against its own past" if self.options.peers else fix
             self.notes.append(
                 f"This monitor cannot fire, except for a window with no rows. The reference has "
                 f"only {longest} {what}, and an alarm needs {MIN_REFERENCE_WINDOWS}. {fix}, or use "
@@ -357,6 +361,14 @@ class Run:
                 "windows vary too much, or have too few rows, for any value to be unusual. Use a "
                 "longer or steadier reference, or longer windows."
             )
+
+
+def _joined(spans: Iterable[Span]) -> list[Span]:
+    """Return the spans, with those that touch made one."""
+    joined: list[Span] = []
+    for start, end in spans:
+        joined.append((joined.pop()[0] if joined and start <= joined[-1][1] else start, end))
+    return joined
 
 
 def _count_deviation(sketch: Sketch) -> float:

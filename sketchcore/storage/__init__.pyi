@@ -29,6 +29,7 @@ from .entries import (
     Receipt,
     Selection,
     Time,
+    WindowSelection,
     check_name,
 )
 from .errors import (
@@ -115,6 +116,7 @@ __all__ = [
     "Terms",
     "Time",
     "Token",
+    "WindowSelection",
     "charge",
     "check_name",
     "is_kept",

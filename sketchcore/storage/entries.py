@@ -192,6 +192,16 @@ class Selection(CheckedRecord, Message):
         return self
 
 
+class WindowSelection(Selection):
+    """A selection that can be of windows which lie apart, such as the last twelve Sundays."""
+
+    windows: Annotated[tuple[tuple[Time, Time], ...], Field(max_length=10_000)] | None = Field(
+        default=None,
+        description="Take what starts in any of these [start, end). A table with no time is in "
+        "none, unless no contribution has a time.",
+    )
+
+
 class Contribution(Record):
     """One sketch in a collection. Without a time span, `end` equals `start`."""
 

@@ -18,7 +18,7 @@ from sketchcore.monitoring import DriftOptions, Reason, Window
 from sketchcore.records import Record
 from sketchcore.sketching import Period
 from sketchcore.storage.backends import Backend, unique_name
-from sketchcore.storage.entries import Message, Name, Selection, check_name
+from sketchcore.storage.entries import Message, Name, Selection, Time, check_name
 from sketchcore.storage.errors import DamageError, NotFoundError, PolicyError
 from sketchcore.storage.ledger import Entry, Ledger, now
 
@@ -42,6 +42,9 @@ class DriftQuestion(DriftOptions, Message):
     period: Period | None = Field(default=None, description="Day, or the collection's if longer.")
     zone: str | None = Field(
         default=None, description="The IANA time zone in which periods begin: the collection's."
+    )
+    since: Time | None = Field(
+        default=None, description="Earlier windows are neither checked nor in a moving reference."
     )
     model: dict[str, Any] | None = Field(default=None, description="A model whose risk to check.")
 
@@ -74,6 +77,9 @@ class Monitor(Record):
     checked_until: AwareDatetime | None = Field(default=None, description="The last window's end.")
     position: int = Field(default=0, description="The collection's commits at that time.")
     warnings: tuple[str, ...] = Field(default=(), description="Such as that it cannot fire.")
+    can_fire: bool = Field(default=False, description="Whether the next window could alarm.")
+    saved: AwareDatetime | None = Field(default=None, description="When its settings were set.")
+    is_caught_up: bool = Field(default=False, description="It has checked the past since then.")
     open_alarms: int = 0
     unsent: int = Field(default=0, description="Notices that no webhook has accepted yet.")
 
@@ -90,7 +96,7 @@ class Alarm(Record):
     reasons: tuple[Reason, ...] = Field(description="Worst first.")
     raised: AwareDatetime
     changed: AwareDatetime = Field(description="When `state` last changed.")
-    notices: int = Field(default=1, description="How often it has been raised or resolved.")
+    notices: int = Field(default=1, description="Raisings and resolvings that were news.")
 
 
 class Notice(Record):
@@ -120,6 +126,7 @@ class MonitorChange(Entry):
     alarms: tuple[Alarm, ...] = ()
     settled: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
+    paused: dict[str, AwareDatetime] = Field(default={}, description="By webhook, until when.")
 
 
 class MonitorState:
@@ -129,6 +136,7 @@ class MonitorState:
         self.digests: dict[str, dict[str, str]] = {}
         self.alarms: dict[str, Alarm] = {}
         self.notices: dict[str, Notice] = {}
+        self.paused: dict[str, datetime] = {}
 
     def apply(self, entry: MonitorChange) -> None:
         for name in entry.deleted:
@@ -146,6 +154,7 @@ class MonitorState:
         for key in entry.settled:
             del self.notices[key]
         self.notices.update({notice.key: notice for notice in entry.notices})
+        self.paused.update(entry.paused)
 
     def as_entry(self) -> MonitorChange:
         return MonitorChange(
@@ -153,6 +162,7 @@ class MonitorState:
             digests=dict(self.digests),
             alarms=tuple(self.alarms.values()),
             notices=tuple(self.notices.values()),
+            paused=dict(self.paused),
         )
 
     def monitor(self, name: str) -> Monitor:
@@ -195,9 +205,12 @@ class Monitors:
                 raise PolicyError(
                     f"A collection keeps at most {MAX_MONITORS} monitors. Delete one."
                 )
-            monitor = state.monitors.get(name, new).copy_with(settings=settings)
-            is_same = monitor == state.monitors.get(name)
-            return None if is_same else MonitorChange(saved=(monitor,)), monitor
+            if name in state.monitors and state.monitors[name].settings == settings:
+                return None, state.monitors[name]
+            monitor = state.monitors.get(name, new).copy_with(
+                settings=settings, saved=now(), is_caught_up=False, can_fire=False
+            )
+            return MonitorChange(saved=(monitor,)), monitor
 
         if not self.all() and not self._backend.names(f"{self._folder}/log"):
             self._ledger.begin(MonitorChange())
@@ -241,14 +254,15 @@ class Monitors:
 
         def decide(state: MonitorState) -> tuple[MonitorChange | None, None]:
             current = state.monitors.get(monitor.name)
-            if current is None or (current.id, current.settings) != (monitor.id, monitor.settings):
+            if current is None or (current.id, current.saved) != (monitor.id, monitor.saved):
                 return None, None
             known = state.digests.get(monitor.name, {})
             fresh = {key: new for key, new in digests.items() if known.get(key, "") != new}
-            is_news = fresh or current.warnings != monitor.warnings
+            found = ("warnings", "can_fire", "is_caught_up")
+            is_news = fresh or any(getattr(current, n) != getattr(monitor, n) for n in found)
             if current.position > monitor.position or not is_news:
                 return None, None
-            alarms, dropped, announced = _judge(state, monitor, fresh, windows)
+            alarms, dropped, announced = _judge(state, current, fresh, windows)
             notices = [Notice(webhook=w, alarm=a, due=now()) for a in announced for w in webhooks]
             return MonitorChange(
                 saved=(monitor.copy_with(evaluated=now(), open_alarms=0, unsent=0),),
@@ -261,27 +275,32 @@ class Monitors:
         self._commit(decide)
 
     def claim(self, webhook: str) -> Notice | None:
-        """Take a webhook's oldest notice, if it is due. Later ones wait, so they come in order."""
+        """Take the notice that has been due longest. It replaces earlier ones of its alarm."""
 
         def decide(state: MonitorState) -> tuple[MonitorChange | None, Notice | None]:
-            first = next((each for each in state.notices.values() if each.webhook == webhook), None)
-            if first is None or first.due > now():
+            ours, moment = [n for n in state.notices.values() if n.webhook == webhook], now()
+            first = min(ours, key=lambda each: each.due, default=None)
+            if first is None or max(first.due, state.paused.get(webhook, moment)) > moment:
                 return None, None
-            claimed = first.copy_with(due=now() + LEASE, attempts=first.attempts + 1)
-            return MonitorChange(notices=(claimed,)), claimed
+            claimed = first.copy_with(attempts=first.attempts + 1)
+            alike = (each for each in ours if each.alarm.id == first.alarm.id)
+            stale = tuple(each.key for each in alike if each.alarm.notices < first.alarm.notices)
+            paused = {webhook: moment + LEASE}
+            return MonitorChange(settled=stale, notices=(claimed,), paused=paused), claimed
 
         return self._commit(decide)
 
-    def report(self, notice: Notice, *, accepted: bool) -> None:
-        """End a claim. A notice that was not accepted waits twice as long each time."""
+    def report(self, notice: Notice, *, accepted: bool, pause: timedelta = timedelta()) -> None:
+        """End a claim. A refused notice waits twice as long each time, and all wait out `pause`."""
 
-        def decide(state: MonitorState) -> tuple[MonitorChange | None, None]:
+        def decide(state: MonitorState) -> tuple[MonitorChange, None]:
+            change = MonitorChange(paused={notice.webhook: now() + pause})
             if accepted and notice.key in state.notices:
-                return MonitorChange(settled=(notice.key,)), None
+                return change.copy_with(settled=(notice.key,)), None
             if state.notices.get(notice.key) != notice:
-                return None, None
+                return change, None
             wait = min(timedelta(seconds=2 ** min(notice.attempts - 1, 20)), LONGEST_WAIT)
-            return MonitorChange(notices=(notice.copy_with(due=now() + wait),)), None
+            return change.copy_with(notices=(notice.copy_with(due=now() + wait),)), None
 
         self._commit(decide)
 
@@ -319,6 +338,13 @@ def _judge(
     stale = {id: each for id, each in ours.items() if window_key(each.start) in digests}
     outages = {(a.member, a.end) for a in ours.values() if a.id not in stale and _is_outage(a)}
     changed, announced, moment = [], [], now()
+    # What had closed when the monitor was saved is listed, and is no news.
+    delay = timedelta(seconds=monitor.settings.delay_seconds)
+    past = monitor.saved - delay if monitor.saved else monitor.checked_until
+
+    def is_news(alarm: Alarm) -> bool:
+        return monitor.is_caught_up or past is None or alarm.end > past
+
     for window in windows:
         if not window.alarm or window.in_reference or window_key(window.start) not in digests:
             continue
@@ -333,10 +359,12 @@ def _judge(
         if before and before.state != "resolved" and (worst.check, worst.column) in told:
             alarm = before.copy_with(end=alarm.end, reasons=alarm.reasons)
         else:
-            if before:
-                alarm = alarm.copy_with(raised=before.raised, notices=before.notices + 1)
+            notices = (before.notices if before else 0) + is_news(alarm)
+            alarm = alarm.copy_with(raised=(before or alarm).raised, notices=notices)
             # A stream that has stopped is announced once, and not for every window.
-            if not (_is_outage(alarm) and (alarm.member, alarm.start) in outages):
+            if is_news(alarm) and not (
+                _is_outage(alarm) and (alarm.member, alarm.start) in outages
+            ):
                 announced.append(alarm)
         if _is_outage(alarm):
             outages.add((alarm.member, alarm.end))
@@ -344,12 +372,12 @@ def _judge(
     dropped = [id for id, each in stale.items() if not digests[window_key(each.start)]]
     for id, alarm in stale.items():
         if id not in dropped and alarm.state != "resolved":
-            changed.append(
-                alarm.copy_with(state="resolved", changed=moment, notices=alarm.notices + 1)
-            )
-            announced.append(changed[-1])
+            is_told = is_news(alarm) and alarm.notices > 0
+            notices = alarm.notices + is_told
+            changed.append(alarm.copy_with(state="resolved", changed=moment, notices=notices))
+            announced += changed[-1:] * is_told
     return changed, dropped, announced
 
 
 def _is_outage(alarm: Alarm) -> bool:
-    return alarm.state != "resolved" and alarm.reasons[0].check == "empty"
+    return alarm.state != "resolved" and alarm.notices > 0 and alarm.reasons[0].check == "empty"

@@ -98,6 +98,30 @@ def name_of(run: Run) -> str:
     return hashlib.sha256("".join([record.blob for _, record in run]).encode()).hexdigest()[:32]
 
 
+def _spans(selection: Selection) -> Iterator[tuple[datetime | None, datetime | None]]:
+    """Yield the times that a selection takes, none of them twice."""
+    start, end = selection.start, selection.end
+    if (windows := getattr(selection, "windows", None)) is None:
+        yield start, end
+    for first, last in sorted(windows or ()):
+        start = max(first, start or first)
+        yield start, min(last, end or last)
+        start = max(start, last)
+
+
+def _has_time(record: ContributionRecord) -> bool:
+    """A stream's rows are from when they arrive, and a table's could be from any time."""
+    return bool(record.period or record.stream)
+
+
+def _timed(runs: Iterable[Run]) -> Iterator[Run]:
+    for run in runs:
+        if all(_has_time(record) for _, record in run):
+            yield run
+        elif len(run) > 1:
+            yield from _timed(children(run))
+
+
 def _cover(run: Run, low: int, high: int) -> Iterator[Run]:
     """Yield the parts that make up run[low:high]."""
     low, high = max(low, 0), min(high, len(run))
@@ -143,7 +167,7 @@ class CollectionState:
         self.jobs: dict[str, Job] = {}
         self.spent: dict[str, dict[datetime | None, float]] = {}
         self.groups: Counter[str] = Counter()
-        self.rows = 0
+        self.rows = self._dated = 0
         self.additions = 0
         # The nonce of the last entry that may have removed anything; a checkpoint is one.
         self.last_removal = ""
@@ -174,6 +198,7 @@ class CollectionState:
             self.additions += 1
             self.groups.update(record.groups)
             self.rows += record.count + record.skipped
+            self._dated += bool(record.period)
         for source in entry.sources:
             known = self._sources.setdefault(source.site, {})
             known[source.name] = source.after(known.get(source.name))
@@ -290,13 +315,19 @@ class CollectionState:
         """Return the contributions of the selected sites and times, earliest first."""
         lines = self._timelines(selection)
         records = [
-            record for line in lines for record in line.between(selection.start, selection.end)
+            record for line in lines for span in _spans(selection) for record in line.between(*span)
         ]
+        if self._needs_times(selection):
+            records = list(filter(_has_time, records))
         return sorted(records, key=lambda record: (record.start, record.site, record.id))
 
     def cover(self, selection: Selection) -> list[Run]:
         lines = self._timelines(selection)
-        return [run for line in lines for run in line.cover(selection.start, selection.end)]
+        runs = [run for line in lines for span in _spans(selection) for run in line.cover(*span)]
+        return list(_timed(runs)) if self._needs_times(selection) else runs
+
+    def _needs_times(self, selection: Selection) -> bool:
+        return self._dated > 0 and getattr(selection, "windows", None) is not None
 
     def covers(self) -> list[Run]:
         """Return the tops of the pool's tree of roll-ups and of every site's."""
@@ -324,6 +355,7 @@ class CollectionState:
             del self.sites[record.site]
         self.groups -= Counter(record.groups)
         self.rows -= record.count + record.skipped
+        self._dated -= bool(record.period)
 
     def _expire(self, horizon: datetime) -> None:
         for record in self.pool.between(end=horizon):

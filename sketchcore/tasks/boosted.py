@@ -305,8 +305,14 @@ def fit(problem: FitProblem, options: BoostedOptions) -> BoostedModel:
     settings["min_gain_to_split"] = 0.5 * noise / max(1.0, weights.mean())
     settings["seed"] = options.seed % 2**31
     trees = bare.grow(examples.inputs, truth, weights, options.trees, settings, unit)
-    model = BoostedModel(**fields, intercept=np.full(outputs, origin), trees=trees)
-    return model.with_importances(model.forest.masses(examples.inputs, weights))
+    masses = Forest(trees, bare.sizes, outputs).masses(examples.inputs, weights)
+    # LightGBM adds the base score to the first trees' leaves, whose signs then say nothing.
+    intercept, first = np.full(outputs, origin), 0
+    for at, tree in enumerate(trees[:outputs]):
+        base = np.average(tree.values, weights=masses[first : (first := first + len(tree.values))])
+        trees[at] = tree.copy_with(values=(np.array(tree.values) - base).tolist())
+        intercept[tree.output] += base
+    return BoostedModel(**fields, intercept=intercept, trees=trees).with_importances(masses)
 
 
 def _classes_in(data: Spec | Table, target: str, codes: list[str]) -> list[str] | None:

@@ -77,5 +77,16 @@ def test_a_service_is_checked_and_keeps_monitors(shell, tmp_path):
         shell(f"alarm acknowledge {url} {alarm['id']}")
         assert shell.json(f"alarm list {url}") == []
         assert "acknowledged" in shell(f"alarm list {url} --state all")
+        edited = shell.json(f"monitor edit {url} daily --level 0.02 --sites a")["settings"]
+        assert edited == saved["settings"] | {
+            "level": 0.02,
+            "select": saved["settings"]["select"] | {"sites": ["a"]},
+            "reference": saved["settings"]["reference"] | {"sites": ["a"]},
+        }
+        moving = shell.json(f"monitor edit {url} daily --last 5")["settings"]
+        assert moving == edited | {"last": 5, "reference": None}
+        normal = shell.json(f"monitor normal {url} daily --start 2024-01-02")["settings"]
+        assert normal == moving | {"since": "2024-01-02T00:00:00Z"}
+        assert 'no monitor "dayly"' in shell.refusal(f"monitor edit {url} dayly --last 5")
         shell(f"monitor delete {url} daily")
         assert 'no monitor "daily"' in shell.refusal(f"alarm list {url} --monitor daily")

@@ -277,7 +277,7 @@ def test_a_monitor_is_saved_follows_late_rows_and_its_alarm_is_acknowledged(visi
     visit.chart("Rows over time: rows")
     visit.fits_a_phone()
     visit.press("Acknowledge 2025-03-21, b")
-    visit.sees("0 open alarms")
+    expect(visit.table("Monitors").locator(".badge")).to_have_text(["cannot fire"])  # It has ended.
     assert [alarm.state for alarm in pool.alarms()] == ["acknowledged"]
 
     pool.push(by_day(23, shifted=[22], rows=900)[-900:], site="a", time_column="at")

@@ -114,6 +114,7 @@ class Consortium:
             "specs": {"json": {"ranges": {"x": [0, 1]}, "size": 8}},
             "{name}": {"content": spec().to_json() if method == "PUT" else "{}"},
             "{monitor}": {"json": {"last": 5}},
+            "normal": {"json": {"start": day(0).isoformat()}},
             "update": {"json": {"model": LINE, "source": "rows.csv"}},
             "jobs": {"json": {"source": "rows.csv"}},
             "rows": {"content": rows(5).to_csv(index=False), **EXACT},

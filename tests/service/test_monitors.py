@@ -8,16 +8,22 @@ import threading
 import uuid
 import zipfile
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import sketchcore as sc
-from sketchcore.storage import Store
+from sketchcore.storage import MonitorSettings, Store
 from sketchcore_service import Client, Selection, ServiceError, Settings
+from sketchcore_service.server import watching
+from sketchcore_service.server.monitoring import Metrics
+from sketchcore_service.server.webhooks import Webhooks
 from tests.service.servers import eventually, refusal, served
 from tests.storage.batches import day, rows, spec
 
@@ -27,14 +33,19 @@ WEEK = Selection(end=day(7))
 
 @contextmanager
 def listening(statuses=()):
-    """Give a URL and the requests that it gets. It answers with `statuses`, and then with 200."""
+    """Give a URL and the requests that it gets. It answers with `statuses`, and then with 200.
+
+    What follows a space in a status is its Retry-After.
+    """
     received, statuses = [], list(statuses)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
             received.append((self.path, dict(self.headers), body))
-            self.send_response(statuses.pop(0) if statuses else 200)
+            status, _, wait = str(statuses.pop(0) if statuses else 200).partition(" ")
+            self.send_response(int(status))
+            self.send_header("retry-after", wait)
             self.send_header("location", "/elsewhere")
             self.end_headers()
 
@@ -57,6 +68,15 @@ def push_days(pool, days, site="a", change=lambda table: table, count=200):
             rows(int(hashlib.sha256(f"{site}{at}{count}".encode()).hexdigest(), 16), count)
         )
         pool.push(sc.sketch(table, pool.spec), site=site, start=day(at), end=day(at + 1))
+
+
+def days_of(days, shifted=(), zone="UTC"):
+    return pd.concat(
+        rows(at, 200)
+        .assign(at=day(at).replace(tzinfo=ZoneInfo(zone)))
+        .eval(f"y = y + {5 * (at in shifted)}")
+        for at in days
+    )
 
 
 def stuck(table):
@@ -133,10 +153,11 @@ def test_an_alarm_is_signed_retried_resolved_by_late_rows_and_kept_over_a_restar
     with listening([500, 307]) as (url, received):
         with hooked(tmp_path, url) as service:
             pool = service.client.create("<!here> trips", spec())
-            push_days(pool, range(7))
-            saved = pool.save_monitor("daily", reference=WEEK, select=Selection(end=day(9)))
+            pool.save_monitor("daily", reference=WEEK, select=Selection(end=day(9)))
+            pool.push(days_of(range(7)), site="a", time_column="at")
             # The stream has stopped: two windows alarm, and one notice says so.
-            assert (saved.open_alarms, saved.checked_until) == (2, day(9))
+            eventually(lambda: pool.monitors()[0].open_alarms == 2)
+            assert pool.monitors()[0].checked_until == day(9)
             eventually(lambda: len(received) == 3 and not pool.monitors()[0].unsent)
             assert {path for path, _, _ in received} == {"/hook"}
             assert len({(headers["webhook-id"], body) for _, headers, body in received}) == 1
@@ -145,8 +166,7 @@ def test_an_alarm_is_signed_retried_resolved_by_late_rows_and_kept_over_a_restar
             signature = base64.b64encode(hmac.digest(SECRET.encode(), signed, "sha256")).decode()
             assert headers["webhook-signature"] == f"v1,{signature}"
             assert json.loads(body)["text"] == (
-                "Alarm: &lt;!here&gt; trips / daily, 2024-01-08 00:00 to 2024-01-09 00:00 UTC\n"
-                "• No rows, usually 200"
+                "Alarm: &lt;!here&gt; trips / daily, 2024-01-08 (UTC)\n• No rows, usually 200"
             )
 
             push_days(pool, [7])
@@ -234,6 +254,10 @@ def test_a_monitor_that_could_never_work_is_refused_and_one_that_cannot_yet_says
         ({"webhook": ["ops=http://127.0.0.1/token"]}, "needs webhook_secret"),
         ({"webhook": ["ops=file:///token"], "webhook_secret": "s"}, "NAME=URL"),
         ({"webhook": ["http://127.0.0.1/token"] * 2, "webhook_secret": "s"}, "two webhooks"),
+        (
+            {"webhook": ["a=http://127.0.0.1/token", "b=http://127.0.0.1/"], "webhook_secret": "s"},
+            "its own",
+        ),
     ],
 )
 def test_a_bad_webhook_is_refused_without_being_quoted(settings, message):
@@ -252,6 +276,136 @@ def test_groups_are_selected_or_checked_apart(service):
         pool.drift(last=7, select=Selection(groups="r"))
 
 
+TODAY = (pd.Timestamp.now("UTC") - day(0)).days
+
+
+def test_saving_and_editing_list_the_past_and_send_only_what_follows(tmp_path):
+    with listening() as (url, received), hooked(tmp_path, url) as service:
+        pool = service.client.create("trips", spec())
+        pool.push(days_of(range(16), range(8, 16)), site="a", time_column="at")
+        saved = pool.save_monitor(
+            "daily", reference=WEEK, select=Selection(end=day(17)), level=0.02
+        )
+        assert (saved.open_alarms, saved.unsent) == (9, 0)
+        edited = pool.edit_monitor("daily", reference=Selection(start=day(8), end=day(16)))
+        assert (edited.open_alarms, edited.unsent, edited.settings.level) == (9, 0, 0.02)
+        assert {alarm.start for alarm in pool.alarms(state="open")} == set(
+            map(day, [*range(8), 16])
+        )
+        assert pool.edit_monitor("daily", level=None).settings.level == 0.01
+        pool.push(stuck(days_of([16])), site="b", time_column="at")
+        eventually(lambda: received and not pool.monitors()[0].unsent)
+        assert [json.loads(body)["alarm"]["start"][:10] for *_, body in received] == ["2024-01-17"]
+        for changes, message in (({"lats": 7}, "lats"), ({"reference": None}, "give one of")):
+            with pytest.raises(ServiceError, match=message):
+                pool.edit_monitor("daily", **changes)
+
+
+@pytest.mark.parametrize("settings", [{"reference": Selection(end=day(TODAY - 12))}, {"last": 28}])
+def test_a_new_normal_resolves_its_alarms_keeps_earlier_ones_and_the_old_normal_alarms(
+    pool, settings
+):
+    odd, change = TODAY - 12, TODAY - 9
+    table = days_of(range(TODAY - 20, TODAY - 2), range(change, TODAY))
+    table.loc[table["at"] == day(odd), "x"] = np.nan
+    pool.push(table, site="a", time_column="at")
+    # The last two days are not yet due.
+    pool.save_monitor("daily", delay_seconds=2 * 86_400, **settings)
+    assert {day(odd), day(change)} <= {alarm.start for alarm in pool.alarms(state="open")}
+    assert pool.accept_normal("daily", start=day(change)).can_fire
+    assert [alarm.start for alarm in pool.alarms(state="open")] == [day(odd)]
+    pool.push(days_of([TODAY - 2, TODAY - 1], [TODAY - 2]), site="a", time_column="at")
+    pool.edit_monitor("daily", delay_seconds=0)
+    assert [alarm.start for alarm in pool.alarms(state="open")] == [day(TODAY - 1), day(odd)]
+    with pytest.raises(ServiceError, match="no closed window"):
+        pool.accept_normal("daily", start=day(TODAY + 1))
+
+
+def test_a_monitor_says_whether_it_can_fire(pool):
+    assert not pool.save_monitor("daily", last=7, delay_seconds=0).can_fire
+    pool.push(days_of(range(TODAY - 8, TODAY)), site="a", time_column="at")
+    assert pool.edit_monitor("daily", last=6).can_fire
+    assert not pool.edit_monitor("daily", select=Selection(end=day(TODAY))).can_fire
+    assert not pool.edit_monitor("daily", select=None, reference=Selection()).can_fire
+    with pytest.warns(sc.SketchWarning, match="cannot fire"):
+        assert not pool.edit_monitor("daily", same="weekday").can_fire
+
+
+def test_a_table_with_no_time_is_in_no_window(pool):
+    pool.push(stuck(rows(99, 900)), site="a")
+    pool.push(days_of(range(TODAY - 7, TODAY + 1)), site="a", time_column="at")
+    with pytest.warns(sc.SketchWarning, match="1 contribution.* no time"):
+        history = pool.drift(last=7)
+    assert [(window.count, window.alarm) for window in history.windows] == [(200, False)] * 8
+    assert history.windows[-1].reference == [(day(TODAY - 7), day(TODAY))]
+
+
+def test_windows_that_overlap_count_once(service, pool):
+    pool.push(days_of(range(8)), site="a", time_column="at")
+    windows = [[day(at).isoformat() for at in ends] for ends in ((6, 7), (0, 3), (1, 2), (2, 4))]
+    sides = {"first": {"windows": windows}, "second": {"start": day(7).isoformat()}}
+    answer = service.http.post(f"/collections/{pool.name}/compare", json=sides)
+    assert answer.json()["counts"] == [1000, 200]
+
+
+def with_notices(store, names, zone="UTC"):
+    """Return a collection in which two days' notices wait for each of the webhooks."""
+    Store(store).create("trips", spec())
+    collection, starts = Store(store).collection("trips"), pd.date_range("2024", periods=9, tz=zone)
+    select, reference = Selection(end=starts[8]), Selection(end=starts[6])
+    collection.monitors.save(
+        "daily", MonitorSettings(select=select, reference=reference, zone=zone)
+    )
+    watching.evaluate(collection, collection.monitors.get("daily"), names)
+    for at in range(8):
+        sketch = sc.sketch(rows(at, 200) if at < 6 else stuck(rows(at, 200)), spec())
+        collection.add("a", sketch, start=starts[at], end=starts[at + 1])
+    watching.evaluate(collection, collection.monitors.get("daily"), names)
+    return collection
+
+
+def sender(secret=SECRET, **urls):
+    hooks = [f"{name}={url}" for name, url in urls.items()]
+    return Webhooks(Settings(store="store", webhook=hooks, webhook_secret=secret), Metrics())
+
+
+def test_a_refused_notice_holds_up_no_other_and_days_are_named_in_their_zone(tmp_path):
+    collection = with_notices(tmp_path, ["ops"], "Asia/Tokyo")
+    with listening([400]) as (url, received):
+        for _ in range(2):
+            sender(ops=url).send_due(collection, "ops")
+    assert [json.loads(body)["text"].splitlines()[0] for *_, body in received[:2]] == [
+        f"Alarm: trips / daily, 2024-01-0{at} (Asia/Tokyo)" for at in (7, 8)
+    ]
+
+
+@pytest.mark.parametrize("answer", ["429 600", "503 {date}", "410"])
+def test_an_endpoint_that_asks_for_a_pause_or_is_gone_is_left_alone(tmp_path, answer):
+    collection, other = (with_notices(tmp_path / name, ["ops"]) for name in "ab")
+    date = format_datetime(datetime.now(UTC) + timedelta(minutes=10), usegmt=True)
+    with listening([answer.format(date=date)]) as (url, received):
+        hooks = sender(ops=url)
+        for each in (collection, collection, other):
+            hooks.send_due(each, "ops")
+        assert (len(received), hooks.gone) == (1, ["ops"] * (answer == "410"))
+        # A pause outlasts the process. A new start may have brought a new address.
+        sender(ops=url).send_due(collection, "ops")
+        assert (len(received) > 1) == (answer == "410")
+
+
+def test_each_webhook_is_signed_with_its_own_secret(tmp_path):
+    collection, keys = with_notices(tmp_path, ["a", "b"]), {"/hook/a": b"one", "/hook/b": b"four"}
+    with listening() as (url, received):
+        hooks = sender("a=one b=whsec_Zm91cg==", a=f"{url}/a", b=f"{url}/b")
+        for name in hooks.names:
+            hooks.send_due(collection, name)
+    assert len(received) == 4
+    for path, headers, body in received:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        signature = base64.b64encode(hmac.digest(keys[path], signed, "sha256")).decode()
+        assert headers["webhook-signature"] == f"v1,{signature}"
+
+
 def test_a_stored_ledger_of_monitors_opens(tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name("monitors-v1.zip")) as archive:
         archive.extractall(tmp_path)
@@ -260,3 +414,6 @@ def test_a_stored_ledger_of_monitors_opens(tmp_path):
     assert (monitor.name, monitor.settings.last, monitor.unsent) == ("daily", 5, 1)
     assert (alarm.start, alarm.state, alarm.reasons[0].check) == (day(5), "acknowledged", "empty")
     assert Store(tmp_path).verify() == []
+    watching.evaluate(Store(tmp_path).collection("trips"), monitor, ["ops"])
+    (now,) = Store(tmp_path).collection("trips").monitors.all()
+    assert (now.is_caught_up, now.open_alarms, now.unsent) == (True, 0, 1)

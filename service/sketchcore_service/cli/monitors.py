@@ -11,7 +11,7 @@ import typer
 import sketchcore as sc
 from sketchcore.monitoring import DriftHistory, DriftOptions, check_windows, windows_needed
 from sketchcore.sketching import Period, Span, span_of, zone_named
-from sketchcore.storage import EVERYTHING, Alarm, Monitor, Selection
+from sketchcore.storage import EVERYTHING, Alarm, Monitor, MonitorSettings, Selection
 from sketchcore_service.cli.arguments import AsJson, Groups
 from sketchcore_service.cli.console import note, show_json, show_lines, show_table
 from sketchcore_service.cli.flags import comma_list, new_app, with_flags
@@ -56,6 +56,8 @@ def register(app: typer.Typer) -> None:
     app.command()(drift)
     monitors = new_app(help="Keep monitors, which a service evaluates as each window closes.")
     monitors.command("save")(save_monitor)
+    monitors.command("edit", help="Change only the settings that are given.")(save_monitor)
+    monitors.command("normal")(accept_normal)
     monitors.command("list")(list_monitors)
     monitors.command("history")(monitor_history)
     monitors.command("delete")(delete_monitor)
@@ -145,6 +147,7 @@ def _of_folder(
 @with_flags("options", DriftOptions)
 def save_monitor(
     *,
+    context: typer.Context,
     url: CollectionUrl,
     name: MonitorName,
     reference: ReferenceSpan = None,
@@ -167,21 +170,46 @@ def save_monitor(
     as_json: AsJson = False,
     options: DriftOptions,
 ) -> None:
-    """Make or change a monitor, and evaluate the windows that have closed."""
+    """Make or replace a monitor. The alarms of past windows are listed, and not sent."""
+    given = _fields(options, model) | {"period": period, "zone": zone}
+    given |= {"delay_seconds": delay_seconds, "notify": comma_list(notify) if notify else None}
     with selected(url, token=token) as (collection, in_url):
-        times = _Times(zone or collection.summary().zone, in_url)
-        select, usual = times.selections(options, reference, start, end, sites, groups)
-        monitor = collection.save_monitor(
-            name,
-            select=select,
-            reference=usual,
-            period=period,
-            zone=zone,
-            delay_seconds=delay_seconds,
-            notify=comma_list(notify) if notify else None,
-            **_fields(options, model),
+        old = _settings(collection.monitors(), name) if context.info_name == "edit" else None
+        base = old.select.copy_with(**in_url.model_dump(exclude_none=True)) if old else in_url
+        times = _Times(zone or (old and old.zone) or collection.summary().zone, base)
+        keeps = old is not None and reference is None and not options.is_moving
+        select, usual = times.selections(
+            options, ".." if keeps else reference, start, end, sites, groups
         )
+        if old and keeps:
+            changes = {k: value for k, value in select if value != getattr(old.select, k)}
+            members = {k: changes[k] for k in changes.keys() - {"start", "end"}}
+            usual = old.reference and old.reference.copy_with(**members)
+        given |= {"select": select, "reference": usual}
+        save = collection.edit_monitor if old else collection.save_monitor
+        monitor = save(name, **{key: value for key, value in given.items() if value is not None})
     (show_json if as_json else lambda one: _show_monitors([one]))(monitor)
+
+
+def accept_normal(
+    url: CollectionUrl,
+    name: MonitorName,
+    start: Annotated[str, typer.Option(metavar="TIME", help="The first window after the change.")],
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Accept a deliberate change as the new normal: its windows become the reference."""
+    with connected(url, token) as collection:
+        times = _Times(_settings(collection.monitors(), name).zone or collection.summary().zone)
+        monitor = collection.accept_normal(name, start=times.of(start) or start)
+    (show_json if as_json else lambda one: _show_monitors([one]))(monitor)
+
+
+def _settings(monitors: list[Monitor], name: str) -> MonitorSettings:
+    for monitor in monitors:
+        if monitor.name == name:
+            return monitor.settings
+    raise sc.TaskError(f'There is no monitor "{name}". `sketchcore monitor list` has their names.')
 
 
 def list_monitors(url: CollectionUrl, token: Token = None, as_json: AsJson = False) -> None:
@@ -332,9 +360,11 @@ def _report(history: DriftHistory, zone: ZoneInfo, as_json: bool) -> int:
 def _show_monitors(monitors: list[Monitor]) -> None:
     def row(one: Monitor) -> list[object]:
         until = one.checked_until and one.checked_until.isoformat()
-        return [one.name, until, one.open_alarms, one.unsent, " ".join(one.warnings)]
+        can_fire = "yes" if one.can_fire else "no"
+        return [one.name, until, can_fire, one.open_alarms, one.unsent, " ".join(one.warnings)]
 
-    show_table(["name", "checked until", "open alarms", "unsent", "warnings"], map(row, monitors))
+    header = ["name", "checked until", "can fire", "open alarms", "unsent", "warnings"]
+    show_table(header, map(row, monitors))
 
 
 def _row(alarm: Alarm, zone: ZoneInfo) -> list[str]:

@@ -19,7 +19,9 @@ class Monitoring(Endpoint):
     """The methods of `RemoteCollection` for saved monitors."""
 
     def save_monitor(self, name: str, **settings: Any) -> Monitor:
-        """Make or change a monitor. The service evaluates each window once it closes.
+        """Make or replace a monitor. The service evaluates each window once it closes.
+
+        The alarms of windows that have already closed are listed, and sent to no webhook.
 
         Parameters
         ----------
@@ -31,15 +33,43 @@ class Monitoring(Endpoint):
         Returns
         -------
         Monitor
-            Its `settings`, `open_alarms`, `checked_until` and `warnings`.
+            Its `settings`, `open_alarms`, `can_fire`, `checked_until` and `warnings`.
 
         Examples
         --------
         >>> trips.save_monitor("daily", last=28).open_alarms
         0
         """
-        answer = self._send("PUT", _path(name), json=json_fields(**settings))
-        monitor = parsed(answer, Monitor)
+        return self._saved("PUT", _path(name), json_fields(**settings))
+
+    def edit_monitor(self, name: str, **changes: Any) -> Monitor:
+        """Change some of a monitor's settings. None resets one, and a reference replaces the old.
+
+        Examples
+        --------
+        >>> _ = trips.save_monitor("daily", last=28, level=0.02)
+        >>> settings = trips.edit_monitor("daily", same="weekday").settings
+        >>> settings.last, settings.same, settings.level
+        (None, 'weekday', 0.02)
+        """
+        return self._saved("PATCH", _path(name), dict.fromkeys(changes) | json_fields(**changes))
+
+    def accept_normal(self, name: str, *, start: datetime | str) -> Monitor:
+        """Accept a deliberate change: the windows from `start` on become a monitor's reference.
+
+        Examples
+        --------
+        >>> days = client.create("days", spec)
+        >>> dated = rows.assign(at=pd.date_range("2025-01-01", periods=600, freq="h"))
+        >>> _ = days.push(dated, site="east", time_column="at")
+        >>> _ = days.save_monitor("daily", last=14, select=Selection(end="2025-01-26T00:00:00Z"))
+        >>> days.accept_normal("daily", start="2025-01-05T00:00:00Z").settings.since.day
+        5
+        """
+        return self._saved("POST", f"{_path(name)}/normal", json_fields(start=start))
+
+    def _saved(self, method: str, path: str, body: dict[str, Any]) -> Monitor:
+        monitor = parsed(self._send(method, path, json=body), Monitor)
         warn(monitor.warnings)
         return monitor
 
@@ -82,10 +112,11 @@ class Monitoring(Endpoint):
 
         Examples
         --------
-        >>> dated = rows.assign(x=rows.x + 1, at=pd.date_range("2025-01-01", periods=600, freq="h"))
-        >>> _ = trips.push(dated, site="east", time_column="at")
-        >>> _ = trips.save_monitor("daily", last=14, select=Selection(end="2025-01-26T00:00:00Z"))
-        >>> trips.monitor_history("daily").windows[0].count
+        >>> days = client.create("days", spec)
+        >>> dated = rows.assign(at=pd.date_range("2025-01-01", periods=600, freq="h"))
+        >>> _ = days.push(dated, site="east", time_column="at")
+        >>> _ = days.save_monitor("daily", last=14, select=Selection(end="2025-01-26T00:00:00Z"))
+        >>> days.monitor_history("daily").windows[0].count
         24
         """
         answer = self._send(

@@ -11,6 +11,11 @@ from sketchcore.storage import Alarm, AlarmState, Message, Monitor, Name, Time
 class MonitorList(Record):
     monitors: list[Monitor]
     webhooks: list[str] = Field(description="The names that a monitor's `notify` can use.")
+    gone: list[str] = Field(default=[], description="Those that answered 410, and get no more.")
+
+
+class NewNormal(Message):
+    start: Time = Field(description="A time in the first window after the change.")
 
 
 class HistorySpan(Message):

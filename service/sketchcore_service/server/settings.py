@@ -92,7 +92,10 @@ class Settings(CheckedRecord):
         default=[], repr=False, description="Send alarms here: NAME=URL. It can be repeated."
     )
     webhook_secret: str | None = Field(
-        default=None, repr=False, description="Signs each alarm. Safer in the environment."
+        default=None,
+        repr=False,
+        description="Signs alarms. For several webhooks, 'NAME=SECRET NAME=SECRET'. Safer in the "
+        "environment.",
     )
     monitor_seconds: float = Field(default=5, gt=0, description="How often monitors look for work.")
     log_level: Literal["info", "warning", "error"] = Field(
@@ -110,8 +113,11 @@ class Settings(CheckedRecord):
 
     @model_validator(mode="after")
     def _check_webhooks(self) -> Self:
-        if self.webhook_addresses and not self.webhook_key:
-            raise ValueError("a webhook needs webhook_secret, with which each alarm is signed")
+        if len(set(self.webhook_keys.values()) - {b""}) < len(self.webhook_addresses):
+            raise ValueError(
+                "a webhook needs webhook_secret, with which each alarm is signed; for several, "
+                "give each its own, as 'NAME=SECRET NAME=SECRET'"
+            )
         return self
 
     @property
@@ -129,12 +135,15 @@ class Settings(CheckedRecord):
         return addresses
 
     @property
-    def webhook_key(self) -> bytes:
-        """The secret's bytes. Standard Webhooks writes them in base64, after "whsec_"."""
-        secret = self.webhook_secret or ""
-        if secret.startswith("whsec_"):
-            return base64.b64decode(secret.removeprefix("whsec_"))
-        return secret.encode()
+    def webhook_keys(self) -> dict[str, bytes]:
+        """Each webhook's secret. Standard Webhooks writes its bytes in base64, after "whsec_"."""
+        given, names = self.webhook_secret or "", self.webhook_addresses
+        named = dict(each.partition("=")[::2] for each in given.split() if "=" in each)
+        secrets = {name: named.get(name, given if len(names) == 1 else "") for name in names}
+        return {
+            name: base64.b64decode(text[6:]) if text.startswith("whsec_") else text.encode()
+            for name, text in secrets.items()
+        }
 
     @classmethod
     def _from_python(cls, fields: dict[str, Any]) -> dict[str, Any]:

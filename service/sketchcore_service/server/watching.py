@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from sketchcore import comparison, monitoring, tasks
 from sketchcore.errors import TaskError
-from sketchcore.sketching import Span, zone_named
+from sketchcore.sketching import Span, span_of, zone_named
 from sketchcore.storage import (
     Collection,
     Monitor,
@@ -24,6 +25,9 @@ from sketchcore_service.server.windows import MAX_WINDOWS, Drift
 LONGEST_PAUSE = timedelta(seconds=60)
 # Periods begin on a quarter of an hour, in every zone.
 QUARTER_SECONDS = 900
+# A new fixed reference covers a day's or a week's cycle.
+CYCLES = {"hour": 24, "day": 7}
+NO_REFERENCE = {"reference": None, "last": None, "same": None, "peers": False}
 
 
 def require_valid(
@@ -42,6 +46,33 @@ def require_valid(
     if settings.model is not None:
         model = tasks.Model.from_dict(settings.model)
         comparison.chosen_columns(collection.spec, model.columns)
+
+
+def edited(settings: MonitorSettings, changes: dict[str, Any]) -> MonitorSettings:
+    """Return the settings with some fields replaced. A null resets one."""
+    is_new_reference = any(changes.get(name) not in (None, False) for name in NO_REFERENCE)
+    fields = settings.model_dump() | (NO_REFERENCE if is_new_reference else {}) | changes
+    given = {name: value for name, value in fields.items() if value is not None}
+    return MonitorSettings.checked(given, TaskError, "Cannot change the monitor")
+
+
+def with_new_normal(collection: Collection, monitor: Monitor, start: datetime) -> MonitorSettings:
+    """Return the settings under which the windows from `start` on are what is usual."""
+    settings = monitor.settings
+    if settings.peers:
+        raise TaskError(
+            "This monitor compares sites or groups with each other, and not with their past. "
+            "Edit it to leave one out, or to hold each against its own past."
+        )
+    drift = closed_windows(collection, monitor.copy_with(settings=settings.copy_with(since=start)))
+    if not drift.selected:
+        raise TaskError("The monitor has no closed window from this time on. Give an earlier one.")
+    start = end = drift.selected[0][0]
+    period, zone = drift.timeline.period, drift.timeline.zone
+    for _ in range(CYCLES.get(period, monitoring.MIN_REFERENCE_WINDOWS)):
+        end = span_of(end, period, zone)[1]
+    usual = settings.select.copy_with(start=start, end=max(end, drift.selected[-1][1]))
+    return settings.copy_with(since=start, reference=settings.reference and usual)
 
 
 def closed_by(monitor: Monitor) -> datetime:
@@ -69,27 +100,41 @@ def evaluate(collection: Collection, monitor: Monitor, webhooks: Sequence[str]) 
         drift = closed_windows(collection, monitor)
         current = _digests(drift, monitor)
         # Older windows keep what was found, for as long as the collection has them.
-        digests = dict.fromkeys(known.keys() - {window_key(span[0]) for span in current}, "")
+        kept = {window_key(span[0]) for span in (*drift.earlier, *current)}
+        digests = dict.fromkeys(known.keys() - kept, "")
         due = [
-            s for s in drift.selected[-MAX_WINDOWS:] if known.get(window_key(s[0])) != current[s]
+            span
+            for span in drift.selected[-MAX_WINDOWS:]
+            if known.get(window_key(span[0])) != current[span]
+            or (span == drift.selected[-1] and not monitor.can_fire)
         ]
         if not current:
-            monitor = monitor.copy_with(warnings=(), checked_until=None)
+            monitor = monitor.copy_with(warnings=(), checked_until=None, can_fire=False)
         elif due:
             history = drift.history(due)
             digests |= {window_key(span[0]): current[span] for span in due}
             windows = history.windows
             monitor = monitor.copy_with(checked_until=drift.selected[-1][1])
             if due[-1] == drift.selected[-1]:
-                monitor = monitor.copy_with(warnings=tuple(history.warnings))
+                can_fire = any(_can_follow(w, monitor) for w in windows if w.end == due[-1][1])
+                monitor = monitor.copy_with(warnings=tuple(history.warnings), can_fire=can_fire)
+        end = monitor.settings.select.end
+        can_fire = monitor.can_fire and closed_by(monitor) != end
+        monitor = monitor.copy_with(can_fire=can_fire, is_caught_up=True)
     except (TaskError, PolicyError, NotFoundError) as error:
         monitor = monitor.copy_with(
-            warnings=(f"This monitor cannot fire. {error.spelled(in_json)}",)
+            warnings=(f"This monitor cannot fire. {error.spelled(in_json)}",), can_fire=False
         )
         if not collection.contributions() or isinstance(error, NotFoundError):
-            digests = dict.fromkeys(known, "")
+            digests, monitor = dict.fromkeys(known, ""), monitor.copy_with(is_caught_up=True)
     notify = monitor.settings.notify
     collection.monitors.record(monitor, digests, windows, webhooks if notify is None else notify)
+
+
+def _can_follow(window: monitoring.Window, monitor: Monitor) -> bool:
+    """Say whether the window after this one could alarm. One inside the reference cannot."""
+    end = monitor.settings.reference and monitor.settings.reference.end
+    return window.can_alarm and (not window.in_reference or bool(end and end <= window.end))
 
 
 def _digests(drift: Drift, monitor: Monitor) -> dict[Span, str]:
@@ -118,7 +163,7 @@ class Watcher:
 
     def step(self, collection: Collection, monitor: Monitor) -> None:
         now, position = datetime.now(UTC), collection.position
-        state = position, monitor.settings, closed_by(monitor).timestamp() // QUARTER_SECONDS
+        state = position, monitor.saved, closed_by(monitor).timestamp() // QUARTER_SECONDS
         if self._done.get(monitor.id) == state:
             return
         before, since = self._seen.get(monitor.id, (-1, now))

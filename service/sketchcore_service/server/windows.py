@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection as Container
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 
 from sketchcore import comparison, monitoring
@@ -18,11 +18,13 @@ from sketchcore.storage import (
     NotFoundError,
     PolicyError,
     Selection,
+    WindowSelection,
 )
 from sketchcore.threads import stopping_point
 from sketchcore_service.server.problems import in_json
 
 MAX_WINDOWS = 1000
+ALL_TIME = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
 class WindowTimeline:
@@ -38,7 +40,10 @@ class WindowTimeline:
         self._filled: dict[Span, list[Contribution]] = {}
         self.refusals: list[str] = []
         span = None
-        for each in collection.contributions(selection.copy_with(start=None, end=None)):
+        whole = selection.copy_with(start=None, end=None)
+        timed = collection.contributions(_within(whole, ALL_TIME))
+        self.undated = len(collection.contributions(whole)) - len(timed)
+        for each in timed:
             if (each.count or each.skipped) and not (selection.end and each.start >= selection.end):
                 span = span if span and each.start < span[1] else self._span_of(each.start)
                 self._filled.setdefault(span, []).append(each)
@@ -84,9 +89,8 @@ class WindowTimeline:
             start, end = max(start, selection.start or start), min(end, selection.end or end)
         sites = {"sites": (site,)} if site else {}
         try:
-            sketch = self.collection.sketch(
-                selection.copy_with(start=start, end=end, groups=None, **sites), or_skipped=True
-            )
+            whole = selection.copy_with(start=None, end=None, groups=None, **sites)
+            sketch = self.collection.sketch(_within(whole, (start, end)), or_skipped=True)
         except (TaskError, NotFoundError):
             return Sketch.empty(self.collection.spec)
         except PolicyError as refusal:
@@ -109,7 +113,9 @@ class Drift:
     def __init__(self, collection: Collection, question: DriftQuestion, until: datetime | None):
         self.collection, self.question = collection, question
         self.timeline = WindowTimeline(collection, question, question.select)
-        self.spans = self.timeline.spans(until)
+        spans, since = self.timeline.spans(until), question.since or ALL_TIME[0]
+        self.earlier = [span for span in spans if span[1] <= since]
+        self.spans = spans[len(self.earlier) :]
         self.selected = [span for span in self.spans if self.timeline.is_selected(span)]
         self.usual = (
             WindowTimeline(collection, question, question.reference) if question.reference else None
@@ -155,7 +161,12 @@ class Drift:
             only=only,
             same_source=is_same,
         )
-        notes = self._notes((timeline, windows), (self.usual, reference or {}))
+        notes = list(self._notes((timeline, windows), (self.usual, reference or {})))
+        if timeline.undated > 0:
+            notes.append(
+                f"{timeline.undated:,} contribution(s) have no time, and are in no window. To "
+                "check their rows, retract them and add them again with their time."
+            )
         return result.copy_with(warnings=[*dict.fromkeys([*notes, *result.warnings])])
 
     def _require_groups(self, *sides: monitoring.Streams) -> None:
@@ -171,6 +182,10 @@ class Drift:
             if timeline and (refusals := timeline.refusals):
                 total = len(refusals) + sum(map(len, streams.values()))
                 yield f"{len(refusals):,} of {total:,} are left out. {refusals[0]}"
+
+
+def _within(selection: Selection, span: Span) -> WindowSelection:
+    return WindowSelection.model_construct(**dict(selection), windows=(span,))
 
 
 def _source(selection: Selection) -> tuple[object, ...]:

@@ -23,6 +23,10 @@ const isOutside = ({ values, low, high }, at) =>
   values[at] !== null &&
   (values[at] < (low?.[at] ?? -Infinity) || values[at] > (high?.[at] ?? Infinity));
 
+/** A window with no rows has no value beyond a limit, and is marked on the chart of rows. */
+const fails = (one, { alarm, reasons }, at) =>
+  alarm && (isOutside(one, at) || (one.check === "volume" && reasons[0].check === "empty"));
+
 export function checksCard(address, { windows, series }, timeOf) {
   const members = [...new Set(windows.map((window) => window.member))];
   const latest = windows.findLast((window) => window.alarm) ?? windows[0];
@@ -77,7 +81,7 @@ function subjectsOf(series, windows, shown) {
       .checks.push(one);
   }
   for (const subject of subjects.values()) {
-    const failed = (one) => shown.filter((at) => windows[at].alarm && isOutside(one, at));
+    const failed = (one) => shown.filter((at) => fails(one, windows[at], at));
     const isMain = (one) => ["distribution", "mean"].includes(one.check) / 2;
     const [worst] = subject.checks.toSorted(
       (a, b) => failed(b).length + isMain(b) - failed(a).length - isMain(a),
@@ -112,7 +116,7 @@ function checkChart(title, one, windows, shown, timeOf) {
     y: positions.map((at) => values[at]),
     ...style,
   });
-  const outside = shown.filter((at) => windows[at].alarm && isOutside(one, at));
+  const outside = shown.filter((at) => fails(one, windows[at], at));
   const limits = [one.low, one.high].filter(Boolean);
   const traces = [
     ...limits.map((limit) => trace("limit", limit, shown, { mode: "lines", line: LIMIT })),

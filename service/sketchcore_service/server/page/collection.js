@@ -10,7 +10,7 @@ import { driftView } from "./drift.js";
 import { count, number } from "./format.js";
 import { restore, saved } from "./forms.js";
 import { jobsCard } from "./jobs.js";
-import { monitorsView } from "./monitors.js";
+import { alarmsNotice, monitorsView } from "./monitors.js";
 import { noRows, overview } from "./overview.js";
 import { queryView } from "./query.js";
 import { roundsView } from "./rounds.js";
@@ -97,6 +97,7 @@ export async function collectionPage(name, identity, api) {
   );
   const body = stack(
     nav,
+    identity.role !== "site" && alarmsNotice(collection),
     trouble,
     news,
     jobs,

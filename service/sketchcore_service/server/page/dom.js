@@ -135,6 +135,12 @@ export function following(read, ...parts) {
   return [places, later(null, update)];
 }
 
+/** Return the one of `all` that an address names, or the first if it names none. */
+export const named = (all, key, name) => all.find((one) => !name || one[key] === name);
+
+export const unknown = (what, name) =>
+  name && notice("error", `There is no ${what} “${name}”. It may have been deleted.`);
+
 export function download(name, blob) {
   const href = URL.createObjectURL(blob);
   h("a", { href, download: name }).click();

@@ -1,13 +1,14 @@
 // Drift over time: the windows, and what they are held against.
 
-import { ask } from "./api.js";
+import { ask, get, Refusal, send } from "./api.js";
 import { button, choices, entry, group, menu, section, submit } from "./controls.js";
-import { empty, fill, h, more, stack } from "./dom.js";
-import { questionForm } from "./forms.js";
+import { empty, fill, h, more, muted, stack } from "./dom.js";
+import { nameControl } from "./files.js";
+import { confirmation, questionForm, restore } from "./forms.js";
 import { historyView } from "./history.js";
-import { askToSave } from "./monitors.js";
-import { selectionControl, timeControls, timeSpan } from "./selection.js";
-import { isDated, PERIODS } from "./time.js";
+import { routeTo } from "./router.js";
+import { describe, selectionControl, timeControls, timeSpan } from "./selection.js";
+import { isDated, PERIODS, spanText } from "./time.js";
 
 const MOST_WINDOWS = 1000;
 const FEWEST_REFERENCE_WINDOWS = 6;
@@ -31,7 +32,7 @@ function usualReference(contributions, period) {
 }
 
 /** What each window is held against, and whether each site or group is checked on its own. */
-function referenceControl(collection, usual) {
+function referenceControl(collection, usual, saved) {
   const members = { site: Object.keys(collection.sites), group: collection.groups };
   const kinds = Object.keys(members).filter((kind) => members[kind].length > 1);
   const offered = [
@@ -40,20 +41,19 @@ function referenceControl(collection, usual) {
     ...["hour", "weekday", "month"].map((same) => [same, `the same ${same} before`]),
     ...kinds.map((kind) => [kind, `the other ${kind}s`]),
   ];
-  const against = menu("Held against", offered, { onchange: showFields });
-  const times = group(timeControls(collection, usual), "div.stack");
+  const chosen = saved.peers ? (saved.by ?? "site") : (saved.same ?? (saved.last && "last"));
+  const against = menu("Held against", offered, { chosen, onchange: showFields });
+  const times = group(timeControls(collection, saved.reference ?? usual), "div.stack");
   const last = entry("How many", {
     type: "number",
     required: true,
     parse: Number,
-    value: USUAL_LAST,
+    value: saved.last ?? USUAL_LAST,
   });
+  const apart = (kind) => [kind, `each ${kind} apart`];
   const by =
     kinds.length > 0 &&
-    menu("Check", [
-      [undefined, "all rows together"],
-      ...kinds.map((kind) => [kind, `each ${kind} apart`]),
-    ]);
+    menu("Check", [[undefined, "all rows together"], ...kinds.map(apart)], { chosen: saved.by });
   const [lastField, byField] = [{ last }, { by }].map((one) => group(one, "div.stack"));
   const place = stack();
 
@@ -101,30 +101,30 @@ function checksControl({ columns, kinds, zone }) {
   return group(controls, "div.stack");
 }
 
-export async function driftView(collection, address) {
+/** The fields of a question about drift, which start with any `saved` settings. */
+async function questionControl(collection, saved = {}) {
   const all = await collection.list();
   // Rows with no time count from when they arrived, which may be years from the dated ones.
-  const dated = all.filter(isDated);
-  const timed = 2 * dated.length >= all.length ? dated : all;
+  const timed = all.some(isDated) ? all.filter(isDated) : all;
   const [first, last] = timeSpan(timed);
-  if (timed.length < 2 || last - first < PERIODS.hour) {
-    return empty(
-      "Drift needs rows from several hours, days, weeks or months. When adding a table, open “Time of the rows” and name its time column.",
-    );
-  }
-  const period = usualPeriod(collection, [first, last]);
+  const period = saved.period ?? usualPeriod(collection, [first, last]);
   const windows = group(
     { period: menu("Window", Object.keys(PERIODS), { chosen: period }) },
     "div.stack",
   );
-  const reference = referenceControl(collection, usualReference(timed, period));
-  const rows = selectionControl(
-    collection,
-    timed.length < all.length ? { start: first, end: last } : {},
-  );
-  const [checks, place] = [checksControl(collection), stack()];
+  const reference = referenceControl(collection, usualReference(timed, period), saved);
+  const { sites, exclude_sites: excluded, groups, start, end } = saved.select ?? {};
+  const ticked = (sites ?? Object.keys(collection.sites)).filter((one) => !excluded?.includes(one));
+  const rows = selectionControl(collection, {
+    sites: ticked,
+    groups: groups ?? undefined,
+    start,
+    end,
+  });
+  const checks = checksControl(collection);
+  restore(checks.element, (key) => saved[key] && [saved[key]].flat().map(String));
 
-  function question() {
+  function value() {
     const select = { ...rows.value(), ...collection.ownSelection };
     return {
       zone: collection.zone,
@@ -134,21 +134,119 @@ export async function driftView(collection, address) {
       select,
     };
   }
+  const folded = [more("Rows to check", rows.element), more("More options", checks.element)];
+  const isTooShort = timed.length < 2 || last - first < PERIODS.hour;
+  return { value, isTooShort, element: [windows.element, reference.element, folded] };
+}
+
+export async function driftView(collection, address) {
+  const [question, place] = [await questionControl(collection), stack()];
+  if (question.isTooShort) {
+    return empty(
+      "Drift needs rows from several hours, days, weeks or months. When adding a table, open “Time of the rows” and name its time column.",
+    );
+  }
 
   async function work(signal) {
-    const asked = question();
+    const asked = question.value();
     return historyView(collection, address, asked, await ask(collection, "drift", asked, signal));
   }
 
-  const save = () => form.reportValidity() && askToSave(collection, question());
+  const save = () => form.reportValidity() && askToSave(collection, question.value());
   const form = questionForm(
     "form.card",
     { address, place, activity: "Checking each window…", work, eager: true },
-    windows.element,
-    reference.element,
-    more("Rows to check", rows.element),
-    more("More options", checks.element),
+    question.element,
     submit("Show drift", collection.role === "admin" && button("Save as a monitor", save)),
   );
   return h("div.sided", {}, form, place);
+}
+
+export function settingsText(collection, settings) {
+  const { period, select, reference, last, same, peers, by, since, zone } = settings;
+  const earlier = [last ? `the last ${last}` : "earlier ones", same && `of the same ${same}`];
+  const against = reference
+    ? `a reference (${describe(collection, reference)})`
+    : peers
+      ? `the other ${by ?? "site"}s`
+      : earlier.filter(Boolean).join(" ");
+  const normal = since ? `, with a new normal ${spanText(since, null, zone)}` : "";
+  return `Each ${period}${by ? ` of each ${by}` : ""} (${describe(collection, select)}), against ${against}${normal}`;
+}
+
+function deliveryControl(webhooks, { delay_seconds: value, notify } = {}) {
+  const offered = [
+    [undefined, "every webhook"],
+    ...webhooks.map((one) => [[one], one]),
+    ...(notify?.length > 1 ? [[notify, notify.join(", ")]] : []),
+    [[], "nobody"],
+  ];
+  const chosen = notify && offered.find(([one]) => one?.join() === notify.join())?.[0];
+  return group({
+    delay_seconds: entry("Delay in seconds", {
+      type: "number",
+      min: 0,
+      step: "any",
+      parse: Number,
+      value,
+      placeholder: 900,
+      hint: "How long to wait for late rows before a window is checked.",
+    }),
+    notify: webhooks.length > 0 && menu("Notify", offered, { chosen }),
+  });
+}
+
+export const saving = (title, work, ...children) =>
+  confirmation(
+    { title, verb: "Save", activity: "Checking each window…", work, harmless: true },
+    children,
+    muted("The alarms of past windows are listed, and sent to no webhook."),
+  );
+
+/** Ask for the name under which a question about drift is saved. */
+async function askToSave(collection, question) {
+  const { monitors, webhooks } = await get([...collection.route, "monitors"]);
+  const [field, delivery] = [nameControl("Name"), deliveryControl(webhooks)];
+  async function work() {
+    const name = field.value();
+    if (monitors.some((one) => one.name === name))
+      throw new Refusal(
+        `There is already a monitor named “${name}”. Choose another name, or edit that one.`,
+      );
+    await send("PUT", [...collection.route, "monitors", name], {
+      body: { ...question, ...delivery.value() },
+    });
+    location.hash = routeTo(collection.name, "monitors", { monitor: name });
+  }
+  saving(
+    "Save as a monitor",
+    work,
+    h("p", {}, `${settingsText(collection, question)}. The service checks each new window.`),
+    group({ name: field }).element,
+    delivery.element,
+    !webhooks.length &&
+      muted("Nobody is notified, since the service was started with no --webhook."),
+  );
+}
+
+/** Only what is changed is sent, so settings that have no field here are kept. */
+export async function askToEdit(collection, name, settings, webhooks, update) {
+  const controls = [
+    await questionControl(collection, settings),
+    deliveryControl(webhooks, settings),
+  ];
+  const value = () => Object.assign({}, ...controls.map((one) => one.value()));
+  const before = value();
+  async function work() {
+    const after = value();
+    const isChanged = (key) => JSON.stringify(before[key]) !== JSON.stringify(after[key]);
+    const changed = Object.keys({ ...before, ...after }).filter(isChanged);
+    const body = Object.fromEntries(changed.map((key) => [key, after[key] ?? null]));
+    await send("PATCH", [...collection.route, "monitors", name], { body }).then(update);
+  }
+  saving(
+    `Edit the monitor ${name}`,
+    work,
+    controls.map((one) => one.element),
+  );
 }

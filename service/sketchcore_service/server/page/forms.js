@@ -1,7 +1,7 @@
 // Forms: those that ask a question, whose fields are kept in the address, and those that act.
 
 import { button } from "./controls.js";
-import { h, reveal, row, show, stack } from "./dom.js";
+import { fill, h, notice, reveal, row, show, stack } from "./dom.js";
 
 const fieldsOf = (root) => [...root.querySelectorAll("[data-option]")];
 const inputsOf = (field) => [...field.querySelectorAll("input, select, textarea")];
@@ -37,6 +37,18 @@ export function restore(root, textsOf) {
   }
 }
 
+/** Say what an address names that the menus and boxes do not offer. */
+function unknownChoice(root, address) {
+  for (const field of fieldsOf(root)) {
+    const offered = [...field.querySelectorAll("select option, [type=checkbox]")];
+    const isUnknown = (text) => offered.length && !offered.some(({ value }) => value === text);
+    const text = address.choices.getAll(keyOf(field)).find(isUnknown);
+    const label = text && field.querySelector("label, legend").textContent;
+    if (text)
+      return `The address names “${text}”, which “${label}” does not offer. Choose another.`;
+  }
+}
+
 function form(selector, submitted, children) {
   const onsubmit = (event) => (event.preventDefault(), submitted());
   const element = h(selector, { onsubmit }, children);
@@ -63,7 +75,9 @@ export function questionForm(
   if (scope) element.dataset.scope = scope;
   const isAsked = Object.keys(saved(element)).some((key) => address.choices.has(key));
   if (isAsked) restore(element, (key) => address.choices.getAll(key));
-  if ((isAsked || eager) && element.checkValidity()) show(place, activity, work);
+  const unknown = unknownChoice(element, address);
+  if (unknown) fill(place, notice("error", unknown));
+  else if ((isAsked || eager) && element.checkValidity()) show(place, activity, work);
   return element;
 }
 

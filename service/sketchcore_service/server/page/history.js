@@ -9,7 +9,6 @@ import { table, unbroken } from "./tables.js";
 import { periodName } from "./time.js";
 
 export const FIRST_ALARMS = 6;
-const USUAL_EARLIER = 28;
 
 /** Write a reason, which has names in backticks. */
 const reasonText = ({ message }) =>
@@ -23,24 +22,23 @@ export const mainReason = ([worst, ...rest]) =>
   ];
 
 /** Return the selections of a window's reference and of the window. */
-function sidesOf({ select, reference, peers, by, last }, window, windows) {
+function sidesOf({ select, reference, peers, by }, window, windows) {
   const { start, end, member } = window;
   const only = (...names) =>
     member == null ? {} : { [`${by}s`]: names, ...(by === "site" && { exclude_sites: undefined }) };
-  const own = { ...select, ...only(member), start, end };
-  if (reference) return [{ ...reference, ...only(member) }, own];
+  const own = { ...select, ...only(member), start, end, windows: [[start, end]] };
   if (peers) {
     const others = windows.filter(
       (one) => one.start === start && one.member !== member && one.count,
     );
     return [{ ...own, ...only(...others.map((one) => one.member)) }, own];
   }
-  const series = windows.filter((one) => one.member === member);
-  const earlier = series.slice(0, series.indexOf(window)).slice(-(last ?? USUAL_EARLIER));
-  return [{ ...own, start: earlier[0]?.start, end: start }, own];
+  const times = { start: window.reference[0][0], end: window.reference.at(-1)[1] };
+  const usual = reference ?? { ...select, ...times };
+  return [{ ...usual, ...only(member), windows: window.reference }, own];
 }
 
-/** `alarmsTable` takes the place of the plain one. It is given a window's name and its button. */
+/** `alarmsTable` replaces the plain count and list. It is given a window's name and its button. */
 export function historyView(collection, address, question, history, alarmsTable) {
   const { windows } = history;
   const timeOf = (window) => periodName(window.start, question.period, question.zone);
@@ -49,6 +47,7 @@ export function historyView(collection, address, question, history, alarmsTable)
   const alarms = windows.filter((window) => window.alarm).reverse();
   const detail = h("div.stack", { tabindex: -1 });
 
+  const isComparable = (window) => window?.count > 0 && window.reference.length > 0;
   const explanation = (window) => async (signal) => [
     window.alarm &&
       card(
@@ -59,7 +58,7 @@ export function historyView(collection, address, question, history, alarmsTable)
           window.reasons.map((one) => h("li", {}, reasonText(one))),
         ),
       ),
-    window.count > 0 &&
+    isComparable(window) &&
       (await difference(collection, address, sidesOf(question, window, windows), signal)),
   ];
 
@@ -70,7 +69,7 @@ export function historyView(collection, address, question, history, alarmsTable)
       detail.focus({ preventScroll: true });
     }
     return (
-      (named(name)?.alarm || named(name)?.count > 0) &&
+      (named(name)?.alarm || isComparable(named(name))) &&
       button("Explain", explain, `Explain ${name}`)
     );
   }
@@ -98,7 +97,7 @@ export function historyView(collection, address, question, history, alarmsTable)
     card(
       `Alarms by ${question.period}`,
       figures([
-        ["Windows with an alarm", `${alarms.length} of ${windows.length}`],
+        !alarmsTable && ["Windows with an alarm", `${alarms.length} of ${windows.length}`],
         [
           "Reference",
           count(history.reference_windows, question.peers ? "window" : question.period),

@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { newCollectionForm } from "./create.js";
 import { card, empty, following, h, link } from "./dom.js";
 import { jobsCard } from "./jobs.js";
+import { alarmsLink } from "./monitors.js";
 import { routeTo } from "./router.js";
 import { table } from "./tables.js";
 
@@ -15,7 +16,7 @@ function listing(collections, { role, site }) {
     );
   }
   const rows = collections.map(({ name, count, sites, contributions, columns }) => [
-    link(routeTo(name), name),
+    [link(routeTo(name), name), role !== "site" && alarmsLink(name)],
     count,
     site ? (sites[site]?.count ?? 0) : Object.keys(sites).length,
     columns.length,

@@ -14,8 +14,10 @@ import {
   later,
   link,
   muted,
+  named,
   notice,
   row,
+  unknown,
   warnings,
 } from "./dom.js";
 import { saveModel } from "./downloads.js";
@@ -72,11 +74,17 @@ function askToStart({ name, route, api }, model, select) {
 }
 
 export function roundsView(collection, address) {
-  const chosenOf = (all) => all.find(({ id }) => id === address.get("id")) ?? all[0];
+  const chosenOf = (all) => named(all, "id", address.get("id"));
   return following(
     () => get([...collection.route, "refinements"]),
     [(all) => all, (all) => listing(collection, all, chosenOf(all))],
-    [chosenOf, (status, update) => status && progress(collection, address, status, update)],
+    [
+      chosenOf,
+      (status, update) =>
+        status
+          ? progress(collection, address, status, update)
+          : unknown("refinement", address.get("id")),
+    ],
   );
 }
 
@@ -105,7 +113,7 @@ function listing({ name, role, zone }, all, chosen) {
     stateBadge(one),
   ]);
   return (
-    all.length > 1 &&
+    (all.length > 1 || !chosen) &&
     card(
       "Refinements",
       table("Refinements", ["Name", "Task", `Started (${zone})`, "Round", "State"], rows),

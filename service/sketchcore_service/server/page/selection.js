@@ -17,7 +17,9 @@ export function timeControls({ sites, period, zone }, usual = {}) {
   const control = (label, moment, isEnd) =>
     entry(`${label} (${zone})`, {
       type: byDay ? "date" : "datetime-local",
-      value: moment && (byDay ? day(moment - isEnd, zone) : minute(moment, zone).replace(" ", "T")),
+      value:
+        moment &&
+        (byDay ? day(new Date(moment) - isEnd, zone) : minute(moment, zone).replace(" ", "T")),
       max: byDay ? "9999-12-30" : "9999-12-30T00:00",
       parse: (text) => new Date(momentOf(text, zone, byDay ? isEnd : 0)).toISOString(),
     });
@@ -62,8 +64,10 @@ export function rowsControl(collection) {
 }
 
 /** Name a selection in a few words. */
-export function describe({ zone }, { sites, exclude_sites: excluded, groups, start, end }) {
+export function describe({ zone }, selection) {
+  const { sites, exclude_sites: excluded, groups, start, end, windows = [] } = selection;
+  const times = [windows.length > 1 && `${windows.length} spans`, spanText(start, end, zone)];
   const others = excluded && `all but ${excluded.join(", ")}`;
-  const parts = [sites?.join(", "), others, groups?.join(", "), spanText(start, end, zone)];
+  const parts = [sites?.join(", "), others, groups?.join(", "), ...times];
   return parts.filter(Boolean).join(", ") || "all rows";
 }

@@ -22,7 +22,7 @@ export function importanceChart({ columns, importances }) {
 }
 
 export function treesCard(model, address) {
-  const { trees, classes, target } = model;
+  const { trees, classes, target, intercept } = model;
   const place = stack();
   const chosen = entry("Tree", {
     type: "number",
@@ -45,7 +45,9 @@ export function treesCard(model, address) {
     fill(
       place,
       tree.column.length ? branches(model, tree, 0, 0) : leaf(tree.values[0]),
-      muted(`A row follows the rules that it meets, and its leaf's value is added to ${score}.`),
+      muted(
+        `A row follows the rules that it meets, and its leaf's value is added to ${score}, which starts from a base score of ${number(intercept[tree.output])}.`,
+      ),
     );
   }
   draw();
@@ -54,6 +56,12 @@ export function treesCard(model, address) {
 
 const leaf = (value) =>
   h(`span.badge.${value < 0 ? "warn" : "plain"}`, {}, `${value < 0 ? "" : "+"}${number(value)}`);
+
+/** Write a side of a threshold so that it is true of every value of up to 15 digits. */
+function bound(threshold, isLeft) {
+  const shown = Number(threshold.toPrecision(15));
+  return `${(shown > threshold ? "≥<" : ">≤")[+isLeft]} ${shown}`;
+}
 
 /** Return the rules of a split's left and right sides. */
 function rules({ columns, encodings = [], missing, unseen = [] }, tree, split) {
@@ -66,9 +74,7 @@ function rules({ columns, encodings = [], missing, unseen = [] }, tree, split) {
     levels.filter((level, at) => isScored(level) && threshold.includes(at) === isLeft).join(", ") ||
     "no level";
   return [true, false].map((isLeft) => {
-    const rule = Array.isArray(threshold)
-      ? `is ${among(isLeft)}`
-      : `${isLeft ? "≤" : ">"} ${number(threshold, Math.abs(threshold) / 1e3)}`;
+    const rule = Array.isArray(threshold) ? `is ${among(isLeft)}` : bound(threshold, isLeft);
     const takesGaps = hasGaps && isScored("(missing)") && tree.missing_left[split] === isLeft;
     return [h("strong", {}, name), ` ${rule}`, takesGaps && h("span.muted", {}, " or missing")];
   });

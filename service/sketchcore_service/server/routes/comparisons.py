@@ -17,7 +17,14 @@ from sketchcore.comparison import (
     require_few_members,
 )
 from sketchcore.monitoring import DriftHistory
-from sketchcore.storage import Contribution, DriftQuestion, Message, PolicyError, Selection
+from sketchcore.storage import (
+    Contribution,
+    DriftQuestion,
+    Message,
+    PolicyError,
+    Selection,
+    WindowSelection,
+)
 from sketchcore.tasks import AnyModel
 from sketchcore.threads import stopping_point
 from sketchcore_service.schemas import Question
@@ -32,8 +39,8 @@ Key = TypeVar("Key")
 
 
 class PairQuestion(Message):
-    first: Selection
-    second: Selection
+    first: WindowSelection
+    second: WindowSelection
     explain: bool = Field(default=False, description="Decode both, and find where they differ.")
     model: AnyModel | None = Field(default=None, description="Give its risk on both sides.")
     at: list[dict[str, float | str]] | None = Field(

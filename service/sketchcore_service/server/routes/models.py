@@ -20,7 +20,7 @@ from sketchcore.decoding import Verdict
 from sketchcore.display import Picture, change_picture, picture
 from sketchcore.evaluation import Risk
 from sketchcore.records import Record
-from sketchcore.storage import Message, Selection
+from sketchcore.storage import Message, Selection, WindowSelection
 from sketchcore.tasks import (
     MAX_SAMPLE_ROWS,
     MAX_SWEEP,
@@ -108,8 +108,9 @@ class CoresetQuestion(Question):
 
 
 class PictureQuestion(Question):
+    select: WindowSelection = WindowSelection()
     model: AnyModel | None = None
-    against: Selection | None = Field(
+    against: WindowSelection | None = Field(
         default=None, description="Show the change from `select` to this, in place of a model."
     )
     x: str | None = Field(default=None, description="By default, two telling columns are chosen.")

@@ -6,16 +6,23 @@ same questions about its own rows to `drift`.
 
 from __future__ import annotations
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
 from sketchcore.errors import TaskError
 from sketchcore.monitoring import DriftHistory
 from sketchcore.storage import Alarm, Monitor, MonitorSettings, Name
-from sketchcore_service.schemas.monitors import AlarmPage, Alarms, HistorySpan, MonitorList
+from sketchcore_service.schemas.monitors import (
+    AlarmPage,
+    Alarms,
+    HistorySpan,
+    MonitorList,
+    NewNormal,
+)
 from sketchcore_service.server import watching
-from sketchcore_service.server.access import Admin, Reader, Viewer
+from sketchcore_service.server.access import Admin, CollectionView, Reader, Viewer
 from sketchcore_service.server.runtime import Service
 from sketchcore_service.server.windows import MAX_WINDOWS
 
@@ -26,17 +33,45 @@ router = APIRouter(prefix="/collections/{name}", tags=["monitors"])
 def list_monitors(service: Service, _: Reader, name: Name) -> MonitorList:
     """List the collection's monitors, and the names of the webhooks that they can use."""
     monitors = service.store.collection(name).monitors.all()
-    return MonitorList(monitors=monitors, webhooks=service.webhooks.names)
+    return MonitorList(
+        monitors=monitors, webhooks=service.webhooks.names, gone=service.webhooks.gone
+    )
 
 
 @router.put("/monitors/{monitor}", response_model=Monitor)
 async def save_monitor(
     _: Admin, view: Viewer, monitor: Name, settings: MonitorSettings
 ) -> Response:
-    """Make or change a monitor, and evaluate the windows that have closed."""
+    """Make or replace a monitor. The alarms of past windows are listed, and not sent."""
+    return await _save(view, monitor, lambda: settings)
 
+
+@router.patch("/monitors/{monitor}", response_model=Monitor)
+async def edit_monitor(_: Admin, view: Viewer, monitor: Name, changes: dict[str, Any]) -> Response:
+    """Change the given settings. A null resets one, and a new reference replaces the old."""
+    return await _save(
+        view,
+        monitor,
+        lambda: watching.edited(view.collection.monitors.get(monitor).settings, changes),
+    )
+
+
+@router.post("/monitors/{monitor}/normal", response_model=Monitor)
+async def accept_normal(_: Admin, view: Viewer, monitor: Name, normal: NewNormal) -> Response:
+    """Accept a deliberate change: the windows from `start` on become the reference."""
+
+    def settings() -> MonitorSettings:
+        collection = view.collection
+        return watching.with_new_normal(collection, collection.monitors.get(monitor), normal.start)
+
+    return await _save(view, monitor, settings)
+
+
+async def _save(
+    view: CollectionView, monitor: str, make: Callable[[], MonitorSettings]
+) -> Response:
     def work() -> Monitor:
-        collection, webhooks = view.collection, view.service.webhooks.names
+        collection, webhooks, settings = view.collection, view.service.webhooks.names, make()
         watching.require_valid(collection, settings, webhooks)
         watching.evaluate(collection, collection.monitors.save(monitor, settings), webhooks)
         return collection.monitors.get(monitor)
