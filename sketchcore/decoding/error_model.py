@@ -7,6 +7,7 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `sampling`: as if the table were itself drawn from the coreset.
 - `gap`: the squared gap between the figures on two independent coresets.
 - `misfit`: as `bias`, by how far the coreset is from the sketch's features.
+- `blur`: the squared change in the figure when the coreset is blurred a little more.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
 - `dependence`: an error that a query's rows share, by how much its columns depend on each other.
@@ -25,12 +26,14 @@ from typing import Any
 import numpy as np
 
 from sketchcore.arrays import Floats
+from sketchcore.decoding.points import FULL_SIZE, FULL_WIDTH
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import MAX_RANK, Sketch, Sums
 
 Z_90 = 1.645
 # A larger relative error in the features means only that they are all near zero.
 MOST_FEATURE_ERROR = 0.05
+FINE_CELL_ERROR = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,9 @@ QUERIES_WITHOUT_CROSSTABS = ErrorModel(
     "queries without cross-tabs",
     {"sampling": 1, "bias": 23, "gap": 3, "unseen": 10, "noise": 1, "cells": 1},
 )
-RISKS = ErrorModel("risks", {"bias": 0.25, "misfit": 0.7, "gap": 8, "noise": 0.1})
+RISKS = ErrorModel("risks", {"bias": 0.25, "misfit": 0.7, "gap": 8, "blur": 30, "noise": 0.1})
+# The rows can be far sharper than a fine coreset, which lowers a risk. Little can raise it.
+RISKS_ABOVE = ErrorModel("risks above", {"bias": 0.05, "misfit": 0.1, "gap": 1})
 COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "noise": 0.5})
 
 
@@ -103,18 +108,24 @@ def risk_deviation(
     *,
     gap: float = 0,
     spread: float = 0,
+    blur: float = 0,
+    above: bool = False,
     noisy: float,
 ) -> float:
     """Return the standard deviation of a risk on a coreset about the risk on the rows.
 
-    `spread` is how much a row's loss varies, and `noisy` how much it feels privacy noise.
+    `spread` is how much a row's loss varies, and `noisy` how much it feels privacy noise. With
+    `above`, it is the deviation for the interval's upper end.
     """
-    blur = math.sqrt(sketch.pooled.noise.features) / sketch.count
-    variance = RISKS.variance(
+    spec, noise = sketch.spec, math.sqrt(sketch.pooled.noise.features) / sketch.count
+    is_full = spec.size >= FULL_SIZE and len(spec.columns) <= FULL_WIDTH and not noise
+    is_matched = verdict.crosstab_error is not None and verdict.crosstab_error < FINE_CELL_ERROR
+    variance = (RISKS_ABOVE if above and is_full and is_matched else RISKS).variance(
         bias=spread**2 / _useful(verdict),
         misfit=(spread * min(verdict.feature_error or 0, MOST_FEATURE_ERROR)) ** 2,
         gap=gap**2,
-        noise=noisy**2 * blur * min(len(sketch.spec.inputs), MAX_RANK),
+        blur=blur**2,
+        noise=noisy**2 * noise * min(len(spec.inputs), MAX_RANK),
     )
     return math.sqrt(variance)
 
