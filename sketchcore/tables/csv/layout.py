@@ -44,9 +44,9 @@ from sketchcore.tables.csv.dialect import (
     without_comments,
 )
 from sketchcore.tables.csv.strays import (
+    Excerpt,
     Mask,
     TextColumn,
-    Window,
     in_numpy,
     second_table,
     stray_rows,
@@ -230,8 +230,9 @@ class CsvLayout(Layout):
                 self._require_width(rows.listed[row], chunk.place)
         columns = {name: field_of(table.column(str(index))) for name, index in at.items()}
         block = to_block(columns, len(table), selection, self.parser, row_place)
+        numbers = {name for name in selection.numbers if not selection.expects(name).time}
         raw = {
-            name: self._typed(columns[name], name, at[name], name in selection.numbers, row_place)
+            name: self._typed(columns[name], name, at[name], name in numbers, row_place)
             for name in selection.raw
         }
         return replace(block, raw=raw)
@@ -263,7 +264,7 @@ class CsvLayout(Layout):
 
         numbers = np.concatenate([each.numbers.T for each in pieces], axis=1).T
         bare = np.concatenate([each.bare() for each in pieces])
-        stray = stray_rows(Window(numbers, self._judged, bare, cells, opens, closes))
+        stray = stray_rows(Excerpt(numbers, self._judged, bare, cells, opens, closes))
         return stray[sum(len(each.table) for each in before) :][: len(rows.table)]
 
     def _rows(self, data: bytes, wanted: Mapping[int, pa.DataType], place: Place) -> _Rows:
