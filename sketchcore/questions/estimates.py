@@ -297,7 +297,7 @@ class ChosenRows:
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
-            dependence=float(self.weights @ np.abs(residual) * estimator.dependence) ** 2,
+            dependence=float(self.weights @ np.abs(residual)) ** 2 * estimator.dependence**3,
         )
         return deviation**2 + moved**2
 
