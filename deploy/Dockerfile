@@ -6,7 +6,7 @@ COPY sketchcore sketchcore
 COPY workers workers
 COPY service service
 RUN python -m venv /opt/sketchcore \
-    && /opt/sketchcore/bin/pip install --no-cache-dir ".[delta,duckdb,excel,iceberg,postgresql]"
+    && /opt/sketchcore/bin/pip install --no-cache-dir ".[delta,excel,iceberg,postgresql]"
 
 FROM python:3.11-slim
 # LightGBM's wheel does not bring its own OpenMP.

@@ -150,7 +150,7 @@ class PrivacyError(SketchError):
     --------
     >>> sc.release(rows, spec, epsilon=1)
     Traceback (most recent call last):
-    sketchcore.errors.PrivacyError: This spec cannot be used for a private release: ...
+    sketchcore.errors.PrivacyError: The spec was made from the DataFrame, ...
     """
 
 
@@ -170,9 +170,9 @@ class SketchWarning(_Advising, UserWarning):
     --------
     >>> import warnings
     >>> with warnings.catch_warnings(action="always", record=True) as caught:
-    ...     _ = sc.sketch(rows.assign(x=rows.x.mask(rows.index < 3)), spec)
+    ...     _ = sc.query(sketch, "SELECT count(*) WHERE site = 'North'")
     >>> print(caught[0].message)
-    the DataFrame: skipped 3 rows (0.50%) with missing values: 3 in "x".
+    No row has 'North' in "site". Did you mean 'north'?
     """
 
 

@@ -20,7 +20,7 @@ from sketchcore.storage.catalogue import Catalogue, CatalogueChange
 from sketchcore.storage.entries import Change, ContributionRecord, Policy
 from sketchcore.storage.errors import DamageError, StoreError
 from sketchcore.storage.ledger import Ledger
-from sketchcore.storage.sources import Bookmark, Source, period_key
+from sketchcore.storage.sources import Bookmark, CountedSource, period_key
 from sketchcore.storage.state import CollectionState
 
 Json = dict[str, Any]
@@ -199,7 +199,7 @@ def _source(
     former: list[ContributionRecord],
     tags: set[tuple[str, str]],
     old: Json,
-) -> Source:
+) -> CountedSource:
     counted = {record.period for record in live}
     lost = [one for one in former if one.period not in counted or old.get("is_stream")]
     lost = [one for one in lost if (site, one.tag) not in tags]
@@ -207,7 +207,7 @@ def _source(
     for record in (*live, *lost):
         rows[f"{record.period} -"] += record.count + record.skipped
     ends: list[datetime] = [record.end for record in live if record.period]
-    source = Source(
+    source = CountedSource(
         site=site,
         name=name,
         revision=1,

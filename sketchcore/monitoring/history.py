@@ -21,7 +21,7 @@ from sketchcore.monitoring.references import (
     gaps_between,
     median_length,
 )
-from sketchcore.monitoring.runs import Run, Streams
+from sketchcore.monitoring.runs import Evaluation, Streams
 from sketchcore.sketching import (
     Period,
     Periods,
@@ -214,7 +214,7 @@ def check_windows(
             "shorter time, or use longer windows."
         )
     with single_threaded_blas(), np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-        run = Run(windows, reference, options, zone, None if only is None else set(only))
+        run = Evaluation(windows, reference, options, zone, None if only is None else set(only))
         return run.history(model, same_source)
 
 

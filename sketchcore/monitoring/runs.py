@@ -64,7 +64,7 @@ class _Entry:
     reference: list[Span] = field(default_factory=list)
 
 
-class Run:
+class Evaluation:
     """One evaluation of some streams. A sketch that is on both sides is measured once."""
 
     def __init__(

@@ -45,17 +45,17 @@ from .overlaps import Hashes, RowSample
 from .quotas import GroupQuota, require_enough_rows, require_short_labels
 from .round_states import RoundsPlan, RoundsStatus
 from .rounds import NO_NOISE, no_such_refinement
-from .rules import Plan, is_kept, plan, share_time
+from .rules import Ruling, is_kept, plan, share_time
 from .sources import (
     UNDATED,
     Bookmark,
+    CountedSource,
     Intent,
     Label,
     Mark,
     Push,
-    Source,
+    SourceStep,
     Split,
-    Step,
     is_under,
     may_hold,
     period_key,
@@ -81,6 +81,7 @@ __all__ = [
     "ConflictError",
     "Contribution",
     "ContributionRecord",
+    "CountedSource",
     "DamageError",
     "Delivery",
     "DriftQuestion",
@@ -97,7 +98,6 @@ __all__ = [
     "NotFoundError",
     "Notice",
     "Part",
-    "Plan",
     "Policy",
     "PolicyError",
     "Portions",
@@ -107,10 +107,10 @@ __all__ = [
     "RoundsPlan",
     "RoundsStatus",
     "RowSample",
+    "Ruling",
     "Selection",
-    "Source",
+    "SourceStep",
     "Split",
-    "Step",
     "Store",
     "StoreError",
     "Terms",

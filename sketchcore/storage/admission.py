@@ -21,7 +21,15 @@ from sketchcore.storage.errors import ConflictError, PolicyError
 from sketchcore.storage.guard import Guard, is_distinctive
 from sketchcore.storage.quotas import GroupQuota, require_enough_rows
 from sketchcore.storage.rules import is_kept, plan, refusal, share_time
-from sketchcore.storage.sources import UNDATED, Push, Source, Step, is_under, may_hold, period_of
+from sketchcore.storage.sources import (
+    UNDATED,
+    CountedSource,
+    Push,
+    SourceStep,
+    is_under,
+    may_hold,
+    period_of,
+)
 from sketchcore.storage.state import CollectionState
 
 MAX_ROWS = 2**53
@@ -33,10 +41,10 @@ class Choice:
     """What is taken of a submission. Each `adopted` source is now known by its rows instead."""
 
     push: Push
-    steps: list[Step] = field(default_factory=list)
+    steps: list[SourceStep] = field(default_factory=list)
     drafts: Drafts = field(default_factory=list)
     twins: dict[str, str] = field(default_factory=dict)
-    adopted: list[Source] = field(default_factory=list)
+    adopted: list[CountedSource] = field(default_factory=list)
     removed: list[ContributionRecord] = field(default_factory=list)
     is_final: bool = True
 
@@ -280,13 +288,13 @@ class SumsSubmission(Submission):
         if not drafts:
             raise too_old(state.policy.retention_days)
         sums, name = {draft.period: draft.part.sketch for draft in drafts}, push.table
-        known = sources.get(name) or Source(site=self.site, name=name)
+        known = sources.get(name) or CountedSource(site=self.site, name=name)
         same = guard.periods_with(known, sums)
         if not self._is_named and state.of(known) and not same:  # Other rows with the same tag.
             self.push = push.copy_with(table=f"sketch-{short_hash(name, 12)}")
             return self._choose(guard, drafts)
         tags = content_tags(merge(sums.values()), None)
-        read = Source(name=name, split=known.split)
+        read = CountedSource(name=name, split=known.split)
         marks = {f"{p} -": (one.count + one.skipped, known.revision + 1) for p, one in sums.items()}
         marks = {cell: mark for cell, mark in marks.items() if period_of(cell) not in same}
         read = read.copy_with(
@@ -326,7 +334,7 @@ class SumsSubmission(Submission):
             raise nothing_to_replace()
         result = plan(known, read, push, state.horizon())
         added = [draft for draft in drafts if draft.period in result.whole]
-        step = Step(
+        step = SourceStep(
             source=result.applied(known, read).copy_with(tag=tags[0]),
             dropped=frozenset(result.dropped),
             rows=sum(draft.part.sketch.count for draft in added),
@@ -362,7 +370,7 @@ def _require_all_members(
         )
 
 
-def _change(step: Step, known: Source | None) -> SourceChange:
+def _change(step: SourceStep, known: CountedSource | None) -> SourceChange:
     marks = known.marks.items() if known else ()
     removed = sum(mark[0] for cell, mark in marks if mark and period_of(cell) in step.dropped)
     return SourceChange(

@@ -45,7 +45,7 @@ from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.monitors import Monitors
 from sketchcore.storage.quotas import GroupQuota, require_short_labels
 from sketchcore.storage.rounds import Rounds
-from sketchcore.storage.sources import Intent, Push, Source, Split
+from sketchcore.storage.sources import CountedSource, Intent, Push, Split
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import (
     ORPHAN_SECONDS,
@@ -317,7 +317,7 @@ class Collection:
             for record in live:
                 for member in record.members:
                     lost.setdefault(member, {})[record.id] = record.period
-            sources: list[Source] = []
+            sources: list[CountedSource] = []
             for member, own in lost.items():
                 source = known[member].copy_with(marks={}, retracted=known[member].retracted | own)
                 is_emptied = len(own) == len(state.of(source))

@@ -12,7 +12,7 @@ from sketchcore.storage.admission import Choice, Submission
 from sketchcore.storage.budgets import require_private
 from sketchcore.storage.drafts import Draft, Part
 from sketchcore.storage.guard import Guard
-from sketchcore.storage.sources import Label, Push, Source, Split, Step
+from sketchcore.storage.sources import CountedSource, Label, Push, SourceStep, Split
 
 
 class Delivery(Record):
@@ -42,11 +42,11 @@ class DeliverySubmission(Submission):
         added = [draft for draft in drafts if not state.knows(site, str(draft.part.id))]
         removed = [state.live[site, id] for id in self._removed_ids if (site, id) in state.live]
         known = state.sources_of(site).get(name)
-        source = Source(
+        source = CountedSource(
             name=name,
             revision=known.revision + 1 if known else 1,
             marks={f"{draft.period} -": (draft.part.sketch.count, 0) for draft in added},
             split=self.push.split,
         )
-        steps = [Step(source=source)] if added or removed else []
+        steps = [SourceStep(source=source)] if added or removed else []
         return Choice(self.push.copy_with(unchanged=(name,)), steps, added, removed=removed)

@@ -25,7 +25,7 @@ from sketchcore.privacy import DEFAULT_DELTA, Delta, Epsilon
 from sketchcore.records import CheckedRecord, Record, as_list
 from sketchcore.sketching import FEW_ROWS, MAX_GROUPS, Period
 from sketchcore.storage.ledger import Entry
-from sketchcore.storage.sources import Source, Split
+from sketchcore.storage.sources import CountedSource, Split
 
 NAME_PATTERN = r"^\.{0,2}[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"
 NAME_LENGTH = 200
@@ -288,7 +288,7 @@ class Receipt(Record):
 class Book(Record):
     """What a reader needs to know before it reads a site's rows."""
 
-    sources: dict[str, Source]
+    sources: dict[str, CountedSource]
     shared: list[tuple[str, tuple[str, ...]]] = Field(
         description="A period, and the sources whose rows in it are in one sum."
     )
@@ -323,7 +323,7 @@ class Change(Entry):
     expired_before: AwareDatetime | None = None
     retracted: tuple[ContributionRecord, ...] = ()
     added: tuple[ContributionRecord, ...] = ()
-    sources: tuple[Source, ...] = ()
+    sources: tuple[CountedSource, ...] = ()
     forgotten: tuple[tuple[str, str], ...] = ()  # Sources, by site and name.
     splits: tuple[SiteSplit, ...] = ()
     charges: tuple[Charge, ...] = ()

@@ -15,7 +15,7 @@ from sketchcore.storage.entries import ContributionRecord
 from sketchcore.storage.errors import ConflictError
 from sketchcore.storage.overlaps import RowSample, overlaps
 from sketchcore.storage.rules import may_roll, share_time, ways_out
-from sketchcore.storage.sources import Push, Source, Step, is_under, may_hold
+from sketchcore.storage.sources import CountedSource, Push, SourceStep, is_under, may_hold
 from sketchcore.storage.state import CollectionState
 
 
@@ -42,7 +42,7 @@ class Guard:
         ]
         own = [source for source in counted if source.site == self.sites[0]]
         unhashed = [source for source in own if not source.is_hashed]
-        by_values: dict[str, list[Source]] = {}
+        by_values: dict[str, list[CountedSource]] = {}
         for source in reversed(counted):
             by_values.setdefault(source.values, []).append(source)
         twins = {}
@@ -86,7 +86,9 @@ class Guard:
                 raise self.refusal(push.table, step.source, undated[at], "shares rows with")
         return twins
 
-    def _twin(self, push: Push, step: Step, alike: Sequence[Source]) -> Source | None:
+    def _twin(
+        self, push: Push, step: SourceStep, alike: Sequence[CountedSource]
+    ) -> CountedSource | None:
         new = step.source
         # A few distinct rows, with no times, could be the same by chance.
         is_distinctive = bool(new.split) or len(new.row_sample.hashes) >= FEW_ROWS
@@ -104,10 +106,10 @@ class Guard:
                 raise self.refusal(push.table, new, other, "has the same values as")
         return None
 
-    def _share_a_log(self, step: Step, other: Source) -> bool:
+    def _share_a_log(self, step: SourceStep, other: CountedSource) -> bool:
         return bool(step.lake) and other.site == self.sites[0] and is_under(other.name, step.lake)
 
-    def with_same_sums(self, drafts: Sequence[Draft]) -> Iterator[tuple[Source, bool]]:
+    def with_same_sums(self, drafts: Sequence[Draft]) -> Iterator[tuple[CountedSource, bool]]:
         """Yield each source with the very sums of some period, and whether all periods agree."""
         periods: dict[str, list[Draft]] = {}
         for draft in drafts:
@@ -123,7 +125,7 @@ class Guard:
                     if is_whole or any(is_distinctive(sums[period]) for period in same):
                         yield source, is_whole
 
-    def periods_with(self, source: Source, sums: dict[str, Sketch]) -> set[str]:
+    def periods_with(self, source: CountedSource, sums: dict[str, Sketch]) -> set[str]:
         """Return the periods in which a source has these sums, up to rounding."""
         records: dict[str, list[ContributionRecord]] = {}
         for record in self.state.of(source):
@@ -135,7 +137,9 @@ class Guard:
             and merge(map(self.read, records[period])).close_to(sums[period])
         }
 
-    def refusal(self, table: str, new: Source, other: Source, finding: str) -> ConflictError:
+    def refusal(
+        self, table: str, new: CountedSource, other: CountedSource, finding: str
+    ) -> ConflictError:
         opening = f'"{new.name}" {finding} "{other.name}"'
         if other.site != self.sites[0]:
             return ConflictError(
@@ -155,7 +159,7 @@ class Guard:
             return ConflictError(opening, *ways_out(may_roll(other, new), name))
         return ConflictError(opening, advice, Option("append", True), ".")
 
-    def _name_to_take(self, table: str, new: Source, other: Source) -> str | None:
+    def _name_to_take(self, table: str, new: CountedSource, other: CountedSource) -> str | None:
         """Return the id under which a table replaces the other source and nothing unrelated."""
         if other.name == new.name:
             return ""

@@ -8,11 +8,11 @@ from datetime import datetime
 
 from sketchcore.errors import MessagePart, Option
 from sketchcore.storage.errors import ConflictError
-from sketchcore.storage.sources import UNDATED, Intent, Mark, Source, period_of, span_of_key
+from sketchcore.storage.sources import UNDATED, CountedSource, Intent, Mark, period_of, span_of_key
 
 
 @dataclass
-class Plan:
+class Ruling:
     """The periods to add whole, from their mark on, or from the source's latest time on."""
 
     whole: set[str] = field(default_factory=set)
@@ -22,7 +22,7 @@ class Plan:
     past: set[str] = field(default_factory=set)
     mixed: set[str] = field(default_factory=set)
 
-    def applied(self, known: Source, read: Source) -> Source:
+    def applied(self, known: CountedSource, read: CountedSource) -> CountedSource:
         """Return the source's next revision, with the marks that change."""
         stale = self.dropped | self.whole | self.later
         marks: dict[str, Mark | None] = {c: None for c in known.marks if period_of(c) in stale}
@@ -33,13 +33,13 @@ class Plan:
 
 
 def plan(
-    known: Source,
-    read: Source,
+    known: CountedSource,
+    read: CountedSource,
     intent: Intent,
     horizon: datetime | None,
     begun: Collection[str] = (),
     again: Collection[str] = (),
-) -> Plan:
+) -> Ruling:
     """Compare a source as it is now `read` with what is `known` of it, or refuse the change.
 
     In the cells of `begun`, the counted rows came first and unchanged. The periods of `again`
@@ -51,7 +51,7 @@ def plan(
     same = {period for period in old & new if before[period] == after[period]}
     grown = {period for period in old & new if all(cell in begun for cell in before[period])}
     changed, absent = (old & new) - ((same | grown) - retracted), old - new
-    result = Plan(new - old, grown - same, past=absent & known.past, mixed=old & known.mixed)
+    result = Ruling(new - old, grown - same, past=absent & known.past, mixed=old & known.mixed)
     if intent.replace:
         result.dropped = changed | absent | result.mixed
     elif not changed and absent <= known.past:
@@ -66,7 +66,7 @@ def plan(
         result.mixed |= result.later
         result.dropped = (changed | absent) - result.past - result.later
     elif intent.append:
-        result = Plan(new, past=absent, mixed=result.mixed | (old & new))
+        result = Ruling(new, past=absent, mixed=result.mixed | (old & new))
     elif not known.is_hashed and read.is_hashed:
         result.dropped = old  # The ledger allows this only if the sums are the same.
     else:
@@ -92,7 +92,7 @@ def share_time(first: Iterable[str], second: Iterable[str]) -> bool:
     return any(a < d and c < b for a, b in spans for c, d in others)
 
 
-def refusal(known: Source, read: Source, cause: str = "") -> ConflictError:
+def refusal(known: CountedSource, read: CountedSource, cause: str = "") -> ConflictError:
     if not cause and known.retracted:
         return ConflictError(
             f'Rows of "{known.name}" were retracted, and sending it again does not bring them '
@@ -109,7 +109,7 @@ def refusal(known: Source, read: Source, cause: str = "") -> ConflictError:
     return ConflictError(f'"{known.name}" {cause}, so nothing was sent.', *advice)
 
 
-def may_roll(known: Source, read: Source) -> bool:
+def may_roll(known: CountedSource, read: CountedSource) -> bool:
     """Say whether a table could be a later window of a counted one."""
     before, after = known.periods - known.past, read.periods
     has_moved = bool(before and after) and min(before) < min(after) and max(before) <= max(after)
@@ -127,14 +127,14 @@ def ways_out(may_roll: bool, name: str | None = None) -> list[MessagePart]:
     ]
 
 
-def _has_only_new_periods(known: Source, read: Source) -> bool:
+def _has_only_new_periods(known: CountedSource, read: CountedSource) -> bool:
     """The same values at other times are more likely a corrected time than other rows."""
     is_redated = bool(read.values) and read.values == known.values
     is_alike = bool(read.marks) and (known.split == read.split or not known.is_hashed)
     return is_alike and not is_redated and not share_time(known.periods, read.periods)
 
 
-def _is_cut_alike(known: Source, read: Source) -> bool:
+def _is_cut_alike(known: CountedSource, read: CountedSource) -> bool:
     """Say whether two versions have periods, and any that overlap are the same period."""
     is_dated = bool(read.split) and UNDATED not in known.periods
     return is_dated and not share_time(known.periods, read.periods - known.periods)

@@ -82,7 +82,7 @@ class Bookmark(Record):
     window: Hash = ""
 
 
-class Source(Record):
+class CountedSource(Record):
     """A file, a table or a stream. A ledger's entry has only the `marks` that it changes."""
 
     site: str = ""
@@ -112,15 +112,15 @@ class Source(Record):
     def row_sample(self) -> RowSample:
         return RowSample.from_text(self.sample)
 
-    def after(self, earlier: Source | None) -> Source:
+    def after(self, earlier: CountedSource | None) -> CountedSource:
         marks = (earlier.marks if earlier else {}) | self.marks
         return self.copy_with(marks={cell: mark for cell, mark in marks.items() if mark})
 
 
-class Step(Record):
+class SourceStep(Record):
     """A source's next revision. The ledger takes it only on top of the one before."""
 
-    source: Source
+    source: CountedSource
     dropped: frozenset[Cell] = Field(default=frozenset(), description="Periods that give way.")
     rows: Count = Field(default=0, description="How many it adds.")
     fresh: Sample = Field(default="", description="A sample of the rows that must be new.")
@@ -128,7 +128,7 @@ class Step(Record):
     is_gone: bool = False
     lake: Label = Field(default="", description="The table whose log lists it.")
 
-    def is_in(self, known: Source | None) -> bool:
+    def is_in(self, known: CountedSource | None) -> bool:
         """Say whether this very step has been taken already."""
         if known is None or self.is_gone:
             return known is None and self.is_gone
@@ -136,7 +136,7 @@ class Step(Record):
         is_same = all(known.marks.get(cell) == mark for cell, mark in new.marks.items())
         return is_same and (known.revision, known.end) == (new.revision, new.end)
 
-    def taken(self, site: str, known: Source | None) -> Source:
+    def taken(self, site: str, known: CountedSource | None) -> CountedSource:
         """Return the ledger's entry, with what the reader does not know of the earlier rows."""
         new = self.source.copy_with(site=site, retracted={})
         if known is None:
@@ -172,7 +172,7 @@ class Push(Intent):
     """The steps of one table's sources, or of one batch of a stream, which commit together."""
 
     table: Annotated[Label, Field(min_length=1)]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[SourceStep, ...] = ()
     unchanged: tuple[Label, ...] = ()
     split: Split | None = None
     batch: Label = Field(default="", description="The id of a stream's batch.")

@@ -28,7 +28,7 @@ from sketchcore.storage.entries import (
 from sketchcore.storage.errors import ConflictError, NotFoundError
 from sketchcore.storage.ledger import now
 from sketchcore.storage.rules import is_kept
-from sketchcore.storage.sources import Source, Split, is_under, period_of
+from sketchcore.storage.sources import CountedSource, Split, is_under, period_of
 
 Run = list[tuple[int, ContributionRecord]]
 
@@ -161,7 +161,7 @@ class CollectionState:
         # What each id held before it was retracted or replaced: a replay must not revive it.
         self.former: dict[tuple[str, str], list[ContributionRecord]] = {}
         # A source stays when its rows are retracted or expire, so that they do not come back.
-        self._sources: dict[str, dict[str, Source]] = {}
+        self._sources: dict[str, dict[str, CountedSource]] = {}
         self.split: Split | None = None
         self.splits: dict[str, Split] = {}
         self.jobs: dict[str, Job] = {}
@@ -253,16 +253,16 @@ class CollectionState:
         )
         return sorted(records, key=lambda record: (record.start, record.site, record.id))
 
-    def sources_of(self, site: str) -> dict[str, Source]:
+    def sources_of(self, site: str) -> dict[str, CountedSource]:
         return self._sources.get(site, {})
 
-    def counted_sources(self, site: str) -> list[Source]:
+    def counted_sources(self, site: str) -> list[CountedSource]:
         """Return the sources that have any rows in the collection."""
         return [
             one for one in self.sources_of(site).values() if self._members.get((site, one.name))
         ]
 
-    def of(self, source: Source) -> list[ContributionRecord]:
+    def of(self, source: CountedSource) -> list[ContributionRecord]:
         """Return the live contributions that hold rows of a source."""
         return list(self._members.get((source.site, source.name), {}).values())
 

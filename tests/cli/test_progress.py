@@ -52,7 +52,7 @@ def test_slow_steps_show_on_a_terminal_and_leave_no_trace():
         with suppress(OSError):  # As Linux marks the end.
             while piece := os.read(ours, 4096):
                 written += piece
-                if b"Go ahead?" in piece:
+                if written.endswith(b"[y/N]: "):
                     os.write(ours, b"y\n")
     os.close(ours)
     assert b"Working" in written

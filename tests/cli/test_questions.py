@@ -48,7 +48,7 @@ def test_query_prints_and_writes_its_answer(shell):
 
 
 def test_a_refused_query_names_the_cause(shell):
-    assert "HAVING" in shell.refusal("query shop.sketch", f"{SQL} HAVING s > 1")
+    assert "UNION" in shell.refusal("query shop.sketch", f"{SQL} UNION {SQL}")
     assert "--categories size" in shell.refusal(
         "query shop.sketch", "SELECT count(*) GROUP BY size"
     )

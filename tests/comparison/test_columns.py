@@ -106,7 +106,7 @@ def test_a_groups_share_going_from_5_to_60_percent_is_drift():
 
 def test_a_small_constant_that_doubles_has_the_effect_size_of_a_large_one():
     effects = []
-    for fee in (0.001, 1.25, 3):
+    for fee in (0.001, 0.25, 3):
         table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=500), "fee": fee})
         spec = sc.Spec.from_data(table, size=128)
         result = sc.compare(sc.sketch(table, spec), sc.sketch(table.assign(fee=2 * fee), spec))

@@ -72,7 +72,7 @@ def test_a_store_keeps_coresets_across_restarts_until_rows_are_retracted(tmp_pat
     Store(tmp_path).create("rows", SPEC)
     collection = Store(tmp_path).collection("rows")
     for site, rows in (("north", ROWS[:200]), ("south", ROWS[200:])):
-        collection.add(site, sc.sketch(rows, SPEC).to_bytes())
+        collection.add(site, sc.sketch(rows, SPEC))
     first, again = (decode(Store(tmp_path).collection("rows")) for _ in range(2))
     assert len(decodes) == len(kept()) == 1 and again.to_pandas().equals(first.to_pandas())
 

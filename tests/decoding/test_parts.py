@@ -17,7 +17,8 @@ def test_the_optimiser_finds_the_foot_of_a_curved_valley():
 def test_the_operator_applies_the_feature_matrix_and_its_transpose(kernel):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(700, 3))
-    frequencies = sc.Spec.from_data(points, size=128, kernel=kernel).plain_frequencies
+    spec = sc.Spec.from_data(points, size=128, kernel=kernel, missing="skip")
+    frequencies = spec.frequencies
     matrix = np.exp(-1j * points @ frequencies.matrix.T)
     weights, coefficients = rng.random(700) / 700, rng.normal(size=256).view(complex)
     operator = FourierOperator(frequencies, points)

@@ -172,7 +172,9 @@ def test_exact_figures_proved_groups_and_certain_ranks_are_duckdbs(seed):
     rng, exact, held = np.random.default_rng(seed), 0, []
     for _ in range(40):
         sql, keys = generated(rng)
-        if ("/ 0" in sql and "stddev" in sql) or re.search("CASE WHEN [^,]*site", sql):
+        if ("/ 0" in sql and "stddev" in sql) or re.search(
+            r"(CASE WHEN |count_if\()[^,]*site", sql
+        ):
             continue  # DuckDB refuses the one, and a sketch the other unless it is exact.
         answer, rows = ask(sql), truth(sql)
         wanted = {tuple(row[:keys]): row[keys:] for row in rows}

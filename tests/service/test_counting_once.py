@@ -30,7 +30,7 @@ from hypothesis.stateful import (
 import sketchcore as sc
 from sketchcore.storage import ConflictError, Policy, Store, ledger
 from sketchcore.tables import open_table, table_parts
-from sketchcore_service.counting import Flush, Follower, Listing, Target, batches, push_table
+from sketchcore_service.counting import Destination, Flush, Follower, Listing, batches, push_table
 from sketchcore_service.schemas import Splitting
 from tests.storage.batches import spec
 
@@ -225,7 +225,9 @@ class Operator(RuleBasedStateMachine):
     def restart(self):
         self.pool = Store(self.location).collection(self.name)
         self.pool.compact()
-        self.target = Target(spec(), partial(self.pool.book, "a"), partial(self.pool.commit, "a"))
+        self.target = Destination(
+            spec(), partial(self.pool.book, "a"), partial(self.pool.commit, "a")
+        )
 
     @invariant()
     def each_row_counts_once(self):

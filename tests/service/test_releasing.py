@@ -2,6 +2,7 @@ import base64
 import itertools
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -216,7 +217,7 @@ def test_the_manual_runs_as_written(capsys):
     visits = rows(0, 3000).clip(-2, 2).set_axis(["age", "cost"], axis=1) * [15, 500] + [50, 2000]
     visits.assign(ward=["north", "south"] * 1500).to_csv("visits.csv", index=False)
     for line in shell.splitlines()[1:]:
-        assert invoke(line.split()[1:]) == 0
+        assert invoke(shlex.split(line, comments=True)[1:]) == 0
     assert sc.Model.load("model.json").risk.kind == "estimate"
     capsys.readouterr()
     exec(python, {})

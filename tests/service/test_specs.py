@@ -48,9 +48,9 @@ def test_a_spec_takes_every_column_and_keeps_gaps_unless_told_otherwise(service,
 
 
 def test_a_spec_says_what_it_left_out_and_how_its_sample_was_read(service):
-    sample = rows(0, 200).assign(user_id=range(200)).to_csv(index=False)
+    sample = rows(0, 200).assign(blank=None).to_csv(index=False)
     spec = made(service.http.post("/specs?na=-200", content=sample))
-    assert (list(spec.left_out), spec.read.na) == (["user_id"], ("-200",))
+    assert (list(spec.left_out), spec.read.na) == (["blank"], ("-200",))
 
 
 @pytest.mark.parametrize(

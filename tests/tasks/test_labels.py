@@ -93,7 +93,7 @@ def test_a_stored_condition_scores_rows_as_it_did(request):
         ({"target": "1 = 1"}, "one outcome"),
         ({"target": "wind > 0 LIMIT 1"}, "LIMIT"),
         ({"target": "wind > 0) OR (heat > 0"}, "not valid SQL"),
-        ({"target": "abs(wind) > 1"}, "abs"),
+        ({"target": "abs(wind) > 1"}, "compares columns with constants"),
         ({"target": "wind > 0", "columns": INPUTS}, "used twice"),
     ],
 )

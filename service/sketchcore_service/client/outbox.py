@@ -40,7 +40,7 @@ from sketchcore.storage import (
     short_hash,
     stem_of,
 )
-from sketchcore_service.counting import Target, clipped
+from sketchcore_service.counting import Destination, clipped
 
 
 class Remote(Protocol):
@@ -107,9 +107,9 @@ class Outbox:
         self._local.tidy()
 
     @property
-    def target(self) -> Target:
+    def target(self) -> Destination:
         spec, salt = self._release.plan.spec, self._local.ref.uid
-        return Target(spec, self._book, self._commit, self._release, self._span, salt=salt)
+        return Destination(spec, self._book, self._commit, self._release, self._span, salt=salt)
 
     def _book(self, prefix: str) -> Book:
         book = self._local.book(self._site, prefix)

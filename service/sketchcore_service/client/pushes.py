@@ -41,11 +41,11 @@ from sketchcore_service.client.endpoint import Endpoint
 from sketchcore_service.client.outbox import Outbox
 from sketchcore_service.counting import (
     UNNAMED,
+    Destination,
     Flush,
     Follower,
     Listing,
     Log,
-    Target,
     keep_in_step,
     printable,
     push_table,
@@ -432,7 +432,7 @@ class Pushes(Endpoint):
         max_epsilon: float,
         exact: bool | None,
         outbox: PathLike | None,
-    ) -> tuple[Target, Splitting]:
+    ) -> tuple[Destination, Splitting]:
         """Settle what may leave this machine, before a row is read."""
         book = self._book(site, "?")
         if book.fingerprint != self.spec.fingerprint:
@@ -444,7 +444,7 @@ class Pushes(Endpoint):
             require_raw_rows_allowed(policy)
             if book.by_site_token:
                 require_exact_allowed(policy, is_meant)
-            target = Target(self.spec, partial(self._book, site), partial(self._commit, site))
+            target = Destination(self.spec, partial(self._book, site), partial(self._commit, site))
             if not book.by_site_token:
                 target = replace_source(target, extendable=self._latest_spec)
             return target, _splitting(**fields)

@@ -1,7 +1,7 @@
 """Reading a site's rows so that each counts once. Pushes, uploads and jobs all come through here.
 
 `readings` sums a source and `hashes` its rows, in one pass. `batches` gathers the result into one
-commit to a `Target`. `tables` does that for files, folders and lakes, and `streams` again and
+commit to a `Destination`. `tables` does that for files, folders and lakes, and `streams` again and
 again for a stream, or for one of the `logs` that is rotated.
 """
 

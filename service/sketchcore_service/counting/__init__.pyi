@@ -1,4 +1,4 @@
-from .batches import Target
+from .batches import Destination
 from .logs import Log
 from .readings import clipped
 from .streams import UNNAMED, Flush, Follower
@@ -6,11 +6,11 @@ from .tables import Listing, keep_in_step, printable, push_table, query_name
 
 __all__ = [
     "UNNAMED",
+    "Destination",
     "Flush",
     "Follower",
     "Listing",
     "Log",
-    "Target",
     "clipped",
     "keep_in_step",
     "printable",

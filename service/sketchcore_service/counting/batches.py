@@ -14,13 +14,13 @@ from sketchcore.sketching import Span, Spec, TimeSplit
 from sketchcore.storage import (
     UNDATED,
     Book,
+    CountedSource,
     Part,
-    Plan,
     Push,
     Receipt,
-    Source,
+    Ruling,
+    SourceStep,
     Split,
-    Step,
     period_key,
     period_of,
 )
@@ -33,7 +33,7 @@ _SPARE_SUMS = 256
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """A site's place in a collection. With a `release`, it is given sums that still need noise."""
 
     spec: Spec
@@ -58,7 +58,9 @@ class Target:
         return 1 if self.release else book.policy.min_rows
 
 
-def split_for(options: Splitting, known: Sequence[Source], usual: Split | None) -> Split | None:
+def split_for(
+    options: Splitting, known: Sequence[CountedSource], usual: Split | None
+) -> Split | None:
     """Return how to file rows: as asked, or else as their table was, or else as is usual here."""
     own = next((one for one in known if one.split or UNDATED in one.periods), None)
     before = own.split if own else usual
@@ -79,23 +81,25 @@ class _Bundle:
         return _Bundle(self.sums + other.sums, tuple(dict.fromkeys(self.members + other.members)))
 
 
-class Batch:
+class Shipment:
     """The steps of some sources, and their sums.
 
     Neighbours share sums when there are many. All do if each sum gets noise, or must have
     `min_rows`, in which case the cells with too few are held back.
     """
 
-    def __init__(self, target: Target, book: Book) -> None:
+    def __init__(self, target: Destination, book: Book) -> None:
         self._min_rows = target.min_rows(book)
         self._shift = 64 if target.release or self._min_rows > 1 else 0
         self._bundles: dict[tuple[int, str], _Bundle] = {}
         self._units: set[str] = set()
-        self._plans: dict[str, Plan] = {}
-        self.steps: dict[str, Step] = {}
+        self._plans: dict[str, Ruling] = {}
+        self.steps: dict[str, SourceStep] = {}
         self.held: dict[str, Any] = {}
 
-    def add(self, known: Source, read: Source, plan: Plan, reading: Reading, **step: Any) -> None:
+    def add(
+        self, known: CountedSource, read: CountedSource, plan: Ruling, reading: Reading, **step: Any
+    ) -> None:
         """Take the step that a plan makes, with the sums that it needs from a reading."""
         name, rows = read.name, 0
         for (unit, kind), sums in reading.sums.items():
@@ -108,7 +112,9 @@ class Batch:
                 rows += sums.count
         source, self._plans[name] = plan.applied(known, read), plan
         step["untimed"] = "" if known.revision else reading.untimed.to_text()
-        self.steps[name] = Step(source=source, dropped=frozenset(plan.dropped), rows=rows, **step)
+        self.steps[name] = SourceStep(
+            source=source, dropped=frozenset(plan.dropped), rows=rows, **step
+        )
         while len(self._bundles) > len(self._units) + _SPARE_SUMS:
             bundles, self._bundles, self._shift = self._bundles, {}, self._shift + 1
             for (number, unit), bundle in bundles.items():

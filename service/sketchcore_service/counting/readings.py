@@ -19,10 +19,10 @@ from sketchcore.privacy import Release
 from sketchcore.sketching import MAX_PERIODS, Accumulator, Span, Spec, TimeSplit, add_by_key
 from sketchcore.storage import (
     Bookmark,
+    CountedSource,
     Hashes,
     Mark,
     RowSample,
-    Source,
     Split,
     is_kept,
     period_key,
@@ -97,10 +97,10 @@ class Reading:
             window=f"{windows(last)[0]:x}" if is_distinct else "",
         )
 
-    def as_source(self, name: str, reader: Reader) -> Source:
+    def as_source(self, name: str, reader: Reader) -> CountedSource:
         rows, (values, timed) = sum(rows for rows, _ in self.marks.values()), self.rounded
         head = sorted({min(self.rows, each) for each in HEAD_ROWS} - {0})
-        return Source(
+        return CountedSource(
             name=name,
             split=reader.split,
             digest=short_hash(digest(rows, timed) + reader.stated, 24),

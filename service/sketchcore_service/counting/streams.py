@@ -23,17 +23,17 @@ from sketchcore.errors import DataError, Option, SketchWarning
 from sketchcore.records import Record
 from sketchcore.storage import (
     Bookmark,
+    CountedSource,
     Hashes,
-    Plan,
     Push,
     Receipt,
-    Source,
+    Ruling,
     period_of,
     span_of_key,
     stem_of,
 )
 from sketchcore.tables import Block, Table
-from sketchcore_service.counting.batches import Batch, Target, split_for, warn_of_rows_left
+from sketchcore_service.counting.batches import Destination, Shipment, split_for, warn_of_rows_left
 from sketchcore_service.counting.hashes import windows
 from sketchcore_service.counting.readings import HEAD_ROWS, Reader, Reading
 from sketchcore_service.schemas import Splitting
@@ -52,7 +52,7 @@ class Flush(Record):
 
 @dataclass
 class _Run:
-    known: Source
+    known: CountedSource
     reader: Reader
     reading: Reading = field(default_factory=Reading)
     skipped: dict[str, tuple[int, int]] = field(default_factory=dict)  # Marks for the next step.
@@ -66,7 +66,7 @@ class Follower:
 
     def __init__(
         self,
-        target: Target,
+        target: Destination,
         name: str,
         options: Splitting,
         flush: Flush,
@@ -121,7 +121,7 @@ class Follower:
 
     def _identify(
         self, reader: Reader, blocks: Iterator[Block | None]
-    ) -> tuple[Source | None, list[Block]]:
+    ) -> tuple[CountedSource | None, list[Block]]:
         """Read until the first rows tell a run, or tell that there is none."""
         known = self._others | self.known
         heads = known | {n: r.reading.as_source(n, r.reader) for n, r in self._runs.items()}
@@ -142,7 +142,7 @@ class Follower:
             if not candidates or candidates[0].head[-1].rows <= top.rows:
                 break
         found = candidates[0].name if candidates and seen else None
-        return (known.get(found) or Source(name=found) if found else None), seen
+        return (known.get(found) or CountedSource(name=found) if found else None), seen
 
     def _follow(self, reader: Reader, blocks: Iterator[Block | None], arrivals: _Arrivals) -> None:
         known, seen = self._identify(reader, blocks)
@@ -183,18 +183,20 @@ class Follower:
         self._runs[run.known.name] = run
         self._push()
 
-    def _refuse_repeats(self, run: _Run, passed: Hashes, ends: dict[int, Source]) -> None:
+    def _refuse_repeats(self, run: _Run, passed: Hashes, ends: dict[int, CountedSource]) -> None:
         """Refuse a new run that has just passed the last rows of an earlier one."""
         for at in np.flatnonzero(np.isin(passed, np.array(list(ends), np.uint64))).tolist():
             self._runs.pop(run.known.name, None)
             raise _repeats(ends[int(passed[at])], run.reading.rows - len(passed) + at + 1)
 
-    def _begin(self, known: Source | None, reader: Reader) -> _Run:
+    def _begin(self, known: CountedSource | None, reader: Reader) -> _Run:
         if known is None:
             first = f"{UNNAMED}~1" if self._name == UNNAMED else self._name
             names = chain([first], (f"{self._name}~{number}" for number in count(2)))
             taken = self.known.keys() | self._runs.keys()
-            return _Run(Source(name=next(name for name in names if name not in taken)), reader)
+            return _Run(
+                CountedSource(name=next(name for name in names if name not in taken)), reader
+            )
         self._runs.pop(known.name, None)  # Its rows that wait are about to be read again.
         if known.digest or not known.is_hashed:
             return _Run(known, reader)
@@ -211,7 +213,7 @@ class Follower:
 
     def _push(self, *, is_idle: bool = False, is_last: bool = False) -> None:
         """Send what waits. A release takes a period only once it has closed."""
-        batch, runs = Batch(self._target, self._book), self._runs.values()
+        batch, runs = Shipment(self._target, self._book), self._runs.values()
         now = max([time.time() if is_idle else 0, *(run.reading.latest for run in runs)])
         waiting = {period_of(unit) for run in runs for unit, _ in run.reading.sums}
         keeps_open = self._target.release and self._split and not is_last
@@ -225,7 +227,7 @@ class Follower:
                 read = run.reading.as_source(run.known.name, run.reader)
                 read = read.copy_with(digest="") if periods & still_open else read
                 fresh = "" if run.known.revision else read.sample
-                result = Plan(
+                result = Ruling(
                     rest=periods - still_open, past=set(run.known.past), mixed=set(run.known.mixed)
                 )
                 batch.add(run.known, read, result, run.reading, fresh=fresh)
@@ -264,7 +266,7 @@ def _agree(counted: Bookmark, here: Bookmark) -> bool:
     return counted.digest == here.digest and same_times
 
 
-def _repeats(source: Source, rows: int) -> DataError:
+def _repeats(source: CountedSource, rows: int) -> DataError:
     counted = source.end.rows if source.end else 0
     if rows < counted:
         return DataError(

@@ -24,13 +24,13 @@ from sketchcore.sketching import (
 )
 from sketchcore.storage import (
     ConflictError,
+    CountedSource,
     Intent,
     Part,
-    Plan,
     Push,
     Receipt,
-    Source,
-    Step,
+    Ruling,
+    SourceStep,
     is_under,
     nothing_to_replace,
     plan,
@@ -39,7 +39,7 @@ from sketchcore.storage import (
     too_old,
 )
 from sketchcore.tables import Table, TablePart, TableParts, open_parts
-from sketchcore_service.counting.batches import Batch, Target, split_for, warn_of_rows_left
+from sketchcore_service.counting.batches import Destination, Shipment, split_for, warn_of_rows_left
 from sketchcore_service.counting.growth import is_outgrown, warn_of_new_columns, with_columns_of
 from sketchcore_service.counting.readings import EXPIRED, Reader, Reading
 from sketchcore_service.schemas import Splitting
@@ -123,7 +123,10 @@ def query_name(table: Table) -> str:
 
 
 def push_table(
-    target: Target, listing: Listing, options: Splitting, run: Callable[[Table], Pass] | None = None
+    target: Destination,
+    listing: Listing,
+    options: Splitting,
+    run: Callable[[Table], Pass] | None = None,
 ) -> Receipt:
     """Count a table's rows once. `run` starts a pass; without it, this thread does the reading."""
     while True:
@@ -137,7 +140,7 @@ def push_table(
 
 
 def keep_in_step(
-    target: Target,
+    target: Destination,
     listed: Callable[[], Listing],
     options: Splitting,
     seconds: float,
@@ -170,7 +173,7 @@ def keep_in_step(
 class _TablePush:
     def __init__(
         self,
-        target: Target,
+        target: Destination,
         listing: Listing,
         options: Splitting,
         run: Callable[[Table], Pass] | None,
@@ -192,8 +195,8 @@ class _TablePush:
     def send(self) -> Receipt:
         listing, twins = self._listing, list[Receipt]()
         gone = [
-            Step(
-                source=Source(name=name, revision=one.revision + 1),
+            SourceStep(
+                source=CountedSource(name=name, revision=one.revision + 1),
                 dropped=one.periods,
                 is_gone=True,
             )
@@ -253,7 +256,7 @@ class _TablePush:
             return True
         return known.stamp not in {self._stamp(name, w) for w in (False, part.options.whole_lines)}
 
-    def _read_and_grow(self, names: list[str]) -> tuple[Batch, Counter[str], Reader | None]:
+    def _read_and_grow(self, names: list[str]) -> tuple[Shipment, Counter[str], Reader | None]:
         """Read under a spec that has the rows' columns, and again if they need levels or bins."""
         listing, spec = self._listing, self._target.spec
         if spec.takes == "named" or not names:
@@ -273,9 +276,9 @@ class _TablePush:
                 return self._read(names)
         return found
 
-    def _read(self, names: list[str]) -> tuple[Batch, Counter[str], Reader | None]:
+    def _read(self, names: list[str]) -> tuple[Shipment, Counter[str], Reader | None]:
         listing, book = self._listing, self._book
-        batch, left_out = Batch(self._target, book), Counter[str]()
+        batch, left_out = Shipment(self._target, book), Counter[str]()
         if not names:
             return batch, left_out, None
         table = listing.table or open_parts(listing.files[name] for name in names)
@@ -289,13 +292,19 @@ class _TablePush:
                 self._names = [name]
                 if self._options.replace and name not in book.sources:
                     raise nothing_to_replace()
-            known, part = book.sources.get(name) or Source(name=name), listing.files.get(name)
+            known, part = (
+                book.sources.get(name) or CountedSource(name=name),
+                listing.files.get(name),
+            )
             stamp = self._stamp(name, bool(part and part.options.whole_lines))
             read = reading.as_source(name, reader).copy_with(stamp=stamp)
             again = self._again.get(name, ())
             result = plan(known, read, self._intent(name), book.horizon, reading.begun, again)
             fresh = _fresh_rows(known, read, result, reading)
-            if result != Plan(past=set(known.past), mixed=set(known.mixed)) or stamp != known.stamp:
+            if (
+                result != Ruling(past=set(known.past), mixed=set(known.mixed))
+                or stamp != known.stamp
+            ):
                 batch.add(known, read, result, reading, fresh=fresh, lake=listing.lake_of(name))
             left_out.update(reading.left_out)
         return batch, left_out, reader
@@ -333,7 +342,7 @@ class _TablePush:
             yield fold(islice(results, len(each))) or Reading()
         next(results, None)  # This lets the pass end.
 
-    def _find_sharers(self, steps: Sequence[Step]) -> bool:
+    def _find_sharers(self, steps: Sequence[SourceStep]) -> bool:
         """Note the files that must be read again for these steps, and say if there are more."""
         dropped = {(step.source.name, period) for step in steps for period in step.dropped}
         found = False
@@ -347,9 +356,9 @@ class _TablePush:
 
     def _check(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[SourceStep],
         parts: Sequence[Part],
-        batch: Batch,
+        batch: Shipment,
         left_out: Counter[str],
         reader: Reader | None,
     ) -> None:
@@ -386,7 +395,7 @@ class _TablePush:
         warn_of_rows_left(name, left_out, batch.held_rows, book.policy.min_rows)
 
 
-def _fresh_rows(known: Source, read: Source, result: Plan, reading: Reading) -> str:
+def _fresh_rows(known: CountedSource, read: CountedSource, result: Ruling, reading: Reading) -> str:
     """Return a sample of the rows that no other source may hold."""
     if read.digest == known.digest and not known.retracted:
         return ""

@@ -17,8 +17,8 @@ from sketchcore.storage import (
     Message,
     Name,
     Push,
+    SourceStep,
     Split,
-    Step,
     Time,
 )
 from sketchcore.storage import Selection as Selection
@@ -92,7 +92,7 @@ class JobRequest(Splitting):
     read: ReadOptions = ReadOptions()
 
 
-class Upload(Placement):
+class UploadOptions(Placement):
     source: Label = Field(default="", description="The file's name, by which it is known.")
     exact: bool = Field(
         default=False, description="A site's word that its rows or exact sums may leave it."
@@ -101,10 +101,10 @@ class Upload(Placement):
 
 class BatchOptions(Intent, Message):
     id: Name | None = None
-    exact: bool = Upload.model_fields["exact"]  # type: ignore[assignment]
+    exact: bool = UploadOptions.model_fields["exact"]  # type: ignore[assignment]
 
 
-class RowsOptions(Splitting, Upload, ReadOptions, Message):
+class RowsOptions(Splitting, UploadOptions, ReadOptions, Message):
     id: SourceName | None = None
 
 
@@ -122,7 +122,7 @@ class BatchHead(Record):
     """A line before those, from whoever read the rows: a push, one of its steps, or a delivery."""
 
     push: Push | None = None
-    step: Step | None = None
+    step: SourceStep | None = None
     delivery: Delivery | None = None
 
 

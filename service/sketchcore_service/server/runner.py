@@ -27,7 +27,7 @@ from sketchcore.storage import (
     require_raw_rows_allowed,
 )
 from sketchcore.tables import ReadOptions, Table, open_table, table_parts
-from sketchcore_service.counting import Listing, Target, push_table
+from sketchcore_service.counting import Destination, Listing, push_table
 from sketchcore_service.schemas import JobRequest
 from sketchcore_service.server.limits import group_quota, require_usable
 from sketchcore_service.server.monitoring import Metrics, logger
@@ -211,7 +211,7 @@ class Runner:
                 request.site, push, parts, Terms(quota, True, id, notes, allow)
             )
 
-        target = Target(
+        target = Destination(
             collection.spec,
             partial(collection.book, request.site),
             commit,

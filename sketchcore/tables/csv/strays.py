@@ -40,7 +40,7 @@ _TRAITS = (r"\d", r"\pL", r"\s", r"[^\pL\d\s]")
 
 
 @dataclass(frozen=True)
-class Window:
+class Excerpt:
     """Consecutive rows of a table, which may include its first (`opens`) and its last (`closes`).
 
     `numbers` holds the columns at `positions`. `read_cells` gives so many columns as text, or all,
@@ -136,7 +136,7 @@ def in_numpy(values: pa.Array) -> Integers:
 
 
 @np.errstate(all="ignore")
-def stray_rows(window: Window) -> Mask:
+def stray_rows(window: Excerpt) -> Mask:
     """Return which rows are not data."""
     stray = _notes(window)
     summary = np.zeros_like(stray)
@@ -149,7 +149,7 @@ def stray_rows(window: Window) -> Mask:
     return stray
 
 
-def _notes(window: Window) -> Mask:
+def _notes(window: Excerpt) -> Mask:
     """Find text with no number: at the table's ends, or alone in its row."""
     count = len(window.numbers)
     wordy = np.asarray(np.isnan(window.numbers).all(axis=1))
@@ -183,7 +183,7 @@ def _notes(window: Window) -> Mask:
     return stray
 
 
-def _summary_rows(window: Window, rows: Integers) -> Integers:
+def _summary_rows(window: Excerpt, rows: Integers) -> Integers:
     """Return some of `rows` that sum up others: none once there are no more."""
     values = window.numbers if len(rows) == len(window.numbers) else window.numbers[rows]
     # Each search looks at the rows above, so it is made again with the table upside down.
@@ -229,7 +229,7 @@ def _summary_rows(window: Window, rows: Integers) -> Integers:
     return rows[:0]
 
 
-def _captioned(window: Window, found: Integers, rows: Integers) -> Integers:
+def _captioned(window: Excerpt, found: Integers, rows: Integers) -> Integers:
     """Where subtotals have a label that no data has, the rest add up by chance."""
     others = rows[~np.isin(rows, found)]
     has_own = np.zeros(len(found), bool)
@@ -244,7 +244,7 @@ def _anywhere(caption: float, count: int) -> float:
     return min(caption, 1 / count) if caption == _UNLIKE else caption
 
 
-def _marked_alike(window: Window, summary: Mask, stray: Mask) -> Integers:
+def _marked_alike(window: Excerpt, summary: Mask, stray: Mask) -> Integers:
     """Find the rest of the subtotals by their label: those that are rounded, or of one row."""
     marks = []
     for column in window.columns:
@@ -265,7 +265,7 @@ def _marked_alike(window: Window, summary: Mask, stray: Mask) -> Integers:
     )
 
 
-def _footer(window: Window, summary: Mask, stray: Mask) -> Integers:
+def _footer(window: Excerpt, summary: Mask, stray: Mask) -> Integers:
     """Return the rows that follow a closing summary, unless one of them may be data."""
     counts = np.isfinite(window.numbers).sum(axis=1)
     last = np.arange(len(stray))[-END_ROWS:]

@@ -28,7 +28,7 @@ from sketchcore.storage import (
     require_raw_rows_allowed,
 )
 from sketchcore.tables import ReadOptions
-from sketchcore_service.counting import Listing, Target, push_table
+from sketchcore_service.counting import Destination, Listing, push_table
 from sketchcore_service.schemas import (
     SKETCH_MEDIA_TYPE,
     BatchHead,
@@ -39,8 +39,8 @@ from sketchcore_service.schemas import (
     Retraction,
     RowsOptions,
     SourceName,
+    UploadOptions,
 )
-from sketchcore_service.schemas import Upload as UploadOptions
 from sketchcore_service.server.access import Anyone, Caller, Writer
 from sketchcore_service.server.limits import SumsMeter, group_quota, most_parts, require_usable
 from sketchcore_service.server.pools import Pool
@@ -248,7 +248,7 @@ async def post_rows(
             upload.require_whole()
             return collection.commit(site, push, parts, terms)
 
-        target = Target(
+        target = Destination(
             spec,
             partial(collection.book, site),
             commit,
