@@ -56,7 +56,7 @@ QUERIES = ErrorModel(
         "ties": 0.017,
         "noise": 0.65,
         "cells": 0.6,
-        "dependence": 0.03,
+        "dependence": 0.06,
     },
 )
 QUERIES_WITHOUT_CROSSTABS = ErrorModel(
