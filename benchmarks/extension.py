@@ -2,10 +2,11 @@
 
 `air_time` comes in April, `dest` is renamed in June, and a carrier is new in September.
 
-    python benchmarks/extension.py DATA_FOLDER
+    python -m benchmarks.extension DATA_FOLDER
 """
 
 import argparse
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import pandas as pd
 from sklearn.cluster import KMeans
 
 import sketchcore as sc
+from sketchcore_service import Client, Settings
+from sketchcore_service.server.app import serving
 
 NEW_CARRIER = "ZZ"
 NUMBERS = ["dep_time", "dep_delay", "arr_delay", "distance", "hour", "day", "air_time"]
@@ -30,12 +33,18 @@ def changing_year(folder):
 
 
 def grown(months):
-    spec, total = sc.Spec.from_data(months[0]), None
-    for number, rows in enumerate(months, 1):
-        spec = (spec.rename({"dest": "destination"}) if number == 6 else spec).extend(rows)
-        part = sc.sketch(rows, spec)
-        total = part if total is None else total + part
-    return total
+    """Push each month to a service, as its admin."""
+    with (
+        tempfile.TemporaryDirectory() as store,
+        serving(Settings(store=store, port=0, no_auth=True)) as url,
+        Client(url) as client,
+    ):
+        pool = client.create("flights", sc.Spec.from_data(months[0]))
+        for number, rows in enumerate(months, 1):
+            if number == 6:
+                pool.extend(rename={"dest": "destination"})
+            print(number, *pool.push(rows, site="all", id=str(number)).extended, sep="; ")
+        return pool.sketch()
 
 
 def conditions(rows, rng, count):

@@ -170,7 +170,8 @@ class SketchWarning(_Advising, UserWarning):
     --------
     >>> import warnings
     >>> with warnings.catch_warnings(action="always", record=True) as caught:
-    ...     _ = sc.query(sketch, "SELECT count(*) WHERE site = 'North'")
+    ...     by_site = sc.sketch(rows, sc.Spec.from_data(rows, size=16))
+    ...     _ = sc.query(by_site, "SELECT count(*) WHERE site = 'North'")
     >>> print(caught[0].message)
     No row has 'North' in "site". Did you mean 'north'?
     """

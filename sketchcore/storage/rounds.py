@@ -54,7 +54,7 @@ NO_NOISE = (
 )
 
 
-class Contributions(Protocol):
+class Refined(Protocol):
     """What rounds need of their collection."""
 
     @property
@@ -95,7 +95,7 @@ class _NeverRefined(Exception):
 class Rounds:
     """A collection's refinements. Any number of threads and processes may drive one at once."""
 
-    def __init__(self, backend: Backend, folder: str, pool: Contributions) -> None:
+    def __init__(self, backend: Backend, folder: str, pool: Refined) -> None:
         self._backend, self._folder, self._pool = backend, f"{folder}/rounds", pool
         self._ledger = Ledger(backend, self._folder, _Runs, _Change, _NeverRefined)
 

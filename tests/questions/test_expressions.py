@@ -68,7 +68,7 @@ def truth(sql):
     with duckdb.connect(config={"threads": 1}) as database:
         database.execute(f"SET TimeZone = '{ZONE}'")
         database.register("t", ROWS)
-        table = database.execute(sql).to_arrow_table()
+        table = database.sql(sql).to_arrow_table()
     return [list(map(plain, row.values())) for row in table.to_pylist()]
 
 

@@ -209,18 +209,20 @@ def test_a_site_sees_only_its_own_budget(tmp_path):
     assert [answer.status_code for answer in answers] == [200, 403]
 
 
-def test_the_manual_runs_as_written(capsys):
+def test_the_manual_runs_as_written(service, capsys):
     manual = (Path(__file__).parents[2] / "docs" / "privacy.md").read_text()
-    shell, python = (
-        re.search(rf"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("sh", "python")
-    )
-    visits = rows(0, 3000).clip(-2, 2).set_axis(["age", "cost"], axis=1) * [15, 500] + [50, 2000]
-    visits.assign(ward=["north", "south"] * 1500).to_csv("visits.csv", index=False)
-    for line in shell.splitlines()[1:]:
+    pushing, releasing = re.findall(r"```sh\n(.*?)```", manual, re.S)[:2]
+    python = re.search(r"```python\n(.*?)```", manual, re.S)[1]
+    rows(0, 3000).to_csv("north.csv", index=False)
+    sc.summarize(rows(1, 3000)).save("south.json")
+    for line in (pushing + releasing).splitlines():
+        if "URL" in line:
+            service.client.create("manual", sc.Spec.load("spec.json"))
+        line = line.replace("URL", f"{service.url}/v1/collections/manual")
         assert invoke(shlex.split(line, comments=True)[1:]) == 0
-    assert sc.Model.load("model.json").risk.kind == "estimate"
+    assert sc.load("north.sketch").privacy.epsilon == 1
     capsys.readouterr()
-    exec(python, {})
+    exec(python, {"sc": sc})
     assert f"# {capsys.readouterr().out.splitlines()[0]}\n" in python
 
 

@@ -47,6 +47,10 @@ class SpecFile(Spec, Message):
     """The content of a spec file."""
 
 
+class SummaryFile(Summary, Message):
+    """The content of a summary's file."""
+
+
 class Placement(Intent, Message):
     """The time that a contribution covers, and what it is to an earlier one of its name."""
 

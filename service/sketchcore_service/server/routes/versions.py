@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from sketchcore.sketching import Spec, Summary
 from sketchcore.storage import Collection, Name
-from sketchcore_service.schemas import Extension, ExtensionRequest, SpecFile
+from sketchcore_service.schemas import Extension, ExtensionRequest, SpecFile, SummaryFile
 from sketchcore_service.server.access import Admin, Writer
 from sketchcore_service.server.limits import require_usable
 from sketchcore_service.server.runtime import Runtime, Service
@@ -56,7 +56,7 @@ async def extend_spec(
 
 @router.put("/sites/{site}/summary", status_code=204)
 def send_summary(
-    service: Service, caller: Writer, name: Name, site: Name, summary: Summary
+    service: Service, caller: Writer, name: Name, site: Name, summary: SummaryFile
 ) -> None:
     """Leave a summary of a site's table, from which the admin can extend the spec."""
     caller.require_site(site)
