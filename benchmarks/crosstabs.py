@@ -46,7 +46,8 @@ Conjunction = list[tuple[str, Callable, object]]
 
 
 def read(folder: Path, name: str) -> pd.DataFrame:
-    return pd.read_parquet(folder / f"{name}.parquet")
+    """Return a table without its timestamps, which the peers' trees do not take."""
+    return pd.read_parquet(folder / f"{name}.parquet").select_dtypes(exclude="datetimetz")
 
 
 def split(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

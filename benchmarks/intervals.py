@@ -12,7 +12,7 @@ from __future__ import annotations
 import argparse
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -81,22 +81,48 @@ def query_figures(
                     yield calls[-1] | {"error": value - truths[name], "held": held, "shape": shape}
 
 
-def risk_figures(rows: pd.DataFrame, sketch: sc.Sketch, seed: int, target: str) -> Iterator[Figure]:
+def risk_tasks(rows: pd.DataFrame, seed: int, target: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each task whose risk is estimated, on random columns. A name may end in a variant."""
+    rng = np.random.default_rng(seed)
     numbers = [name for name in rows.select_dtypes("number") if rows[name].nunique() > 20]
-    tasks = [("kmeans", {"k": k}) for k in (3, 10, 30)] + [
-        ("kmedians", {"k": 5}),
-        ("quantiles", {}),
-    ]
-    tasks += [("gmm", {"k": 3}), ("boosted", {"target": target, "trees": 30})]
-    tasks += [("linear", {"target": name, "loss": "absolute"}) for name in numbers[:2]]
-    for task, options in tasks:
-        with recorded_terms() as calls:
-            model = sc.decode(sketch, task, seed=seed, **options)
-        if calls:
+    for turn, width in enumerate((len(numbers), 5, 4, 3)):
+        columns = rng.permutation(numbers)[:width].tolist()
+        on, (outcome, *inputs) = {"columns": columns}, columns
+        number = {"target": outcome, "columns": inputs if turn else None}
+        classes = number | {"target": f'"{outcome}" > {rows[outcome].median()}'}
+        yield "kmeans", {"k": int(rng.choice([3, 6, 10, 20])), **on}
+        yield "kmedians", {"k": int(rng.choice([3, 8])), **on}
+        yield "quantiles", on
+        yield "dictionary", {"k": 4, **on}
+        for shape in ("full", "diagonal"):
+            yield f"gmm, {shape}", {"k": int(rng.choice([2, 4, 8])), "covariance": shape, **on}
+        if len(positive := [name for name in columns if rows[name].min() >= 0]) > 2:
+            yield "nmf", {"k": 2, "columns": positive, "standardize": True}
+        yield "linear", {"loss": "absolute", **number}
+        yield "mlp", {"epochs": 8, **number}
+        yield "boosted, numbers", {"trees": 40, **number}
+        yield "boosted, classes", {"trees": 40, **classes}
+        yield "classifier", {"loss": ("logistic", "hinge")[turn % 2], **classes}
+        counts = turn % 2 and rows[outcome].min() >= 0
+        yield "glm", {"family": "poisson", **number} if counts else classes
+    yield f"boosted, {'numbers' if target in numbers else 'classes'}", {"target": target}
+
+
+def risk_figures(rows: pd.DataFrame, sketch: sc.Sketch, seed: int, target: str) -> Iterator[Figure]:
+    for task, options in risk_tasks(rows, seed, target):
+        with recorded_terms() as calls, suppress(sc.TaskError):  # Noise can hide a class.
+            model = sc.decode(sketch, task.split(",")[0], seed=seed, **options)
             risk, truth = model.risk, sc.risk(rows, model).estimate
-            yield calls[-1] | {
+            unit = 1 if model.task == "gmm" else truth
+            # The lower end's terms come first. Each end answers for the errors on its side.
+            ends = [call for call in calls if call["model"].startswith("risks")]
+            yield ends[truth > risk.estimate] | {
+                "task": task,
                 "error": risk.estimate - truth,
                 "held": risk.low <= truth <= risk.high,
+                "relative error": abs(risk.estimate - truth) / unit,
+                "below": (risk.estimate - risk.low) / unit,
+                "above": (risk.high - risk.estimate) / unit,
             }
 
 
@@ -162,10 +188,10 @@ def sketched(rows: pd.DataFrame, epsilon: float | None, seed: int, **options: An
     return sc.merge(sc.release(each, spec, epsilon=epsilon) for each in sites)
 
 
-def measure(folder: Path, kinds: list[str], seeds: range) -> Iterator[pd.DataFrame]:
+def measure(folder: Path, kinds: list[str], seeds: range, most_rows: int) -> Iterator[pd.DataFrame]:
     for seed, (name, target) in product(seeds, (HELD_OUT | FITTED_ON).items()):
         table = pd.read_parquet(folder / f"{name}.parquet").sample(frac=1, random_state=seed)
-        table = table[:MOST_ROWS]
+        table = table[:most_rows].select_dtypes(exclude="datetimetz")
         for epsilon, most, crosstabs in SETTINGS:
             sketch = sketched(table[:most], epsilon, seed, crosstabs=crosstabs)
             rows = table[:most][sketch.spec.timeless.columns]
@@ -173,7 +199,7 @@ def measure(folder: Path, kinds: list[str], seeds: range) -> Iterator[pd.DataFra
             labels = {"table": name, "setting": setting + (f", {most:,} rows" if most else "")}
             figures = {
                 "queries": query_figures(rows, sketch, seed),
-                "risks": risk_figures(rows, sketch, seed, target) if crosstabs else [],
+                "risks": risk_figures(rows, sketch, seed, target),
                 "coefficients": coefficient_figures(rows, sketch, seed, target)
                 if crosstabs
                 else [],
@@ -214,21 +240,35 @@ def report(runs: pd.DataFrame) -> None:
         )
 
 
+def report_tasks(runs: pd.DataFrame) -> None:
+    print("Risks on the held-out tables: exact sketches, the others, and by setting.")
+    print("Sizes are medians, relative to the risk or in nats.")
+    risks = runs[runs.task.notna() & runs.table.isin(HELD_OUT)].astype({"held": float})
+    sizes = ["relative error", "below", "above"]
+    summary = {"table": "size", "held": "mean", **dict.fromkeys(sizes, "median")}
+    exact = risks.setting == "exact"
+    for part, key in ((risks[exact], "task"), (risks[~exact], "task"), (risks, "setting")):
+        print_table([key, "runs", *[*summary][1:]], part.groupby(key).agg(summary).itertuples())
+
+
 def main() -> None:
     kinds = ["queries", "risks", "coefficients"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
     parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--rows", type=int, default=MOST_ROWS, help="The most rows of a table.")
     parser.add_argument("--save", type=Path, help="Write every figure to this CSV file.")
     given = parser.parse_args()
     warnings.simplefilter("ignore", sc.SketchWarning)
     tables = []
-    for figures in measure(given.data, given.kinds, range(given.seeds)):
+    for figures in measure(given.data, given.kinds, range(given.seeds), given.rows):
         tables.append(figures)
         if given.save:
             pd.concat(tables).to_csv(given.save, index=False)
-    report(pd.concat(tables, ignore_index=True))
+    report(runs := pd.concat(tables, ignore_index=True))
+    if "risks" in given.kinds:
+        report_tasks(runs)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from sketchcore import decoding
+from sketchcore.arrays import Floats
 from sketchcore.decoding import Z_90, Verdict
 from sketchcore.errors import TaskError
 from sketchcore.evaluation.marginals import Marginal, marginal_of, require_columns
@@ -33,6 +37,8 @@ VAGUE_NATS = 1.0
 SLIGHT_IN_CLASSES = 0.03
 AMPLE_SIZE = 1024
 PROBES = 64
+# How far a number is moved to blur a coreset, in normal scores of its rank.
+BLUR = 0.05
 
 
 def assess(sketch: Sketch, scorer: Scorer, seed: int = 0) -> tuple[Risk, Verdict]:
@@ -64,16 +70,19 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
         rounding = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
         risk = _with_interval(risk, traits, rounding)
     else:
-        error = decoding.risk_deviation(
+        blurred = risk if traits.smooth else _score(sketch, scorer, checking, blurred=True)[0]
+        error = partial(
+            decoding.risk_deviation,
             sketch,
             verdict,
             gap=risk.estimate - _score(sketch, scorer, fitting)[0].estimate,
             # The mean absolute deviation is barely swayed by far rows, which the shells know.
             spread=spread * traits.interval_inflation,
+            blur=risk.estimate - blurred.estimate,
             noisy=traits.noise_error * deviation,
         )
-        risk = _with_interval(risk, traits, Z_90 * error)
-        verdict = verdict.warning(*_vagueness(risk, traits, sketch))
+        risk = _with_interval(risk, traits, Z_90 * error(), Z_90 * error(above=True))
+        verdict = verdict.warning(*_vagueness(risk, Z_90 * error(blur=0), traits, sketch))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
 
@@ -90,9 +99,13 @@ def _require_columns(spec: Spec, scorer: Scorer) -> bool:
     return spec.by in request.labels
 
 
-def _score(sketch: Sketch, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk, float, float]:
+def _score(
+    sketch: Sketch, scorer: Scorer, cloud: WeightedPoints, *, blurred: bool = False
+) -> tuple[Risk, float, float]:
     """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
     block = cloud.as_read(sketch.spec, scorer.scoring_request)
+    if blurred:
+        block = _blurred(block, cloud.shares)
     if isinstance(scorer, RangedScorer):
         block = scorer.within_range(block, cloud.weights, sketch)
     losses = scorer.losses(block)
@@ -102,6 +115,27 @@ def _score(sketch: Sketch, scorer: Scorer, cloud: WeightedPoints) -> tuple[Risk,
         raise TaskError(f"The model can score none of the sketch's rows. {advice}")
     gaps = np.abs(np.nan_to_num(losses - risk.estimate))
     return risk, float(cloud.shares @ gaps), float(np.sqrt(cloud.shares @ gaps**2))
+
+
+def _blurred(block: Block, shares: Floats) -> Block:
+    """Move each number to one that its column holds a few ranks up or down.
+
+    Rows can lie closer to a curve or a class's edge than any decode of them, so two decodes agree
+    and are both wrong. A loss that feels this blur feels a further one.
+    """
+    rng, numbers = np.random.default_rng(0), block.numbers.copy(order="F")
+    for values in numbers.T:
+        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+        ranked, masses = values[order], shares[order] / shares[order].sum()
+        ends = np.cumsum(masses)
+        scores = scipy.special.ndtri((ends - masses / 2).clip(0, 1)) + np.array([[-BLUR], [BLUR]])
+        either_side = ranked[np.searchsorted(ends[:-1], scipy.special.ndtr(scores))]
+        # The shorter step neither leaves a spike nor crosses a gap, which a coreset does know.
+        step = np.abs(either_side - ranked).min(axis=0)
+        down = np.searchsorted(ranked, ranked - step)
+        up = np.searchsorted(ranked, ranked + step, "right") - 1
+        values[order] = ranked[np.where(rng.random(len(order)) < 0.5, down, up)]
+    return replace(block, numbers=numbers)
 
 
 def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
@@ -118,18 +152,18 @@ def _from_moments(sketch: Sketch, model: Scorer) -> Risk | None:
     return _with_interval(risk, traits, Z_90 * _quadratic_deviation(marginal, model))
 
 
-def _with_interval(risk: Risk, traits: LossTraits, half: float) -> Risk:
+def _with_interval(risk: Risk, traits: LossTraits, half: float, above: float | None = None) -> Risk:
     low = risk.estimate - half if _is_signed(risk, traits) else max(0.0, risk.estimate - half)
-    high = risk.estimate + half
+    high = risk.estimate + (half if above is None else above)
     return risk.copy_with(kind="estimate", low=float(low), high=float(high), model=None)
 
 
-def _vagueness(risk: Risk, traits: LossTraits, sketch: Sketch) -> list[str]:
+def _vagueness(risk: Risk, half: float, traits: LossTraits, sketch: Sketch) -> list[str]:
     """Warn of a wide interval, but only where a larger sketch would narrow it."""
     limit = VAGUE_NATS if _is_signed(risk, traits) else VAGUE * risk.estimate
     if risk.confusion is not None:
         limit = max(limit, SLIGHT_IN_CLASSES)
-    if risk.high - risk.estimate <= limit or sketch.spec.size >= AMPLE_SIZE or sketch.privacy:
+    if half <= limit or sketch.spec.size >= AMPLE_SIZE or sketch.privacy:
         return []
     return [
         "The sketch leaves this model's risk uncertain, and the model may be off too. Sketch with "

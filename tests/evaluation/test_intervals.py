@@ -34,3 +34,36 @@ def test_intervals_cover_the_risk_on_rows_and_are_narrow():
     # Of 20 independent 90% intervals, fewer than 16 cover in 4% of trials.
     assert sum(covered) >= 16
     assert np.median(widths) < 0.2
+
+
+def boxes():
+    """Rows on a thin curved sheet, which no pair of columns shows, and which every decode blurs."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.lognormal(0, 0.4, (6000, 3)), columns=[*"xyz"])
+    rows = rows.assign(mass=rows.x * rows.y * rows.z, area=rows.x * rows.y, slope=rows.z / rows.x)
+    return rows.assign(**{name: rng.gamma(2, size=6000) for name in "abcd"})
+
+
+@pytest.mark.parametrize(
+    ("design", "tasks"),
+    [
+        ({"size": 1024}, [("gmm", {"k": 8}), ("boosted", {"target": "mass > 1", "trees": 40})]),
+        ({"size": 256, "crosstabs": False}, [("linear", {"target": "x", "loss": "absolute"})]),
+    ],
+)
+def test_an_interval_allows_for_rows_that_are_sharper_than_any_decode(design, tasks):
+    rows = boxes()
+    sketch = sc.sketch(rows, sc.Spec.from_data(rows, **design))
+    for task, options in tasks:
+        model = sc.decode(sketch, task, **options)
+        assert model.risk.low < sc.risk(rows, model).estimate < 0.95 * model.risk.estimate
+
+
+def test_a_blur_does_not_cross_the_gap_between_clusters():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(3000, 2)) + 50 * rng.integers(3, size=(3000, 1)))
+    rows = rows.add_prefix("x")
+    model = sc.decode(sc.sketch(rows, sc.Spec.from_data(rows, size=1024)), "gmm", k=3)
+    assert model.risk.low <= sc.risk(rows, model).estimate <= model.risk.high
+    # A point that crossed would lose a thousand nats.
+    assert model.risk.high - model.risk.low < 1.5
