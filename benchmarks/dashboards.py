@@ -63,6 +63,7 @@ def scored(ask: Callable[[str], sc.Answer], database: Any, sql: str) -> dict[str
     keys = [name for name in truth if name not in answer.figures]
     for name in set(keys) & set(answer.times):
         given[name], truth[name] = (pd.to_datetime(t[name], utc=True) for t in (given, truth))
+    given, truth = (each.astype(dict.fromkeys(keys, object)) for each in (given, truth))
     given = given[~given[keys].isin(["(other)"]).any(axis=1)]
     both = given.assign(_=0).merge(truth.assign(_=0), "left", ["_", *keys], suffixes=("", "!"))
     figures = []

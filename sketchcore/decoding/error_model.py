@@ -10,7 +10,7 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `blur`: the squared change in the figure when the coreset is blurred a little more.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
-- `dependence`: an error that a query's rows share, by how much its columns depend on each other.
+- `dependence`: an error that a cell's rows share, by how much its columns depend on each other.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
   The decoder smooths away more of a larger noise, so this term grows only as its deviation.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
@@ -56,7 +56,7 @@ QUERIES = ErrorModel(
         "ties": 0.017,
         "noise": 0.65,
         "cells": 0.6,
-        "dependence": 0.06,
+        "dependence": 0.15,
     },
 )
 QUERIES_WITHOUT_CROSSTABS = ErrorModel(

@@ -46,6 +46,7 @@ CAUTION = 16
 BACKFITTING_ROUNDS = 3
 TYPICAL_ROWS = 256
 FEW_POINTS = 3
+MOST_DEPENDENCE = 3.0
 # A cliff has at least this share of a bin's rows on one side, and this part of that on the other.
 CLIFF_HEIGHT, CLIFF_FOOT = 0.25, 0.01
 
@@ -61,17 +62,17 @@ class _Margin:
 
 
 def dependence(counts: Counts, columns: Sequence[int]) -> float:
-    """Return the mutual information of each two of some columns, summed.
+    """Return the sum of the three highest mutual informations between two of some columns.
 
     Columns that depend on each other across cells are apt to do so within cells, and in threes.
     """
-    total = 0.0
+    found = []
     for pair in combinations(columns, 2):
         cells = counts.table(*pair).cells.clip(0)
         shares = cells / max(cells.sum(), 1)
         apart = np.outer(shares.sum(axis=1), shares.sum(axis=0))[shares > 0]
-        total += float(shares[shares > 0] @ np.log(shares[shares > 0] / apart))
-    return total
+        found.append(float(shares[shares > 0] @ np.log(shares[shares > 0] / apart)))
+    return min(sum(sorted(found)[-3:]), MOST_DEPENDENCE)
 
 
 class Estimator:
@@ -97,6 +98,11 @@ class Estimator:
         self.weights = raked * np.where(rows.is_second, *np.bincount(rows.is_second, None, 2)[::-1])
         self.weights /= len(raked)
         self.contrast = np.where(rows.is_second, -raked, raked)
+        # Each row's cell in the table of all the columns, which no sketch has.
+        self.cells = np.zeros(len(raked), np.int64)
+        for at, codes in rows.codes.items():
+            joint = self.cells * len(counts.histogram(at)) + counts.binning.coarse[at][codes]
+            self.cells = np.unique(joint, return_inverse=True)[1]
         self.totals = [np.bincount(m.cell_of, self.weights, len(m.counts)) for m in self.margins]
 
     def _margins(self, columns: Sequence[int]) -> list[_Margin]:
@@ -277,6 +283,7 @@ class ChosenRows:
         possible = statistic.influence(self.values(aggregate))
         influence = possible * self.chosen
         residual, unexplained, from_noise = self._unexplained(influence)
+        by_cell = np.bincount(estimator.cells[self._rows], self.weights * np.abs(residual))
         everywhere = np.linspace(0, len(estimator.weights) - 1, TYPICAL_ROWS).astype(int)
         typical = self.values(aggregate, everywhere)
         typical[:1] = typical[:1].clip(*span)
@@ -297,7 +304,7 @@ class ChosenRows:
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
-            dependence=float(self.weights @ np.abs(residual)) ** 2 * estimator.dependence**3,
+            dependence=float(by_cell @ by_cell) * estimator.dependence**3,
         )
         return deviation**2 + moved**2
 
