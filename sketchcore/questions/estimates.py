@@ -284,6 +284,8 @@ class ChosenRows:
         influence = possible * self.chosen
         residual, unexplained, from_noise = self._unexplained(influence)
         by_cell = np.bincount(estimator.cells[self._rows], self.weights * np.abs(residual))
+        # Noise hides what only the features know, and all the cells then lean one way.
+        shared = by_cell.sum() if estimator.pooled.sums.noise else np.linalg.norm(by_cell)
         everywhere = np.linspace(0, len(estimator.weights) - 1, TYPICAL_ROWS).astype(int)
         typical = self.values(aggregate, everywhere)
         typical[:1] = typical[:1].clip(*span)
@@ -304,7 +306,7 @@ class ChosenRows:
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
-            dependence=float(by_cell @ by_cell) * estimator.dependence**3,
+            dependence=float(np.linalg.norm(by_cell) * shared) * estimator.dependence**3,
         )
         return deviation**2 + moved**2
 
