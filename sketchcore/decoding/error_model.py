@@ -26,14 +26,12 @@ from typing import Any
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.decoding.points import FULL_SIZE, FULL_WIDTH
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import MAX_RANK, Sketch, Sums
 
 Z_90 = 1.645
 # A larger relative error in the features means only that they are all near zero.
 MOST_FEATURE_ERROR = 0.05
-FINE_CELL_ERROR = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +62,6 @@ QUERIES_WITHOUT_CROSSTABS = ErrorModel(
     {"sampling": 1, "bias": 23, "gap": 3, "unseen": 10, "noise": 1, "cells": 1},
 )
 RISKS = ErrorModel("risks", {"bias": 0.25, "misfit": 0.7, "gap": 8, "blur": 30, "noise": 0.1})
-# The rows can be far sharper than a fine coreset, which lowers a risk. Little can raise it.
-RISKS_ABOVE = ErrorModel("risks above", {"bias": 0.05, "misfit": 0.1, "gap": 1})
 COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "noise": 0.5})
 
 
@@ -109,18 +105,14 @@ def risk_deviation(
     gap: float = 0,
     spread: float = 0,
     blur: float = 0,
-    above: bool = False,
     noisy: float,
 ) -> float:
     """Return the standard deviation of a risk on a coreset about the risk on the rows.
 
-    `spread` is how much a row's loss varies, and `noisy` how much it feels privacy noise. With
-    `above`, it is the deviation for the interval's upper end.
+    `spread` is how much a row's loss varies, and `noisy` how much it feels privacy noise.
     """
     spec, noise = sketch.spec, math.sqrt(sketch.pooled.noise.features) / sketch.count
-    is_full = spec.size >= FULL_SIZE and len(spec.columns) <= FULL_WIDTH and not noise
-    is_matched = verdict.crosstab_error is not None and verdict.crosstab_error < FINE_CELL_ERROR
-    variance = (RISKS_ABOVE if above and is_full and is_matched else RISKS).variance(
+    variance = RISKS.variance(
         bias=spread**2 / _useful(verdict),
         misfit=(spread * min(verdict.feature_error or 0, MOST_FEATURE_ERROR)) ** 2,
         gap=gap**2,

@@ -81,8 +81,9 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
             blur=risk.estimate - blurred.estimate,
             noisy=traits.noise_error * deviation,
         )
-        risk = _with_interval(risk, traits, Z_90 * error(), Z_90 * error(above=True))
-        verdict = verdict.warning(*_vagueness(risk, Z_90 * error(blur=0), traits, sketch))
+        above = Z_90 * error(blur=0)  # Rows that are sharper than the coreset only lower a risk.
+        risk = _with_interval(risk, traits, Z_90 * error(), above)
+        verdict = verdict.warning(*_vagueness(risk, above, traits, sketch))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
 
