@@ -114,6 +114,15 @@ def test_rows_count_once_across_versions(pool, tmp_path):
     assert pool.sketch().close_to(sc.sketch(pd.concat(map(month, (0, 5, 6))), pool.spec))
 
 
+def test_replacing_a_file_brings_a_column_that_the_spec_gained_later(service, tmp_path):
+    pool = service.client.create(uuid.uuid4().hex, pilot(columns=list(month(0))))
+    with_tips(month(1)).to_csv(path := tmp_path / "tips.csv", index=False)
+    pool.push(path, site="a")
+    pool.extend(path, ["tip"])
+    assert pool.push(path, site="a", replace=True).outcome == "replaced"
+    assert_holds(pool, with_tips(month(1)))
+
+
 def test_a_lost_column_is_missing_and_a_renamed_one_is_never_guessed(pool):
     renamed = month(1).rename(columns={"amount": "total"})
     with pytest.raises(sc.DataError, match="--rename 'amount=total'"):

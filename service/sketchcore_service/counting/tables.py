@@ -254,6 +254,11 @@ class _TablePush:
             return True
         if self._intent(name).replace and (known.past or known.mixed):
             return True
+        spec = self._target.spec
+        if self._options.replace and any(
+            [c.added for c in spec.inputs] + [c.added for c in spec.counted]
+        ):
+            return True  # It may have a column that the spec did not when it was read.
         return known.stamp not in {self._stamp(name, w) for w in (False, part.options.whole_lines)}
 
     def _read_and_grow(self, names: list[str]) -> tuple[Shipment, Counter[str], Reader | None]:
