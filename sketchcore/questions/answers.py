@@ -15,7 +15,7 @@ from sketchcore.questions.expressions import columns_of
 from sketchcore.questions.figures import Group
 from sketchcore.questions.groupings import Cell
 from sketchcore.questions.limits import COUNT
-from sketchcore.questions.outputs import Outputs
+from sketchcore.questions.outputs import Outputs, keeps_rare_values
 from sketchcore.questions.questions import SketchQuery
 from sketchcore.questions.reporting import QuestionOptions, warn_of
 from sketchcore.questions.strata import Strata
@@ -186,8 +186,15 @@ def _answer(question: SketchQuery) -> Answer:
     shown, certain = outputs.order[query.rows], outputs.certain_ranks()
     if certain is not None:
         certain = min(max(0, certain - query.rows.start), len(shown))
-    is_exact = outputs.is_exact and not question.is_decoded
-    notes = [*_about_the_sketch(question), *_about_groups(question, [listed[at] for at in shown])]
+    is_top = certain is not None and query.rows.stop == query.rows.start + certain
+    lacking = [] if is_top else list(_about_missing_groups(question, listed))
+    is_exact = outputs.is_exact and not (question.is_decoded or lacking)
+    notes = [*_about_the_sketch(question), *lacking]
+    notes += _about_widths(question, [listed[at] for at in shown])
+    if question.is_noisy:
+        doubtful = [bool(query.keys) and listed[at].figure(COUNT).low < 1 for at in shown]
+    else:
+        doubtful = [not outputs.is_proved[at] for at in shown]
     if withheld:
         notes.append(
             f"Groups and figures that may rest on fewer than {fewest:,} rows are left out."
@@ -207,7 +214,7 @@ def _answer(question: SketchQuery) -> Answer:
         figures=query.figures,
         times=outputs.times,
         kind="noisy" if question.is_noisy else "exact" if is_exact else "estimate",
-        maybe_empty=[row for row, at in enumerate(shown) if not outputs.is_proved[at]],
+        maybe_empty=[row for row, is_doubtful in enumerate(doubtful) if is_doubtful],
         certain_ranks=certain,
         count=sketch.count,
         skipped=sketch.skipped,
@@ -237,20 +244,32 @@ def _about_the_sketch(question: SketchQuery) -> Iterator[str]:
                 "The sketch has no cross-tabs, so its estimates are rough, and can miss spikes and "
                 "rules altogether. Sketch the rows again under a new spec for better ones."
             )
-        yield from question.coreset.verdict.warnings
+        yield from (warning for verdict in question.verdicts for warning in verdict.warnings)
 
 
-def _about_groups(question: SketchQuery, shown: Sequence[Group]) -> Iterator[str]:
-    for node, grouping in zip(question.query.keys, question.groupings, strict=True):
-        name = '" and "'.join(question.scope.columns[at].name for at in columns_of(node))
-        if grouping.many is not None:
-            if question.query.rows.stop is None and not question.query.having:
-                yield f'Values of "{name}" with under {FEWEST_QUOTED} rows are not listed.'
-        elif question.may_lack_groups(grouping):
+def _about_missing_groups(question: SketchQuery, listed: Sequence[Group]) -> Iterator[str]:
+    query = question.query
+    for at, (node, grouping) in enumerate(zip(query.keys, question.groupings, strict=True)):
+        name = '" and "'.join(question.scope.columns[each].name for each in columns_of(node))
+        # HAVING judges the other values together, and any one of them might pass.
+        hides = query.having and any(group.key[at].is_other for group in listed)
+        if not (hides or question.may_lack_groups(grouping)):
+            continue
+        if grouping.many is None:
             yield (
                 f'The sketch does not count every value of "{name}" on its own, so some groups may '
                 "be missing or not real. Ask for ranges of a number, or give the spec more levels."
             )
+        elif query.having and keeps_rare_values(question):
+            raise TaskError(
+                f'Values of "{name}" with under {FEWEST_QUOTED} rows are never listed, and HAVING '
+                f"would keep them. To count repeats, use count({name}) - count(DISTINCT {name})."
+            )
+        else:
+            yield f'Values of "{name}" with under {FEWEST_QUOTED} rows are not listed.'
+
+
+def _about_widths(question: SketchQuery, shown: Sequence[Group]) -> Iterator[str]:
     if not question.is_decoded or question.is_noisy or len(shown) < 2:
         return
     counts = [group.figure(COUNT) for group in shown]

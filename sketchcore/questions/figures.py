@@ -51,7 +51,7 @@ class Group:
             self._pieces[count] = [
                 piece
                 for piece in question.parts.pieces(all_of([self._condition, count.where, *present]))
-                if question.is_noisy or piece.counts.limits(piece.condition).high
+                if question.may_hold(piece)
             ]
         return self._pieces[count]
 

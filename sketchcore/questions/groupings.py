@@ -163,7 +163,8 @@ def _of_whole_numbers(at: int, question: SketchQuery) -> Grouping:
         # A value is listed only if its bin has rows enough for each of its whole numbers. Among
         # very many, such as flight numbers, the coreset knows nothing of any one.
         bins, (low, high) = pooled.binning.layout.bins[at].locate(decoded), pooled.ends(at)
-        decoded = decoded[pooled.histogram(at)[bins] >= (high - low)[bins] - 1]
+        is_dense = pooled.histogram(at)[bins] >= (high - low)[bins] - 1
+        decoded = decoded[is_dense & (decoded % 1 == 0)]
         values = np.append(values, decoded[: len(decoded) * (len(decoded) <= MAX_GUESSED)])
     found = np.append(np.unique(values[~np.isnan(values)]), np.nan)
     keys = [

@@ -267,6 +267,16 @@ class Outputs:
         return Limits(-limits.high, -limits.low) if self._query.order[0].descending else limits
 
 
+def keeps_rare_values(question: SketchQuery) -> bool:
+    """Say whether HAVING holds for a count too small to be listed. All figures are counts."""
+    counts = pa.array(np.arange(1, FEWEST_QUOTED))
+    table = {f"a{at}": counts for at in range(len(question.query.aggregates))} | {"id": counts}
+    for at, grouping in enumerate(question.groupings):
+        table[f"k{at}"] = pa.nulls(len(counts), grouping.array().type)
+    sql = f"SELECT id FROM t WHERE {engine.text_of(question.query.having)}"
+    return len(engine.run(sql, table, question.scope.zone, {})) > 0
+
+
 def _derived(values: Sequence[Any], is_exact: bool, has_ends: bool) -> Output:
     value, low, high = map(plain, values)
     rank = None if value != value else value

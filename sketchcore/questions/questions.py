@@ -8,10 +8,12 @@ from functools import cache, cached_property
 import numpy as np
 
 from sketchcore.arrays import Floats, were_float32
+from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, TaskError
 from sketchcore.questions.conditions import (
     ALWAYS,
     NEVER,
+    NO,
     Condition,
     Expression,
     PairTest,
@@ -19,6 +21,7 @@ from sketchcore.questions.conditions import (
     ValueTest,
     all_of,
     columns_in,
+    conjuncts,
     tests_in,
 )
 from sketchcore.questions.constants import past_exact_integers
@@ -31,12 +34,13 @@ from sketchcore.questions.limits import Limits
 from sketchcore.questions.predicates import position
 from sketchcore.questions.reporting import QuestionOptions
 from sketchcore.questions.sql import parse
-from sketchcore.questions.strata import Parts, Strata
+from sketchcore.questions.strata import Parts, Piece, Strata
 from sketchcore.sketching import EXACT_INTEGERS, Column, Sketch
 from sketchcore.threads import stopping_point
 
 # A small period is estimated from this many points for each of its rows, and at least so many.
 _POINTS_A_ROW, _FEWEST_POINTS = 8, 6000
+MAX_DECODES = 32
 
 
 class SketchQuery:
@@ -62,6 +66,8 @@ class SketchQuery:
             elif each.name not in spec.columns:
                 self.many[len(columns)] = place
                 columns.append(Column(name=each.name, levels=(), level_type=each.level_type))
+        self.verdicts: list[Verdict] = []  # One for each coreset that the answer rests on.
+        self._key_expressions: list[Expression] = []
         self.labels: dict[int, list[str | None]] = {}
         self.scope = Scope(columns, self._extent, self._values, cache(self._is_single))
         self.query = query = parse(sql, self.scope, left_out)
@@ -113,6 +119,11 @@ class SketchQuery:
 
     def _extent(self, at: int) -> Limits:
         if at < len(self.sketch.spec.inputs):
+            column, edges = self.scope.columns[at], self.pooled.binning.layout.bins[at].edges
+            if column.part and column.bounds:
+                return Limits(*column.bounds)
+            if self.is_noisy and edges:  # A release has no range, and proves nothing.
+                return Limits(2 * edges[0] - edges[-1], 2 * edges[-1] - edges[0])
             return self.pooled.extent(at)
         periods = self._strata.periods
         return Limits(min(each.start for each in periods), max(each.end for each in periods))
@@ -142,60 +153,81 @@ class SketchQuery:
 
     @property
     def is_decoded(self) -> bool:
-        return "coreset" in vars(self)
+        return bool(self.verdicts)
 
     @cached_property
     def coreset(self) -> CoresetRows:
-        """The coreset in the query's columns, less those that the parts settle."""
+        return self._coreset_of(self.sketch, grouped=self.parts.by is not None)
+
+    def _coreset_of(self, sketch: Sketch, *, grouped: bool) -> CoresetRows:
+        """Return a coreset in the query's columns, less those that the parts settle."""
         query = self.query
         tests = [t for each in self._conditions() for t in tests_in(each) if isinstance(t, RowTest)]
-        expressions = [
-            o for each in query.aggregates if each.formula for o in each.formula.operands
-        ]
-        expressions += [test.expression for test in tests]
+        expressions = [o for a in query.aggregates if a.formula for o in a.formula.operands]
+        expressions += [*(test.expression for test in tests), *self._key_expressions]
         keys = [columns_of(key) for key in query.keys]
         needed = query.measured.union(
             *(e.columns for e in expressions), *(k for k in keys if k[1:])
         )
         columns = (query.choosing - self.parts.aligned) | needed
-        rows = CoresetRows.of(
-            self.sketch,
-            [at for at in columns if at < len(self.sketch.spec.inputs)],
-            grouped=self.parts.by is not None,
-            seed=self.options.seed,
-        )
+        own = [at for at in columns if at < len(sketch.spec.inputs)]
+        rows = CoresetRows.of(sketch, own, grouped=grouped, seed=self.options.seed)
         for expression in expressions:
             self._require_in_rows(expression.columns)
             rows.evaluate(expression, self.scope, self.pooled.binning)
+        self.verdicts.append(rows.verdict)
         return rows
 
     def evaluate(self, expression: Expression) -> Evaluated:
         self._require_in_rows(expression.columns)
+        self._key_expressions.append(expression)
         if self.coreset.is_blind_to(RowTest(expression, None)):
             raise too_many_groups()
         return self.coreset.evaluate(expression, self.scope, self.pooled.binning)
 
-    @cached_property
-    def _dependence(self) -> float:
-        return dependence(self.pooled, sorted(self.coreset.codes))
-
     def _estimator(self, parts: tuple[int, ...]) -> Estimator:
-        rows, counts = self.coreset, self.parts.counts(parts)
-        chosen = np.arange(len(rows.weights))
-        if self.parts.by is not None:
-            chosen = chosen[np.isin(rows.groups, self.parts.groups[list(parts)])]
-        share = len(chosen) / len(rows.weights)
-        if self.parts.is_stratified and counts is not self.pooled:
-            wanted = max(_FEWEST_POINTS, _POINTS_A_ROW * int(counts.total))
-            chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:wanted])
-        return Estimator(rows.take(chosen), counts, share, self._dependence)
+        counts = self.parts.counts(parts)
+        is_stratum = self.parts.is_stratified and counts is not self.pooled
+        if is_stratum and counts.sums.noise:
+            # Noisy tables cannot pull the pool's coreset to a site that is unlike the others.
+            if len(self.verdicts) >= MAX_DECODES:
+                raise TaskError(
+                    f"Each site or period of releases is decoded apart, and this needs over "
+                    f"{MAX_DECODES}. Ask about fewer of them, or about longer periods."
+                )
+            rows, share = self._coreset_of(self.parts.sketch(parts), grouped=False), 1.0
+        else:
+            chosen = np.arange(len(self.coreset.weights))
+            if self.parts.by is not None:
+                chosen = chosen[np.isin(self.coreset.groups, self.parts.groups[list(parts)])]
+            share = len(chosen) / len(self.coreset.weights)
+            if is_stratum:
+                wanted = max(_FEWEST_POINTS, _POINTS_A_ROW * int(counts.total))
+                chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:wanted])
+            rows = self.coreset.take(chosen)
+        return Estimator(rows, counts, share, dependence(self.pooled, sorted(rows.codes)))
 
     def may_have_rows(self, condition: Condition) -> bool:
-        pieces = self.parts.pieces(condition)
-        return any(self.is_noisy or each.counts.limits(each.condition).high for each in pieces)
+        return any(map(self.may_hold, self.parts.pieces(condition)))
+
+    def may_hold(self, piece: Piece) -> bool:
+        """Under noise only bins that are exactly empty, as a later column's are, rule rows out."""
+        _, counts, condition = piece
+        if not self.is_noisy:
+            return counts.limits(condition).high > 0
+        tests = (test for test in conjuncts(condition) if isinstance(test, ValueTest))
+        late = (test for test in tests if self.scope.columns[test.column].added)
+        return all(counts.histogram(t.column)[counts.truth(t) != NO].any() for t in late)
 
     def may_lack_groups(self, grouping: Grouping) -> bool:
         """Say whether rows may have a value that is not listed. Noise alone is no sign of one."""
+        if grouping.many is not None:
+            summary = (self.pooled.sums.values or ())[grouping.many]
+            return (
+                self.query.where != ALWAYS
+                or sum(summary.commonest(MAX_GROUPS).values()) < summary.present
+                or len(self.groupings) > 1
+            )
         if self.is_noisy or grouping.unlisted == NEVER:
             return grouping.unlisted == ALWAYS
         return self.may_have_rows(all_of([self.query.where, grouping.unlisted]))

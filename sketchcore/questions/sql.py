@@ -122,6 +122,11 @@ class _Reader:
         self._aggregates: dict[str, tuple[Aggregate, Any]] = {}
 
     def query(self, select: Any) -> Query:
+        if select.args.get("distinct") == exp.Distinct() and not select.find(
+            exp.Group, *AGGREGATES
+        ):
+            select.set("distinct", None)
+            select.set("group", exp.Group(all=True))
         require_only(select, "expressions", *_CLAUSES)
         source, where, group, having, order, limit, offset = map(select.args.get, _CLAUSES)
         if source:

@@ -26,7 +26,7 @@ from sketchcore.questions.conditions import (
     tests_in,
 )
 from sketchcore.questions.counts import Counts
-from sketchcore.sketching import Column, Sketch, Sums, ValueCounts
+from sketchcore.sketching import Column, Sketch, Sums, ValueCounts, merge
 from sketchcore.tables import TimeForm, matches
 
 _PROBES = 8
@@ -95,6 +95,9 @@ class Parts:
         probed = [sums for s in probes if is_split and own for sums in s.sketch().parts.values()]
         # The columns of the spec that follow the parts.
         self.aligned = {at for at in own if probed and self._is_narrow(at, probed)}
+        if pooled.sums.noise and len(strata.periods) > 1:  # A release's period is its only range.
+            timed = (at for at in own if columns[at].is_time)
+            added |= {at: columns[at] for at in timed if columns[at].name == strata.time_column}
         chosen: Sequence[Stratum] = [Stratum("", 0, 0, lambda: sketch)]
         if self.aligned or any(column.is_time for column in added.values()):
             chosen = strata.periods
@@ -109,6 +112,7 @@ class Parts:
         ]
         if not added and not self.aligned and self.by is None:
             found = [(chosen[0], 0, pooled.sums)]
+        self._sources = [(stratum, labels[group]) for stratum, group, _ in found]
         self._sums = [sums for _, _, sums in found]
         self.groups = np.array([group for _, group, _ in found])
         self._levels = {} if self.by is None else {self.by: self.groups}
@@ -121,6 +125,16 @@ class Parts:
                 spans = [(s.start, np.nextafter(s.end, -np.inf)) for s, _, _ in found]
                 low, high = np.array([e if e[0] < e[1] else (np.nan,) * 2 for e in spans]).T
                 self._ends[at] = low, high, np.isnan(low)
+                if column.time and at < self._inputs:
+                    clock = TimeForm(kind="instant", zone=strata.zone)
+                    ends = np.nan_to_num([low, high])
+                    ends = (
+                        ends
+                        if column.time.kind == "instant"
+                        else np.array([*map(clock.wall, ends)])
+                    )
+                    ends[:, np.isnan(low)] = [[-np.inf], [np.inf]]
+                    self._ends[at], self.aligned = (ends[0], ends[1], np.isnan(low)), {at}
         self.truth, self.counts = cache(self._truth), cache(self._counts)
         self.values = cache(self._values)
 
@@ -173,6 +187,10 @@ class Parts:
         if len(sums) > 1:  # No figure needs these, and they are slow to add.
             sums = [replace(each, values=None, shells={}, local=None) for each in sums]
         return Counts(self._pooled.spec, reduce(operator.add, sums))
+
+    def sketch(self, parts: tuple[int, ...]) -> Sketch:
+        sources = [(s.sketch(), label) for s, label in map(self._sources.__getitem__, parts)]
+        return merge(own.select([label]) if own.spec.by else own for own, label in sources)
 
     def _values(self, parts: tuple[int, ...], place: int) -> ValueCounts:
         """Return the summary of a column of many values, in some parts."""

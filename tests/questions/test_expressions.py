@@ -103,6 +103,7 @@ EXACT = [
     "SELECT till, count(DISTINCT kind), count(DISTINCT day) FROM t GROUP BY 1 ORDER BY 1",
     "SELECT site, count(DISTINCT card), count(card) FROM t GROUP BY 1 ORDER BY 1",
     "SELECT card, count(*) n FROM t WHERE site = 'west' GROUP BY 1 ORDER BY n DESC LIMIT 3",
+    "SELECT DISTINCT till, kind FROM t WHERE day = 26 ORDER BY ALL",
     "SELECT percentile_cont(0.25) WITHIN GROUP (ORDER BY items DESC) FROM t",
     "SELECT kind, avg(tip) FROM t WHERE day = 28 GROUP BY 1 ORDER BY 2 DESC",
 ]
@@ -204,3 +205,47 @@ def test_intervals_allow_for_a_number_that_two_categories_settle():
     table = sc.query(sketch, "SELECT a, b, avg(miles) m FROM t GROUP BY a, b").to_pandas()
     true = rows.groupby(["a", "b"]).miles.mean().to_numpy()
     assert np.mean((table.m_low <= true) & (true <= table.m_high)) > 0.8
+
+
+def test_an_answer_that_may_lack_groups_is_not_exact():
+    with pytest.raises(sc.TaskError, match=r"count\(card\) - count\(DISTINCT card\)"):
+        ask("SELECT card FROM t GROUP BY 1 HAVING count(*) > 1")
+    assert ask("SELECT card, count(*) FROM t GROUP BY 1").kind == "estimate"
+    spec = sc.Spec.from_data(ROWS[ROWS.till == "a1"], ["till", "price"], size=8)
+    with pytest.warns(sc.SketchWarning, match="not levels"):
+        sketch = sc.sketch(ROWS, spec)
+    assert sc.query(sketch, "SELECT till FROM t GROUP BY 1 HAVING count(*) < 3000").kind != "exact"
+
+
+@pytest.mark.filterwarnings("ignore:.*mostly privacy noise")
+def test_private_sites_that_differ_keep_their_own_figures_and_gaps():
+    rng = np.random.default_rng(0)
+    tables = {
+        site: pd.DataFrame({"age": rng.normal(age, 8, count), "seen": ROWS.sold[:count]})
+        for site, age, count in (("north", 45, 3000), ("east", 65, 1500))
+    }
+    spec = sc.Spec.from_summaries(map(sc.summarize, tables.values()), size=64)
+    tables["east"]["bmi"] = rng.normal(27, 3, 1500)
+    specs = {"north": spec, "east": spec.extend(sc.summarize(tables["east"]))}
+    own = {s: sc.release(t, specs[s], epsilon=8).under(specs["east"]) for s, t in tables.items()}
+    sites = [Stratum(site, 0, 0, lambda each=each: each) for site, each in own.items()]
+    ask = partial(sc.query, sc.merge(own.values()), strata=Strata(sites, sites))
+    answer = ask("SELECT site, avg(age) age, avg(bmi) bmi, count(bmi) n FROM t GROUP BY 1")
+    east, north = answer.to_pandas().itertuples()
+    assert (east.age, north.age) == pytest.approx(
+        [t.age.mean() for t in tables.values()][::-1], abs=1
+    )
+    assert (north.n, math.isnan(north.bmi), answer.maybe_empty) == (0, True, [])
+    assert {3, 4} <= {row[0] for row in ask("SELECT month(seen), count(*) GROUP BY 1").rows}
+
+
+def test_the_periods_of_releases_settle_their_times():
+    rows = ROWS[["sold", "price"]]
+    spec, periods = sc.Spec.from_summaries([sc.summarize(rows)], size=16), []
+    for day, own in rows.groupby(rows.sold.dt.normalize()):
+        ends = day.timestamp(), (day + pd.DateOffset(days=1)).timestamp()
+        periods.append(Stratum("a", *ends, partial(lambda s: s, sc.release(own, spec, epsilon=8))))
+    total = sc.merge(each.sketch() for each in periods)
+    sql = "SELECT date_trunc('month', sold), count(*) FROM t GROUP BY 1 ORDER BY 1"
+    answer = sc.query(total, sql, strata=Strata(periods[:1], periods, "sold", ZONE))
+    assert values(answer) == [[month, pytest.approx(n, rel=0.02)] for month, n in truth(sql)]
