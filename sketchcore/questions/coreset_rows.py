@@ -94,7 +94,8 @@ class CoresetRows:
                     (levels, marks), codes = scope.levels(at), np.tile(self.codes[at], 2)
                     table[at], is_known = levels.take(codes), is_known & (marks[codes] == 0)
             result = scope.evaluate([expression.sql], table).column(0).combine_chunks()
-            values, codes = distinct(result.filter(is_known))
+            # A constant has one value for all the rows.
+            values, codes = distinct(result.filter(is_known) if table else result)
             found = np.full(len(is_known), -1)
             found[is_known] = codes
             self.evaluated[expression] = Evaluated(values, found.reshape(2, -1))

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cache, cached_property
 from typing import Any
 
@@ -166,6 +166,9 @@ def distinct(array: pa.Array) -> tuple[pa.Array, Integers]:
 
 def plain(value: Any) -> Any:
     """Return one of the engine's values as a query's constant or an answer's cell."""
+    if isinstance(value, pa.MonthDayNano):
+        rest = timedelta(value.days, value.nanoseconds / 1e9)
+        return f"{value.months} months, {rest}" if value.months else str(rest)
     is_plain = value is None or isinstance(value, int | float | str | date | datetime)
     return value if is_plain else float(value) if hasattr(value, "is_finite") else str(value)
 

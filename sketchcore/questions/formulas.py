@@ -53,8 +53,6 @@ class Aggregates:
         second = node.args.get("quantile") or node.args.get("expression")
         require_only(node, "this", "expression", "quantile", "big_int", "null_on_zero_variance")
         if isinstance(first, exp.Distinct):
-            if function != "count" or len(first.expressions) != 1:
-                refuse_node(first)
             return Aggregate("distinct", (), where=where), first.expressions[0]
         if first is None and function != "count":
             raise TaskError(f"{function} takes a column, as in {function}(x).")

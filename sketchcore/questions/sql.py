@@ -273,6 +273,9 @@ class _Reader:
         if type(function) in AGGREGATES:
             allowed = "this expression quantile big_int null_on_zero_variance"
             require_only(function, *allowed.split())
+        distinct = function.this if isinstance(function.this, exp.Distinct) else None
+        if distinct and (type(function) is not exp.Count or len(distinct.expressions) != 1):
+            refuse_node(distinct)
         named = self._named(node)
         if (text := engine.text_of(named)) not in self._aggregates:
             if len(self._aggregates) == MAX_FIGURES:

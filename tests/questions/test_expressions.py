@@ -117,6 +117,11 @@ def test_what_follows_sites_days_and_levels_is_exact(sql):
     assert answer.certain_ranks in (None, len(wanted))
 
 
+def test_constants_and_spans_of_time_are_figures():
+    answer = ask("SELECT corr(price, 1), max(sold) - min(sold) FROM t")
+    assert values(answer) == [[None, "9 days, 23:00:00"]]  # On the wall clock, as in DuckDB.
+
+
 def test_periods_stand_in_for_a_time_that_was_not_sketched():
     sql = "SELECT date_trunc('week', sold), avg(price) FROM t GROUP BY 1 ORDER BY 1"
     assert values(ask(sql, "price")) == [pytest.approx(row) for row in truth(sql)]
