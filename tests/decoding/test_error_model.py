@@ -62,7 +62,7 @@ def test_more_tight_clusters_than_a_sketch_resolves_need_the_gap():
     assert_needed(risk_figures(map(clusters, range(3)), tasks), RISKS, gap=0)
 
 
-def test_a_close_relation_that_both_coresets_blur_needs_the_whole_of_the_bias():
+def test_a_close_relation_that_both_coresets_blur_needs_the_bias_or_the_blur():
     def curve(seed):
         rng = np.random.default_rng(seed)
         volume = rng.lognormal(0, 0.6, 3000)
@@ -70,4 +70,4 @@ def test_a_close_relation_that_both_coresets_blur_needs_the_whole_of_the_bias():
         return pd.DataFrame({"v": volume, "w": width, "h": height, "o": rng.normal(size=3000)})
 
     tasks = [("linear", {"target": name, "loss": "absolute"}) for name in "vwh"]
-    assert_needed(risk_figures(map(curve, range(8)), tasks), RISKS, bias=0.25)
+    assert_needed(risk_figures(map(curve, range(8)), tasks), RISKS, bias=0.25, blur=0)
