@@ -59,7 +59,8 @@ class Strata:
 
     def columns(self, taken: Collection[str]) -> list[Column]:
         """Return the columns that they add to a table. Its own keep their names."""
-        found = [Column(name="site", levels=tuple(s.site for s in self.sites), level_type="text")]
+        names = tuple(dict.fromkeys(each.site for each in self.sites))
+        found = [Column(name="site", levels=names, level_type="text")]
         if any(each.end > each.start for each in self.periods):
             form = TimeForm(kind="instant", zone=self.zone)
             found.append(Column(name=self.time_column or "time", time=form))

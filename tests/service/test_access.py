@@ -213,6 +213,18 @@ def test_a_site_counts_the_others_releases_as_one_site(guarded):
     assert matrix["names"] == ["mine", "(other sites)"]
 
 
+def test_a_sites_query_tells_no_other_sites_apart(guarded):
+    group = Consortium(*guarded, releases=True)
+    group.collection.add("third", release(2), id="first", start=day(2), end=day(3))
+    for keys in ("site", "site, time >= '2020-01-01'"):
+        answer = group.http.post(
+            f"/collections/{group.name}/query",
+            json={"sql": f"SELECT {keys}, count(*) FROM t GROUP BY ALL"},
+            headers=bearer(group.tokens["site"]),
+        )
+        assert {row[0] for row in answer.json()["rows"]} == {"(other sites)", "mine"}
+
+
 def test_a_token_ends_with_its_revocation_or_its_collection(group):
     route = "GET /collections/{name}"
     group.store.tokens.revoke(group.store.tokens.check(group.tokens["reader"])[0].id)

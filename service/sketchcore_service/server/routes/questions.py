@@ -43,12 +43,16 @@ async def query(view: Viewer, question: QueryQuestion) -> Response:
     No figure is given that may rest on fewer rows than the collection's `min_rows`.
     """
 
+    def named(site: str) -> str:
+        """To a site, all the others are one."""
+        return site if view.caller.site in (None, site) else "(other sites)"
+
     def ask(portions: Portions) -> Answer:
         split, min_rows = view.collection.split, view.collection.policy.min_rows
         strata = Strata(
-            [Stratum(site, 0, 0, read) for site, read in portions.sites.items()],
+            [Stratum(named(site), 0, 0, read) for site, read in portions.sites.items()],
             [
-                Stratum(one.site, one.start.timestamp(), one.end.timestamp(), read)
+                Stratum(named(one.site), one.start.timestamp(), one.end.timestamp(), read)
                 for one, read in portions.contributions
             ],
             split.column,
