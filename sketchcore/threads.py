@@ -14,25 +14,31 @@ from typing import Any
 _lock = threading.Lock()
 _limit = ExitStack()
 _users = 0
+_limited: set[bool] = set()
 _stop_check: ContextVar[Callable[[], None]] = ContextVar("stop_check", default=lambda: None)
 
 
 @cache
-def _libraries() -> Any:
-    # SciPy's BLAS is the one that Numba calls, and only loaded libraries can be limited.
-    import scipy.linalg.cython_blas  # noqa: F401
+def _libraries(numpy_only: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
+    # SciPy's BLAS is the one that Numba calls, and only loaded libraries can be limited.
+    if not numpy_only:
+        import scipy.linalg.cython_blas  # noqa: F401
     return ThreadpoolController()
 
 
 @contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Limit BLAS until the last thread that asked is done, since the setting is process-wide."""
+def single_threaded_blas(*, numpy_only: bool = False) -> Iterator[None]:
+    """Limit BLAS until the last thread that asked is done, since the setting is process-wide.
+
+    `numpy_only` saves loading SciPy.
+    """
     global _users
     with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        if numpy_only not in _limited:
+            _limit.enter_context(_libraries(numpy_only).limit(limits=1, user_api="blas"))
+            _limited.add(numpy_only)
         _users += 1
     try:
         yield
@@ -41,6 +47,7 @@ def single_threaded_blas() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.close()
+                _limited.clear()
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from sketchcore.sketching.statistics.base import (
     Totals,
 )
 from sketchcore.sketching.zipped_zarr import GroupReader
+from sketchcore.threads import single_threaded_blas
 
 
 class MomentStatistic(Statistic[Moments]):
@@ -61,14 +62,17 @@ class MomentStatistic(Statistic[Moments]):
         return np.asarray(self._upper & np.outer(is_indicator, is_indicator))
 
     def check(self, value: Moments, sums: Any) -> None:
-        if max(np.abs(value.mean).max(), np.sqrt(np.abs(value.covariance).max())) > 1e141:
+        covariance = value.covariance
+        if max(np.abs(value.mean).max(), np.sqrt(np.abs(covariance).max())) > 1e141:
             raise ValueError("its moments are too large to merge")
         if sums.noise:
             return
-        spread = np.sqrt(np.abs(np.diag(value.covariance))) + 1e-9 * np.abs(value.mean) + 1e-100
-        correlation = value.covariance / np.outer(spread, spread)
+        spread = np.sqrt(np.abs(np.diag(covariance))) + 1e-9 * np.abs(value.mean) + 1e-100
+        correlation = covariance / np.outer(spread, spread)
         try:
-            np.linalg.cholesky(correlation + 1e-4 * np.eye(len(spread)))
+            # On a busy machine, BLAS's threads wait for each other 100 times as long as this takes.
+            with single_threaded_blas(numpy_only=True):
+                np.linalg.cholesky(correlation + 1e-4 * np.eye(len(spread)))
         except np.linalg.LinAlgError:
             raise ValueError("its covariance is one that no rows could give") from None
 
