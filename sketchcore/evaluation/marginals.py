@@ -53,6 +53,9 @@ class ModelEncoding(Encoding):
         gaps = [f"{name}={MISSING}" for name in names]
         return ModelEncoding(self.columns, self.missing, [*self.unseen, *gaps])
 
+    def has_rule(self, column: str, level: str) -> bool:
+        return f"{column}={level}" in self._known
+
     def indicates(self, column: Column) -> bool:
         return self.imputes and not (column.complete and self.missing == "keep")
 
@@ -78,7 +81,7 @@ class ModelEncoding(Encoding):
         unknown = {
             column.name: ~np.isfinite(values)
             for column, values in zip(self.numbers, block.numbers.T, strict=True)
-            if f"{column.name}={MISSING}" not in self._known
+            if not self.has_rule(column.name, MISSING)
         }
         for name, (levels, is_unknown) in self._unknown_levels.items():
             unknown[name] = is_unknown[recode(block.labels[name], levels)]
@@ -87,9 +90,7 @@ class ModelEncoding(Encoding):
     @cached_property
     def _unknown_levels(self) -> dict[str, tuple[Sequence[str], Flags]]:
         def is_unknown(name: str, levels: Sequence[str]) -> Flags:
-            return np.array(
-                [f"{name}={one}" not in self._known for one in (*levels, OTHER, MISSING)]
-            )
+            return np.array([not self.has_rule(name, one) for one in (*levels, OTHER, MISSING)])
 
         levels = {column.name: column.levels or () for column in self.categories}
         return {name: (own, is_unknown(name, own)) for name, own in levels.items()}

@@ -1,5 +1,6 @@
 from .accumulator import Accumulator, finished, sketch
 from .bins import Binning, Bins, CrossTabLayout
+from .embeddings import Embedding
 from .encoding import (
     EXACT_INTEGERS,
     MISSING,
@@ -74,6 +75,7 @@ __all__ = [
     "Column",
     "CountedColumn",
     "CrossTabLayout",
+    "Embedding",
     "Encoding",
     "Frequencies",
     "GroupReader",

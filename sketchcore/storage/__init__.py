@@ -9,6 +9,7 @@
 - `admission` turns a submission of `drafts`, or one of an outbox's `deliveries`, into an entry.
   `guard` refuses copies by their `overlaps`, and `budgets` charges releases.
 - `monitors` keeps a collection's saved monitors, their alarms and the notices of them.
+  `models` keeps its named models.
 - `quotas` limits the groups that a collection, and one site, may have.
 - `sums` keeps the sketch files, their roll-ups and the cache. `jobs` records the service's jobs.
 """

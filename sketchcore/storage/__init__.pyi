@@ -40,7 +40,16 @@ from .errors import (
     StoreError,
 )
 from .jobs import INTERRUPTED
-from .monitors import Alarm, AlarmState, DriftQuestion, Monitor, MonitorSettings, Notice, window_key
+from .monitors import (
+    Alarm,
+    AlarmState,
+    DriftQuestion,
+    Monitor,
+    MonitorSettings,
+    Notice,
+    StoredModel,
+    window_key,
+)
 from .overlaps import Hashes, RowSample
 from .quotas import GroupQuota, require_enough_rows, require_short_labels
 from .round_states import RoundsPlan, RoundsStatus
@@ -113,6 +122,7 @@ __all__ = [
     "Split",
     "Store",
     "StoreError",
+    "StoredModel",
     "Terms",
     "Time",
     "Token",

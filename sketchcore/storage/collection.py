@@ -42,6 +42,7 @@ from sketchcore.storage.errors import (
 from sketchcore.storage.guard import Guard
 from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
+from sketchcore.storage.models import StoredModels
 from sketchcore.storage.monitors import Monitors
 from sketchcore.storage.quotas import GroupQuota, require_short_labels
 from sketchcore.storage.rounds import Rounds
@@ -182,6 +183,7 @@ class Collection:
         self.summaries = SiteSummaries(backend, folder)
         self.jobs = Jobs(backend, folder, ref, self._ledger)
         self.monitors = Monitors(backend, folder)
+        self.models = StoredModels(backend, folder, self.monitors)
         self.rounds = Rounds(backend, folder, self)
         self._rollups = Rollups(folder, self._ledger, self._blob_store, cache)
 
@@ -409,6 +411,7 @@ class Collection:
             self._expire()
             self._rollups.sweep()
             self.jobs.sweep()
+            self.models.sweep()
         self._rollups.retrying(lambda: self._rollups.roll_up(thorough))
         self._checkpoint()
 
@@ -432,6 +435,7 @@ class Collection:
                     yield error
         yield from self._blob_store.verify_rollups()
         yield from self.monitors.verify()
+        yield from self.models.verify()
 
     def _submit(self, submission: Submission, terms: Terms) -> Receipt:
         check_name(submission.site, "site")

@@ -46,7 +46,9 @@ class DriftQuestion(DriftOptions, Message):
     since: Time | None = Field(
         default=None, description="Earlier windows are neither checked nor in a moving reference."
     )
-    model: dict[str, Any] | None = Field(default=None, description="A model whose risk to check.")
+    model: dict[str, Any] | Name | None = Field(
+        default=None, description="A model whose risk to check, or the name of a stored one."
+    )
 
     @model_validator(mode="after")
     def _one_reference(self) -> Self:
@@ -82,6 +84,21 @@ class Monitor(Record):
     is_caught_up: bool = Field(default=False, description="It has checked the past since then.")
     open_alarms: int = 0
     unsent: int = Field(default=0, description="Notices that no webhook has accepted yet.")
+
+    def restarted(self, **changes: Any) -> Monitor:
+        """Return the monitor with the past to check again, of which it then sends nothing."""
+        return self.copy_with(**changes, saved=now(), is_caught_up=False, can_fire=False)
+
+
+class StoredModel(Record):
+    """A model that a collection keeps by name."""
+
+    name: str
+    task: str
+    columns: list[str] = Field(description="Those that it reads.")
+    fingerprint: str = Field(description="A hash of its parameters.")
+    saved: AwareDatetime
+    file: str = Field(description="Its name in the store.")
 
 
 class Alarm(Record):
@@ -127,6 +144,7 @@ class MonitorChange(Entry):
     settled: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     paused: dict[str, AwareDatetime] = Field(default={}, description="By webhook, until when.")
+    models: dict[str, StoredModel | None] = Field(default={}, description="None deletes one.")
 
 
 class MonitorState:
@@ -137,6 +155,7 @@ class MonitorState:
         self.alarms: dict[str, Alarm] = {}
         self.notices: dict[str, Notice] = {}
         self.paused: dict[str, datetime] = {}
+        self.models: dict[str, StoredModel] = {}
 
     def apply(self, entry: MonitorChange) -> None:
         for name in entry.deleted:
@@ -155,6 +174,7 @@ class MonitorState:
             del self.notices[key]
         self.notices.update({notice.key: notice for notice in entry.notices})
         self.paused.update(entry.paused)
+        self.models = {name: one for name, one in (self.models | entry.models).items() if one}
 
     def as_entry(self) -> MonitorChange:
         return MonitorChange(
@@ -163,7 +183,11 @@ class MonitorState:
             alarms=tuple(self.alarms.values()),
             notices=tuple(self.notices.values()),
             paused=dict(self.paused),
+            models=dict(self.models),
         )
+
+    def watching(self, model: str) -> list[Monitor]:
+        return [each for each in self.monitors.values() if each.settings.model == model]
 
     def monitor(self, name: str) -> Monitor:
         if name not in self.monitors:
@@ -176,7 +200,7 @@ class MonitorState:
 
 
 class _NoMonitorsError(Exception):
-    """The ledger is begun by the first monitor."""
+    """The ledger is begun by the first monitor or stored model."""
 
 
 def window_key(start: datetime) -> str:
@@ -189,10 +213,10 @@ class Monitors:
         self._ledger = Ledger(backend, self._folder, MonitorState, MonitorChange, _NoMonitorsError)
 
     def all(self) -> list[Monitor]:
-        return self._read(lambda state: [state.monitor(name) for name in sorted(state.monitors)])
+        return self.read(lambda state: [state.monitor(name) for name in sorted(state.monitors)])
 
     def get(self, name: str) -> Monitor:
-        return self._read(lambda state: state.monitor(name))
+        return self.read(lambda state: state.monitor(name))
 
     def save(self, name: str, settings: MonitorSettings) -> Monitor:
         """Make or change a monitor. Alarms that it still finds keep their state."""
@@ -207,24 +231,25 @@ class Monitors:
                 )
             if name in state.monitors and state.monitors[name].settings == settings:
                 return None, state.monitors[name]
-            monitor = state.monitors.get(name, new).copy_with(
-                settings=settings, saved=now(), is_caught_up=False, can_fire=False
-            )
+            monitor = state.monitors.get(name, new).restarted(settings=settings)
             return MonitorChange(saved=(monitor,)), monitor
 
+        self.begin()
+        return self.commit(decide)
+
+    def begin(self) -> None:
         if not self.all() and not self._backend.names(f"{self._folder}/log"):
             self._ledger.begin(MonitorChange())
-        return self._commit(decide)
 
     def delete(self, name: str) -> None:
-        self._commit(lambda state: (MonitorChange(deleted=(state.monitor(name).name,)), None))
+        self.commit(lambda state: (MonitorChange(deleted=(state.monitor(name).name,)), None))
 
     def digests(self, name: str) -> dict[str, str]:
-        return self._read(lambda state: state.digests.get(name, {}))
+        return self.read(lambda state: state.digests.get(name, {}))
 
     def alarms(self) -> list[Alarm]:
         """Return every alarm, the latest window first."""
-        alarms = self._read(lambda state: list(state.alarms.values()))
+        alarms = self.read(lambda state: list(state.alarms.values()))
         return sorted(alarms, key=lambda each: (-each.start.timestamp(), each.monitor, each.id))
 
     def acknowledge(self, id: str) -> Alarm:
@@ -238,7 +263,7 @@ class Monitors:
             alarm = alarm.copy_with(state="acknowledged", changed=now())
             return MonitorChange(alarms=(alarm,)), alarm
 
-        return self._commit(decide)
+        return self.commit(decide)
 
     def record(
         self,
@@ -272,7 +297,7 @@ class Monitors:
                 notices=tuple(notices),
             ), None
 
-        self._commit(decide)
+        self.commit(decide)
 
     def claim(self, webhook: str) -> Notice | None:
         """Take the notice that has been due longest. It replaces earlier ones of its alarm."""
@@ -288,7 +313,7 @@ class Monitors:
             paused = {webhook: moment + LEASE}
             return MonitorChange(settled=stale, notices=(claimed,), paused=paused), claimed
 
-        return self._commit(decide)
+        return self.commit(decide)
 
     def report(self, notice: Notice, *, accepted: bool, pause: timedelta = timedelta()) -> None:
         """End a claim. A refused notice waits twice as long each time, and all wait out `pause`."""
@@ -302,7 +327,7 @@ class Monitors:
             wait = min(timedelta(seconds=2 ** min(notice.attempts - 1, 20)), LONGEST_WAIT)
             return change.copy_with(notices=(notice.copy_with(due=now() + wait),)), None
 
-        self._commit(decide)
+        self.commit(decide)
 
     def compact(self) -> int:
         """Give up on old notices, return how many, and keep the ledger short."""
@@ -311,7 +336,7 @@ class Monitors:
             old = [k for k, each in state.notices.items() if each.alarm.changed < now() - GIVE_UP]
             return MonitorChange(settled=tuple(old)) if old else None, len(old)
 
-        abandoned = self._commit(decide)
+        abandoned = self.commit(decide)
         self._ledger.checkpoint(trim=lambda _: True)
         return abandoned
 
@@ -319,10 +344,10 @@ class Monitors:
         if self._backend.names(f"{self._folder}/log"):
             yield from self._ledger.verify()
 
-    def _read(self, read: Callable[[MonitorState], Result]) -> Result:
-        return self._commit(lambda state: (None, read(state)))
+    def read(self, read: Callable[[MonitorState], Result]) -> Result:
+        return self.commit(lambda state: (None, read(state)))
 
-    def _commit(
+    def commit(
         self, decide: Callable[[MonitorState], tuple[MonitorChange | None, Result]]
     ) -> Result:
         with suppress(_NoMonitorsError):

@@ -1,4 +1,4 @@
-from .boosted import BoostedModel
+from .boosted import ZERO, BoostedModel
 from .centres.clustering import nearest
 from .centres.lloyd import seed_centres
 from .centres.search import improve_centres, search_centres
@@ -32,6 +32,7 @@ __all__ = [
     "MAX_SAMPLE_ROWS",
     "MAX_SWEEP",
     "TASKS",
+    "ZERO",
     "AnyModel",
     "Axis",
     "BoostedModel",

@@ -93,7 +93,10 @@ class Consortium:
             id = self.collection.rounds.start("run", sc.Model.from_dict(LINE), RoundsPlan())[0].id
         if "/monitors" in template or "/alarms" in template:
             id = self.alarm()
-        path = template.format(name=self.name, site=site, id=id, monitor="daily", phase="key")
+        if "/models" in template:
+            self.collection.models.save("line", sc.Model.from_dict(LINE))
+        names = {"monitor": "daily", "phase": "key", "model": "line"}
+        path = template.format(name=self.name, site=site, id=id, **names)
         return self.http.request(method, path, headers=bearer(token), **self.content(route, select))
 
     def content(self, route, select):
@@ -119,6 +122,9 @@ class Consortium:
             "jobs": {"json": {"source": "rows.csv"}},
             "rows": {"content": rows(5).to_csv(index=False), **EXACT},
             "summaries": {"content": rows(5).to_csv(index=False)},
+            "{model}": {"json": LINE},
+            "predict": {"json": [{"x": 1}]},
+            "exports": {"json": {"model": LINE, "format": "onnx"}},
             "reports": {"json": {"model": LINE}},
             "batches": {"json": period | {"sketch": base64.b64encode(sketch).decode()}, **EXACT},
         }.get(last, {"content": sketch, **EXACT})

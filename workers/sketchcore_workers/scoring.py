@@ -191,6 +191,12 @@ def predict(
     return Predictions(counts["rows"], counts["unscored"], predictor.schema.names)
 
 
+def predictions(table: Table, model: Model, keep: Sequence[str]) -> Iterator[pa.Table]:
+    """Yield what `predict` would write, on this thread."""
+    predictor = _Predictor.of(table, model, keep)
+    return map(predictor.rows, table.blocks(predictor.request))
+
+
 @dataclass(frozen=True)
 class _Predictor:
     """A model, and the one schema that every partition's output is given."""
@@ -212,11 +218,11 @@ class _Predictor:
         return cls(model, request, pa.schema([*kept, *added]), table.name)
 
     def gather(self, blocks: Iterable[Block], number: int) -> pa.Table:
-        return pa.concat_tables([self.schema.empty_table(), *map(self._rows, blocks)])
+        return pa.concat_tables([self.schema.empty_table(), *map(self.rows, blocks)])
 
     def write(self, folder: Folder, blocks: Iterable[Block], number: int) -> Counter[str]:
         counts = Counter(files=1)
-        tables = self.counted(map(self._rows, blocks), counts)
+        tables = self.counted(map(self.rows, blocks), counts)
         write_tables(folder.part(number), tables, self.schema)
         return counts
 
@@ -225,7 +231,7 @@ class _Predictor:
             counts.update(rows=len(table), unscored=table.columns[-1].null_count)
             yield table
 
-    def _rows(self, block: Block) -> pa.Table:
+    def rows(self, block: Block) -> pa.Table:
         with single_threaded_blas():
             outputs = self.model.predict_block(block)
         kept = [self._as_first_seen(name, block.raw[name]) for name in self.request.raw]

@@ -46,6 +46,8 @@ JOBS = {
         "decode": ("models", "Fit a model to a sketch."),
         "risk": ("models", "Estimate a model's loss from a sketch, or compute it from rows."),
         "predict": ("models", "Apply a model to every row of a table."),
+        "export": ("shipping", "Write a model as ONNX, or trees in LightGBM's format."),
+        "model": ("shipping", "Keep models in a collection, which then serves their predictions."),
         "update": ("refining", "Make one more pass over rows, or take a site's part in rounds."),
         "refine": ("refining", "Bring a model to full-data quality with updates or rows."),
         "rounds": ("refining", "Show and steer a service's refinements."),

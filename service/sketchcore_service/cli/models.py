@@ -37,9 +37,11 @@ from sketchcore_service.cli.console import (
     warn,
 )
 from sketchcore_service.cli.flags import comma_list, union_of, with_flags
-from sketchcore_service.cli.remote import is_collection_url, selected
+from sketchcore_service.cli.remote import is_collection_url, load_model, selected
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `decode`.")]
+ModelFile = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A file from `decode`, or a stored model's URL.")
+]
 _ANY_TASK = union_of({name: kind.Options for name, kind in TASKS.items()})
 _CONDITION = re.compile(r"[<>=']| (in|is|between)\b", re.I)
 _SPAN = re.compile(r"(\d{1,9})(?:-|:|\.\.)(\d{1,9})")
@@ -176,7 +178,7 @@ def risk(
     *data, last = paths
     if add:
         result = reduce(operator.add, map(_load_risk, paths))
-    elif not data or is_sketch_file(last):
+    elif not data or (is_sketch_file(last) and "/models/" not in last):
         raise typer.BadParameter("give a sketch or rows, and then the model file.")
     elif any(map(is_sketch_file, data)):
         if len(data) > 1:
@@ -198,7 +200,7 @@ def risk(
 
 
 def _load_model(path: str, target: str | None) -> sc.Model:
-    model = sc.Model.load(path)
+    model = load_model(path)
     if target and (model.task != "boosted" or model.risk):
         raise typer.BadParameter("--target is for a dump of trees. This model names its own.")
     return model.copy_with(target=target) if target else model
@@ -241,7 +243,7 @@ def predict(
     import sketchcore_workers
 
     require_not_an_input(Path(output), [*data, model])
-    loaded = sc.Model.load(model)
+    loaded = load_model(model)
     with client_of(scheduler) as client, progress_bar("Predicting") as progress:
         written = sketchcore_workers.predict(
             data, loaded, output, keep=comma_list(keep), client=client, read=read, progress=progress

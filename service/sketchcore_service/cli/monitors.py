@@ -49,7 +49,9 @@ PeriodFlag = Annotated[
 Zone = Annotated[
     str | None, typer.Option(help="The time zone of the windows, and of times that name none.")
 ]
-ModelFile = Annotated[Path | None, typer.Option(help="A model file: check its risk too.")]
+ModelFile = Annotated[
+    Path | None, typer.Option(help="A model file, or a stored model's name: check its risk too.")
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -271,7 +273,8 @@ def acknowledge(
 
 
 def _fields(options: DriftOptions, model: Path | None) -> dict[str, Any]:
-    return options.model_dump(exclude_unset=True) | {"model": model and sc.Model.load(model)}
+    checked = model and (sc.Model.load(model) if model.is_file() else str(model))
+    return options.model_dump(exclude_unset=True) | {"model": checked}
 
 
 class _Times:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote
 from zoneinfo import ZoneInfo
 
 import typer
 
+from sketchcore import tasks
 from sketchcore.errors import SketchError
 from sketchcore_service import client
 from sketchcore_service.cli.flags import comma_list
@@ -46,6 +47,16 @@ def connected(
     base, name = client.split_collection_url(url)
     with client.Client(base, token or os.environ.get(TOKEN_VARIABLE), patience=patience) as service:
         yield service.collection(name)
+
+
+def load_model(source: str) -> tasks.Model:
+    """Return the model in a file, or the stored one at a URL."""
+    if not is_collection_url(source):
+        return tasks.Model.load(source)
+    if not (parts := re.fullmatch(r"(.+)/models/([^/?#]+)", source)):
+        raise SketchError(f"{source} is not a stored model's URL, which ends in /models/NAME.")
+    with connected(parts[1]) as collection:
+        return collection.model(unquote(parts[2]))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from sketchcore_service.client.connection import (
     parsed,
     segment,
 )
+from sketchcore_service.client.models import Models
 from sketchcore_service.client.monitors import Monitoring
 from sketchcore_service.client.pushes import Pushes
 from sketchcore_service.client.rounds import Refining
@@ -23,7 +24,7 @@ from sketchcore_service.client.versions import Versions
 from sketchcore_service.schemas import Retraction
 
 
-class RemoteCollection(Pushes, Versions, Monitoring, Refining, Analysis):
+class RemoteCollection(Pushes, Versions, Models, Monitoring, Refining, Analysis):
     """One collection of a service: a spec, and all that has been sent under it.
 
     Get one from `Client.collection` or `Client.create`. A refusal raises `ServiceError`.

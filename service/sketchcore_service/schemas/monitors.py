@@ -1,11 +1,15 @@
-"""What the routes and the client exchange about monitors, beside the store's own records."""
+"""What the routes and the client exchange about monitors and stored models."""
 
 from __future__ import annotations
 
 from pydantic import Field
 
 from sketchcore.records import Record
-from sketchcore.storage import Alarm, AlarmState, Message, Monitor, Name, Time
+from sketchcore.storage import Alarm, AlarmState, Message, Monitor, Name, StoredModel, Time
+
+
+class ModelList(Record):
+    models: list[StoredModel]
 
 
 class MonitorList(Record):

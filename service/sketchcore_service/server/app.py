@@ -34,6 +34,7 @@ from sketchcore_service.server.routes import (
     refinements,
     reports,
     specs,
+    stored_models,
     versions,
 )
 from sketchcore_service.server.runtime import Runtime
@@ -41,7 +42,7 @@ from sketchcore_service.server.settings import Settings
 
 _TOPICS = (
     *(specs, collections, versions, contributions, jobs, questions),
-    *(models, comparisons, reports, refinements, monitors),
+    *(models, stored_models, comparisons, reports, refinements, monitors),
 )
 
 

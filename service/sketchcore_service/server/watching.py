@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sketchcore import comparison, monitoring, tasks
+from sketchcore import comparison, monitoring
 from sketchcore.errors import TaskError
 from sketchcore.sketching import Span, span_of, zone_named
 from sketchcore.storage import (
@@ -19,7 +19,7 @@ from sketchcore.storage import (
     window_key,
 )
 from sketchcore_service.server.problems import in_json
-from sketchcore_service.server.windows import MAX_WINDOWS, Drift
+from sketchcore_service.server.windows import MAX_WINDOWS, Drift, model_of
 
 # While rows keep coming, a monitor waits for a pause, but no longer than this.
 LONGEST_PAUSE = timedelta(seconds=60)
@@ -43,8 +43,7 @@ def require_valid(
     period = settings.period or ("day" if usual.period == "hour" else usual.period)
     zone_named(settings.zone or usual.zone)
     monitoring.require_checkable(collection.spec, settings, period)
-    if settings.model is not None:
-        model = tasks.Model.from_dict(settings.model)
+    if model := model_of(collection, settings):
         comparison.chosen_columns(collection.spec, model.columns)
 
 
@@ -141,6 +140,8 @@ def _digests(drift: Drift, monitor: Monitor) -> dict[Span, str]:
     """Name all that a window's result rests on, except the rows of a reference that moves."""
     common = monitor.settings.model_dump_json(exclude={"notify", "delay_seconds"})
     common += drift.usual.digest(*drift.usual_spans) if drift.usual else ""
+    if drift.model and isinstance(monitor.settings.model, str):
+        common += drift.model.fingerprint
     common = hashlib.sha256(common.encode()).hexdigest()
     digests, earlier, selected = {}, 0, set(drift.selected)
     for span in drift.spans:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
-from sketchcore import comparison, monitoring
+from sketchcore import comparison, monitoring, tasks
 from sketchcore.errors import Option, TaskError
 from sketchcore.sketching import Sketch, Span, span_of, zone_named
 from sketchcore.storage import (
@@ -107,11 +107,18 @@ class WindowTimeline:
             ) from None
 
 
+def model_of(collection: Collection, question: DriftQuestion) -> tasks.Model | None:
+    if isinstance(question.model, str):
+        return collection.models.get(question.model)
+    return None if question.model is None else tasks.Model.from_dict(question.model)
+
+
 class Drift:
     """A question about a collection as it is now. No window is expected that ends after `until`."""
 
     def __init__(self, collection: Collection, question: DriftQuestion, until: datetime | None):
         self.collection, self.question = collection, question
+        self.model = model_of(collection, question)
         self.timeline = WindowTimeline(collection, question, question.select)
         spans, since = self.timeline.spans(until), question.since or ALL_TIME[0]
         self.earlier = [span for span in spans if span[1] <= since]
@@ -156,7 +163,7 @@ class Drift:
             windows,
             reference,
             question,
-            model=question.model,
+            model=self.model,
             zone=timeline.zone,
             only=only,
             same_source=is_same,

@@ -346,6 +346,26 @@ class Model(Record):
 
         return pipeline_of(self.inputs, self.read, self._sklearn_steps())
 
+    def export(self, path: PathLike) -> None:
+        """Write the model for a program that has no sketchcore. It takes the table's own columns.
+
+        Parameters
+        ----------
+        path : str or path
+            A name that ends in .onnx, or for boosted trees in .txt, which is LightGBM's format.
+
+        Examples
+        --------
+        >>> import onnxruntime
+        >>> sc.decode(sketch, "linear", columns=["x"], target="y").export("model.onnx")
+        >>> session = onnxruntime.InferenceSession("model.onnx")
+        >>> session.run(None, {"x": rows.x.to_numpy()})[0].shape
+        (600,)
+        """
+        from sketchcore.export import exported, format_of
+
+        write_file(path, exported(self, format_of(path)))
+
     @property
     def warnings(self) -> list[str]:
         """What the user should know about this fit."""

@@ -39,6 +39,10 @@ class Tree(Record):
     right: list[Child]
     values: list[float] = Field(min_length=1, description="One for each leaf.")
 
+    @classmethod
+    def leaf(cls, value: float) -> Tree:
+        return cls(column=[], threshold=[], missing_left=[], left=[], right=[], values=[value])
+
     def check(self, sizes: Sequence[int], outputs: int) -> None:
         """Raise ValueError unless it is a tree on columns with so many levels; 0 for a number."""
         splits = len(self.values) - 1

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal, TypeVar
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 
 import sketchcore as sc
@@ -114,6 +114,8 @@ async def drift(view: Viewer, question: DriftQuestion) -> Response:
         for selection in filter(None, (question.select, question.reference)):
             view.caller.require_view(selection)
             view.contributions(selection)  # Finds a misspelling.
+        if view.caller.site and isinstance(question.model, str):
+            raise HTTPException(403, "A site's token is given no stored model. Send your own.")
         end = question.select.end
         asked = Drift(view.collection, question, end and min(end, datetime.now(UTC)))
         asked.require_few()

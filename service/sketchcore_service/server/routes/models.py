@@ -35,9 +35,9 @@ from sketchcore_service.server.problems import warnings_header
 
 router = APIRouter(prefix="/collections/{name}", tags=["models"])
 
-_FILE_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv"}
-_FILES: dict[int | str, dict[str, Any]] = {
-    200: {"content": {media_type: {} for media_type in _FILE_TYPES.values()}}
+FILE_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv"}
+FILES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {media_type: {} for media_type in FILE_TYPES.values()}}
 }
 
 
@@ -163,7 +163,7 @@ async def risk(view: Viewer, question: RiskQuestion) -> Response:
     return await view.heavy(lambda: sc.risk(_sketch(view, question), question.model))
 
 
-@router.post("/coreset", response_model=CoresetPoints, responses=_FILES)
+@router.post("/coreset", response_model=CoresetPoints, responses=FILES)
 async def coreset(view: Viewer, question: CoresetQuestion | None = None) -> Response:
     """Give weighted synthetic rows, which reproduce the sums."""
     request = question or CoresetQuestion()
@@ -201,7 +201,7 @@ def _as_file(synthetic: sc.Coreset, request: CoresetQuestion) -> Response:
         synthetic.save(path, rows=request.rows, seed=request.seed)
         headers = warnings_header(synthetic.verdict.warnings)
         headers["Content-Disposition"] = f'attachment; filename="{path.name}"'
-        return Response(path.read_bytes(), 200, headers, _FILE_TYPES[request.format])
+        return Response(path.read_bytes(), 200, headers, FILE_TYPES[request.format])
 
 
 @router.post("/picture", response_model=Picture)
