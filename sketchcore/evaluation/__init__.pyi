@@ -1,6 +1,7 @@
 from .external import column_names, external_scorer
 from .intervals import assess
 from .marginals import Marginal, ModelEncoding, encoding_for, marginal_of, sketched_columns
+from .metrics import POSITIVES, ROWS, SCORE, TOTAL, Predicted, Tally, joined, run_starts
 from .risks import (
     LIKELIHOOD,
     Confusion,
@@ -11,17 +12,27 @@ from .risks import (
     blocks_of,
     confusion_matrix,
     finished_risk,
-    risk_on_table,
+    too_small,
 )
+from .scoring import MAX_SCORED_GROUPS, PERIOD_LABELS, Scoring
 
 __all__ = [
     "LIKELIHOOD",
+    "MAX_SCORED_GROUPS",
+    "PERIOD_LABELS",
+    "POSITIVES",
+    "ROWS",
+    "SCORE",
+    "TOTAL",
     "Confusion",
     "Constant",
     "LossTraits",
     "Marginal",
     "ModelEncoding",
+    "Predicted",
     "Risk",
+    "Scoring",
+    "Tally",
     "assess",
     "block_risk",
     "blocks_of",
@@ -30,7 +41,9 @@ __all__ = [
     "encoding_for",
     "external_scorer",
     "finished_risk",
+    "joined",
     "marginal_of",
-    "risk_on_table",
+    "run_starts",
     "sketched_columns",
+    "too_small",
 ]

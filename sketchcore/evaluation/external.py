@@ -13,6 +13,7 @@ import numpy as np
 from sketchcore import tables
 from sketchcore.arrays import Flags, Floats
 from sketchcore.errors import Option, TaskError
+from sketchcore.evaluation.metrics import Predicted
 from sketchcore.evaluation.risks import (
     LIKELIHOOD,
     Confusion,
@@ -184,6 +185,19 @@ class _Classifier(ExternalScorer):
         labels = np.array([tables.label_text(name) for name in names.tolist()], object)
         return np.asarray(labels[codes])
 
+    def predicted(self, block: Block) -> Predicted | None:
+        methods = {"predict_proba": "probabilities", "decision_function": "scores"}
+        if not (method := next((each for each in methods if hasattr(self._model, each)), None)):
+            return None
+        classes = [tables.label_text(name) or "" for name in self._model.classes_]
+        outputs, frame = classes[len(classes) == 2 :], self._complete(block)[0]
+        truth = frame[self._target].to_numpy()[:, None] == np.array(outputs, object)
+        values = np.zeros(truth.shape)
+        if len(frame):
+            values = self._apply(getattr(self._model, method), frame).reshape(len(frame), -1)
+        kind: Any = methods[method]
+        return Predicted(kind, outputs, truth.astype(np.float64), values[:, -len(outputs) :])
+
     def confusion(self, block: Block, weights: Floats) -> Confusion:
         frame, complete = self._complete(block)
         if not len(frame):
@@ -203,6 +217,12 @@ class _Regressor(ExternalScorer):
         if len(predicted) != len(frame):
             raise TaskError("The estimator predicts several targets. Score it with a function.")
         return np.asarray((predicted - frame[self._target].to_numpy()) ** 2)
+
+    def predicted(self, block: Block) -> Predicted:
+        frame = self._complete(block)[0]
+        truth = frame[[self._target]].to_numpy()
+        values = self._apply(self._model.predict, frame) if len(frame) else truth
+        return Predicted("numbers", [self._target], truth, values.reshape(truth.shape))
 
 
 class _Clusterer(ExternalScorer):

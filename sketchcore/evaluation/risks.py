@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import not_
 from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
@@ -16,9 +17,10 @@ from sketchcore import decoding, tables
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import DataError, SketchWarning, TaskError
 from sketchcore.evaluation.marginals import ModelEncoding
+from sketchcore.evaluation.metrics import CalibrationBin, Predicted, Tally, TallyField
 from sketchcore.records import Record
-from sketchcore.sketching import Sketch
-from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
+from sketchcore.sketching import OTHER, Sketch, add_by_key
+from sketchcore.tables import Block, ColumnSelection, ReadOptions
 
 Confusion = dict[str, dict[str, int]]
 
@@ -105,6 +107,15 @@ class Risk(Record):
         The risk and the ends of its interval, which are all equal if it is exact.
     count, skipped : int
         The rows that were scored, and those that could not be.
+    metrics : dict
+        From rows: "auc", "log_loss" and "brier" for classes; "rmse", "mae" and "r2" for numbers.
+        Over many classes or targets they are averaged as scikit-learn does, the AUC one against
+        the rest. A figure that the rows do not define, such as the AUC of one class, is left out.
+    calibration : list
+        For each class, up to ten bins of about equal `count`, with their mean `predicted`
+        probability and `observed` share. Of two classes it has the second.
+    groups : dict or None
+        The Risk of each value or period of the column `by`.
     accuracy : float or None
     confusion : dict or None
         For a classifier, the rows by true class and then by predicted class.
@@ -120,6 +131,9 @@ class Risk(Record):
     >>> total = sum(sc.risk(part, model) for _, part in rows.groupby("site"))
     >>> total.kind, total.count
     ('exact', 600)
+    >>> line = sc.risk(rows, sc.decode(sketch, "linear", target="y"), by="site")
+    >>> list(line.metrics), line.groups["north"].count
+    (['rmse', 'mae', 'r2'], 300)
     """
 
     loss: str
@@ -138,6 +152,13 @@ class Risk(Record):
         exclude_if=lambda fingerprint: fingerprint is None,
         description="The fingerprint of the model, by which exact risks are known to add.",
     )
+    metrics: dict[str, float] = Field(
+        default={}, exclude_if=not_, description="auc, log_loss and brier; or rmse, mae and r2."
+    )
+    calibration: list[CalibrationBin] = Field(default=[], exclude_if=not_)
+    by: str | None = Field(default=None, exclude_if=not_)
+    groups: dict[str, Risk] | None = Field(default=None, exclude_if=lambda groups: groups is None)
+    tally: TallyField | None = Field(default=None, exclude_if=not_, repr=False)
 
     def __radd__(self, other: int) -> Risk:
         """Let `sum` start from 0."""
@@ -167,7 +188,15 @@ class Risk(Record):
             skipped=self.skipped + other.skipped,
             warnings=messages,
             model=self.model or other.model,
+            by=self.by if self.by == other.by else None,
+            groups=None,
         )
+        if total.by:
+            groups = add_by_key(self.groups or {}, other.groups or {})
+            total = total.copy_with(groups=dict(sorted(groups.items())))
+        ours, theirs = self.tally, other.tally
+        is_alike = ours and theirs and ours.form == theirs.form
+        total = total.with_tally(ours + theirs if ours and theirs and is_alike else None)
         if self.confusion is None or other.confusion is None:
             return total
         return total.with_confusion(
@@ -194,6 +223,7 @@ class Risk(Record):
         return {
             "loss": self.loss,
             "risk": f"{self.estimate:.6g} ({'exact' if self.kind == 'exact' else interval})",
+            **self.metrics,
             "accuracy": self.accuracy,
             "rows": f"about {self.count:,}" if is_rough else self.count,
             "not scored": f"about {self.skipped:,}" if is_rough else self.skipped or None,
@@ -202,10 +232,41 @@ class Risk(Record):
             else f"constant {bound.constant:.6g} for W{bound.order}{within}",
         }
 
+    def with_tally(self, tally: Tally | None) -> Risk:
+        metrics, calibration = (tally.metrics(), tally.calibration()) if tally else ({}, [])
+        return self.copy_with(tally=tally, metrics=metrics, calibration=calibration)
+
+    def without_tally(self) -> Risk:
+        """Return the same figures, without the sums by which the metrics add."""
+        groups = self.groups and {name: each.without_tally() for name, each in self.groups.items()}
+        return self.copy_with(tally=None, groups=groups)
+
+    def withholding(self, min_rows: int) -> Risk:
+        """Return the risk with each group of fewer rows in "(other)", for sending elsewhere."""
+        if self.count < min_rows:
+            raise TaskError(f"The risk has {self.count:,} rows, under the minimum of {min_rows:,}.")
+        groups = dict(self.groups or {})
+        if not (thin := too_small({name: each.count for name, each in groups.items()}, min_rows)):
+            return self
+        first, *rest = map(groups.pop, thin)
+        return self.copy_with(groups=groups | {OTHER: sum(rest, first)})
+
     def with_confusion(self, confusion: Confusion) -> Risk:
         right = sum(row.get(label, 0) for label, row in confusion.items())
         rows = sum(sum(row.values()) for row in confusion.values())
         return self.copy_with(confusion=confusion, accuracy=right / rows if rows else None)
+
+
+def too_small(
+    rows: Mapping[str, float], floor: int, is_enough: Callable[[list[str]], bool] = bool
+) -> list[str]:
+    """Return the groups to pool, so that none, nor the total less the others, shows a few rows."""
+    thin = [name for name in rows if 0 < rows[name] < floor or not is_enough([name])]
+    thin += [OTHER] * bool(thin and OTHER in rows and OTHER not in thin)
+    rest = sorted((name for name in rows if name not in thin), key=rows.__getitem__, reverse=True)
+    while thin and rest and (sum(rows[name] for name in thin) < floor or not is_enough(thin)):
+        thin.append(rest.pop())
+    return thin
 
 
 class Scorer(Protocol):
@@ -226,6 +287,14 @@ class Scorer(Protocol):
         """Return each row's loss, or NaN where it cannot be scored."""
 
     def confusion(self, block: Block, weights: Floats) -> Confusion | None: ...
+
+
+@runtime_checkable
+class PredictingScorer(Scorer, Protocol):
+    """A scorer whose predictions give metrics."""
+
+    def predicted(self, block: Block) -> Predicted | None:
+        """Return the truths and predictions of the rows that can be scored."""
 
 
 @runtime_checkable
@@ -258,15 +327,6 @@ class DensityScorer(Scorer, Protocol):
     def usable_points(self, block: Block) -> tuple[Floats, Flags]: ...
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats: ...
-
-
-def risk_on_table(table: Table, scorer: Scorer) -> Risk:
-    """Return the risk on a table's rows, which is exact if the loss adds over them."""
-    if not scorer.loss_traits.additive:
-        sample = table.sample(scorer.scoring_request, TRANSPORTED_ROWS, 0)
-        return transport_risk(scorer, sample, np.ones(len(sample)))
-    risks = (block_risk(scorer, block) for block in blocks_of(table, scorer.scoring_request))
-    return finished_risk(sum(risks, next(risks)), table.name)
 
 
 def blocks_of(

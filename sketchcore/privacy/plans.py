@@ -208,6 +208,8 @@ def integer_sums(plan: Plan, blocks: Iterable[Block]) -> IntegerSums:
     total, rows = IntegerSums.empty(plan), CHUNK_VALUES // max(8, plan.grids.summed_width)
     with single_threaded_blas():
         for block in blocks:
+            if plan.spec.held_out:  # A row's own values decide, so the sensitivity is unchanged.
+                block = plan.spec.held_out.kept(block, plan.spec.request)
             for start in range(0, len(block), rows):
                 total += _sum_chunk(plan, block.take(slice(start, start + rows)))
     return total

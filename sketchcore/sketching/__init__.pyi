@@ -17,6 +17,8 @@ from .extension import MAX_VERSIONS, additions, has_left_its_bins
 from .file import without_spec
 from .findings import lost_columns, unknown_columns
 from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_products
+from .hashes import mixed, text_hashes
+from .holdout import Holdout
 from .kernel import vectors
 from .kernel.loops import compiled
 from .moments import Moments
@@ -30,6 +32,7 @@ from .periods import (
     TimeSplit,
     sketch_periods,
     span_of,
+    spans_in,
     zone_named,
 )
 from .pilot import is_pilot
@@ -49,7 +52,7 @@ from .statistics.extremes import Shell
 from .statistics.features import feature_error
 from .statistics.profiles import Profile
 from .statistics.sums import Sums, statistics_of
-from .statistics.values import DISTINCT_ERROR, FEWEST_QUOTED, ValueCounts, text_hashes
+from .statistics.values import DISTINCT_ERROR, FEWEST_QUOTED, ValueCounts
 from .statistics.wide_bins import WideBins
 from .summaries import Summary, summarize
 from .zipped_zarr import GroupReader, write_group
@@ -80,6 +83,7 @@ __all__ = [
     "Frequencies",
     "GroupReader",
     "Guarantee",
+    "Holdout",
     "LocalFeatures",
     "MissingPolicy",
     "Moments",
@@ -113,12 +117,14 @@ __all__ = [
     "lost_columns",
     "merge",
     "missing_value_error",
+    "mixed",
     "moment_table",
     "recode",
     "require_sketch",
     "sketch",
     "sketch_periods",
     "span_of",
+    "spans_in",
     "statistics_of",
     "summarize",
     "text_hashes",

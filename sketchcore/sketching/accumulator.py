@@ -56,6 +56,8 @@ class Accumulator:
 
     def add(self, block: Block) -> None:
         """Add rows that were read with `spec.request`."""
+        if self._spec.held_out:
+            block = self._spec.held_out.kept(block, self._spec.request)
         if (by := self._spec.by) and self._spec.encoding.imputes:
             self._missing[by] += int(np.count_nonzero(block.labels[by].codes < 0))
             block = replace(
@@ -182,7 +184,8 @@ def finished(result: Sketch, name: str) -> Sketch:
                 Option("missing", "keep"),
                 ".",
             )
-        raise DataError(f"{name} has no rows. Check that it is the right table.")
+        kept = " that are not held out" * bool(result.spec.holdout)
+        raise DataError(f"{name} has no rows{kept}. Check that it is the right table.")
     if result.skipped:
         share = result.skipped / (result.skipped + result.count)
         message = SketchWarning(

@@ -79,6 +79,8 @@ def design_for(
         "by": options.by,
         "missing": options.missing,
         "zone": options.zone,
+        "holdout": options.holdout,
+        "holdout_by": options.holdout_by,
     }
 
 

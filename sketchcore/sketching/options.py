@@ -31,6 +31,12 @@ class SpecOptions(Record):
     target: str | None = Field(
         default=None, min_length=1, description="The column that models will predict."
     )
+    holdout: float | None = Field(
+        default=None, gt=0, le=0.5, description="Keep this share of the rows out, to score models."
+    )
+    holdout_by: str | None = Field(
+        default=None, description="Hold out by this column, such as a patient's id, not by the row."
+    )
     crosstabs: bool = Field(
         default=True, description="Keep each column's histogram, and tables of pairs of columns."
     )
@@ -97,6 +103,7 @@ class SpecOptions(Record):
         return self.copy_with(
             by=self.by and resolve(self.by),
             target=self.target and resolve(self.target),
+            holdout_by=self.holdout_by and resolve(self.holdout_by),
             log=[resolve(name) for name in self.log],
             categories=[resolve(name) for name in self.categories],
             columns=self.columns and [resolve(name) for name in self.columns],
@@ -124,6 +131,8 @@ class SpecOptions(Record):
             raise ValueError("nu needs the matern kernel")
         if self.target is not None and not self.crosstabs:
             raise ValueError("a target needs the cross-tabs")
+        if self.holdout_by and not self.holdout:
+            raise ValueError("holdout_by needs a holdout, such as 0.2")
         if self.groups and self.by is None:
             raise ValueError("groups needs `by`")
         return self

@@ -89,17 +89,19 @@ class TimeSplit:
         return periods + Periods()
 
     def spans(self, seconds: Floats) -> Iterator[tuple[Span, Integers]]:
-        """Yield each period that has rows, with their positions."""
-        order = np.argsort(seconds, kind="stable")[: np.count_nonzero(~np.isnan(seconds))]
-        ordered = seconds[order]
-        first = 0
-        while first < len(order):
-            span = span_of(
-                datetime.fromtimestamp(ordered[first], UTC), self.period, self.times.zone
-            )
-            stop = max(first + 1, int(np.searchsorted(ordered, span[1].timestamp())))
-            yield span, order[first:stop]
-            first = stop
+        return spans_in(seconds, self.period, self.times.zone)
+
+
+def spans_in(seconds: Floats, period: Period, zone: ZoneInfo) -> Iterator[tuple[Span, Integers]]:
+    """Yield each period that has rows, with their positions."""
+    order = np.argsort(seconds, kind="stable")[: np.count_nonzero(~np.isnan(seconds))]
+    ordered = seconds[order]
+    first = 0
+    while first < len(order):
+        span = span_of(datetime.fromtimestamp(ordered[first], UTC), period, zone)
+        stop = max(first + 1, int(np.searchsorted(ordered, span[1].timestamp())))
+        yield span, order[first:stop]
+        first = stop
 
 
 def span_of(moment: datetime, period: Period, zone: ZoneInfo) -> Span:

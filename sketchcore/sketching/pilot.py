@@ -34,6 +34,7 @@ from sketchcore.sketching.encoding import (
     Encoding,
     with_missing_group,
 )
+from sketchcore.sketching.holdout import Holdout
 from sketchcore.sketching.layout import layout_from_pilot, more_columns
 from sketchcore.sketching.options import SpecOptions, checked_options, require_few_groups
 from sketchcore.sketching.times import time_columns, time_numbers
@@ -316,6 +317,9 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
         constant = {c.name for s, c in zip(spreads, numbers, strict=True) if not s and c.integer}
         columns = [c.copy_with(aside=True) if c.name in constant else c for c in columns]
     encoding = checked_encoding(columns, options)
+    if options.holdout:
+        rule = Holdout.of(options.holdout, options.holdout_by, columns, found.counted)
+        rule.require_many_keys(pilot, encoding.request())
     step = 1 + len(pilot) * len(encoding.names) // (2 * SAMPLE_VALUES)
     points = encoding.encode(pilot.take(slice(None, None, step)))
     points = np.nan_to_num((points - encoding.centre) / encoding.scale, posinf=0, neginf=0)

@@ -36,6 +36,7 @@ from sketchcore.sketching.encoding import (
 from sketchcore.sketching.extension import MAX_VERSIONS, extended, renamed
 from sketchcore.sketching.findings import findings_in_summary, findings_in_table
 from sketchcore.sketching.frequencies import Frequencies, Kernel, LocalFeatures
+from sketchcore.sketching.holdout import Holdout
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.options import MAX_GROUPS as MAX_GROUPS
 from sketchcore.sketching.pilot import design_from_data
@@ -106,6 +107,8 @@ class Spec(Record):
     local: LocalFeatures | None = None
     crosstabs: CrossTabLayout | None = None
     counted: tuple[CountedColumn, ...] = Field(default=(), max_length=MAX_COUNTED)
+    holdout: float | None = Field(default=None, gt=0, le=0.5, description="The share kept out.")
+    holdout_by: str | None = Field(default=None, description="The column that decides which.")
     zone: str | None = Field(default=None, description="Of the times that it has, or may gain.")
     takes: Literal["all", "numbers", "named"] = Field(
         default="named", description="Which of the pilot's columns it was made to take."
@@ -171,6 +174,8 @@ class Spec(Record):
         **options
             all_columns : False takes only the numbers, and not text and booleans as categories.
             target : the column that models will predict, which the cross-tabs then serve best.
+            holdout : the share of the rows, chosen by a hash of each, that no sketch or update
+                takes. `refine` scores on them. With holdout_by, a column such as an id decides.
             crosstabs : False leaves out the histograms and the tables of pairs.
             categories : columns to sketch as categories.
             log : skewed columns to model on a log-like scale.
@@ -249,7 +254,9 @@ class Spec(Record):
 
     @classmethod
     def _designed(cls, design: Design) -> Spec:
-        return cls.checked(design, SpecError, "Cannot make this spec")
+        spec = cls.checked(design, SpecError, "Cannot make this spec")
+        _ = spec.held_out  # It refuses a key that is no column.
+        return spec
 
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "The spec") -> Spec:
@@ -391,6 +398,13 @@ class Spec(Record):
     @cached_property
     def encoding(self) -> Encoding:
         return Encoding(self.inputs, self.missing)
+
+    @cached_property
+    def held_out(self) -> Holdout | None:
+        """Which rows are held out, if any."""
+        if not self.holdout:
+            return None
+        return Holdout.of(self.holdout, self.holdout_by, self.inputs, self.counted)
 
     @cached_property
     def binning(self) -> Binning | None:
@@ -535,6 +549,8 @@ class Spec(Record):
             "version",
             "target",
             "counted",
+            "holdout",
+            "holdout_by",
         ):
             ours, theirs = getattr(self, setting), getattr(other, setting)
             if ours != theirs:

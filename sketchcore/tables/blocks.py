@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -77,6 +77,14 @@ class ColumnSelection:
 
     def expects(self, name: str) -> Expected:
         return self.expected.get(name) or Expected()
+
+    def joined(self, other: ColumnSelection) -> ColumnSelection:
+        """Return a selection that also has the other's numbers and labels, after its own."""
+        names: dict[str, Any] = {
+            kind: tuple(dict.fromkeys([*getattr(self, kind), *getattr(other, kind)]))
+            for kind in ("numbers", "labels", "counted")
+        }
+        return replace(self, **names, expected={**other.expected, **self.expected})
 
     @property
     def unparsed(self) -> list[str]:

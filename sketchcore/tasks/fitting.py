@@ -11,9 +11,9 @@ import numpy as np
 
 from sketchcore import decoding, tables
 from sketchcore.errors import SketchWarning, TaskError
-from sketchcore.evaluation import Risk, assess, column_names, external_scorer, risk_on_table
+from sketchcore.evaluation import Risk, Scoring, assess, column_names, external_scorer
 from sketchcore.records import as_list
-from sketchcore.sketching import Sketch, require_sketch
+from sketchcore.sketching import Period, Sketch, require_sketch
 from sketchcore.tables import ReadOptions
 from sketchcore.tasks.boosted import BoostedModel
 from sketchcore.tasks.classifier import ClassifierModel
@@ -177,6 +177,7 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
     options = kind.Options.checked(
         {**values, **lists}, TaskError, f"The options for {task} are not valid"
     )
+    holdout = sketch.spec.held_out
     sketch = sketch.serving([*(options.columns or ()), *options.outcome(sketch).withheld])
     if groups := options.groups:
         whole = sketch
@@ -191,7 +192,8 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
             notes = [f" {message}" for message in decoding.noise_warnings(sketch)]
             raise TaskError(*error.args, *notes) from None
         risk, verdict = assess(sketch, model, options.seed)
-    return model.copy_with(risk=risk, verdict=verdict.warning(*problem.warnings, *model.warnings))
+    verdict = verdict.warning(*problem.warnings, *model.warnings)
+    return model.copy_with(risk=risk, verdict=verdict, holdout=holdout)
 
 
 def risk(
@@ -200,9 +202,13 @@ def risk(
     *,
     columns: Iterable[str] | None = None,
     target: str | None = None,
+    by: str | None = None,
+    period: Period | None = None,
+    zone: str = "UTC",
+    held_out: bool = False,
     read: ReadOptions | None = None,
 ) -> Risk:
-    """Return a model's mean loss on a sketch, or exactly on rows.
+    """Return a model's mean loss on a sketch or, with its metrics, exactly on rows.
 
     Parameters
     ----------
@@ -214,6 +220,14 @@ def risk(
         What an estimator or a function reads. By default, what it was fitted on, or every column.
     target : str, optional
         The column that an estimator or a dump predicts.
+    by : str, optional
+        Also score the rows of each value of this column. Of a sketch, it is the spec's `by`.
+    period : {"hour", "day", "week", "month"}, optional
+        With rows, `by` holds times, and each period is a group.
+    zone : str, default "UTC"
+        The time zone of the periods.
+    held_out : bool, default False
+        Score only the rows that the spec's `holdout` kept from the model.
     read : ReadOptions, optional
         How to read a file.
 
@@ -235,7 +249,15 @@ def risk(
     names, targets = column_names(columns, "columns"), column_names(target, "target")
     with np.errstate(over="ignore", invalid="ignore"):  # An overflow gets its own error.
         if isinstance(data, Sketch):
+            if period or held_out or by not in (None, data.spec.by):
+                raise TaskError(
+                    "A sketch has no held-out rows, and no groups but those of its spec's `by`. "
+                    "Score the model on rows, or over a collection's sites in rounds."
+                )
             result = _on_sketch(data, model, names, targets)
+            if by:
+                groups = {g: _on_sketch(data.select(g), model, names, targets) for g in data.groups}
+                result = result.copy_with(by=by, groups=groups)
         else:
             table = tables.open_table(
                 data, model.reading(read) if isinstance(model, Model) else read
@@ -249,7 +271,7 @@ def risk(
                     for name, kind in table.columns.items()
                 }
                 model = _external(data, model, is_number, names, targets)
-            result = risk_on_table(table, model)
+            result = Scoring.of(table, model, by, period, zone, held_out).on(table)
     _warn(result.warnings)
     return result
 

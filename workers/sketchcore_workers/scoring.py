@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-import sketchcore
 from sketchcore.errors import DataError, ReadOption, SketchError, SketchWarning, TaskError
-from sketchcore.evaluation import Risk, finished_risk
+from sketchcore.evaluation import Risk, Scoring, finished_risk
 from sketchcore.files import PathLike
 from sketchcore.records import as_list
+from sketchcore.sketching import Period
 from sketchcore.tables import (
     Block,
     ColumnSelection,
@@ -54,17 +54,23 @@ def risk(
     source: object,
     model: Model,
     *,
+    by: str | None = None,
+    period: Period | None = None,
+    zone: str = "UTC",
+    held_out: bool = False,
     client: Client | None = None,
     read: ReadOptions | None = None,
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Risk:
-    """Compute a model's exact risk, its mean loss, on the rows of a table.
+    """Compute a model's exact risk, its mean loss, and its metrics on the rows of a table.
 
     Parameters
     ----------
     source : path, glob, URL, table or Dask collection
     model : Model
+    by, period, zone, held_out
+        As for `sketchcore.risk`.
     client, read, progress, cancel
         As for `sketch`.
 
@@ -82,20 +88,14 @@ def risk(
     """
     _require_model(model)
     run = Pass.over(source, model.reading(read), client, progress, cancel)
-    model = model.matched_to(run.table)
+    job = Scoring.of(run.table, model.matched_to(run.table), by, period, zone, held_out)
     if not model.loss_traits.additive:
-        return sketchcore.risk(run.table, model)
-    total = fold(run.results(Work(model.scoring_request, partial(_score, model))))
-    result = finished_risk(total or _score(model, (), 0), run.table.name)
+        return job.on(run.table)
+    total = fold(run.results(Work(job.request, job.score)))
+    result = finished_risk(total or job.nothing(), run.table.name)
     for message in result.warnings:
         warnings.warn(message, SketchWarning, stacklevel=2)
     return result
-
-
-def _score(model: Model, blocks: Iterable[Block], number: int) -> Risk:
-    with single_threaded_blas():
-        nothing = model.score_block(Block.empty(model.scoring_request))
-        return sum(map(model.score_block, blocks), nothing)
 
 
 def _require_model(model: object) -> None:

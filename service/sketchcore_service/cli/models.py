@@ -11,6 +11,7 @@ import typer
 import sketchcore as sc
 from sketchcore.files import read_file, write_file
 from sketchcore.records import parse_json
+from sketchcore.sketching import Period
 from sketchcore.tables import ReadOptions, require_table_name
 from sketchcore.tasks import MAX_SWEEP, TASKS, require_sample_size, task_named
 from sketchcore_service.cli.arguments import (
@@ -163,6 +164,22 @@ def risk(
     target: Annotated[
         str | None, typer.Option(help="The column that a LightGBM or XGBoost dump predicts.")
     ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="Also score each of its values. With --add, `site` is each file."
+        ),
+    ] = None,
+    period: Annotated[
+        Period | None, typer.Option(help="--by holds times: score each period.")
+    ] = None,
+    zone: Annotated[str, typer.Option(help="The time zone of the periods.")] = "UTC",
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="Score only the rows that the spec held out.")
+    ] = False,
+    min_rows: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Pool any group of fewer rows with others.")
+    ] = 1,
     add: Annotated[
         bool, typer.Option("--add", help="Add up files of exact risks, such as several sites'.")
     ] = False,
@@ -173,17 +190,27 @@ def risk(
     as_json: AsJson = False,
     read: ReadOptions,
 ) -> None:
-    """Estimate a model's mean loss from a sketch, or compute it exactly from rows."""
+    """Estimate a model's mean loss from a sketch, or compute it and its metrics from rows."""
     require_writable(output, paths)
     *data, last = paths
+    choices: dict[str, Any] = {"by": by, "period": period, "zone": zone, "held_out": held_out}
+    if add and (period or held_out or by not in (None, "site")):
+        raise typer.BadParameter("--add takes only --by site. Give the rest at each site.")
     if add:
-        result = reduce(operator.add, map(_load_risk, paths))
+        parts = list(map(_load_risk, paths))
+        if by:
+            alone = (part.copy_with(by=None, groups=None) for part in parts)
+            parts = [
+                part.copy_with(by=by, groups={path.removesuffix(".json"): part})
+                for path, part in zip(paths, alone, strict=True)
+            ]
+        result = reduce(operator.add, parts)
     elif not data or (is_sketch_file(last) and "/models/" not in last):
         raise typer.BadParameter("give a sketch or rows, and then the model file.")
     elif any(map(is_sketch_file, data)):
         if len(data) > 1:
             raise typer.BadParameter("give one sketch. To add several up, use `sketchcore merge`.")
-        result = _estimated_risk(data[0], groups, _load_model(last, target))
+        result = _estimated_risk(data[0], groups, _load_model(last, target), choices)
     elif groups:
         raise typer.BadParameter("--groups selects from a sketch, not from rows.")
     else:
@@ -192,11 +219,13 @@ def risk(
         model = _load_model(last, target)
         with client_of(scheduler) as client, progress_bar("Scoring") as progress:
             result = sketchcore_workers.risk(
-                data, model, client=client, read=read, progress=progress
+                data, model, **choices, client=client, read=read, progress=progress
             )
+    if min_rows > 1:
+        result = result.withholding(min_rows)
     if output:
         write_file(output, result.model_dump_json(indent=1).encode())
-    (show_json if as_json else _show_risk)(result)
+    (show_json if as_json else show_risk)(result)
 
 
 def _load_model(path: str, target: str | None) -> sc.Model:
@@ -206,11 +235,13 @@ def _load_model(path: str, target: str | None) -> sc.Model:
     return model.copy_with(target=target) if target else model
 
 
-def _estimated_risk(path: str, groups: list[str] | None, model: sc.Model) -> sc.Risk:
+def _estimated_risk(
+    path: str, groups: list[str] | None, model: sc.Model, choices: dict[str, Any]
+) -> sc.Risk:
     if not is_collection_url(path):
-        return sc.risk(load_groups(path, groups), model)
+        return sc.risk(load_groups(path, groups), model, **choices)
     with selected(path, groups) as (collection, selection):
-        return collection.risk(model, selection)
+        return collection.risk(model, selection, **choices)
 
 
 def _load_risk(path: str) -> sc.Risk:
@@ -308,9 +339,22 @@ def _show_sweep(models: dict[int, sc.Model]) -> None:
     )
 
 
-def _show_risk(risk: sc.Risk) -> None:
-    """Print a risk and, for a classifier, its confusion matrix."""
+def show_risk(risk: sc.Risk) -> None:
+    """Print a risk, its groups and, for a classifier, its calibration and confusion matrix."""
     show_facts(risk.facts())
+    if risk.groups:
+        print()
+        show_table(
+            [risk.by or "", "rows", "risk", *risk.metrics],
+            (
+                [label, each.count, each.estimate, *map(each.metrics.get, risk.metrics)]
+                for label, each in risk.groups.items()
+            ),
+        )
+    if risk.calibration:
+        print()
+        bins = (list(each.model_dump().values()) for each in risk.calibration)
+        show_table(["class", "rows", "predicted", "observed"], bins)
     if risk.confusion:
         classes = sorted({*risk.confusion}.union(*risk.confusion.values()))
         print()

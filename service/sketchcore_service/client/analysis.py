@@ -173,14 +173,19 @@ class Analysis(Endpoint):
         warn(message for model in models for message in model.warnings)
         return models
 
-    def risk(self, model: Model | dict[str, Any], select: Selection = EVERYTHING) -> Risk:
-        """Return a model's mean loss on a selection.
+    def risk(
+        self, model: Model | dict[str, Any], select: Selection = EVERYTHING, **options: Any
+    ) -> Risk:
+        """Return a model's mean loss on a selection or, with its metrics, on the server's rows.
 
         Parameters
         ----------
         model : Model, or its JSON as a dict
         select : Selection, optional
             The sites, times and groups to use. By default, all.
+        **options
+            `source`, a table under the server's data root, with `read`; and `by`, `period`, `zone`
+            and `held_out`, as for `sketchcore.risk`. To score the sites' rows, see `start_scoring`.
 
         Returns
         -------
@@ -192,7 +197,7 @@ class Analysis(Endpoint):
         'exact'
         """
         content = model if isinstance(model, dict) else model.model_dump(mode="json")
-        risk = parsed(self._post("/risk", select=select, model=content), evaluation.Risk)
+        risk = parsed(self._post("/risk", select=select, model=content, **options), evaluation.Risk)
         warn(risk.warnings)
         return risk
 

@@ -9,22 +9,13 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.sketching import Column, CountedColumn, Spec, text_hashes
+from sketchcore.sketching import mixed as mixed
 from sketchcore.storage import Hashes, short_hash
 from sketchcore.tables import Block, Labels
 
 WINDOW_ROWS = 8
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _PIECE_VALUES = 1 << 15  # They stay in the processor's cache.
-
-
-def mixed(values: Hashes) -> Hashes:
-    """Apply the finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    values = values + _GOLDEN
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values ^= values >> np.uint64(shift)
-        values *= np.uint64(factor)
-    values ^= values >> np.uint64(31)
-    return values
 
 
 def number_hashes(numbers: Floats) -> Hashes:

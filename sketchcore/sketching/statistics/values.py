@@ -15,11 +15,11 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
 from sketchcore.arrays import Integers
+from sketchcore.sketching.hashes import text_hashes
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import Batch, Statistic, StoredGroup, Totals
 from sketchcore.sketching.zipped_zarr import GroupReader
@@ -33,16 +33,6 @@ FEWEST_QUOTED = 10
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Counts = Annotated[dict[str, Annotated[int, Field(ge=1, le=2**53)]], Field(max_length=MOST_VALUES)]
 _STORED = TypeAdapter(list[tuple[_Count, _Count, _Counts]])
-
-
-def text_hashes(values: Collection[str]) -> NDArray[np.uint64]:
-    from sketchcore.sketching.kernel.levels import hash_texts
-
-    hashes = np.empty(len(values), np.uint64)
-    _, ends, text = pa.array(values, pa.large_string(), size=len(values)).buffers()
-    starts = np.frombuffer(ends, np.int64, len(values) + 1).copy()
-    hash_texts(np.frombuffer(text or b"", np.uint8).copy(), starts, hashes)
-    return hashes
 
 
 def _registers(values: Collection[str]) -> NDArray[np.int8]:

@@ -26,7 +26,7 @@ from sketchcore.evaluation import (
 from sketchcore.files import PathLike, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.records import Record
-from sketchcore.sketching import Column, Encoding, MissingPolicy, Spec, missing_value_error
+from sketchcore.sketching import Column, Encoding, Holdout, MissingPolicy, Spec, missing_value_error
 from sketchcore.tables import Block, ColumnSelection, ReadOptions, Table
 from sketchcore.tasks.model import files
 from sketchcore.tasks.model.fields import Vector, require_shape
@@ -91,6 +91,9 @@ class Model(Record):
     )
     read: ReadOptions | None = Field(
         default=None, exclude_if=lambda read: read is None, description="How its rows were read."
+    )
+    holdout: Holdout | None = Field(
+        default=None, exclude_if=lambda rule: rule is None, description="Rows it is not fitted on."
     )
     scale: Vector | None = Field(
         default=None, description="The unit of each coordinate in distances; by default 1."
@@ -210,6 +213,7 @@ class Model(Record):
     def fingerprint(self) -> str:
         """A hash of the model's parameters, which its exact risks carry."""
         apart = {"risk", "verdict", "objective", "refinement", "known_as", "read", "encodings"}
+        apart.add("holdout")
         # Defaults are left out, so that a later field of a column changes no fingerprint.
         columns = [column.model_dump_json(exclude_defaults=True) for column in self.encodings]
         content = "".join([self.model_dump_json(exclude=apart, exclude_none=True), *columns])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import not_
+
 from pydantic import Field
 
 from sketchcore.evaluation import Risk
@@ -33,6 +35,10 @@ class Refinement(Record):
         Whether that is this model. If not, this one is a step further.
     losses : list of float
         The exact risk that each pass found, with those of rejected steps.
+    held_out : Risk or None
+        Under a spec with a `holdout`, that model's risk and metrics on the held-out rows.
+    held_out_losses : list of float
+        The held-out risk that each pass found.
     rejected : int
         The steps that raised the loss, and were shortened or undone.
     sites, dropped : list of str or None
@@ -57,6 +63,10 @@ class Refinement(Record):
     verified: bool = Field(default=False, description="`risk` is this model's own.")
     risk: Risk = Field(description="Exact, for the model whose fingerprint is in its `model`.")
     losses: list[float] = Field(description="The exact risk that each pass found.")
+    held_out: Risk | None = Field(
+        default=None, exclude_if=not_, description="The same model's, on the held-out rows."
+    )
+    held_out_losses: list[float] = Field(default=[], exclude_if=not_)
     rejected: int = Field(default=0, ge=0, description="The steps that raised the loss.")
     sites: list[str] | None = Field(default=None, description="In rounds, those that took part.")
     dropped: list[str] | None = Field(default=None, description="In rounds, those left out.")
@@ -86,7 +96,11 @@ class Refinement(Record):
         rejected = f", {self.rejected} rejected" if self.rejected else ""
         before = f"{self.risk.estimate:.6g}, of the model one step back ({self.risk.model})"
         sites = self.rounds[0] if self.rounds else self.sites or []
+        held = self.held_out
+        scores = {"risk": held.estimate, **held.metrics, "rows": held.count} if held else {}
+        back = "" if self.verified else ", one step back"
         return {
+            **{f"held-out {name}{back}": value for name, value in scores.items()},
             "refined": f"{passes}{rejected}; {'converged' if self.converged else 'not converged'}",
             "sites": ", ".join(map(self._with_rounds, sites)) or None,
             "dropped": ", ".join(self.dropped or ()) or None,

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
-from sketchcore.evaluation import Confusion, Constant, confusion_matrix
+from sketchcore.evaluation import Confusion, Constant, Predicted, confusion_matrix
 from sketchcore.sketching import MISSING, OTHER, Encoding, Sketch, recode
 from sketchcore.tables import Block, ColumnSelection, LabelType, ReadOptions
 from sketchcore.tasks.model.base import Model
@@ -212,6 +212,17 @@ class SupervisedModel(Model):
         inputs, _, codes, scored = self.examples(block)
         assert codes is not None
         return self.labelling.confusion(codes, self.scores(inputs), weights[scored])
+
+    def predicted(self, block: Block) -> Predicted:
+        """Return the truths and predictions of the rows that can be scored, for the metrics."""
+        examples, loss, classes = self.examples(block), self.loss_traits.name, self.labelling
+        truth, values = examples.truth, means_of(loss, self.scores(examples.inputs))
+        outputs = classes.names[-classes.outputs :] if classes else self.targets
+        if loss == "logistic":
+            return Predicted("probabilities", outputs, truth, values)
+        if classes:
+            return Predicted("scores", outputs, truth, values)
+        return Predicted("numbers", outputs, *map(self._plain_targets.restore, (truth, values)))
 
     def predict_block(self, block: Block) -> pa.Table:
         return self._with_nulls(*self._read_inputs(block))

@@ -20,6 +20,7 @@ from sketchcore.decoding import Verdict
 from sketchcore.display import Picture, change_picture, picture
 from sketchcore.evaluation import Risk
 from sketchcore.records import Record
+from sketchcore.sketching import Period
 from sketchcore.storage import Message, Selection, WindowSelection
 from sketchcore.tasks import (
     MAX_SAMPLE_ROWS,
@@ -29,9 +30,10 @@ from sketchcore.tasks import (
     TaskOptions,
     require_sample_size,
 )
-from sketchcore_service.schemas import Question
+from sketchcore_service.schemas import Question, Source
 from sketchcore_service.server.access import CollectionView, Viewer
 from sketchcore_service.server.problems import warnings_header
+from sketchcore_service.server.routes.refinements import scored
 
 router = APIRouter(prefix="/collections/{name}", tags=["models"])
 
@@ -94,6 +96,12 @@ else:
 
 class RiskQuestion(Question):
     model: AnyModel = Field(description="Decoded here, or trained elsewhere and written as JSON.")
+    source: Source | None = Field(default=None, description="A table under the data root.")
+    read: sc.ReadOptions = sc.ReadOptions()
+    by: str | None = Field(default=None, description="Also score each value of this column.")
+    period: Period | None = Field(default=None, description="`by` holds times: score each period.")
+    zone: str = "UTC"
+    held_out: bool = Field(default=False, description="Score only the source's held-out rows.")
 
 
 class CoresetQuestion(Question):
@@ -159,8 +167,14 @@ async def sweep(view: Viewer, question: SweepQuestion) -> Response:
 
 @router.post("/risk", response_model=Risk)
 async def risk(view: Viewer, question: RiskQuestion) -> Response:
-    """Give a model's mean loss on a selection: exact, or an estimate with a 90% interval."""
-    return await view.heavy(lambda: sc.risk(_sketch(view, question), question.model))
+    """Give a model's mean loss on a selection: exact, or an estimate with a 90% interval.
+
+    On a source it is exact, and has the metrics. For the sites' own rows, start rounds of 0 passes.
+    """
+    choices = question.model_dump(include={"by", "period", "zone", "held_out"})
+    if (source := question.source) is None:
+        return await view.heavy(lambda: sc.risk(_sketch(view, question), question.model, **choices))
+    return await view.heavy(lambda: scored(view, source, question.read, question.model, choices))
 
 
 @router.post("/coreset", response_model=CoresetPoints, responses=FILES)

@@ -99,6 +99,17 @@ def _stop_if_unwanted(done: int, total: int) -> None:
     stopping_point()
 
 
+def scored(
+    view: CollectionView, source: str, read: ReadOptions, model: Model, choices: dict[str, Any]
+) -> sc.Risk:
+    """Return a model's risk and metrics on a source under the data root."""
+    _require_no_privacy(view)
+    with _opened(view, source, read) as (table, client):
+        risk = workers.risk(table, model, **choices, client=client, progress=_stop_if_unwanted)
+    notes = list(map(view.service.root.shorten, risk.warnings))
+    return risk.withholding(view.collection.policy.min_rows).copy_with(warnings=notes)
+
+
 @router.post(
     "/update", response_class=Response, responses={200: {"content": {UPDATE_MEDIA_TYPE: {}}}}
 )
