@@ -1,4 +1,4 @@
-"""The files of `benchmarks.scale`: magic_gamma, standardised and resampled, plus noise of 0.05."""
+"""Large files: flights repeated, and magic_gamma standardised and resampled with noise of 0.05."""
 
 from __future__ import annotations
 
@@ -40,20 +40,36 @@ class Files:
 
     def large_parquet(self) -> Path:
         writer = partial(pq.ParquetWriter, use_dictionary=False)
-        return self._written(self.rows(5e7), "parquet", writer)
+        return self._written("magic-{}.parquet", self.rows(5e7), self.batches, writer)
 
     def large_csv(self) -> Path:
-        return self._written(self.rows(4e6), "csv", pyarrow.csv.CSVWriter)
+        return self._written("magic-{}.csv", self.rows(4e6), self.batches, pyarrow.csv.CSVWriter)
 
     def small_csv(self) -> Path:
-        return self._written(5000, "csv", pyarrow.csv.CSVWriter)
+        return self._written("magic-{}.csv", 5000, self.batches, pyarrow.csv.CSVWriter)
 
-    def _written(self, rows: int, kind: str, writer: Callable[..., Any]) -> Path:
-        path = self.scratch / f"magic-{rows}.{kind}"
+    def flights_parquet(self, rows: float = 2e7) -> Path:
+        return self._written("flights-{}.parquet", self.rows(rows), self._flights, pq.ParquetWriter)
+
+    def flights_csv(self) -> Path:
+        plain = pyarrow.csv.WriteOptions(quoting_style="none")
+        writer = partial(pyarrow.csv.CSVWriter, write_options=plain)
+        return self._written("flights-{}.csv", self.rows(3e6), self._flights, writer)
+
+    def _flights(self, rows: int) -> Iterator[pa.Table]:
+        """Yield the 14 numbers and 3 categories that every version can take."""
+        year = pq.read_table(self.data / "flights.parquet").drop_columns(["tailnum", "time_hour"])
+        for start in range(0, rows, GROUP_ROWS):
+            yield year.take(np.arange(start, min(start + GROUP_ROWS, rows)) % len(year))
+
+    def _written(
+        self, name: str, rows: int, batches: Callable[..., Any], writer: Callable[..., Any]
+    ) -> Path:
+        path = self.scratch / name.format(rows)
         if not path.exists():
             unfinished = path.with_suffix(".part")
-            with writer(unfinished, pa.schema(dict.fromkeys(NAMES, pa.float32()))) as file:
-                for batch in self.batches(rows):
+            with writer(unfinished, next(batches(1)).schema) as file:
+                for batch in batches(rows):
                     file.write_table(batch)
             unfinished.rename(path)
         return path

@@ -83,7 +83,8 @@ class Accumulator:
             self._positions = np.arange(len(block))
         # The groups are taken one by one, so that too many are refused before all have sums.
         summed, members = tee(self._by_group(block, self._positions[: len(block)]))
-        gaps = self._totals.add(block, summed, squared_norms)
+        levels = encoding.level_codes(block)
+        gaps = self._totals.add(block, levels, summed, squared_norms)
         if len(gaps) or encoding.categories:
             self._count_missing(block, gaps, squared_norms)
         batch = Batch(block, encoding, squared_norms, partial(self._by_group, block))
@@ -91,11 +92,11 @@ class Accumulator:
             statistic.add(batch)
         is_whole = encoding.imputes or not len(gaps)
         if self._counts is not None:
-            self._counts.add(block, members if is_whole else batch.kept)
+            self._counts.add(block, levels, members if is_whole else batch.kept)
         if not is_whole:
-            self._skip(block, gaps)
+            self._skip(block, levels, gaps)
 
-    def _skip(self, block: Block, left_out: Integers) -> None:
+    def _skip(self, block: Block, levels: Integers, left_out: Integers) -> None:
         self._skipped += len(left_out)
         if self._skipped_counts is not None:
             if by := self._spec.by:
@@ -105,7 +106,7 @@ class Accumulator:
             groups = list(self._by_group(block, left_out))
             self._skipped_labels.update(label for label, _ in groups)
             require_few_groups(self._spec.by, len(self._skipped_labels - {MISSING}))
-            self._skipped_counts.add(block, groups)
+            self._skipped_counts.add(block, levels, groups)
 
     def _by_group(self, block: Block, positions: Integers) -> Iterator[tuple[str, Integers]]:
         """Split the positions of some rows by their label, leaving out those that have none."""

@@ -333,6 +333,16 @@ class Encoding:
                 points[codes < 0, span.start] = np.nan
         return points
 
+    def level_codes(self, block: Block) -> Integers:
+        """Return categories x rows: the place of a level, with other and missing values last."""
+        codes = np.empty((len(self.categories), len(block)), np.uint16)
+        for row, column in zip(codes, self.categories, strict=True):
+            labels, known = block.labels[column.name], column.levels or ()
+            each_name = Labels(np.append(np.arange(len(labels.names)), -1), labels.names)
+            places = recode(each_name, known) % (len(known) + 2)
+            places.astype(np.uint16).take(labels.codes, out=row, mode="wrap")
+        return np.asarray(codes)
+
     def is_imputed(self, points: Floats, names: Sequence[str]) -> Flags:
         """Return, as points x names, where a column's value stands in for a missing one."""
         if not self.imputes:

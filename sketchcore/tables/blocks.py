@@ -113,13 +113,15 @@ class Labels:
 class Block:
     """Consecutive rows. `numbers` is rows x columns, float32 or float64, NaN where missing.
 
-    `place` names the file and line of the row at a position.
+    `place` names the file and line of the row at a position. A reader says in `singles` which of
+    the numbers it had in float32.
     """
 
     numbers: Floats
     labels: Mapping[str, Labels] = field(default_factory=dict)
     raw: Mapping[str, pa.Array] = field(default_factory=dict)
     place: Place = field(default=_some_row, compare=False, repr=False)
+    singles: Sequence[bool] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -130,6 +130,8 @@ def respelled(
 def relabelled(labels: Labels, names: Sequence[str | None]) -> Labels:
     """Give each label another name. Some may become one, and those named None become missing."""
     places = {name: at for at, name in enumerate(n for n in dict.fromkeys(names) if n is not None)}
+    if len(places) == len(names):
+        return Labels(labels.codes.astype(np.int32, copy=False), tuple(places), labels.type)
     codes = np.array([*(-1 if name is None else places[name] for name in names), -1], np.int32)
     return Labels(codes[labels.codes], tuple(places), labels.type)
 

@@ -62,7 +62,9 @@ def read_blocks(source: Source, selection: ColumnSelection) -> Iterator[Block]:
             every[rows[:, None], targets] = column.project(vectors)
         absent = Labels(np.full(len(block), -1, np.int32), ())
         named = {name: block.labels[stored[name]] if name in stored else absent for name in labels}
-        yield Block(every, named, {name: block.raw[name] for name in selection.raw}, block.place)
+        singles = {name for name, flag in zip(numbers, block.singles, strict=False) if flag}
+        raw = {name: block.raw[name] for name in selection.raw}
+        yield Block(every, named, raw, block.place, [name in singles for name in at])
 
 
 def _stored_names(source: Source, selection: ColumnSelection, names: list[str]) -> dict[str, str]:

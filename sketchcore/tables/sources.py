@@ -217,9 +217,8 @@ class ArraySource(Source):
             rest = to_block(columns, len(rows), others, self.parser, place)
             numbers = without_sentinels(numbers, self.parser)
             singles = [rows.dtype == np.float32] * len(chosen)
-            yield replace(
-                rest, numbers=as_expected(numbers, singles, selection, self.parser, place)
-            )
+            numbers = as_expected(numbers, singles, selection, self.parser, place)
+            yield replace(rest, numbers=numbers, singles=singles)
 
     def _read(self, start: int, stop: int) -> Any:
         try:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -26,7 +26,7 @@ from sketchcore.tables.objects import is_url
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.selecting import read_blocks
 from sketchcore.tables.sources import Source
-from sketchcore.tables.values import Kind, ValueParser, kind_of
+from sketchcore.tables.values import Kind, ValueParser, kind_of, printed
 
 PARTITION_BYTES = 64 << 20
 _PARTITION_SOURCES = 128
@@ -319,8 +319,11 @@ def sample_sources(
 ) -> Block:
     """Draw about `rows` rows: uniformly from a small table, from spaced probes of a large one."""
     generator = np.random.default_rng(seed)
+    # Decimals are slow to find, so `thin` finds them for the rows that it keeps.
+    stored = {name: replace(each, as_printed=False) for name, each in selection.expected.items()}
+    as_stored = replace(selection, expected=stored)
     if len(sources) <= _SCAN_SOURCES and sum(source.size for source in sources) <= _SCAN_BYTES:
-        blocks = (block for source in sources for block in read_blocks(source, selection))
+        blocks = (block for source in sources for block in read_blocks(source, as_stored))
         return thin(blocks, selection, rows, generator)
 
     pieces = [
@@ -336,7 +339,7 @@ def sample_sources(
         # each piece is sorted too.
         piece, weight = probes[index]
         whole = small or len(probes) <= 2 * _WHOLE_EVERY or index % _WHOLE_EVERY == 0
-        probed = islice(read_blocks(piece, selection), None if whole else 1)
+        probed = islice(read_blocks(piece, as_stored), None if whole else 1)
         return thin(probed, selection, int(np.ceil(rows * weight)), probe_generator)
 
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -381,8 +384,11 @@ def thin(
 
     for block in blocks:
         drawn = generator.random(len(block))
+        if limit == 1 and len(drawn) > rows:
+            limit = float(np.partition(drawn, rows)[rows])
         passed = np.flatnonzero(drawn < limit)
-        kept.append(block.take(passed).detached())
+        taken = block.take(passed).detached()
+        kept.append(replace(taken, numbers=printed(taken.numbers, block.singles, selection)))
         keys = np.concatenate([keys, drawn[passed]])
         if len(keys) > 2 * rows:
             joined, keys = smallest()

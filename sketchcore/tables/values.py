@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchcore.arrays import Floats, as_printed
+from sketchcore.arrays import Floats, Integers, as_printed
 from sketchcore.errors import DataError, MessagePart, Option, ReadOption
 from sketchcore.tables.blocks import Block, ColumnSelection, Expected, Labels, Place
 from sketchcore.tables.calendar import TimeForm
@@ -246,6 +246,8 @@ def to_block(
     for index, name in enumerate(selection.numbers):
         if form := selection.expects(name).time:
             numbers[:, index] = _to_seconds(columns[name], name, parser, place, form)
+        elif _is_whole(columns[name]) and not parser.sentinels:
+            numbers[:, index] = _values(columns[name], 0)
         else:
             numbers[:, index] = to_numbers(columns[name], name, parser, place)
     singles = [columns[name].type == pa.float32() for name in selection.numbers]
@@ -257,7 +259,12 @@ def to_block(
         },
         {name: columns[name] for name in selection.raw},
         place,
+        singles,
     )
+
+
+def _is_whole(column: pa.Array) -> bool:
+    return pa.types.is_signed_integer(column.type) and not column.null_count
 
 
 def _to_seconds(
@@ -279,13 +286,18 @@ def as_expected(
     place: Place,
 ) -> Floats:
     """Hold numbers against what is known of their columns. `singles` says which were float32."""
-    given = numbers
+    allowed = numbers_among(parser.options.not_na)
     for at, name in enumerate(selection.numbers if selection.expected else ()):
-        expected = selection.expects(name)
-        if expected.usual and not parser.in_memory:
-            allowed = numbers_among(parser.options.not_na)
-            refuse_sentinels(given[:, at], expected.usual, allowed, name, place)
-        if expected.as_printed and singles[at]:
+        if (usual := selection.expects(name).usual) and not parser.in_memory:
+            refuse_sentinels(numbers[:, at], usual, allowed, name, place)
+    return printed(numbers, singles, selection)
+
+
+def printed(numbers: Floats, singles: Sequence[bool], selection: ColumnSelection) -> Floats:
+    """Return the numbers, with the `singles` as decimals where that is expected."""
+    given = numbers
+    for at in (at for at, is_single in enumerate(singles) if is_single):
+        if selection.expects(selection.numbers[at]).as_printed:
             numbers = numbers.astype(np.float64, order="F") if numbers is given else numbers
             numbers[:, at] = as_printed(numbers[:, at])
     return numbers
@@ -329,7 +341,7 @@ def _values(column: pa.Array, missing: float) -> Any:
     if not column.null_count:
         return values
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")
-    return np.where(valid[column.offset :], values, missing)
+    return np.where(valid[column.offset :].view(bool), values, missing)
 
 
 def _parse(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Floats:
@@ -394,6 +406,22 @@ def _many_labels(
     return Labels(codes, tuple(encoded.dictionary.to_pylist()), labels.type)
 
 
+def _coded(column: pa.Array) -> tuple[Integers, pa.Array]:
+    """Return each row's place among the values that occur, or -1, and those values."""
+    if not pa.types.is_dictionary(column.type):
+        encoded = pc.dictionary_encode(column)
+        return _values(encoded.indices, -1), encoded.dictionary
+    codes = _values(column.indices.cast(pa.int32()), -1)
+    occurs = np.zeros(len(column.dictionary) + 1, bool)
+    occurs.put(codes, True)
+    if (occurs := occurs[:-1]).all():
+        return codes, column.dictionary
+    bits = pa.py_buffer(np.packbits(occurs, bitorder="little"))  # `pa.array` would import pandas.
+    mask = pa.Array.from_buffers(pa.bool_(), len(occurs), [None, bits])
+    places = np.append(occurs.cumsum() - 1, -1).astype(np.int32)
+    return places.take(codes), column.dictionary.filter(mask)
+
+
 def to_labels(
     column: pa.Array, name: str, parser: ValueParser, place: Place, expected: Expected
 ) -> Labels:
@@ -402,16 +430,11 @@ def to_labels(
         raise DataError(f'{place(0)}: column "{name}" holds {column.type} values, not labels.')
     if column.null_count == len(column):
         return Labels(np.full(len(column), -1, np.int32), ())
-    if pa.types.is_dictionary(column.type):
-        encoded = pc.dictionary_encode(column.indices)
-        distinct = column.dictionary.take(encoded.dictionary)
-    else:
-        encoded = pc.dictionary_encode(column)
-        distinct = encoded.dictionary
+    codes, distinct = _coded(column)
     if distinct.type == pa.float32():
         distinct = distinct.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
     own_type = type_of_arrow(distinct.type) if parser.typed else None
-    labels = Labels(_values(encoded.indices, -1), (), own_type)
+    labels = Labels(codes, (), own_type)
     if expected.many and not pa.types.is_binary(distinct.type):
         return _many_labels(labels, distinct, parser, expected)
     values = [_decoded(each) if isinstance(each, bytes) else each for each in distinct.to_pylist()]

@@ -355,3 +355,15 @@ def test_spaces_that_cannot_be_seen_in_a_text_file_make_no_new_label(name):
     content = ENCODED[name](pd.DataFrame({"g": ["a b", " a b ", "a\u00a0b", "c "], "x": 1}))
     selection = ColumnSelection(labels=("g",), expected={"g": Expected("text", ("c ",))})
     assert open_table(content).first_block(selection).labels["g"].names == ("a b", "c ")
+
+
+@pytest.mark.parametrize("use_dictionary", [True, False])
+def test_a_block_names_only_the_labels_that_it_holds(tmp_path, use_dictionary):
+    """A row group's dictionary also has the values of its other blocks."""
+    texts = ["a", "b"] * 2**15 + ["c", None, "a"] * 50
+    path = tmp_path / "codes.parquet"
+    pq.write_table(pa.table({"code": texts}), path, use_dictionary=use_dictionary)
+    (source,) = open_table(path).whole().sources
+    blocks = [block.labels["code"] for block in source.blocks(ColumnSelection(labels=("code",)))]
+    assert [set(labels.names) for labels in blocks] == [{"a", "b"}, {"a", "c"}]
+    assert [text for labels in blocks for text in labels.as_text()] == texts

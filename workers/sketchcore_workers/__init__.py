@@ -4,22 +4,6 @@
 what runs on each worker, and `cluster` reaches or starts the cluster.
 """
 
-from sketchcore_workers.cluster import CancelledError, ClusterError, connect
-from sketchcore_workers.refining import refine, update
-from sketchcore_workers.scoring import Predictions, predict, risk
-from sketchcore_workers.sketching import release, release_by_time, sketch, sketch_by_time
+import lazy_loader
 
-__all__ = [
-    "CancelledError",
-    "ClusterError",
-    "Predictions",
-    "connect",
-    "predict",
-    "refine",
-    "release",
-    "release_by_time",
-    "risk",
-    "sketch",
-    "sketch_by_time",
-    "update",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sketchcore.arrays import Complexes, Floats, Integers
+from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.sketching.frequencies import (
     MAX_RANK,
     TURN,
@@ -22,6 +22,8 @@ from sketchcore.sketching.kernel.loops import (
     STRIP,
     TILE,
     WHOLE_STRIP,
+    Indicators,
+    IndicatorSums,
     Workspace,
     add_rows,
 )
@@ -56,7 +58,7 @@ def as_table(rows: Floats) -> Floats:
 class KernelAccumulator:
     """The count, moments, extent and features of the rows added so far."""
 
-    def __init__(self, space: Workspace) -> None:
+    def __init__(self, space: Workspace, indicators: Indicators | None) -> None:
         self.count = 0
         self._space = space
         self._width = width = len(space.slots)
@@ -72,11 +74,21 @@ class KernelAccumulator:
             self._products = padded(paired, lanes=SINGLES)
         else:
             self._sums = padded((2, space.base.shape[2]))
+        self.indicator_sums = None
+        if indicators:
+            count = indicators.slots.size
+            self.indicator_sums = IndicatorSums(
+                padded((count, width)), np.zeros((count, count)), padded((width, width))
+            )
 
-    def add(self, table: Floats, positions: Integers, squared_norms: Floats) -> None:
+    def add(
+        self, table: Floats, positions: Integers, norms: Floats, indicators: Indicators | None
+    ) -> None:
         moments = self.count, self._mean, self._scatter, self._extent
         waves = self._products, self._whole_products, self._sums
-        self.count = add_rows(table, positions, squared_norms, self._space, *moments, *waves)
+        self.count = add_rows(
+            table, positions, norms, self._space, *moments, *waves, indicators, self.indicator_sums
+        )
 
     @property
     def mean(self) -> Floats:
@@ -143,7 +155,8 @@ def _plan(frequencies: Frequencies, whole: bool) -> _Plan:
 class KernelAccumulators(dict[str, KernelAccumulator]):
     """An accumulator for each label that has a usable row. They share one thread's workspace.
 
-    With `whole`, paired frequencies have their waves in 16-bit integers.
+    With `whole`, paired frequencies have their waves in 16-bit integers. Their last `ones`
+    coordinates are indicators, which are not among the rows' columns.
     """
 
     def __init__(
@@ -153,8 +166,10 @@ class KernelAccumulators(dict[str, KernelAccumulator]):
         scale: Floats | float,
         *,
         whole: bool = False,
+        ones: int = 0,
     ) -> None:
-        plan, width = _plan(frequencies, whole), frequencies.width
+        plan, width = _plan(frequencies, whole), frequencies.width - ones
+        self._slots = plan.slots
         side = plan.frequencies // 2 if frequencies.bands else 0
         # The last vector of a right set may reach past the band's end.
         room = max(plan.base.shape[2], 2 * side + -side % SINGLES)
@@ -164,9 +179,9 @@ class KernelAccumulators(dict[str, KernelAccumulator]):
         else:
             waves = padded((2, STRIP if side else 0, room), np.float32)
             partial = padded((4 * (side + side % 2), max(side, 1)), np.float32)
-        narrow = padded((plan.slots.max() + 1, TILE), np.float32)
+        narrow = padded((plan.slots.max() + 2, TILE), np.float32)
         self._space = Workspace(
-            **plan._asdict(),
+            **plan._replace(slots=plan.slots[:width], near=plan.near - ones)._asdict(),
             scaling=np.array([np.broadcast_to(each, width) for each in (centre, 1 / scale)], float),
             points=padded((width + 3, TILE + 2 * DOUBLES)),
             norms=padded((1, TILE)),
@@ -179,8 +194,29 @@ class KernelAccumulators(dict[str, KernelAccumulator]):
             partial=partial,
         )
 
+    def indicators(self, first_levels: Integers, seen: Flags, *, fills: bool) -> Indicators:
+        """Return room for the indicators, of which those that are `seen` are the `ones`."""
+        width, spare = len(self._space.slots), len(self._space.narrow) - 1
+        slots = np.full((1, len(seen)), spare)
+        slots[0, seen] = self._slots[width:] % (spare + 1)
+        return Indicators(
+            fills,
+            first_levels,
+            slots,
+            first_slot=int(slots.min(initial=spare)),
+            absent=padded((width + 1, TILE + 2 * DOUBLES)),
+            rows=padded((TILE, width)),
+            active=np.zeros((1, width + len(first_levels)), np.intp),
+            levels=np.zeros((0, 0), np.uint16),
+            filled=np.zeros(0, bool),
+        )
+
     def add(
-        self, rows: Floats, groups: Iterable[tuple[str, Integers]], squared_norms: Floats
+        self,
+        rows: Floats,
+        groups: Iterable[tuple[str, Integers]],
+        squared_norms: Floats,
+        indicators: Indicators | None = None,
     ) -> int:
         """Add the usable rows at each label's positions, note their squared norms, count them."""
         if rows.shape != (len(squared_norms), len(self._space.slots)):
@@ -188,9 +224,9 @@ class KernelAccumulators(dict[str, KernelAccumulator]):
         table = as_table(rows)
         added = 0
         for label, positions in groups:
-            accumulator = self.get(label) or KernelAccumulator(self._space)
+            accumulator = self.get(label) or KernelAccumulator(self._space, indicators)
             before = accumulator.count
-            accumulator.add(table, positions, squared_norms)
+            accumulator.add(table, positions, squared_norms, indicators)
             added += accumulator.count - before
             if accumulator.count:
                 self[label] = accumulator

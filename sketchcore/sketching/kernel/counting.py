@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.kernel import vectors as v
-from sketchcore.sketching.kernel.loops import LEAN, compiled, gather, inner
+from sketchcore.sketching.kernel.compiling import LEAN, compiled, inner
+from sketchcore.sketching.kernel.loops import gather
 from sketchcore.sketching.kernel.vectors import DOUBLES, SINGLES
 
 TILE = 4096
@@ -59,7 +60,7 @@ class Strip(NamedTuple):
 @compiled(**LEAN)
 def count_rows(
     table: Floats,
-    levels: NDArray[np.uint16],
+    levels: Integers,
     positions: Integers,
     layout: CountingLayout,
     tile: Tile,

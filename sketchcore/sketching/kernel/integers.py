@@ -12,7 +12,7 @@ import numpy as np
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.frequencies import Frequencies, features_of_products
 from sketchcore.sketching.kernel.accumulators import KernelAccumulators
-from sketchcore.sketching.kernel.loops import compiled
+from sketchcore.sketching.kernel.compiling import compiled
 
 TILE_VALUES = 2**15
 

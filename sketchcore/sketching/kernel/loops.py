@@ -7,18 +7,13 @@ There is no fast-math here: each sum is taken in the order in which it is writte
 from __future__ import annotations
 
 import math
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
-import numba
-from numba.core.caching import FunctionCache
-
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.sketching.frequencies import QUINTIC, TURN
 from sketchcore.sketching.kernel import vectors as v
+from sketchcore.sketching.kernel.compiling import LEAN, inner
+from sketchcore.sketching.kernel.compiling import compiled as compiled
 from sketchcore.sketching.kernel.vectors import DOUBLES, SINGLES, fma
 
 TILE = 256
@@ -34,46 +29,6 @@ _ROUNDER = 1.5 * 2**23
 LARGEST = 1e15
 # Past this squared norm, sums of squares over many rows could overflow.
 LARGEST_SQUARED_NORM = 1e280
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-# Numba's cache misses a change to the vectors, and fails on an entry whose types have been renamed.
-# So each loop's name records the code that it was compiled from.
-_VECTORS_CHECKSUM = zlib.crc32(Path(v.__file__).read_bytes())
-
-
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """Numba's own cache fails the call when the disk is full."""
-
-    def save_overload(self, signature: object, result: object) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, result)
-
-
-def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Function]:
-    """Compile on the first call, to run without the GIL, and keep the result on disk."""
-    chosen = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", **options}
-
-    def compile_lazily(function: Function) -> Function:
-        source = Path(function.__code__.co_filename).read_bytes()
-        function.__qualname__ += f"_{zlib.crc32(source, _VECTORS_CHECKSUM):x}"
-        dispatcher = numba.njit(**chosen)(function)
-        with suppress(RuntimeError):  # A read-only installation has nowhere to cache.
-            dispatcher._cache = _OptionalCache(function)
-        return cast(Function, dispatcher)
-
-    return compile_lazily
-
-
-# Nothing here allocates, and leaving out reference counts and wrappers shortens the compilation.
-LEAN: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
-
-
-def inner(function: Function) -> Function:
-    """Compile a function that allocates nothing into its compiled callers."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "error_model": "numpy", **LEAN}
-    return cast(Function, numba.njit(**options)(function))
 
 
 class Workspace(NamedTuple):
@@ -96,6 +51,31 @@ class Workspace(NamedTuple):
     near: float  # Up to this squared norm, `_ROUNDER` serves for every phase.
 
 
+class Indicators(NamedTuple):
+    """The coordinates of a block that are 0 or 1, of which only those that are 1 cost anything.
+
+    Indicator j says that the number j is missing. Each category's levels follow.
+    """
+
+    fills: bool  # Whether a missing number is put at the centre, or leaves its row out.
+    first_levels: Integers  # Each category's first indicator.
+    slots: Integers  # Each indicator's row of `narrow`: the last, if no frequency sees it.
+    first_slot: int
+    absent: Floats  # Numbers x rows of the tile, and then each row's count of them.
+    rows: Floats  # The tile's points, as rows x numbers.
+    active: Integers
+    levels: Integers  # Categories x rows of the block.
+    filled: Flags  # Set for each row of the block that has a number put at the centre.
+
+
+class IndicatorSums(NamedTuple):
+    """Sums over the rows where an indicator is 1."""
+
+    sums: Floats  # Indicators x numbers.
+    pairs: Floats  # Each pair is counted in one of its two orders.
+    gap_squares: Floats  # Numbers that are missing x numbers that are squared.
+
+
 @compiled(**LEAN)
 def add_rows(
     table: Floats,
@@ -109,6 +89,8 @@ def add_rows(
     products: Floats | None,
     whole_products: Floats | None,
     sums: Floats | None,
+    indicators: Indicators | None,
+    indicator_sums: Any,
 ) -> int:
     """Add the rows of `table[0]` at `positions` to the totals of `seen` rows; return their count.
 
@@ -118,14 +100,23 @@ def add_rows(
     """
     for start in range(0, len(positions), TILE):
         chosen = positions[start : start + TILE]
-        count = 0
-        while len(chosen) > count:  # A second time, if some rows are left out.
+        count, has_gaps = 0, False
+        while len(chosen) > count:  # Again, if some rows must be filled or left out.
             gather(table[0], chosen, space.points)
+            may_fill = False
+            if indicators is not None:
+                may_fill = indicators.fills and not has_gaps
+                if has_gaps:
+                    _fill_gaps(space, indicators.absent, len(chosen))
             _standardise(space, len(chosen))
             count = _keep_usable(space, chosen, squared_norms)
-            if count < len(chosen):
+            if count < len(chosen) and may_fill:
+                count, has_gaps = 0, True
+            elif count < len(chosen):
                 chosen, count = space.kept[:count], 0
         if count:
+            if indicators is not None:
+                _add_indicators(space, indicators, indicator_sums, chosen, has_gaps)
             _centre(space, count, seen, mean, extent)
             _add_scatter(space, count, scatter)
             if products is not None:
@@ -163,6 +154,62 @@ def gather(rows: Floats, chosen: Integers, columns: Floats) -> None:
     for j in range(width):
         first = v.zeros(columns) + v.item(columns, j, 0)
         v.store(columns, j, count, v.join(first, first))
+
+
+@inner
+def _fill_gaps(space: Workspace, absent: Floats, count: int) -> None:
+    points, width = space.points, len(space.slots)
+    for i in range(0, count + DOUBLES, DOUBLES):
+        gaps = v.zeros(points)
+        for j in range(width):
+            v.keep_rolled()
+            value = v.load(points, j, i)
+            gap = v.finite_or(value - value, 1.0)
+            gaps = gaps + gap
+            v.store(absent, j, i, gap)
+            v.store(points, j, i, v.finite_or(value, v.item(space.scaling, 0, j)))
+        v.store(absent, width, i, gaps)
+
+
+@inner
+def _add_indicators(
+    space: Workspace, tile: Indicators, totals: IndicatorSums, chosen: Integers, has_gaps: bool
+) -> None:
+    """Add each row's numbers to the sums of its indicators, and show those to the frequencies."""
+    points, narrow, rows, active = space.points, space.narrow, tile.rows, tile.active
+    width, categories = len(space.slots), len(tile.levels)
+    for slot in range(tile.first_slot, len(narrow) - 1):
+        for i in range(0, TILE, SINGLES):
+            v.keep_rolled()
+            v.store(narrow, slot, i, v.zeros(narrow))
+    count = len(chosen) if categories or has_gaps else 0
+    for i in range(count):
+        for j in range(width):
+            v.keep_rolled()
+            v.store(rows, i, j, v.item(points, j, i))
+    for i in range(count):
+        found = categories
+        for at in range(categories):
+            v.keep_rolled()
+            v.store(active, 0, at, tile.first_levels[at] + v.item(tile.levels, at, chosen[i]))
+        if has_gaps and v.item(tile.absent, width, i):
+            tile.filled[chosen[i]] = True
+            for j in range(width):
+                if v.item(tile.absent, j, i):
+                    v.store(active, 0, found, j)
+                    found += 1
+                    for k in range(0, width, DOUBLES):
+                        v.keep_rolled()
+                        v.add_to(totals.gap_squares, j, k, v.load(rows, i, k) * v.load(rows, i, k))
+        for at in range(found):
+            one = v.item(active, 0, at)
+            v.store(narrow, v.item(tile.slots, 0, one), i, 1.0)
+            for k in range(0, width, DOUBLES):
+                v.keep_rolled()
+                v.add_to(totals.sums, one, k, v.load(rows, i, k))
+            for other in range(at + 1):
+                v.keep_rolled()
+                v.add_to(totals.pairs, one, v.item(active, 0, other), 1.0)
 
 
 @inner

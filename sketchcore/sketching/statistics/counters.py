@@ -7,10 +7,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching.encoding import recode
 from sketchcore.sketching.kernel.accumulators import as_table, padded
 from sketchcore.sketching.kernel.counting import (
     PLACES,
@@ -22,7 +20,7 @@ from sketchcore.sketching.kernel.counting import (
     count_rows,
 )
 from sketchcore.sketching.kernel.vectors import DOUBLES
-from sketchcore.tables import Block, Labels
+from sketchcore.tables import Block
 
 if TYPE_CHECKING:
     from sketchcore.sketching.bins import Binning
@@ -79,7 +77,7 @@ class Counters(dict[str, CountedCells]):
     """The counts of each label that has rows. Without `pairs`, the only cells are histograms."""
 
     def __init__(self, binning: Binning, *, pairs: bool = True) -> None:
-        self._binning, layout = binning, _layout(binning)
+        layout = _layout(binning)
         if not pairs:
             *of_columns, pairs_kept, pair_starts = layout.tables
             tables = *of_columns, pairs_kept[:0], pair_starts[:1]
@@ -94,9 +92,9 @@ class Counters(dict[str, CountedCells]):
         narrow = padded((1, STRIP), np.float32)
         self._strip = Strip(values, narrow, narrow[0].view(np.uint16))
 
-    def add(self, block: Block, groups: Iterable[tuple[str, Integers]]) -> None:
-        """Add the rows at each label's positions."""
-        layout, table, levels = self._layout, as_table(block.numbers), self._levels(block)
+    def add(self, block: Block, levels: Integers, groups: Iterable[tuple[str, Integers]]) -> None:
+        """Add the rows at each label's positions. `levels` is their `Encoding.level_codes`."""
+        layout, table = self._layout, as_table(block.numbers)
         if table.shape[2] != len(layout.numbers):
             raise ValueError(f"{table.shape[2]} numeric columns do not fit the bins")
         for label, positions in groups:
@@ -108,13 +106,3 @@ class Counters(dict[str, CountedCells]):
                     np.tile([0, 0, 0, _LARGEST, -_LARGEST], (len(layout.numbers), 1)),
                 )
             count_rows(table, levels, positions, layout, self._tile, self._strip, *self[label])
-
-    def _levels(self, block: Block) -> NDArray[np.uint16]:
-        """Return the fine bins of the categories, as columns x rows."""
-        levels = np.empty((len(self._layout.categories), len(block)), np.uint16)
-        for codes, at in zip(levels, self._layout.categories.tolist(), strict=True):
-            column = self._binning.columns[at]
-            labels, known = block.labels[column.name], column.levels or ()
-            each_name = Labels(np.append(np.arange(len(labels.names)), -1), labels.names)
-            codes[:] = (recode(each_name, known) % (len(known) + 2)).astype(np.uint16)[labels.codes]
-        return levels

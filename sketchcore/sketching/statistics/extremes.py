@@ -94,6 +94,7 @@ class ShellStatistic(Statistic[Shells]):
         assert spec.shell_frequencies is not None
         self._frequencies = spec.shell_frequencies
         self._moments, self._features = self.moment_statistic(spec), FeatureStatistic(spec)
+        self._edges = [spec.shell_radius(level) ** 2 for level in range(SHELLS)]
         self._kernels: dict[int, KernelAccumulators] = {}
 
     @staticmethod
@@ -104,11 +105,10 @@ class ShellStatistic(Statistic[Shells]):
         from sketchcore.sketching.kernel.accumulators import KernelAccumulators
 
         spec = self.spec
-        far = np.flatnonzero(batch.squared_norms > spec.shell_radius(0) ** 2)
+        far = np.flatnonzero(batch.squared_norms > self._edges[0])
         if not len(far):
             return
-        edges = [spec.shell_radius(level) ** 2 for level in range(1, SHELLS)]
-        levels = np.searchsorted(edges, batch.squared_norms[far])
+        levels = np.searchsorted(self._edges[1:], batch.squared_norms[far])
         points, unused = batch.points(far), np.empty(len(far))
         for level in np.flatnonzero(np.bincount(levels)).tolist():
             if level not in self._kernels:

@@ -157,17 +157,18 @@ def subtotals(values: Floats, opens: bool, most: float) -> list[tuple[Integers, 
     is_long = len(values) > _SAMPLE_ROWS
     if is_long and not any(_towers(values[:, at]) for at in searched):
         values, is_long = values[:_SAMPLE_ROWS], False
-    sums = np.zeros((len(values) + 1, values.shape[1]), order="F")
-    np.cumsum(_zeroed(values), axis=0, out=sums[1:])
+    sums = np.zeros((len(searched), len(values) + 1))
+    for running, at in zip(sums, searched, strict=True):
+        np.cumsum(_zeroed(values[:, at]), out=running[1:])
     length = len(values) // _SEGMENTS
     seeds = [np.arange(min(len(values), _SAMPLE_ROWS))]
-    for at in searched if is_long else ():
-        sizes = np.abs(np.diff(sums[: length * _SEGMENTS + 1, at])).reshape(_SEGMENTS, length)
+    for running in sums if is_long else ():
+        sizes = np.abs(np.diff(running[: length * _SEGMENTS + 1])).reshape(_SEGMENTS, length)
         seeds.append(sizes.argmax(axis=1) + length * np.arange(_SEGMENTS))
 
     def series(rows: Integers) -> list[tuple[Integers, float]]:
         start, row = _runs(values, sums, rows, searched)
-        chances = _run_chances(values, sums, start, row) if len(row) else np.empty(0)
+        chances = _run_chances(values, start, row) if len(row) else np.empty(0)
         found = _linked(start, row, chances, values[row][:, searched])
         # A series that starts with the table had one place to start in, and any other had all.
         placed = (
@@ -197,28 +198,39 @@ def _towers(column: Floats) -> bool:
 def _runs(
     values: Floats, sums: Floats, rows: Integers, columns: Integers
 ) -> tuple[Integers, Integers]:
-    """Return each start and row such that, in some column, the rows between add up to that row."""
-    pairs = []
-    for at in columns:
-        running, own = sums[:, at], values[rows, at, None]
-        order = np.argsort(running, kind="stable")
+    """Return each start and row such that, in some column, the rows between add up to that row.
+
+    `sums` has the running sums of each of the columns.
+    """
+    pairs, places = [], len(values) + 1
+    for running, at in zip(sums, columns, strict=True):
+        own = values[rows, at, None]
+        # With no ties every sort gives one order, and the stable one is quick only on a trend.
+        wanders = (np.diff(running) < 0).any() and np.diff(np.sort(running)).all()
+        order = np.argsort(running, kind="quicksort" if wanders else "stable")
         wanted = running[rows, None] - own
         near = np.searchsorted(running, wanted, sorter=order) + _NEARBY
         start = order[near.clip(0, len(order) - 1)]
         fits = (np.abs(running[start] - wanted) < _ROUNDING * np.abs(own)) & (
             start < rows[:, None] - 1
         )
-        pairs.append((rows[:, None] * len(sums) + start)[fits])
+        pairs.append((rows[:, None] * places + start)[fits])
     # A group of one row is followed by its copy.
     copies = rows[(rows > 0) & (_zeroed(values[rows]) == _zeroed(values[rows - 1])).all(axis=1)]
-    row, start = np.divmod(
-        np.unique(np.concatenate([*pairs, copies * len(sums) + copies - 1])), len(sums)
-    )
+    pairs.append(copies * places + copies - 1)
+    row, start = np.divmod(np.unique(np.concatenate(pairs)), places)
     return start, row
 
 
-def _run_chances(values: Floats, sums: Floats, start: Integers, row: Integers) -> Floats:
-    own, total, run = values[row], sums[row] - sums[start], row - start
+def _run_totals(values: Floats, start: Integers, stop: Integers) -> Floats:
+    cuts, places = np.unique([start, stop], return_inverse=True)
+    parts = [np.add.reduceat(_zeroed(column[: cuts[-1]]), cuts[:-1]) for column in values.T]
+    sums = np.pad(np.cumsum(parts, axis=1).T, ((1, 0), (0, 0)))
+    return np.asarray(np.diff(sums[places.reshape(2, -1)], axis=0)[0])
+
+
+def _run_chances(values: Floats, start: Integers, row: Integers) -> Floats:
+    own, total, run = values[row], _run_totals(values, start, row), row - start
     sample, unit, mean = _sample(values), _last_place(own), total / run[:, None]
     # Some run's sum comes within one row's size of any value, so only a nearer one counts.
     size = np.fmax(np.abs(mean), _middle(np.sort(np.abs(sample), axis=0)))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import BinaryIO
 
@@ -26,6 +26,7 @@ _MOST_SLICES = 4
 _SLICE_ROWS = 4_000_000
 _SMALLEST_FILE = 100
 _INDEX_BYTES = 1 << 18
+_CODE_BYTES = 3  # A value that is written out takes at least 4.
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 4 << 20
 
@@ -53,7 +54,7 @@ class ParquetSource(Source):
         return round(self.location.size * self.share)
 
     @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
+    def _open(self, labels: Collection[str] = ()) -> Iterator[pq.ParquetFile]:
         location = self.location
         on_disk = location.content is None and not location.is_remote
         with (
@@ -63,18 +64,20 @@ class ParquetSource(Source):
         ):
             # A buffer, in place of whole column chunks, bounds memory for any row group.
             kept = _footer_of(self.plan) if self.plan else []
-            opened = pq.ParquetFile(
+            reader = partial(
+                pq.ParquetFile,
                 file,
-                metadata=kept[0] if kept else None,
                 buffer_size=_REMOTE_BUFFER if location.is_remote else _BUFFER,
                 pre_buffer=False,
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",  # In nanoseconds, 9999 wraps round to 1816.
             )
+            opened = reader(metadata=kept[0] if kept else None)
             if not kept and _follows_another(stored, location.size, opened.metadata):
                 raise joined_error(self.name, "Parquet files")
             kept[:] = [opened.metadata]
-            yield opened
+            coded = _coded_texts(opened, self.schema(opened), labels) if labels else ()
+            yield reader(metadata=opened.metadata, read_dictionary=coded) if coded else opened
 
     def schema(self, file: pq.ParquetFile) -> pa.Schema:
         """Return the schema of the rows."""
@@ -132,7 +135,7 @@ class ParquetSource(Source):
                 yield batch
 
     def blocks(self, selection: ColumnSelection) -> Iterator[Block]:
-        with self._open() as file:
+        with self._open({*selection.labels} - {*selection.numbers, *selection.raw}) as file:
             known = field_paths(self.schema(file))
             at = positions(selection, [name for name, _ in known], self.name)
             paths = {name: known[position][1] for name, position in at.items()}
@@ -184,6 +187,25 @@ class ParquetSource(Source):
 
 def _field_at(rows: pa.Table | pa.RecordBatch, path: FieldPath) -> pa.Array:
     return field_of(rows.column(rows.schema.get_all_field_indices(path[0])[0]), path[1:])
+
+
+def _coded_texts(file: pq.ParquetFile, schema: pa.Schema, names: Collection[str]) -> list[str]:
+    """Return the text columns that are stored as codes, and so are quickest read as codes.
+
+    Arrow would give each batch of another column all the distinct values of its row group so far.
+    """
+    metadata = file.metadata
+    if schema != file.schema_arrow or not metadata.num_row_groups:
+        return []
+    texts = {field.name for field in schema if field.name in names and is_text(field.type)}
+    chunks = map(metadata.row_group(0).column, range(metadata.num_columns))
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in texts
+        and chunk.has_dictionary_page
+        and chunk.total_uncompressed_size < _CODE_BYTES * chunk.num_values
+    ]
 
 
 def _int96_paths(file: pq.ParquetFile) -> set[str]:
