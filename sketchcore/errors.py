@@ -7,9 +7,10 @@ says ``na="?"`` where the shell says ``--na '?'``.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -177,14 +178,29 @@ class SketchWarning(_Advising, UserWarning):
     """
 
 
-_PLAINER = {"missing": "a value is needed", "extra_forbidden": "no such name belongs here"}
+_PLAINER = {
+    "missing": "a value is needed",
+    "extra_forbidden": "no such name belongs here",
+    "json_invalid": "it is not JSON ({error})",
+    "model_attributes_type": "it should be a JSON object",
+    "union_tag_invalid": "{discriminator} should be one of {expected_tags}, not '{tag}'",
+    "union_tag_not_found": "{discriminator} is needed",
+}
+
+
+def cause_of(finding: Mapping[str, Any]) -> str:
+    """Return one of pydantic's findings in plain words."""
+    if plainer := _PLAINER.get(finding["type"]):
+        return plainer.format_map(finding.get("ctx", {}))
+    return re.sub("^Input", "it", finding["msg"].removeprefix("Value error, "))
 
 
 def describe_invalid(error: ValidationError) -> str:
     """Return pydantic's findings as one line."""
-    findings = []
-    for finding in error.errors()[:5]:
-        place = ".".join(str(part) for part in finding["loc"])
-        cause = _PLAINER.get(finding["type"]) or finding["msg"].removeprefix("Value error, ")
-        findings.append(f"{place}: {cause}" if place else cause)
-    return "; ".join(findings)
+    return describe_findings(error.errors())
+
+
+def describe_findings(findings: Sequence[Mapping[str, Any]]) -> str:
+    places = (".".join(map(str, finding["loc"])) for finding in findings[:5])
+    causes = zip(places, map(cause_of, findings), strict=False)
+    return "; ".join(f"{place}: {cause}" if place else cause for place, cause in causes)

@@ -22,6 +22,7 @@ from sketchcore.comparison.results import (
     Region,
     Wasserstein,
 )
+from sketchcore.comparison.wording import limits_text
 from sketchcore.decoding import (
     MAX_POINTS,
     FeatureSet,
@@ -462,6 +463,7 @@ def _region(contrast: Contrast, chosen: Integers, ends: Floats, peak: Floats) ->
     corners = np.where(whole & (rounded[0] <= rounded[1]), rounded, corners)
     names = spec.encoding.names
     return Region(
+        where=limits_text(spec.encoding, {at: corners[:, at] for at in chosen[limited]}),
         ranges={names[at]: tuple(corners[:, at]) for at in chosen[limited]},
         peak={names[at]: peak[at] for at in spec.encoding.shown if not np.isnan(peak[at])},
         shares=(first, second),

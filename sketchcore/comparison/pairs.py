@@ -29,6 +29,7 @@ from sketchcore.comparison.results import (
 )
 from sketchcore.comparison.significance import NullLaw, Spectrum, adjusted, mean_p_values
 from sketchcore.comparison.snapshots import Rate, Snapshot, chosen_columns
+from sketchcore.comparison.wording import statistic_text
 from sketchcore.decoding import cached_on
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.questions import Counts
@@ -357,6 +358,7 @@ def _largest_shifts(
             fields = {
                 "coordinates": [names[place] for place in places[at]],
                 "values": values[:, at],
+                "subject": statistic_text(encoding, statistic, places[at]),
             }
             shifts.append((sizes[at], Shift.model_validate({"statistic": statistic, **fields})))
 

@@ -24,12 +24,6 @@ Both = tuple[float, float]
 BothOrNone = tuple[float | None, float | None]
 
 MAX_LISTED = 3
-_STATISTICS = {
-    "mean": "mean",
-    "deviation": "standard deviation",
-    "correlation": "correlation",
-    "typical": "typical value",
-}
 
 
 class Bound(Record):
@@ -71,6 +65,7 @@ class Shift(Record):
     statistic: Literal["mean", "deviation", "correlation", "typical"]
     coordinates: list[str]
     values: Both
+    subject: str = Field(default="", description='What changed, in words: "mean of price".')
 
 
 class RateChange(Record):
@@ -121,6 +116,7 @@ class Region(Record):
     """A box around a peak of the witness function, in the table's units."""
 
     ranges: dict[str, Both] = Field(description="Low and high. Other coordinates are unlimited.")
+    where: str = Field(default="", description="The same in words.")
     peak: dict[str, float]
     shares: Both = Field(description="The share of each side's rows that is inside.")
     change: float = Field(description="Positive where the second side has gained rows.")
@@ -393,8 +389,7 @@ def comparison_lines(result: Comparison) -> Iterator[str]:
     yield from (f"{message}." for message in told.values())
     for shift in result.shifts:
         before, after = (number(value, 4) for value in shift.values)
-        names = " and ".join(shift.coordinates)
-        yield f"The {_STATISTICS[shift.statistic]} of {names} went from {before} to {after}."
+        yield f"The {shift.subject} went from {before} to {after}."
     yield from _rate_lines("Missing values in", [c for c in result.missing if c.name not in told])
     yield from _rate_lines("The share of group", list(result.groups))
     for group in [group for group in result.groups if group.drift][:MAX_LISTED]:
@@ -452,13 +447,9 @@ def _explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 
 def _region_line(region: Region) -> str:
-    limits = (
-        f"{name} is {number(low, 4)}" + (f" to {number(high, 4)}" if high > low else "")
-        for name, (low, high) in region.ranges.items()
-    )
     return (
         f"{'Gained' if region.change > 0 else 'Lost'} about {abs(region.change):.1%} of rows "
-        f"({region.shares[0]:.1%} to {region.shares[1]:.1%}) where {', '.join(limits)}."
+        f"({region.shares[0]:.1%} to {region.shares[1]:.1%}) where {region.where}."
     )
 
 

@@ -48,6 +48,8 @@ _TYPES = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL TEXT VARCHAR 
 _TYPES += " TIMESTAMP TIMESTAMPNTZ TIMESTAMPTZ"
 _CONSTRUCTS: dict[type[Any], str] = {
     exp.IntDiv: "//, since a sketch does not tell integers from floats (use floor(a / b))",
+    exp.Join: "JOIN",
+    exp.Placeholder: "a parameter",
     exp.Star: "* outside count(*)",
     exp.Literal: "a constant here",
     exp.Column: "a column here",
@@ -203,11 +205,11 @@ def refuse(construct: str) -> NoReturn:
 
 def refuse_node(node: Any) -> NoReturn:
     text = node.sql("duckdb")
-    name = _CONSTRUCTS.get(type(node), node.key.upper())
+    name = _CONSTRUCTS.get(type(node))
     is_function = isinstance(node, exp.Func) and type(node) not in _CONSTRUCTS
     if is_function and text.partition("(")[0].isidentifier():
         name = f"the function {text.partition('(')[0].lower()}"
-    refuse(f"{name}, as in `{text[:80]}`")
+    refuse(f"{name}, as in `{text[:80]}`" if name else f"`{text[:80]}` here")
 
 
 def require_only(node: Any, *allowed: str) -> None:

@@ -242,10 +242,16 @@ class CollectionState:
         """Return the retracted contributions that have not been sent again, earliest first."""
         sources = (source for site in self._sources.values() for source in site.values())
         ids = {(source.site, id) for source in sources for id in source.retracted}
+        taken = sorted(
+            (self.former[id][-1] for id in ids & self.former.keys()), key=lambda r: r.blob
+        )
+        # Sums that were sent and retracted under two names are missed once, under the later.
+        names = {(record.site, record.tag): record.members for record in taken}
         records = (
             record
-            for record in (self.former[id][-1] for id in ids if id in self.former)
-            if not any(map(self.is_live, self.tagged(record.site, [record.tag])))
+            for record in taken
+            if record.members == names[record.site, record.tag]
+            and not any(map(self.is_live, self.tagged(record.site, [record.tag])))
             and record.site in (selection.sites or [record.site])
             and record.site not in (selection.exclude_sites or ())
             and (selection.start or record.start) <= record.start

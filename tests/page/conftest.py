@@ -133,6 +133,17 @@ class Visit:
             self.page.keyboard.press("Tab")
         raise AssertionError(f"The Tab key never reaches {target}.")
 
+    def enter(self, name):
+        """Press a button by keyboard."""
+        self.tab_to(self.button(name).first)
+        self.page.keyboard.press("Enter")
+
+    def type(self, label, text):
+        """Replace a field's text by keyboard."""
+        self.tab_to(self.field(label))
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.type(text)
+
     def fits_a_phone(self):
         expect(self.page.locator(".busy:visible")).to_have_count(0)
         self.page.set_viewport_size(PHONE)

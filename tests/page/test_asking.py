@@ -119,7 +119,7 @@ def test_a_model_lives_in_the_address_and_a_regression_predicts_a_number(visit, 
     expect(visit.field("Task")).to_have_value("classifier")
 
     visit.open("people/model?task=mlp&hidden=0")
-    visit.sees("Check the field “Hidden” (under “More options”): it should be greater than")
+    visit.sees("Check “Hidden” (under “More options”): it should be greater than")
 
 
 def test_the_columns_that_are_ticked_are_those_that_are_clustered(visit, people):
@@ -298,7 +298,7 @@ def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):
     visit.sees("Choose a tree from 1 to 3.")
 
     visit.field("Task").select_option("Generalised linear model")
-    visit.field("Target").select_option("age")
+    visit.field("Target").fill("age")
     visit.field(INCOME).uncheck()
     visit.unfold("More options")
     visit.field("Reference").fill("plan=free")
@@ -381,3 +381,85 @@ def test_a_site_asks_about_the_pool_of_releases_and_compares_itself(browser, tmp
         visit.sees("They differ")
         assert "theirs" not in page.text_content("main")
     assert visit.faults == []
+
+
+def test_the_overview_shows_each_card_when_it_is_ready(visit, people):
+    held = []
+    visit.page.route("**/describe?", lambda route: held.append(route), times=1)
+    visit.open("people")
+    visit.chart("Rows over time")
+    visit.tab_to(visit.button("Download sketch"))
+    visit.sees("Describing the columns…")
+    held[0].continue_()
+    visit.chart("Correlations")
+    visit.fits_a_phone()
+
+
+def test_an_answer_over_time_is_a_line_in_its_band_and_doubts_are_marked(visit, service, name):
+    rows = by_day(6, "Asia/Tokyo").rename(columns={COLUMN: "x"})
+    rows = rows[rows["at"].dt.day != 4]
+    pool = service.client.create(name, sc.Spec.from_data(rows[["x", "y"]], size=16))
+    pool.push(rows, site="a", time_column="at", zone="Asia/Tokyo")
+    visit.open(f"{name}/query")
+    visit.enter("Over time")
+    (line,) = visit.plotted("mean over day")
+    means = list(rows.groupby("at").y.mean())
+    assert line["y"] == pytest.approx([*means[:3], None, *means[3:]])
+    assert [row[0] for row in visit.rows("Answer")] == [f"2025-03-0{day}" for day in "12356"]
+    visit.tab_to(visit.field("Chart of"))
+    visit.page.keyboard.press("ArrowUp")
+    assert visit.plotted("n over day")[0]["y"] == [100, 100, 100, None, 100, 100]
+
+    sql = 'SELECT date("at") AS d, avg(y) AS m FROM t WHERE x BETWEEN 1.2345 AND 1.5678 GROUP BY d'
+    visit.type("SQL", f"{sql}\n")
+    *bands, line = visit.plotted("m over d")
+    answer = pool.query(sql)
+    ends = {end for _, _, *both in answer.rows for end in both}
+    assert {y for band in bands for y in band["y"]} == ends
+    assert line["marker"]["symbol"].count("circle-open") == len(answer.maybe_empty) > 0
+    marked = [at for at, row in enumerate(visit.rows("Answer")) if "may be empty" in row[0]]
+    assert marked == answer.maybe_empty
+    visit.fits_a_phone()
+
+    visit.type("SQL", f"{sql} ORDER BY m\n")
+    visit.chart("m of each group")
+    sure = ["rank not proved" not in row[0] for row in visit.rows("Answer")]
+    assert sum(sure) == pool.query(f"{sql} ORDER BY m").certain_ranks < len(sure)
+
+
+def test_advice_can_be_followed_and_has_no_internal_word(visit, service, name):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=900), "color": rng.choice(list("DEJ"), 900)})
+    pool = service.client.create(name, sc.Spec.from_data(rows, size=16))
+    pool.push(rows, site="a")
+    pool.push(rows.assign(x=rows.x + 4 * (rows.color == "J")), site="b")
+    alert = visit.page.get_by_role("alert")
+
+    visit.open(f"{name}/model?task=glm&target=color")
+    expect(alert).to_contain_text("Give a condition as “Target”")
+    visit.field("color").uncheck()
+    visit.type("Target", "color = 'J'\n")
+    assert "x" in [row[0] for row in visit.rows("Parameters")]
+    visit.open(f"{name}/model?task=kmeans&k=2&columns=x&columns=color")
+    expect(visit.table("Parameters")).to_contain_text(re.compile(r"J (9\d|100)%"))
+    assert "=" not in visit.table("Parameters").inner_text()
+    visit.fits_a_phone()
+
+    visit.open(f"{name}/compare")
+    assert any("color is J" in row[0] for row in visit.rows("Regions"))
+    assert "color=" not in visit.page.inner_text("main")
+    visit.fits_a_phone()
+
+    visit.open(f"{name}/query")
+    visit.type("SQL", "SELECT count(*) FROM t WHERE x & 3\n")
+    expect(alert).to_contain_text("A query cannot have `x & 3` here.")
+    visit.fits_a_phone()
+
+
+def test_a_refusal_names_what_the_request_had_and_reads_as_a_sentence(visit, tokyo):
+    alert = visit.page.get_by_role("alert")
+    visit.open("tokyo/drift?reference.start=2025-03-09&reference.end=2025-03-01")
+    expect(alert).to_have_text("The request is not valid: reference: end must come after start.")
+    visit.open("tokyo/drift?against=last&start=2024-01-01&end=2024-01-05")
+    expect(alert).to_contain_text("Change its start and end, or the “Window”.")
+    visit.fits_a_phone()

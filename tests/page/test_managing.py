@@ -3,6 +3,7 @@
 import csv
 import re
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -120,6 +121,7 @@ def test_a_file_that_was_corrected_on_disk_is_asked_for_again(visit, service, tm
     (path := tmp_path / "mended.csv").write_bytes(csv_of(rows) + b"1,2,3\n")
     visit.open()
     visit.field("Files").set_input_files(path)
+    visit.sees('"mended.csv", line 52')
     visit.sees("“missing” in the field “Malformed” (under “How to read the file”)")
     expect(visit.field("Malformed")).to_be_visible()
     path.write_bytes(csv_of(rows))
@@ -143,8 +145,9 @@ def test_known_sites_are_offered_and_advice_names_a_field_of_the_page(visit, ser
 
     visit.drop({"odd.csv": f"{COLUMN},y\n1,2\n3,4\n5,12-34\n".encode()})
     visit.press("Add")
+    visit.sees('"odd.csv", line 4')
     visit.sees("“12-34” in the field “NA” (under “How to read the file”)")
-    visit.sees("the field “Categories” (of a new collection)")
+    visit.sees("name it in “Categories” (of a new collection)")
     visit.field("NA").fill("12-34")
     visit.unfold("A file that was sent before")
     visit.field("Id").fill("first")
@@ -163,6 +166,9 @@ def test_a_job_on_a_grown_table_says_what_it_added(visit, service, name, data_ro
     two_clusters(0, rows=1200).to_csv(data_root / "grows.csv", index=False)
     visit.open(f"{name}/add")
     visit.field("Source").fill("grows.csv")
+    visit.button("Preview").last.click()
+    visit.sees("Would add 200 rows to site default")
+    assert pool.summary().count == 1000
     visit.press("Start job")
     visit.sees("Added 200 rows to site default, beside 1,000 already counted.")
     visit.sees("1,200 rows · 2 columns")
@@ -188,9 +194,7 @@ def test_rows_are_retracted_restored_and_replaced_by_keyboard(visit, service, na
     pool.push(path, site="north", time_column="at", zone="Asia/Tokyo")
     whole = "days.csv of north, 2025-03-01 to 2025-03-03"
 
-    def begin(action):
-        visit.tab_to(visit.button(action))
-        page.keyboard.press("Enter")
+    begin = visit.enter
 
     def send(rows):
         visit.drop({"days.csv": csv_of(rows)})
@@ -223,19 +227,30 @@ def test_rows_are_retracted_restored_and_replaced_by_keyboard(visit, service, na
     expect(visit.table("Retracted")).to_have_count(0)
 
     begin(f"Replace {whole}")
-    send(corrected := by_day(2, "Asia/Tokyo", rows=40))
+    visit.drop({"days.csv": csv_of(corrected := by_day(2, "Asia/Tokyo", rows=40))})
+    begin("Preview")
+    visit.sees("Would add 80 rows to site north, in place of 300.")
+    visit.fits_a_phone()
+    assert counts(service, name) == {"north": 300}
+    begin("Replace")
     visit.sees("Added 80 rows to site north, in place of 300.")
     assert pool.sketch().close_to(sc.sketch(corrected, pool.spec))
 
 
 def test_settings_change_the_policy_and_delete_the_collection(visit, service, name):
     pool = service.client.create(name, small_spec(), min_rows=5)
+    for seed, (days, rows) in enumerate([(40, 70), (31, 50), (29, 30)]):
+        end = pd.Timestamp.now("UTC") - pd.Timedelta(days=days)
+        sketch = sc.sketch(two_clusters(seed, rows=rows), pool.spec)
+        pool.push(sketch, site="a", start=end - pd.Timedelta(days=5), end=end)
     visit.open(f"{name}/settings")
     expect(visit.field("Min rows")).to_have_value("5")
-    visit.field("Retention days").fill("30")
-    visit.press("Save")
-    visit.press("Erase and save")
+    visit.type("Retention days", "30\n")
+    visit.sees("This erases 120 of the 150 rows at once")
+    visit.fits_a_phone()
+    visit.enter("Erase and save")
     visit.sees("Saved the settings.")
+    assert pool.summary().count == 30
     assert (pool.summary().policy.retention_days, pool.summary().policy.min_rows) == (30, 5)
     visit.press("Delete collection")
     assert pool.summary().name == name
@@ -322,9 +337,103 @@ def test_a_site_under_a_path_prefix_signs_in_sees_its_share_and_is_revoked(brows
 
         visit.follow("Contributions")
         assert [row[0] for row in visit.rows("Contributions")] == ["mine", "mine"]
+        assert visit.rows("What leaves each site") == [["mine", "exact sums of 5,600 rows"]]
         assert "theirs" not in page.text_content("main")
 
         store.tokens.revoke(token.id)
         visit.sees("That token is unknown or revoked.")
         assert "Bearer" not in page.inner_text("main")
     assert visit.faults == []
+
+
+def test_a_create_that_is_cut_off_is_tried_again_and_counts_each_row_once(visit, service, name):
+    visit.open()
+    visit.unfold("What to sketch")
+    visit.field("Size").fill("16")
+    visit.drop({f"{site}.csv": csv_of(two_clusters(ord(site), rows=60)) for site in "ab"})
+    visit.page.route("**/sites/b/rows?*", lambda route: route.abort(), times=1)
+    visit.type("Collection name", f"{name}\n")
+    visit.sees("Press “Create” again to finish.")
+    assert counts(service, name) == {"a": 60}
+    assert visit.faults.pop().endswith("ERR_FAILED")
+    visit.fits_a_phone()
+    visit.enter("Create")
+    visit.sees(f"Open {name}")
+    assert counts(service, name) == {"a": 60, "b": 60}
+
+
+def test_a_retracted_file_is_listed_once_and_its_refusal_names_restore(visit, service, name):
+    pool = service.client.create(name, spec := small_spec())
+    sketch = sc.sketch(two_clusters(0), spec)
+    for id in ("/exports/a.sketch", "a.sketch"):
+        pool.push(sketch, site="north", id=id)
+        pool.retract_site("north")
+    (listed,) = pool.contributions(retracted=True)
+    visit.open(f"{name}/add")
+    visit.drop({"a.sketch": sketch.to_bytes()})
+    visit.unfold("A file that was sent before")
+    visit.field("Id").fill(listed.source)
+    visit.type("Site", "north\n")
+    advice = visit.sees("Press “Restore” under")
+    visit.fits_a_phone()
+    visit.tab_to(advice.get_by_role("link"))
+    visit.page.keyboard.press("Enter")
+    ((_, source, when, rows, _),) = visit.rows("Retracted")
+    assert (source, rows) == ("a.sketch", "600")
+    visit.enter(f"Restore a.sketch of north, {when}")
+    visit.drop({"a.sketch": sketch.to_bytes()})
+    visit.enter("Restore")
+    visit.sees("Added 600 rows to site north.")
+    expect(visit.table("Retracted")).to_have_count(0)
+
+
+def test_a_push_is_previewed_and_the_spec_shows_what_it_gained(visit, service, name):
+    january = two_clusters(0, rows=90).rename(columns={COLUMN: "x"}).assign(plan="free")
+    january.loc[::2, "plan"] = "plus"
+    february = january.assign(x=january.x.to_numpy()[::-1], plan=SITE, tip=january.y / 3)
+    pool = service.client.create(name, sc.Spec.from_data(january, size=16))
+    pool.push(january, site="shop")
+    gains = f'the level "{SITE}" of "plan"; the column "tip"'
+    visit.open(f"{name}/add")
+    visit.drop({"february.csv": csv_of(february)})
+    visit.type("Site", "shop")
+    visit.enter("Preview")
+    visit.sees(f"Would add 90 rows to site shop. The spec would gain {gains}.")
+    visit.fits_a_phone()
+    assert (pool.summary().count, pool.summary().versions) == (90, 1)
+    visit.enter("Add")
+    visit.sees(f"Added 90 rows to site shop. The spec gained {gains}.")
+
+    visit.drop({"march.csv": csv_of(january.rename(columns={"x": "total"}).assign(tip=1))})
+    visit.enter("Add")
+    visit.sees("“Change the columns” (under Spec): give it “x=total” in the field “Rename”")
+    visit.follow("Spec")
+    visit.type("Rename", "x=total\n")
+    visit.sees('The spec gained the name "total" for "x".')
+    pool.send_summary(sc.summarize(february.assign(plan="pro")), site="kiosk")
+    visit.enter("Add their columns and levels")
+    expect(visit.table("Versions").locator("tbody tr")).to_have_count(4)
+    assert [added.split("\n") for _, added in visit.rows("Versions")][:3] == [
+        ['the level "pro" of "plan"'],
+        ['the name "total" for "x"'],
+        gains.split("; "),
+    ]
+    expect(visit.table("Columns of the spec")).to_contain_text(f"free, plusadded {SITE}, pro")
+    visit.fits_a_phone()
+
+
+def test_what_leaves_each_site_and_its_budget_are_shown(visit, service, name):
+    spec = sc.Spec.from_ranges({COLUMN: (-5, 15), "y": (-5, 15)}, size=16)
+    pool = service.client.create(name, spec, budget_epsilon=4)
+    for site, epsilon in (("north", 1), ("south", 3)):
+        pool.push(sc.release(two_clusters(epsilon, rows=3000), spec, epsilon=epsilon), site=site)
+    pool.retract_site("south")
+    visit.open(f"{name}/contributions")
+    visit.sees("Each site may spend ε = 4")
+    left = [f"{pool.budget(site).spent[0].epsilon_left:g}" for site in ("north", "south")]
+    assert visit.rows("What leaves each site") == [
+        ["north", f"releases of about {pool.summary().count:,} rows", "1", left[0]],
+        ["south", "nothing that still counts", "3", left[1]],
+    ]
+    visit.tab_to(visit.table("What leaves each site"))
+    visit.fits_a_phone()

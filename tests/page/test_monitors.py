@@ -20,11 +20,6 @@ def until_yesterday(days, shifted=()):
     return rows.assign(at=rows["at"] + (starts[0] - pd.Timestamp("2025-03-01", tz="UTC"))), starts
 
 
-def by_keyboard(visit, name):
-    visit.tab_to(visit.button(name))
-    visit.page.keyboard.press("Enter")
-
-
 def test_a_monitor_is_edited_and_takes_a_new_normal_by_keyboard(visit, service, name):
     pool, (rows, starts) = (
         service.client.create(name, small_spec()),
@@ -34,7 +29,7 @@ def test_a_monitor_is_edited_and_takes_a_new_normal_by_keyboard(visit, service, 
     usual = Selection(end=starts[8])
     before = pool.save_monitor("daily", reference=usual, delay_seconds=0, level=0.02).settings
     visit.open(f"{name}/monitors")
-    by_keyboard(visit, "Edit daily")
+    visit.enter("Edit daily")
     visit.unfold("More options")
     expect(visit.field("Level")).to_have_value("0.02")
     visit.fits_a_phone()
@@ -43,10 +38,10 @@ def test_a_monitor_is_edited_and_takes_a_new_normal_by_keyboard(visit, service, 
     expect(visit.page.get_by_role("dialog")).to_have_count(0)
     assert pool.monitors()[0].settings == before.copy_with(level=0.005)
 
-    by_keyboard(visit, "New normal daily")
+    visit.enter("New normal daily")
     expect(visit.field("From (UTC)")).to_have_value(f"{starts[9]:%Y-%m-%d}")
     visit.fits_a_phone()
-    by_keyboard(visit, "Save")
+    visit.enter("Save")
     expect(visit.table("Monitors").locator(".badge.good")).to_have_text("0 open alarms")
     assert pool.monitors()[0].settings.reference == Selection(start=starts[9], end=starts[16])
     visit.fits_a_phone()
@@ -59,9 +54,8 @@ def test_an_undated_table_stops_no_monitor_and_one_that_cannot_fire_is_not_green
     pool.push(two_clusters(99), site="a")
     pool.push(rows, site="a", time_column="at")
     visit.open(f"{name}/drift")
-    visit.press("Save as a monitor")
-    visit.field("Name").fill("daily")
-    visit.press("Save")
+    visit.enter("Save as a monitor")
+    visit.type("Name", "daily\n")
     badges = visit.table("Monitors").locator(".badge")
     expect(badges).to_have_class(["badge good"])
     assert pool.monitors()[0].settings.select == Selection()
@@ -70,6 +64,7 @@ def test_an_undated_table_stops_no_monitor_and_one_that_cannot_fire_is_not_green
     expect(badges).to_have_text(["cannot fire"])
     expect(badges).to_have_class(["badge warn"])
     visit.sees("its end has passed")
+    visit.fits_a_phone()
 
 
 def test_explain_holds_a_day_against_its_own_weekday(visit, service, name):
@@ -77,12 +72,12 @@ def test_explain_holds_a_day_against_its_own_weekday(visit, service, name):
     rows.loc[rows["at"] == rows["at"].max(), "y"] += 30
     service.client.create(name, small_spec()).push(rows, site="a", time_column="at")
     visit.open(f"{name}/drift?against=weekday")
-    visit.press("Explain 2025-04-12")
+    visit.enter("Explain 2025-04-12")
     visit.sees("6 spans, 2025-03-01 to 2025-04-05 against 2025-04-12")
     visit.sees("600 and 100")
     visit.unfold("Each column")
     assert dict(row[:2] for row in visit.rows("Each column")) == {"y": "yes", COLUMN: "no"}
-    expect(visit.page.locator(".busy:visible")).to_have_count(0)
+    visit.fits_a_phone()
     expect(visit.page.get_by_role("alert")).to_have_count(0)
 
 
@@ -99,7 +94,7 @@ def test_alarms_show_everywhere_agree_with_their_count_and_keep_the_focus(visit,
     assert visit.plotted("Rows over time: rows")[-1]["x"] == ["2025-03-15"]
 
     visit.press("Show all")
-    by_keyboard(visit, "Acknowledge 2025-03-11")
+    visit.enter("Acknowledge 2025-03-11")
     visit.sees("This collection has 10 open alarms.")
     expect(visit.page.locator("dl.figures", has_text="Acknowledged")).to_have_text(
         "Open10Acknowledged1Resolved0"
@@ -125,6 +120,9 @@ def test_a_trees_rule_is_true_of_every_row_and_its_leaves_leave_out_the_base(vis
     assert list(goes_left) == list(carat <= tree.threshold[0])
     base = re.search(r"base score of (\S+)\.$", visit.sees("base score").inner_text())[1]
     assert float(base) == pytest.approx(np.log(0.1 / 0.9), abs=0.05)
+    visit.type("Tree", "3")
+    visit.sees("Choose a tree from 1 to 2.")
+    visit.fits_a_phone()
 
 
 @pytest.mark.parametrize(
@@ -145,3 +143,4 @@ def test_an_address_that_names_what_is_not_there_says_so(visit, service, name, p
     visit.open(f"{name}/{place}")
     expect(visit.page.get_by_role("alert")).to_contain_text(message)
     expect(visit.button("Download model")).to_have_count(0)
+    visit.fits_a_phone()

@@ -64,7 +64,7 @@ REFUSED = {
     "SELECT replace(site, 'n', 'nnnnnnnnn') FROM t GROUP BY 1": "at most four characters",
     "SELECT count(*) FROM t WHERE site LIKE '%a%a%a%a%a'": "at most four %",
     "SELECT date_part('year''); DROP TABLE t; --', now()), count(*)": "cannot have `",
-    "SELECT count(*) * $1 FROM t": "PLACEHOLDER",
+    "SELECT count(*) * $1 FROM t": "a parameter",
     "SELECT count(*)::JSON FROM t": "JSON",
     "SELECT count(*) a, " + ", ".join(f"{'a' * n} + {'a' * n} a{'a' * n}" for n in range(1, 30)): (
         "name each other"

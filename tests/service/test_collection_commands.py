@@ -38,7 +38,7 @@ def test_a_collection_is_created_shown_changed_and_deleted(run, service):
     run(f"collection spec {url} -o copy.json")
     assert sc.Spec.load("copy.json") == spec()
 
-    assert "--yes" in run.refusal(f"collection set {url} --retention-days 3")
+    assert "erases the 0 rows" in run.refusal(f"collection set {url} --retention-days 3")
     for days, kept in (("3", 3), ("none", None)):
         policy = run.json(f"collection set {url} --retention-days {days} --yes")["policy"]
         assert (policy["retention_days"], policy["min_rows"]) == (kept, 5)

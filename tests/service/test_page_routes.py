@@ -66,3 +66,19 @@ def test_a_wrong_value_is_named_by_its_option(service, pool):
     parts = service.http.post(f"/collections/{pool.name}/decode", json=question).json()["parts"]
     assert {"option": "hidden", "value": None} in parts
     assert "body" not in str(parts)
+
+
+@pytest.mark.parametrize(
+    ("question", "cause"),
+    [
+        ({"task": "kmeans"}, "k: a value is needed."),
+        ({"task": "kmeans", "k": 0}, "k: it should be greater than or equal to 1."),
+        ({"task": "pca", "select": {"sites": [""]}}, "select.sites.0: "),
+        ({"task": "km"}, "'task' should be one of 'kmeans', "),
+        ({}, "'task' is needed."),
+        ([1], "it should be a JSON object."),
+    ],
+)
+def test_a_refusal_has_only_the_requests_own_names(service, pool, question, cause):
+    _, detail = refusal(service.http.post(f"/collections/{pool.name}/decode", json=question))
+    assert detail.startswith(f"The request is not valid: {cause}")

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -165,7 +165,10 @@ def set_policy(
     values = {name: None if value == "none" else value for name, value in changes.items()}
     with connected(url, token, patience) as collection:
         if days := values.get("retention_days"):
-            _confirm(f"This erases contributions that ended over {days} days ago.", yes)
+            kept, today = Policy(retention_days=days).retention_days or 0, datetime.now(UTC)
+            old = [c for c in collection.contributions() if today - c.end > timedelta(kept)]
+            rows = sum(one.count for one in old)
+            _confirm(f"This erases the {rows:,} rows that are over {kept:,} days old.", yes)
         _show_summary(collection.set_policy(**values), as_json)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from http import HTTPStatus
 from typing import Any
@@ -23,7 +23,8 @@ from sketchcore.errors import (
     ReadOption,
     SketchError,
     SketchWarning,
-    describe_invalid,
+    cause_of,
+    describe_findings,
 )
 from sketchcore.records import parse_json
 from sketchcore.storage import ConflictError, DamageError, NotFoundError, StoreError
@@ -94,10 +95,7 @@ def problem_for(error: Exception, spell: Callable[[Option], str] = in_query) -> 
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
-        stray = {each["loc"][-1] for each in error.errors() if each["type"] == "extra_forbidden"}
-        hint = ' A selection goes in "select".' if stray & {"sites", "start", "end"} else ""
-        detail = f"The request is not valid: {describe_invalid(error)}.{hint}"  # type: ignore[arg-type]
-        return problem(422, detail, parts=() if stray else _wrong_options(error))
+        return _invalid(error)
     if isinstance(error, ClientDisconnect):
         return problem(400, "The upload broke off, and nothing was added. Send it again.")
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
@@ -107,21 +105,33 @@ def problem_for(error: Exception, spell: Callable[[Option], str] = in_query) -> 
     return problem(status, detail, RETRY_SOON if status == 503 else None, error.args)
 
 
-def _wrong_options(error: RequestValidationError) -> list[MessagePart]:
-    """Word wrong values by their options, without the path through the request to them."""
+def _invalid(error: RequestValidationError) -> Response:
+    """Word wrong values by the names in the request, and as options where they are ones."""
     body = error.body if isinstance(error.body, dict) else {}
-    causes: dict[str, str] = {}
-    for finding in error.errors():
-        where, *path = finding["loc"]
-        names = path[:1] if where == "query" else [step for step in path[:2] if step in body]
-        if not names or isinstance(body.get(names[-1]), dict):
-            return []
-        cause = finding["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
-        causes.setdefault(names[-1], cause)
+    findings = [{**each, "loc": _place(each, body)} for each in error.errors()]
+    stray = {each["loc"][-1] for each in findings if each["type"] == "extra_forbidden"}
+    hint = ' A selection goes in "select".' if stray & {"sites", "start", "end"} else ""
+    detail = f"The request is not valid: {describe_findings(findings)}.{hint}"
+    names = [next(iter(each["loc"]), "") for each in findings]
+    if stray or not all(name and not isinstance(body.get(name), dict) for name in names):
+        return problem(422, detail)
     parts: list[MessagePart] = ["The request is not valid."]
-    for name, cause in causes.items():
-        parts += [" Check ", Option(name), f": {cause}."]
-    return parts
+    for name in dict.fromkeys(names):
+        parts += [" Check ", Option(str(name)), f": {cause_of(findings[names.index(name)])}."]
+    return problem(422, detail, parts=parts)
+
+
+def _place(finding: Mapping[str, Any], body: Any) -> list[str | int]:
+    """Return a finding's path, less the steps that pydantic adds, such as the member of a union."""
+    where, *steps = finding["loc"]
+    if where != "body":
+        return list(steps[:1])
+    path: list[str | int] = []
+    for step in steps:
+        with suppress(LookupError, TypeError):
+            body = body[step]
+            path.append(step)
+    return [*path, steps[-1]] if steps and finding["type"] == "missing" else path
 
 
 async def require_text(request: Request) -> None:

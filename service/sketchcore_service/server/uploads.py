@@ -94,6 +94,11 @@ class Upload:
             )
 
 
+def title_of(source: str) -> str:
+    """Return what messages call a body. In quotes, its extension says nothing of its format."""
+    return f'"{source[:200]}"' if source else "the upload"
+
+
 def binary_body(description: str, *media_types: str) -> dict[str, Any]:
     """Describe to OpenAPI a body that the route reads by itself."""
     kinds = (*media_types, "application/octet-stream")

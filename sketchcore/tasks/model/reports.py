@@ -8,7 +8,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.notebook import Rows
-from sketchcore.sketching import MISSING, Encoding
+from sketchcore.sketching import MISSING, OTHER, Encoding
 
 
 def encoding_facts(encoding: Encoding) -> dict[str, object]:
@@ -28,15 +28,27 @@ def numbered_table(encoding: Encoding, name: str, matrix: Floats, **figures: Flo
     leading = {
         key: each for key, each in figures.items() if each is not None and len(each) == len(matrix)
     }
-    # An indicator that is 0 but for rounding should not read 3e-17.
-    is_number = np.isin(np.arange(matrix.shape[1]), encoding.measured)
-    matrix = np.where(is_number | (np.abs(matrix) > 1e-12), matrix, 0.0)
-    # A column that no row lacks needs no share of missing values.
-    names = np.array(encoding.names)
-    shown = matrix.any(axis=0) | is_number | ~np.char.endswith(names, f"={MISSING}")
-    values = np.column_stack([*leading.values(), matrix[:, shown]]).tolist()
-    header = [name, *leading, *names[shown].tolist()]
-    return [list(header), *([at, *row] for at, row in enumerate(values))]
+    columns = [(key, each.tolist()) for key, each in leading.items()]
+    for column in encoding.columns:
+        span = encoding.spans[column.name]
+        if column.levels is not None and "share" in figures:  # A centre has a mix of levels.
+            levels = encoding.levels(column)
+            columns.append((column.name, [_commonest(levels, row) for row in matrix[:, span]]))
+        else:
+            pairs = zip(encoding.names[span], matrix[:, span].T.tolist(), strict=True)
+            columns += [pair for pair in pairs if _is_used(*pair)]
+    header, values = zip(*columns, strict=True)
+    return [[name, *header], *([at, *row] for at, row in enumerate(zip(*values, strict=True)))]
+
+
+def _commonest(levels: Sequence[str], shares: Floats) -> str:
+    ranked = np.argsort(-shares, kind="stable")[:3]
+    return ", ".join(f"{levels[at]} {shares[at]:.0%}" for at in ranked if shares[at] >= 0.005)
+
+
+def _is_used(name: str, values: Sequence[float]) -> bool:
+    """Every column has these indicators, and one that no row uses is 0 but for rounding."""
+    return not name.endswith((f"={OTHER}", f"={MISSING}")) or max(map(abs, values)) > 1e-9
 
 
 def coefficient_table(
@@ -46,4 +58,4 @@ def coefficient_table(
     logged = {each.name: f"{each.name} (log scale)" for each in encoding.columns if each.knee}
     rows = zip([*terms, "(intercept)"], values.T.tolist(), strict=True)
     header = ["coefficient", *(logged.get(name, name) for name in outputs[-len(values) :])]
-    return [header, *([logged.get(term, term), *row] for term, row in rows)]
+    return [header, *([logged.get(term, term), *row] for term, row in rows if _is_used(term, row))]

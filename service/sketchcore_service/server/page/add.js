@@ -4,17 +4,16 @@ import { send } from "./api.js";
 import { entry, group, submit } from "./controls.js";
 import { card, h, muted, notice, stack } from "./dom.js";
 import { siteControl, sitedFiles } from "./files.js";
-import { actionForm } from "./forms.js";
+import { actionForm, previewButton } from "./forms.js";
 import { contributeAll, rowOptions } from "./upload.js";
 
 export function addView(collection) {
-  const needed = [...collection.columns, collection.by].filter(Boolean);
   return h(
     "div.halves",
     {},
     card(
       "Send files",
-      muted(`They need these columns: ${needed.join(", ")}.`),
+      muted(`They need these columns: ${collection.needed.join(", ")}.`),
       filesForm(collection),
     ),
     stack(
@@ -45,12 +44,13 @@ function filesForm(collection) {
   const options = rowOptions(collection);
   options.timing.open = Boolean(collection.period);
   options.time.time_column.input.placeholder = collection.time_column ?? "";
-  async function work(place) {
-    const { content } = await contributeAll(collection.name, chosen, options, place);
+  async function work(place, isPreview) {
+    const { content } = await contributeAll(collection.name, chosen, options, place, isPreview);
     await collection.refresh();
     return content;
   }
-  return actionForm("Sketching…", work, chosen.element, options.element, submit("Add"));
+  const buttons = submit("Add", previewButton());
+  return actionForm("Sketching…", work, chosen.element, options.element, buttons);
 }
 
 function jobForm(collection) {
@@ -60,10 +60,11 @@ function jobForm(collection) {
   });
   const fields = group({ source, site: siteControl(collection, "For site", "default") });
   const options = rowOptions(collection);
-  async function work() {
-    const body = { ...fields.value(), ...options.placement(), read: options.read.value() };
+  async function work(_, dry_run) {
+    const body = { ...fields.value(), ...options.placement(), read: options.read.value(), dry_run };
     await send("POST", [...collection.route, "jobs"], { body });
     return notice("done", "The job was started. Its progress is shown at the top of this view.");
   }
-  return actionForm("Starting…", work, fields.element, options.element, submit("Start job"));
+  const buttons = submit("Start job", previewButton());
+  return actionForm("Starting…", work, fields.element, options.element, buttons);
 }

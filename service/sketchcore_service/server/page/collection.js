@@ -16,6 +16,7 @@ import { queryView } from "./query.js";
 import { roundsView } from "./rounds.js";
 import { Address, routeTo } from "./router.js";
 import { settingsView } from "./settings.js";
+import { specView } from "./spec.js";
 import { Collection } from "./state.js";
 
 // When the collection changes, a "live" view is drawn again and a "kept" one is left alone. One
@@ -36,6 +37,7 @@ const TABS = {
     roles: ["admin", "site"],
     showsJobs: true,
   },
+  spec: { title: "Spec", view: specView, mode: "kept" },
   settings: { title: "Settings", view: settingsView, mode: "kept", roles: ["admin"] },
 };
 
@@ -62,7 +64,9 @@ class Tab {
     const { collection, address, mode, view } = this;
     this.isDrawn = true;
     return show(this.panel, activity, () =>
-      mode === "asks" && !collection.count ? noRows(collection) : view(collection, address),
+      mode === "asks" && !collection.count
+        ? noRows(collection)
+        : view(collection, address, !activity),
     );
   }
 

@@ -7,6 +7,7 @@ import { dropZone, isSketch } from "./files.js";
 import { count, number } from "./format.js";
 import { confirmation } from "./forms.js";
 import { noRows } from "./overview.js";
+import { releasesCard } from "./releases.js";
 import { routeTo } from "./router.js";
 import { timeSpan } from "./selection.js";
 import { table, unbroken } from "./tables.js";
@@ -114,6 +115,7 @@ export async function contributionsView(collection, address) {
           entry.parts[0].stream ? {} : { Restore: restore },
         ),
       ),
+    !periods.length && (await releasesCard(collection, live, retracted)),
   ];
 }
 
@@ -177,9 +179,12 @@ function askForFile(collection, entry, { verb, activity, text, placed, check = (
   }
   const zone = dropZone("Drop the table or its sketch here", { onpick });
 
-  async function work() {
+  async function sent(dry_run) {
     const [file] = await zone.files();
-    const receipt = await contribute(collection.name, entry.site, file, options, placed(file));
+    return contribute(collection.name, entry.site, file, options, { ...placed(file), dry_run });
+  }
+  async function work() {
+    const receipt = await sent(false);
     await collection.announce(receiptView(receipt), warnings(check(receipt)));
   }
   confirmation(
@@ -188,6 +193,7 @@ function askForFile(collection, entry, { verb, activity, text, placed, check = (
       verb,
       activity,
       work,
+      preview: async () => receiptView(await sent(true)),
       harmless: verb === "Restore",
     },
     h("p", {}, text),
@@ -211,8 +217,7 @@ function restore(collection, entry) {
     verb: "Restore",
     activity: "Restoring…",
     text: `The sums of these ${count(rows, "row")} were erased. Choose their file, and they count again.`,
-    placed: (file) =>
-      isSketch(file) ? { id, append: true } : { id, replace: true },
+    placed: (file) => (isSketch(file) ? { id, append: true } : { id, replace: true }),
     check: ({ new: added }) =>
       added === rows
         ? []

@@ -15,24 +15,20 @@ const PROMPT = "Drop CSV, Parquet, JSON or sketch files here, or a spec file to 
 
 /** Return a spec's file and its warnings. One that `isGiven` takes no options. */
 async function makeSpec(files, read, options) {
+  const post = (route, body, query) =>
+    send("POST", [route], { query: { ...query, source: body.name }, body });
   const made = async (response, messages = []) => ({
     file: await response.blob(),
     messages: [...messages, ...warningsOf(response)],
   });
   for (const file of files) if (await isSpec(file)) return { file, messages: [], isGiven: true };
   const sketch = files.find(isSketch);
-  if (sketch)
-    return { ...(await made(await send("POST", ["specs"], { body: sketch }))), isGiven: true };
-  if (files.length === 1)
-    return made(await send("POST", ["specs"], { query: { ...read, ...options }, body: files[0] }));
+  if (sketch) return { ...(await made(await post("specs", sketch))), isGiven: true };
+  if (files.length === 1) return made(await post("specs", files[0], { ...read, ...options }));
   // Each file may have levels and ranges of its own, so the spec must hear of them all.
   const [summaries, messages] = [[], []];
   for (const file of files) {
-    const response = await send("POST", ["summaries"], { query: read, body: file }).catch(
-      (error) => {
-        throw new Refusal(error.message, error.status, [`${file.name}: `, ...error.parts]);
-      },
-    );
+    const response = await post("summaries", file, read);
     summaries.push(await response.json());
     messages.push(...warningsOf(response));
   }
@@ -89,31 +85,46 @@ export function newCollectionForm(api) {
     inspect();
   }
 
+  /** Say whether a collection holds only these files, as one whose creation was cut off does. */
+  async function holdsOnly(files, title) {
+    const query = { limit: 10_000 };
+    const { contributions } = await get(["collections", title, "contributions"], query);
+    return contributions.every(({ site, source }) =>
+      files.some((file) => file.name === source && chosen.siteOf(file) === site),
+    );
+  }
+
   async function create(files, title) {
     const taken = new Refusal(
       `There is already a collection named “${title}”. Choose another name, or open it and add data.`,
     );
-    if ((await get(["collections"])).some((one) => one.name === title)) throw taken;
+    const exists = (await get(["collections"])).some((one) => one.name === title);
+    if (exists && !(await holdsOnly(files, title))) throw taken;
     const wanted = { ...design.value(), ...tickedOptions(), target: target.value() };
     const { file } = await makeSpec(files, options.read.value(), wanted);
-    if ((await send("PUT", ["collections", title], { body: file })).status !== 201) throw taken;
+    const { status } = await send("PUT", ["collections", title], { body: file }).catch((error) => {
+      throw error.status === 409 ? taken : error;
+    });
+    return status === 201;
   }
 
   async function work(place) {
     await inspection;
     if (preview.querySelector("[role=alert]")) fill(preview); // It is about to recur.
     const title = name.value();
-    await create(await chosen.files(), title);
-    const { content, allRefused } = await contributeAll(title, chosen, options, place);
+    const isNew = await create(await chosen.files(), title);
+    const { content, allRefused, isCutOff } = await contributeAll(title, chosen, options, place);
     // An empty collection left behind would refuse the next try.
-    if (allRefused) await send("DELETE", ["collections", title]);
+    if (allRefused && isNew) await send("DELETE", ["collections", title]);
+    if (isCutOff)
+      return [content, notice("warning", "Press “Create” again to finish. No row counts twice.")];
     const opener = link(routeTo(title), `Open ${title}`);
     return [content, !allRefused && notice("done", "Created the collection. ", opener)];
   }
 
   for (const { element } of [design, options.read])
     element.addEventListener("change", () => inspection && inspect());
-  return actionForm(
+  const form = actionForm(
     "Sketching…",
     work,
     chosen.element,
@@ -123,4 +134,6 @@ export function newCollectionForm(api) {
     options.element,
     submit("Create"),
   );
+  form.dataset.new = true;
+  return form;
 }

@@ -19,13 +19,9 @@ function targetControl({ kinds, target }, task) {
   const offered = kinds[TARGET_KINDS[task]] ?? [...kinds.numbers, ...kinds.categories];
   const ofItsKind = task === "classifier" ? offered.at(-1) : kinds.numbers.at(-1);
   const usual = offered.includes(target) ? target : ofItsKind;
-  if (task !== "classifier")
-    return menu("Target", offered, {
-      chosen: usual,
-      required: true,
-      hint: "The column to predict.",
-    });
-  const hint = "A category, or a condition such as price > 100.";
+  if (task === "linear")
+    return menu("Target", offered, { chosen: usual, required: true, hint: "A number to predict." });
+  const hint = `A ${task === "classifier" ? "category" : "column"}, or a condition such as price > 100.`;
   return entry("Target", { value: usual, suggestions: offered, required: true, hint });
 }
 

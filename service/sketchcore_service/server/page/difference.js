@@ -3,18 +3,12 @@
 import { ask } from "./api.js";
 import { barChart } from "./charts.js";
 import { card, figures, later, more, muted, warnings } from "./dom.js";
-import { chance, number, percent, range, spreadOf } from "./format.js";
+import { chance, number, percent, spreadOf } from "./format.js";
 import { picture } from "./picture.js";
 import { describe } from "./selection.js";
 import { numeral, table } from "./tables.js";
 
 const MOST_BARS = 12;
-const STATISTICS = {
-  mean: "Mean",
-  typical: "Typical value",
-  deviation: "Standard deviation",
-  correlation: "Correlation",
-};
 const DISTANCES = { w1: "W1", w2: "W2", sliced_w1: "Sliced W1" };
 
 /** Give the verdict at once. Where the sides differ takes a decode of each, and follows. */
@@ -56,10 +50,10 @@ function changes({ shifts, missing, groups, columns }) {
   const rates = (subject, all) =>
     all.filter((one) => one.changed).map((one) => [`${subject} ${one.name}`, ...shares(one)]);
   const rows = [
-    ...shifts.map((one) => [
-      `${STATISTICS[one.statistic]} of ${one.coordinates.join(" and ")}`,
-      ...one.values,
-    ]),
+    // The share of each category's most changed level is below.
+    ...shifts
+      .filter(({ subject }) => !subject.startsWith("share"))
+      .map(({ subject, values }) => [subject[0].toUpperCase() + subject.slice(1), ...values]),
     ...columns
       .filter((one) => one.changed && one.level !== null)
       .map((one) => [`Share of ${one.level} in ${one.name}`, ...shares(one)]),
@@ -106,11 +100,7 @@ function distances(wasserstein) {
 
 function places(collection, address, [select, against], { columns, regions }) {
   const ranked = columns.slice(0, MOST_BARS);
-  const limits = ([name, ends]) => `${name} ${range(...ends)}`;
-  const rows = regions.map((one) => [
-    Object.entries(one.ranges).map(limits).join(", "),
-    ...shares(one),
-  ]);
+  const rows = regions.map((one) => [one.where, ...shares(one)]);
   const plane = { x: columns[0].column, y: columns[1]?.column };
   return [
     barChart(
@@ -120,6 +110,6 @@ function places(collection, address, [select, against], { columns, regions }) {
       { title: "estimated share in the change", tickformat: ".0%" },
     ),
     picture(collection, address, collection.columns, { select, against, ...plane }),
-    rows.length > 0 && table("Regions", ["Estimated share of rows with", "First", "Second"], rows),
+    rows.length > 0 && table("Regions", ["Estimated share of rows where", "First", "Second"], rows),
   ];
 }

@@ -51,10 +51,10 @@ export function siteControl(collection, label = "Site", value = undefined) {
 }
 
 /** A place to drop files. `files()` refuses one that has changed since it was chosen. */
-export function dropZone(prompt, { multiple = false, onpick = () => {} } = {}) {
+export function dropZone(prompt, { multiple = false, required = true, onpick = () => {} } = {}) {
   const input = h("input", {
     type: "file",
-    required: true,
+    required,
     multiple,
     "aria-label": multiple ? "Files" : "File",
     onchange: () => input.files.length && onpick([...input.files]),

@@ -50,7 +50,7 @@ function unknownChoice(root, address) {
 }
 
 function form(selector, submitted, children) {
-  const onsubmit = (event) => (event.preventDefault(), submitted());
+  const onsubmit = (event) => (event.preventDefault(), submitted(event.submitter));
   const element = h(selector, { onsubmit }, children);
   // The browser cannot point at a wrong value inside a closed <details>.
   const open = (event) => event.target.closest("details")?.setAttribute("open", "");
@@ -81,29 +81,35 @@ export function questionForm(
   return element;
 }
 
-/** A form that changes something, once at a time, and shows the outcome below its fields. */
+/** A button that submits a form only to learn what it would change. */
+export const previewButton = () => h("button", { name: "preview" }, "Preview");
+
+/**
+ * A form that changes something, once at a time, and shows the outcome below its fields. `work`
+ * is also told whether a preview was asked for.
+ */
 export function actionForm(activity, work, ...children) {
   const place = stack();
   let busy = false;
-  async function submitted() {
+  async function submitted(submitter) {
     if (busy) return;
     busy = true;
-    await reveal(place, activity, () => work(place));
+    await reveal(place, activity, () => work(place, submitter?.name === "preview"));
     busy = false;
   }
   return form("form.stack", submitted, [children, place]);
 }
 
 /** Ask before doing `work`. The dialog stays open if that fails. */
-export function confirmation({ title, verb, activity, work, harmless }, ...children) {
+export function confirmation({ title, verb, activity, work, harmless, preview }, ...children) {
   const cancel = button("Cancel", () => dialog.close());
   const proceed = h(harmless ? "button.primary" : "button.primary.danger", {}, verb);
   const content = actionForm(
     activity,
-    async (place) => void (await work(place), dialog.close()),
+    async (place, isPreview) => (isPreview ? preview() : void (await work(place), dialog.close())),
     h("h2", {}, title),
     children,
-    row(proceed, cancel),
+    row(proceed, preview && previewButton(), cancel),
   );
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, content);
   cancel.autofocus = !dialog.querySelector("input");

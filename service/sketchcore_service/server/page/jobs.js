@@ -32,7 +32,8 @@ export function jobsCard({ route = [], role, refresh }) {
 
   function line(job) {
     const place = route.length ? job.site : `${job.collection} / ${job.site}`;
-    const title = h("p", {}, h("strong", {}, job.source), " ", badge(job.state, TONES[job.state]));
+    const state = job.dry_run && job.state === "done" ? "preview" : job.state;
+    const title = h("p", {}, h("strong", {}, job.source), " ", badge(state, TONES[state]));
     const when = muted(`${place} · ${minute(job.submitted, "UTC")} UTC`);
     return h("div.job", {}, h("div", {}, title, when), h("div", {}, outcome(job)));
   }

@@ -46,7 +46,12 @@ export function optionControl(name, schema, attributes = {}) {
     const pair = (text) => text.split(/=(.*)/s, 2).map((part) => part.trim());
     const parse = (text) =>
       Object.fromEntries(listItems(text).map((item) => [...pair(item), null]));
-    return entry(label, { ...common, parse, placeholder: "column=level, column=level" });
+    return entry(label, {
+      ...common,
+      parse,
+      placeholder: "column=level, column=level",
+      ...attributes,
+    });
   }
   if (type !== "array") return entry(label, common);
   // What is not a number is sent as it is, for the service to say so.

@@ -1,7 +1,7 @@
 // What a collection holds: rows by site and over time, a profile of its columns, and its files.
 
 import { barChart, colour } from "./charts.js";
-import { card, empty, h, link, warnings } from "./dom.js";
+import { card, empty, h, link, show, stack, warnings } from "./dom.js";
 import { downloads, syntheticRows } from "./downloads.js";
 import { profile } from "./profile.js";
 import { routeTo } from "./router.js";
@@ -11,22 +11,25 @@ import { timeline } from "./timeline.js";
 
 const CHARTED_SITES = 12;
 
-export function noRows({ name, role, columns }) {
+export function noRows({ name, role, needed }) {
   const add = role !== "reader" && [
     " ",
     link(routeTo(name, "add"), "Add a table or a sketch"),
     ".",
   ];
-  return empty(`No rows yet. They need these columns: ${columns.join(", ")}.`, add);
+  return empty(`No rows yet. They need these columns: ${needed.join(", ")}.`, add);
 }
 
-export async function overview(collection, address) {
+/** Each card shows when it is ready. One that is drawn `again` keeps the old until all are. */
+export async function overview(collection, address, again) {
   const hasOwn = Object.keys(collection.sites).length > 0;
   if (!hasOwn && !collection.count) return [noRows(collection), warnings(collection.warnings)];
-  const [times, columns] = await Promise.all([
-    hasOwn && timeline(collection, address),
-    profile(collection, address),
-  ]);
+  const [times, columns] = [stack(), stack()];
+  const drawn = [
+    hasOwn && show(times, "Counting the rows…", () => timeline(collection, address)),
+    show(columns, "Describing the columns…", () => profile(collection, address)),
+  ];
+  if (again) await Promise.all(drawn);
   const { allRows } = collection;
   return [
     hasOwn

@@ -44,16 +44,10 @@ const HEADINGS = {
 
 const transposed = (rows) => rows[0].map((_, at) => rows.map((cells) => cells[at]));
 
-/** Every column has these two indicators, whether or not a row has used them. */
-const isUnused = ([name, ...values]) =>
-  /=\((missing|other)\)$/.test(name) && values.every((value) => value === 0);
-
 function laidOut(rows) {
-  const columns = transposed(rows.filter((cells) => !isUnused(cells))).filter(
-    (cells) => !isUnused(cells),
-  );
+  const columns = transposed(rows);
   const isWide = columns.length > Math.max(MOST_ACROSS, columns[0].length);
-  if (!isWide) return transposed(columns);
+  if (!isWide) return rows;
   const [[kind, ...numbers], ...rest] = columns;
   return [["", ...numbers.map((number) => `${kind} ${number}`)], ...rest];
 }

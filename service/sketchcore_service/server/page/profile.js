@@ -38,7 +38,9 @@ export async function profile(collection, address) {
       return described(collection, await ask(collection, "describe", { select }, signal));
     });
   await draw();
-  const choice = (names.length > 1 || (collection.site && !collection.allRows.sites)) && h("div.inline", {}, rows.element);
+  const choice =
+    (names.length > 1 || (collection.site && !collection.allRows.sites)) &&
+    h("div.inline", {}, rows.element);
   return h("section.card", {}, h("div.row.ends", {}, h("h2", {}, "Columns"), choice), place);
 }
 
@@ -108,7 +110,10 @@ function histogram(column) {
       title: `${span(at)}: about ${count(rows, "row")}`,
       style: { height: rows ? `max(2px, ${(100 * rows) / tallest}%)` : 0 },
     });
-  const last = Math.min(edges.at(-1) - inset, (isTime ? null : column.quantiles.max?.value) ?? Infinity);
+  const last = Math.min(
+    edges.at(-1) - inset,
+    (isTime ? null : column.quantiles.max?.value) ?? Infinity,
+  );
   const ends = [edges[0] + inset, last].map((end) => (isTime ? day(end) : written(column, end)));
   const isCut = [
     column.quantiles.min?.value < edges[0],

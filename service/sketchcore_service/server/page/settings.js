@@ -3,9 +3,10 @@
 import { send } from "./api.js";
 import { button, submit } from "./controls.js";
 import { card, h, muted, notice, row } from "./dom.js";
-import { count } from "./format.js";
+import { count, number } from "./format.js";
 import { actionForm, confirmation } from "./forms.js";
 import { optionGroup } from "./options.js";
+import { DAY } from "./time.js";
 
 export const settingsView = (collection) => [
   card("What the collection accepts, shows and keeps", policyForm(collection)),
@@ -21,7 +22,7 @@ function policyForm(collection) {
   const fields = optionGroup(properties, undefined, collection.policy);
   let shown = collection.policy;
 
-  function work() {
+  async function work() {
     // Only what was edited is sent, so a change made elsewhere meanwhile stays.
     const wanted = Object.entries(properties).map(([name, schema]) => [
       name,
@@ -34,6 +35,10 @@ function policyForm(collection) {
       await collection.announce(notice("done", "Saved the settings."));
     }
     if (!body.retention_days) return save();
+    await collection.refresh();
+    const horizon = Date.now() - body.retention_days * DAY;
+    const old = (await collection.list()).filter(({ end }) => Date.parse(end) < horizon);
+    const rows = old.reduce((total, one) => total + one.count, 0);
     confirmation(
       {
         title: "Erase older contributions?",
@@ -44,7 +49,8 @@ function policyForm(collection) {
       h(
         "p",
         {},
-        `Every contribution that ended over ${count(body.retention_days, "day")} ago is erased at once.`,
+        `This erases ${number(rows)} of the ${count(collection.count, "row")} at once: those whose time ended over ${count(body.retention_days, "day")} ago. `,
+        "The others are erased as they reach that age. It cannot be undone.",
       ),
     );
   }

@@ -58,6 +58,12 @@ export class Collection {
     return isOnlyOwn ? this.ownSelection : {};
   }
 
+  /** The columns that a table must have. */
+  get needed() {
+    const own = this.spec.inputs.filter(({ part, optional }) => !part && !optional);
+    return [...own.map(({ name }) => name), this.by ?? []].flat();
+  }
+
   get target() {
     return this.spec.inputs[this.spec.crosstabs?.target]?.name;
   }

@@ -1,10 +1,11 @@
 // Sending files to a collection, and saying what became of their rows.
 
-import { Refusal, send } from "./api.js";
-import { failure, more, notice, warnings } from "./dom.js";
+import { get, Refusal, send } from "./api.js";
+import { failure, h, link, more, muted, notice, warnings } from "./dom.js";
 import { isSketch } from "./files.js";
 import { count, number } from "./format.js";
 import { optionGroup } from "./options.js";
+import { routeTo } from "./router.js";
 
 const NOT_MEANT =
   "A file leaves a site only if the collection allows exact sums and “Exact” is chosen. " +
@@ -21,7 +22,7 @@ export function rowOptions({ api, role, policy }, values = {}, { withIds = true 
   const ofJob = (...names) => optionGroup(JobRequest.properties, names, values);
   const read = optionGroup(ReadOptions.properties);
   const time = ofJob("time_column", "period", "zone", "start", "end");
-  const ids = ofJob(...(withIds ? ["id", "replace", "append", "rolling", "dry_run"] : []));
+  const ids = ofJob(...(withIds ? ["id", "replace", "append", "rolling"] : []));
   // A browser cannot make a private release, so a site must say that its rows may leave.
   const exact = optionGroup({ exact: EXACT }, role === "site" ? ["exact"] : []);
   const timeColumn = time.controls.time_column.input;
@@ -63,43 +64,73 @@ export async function contribute(name, site, file, { read, placement }, override
 
 /** Say what a receipt, or a job that is done, has changed. */
 export function outcomeText(receipt) {
-  const { outcome, site, count: rows, new: added, removed, skipped, held } = receipt;
+  const { outcome, site, count: rows, new: added, removed, skipped, held, dry_run } = receipt;
+  const [add, skip, hold, change] = dry_run
+    ? ["Would add", "skip", "hold", "would change"]
+    : ["Added", "skipped", "held", "changed"];
+  const gains = receipt.extended?.length
+    ? ` The spec ${dry_run ? "would gain" : "gained"} ${receipt.extended.join("; ")}.`
+    : "";
   if (outcome === "replayed")
-    return `These ${count(rows, "row")} were already counted for site ${site}, so nothing changed.`;
+    return `These ${count(rows, "row")} were already counted for site ${site}, so nothing ${change}.`;
   const fresh = added ?? rows;
   return [
-    `${receipt.dry_run ? "Would add" : "Added"} ${count(fresh, "row")} to site ${site}`,
+    `${add} ${count(fresh, "row")} to site ${site}`,
     removed > 0 && `in place of ${number(removed)}`,
     fresh < rows && `beside ${number(rows - fresh)} already counted`,
-    skipped > 0 && `and skipped ${count(skipped, "row")} with a missing value`,
-    held > 0 && `and held back ${count(held, "row")}`,
+    skipped > 0 && `and ${skip} ${count(skipped, "row")} with a missing value`,
+    held > 0 && `and ${hold} back ${count(held, "row")}`,
   ]
     .filter(Boolean)
     .join(", ")
-    .concat(".");
+    .concat(".", gains);
 }
 
 export const receiptView = (receipt, subject = "") => [
-  notice("done", subject, outcomeText(receipt)),
-  receipt.extended?.length > 0 &&
-    notice("done", "", `The spec ${receipt.dry_run ? "would gain" : "gained"} ${receipt.extended.join("; ")}.`),
+  receipt.dry_run
+    ? notice("preview", h("strong", {}, "Preview. "), subject, outcomeText(receipt))
+    : notice("done", subject, outcomeText(receipt)),
   warnings(receipt.warnings),
 ];
 
+/** If a file that was refused has been retracted, return the advice for that. */
+async function restoreAdvice(name, site, source) {
+  const query = { sites: site, retracted: true, limit: 10_000 };
+  const { contributions } = await get(["collections", name, "contributions"], query);
+  return (
+    contributions.some((one) => one.source === source) &&
+    notice(
+      "error",
+      `${source} was retracted, and sending it again does not bring it back. Press “Restore” under `,
+      link(routeTo(name, "contributions", { site }), "Contributions"),
+      ".",
+    )
+  );
+}
+
 /** Send each file that has a site. One that is refused does not stop the others. */
-export async function contributeAll(name, chosen, options, place) {
+export async function contributeAll(name, chosen, options, place, dry_run = false) {
   const files = (await chosen.files()).filter(chosen.siteOf);
   const [content, errors] = [[], []];
   for (const file of files) {
     const subject = files.length > 1 ? `${file.name}: ` : "";
-    await contribute(name, chosen.siteOf(file), file, options).then(
-      (receipt) => content.push(receiptView(receipt, subject)),
-      (error) => (errors.push(error), content.push(failure(error, place, subject))),
-    );
+    const site = chosen.siteOf(file);
+    try {
+      content.push(receiptView(await contribute(name, site, file, options, { dry_run }), subject));
+    } catch (error) {
+      const advice =
+        error.status === 409 &&
+        (await restoreAdvice(name, site, options.placement().id ?? file.name));
+      errors.push(error);
+      content.push(advice || failure(error, place, subject));
+    }
   }
+  if (dry_run && files.length > 1)
+    content.push(muted("Each file is held against what counts now, and not against the others."));
   const isRefusal = ({ status }) => status >= 400 && status < 500;
   return {
     content,
+    isCutOff: !errors.every(isRefusal),
     allRefused: files.length > 0 && errors.filter(isRefusal).length === files.length,
   };
 }

@@ -46,7 +46,7 @@ from sketchcore_service.server.limits import SumsMeter, group_quota, most_parts,
 from sketchcore_service.server.pools import Pool
 from sketchcore_service.server.problems import capture_warnings, in_query
 from sketchcore_service.server.runtime import Runtime, Service
-from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
+from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options, title_of
 
 router = APIRouter(prefix="/collections/{name}", tags=["contributions"])
 
@@ -110,7 +110,7 @@ async def _add_file(
     def add(collection: Collection, upload: Upload, terms: Terms) -> Receipt:
         with upload.open() as body:
             file = body.readall()
-        sketch = Sketch.from_bytes(file, collection.versions, "the upload")
+        sketch = Sketch.from_bytes(file, collection.versions, title_of(options.source))
         if caller.site:
             require_fit_to_leave(sketch, collection.policy, options.exact)
         part, site = (
@@ -256,9 +256,10 @@ async def post_rows(
             extendable=None if caller.site else lambda: collection.spec,
         )
         read, watch = spec.reading(read_options(options)), SumsMeter([spec], settings).add_rows
+        title = title_of(options.source)
         with (
             upload.open() as body,
-            service.uploads.open("the upload", body, read or ReadOptions(), watch) as table,
+            service.uploads.open(title, body, read or ReadOptions(), watch) as table,
         ):
             known_as = options.id or idempotency_key or options.source
             return push_table(target, Listing.of_table(table, known_as), options)

@@ -14,14 +14,14 @@ from fastapi import APIRouter, Query, Request, Response
 from sketchcore.errors import SpecError
 from sketchcore.records import parse_json
 from sketchcore.sketching import Sketch, Spec, SpecOptions, Summary, summarize
-from sketchcore.storage import Message
+from sketchcore.storage import Label, Message
 from sketchcore.tables import Location, ReadOptions, Table, file_source
-from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
+from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest, UploadOptions
 from sketchcore_service.server.access import Admin
 from sketchcore_service.server.limits import require_usable, require_usable_for, spec_warnings
 from sketchcore_service.server.problems import capture_warnings, in_json, in_query, warnings_header
 from sketchcore_service.server.runtime import Runtime, Service
-from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
+from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options, title_of
 
 router = APIRouter(tags=["specs"])
 
@@ -31,9 +31,17 @@ _BODY["requestBody"]["content"]["application/json"] = {
 }
 
 
+class NamedBody(Message):
+    source: Label = UploadOptions.model_fields["source"]  # type: ignore[assignment]
+
+
+class SampleQuery(SampleOptions, NamedBody):
+    pass
+
+
 @router.post("/specs", openapi_extra=_BODY, response_model=Spec)
 async def make_spec(
-    service: Service, caller: Admin, request: Request, options: Annotated[SampleOptions, Query()]
+    service: Service, caller: Admin, request: Request, options: Annotated[SampleQuery, Query()]
 ) -> Response:
     """Make a spec from a source, declared ranges, the sites' summaries, or an uploaded sample.
 
@@ -44,10 +52,10 @@ async def make_spec(
 
     def work() -> Response:
         spell = in_query
-        with capture_warnings() as caught, _spooled(upload) as (file, location):
+        with capture_warnings() as caught, _spooled(upload, options) as (file, location):
             limit = service.settings.max_body_mb << 20
-            if (sketch := _sketch_in(file, limit)) is not None:
-                if request.query_params:
+            if (sketch := _sketch_in(file, limit, location.name)) is not None:
+                if request.query_params.keys() - {"source"}:
                     raise SpecError("A sketch file already has its spec. Leave out the options.")
                 spec = sketch.spec
             elif (fields := _request_in(file, limit)) is None:
@@ -67,7 +75,7 @@ async def make_spec(
     return await service.rows.run(work, caller.owner)
 
 
-class ReadQuery(ReadOptions, Message):
+class ReadQuery(ReadOptions, NamedBody):
     pass
 
 
@@ -79,7 +87,7 @@ async def make_summary(
     upload = Upload(request)
 
     def work() -> Response:
-        with capture_warnings() as caught, _spooled(upload) as (_, location):
+        with capture_warnings() as caught, _spooled(upload, options) as (_, location):
             summary = summarize(_table_at(location, options))
         headers = warnings_header([warning.spelled(in_query) for warning in caught])
         return Response(summary.model_dump_json(), 200, headers, "application/json")
@@ -88,12 +96,12 @@ async def make_summary(
 
 
 @contextmanager
-def _spooled(upload: Upload) -> Iterator[tuple[IO[bytes], Location]]:
+def _spooled(upload: Upload, named: NamedBody) -> Iterator[tuple[IO[bytes], Location]]:
     """A sample is spread over the whole upload, which needs a file to seek in."""
     with NamedTemporaryFile(prefix="sketchcore-") as file:
         with upload.open() as body:
             shutil.copyfileobj(body, file)
-        location = Location(file.name, file.tell(), title="the sample")
+        location = Location(file.name, file.tell(), title=title_of(named.source))
         file.flush()
         file.seek(0)
         yield file, location
@@ -110,12 +118,12 @@ def _names_with_commas(request: Request, table: Table) -> dict[str, list[str]]:
     return {name: given for name, given in lists.items() if given and given[0] in table.columns}
 
 
-def _sketch_in(file: IO[bytes], limit: int) -> Sketch | None:
+def _sketch_in(file: IO[bytes], limit: int, name: str) -> Sketch | None:
     """Return the body's sketch if it is a zipped Zarr group."""
     head = file.read(2)
     content = head + file.read(limit if head == b"PK" else 0)
     file.seek(0)
-    return Sketch.from_bytes(content, name="the upload") if b"zarr.json" in content else None
+    return Sketch.from_bytes(content, name=name) if b"zarr.json" in content else None
 
 
 def _request_in(file: IO[bytes], limit: int) -> dict[str, Any] | None:

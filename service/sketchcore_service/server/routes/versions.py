@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from fastapi import APIRouter
 
-from sketchcore.sketching import Spec, Summary
+from sketchcore.sketching import Spec, Summary, additions
 from sketchcore.storage import Collection, Name
 from sketchcore_service.schemas import Extension, ExtensionRequest, SpecFile, SummaryFile
-from sketchcore_service.server.access import Admin, Writer
+from sketchcore_service.server.access import Admin, Anyone, Writer
 from sketchcore_service.server.limits import require_usable
 from sketchcore_service.server.runtime import Runtime, Service
 
 router = APIRouter(prefix="/collections/{name}", tags=["specs"])
+
+
+@router.get("/spec/versions")
+def list_versions(service: Service, caller: Anyone, name: Name) -> list[Extension]:
+    """Say what each version of the spec has added, from the first on."""
+    specs = caller.open(service.store, name).versions
+    pairs = zip([specs[0], *specs], specs, strict=False)
+    return [Extension(added=additions(old, new), fingerprint=new.fingerprint) for old, new in pairs]
 
 
 @router.put("/spec")
