@@ -84,6 +84,10 @@ class Tally:
     def form(self) -> tuple[Kind, tuple[str, ...]]:
         return self.kind, self.outputs
 
+    def emptied(self) -> Tally:
+        rankings = tuple(each[:0] for each in self.rankings)
+        return replace(self, count=0, sums=np.zeros_like(self.sums), rankings=rankings)
+
     def __add__(self, other: Tally) -> Tally:
         count = self.count + other.count
         share, gaps = other.count / max(1, count), other.sums - self.sums
@@ -147,7 +151,7 @@ def joined(runs: Floats, starts: Integers) -> Floats:
     return np.asarray(sums)
 
 
-def run_starts(rows: Floats, most: int, floor: int) -> Integers:
+def run_starts(rows: Floats | Integers, most: int, floor: int) -> Integers:
     """Return where to cut counts into at most `most` even runs, each of `floor` rows or more."""
     ends, starts = np.cumsum(rows), [0]
     total, taken = ends[-1], 0.0

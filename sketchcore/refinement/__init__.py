@@ -9,7 +9,8 @@ gradient, as a small sum that sites add (Shamir, Srebro & Zhang, 2014; Jordan, L
 - `method`: what a kind of model supplies. `registry` chooses among `centres`, `mixtures`, `newton`,
   `surrogates` and `leaves`, which also grows `probes`. The last three build on `predictors`.
 - For rounds, `pooling` makes the vectors that sites add under `masks`, and `levels` fits a model's
-  coordinates to the pool's counts.
+  coordinates to the pool's counts. `pooled_scores` adds the sites' metrics.
+- `holdout`: the rows that a pass only scores, by which `steps` stops and cuts trees short.
 """
 
 import lazy_loader

@@ -12,6 +12,7 @@ import numpy as np
 from sketchcore.errors import SpecMismatchError, TaskError
 from sketchcore.evaluation import sketched_columns
 from sketchcore.questions import exact_moments
+from sketchcore.refinement.holdout import Splitter, pass_request
 from sketchcore.refinement.method import Method, at_most
 from sketchcore.refinement.registry import method_for
 from sketchcore.refinement.updates import COUNTS, Update, read_update
@@ -48,7 +49,8 @@ def blank_update(method: Method[Any]) -> Update:
     nothing = Block.empty(model.scoring_request)
     sums = method.narrowed(method.shown(method.sum_block(nothing).sums))
     step = model.refinement.passes if model.refinement else 0
-    return Update(model.task, step, model.score_block(nothing), sums, (), method.run)
+    held = Splitter(model).split(Block.empty(request := pass_request(model)), request)[1]
+    return Update(model.task, step, model.score_block(nothing), sums, (), method.run, {}, held)
 
 
 def require_update_of(method: Method[Any], update: Update) -> None:
@@ -70,8 +72,7 @@ def _require_layout(method: Method[Any], blank: Update, update: Update) -> None:
             f"this is the {blank.task} model {blank.model} at step {blank.step}. Make the update "
             "again, with this model."
         )
-    forms = [(u.layout, u.run, u.risk.loss, u.risk.confusion is None) for u in (blank, update)]
-    if forms[0] != forms[1]:
+    if update.form != blank.form:
         raise TaskError(
             "The update does not hold the sums that this model needs. Make it again, with the same "
             "release of sketchcore."
@@ -93,6 +94,8 @@ def require_possible(method: Method[Any], update: Update, name: str) -> None:
         cause = "its counts are not those of its rows"
     elif risk.confusion is not None and (min(classified, default=0) < 0 or sum(classified) != rows):
         cause = "its classes do not add up to its rows"
+    elif (held := update.held_out) and min(held.risk.count, *held.shorter, 0) < 0:
+        cause = "its held-out rows or losses are negative"
     elif not method.is_possible(update):
         cause = "they contradict each other"
     else:
@@ -127,6 +130,8 @@ def require_sketch_of(model: Model, sketch: Sketch) -> None:
 
 def mismatch(sketch: Sketch, update: Update) -> str | None:
     """Return a sentence if the update's rows are not the sketch's."""
+    if bool(sketch.spec.holdout) != bool(update.held_out):
+        return "Only one of the sketch and the model holds rows out. Decode the model from it."
     read, sketched = update.count + update.risk.skipped, sketch.count + sketch.skipped
     noise = NOISE_TOLERANCE * math.sqrt(sketch.pooled.noise.count)
     most = sketched + noise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from sketchcore import tables
 from sketchcore.arrays import Floats
 from sketchcore.errors import Option, TaskError
 from sketchcore.evaluation import Risk, finished_risk
+from sketchcore.refinement.holdout import HeldOut, Splitter, pass_request
 from sketchcore.refinement.method import Method
 from sketchcore.refinement.registry import method_for, require_refinable
 from sketchcore.refinement.updates import MAX_MEANS, Sums, Update
@@ -31,11 +32,13 @@ class PassSums:
     sums: Sums
     digest: int
     powers: Floats  # The count, sum and sum of squares of each of the first numbers' values.
+    held_out: HeldOut | None = None
 
     def __add__(self, other: PassSums) -> PassSums:
         sums = {name: values + other.sums[name] for name, values in self.sums.items()}
         digest = (self.digest + other.digest) % 2**64
-        return PassSums(self.risk + other.risk, sums, digest, self.powers + other.powers)
+        held = self.held_out and other.held_out and self.held_out + other.held_out
+        return PassSums(self.risk + other.risk, sums, digest, self.powers + other.powers, held)
 
 
 def update(
@@ -57,7 +60,8 @@ def update(
     Returns
     -------
     Update
-        Those of several sites add. It holds the model's exact risk on these rows.
+        Those of several sites add. It holds the model's exact risk on these rows. Rows that the
+        model's spec holds out are in none of the sums, and are scored apart.
 
     Examples
     --------
@@ -69,23 +73,24 @@ def update(
         raise TaskError("An update is made from rows. Give the rows first, and then the model.")
     require_refinable(model)
     table = tables.open_table(rows, model.reading(read))
-    total = pass_sums(model, table.blocks(model.scoring_request))
+    total = pass_sums(model, table.blocks(pass_request(model)))
     return finished_update(total, model, table.name, min_rows)
 
 
 def pass_sums(model: Model, blocks: Iterable[Block], number: int = 0) -> PassSums:
-    """Sum one partition's blocks, which were read with the model's `scoring_request`."""
-    return sums_of(method_for(model), blocks)
+    """Sum one partition's blocks, which were read with the model's `pass_request`."""
+    method, splitter, request = method_for(model), Splitter(model), pass_request(model)
 
+    def of(block: Block, blank: Risk | None) -> PassSums:
+        rows, held = splitter.split(block, request)
+        return replace(block_sums(method, rows, blank), held_out=held)
 
-def sums_of(method: Method[Model], blocks: Iterable[Block]) -> PassSums:
-    model = method.model
     with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-        nothing = _block_sums(method, Block.empty(model.scoring_request), None)
-        return sum((_block_sums(method, block, nothing.risk) for block in blocks), nothing)
+        nothing = of(Block.empty(request), None)
+        return sum((of(block, nothing.risk) for block in blocks), nothing)
 
 
-def _block_sums(method: Method[Model], block: Block, blank: Risk | None) -> PassSums:
+def block_sums(method: Method[Model], block: Block, blank: Risk | None = None) -> PassSums:
     losses, sums, confusion = method.sum_block(block)
     mean = float(losses.sum() / max(1, len(losses)))
     if not np.isfinite(mean):
@@ -131,4 +136,5 @@ def update_from(method: Method[Model], total: PassSums) -> Update:
         raise TaskError(_OVERFLOW)
     step = model.refinement.passes if model.refinement else 0
     means = _rough_means(model.scoring_request.numbers, total.powers)
-    return Update(model.task, step, total.risk, sums, (f"{total.digest:016x}",), method.run, means)
+    parts = (f"{total.digest:016x}",)
+    return Update(model.task, step, total.risk, sums, parts, method.run, means, total.held_out)

@@ -13,20 +13,19 @@ import numpy as np
 from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, TaskError
+from sketchcore.evaluation import Risk, Scoring
 from sketchcore.refinement import checks
+from sketchcore.refinement.holdout import HeldOut, Splitter, pass_request
 from sketchcore.refinement.levels import in_spec_units, narrowed, thin_numbers, widened
 from sketchcore.refinement.method import Coarse, Method, Withheld
-from sketchcore.refinement.passes import PassSums, sums_of, update_from
+from sketchcore.refinement.passes import PassSums, block_sums, update_from
+from sketchcore.refinement.pooled_scores import IMPOSSIBLE, flat_risk, risk_from
 from sketchcore.refinement.registry import method_for
 from sketchcore.refinement.updates import Sums, Update
-from sketchcore.sketching import OTHER, Column, Sketch, Spec, with_missing_group
+from sketchcore.sketching import OTHER, Column, Period, Sketch, Spec, with_missing_group
 from sketchcore.tables import Block, ColumnSelection, TimeParser
 from sketchcore.tasks import Model, SupervisedModel, coreset_rows
-
-_IMPOSSIBLE = (
-    "The sites' answers add up to counts that no rows could give, so one of them is damaged. Start "
-    "another refinement."
-)
+from sketchcore.threads import single_threaded_blas
 
 
 @dataclass(frozen=True)
@@ -36,18 +35,22 @@ class SiteSums:
     sums: PassSums
     counts: Sums
     clipped: Floats  # For each number, the least and the most that a release's sum can be.
+    totals: Floats  # The rows that were selected, held out or not, and each number's sum.
+    scores: Risk | None = None
 
     def __add__(self, other: SiteSums) -> SiteSums:
         counts = {name: rows + other.counts[name] for name, rows in self.counts.items()}
-        return SiteSums(self.sums + other.sums, counts, self.clipped + other.clipped)
+        scores = self.scores and other.scores and self.scores + other.scores
+        clipped, totals = self.clipped + other.clipped, self.totals + other.totals
+        return SiteSums(self.sums + other.sums, counts, clipped, totals, scores)
 
     @property
     def rows(self) -> int:
         return int(self.counts["rows"][1])
 
     def has_rows_of(self, other: SiteSums) -> bool:
-        powers = self.sums.powers, other.sums.powers
-        return self.rows == other.rows and np.allclose(*powers, rtol=1e-12, equal_nan=True)
+        ours, theirs = (np.append(each.sums.powers, each.totals) for each in (self, other))
+        return self.rows == other.rows and np.allclose(ours, theirs, rtol=1e-12, equal_nan=True)
 
 
 @dataclass(frozen=True)
@@ -59,20 +62,31 @@ class SitePass:
     groups: tuple[str, ...] | None = None
     times: TimeParser | None = None
     spans: tuple[tuple[datetime, datetime], ...] = ()  # In order.
+    is_scored: bool = False  # Whether the model's metrics are wanted, and for which groups.
+    by: str | None = None
+    period: Period | None = None
 
-    @property
-    def description(self) -> str:
+    def description(self, *, has_sums: bool) -> str:
         model, request = self.model, self.model.scoring_request
         targets = [
             name for name in (*request.numbers, *request.labels) if name not in model.columns
         ]
         aim = f"{', '.join(targets)} from " if targets else ""
-        holds = method_for(model).holds
-        return f"the loss and {holds} of a {model.task} model of {aim}{', '.join(model.columns)}"
+        holds = f" and {method_for(model).holds}" * has_sums
+        return f"the loss{holds} of a {model.task} model of {aim}{', '.join(model.columns)}"
+
+    @cached_property
+    def _scoring(self) -> Scoring:
+        if self.period and self.times:
+            return Scoring(self.model, self.model.holdout, self.period, self.times, self.period)
+        return Scoring(self.model, self.model.holdout, self.by)
 
     @cached_property
     def request(self) -> ColumnSelection:
-        request, by = self.model.scoring_request, self.spec.by
+        request, by = pass_request(self.model), self.spec.by
+        if self.by:
+            expected = {self.by: self.spec.request.expects(self.by)}
+            request = request.joined(ColumnSelection(labels=(self.by,), expected=expected))
         if self.groups and by:
             labels = tuple(dict.fromkeys([*request.labels, by]))
             expected = {by: self.spec.request.expects(by), **request.expected}
@@ -80,11 +94,14 @@ class SitePass:
         return replace(request, raw=self.times.parts) if self.times else request
 
     def tally(self, blocks: Iterable[Block], number: int = 0) -> SiteSums:
-        method, request = method_for(self.model), self.model.scoring_request
-        total = self._of(method, Block.empty(request))
-        for block in blocks:
-            rows = block.take(np.flatnonzero(self._is_selected(block)))
-            total += self._of(method, rows.select(self.request, request))
+        method, splitter = method_for(self.model), Splitter(self.model)
+        with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+            total = self._of(method, splitter, Block.empty(self.request))
+            total = replace(total, scores=self._scoring.nothing() if self.is_scored else None)
+            for block in blocks:
+                rows = block.take(np.flatnonzero(self._is_selected(block)))
+                scores = self._scoring.of_block(rows, self.request) if self.is_scored else None
+                total += replace(self._of(method, splitter, rows), scores=scores)
         return total
 
     def _is_selected(self, block: Block) -> Flags:
@@ -107,15 +124,17 @@ class SitePass:
         columns = {column.name: column for column in self.spec.inputs}
         return [columns[name] for name in self.model.scoring_request.numbers]
 
-    def _of(self, method: Method[Any], block: Block) -> SiteSums:
+    def _of(self, method: Method[Any], splitter: Splitter, selected: Block) -> SiteSums:
+        block, held = splitter.split(selected, self.request)
         clipped = np.zeros((len(self._numbers), 2))
         for sums, column, values in zip(clipped, self._numbers, block.numbers.T, strict=True):
             low, high = column.bounds or column.usual_range or (-np.inf, np.inf)
             for at, ends in enumerate([(None, high), (low, None)]):
                 modelled = column.transform(values.astype(np.float64).clip(*ends))
                 sums[at] = np.nansum(modelled - column.centre)
-        counts = method.count_block(block, np.ones(len(block)))
-        return SiteSums(sums_of(method, [block]), counts, clipped)
+        counts = _with_held_out(method.count_block(block, np.ones(len(block))), held)
+        totals = np.append(len(selected), np.nansum(selected.numbers, axis=0, dtype=np.float64))
+        return SiteSums(replace(block_sums(method, block), held_out=held), counts, clipped, totals)
 
     def mismatch(self, total: SiteSums, sketch: Sketch) -> str | None:
         """Return a sentence if the rows are not those of the site's sketch, exact or noisy."""
@@ -153,8 +172,9 @@ def answer_length(model: Model, withheld: Withheld | None) -> int:
 def rows_counted(total: Floats) -> tuple[int, int]:
     """Return the rows that the pool's counts say were scored, and those that were read."""
     scored, read = total[:2].tolist()
-    if not (read.is_integer() and 0 <= total.min() <= total.max() <= read * (1 + 1e-9) < 2**53):
-        raise TaskError(_IMPOSSIBLE)
+    most = total[:-1].max()  # The last counts the held-out rows.
+    if not (read.is_integer() and 0 <= total.min() <= most <= read * (1 + 1e-9) < 2**53):
+        raise TaskError(IMPOSSIBLE)
     return round(scored), round(read)
 
 
@@ -169,6 +189,8 @@ def coarsened(model: Model, total: Floats, floor: int, is_first: bool) -> Coarse
         raise TaskError(
             f"The sites have under {floor:,} rows that the model can score. Select more rows."
         )
+    if 0 < counts["held_out"][0] < floor:
+        raise TaskError(f"The sites hold out under {floor:,} rows. Select more rows.")
     if outcome := method.thin_outcome(counts, floor):
         raise TaskError(
             f"{outcome} has under {floor:,} rows in the pool, which its sums would show. Choose "
@@ -223,43 +245,34 @@ def pooled_update(
     """Return the update that the pool's sums stand for."""
     method = method_for(model, withheld)
     blank, parts = checks.blank_update(method), _unflat(total, _blank(method))
-    rows, loss, confusion = parts.pop("rows"), parts.pop("loss")[0], parts.pop("confusion")
-    if tuple(rows) != counted:
-        raise TaskError(_IMPOSSIBLE)
-    count, read = map(int, rows)
-    ends = dict.fromkeys(("estimate", "low", "high"), float(loss) / count)
-    risk = blank.risk.copy_with(count=count, skipped=read - count, **ends)
-    if classes := _classes(model):
-        table = zip(classes, confusion.reshape(len(classes), -1).tolist(), strict=True)
-        cells = {true: dict(zip(classes, map(round, row), strict=True)) for true, row in table}
-        found = {t: {g: n for g, n in sorted(cells[t].items()) if n} for t in sorted(cells)}
-        risk = risk.with_confusion({true: row for true, row in found.items() if row})
+    if tuple(parts["risk"][:2]) != counted:
+        raise TaskError(IMPOSSIBLE)
+    risk, held = risk_from(parts["risk"], blank.risk, model), blank.held_out
+    if held:
+        shorter = tuple(parts["shorter"].tolist())
+        held = HeldOut(risk=risk_from(parts["held_out"], held.risk, model), shorter=shorter)
     with np.errstate(over="ignore", invalid="ignore"):  # `require_possible` refuses those.
         sums = {name: parts[name].astype(like.dtype) for name, like in blank.sums.items()}
-    update = replace(blank, risk=risk, sums=sums)
+    update = replace(blank, risk=risk, sums=sums, held_out=held)
     checks.require_possible(method, update, "The pool")
     return update
 
 
-def _classes(model: Model) -> list[str]:
-    labelling = model.labelling if isinstance(model, SupervisedModel) else None
-    return list(labelling.names) if labelling else []
-
-
 def _with_risk(method: Method[Any], update: Update) -> Sums:
-    risk, classes = update.risk, _classes(method.model)
-    rows = [(risk.confusion or {}).get(true, {}) for true in classes]
-    return {
-        "rows": np.array([risk.count, risk.count + risk.skipped]),
-        "loss": np.array([risk.estimate * risk.count]),
-        "confusion": np.array([row.get(guess, 0) for row in rows for guess in classes]),
-        **update.sums,
-    }
+    parts = {"risk": flat_risk(update.risk, method.model), **update.sums}
+    if held := update.held_out:
+        parts |= {"held_out": flat_risk(held.risk, method.model), "shorter": np.array(held.shorter)}
+    return parts
+
+
+def _with_held_out(counts: Sums, held: HeldOut | None) -> Sums:
+    return {**counts, "held_out": np.array([held.risk.count if held else 0])}
 
 
 def _blank(method: Method[Any]) -> Sums:
     if method.withheld is None:
-        return method.count_block(Block.empty(method.model.scoring_request), np.ones(0))
+        nothing = Block.empty(method.model.scoring_request)
+        return _with_held_out(method.count_block(nothing, np.ones(0)), None)
     return _with_risk(method, checks.blank_update(method))
 
 

@@ -19,6 +19,8 @@ _METHODS = {
     "mlp": ("surrogates", "NetworkSurrogate"),
     "boosted": ("leaves", "Leaves"),
 }
+# The most passes for a model that stops by itself, unless the user says.
+STOPPED_PASSES = 10
 
 
 def require_refinable(model: object) -> None:
@@ -39,7 +41,12 @@ def require_refinable(model: object) -> None:
 
 
 def usual_passes(model: Model) -> int:
-    return method_for(model).passes
+    return STOPPED_PASSES if stops_early(model) else method_for(model).passes
+
+
+def stops_early(model: Model) -> bool:
+    """Say whether held-out rows judge a model's steps. Other models are fitted to their optimum."""
+    return bool(model.holdout) and model.task in ("boosted", "mlp")
 
 
 def method_for(model: Model, withheld: Withheld | None = None) -> Method[Any]:

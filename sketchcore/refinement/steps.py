@@ -13,9 +13,10 @@ from sketchcore.decoding import Verdict
 from sketchcore.errors import Option, SketchWarning, TaskError
 from sketchcore.evaluation import Risk
 from sketchcore.refinement.checks import mismatch, require_sketch_of, require_update_of
+from sketchcore.refinement.holdout import LEAST_GAIN, HeldOut, best_shorter, without_idle_trees
 from sketchcore.refinement.method import Method, Step, Withheld
 from sketchcore.refinement.passes import update as update_of
-from sketchcore.refinement.registry import method_for, usual_passes
+from sketchcore.refinement.registry import method_for, stops_early, usual_passes
 from sketchcore.refinement.updates import Update
 from sketchcore.sketching import Sketch
 from sketchcore.tables import ReadOptions
@@ -53,6 +54,8 @@ def refine(
     """Improve a model with the exact sums of further passes over the sketched rows.
 
     Each pass also gives the exact loss of the step before it. A step that raised it is shortened.
+    Under a spec with a `holdout`, trees and networks are judged by their loss on the held-out rows
+    instead. They stop when it no longer falls, and trees are cut to the number that does best.
 
     Parameters
     ----------
@@ -64,7 +67,7 @@ def refine(
         The sum of the sites' updates for this model, which gives one step; or the rows themselves.
     passes : int, optional
         With rows, the most passes that each lead to a step. By default 3, and a linear, classifier
-        or glm model goes on until it converges.
+        or glm model goes on until it converges. With a holdout, trees and networks get up to 10.
     check : bool, default True
         With rows, check the last step with one more pass, unless it provably lowers the loss.
     final : bool, default False
@@ -115,10 +118,11 @@ def run_passes(
     any_count: bool,
 ) -> M:
     """Alternate passes and steps."""
+    require_sketch_of(model, sketch)
+    model = model.copy_with(holdout=sketch.spec.held_out)
     passes = usual_passes(model) if passes is None else passes
     if not isinstance(passes, int | np.integer) or not 1 <= passes <= MAX_PASSES:
         raise TaskError(f"Give a whole number from 1 to {MAX_PASSES} as ", Option("passes"), ".")
-    require_sketch_of(model, sketch)
     done = 0
     while not _is_finished(model, done, passes, check):
         final = done == passes
@@ -160,13 +164,18 @@ def take_step(
     method, before = method_for(model, withheld), model.refinement
     notes: list[str] = []
     pending = before.pending if before else None
+    held = update.held_out if update.held_out and update.held_out.risk.count else None
     history: dict[str, Any] = {
         "passes": update.step + 1,
         "spec": sketch.spec.fingerprint,
         "losses": [*(before.losses if before else ()), update.risk.estimate],
+        "held_out": held and held.risk.without_tally(),
+        "held_out_losses": [*(before.held_out_losses if before else ())],
         "rejected": before.rejected if before else 0,
         "damping": before.damping if before else 1.0,
     }
+    history["held_out_losses"] += [held.risk.estimate] if held else []
+    is_done = False
     with single_threaded_blas():
         if before and pending and before.risk.count != update.count:
             notes.append(
@@ -174,27 +183,46 @@ def take_step(
                 "so the last step could not be checked. Give every pass the same rows."
             )
         elif before and pending:
-            fall = _fall(method, before.risk, pending, update)
-            if fall < -ROUNDING * abs(before.risk.estimate):
+            fall, gain = _fall(method, before.risk, pending, update), _held_out_gain(model, held)
+            if fall < -ROUNDING * abs(before.risk.estimate) if gain is None else gain <= 0:
+                # Two steps in a row that help only the fitted rows show that none will do more.
+                is_done = gain is not None and fall > 0 and _was_rejected(before)
                 history |= {
                     "rejected": before.rejected + 1,
                     "damping": min(4 * max(1, before.damping), 1e6),
+                    "held_out": before.held_out,
+                    "converged": is_done,
                 }
                 notes = [*notes, *(each for each in model.warnings if each != UNCHECKED)]
-                return cast(
-                    M, _gone_back(method, before.risk, pending, fall, history, notes, final)
-                )
+                if final or is_done:
+                    undone = without_idle_trees(method.at(pending.start))
+                    return cast(M, _checked(undone, before.risk, history, notes))
+                return cast(M, _shortened(method, before.risk, pending, fall, history, notes))
+            is_done = gain is not None and gain < LEAST_GAIN
             # Were the loss quadratic, this would be its curvature over the one that was assumed.
             curvature = 2 - fall / pending.gain if pending.gain else 1.0
             history["damping"] *= float(np.clip(curvature, 0.5, 2)) ** 2
             history["damping"] = float(np.clip(history["damping"], 0.01, 1e6))
-        step = None if final else method.step(sketch, update, history["damping"])
         notes += method.warnings(sketch, update)
+        if held and not final and (best := best_shorter(model, held, sketch)):
+            return cast(M, _cut_short(*best, update.risk, history, notes))
+        step = None if final or is_done else method.step(sketch, update, history["damping"])
         if step is None or step.negligible:
-            is_converged = step is not None or method.is_stationary(update)
-            history["converged"] = is_converged
+            history["converged"] = is_done or step is not None or method.is_stationary(update)
             return cast(M, _checked(method.settled(sketch, update), update.risk, history, notes))
         return cast(M, _stepped(step, update.risk, history, notes))
+
+
+def _held_out_gain(model: Model, held: HeldOut | None) -> float | None:
+    """Return the share by which the last step lowered the held-out risk, if that judges it."""
+    before = model.refinement and model.refinement.held_out
+    if not (stops_early(model) and held and before and before.count == held.risk.count):
+        return None
+    return 1 - held.risk.estimate / before.estimate if before.estimate else 0.0
+
+
+def _was_rejected(state: Refinement) -> bool:
+    return state.losses[-1] != state.risk.estimate
 
 
 def _fall(method: Method[Any], before: Risk, pending: PendingStep, update: Update) -> float:
@@ -210,27 +238,36 @@ def _fall(method: Method[Any], before: Risk, pending: PendingStep, update: Updat
     return before.estimate - update.risk.estimate + next(penalties) - next(penalties)
 
 
-def _gone_back(
+def _shortened(
     method: Method[Any],
     risk: Risk,
     pending: PendingStep,
     fall: float,
     history: dict[str, Any],
     notes: list[str],
-    final: bool,
 ) -> Model:
-    """Shorten a rejected step to the lowest point of a parabola, or undo it if none may follow."""
-    if final:
-        return _checked(method.at(pending.start), risk, history, notes)
-    share = float(np.clip(pending.gain / (2 * pending.gain - fall), 0.05, 0.5))
+    """Shorten a rejected step to the lowest point of a parabola, and at least by half."""
+    share = float(np.clip(pending.gain / (2 * pending.gain - fall), 0.05, 0.5)) if fall < 0 else 0.5
     shorter = pending.start + share * (method.parameters() - pending.start)
     model = method.at(shorter if pending.fallback is None else pending.fallback)
     return _stepped(Step(model, pending.start, share * pending.gain), risk, history, notes)
 
 
+def _cut_short(
+    model: Model, held_out: float, risk: Risk, history: dict[str, Any], notes: list[str]
+) -> Model:
+    """Return a model's first trees. They fit the rows worse than all, and better than new rows."""
+    model = _stepped(Step(model, method_for(model).parameters(), 0), risk, history, notes)
+    high = max(held_out, risk.estimate)
+    own = model.risk.copy_with(estimate=(risk.estimate + high) / 2, high=high)
+    return model.copy_with(risk=own)
+
+
 def _checked(model: Model, risk: Risk, history: dict[str, Any], notes: list[str]) -> Model:
     """Return a model that has the exact risk itself."""
-    own = risk.copy_with(model=model.fingerprint, wasserstein=model.constant(), warnings=[])
+    marks = {"model": model.fingerprint, "wasserstein": model.constant(), "warnings": []}
+    own, held = risk.copy_with(**marks), history["held_out"]
+    history = history | {"held_out": held and held.copy_with(**marks)}
     return _with(model, own, Refinement(**history, risk=own, verified=True), notes)
 
 

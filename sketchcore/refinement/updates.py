@@ -15,6 +15,7 @@ from sketchcore.evaluation import Risk
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.pickling import restore
 from sketchcore.records import Record, require_version
+from sketchcore.refinement.holdout import HeldOut
 from sketchcore.sketching import GroupReader, write_group
 
 FORMAT = "sketchcore.update"
@@ -39,6 +40,7 @@ class _Header(Record):
     run: int = Field(default=1, ge=1)
     arrays: dict[str, _Layout] = Field(max_length=4)
     means: dict[str, _Mean] = Field(default={}, max_length=MAX_MEANS)
+    held_out: HeldOut | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +57,9 @@ class Update:
     risk : Risk
         The model's exact risk on the rows.
     count : int
-        The rows that were scored.
+        The rows that were scored, less any that the model's spec holds out.
+    held_out : record or None
+        Its `risk` is the model's on those, with the metrics.
 
     Examples
     --------
@@ -76,6 +80,7 @@ class Update:
     run: int = 1  # The cells come in runs of this many, and the last of each takes its thin ones.
     # Some columns' counts of values and rough means, which show whether the rows are a sketch's.
     means: Mapping[str, tuple[int, float]] = field(default_factory=dict)
+    held_out: HeldOut | None = None
 
     @property
     def model(self) -> str:
@@ -89,6 +94,12 @@ class Update:
     def layout(self) -> dict[str, tuple[str, int]]:
         return {name: (values.dtype.name, len(values)) for name, values in self.sums.items()}
 
+    @property
+    def form(self) -> object:
+        """What two updates of one model share, if they were made alike."""
+        held = self.held_out and (self.held_out.risk.model, len(self.held_out.shorter))
+        return self.layout, self.run, self.risk.loss, self.risk.confusion is None, held
+
     def withholding(self, min_rows: int) -> Update:
         """Return the update without the sums of any cell of fewer rows. The risk stays exact."""
         if self.count < min_rows:
@@ -96,13 +107,15 @@ class Update:
                 f"The update has {self.count:,} rows, under the minimum of {min_rows:,}."
             )
         means = {name: pair for name, pair in self.means.items() if pair[0] >= min_rows}
+        held = self.held_out
+        held = held.emptied() if held and held.risk.count < min_rows else held
         if min_rows <= 1 or COUNTS not in self.sums:
-            return replace(self, means=means)
+            return replace(self, means=means, held_out=held)
         sums = merge_cells(self.sums, (self.sums[COUNTS] < min_rows).reshape(-1, self.run))
         is_thin = sums[COUNTS] < min_rows
         for values in sums.values():
             values.reshape(len(is_thin), -1)[is_thin] = 0
-        return replace(self, sums=sums, means=means)
+        return replace(self, sums=sums, means=means, held_out=held)
 
     def __radd__(self, other: int) -> Update:
         """Let `sum` start from 0."""
@@ -111,7 +124,7 @@ class Update:
     def __add__(self, other: Update) -> Update:
         if not isinstance(other, Update):
             return NotImplemented
-        if (self.model, self.step, self.layout) != (other.model, other.step, other.layout):
+        if (self.model, self.step, self.form) != (other.model, other.step, other.form):
             raise TaskError(
                 f"The updates are of different models or steps ({self.model} at step {self.step}, "
                 f"and {other.model} at step {other.step}). Give every site the same model file."
@@ -127,7 +140,9 @@ class Update:
             (ours, mean), (theirs, other_mean) = self.means[name], other.means[name]
             share = theirs / (ours + theirs)
             means[name] = ours + theirs, (1 - share) * mean + share * other_mean
-        return replace(self, risk=self.risk + other.risk, sums=sums, parts=parts, means=means)
+        held = self.held_out and other.held_out and self.held_out + other.held_out
+        risk = self.risk + other.risk
+        return replace(self, risk=risk, sums=sums, parts=parts, means=means, held_out=held)
 
     def to_bytes(self) -> bytes:
         """Return the content of the update's file."""
@@ -142,6 +157,8 @@ class Update:
             "arrays": self.layout,
             "means": dict(self.means),
         }
+        if self.held_out:
+            header["held_out"] = self.held_out.model_dump(mode="json")
         arrays = {name: values[None] for name, values in self.sums.items()}
         return write_group(header, arrays, compressed=True)
 
@@ -237,7 +254,7 @@ def _unpack(content: bytes, check: Callable[[Update], None]) -> Update:
         name: np.broadcast_to(np.zeros(1, kind), n) for name, (kind, n) in header.arrays.items()
     }
     outline = Update(header.task, header.step, risk, zeros, header.parts, header.run, header.means)
-    check(outline)
+    check(outline := replace(outline, held_out=header.held_out))
     group.limit(sum(each.nbytes for each in zeros.values()))
     sums = {
         name: group.next_integers(name, length)

@@ -63,7 +63,8 @@ class Holdout(Record):
         for column in self.columns or self.counted:
             if isinstance(column, Column) and column.levels is None:
                 values = block.numbers[:, request.numbers.index(column.name)]
-                # Formats agree on whole numbers, and on the rest in single precision.
+                # Formats agree on whole numbers and seconds, and on the rest in single precision.
+                values = np.floor(values) if column.time else values
                 with np.errstate(over="ignore"):
                     values = np.where(values == np.rint(values), values, values.astype(np.float32))
                 # Adding zero turns -0.0 into 0.0. NaN too has several spellings.

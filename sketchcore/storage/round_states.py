@@ -1,7 +1,8 @@
 """Where a refinement over sites stands, and how each answer or drop moves it on.
 
 A round takes two masked sums: the pool's counts, and then the sums of whatever has enough rows. An
-*attempt* at either has three phases, in which each site sends a key, an update and a seed.
+*attempt* at either has three phases, in which each site sends a key, an update and a seed. Two more
+sums, of bins and of scores, give the last model's metrics.
 """
 
 from __future__ import annotations
@@ -11,8 +12,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from sketchcore.errors import TaskError
+from sketchcore.evaluation import Risk
 from sketchcore.records import Record
-from sketchcore.refinement import Phase, Withheld
+from sketchcore.refinement import Phase, ScoreLayout, Withheld
+from sketchcore.sketching import Period, Spec
 from sketchcore.storage.entries import Message, Selection
 from sketchcore.storage.errors import ConflictError, NotFoundError
 from sketchcore.storage.ledger import now
@@ -24,11 +28,15 @@ class RoundsPlan(Message):
     select: Selection = Field(
         default=Selection(), description="The sites that take part, and which of their rows."
     )
-    passes: Annotated[int, Field(ge=1, le=100)] | None = Field(
+    passes: Annotated[int, Field(ge=0, le=100)] | None = Field(
         default=None,
         description="The most rounds that lead to a step. By default 3, and a linear model goes "
-        "on until it converges.",
+        "on until it converges. With 0, the model is only scored.",
     )
+    by: str | None = Field(
+        default=None, description="Score by this sketched category, or else by `site`."
+    )
+    period: Period | None = Field(default=None, description="Score each period of the rows' times.")
     check: bool = Field(default=True, description="Check the last step in one more round.")
     wait_seconds: Annotated[float, Field(gt=0, le=1e9)] | None = Field(
         default=None,
@@ -39,6 +47,18 @@ class RoundsPlan(Message):
         default=False,
         description="Let a site answer with other rows than it pushed.",
     )
+
+    def is_scored(self, spec: Spec) -> bool:
+        """Say whether the last model gets its metrics."""
+        return bool(self.passes == 0 or self.by or self.period or (spec.holdout and self.check))
+
+    def column_in(self, spec: Spec) -> str | None:
+        """Return `by` if it is a column that sites have agreed to, and None if it means `site`."""
+        if self.by in (None, spec.by, *(column.name for column in spec.encoding.categories)):
+            return self.by
+        if self.by != "site":
+            raise TaskError(f'"{self.by}" is no sketched category. Score by one, or by "site".')
+        return None
 
 
 class SiteProgress(Record):
@@ -61,13 +81,20 @@ class RoundsStatus(Record):
     sites: dict[str, SiteProgress] = Field(description="A site's token is shown only its own.")
     missing: int = Field(default=0, description="How many sites it is waiting for.")
     site_count: int = Field(default=0, description="How many sites are in the sum.")
-    asks: Literal["counts", "sums"] = Field(default="counts", description="What is being added.")
+    asks: Literal["counts", "sums", "bins", "scores"] = Field(
+        default="counts", description="What is being added."
+    )
     attempt: int = Field(default=1, description="It rises whenever the sites need new keys.")
     phase: Phase = Field(default="key", description="What each site sends next.")
     keys: list[str] = Field(default=[], description="The sites' public keys, once all are in.")
     min_pooled_rows: int = Field(default=1, description="The fewest rows behind any of the sums.")
     withheld: Withheld = Field(default=Withheld(), description="What has too few to be summed.")
     losses: list[float] = Field(default=[], description="The exact risk that each round found.")
+    held_out_losses: list[float] = Field(default=[], description="That on the held-out rows.")
+    layout: ScoreLayout | None = Field(default=None, description="Of the bins and the scores.")
+    risk: Risk | None = Field(
+        default=None, description="The last model's metrics: on the held-out rows, or else on all."
+    )
     converged: bool = False
     started: AwareDatetime
     first_update: AwareDatetime | None = Field(default=None, description="In the current phase.")
@@ -179,7 +206,8 @@ class Run(Record):
         """Start the round again without some sites, or end where that would expose any."""
         run = self.with_sites(sites, state="dropped")
         if not (self.would_unmask(sites) or run.status.has_lone_site):
-            return run.copy_with(rows=None).next_attempt(asks="counts")
+            number = len(self.status.losses) + 1
+            return run.copy_with(rows=None).next_attempt(asks="counts", layout=None, round=number)
         if self.status.losses:
             return run.ended("done")
         cause = "A site was dropped before the first step, and going on would show a site's sums."
@@ -189,4 +217,4 @@ class Run(Record):
         if self.status.has_ended:
             return self
         run = self.copy_with(answers={}, update_files={})
-        return run.with_status(state=state, error=error, keys=[])
+        return run.with_status(state=state, error=error, keys=[], layout=None)

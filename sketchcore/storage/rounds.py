@@ -17,10 +17,12 @@ from pydantic import BeforeValidator
 
 from sketchcore import refinement, tasks
 from sketchcore.arrays import Floats
-from sketchcore.errors import InvalidValueError, SketchError, TaskError
+from sketchcore.errors import InvalidValueError, Option, SketchError, TaskError
+from sketchcore.evaluation import PERIOD_LABELS, Scoring
+from sketchcore.privacy import periods_over
 from sketchcore.records import parse_json
-from sketchcore.refinement import LONE_SITE, Phase
-from sketchcore.sketching import Sketch
+from sketchcore.refinement import LONE_SITE, Phase, ScoreLayout
+from sketchcore.sketching import MISSING, Sketch, Spec, zone_named
 from sketchcore.storage.backends import (
     Backend,
     add_checksum,
@@ -43,6 +45,7 @@ from sketchcore.storage.round_states import (
     Run,
     SiteProgress,
 )
+from sketchcore.storage.sources import Split
 
 if TYPE_CHECKING:
     from sketchcore.tasks import Model
@@ -52,6 +55,14 @@ NO_NOISE = (
     "A private collection cannot be refined, since updates carry no noise and would reveal more "
     "than its releases allow. Use the decoded model as it is."
 )
+_OWN_SCORES = (
+    "Scores by site would show the sums of sites that have sent private releases. Each site can "
+    "compute its own with `sketchcore risk`, and share them if it chooses."
+)
+_COARSENED = (
+    "Parts of the model that rest on under {:,} rows of the pool were merged or left out before it "
+    "was scored. The refinement's model is the one that was."
+)
 
 
 class Refined(Protocol):
@@ -59,6 +70,12 @@ class Refined(Protocol):
 
     @property
     def policy(self) -> Policy: ...
+
+    @property
+    def spec(self) -> Spec: ...
+
+    @property
+    def split(self) -> Split: ...
 
     def contributions(self, selection: Selection) -> Sequence[Contribution]: ...
 
@@ -107,6 +124,7 @@ class Rounds:
         sketch = self._pool.sketch(plan.select, decoding=True)
         given = model.matched_to(sketch.spec)
         refinement.require_sketch_of(given, sketch)
+        given = given.copy_with(holdout=sketch.spec.held_out)
         if plan.select.groups:  # Sites find their rows by these labels.
             groups = tuple(map(sketch.spec.group_label, plan.select.groups))
             plan = plan.copy_with(select=plan.select.copy_with(groups=groups))
@@ -125,6 +143,8 @@ class Rounds:
         )
         if status.has_lone_site:
             raise PolicyError(LONE_SITE)
+        if plan.by or plan.period:
+            self._layout(status, model)  # What cannot be scored is refused before the rounds.
         file = self._write(id, model.to_json().encode())
         run = Run(
             status=status,
@@ -219,7 +239,7 @@ class Rounds:
             seeds = run.answers["seed"]
             answers = ((self._read(run.update_files[s]), bytes.fromhex(seeds[s])) for s in seeds)
             total = refinement.opened(answers, _length(before, run.status))
-            use = self._after_counts if run.status.asks == "counts" else self._after_sums
+            use = getattr(self, f"_after_{run.status.asks}")
             model, after = use(run, before, total)
         except StoreError:
             raise  # The next call tries again.
@@ -251,15 +271,15 @@ class Rounds:
         run = run.copy_with(rows=rows, merged=dict(Counter(run.merged) + Counter(merged)))
         if withheld is None:
             return model, run.next_attempt()
-        return model, run.next_attempt(asks="sums", withheld=withheld, min_pooled_rows=floor)
+        run = run.with_status(withheld=withheld, min_pooled_rows=floor)
+        if run.status.plan.passes == 0:
+            return model, self._scoring(run, model)
+        return model, run.next_attempt(asks="sums")
 
     def _after_sums(self, run: Run, model: Model, total: Floats) -> tuple[Model, Run]:
         status, sites = run.status, run.status.named("sent")
         update = refinement.pooled_update(model, status.withheld, total, run.rows)
-        selection = status.plan.select
-        if {one.site for one in self._pool.contributions(selection)} != set(sites):
-            selection = selection.copy_with(sites=tuple(sites))
-        sketch = self._pool.sketch(selection, decoding=True)
+        sketch = self._sketch(status)
         passes = status.plan.passes or refinement.usual_passes(model)
         # After a drop, one step is always taken on the rows that are left.
         has_stepped = all(each.rounds < status.round - 1 for each in _dropped(status))
@@ -269,9 +289,65 @@ class Rounds:
         assert state
         run = run.with_sites(sites, rounds=status.round)
         run = run.with_status(losses=[*status.losses, state.losses[-1]], converged=state.converged)
-        if state.pending is None or (status.round >= passes and not status.plan.check):
-            return model, run.ended("done")
-        return model, run.next_attempt(asks="counts", round=status.round + 1)
+        if update.held_out and update.held_out.risk.count:
+            held_out = [*status.held_out_losses, update.held_out.risk.estimate]
+            run = run.with_status(held_out_losses=held_out)
+        if state.pending and (status.round < passes or status.plan.check):
+            return model, run.next_attempt(asks="counts", round=status.round + 1)
+        if status.plan.is_scored(sketch.spec):
+            return model, self._scoring(run, model)
+        return model, run.ended("done")
+
+    def _scoring(self, run: Run, model: Model) -> Run:
+        return run.next_attempt(asks="bins", layout=self._layout(run.status, model))
+
+    def _after_bins(self, run: Run, model: Model, total: Floats) -> tuple[Model, Run]:
+        assert run.status.layout
+        layout = refinement.joined_layout(run.status.layout, total, self._floor)
+        return model, run.next_attempt(asks="scores", layout=layout)
+
+    def _after_scores(self, run: Run, model: Model, total: Floats) -> tuple[Model, Run]:
+        status, state = run.status, model.refinement
+        assert status.layout
+        risk = refinement.pooled_risk(
+            model, status.layout, total, status.plan.by or status.plan.period
+        )
+        if status.plan.passes == 0 and (run.merged or status.withheld.terms):
+            risk = risk.copy_with(warnings=[_COARSENED.format(status.min_pooled_rows)])
+        if status.losses and state and state.verified and model.holdout:
+            model = model.copy_with(refinement=state.copy_with(held_out=risk))
+        return model, run.with_status(risk=risk).ended("done")
+
+    def _sketch(self, status: RoundsStatus) -> Sketch:
+        """Return the sketch of the sites that still take part."""
+        selection, sites = status.plan.select, status.named("waiting", "sent")
+        if {one.site for one in self._pool.contributions(selection)} != set(sites):
+            selection = selection.copy_with(sites=tuple(sites))
+        return self._pool.sketch(selection, decoding=True)
+
+    def _layout(self, status: RoundsStatus, model: Model) -> ScoreLayout:
+        plan, sketch, groups = status.plan, self._sketch(status), list[str]()
+        spec, split = sketch.spec, self._pool.split
+        if plan.period:
+            if plan.by or not split.column:
+                raise TaskError(
+                    "Periods are those of the time column that the rows were pushed with. Push "
+                    "them with one, and leave out ",
+                    Option("by"),
+                    ".",
+                )
+            zone, form = zone_named(split.zone), PERIOD_LABELS[plan.period]
+            spans = {(one.start, one.end) for one in self._pool.contributions(plan.select)}
+            starts = {s for span in spans for s, _ in periods_over(*span, plan.period, zone)}
+            groups = [start.astimezone(zone).strftime(form) for start in sorted(starts)]
+        elif column := plan.column_in(spec):
+            levels = {c.name: [*(c.levels or ()), MISSING] for c in spec.encoding.categories}
+            groups = levels.get(column, list(sketch.groups))
+        elif plan.by:
+            if any(each.private for each in status.sites.values()):
+                raise PolicyError(_OWN_SCORES)
+            groups = list(status.sites)
+        return refinement.score_layout(model, sketch, groups, self._floor)
 
     @property
     def _floor(self) -> int:
@@ -373,6 +449,11 @@ def _dropped(status: RoundsStatus) -> list[SiteProgress]:
 
 def _length(model: Model, status: RoundsStatus) -> int:
     """Return the number of values in each site's update."""
+    if layout := status.layout:
+        nothing = Scoring(model).nothing()
+        if status.asks == "bins":
+            return len(refinement.bin_counts(nothing, layout, False))
+        return len(refinement.score_sums(nothing, layout, model))
     return refinement.answer_length(model, status.withheld if status.asks == "sums" else None)
 
 

@@ -61,7 +61,7 @@ def update(
 def _update(run: Pass, model: Model, min_rows: int = 1) -> Update:
     # The workers need no record of the last step, which is as large as the model.
     sums_of = partial(refinement.pass_sums, model.copy_with(refinement=None))
-    total = fold(run.results(Work(model.scoring_request, sums_of))) or sums_of(())
+    total = fold(run.results(Work(refinement.pass_request(model), sums_of))) or sums_of(())
     return refinement.finished_update(total, model, run.table.name, min_rows)
 
 

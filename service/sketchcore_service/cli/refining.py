@@ -13,7 +13,7 @@ import typer
 import sketchcore as sc
 from sketchcore import refinement
 from sketchcore.files import read_file
-from sketchcore.sketching import FEW_ROWS
+from sketchcore.sketching import FEW_ROWS, Period
 from sketchcore.tables import ReadOptions
 from sketchcore_service import client
 from sketchcore_service.cli.arguments import (
@@ -24,9 +24,16 @@ from sketchcore_service.cli.arguments import (
     load_groups,
     require_writable,
 )
-from sketchcore_service.cli.console import note, progress_bar, show_facts, show_json, show_table
+from sketchcore_service.cli.console import (
+    note,
+    progress_bar,
+    show_facts,
+    show_json,
+    show_table,
+    warn,
+)
 from sketchcore_service.cli.flags import comma_list, with_flags
-from sketchcore_service.cli.models import ModelFile, show_model
+from sketchcore_service.cli.models import ModelFile, show_model, show_risk
 from sketchcore_service.cli.remote import connected, is_collection_url, selected
 
 if TYPE_CHECKING:
@@ -116,7 +123,7 @@ def update(
                     client=dask,
                     read=read,
                 )
-                _finish(model, output, as_json)
+                _finish(model, output, as_json, pool.refinement(id))
 
             note(f'Site "{site}" is waiting for ' + (f'"{id}".' if id else "a refinement."))
             answer(id) if id else _answer_each(pool, site, timeout, answer)
@@ -180,7 +187,7 @@ def refine(
         typer.Option(
             metavar="N",
             help="The most passes or rounds that lead to a step. By default 3, and a linear model "
-            "goes on until it converges.",
+            "goes on until it converges. In rounds, 0 only scores the model.",
         ),
     ] = None,
     check: Annotated[
@@ -197,6 +204,11 @@ def refine(
         list[str] | None, typer.Option(metavar="A,B", help="In rounds, the sites; by default all.")
     ] = None,
     id: Annotated[str | None, typer.Option(help="In rounds, a name for the refinement.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="In rounds, score by this category, or by `site`."),
+    ] = None,
+    period: Annotated[Period | None, typer.Option(help="In rounds, score each period.")] = None,
     wait_seconds: Annotated[
         float | None,
         typer.Option(metavar="X", help="Drop sites missing this long after another has answered."),
@@ -226,6 +238,8 @@ def refine(
                 check=check,
                 any_count=any_count,
                 wait_seconds=wait_seconds,
+                by=by,
+                period=period,
             )
             command = f"update DATA URL --site SITE --refinement {shlex.quote(status.id)}"
             note(f'Started "{status.id}". Each site runs `sketchcore {command}`.')
@@ -233,9 +247,13 @@ def refine(
                 (show_json if as_json else _show_status)(status)
                 return
             model = pool.refined_model(status.id, timeout=timeout, report=_reporter())
-    elif sites or id or wait_seconds or not wait:
-        raise typer.BadParameter("--sites, --id and the waits are for rounds, which take no DATA.")
-    elif any(map(_is_update_file, data)):
+            _finish(model, output, as_json, pool.refinement(status.id))
+        return
+    if sites or id or by or period or wait_seconds or not wait:
+        raise typer.BadParameter(
+            "--sites, --id, --by, --period and the waits are for rounds, which take no DATA."
+        )
+    if any(map(_is_update_file, data)):
         files = ((each, read_file(each, sc.SketchFileError)) for each in data)
         total = refinement.add_files(model, files)
         sketch = load_groups(path)
@@ -326,10 +344,19 @@ def _reporter() -> Callable[["RoundsStatus"], None]:
     return report
 
 
-def _finish(model: sc.Model, output: Path | None, as_json: bool) -> None:
+def _finish(
+    model: sc.Model, output: Path | None, as_json: bool, status: "RoundsStatus | None" = None
+) -> None:
     if output:
         model.save(output)
-    (show_json if as_json else show_model)(model)
+    if status and status.risk and status.plan.passes == 0:
+        for message in status.risk.warnings:
+            warn(message)
+        (show_json if as_json else show_risk)(status.risk)
+    else:
+        (show_json if as_json else show_model)(model)
+        if status and not as_json:
+            _show_scores(status)
     if output:
         note(f"Wrote {output}.")
 
@@ -337,7 +364,17 @@ def _finish(model: sc.Model, output: Path | None, as_json: bool) -> None:
 def _show_status(status: "RoundsStatus") -> None:
     facts = status.model_dump(include={"id", "task", "state", "round", "converged", "error"})
     facts["waiting for"] = f"each site's {status.phase}" if status.missing else None
-    show_facts(facts | {"exact risks": status.losses or None})
+    show_facts(
+        facts
+        | {"exact risks": status.losses or None, "held-out risks": status.held_out_losses or None}
+    )
     print()
     lines = ([site, each.state, each.rounds] for site, each in status.sites.items())
     show_table(["site", "state", "rounds summed"], lines)
+    _show_scores(status)
+
+
+def _show_scores(status: "RoundsStatus") -> None:
+    if status.risk:
+        print()
+        show_risk(status.risk)

@@ -9,7 +9,16 @@ from zoneinfo import ZoneInfo
 
 from sketchcore.arrays import Floats
 from sketchcore.errors import Option, PrivacyError, TaskError
-from sketchcore.refinement import LONE_SITE, Masker, Phase, SitePass, SiteSums, require_sketch_of
+from sketchcore.refinement import (
+    LONE_SITE,
+    Masker,
+    Phase,
+    SitePass,
+    SiteSums,
+    bin_counts,
+    require_sketch_of,
+    score_sums,
+)
 from sketchcore.sketching import Sketch
 from sketchcore.storage import CollectionSummary, RoundsStatus, Selection
 from sketchcore.tables import ReadOptions, TimeParser
@@ -80,7 +89,17 @@ class Respondent:
                 ".",
             )
         self._own = self._own or self._selected(status.plan.select, model)
-        job, sketch = replace(self._own[0], model=model.copy_with(refinement=None)), self._own[1]
+        (job, sketch), plan = self._own, status.plan
+        job = replace(
+            job,
+            model=model.copy_with(refinement=None, holdout=job.spec.held_out),
+            is_scored=plan.is_scored(job.spec),
+            by=plan.column_in(job.spec),
+            period=plan.period,
+        )
+        is_by_site = bool(plan.by and not job.by)
+        if is_by_site and sketch.privacy:
+            raise PrivacyError(f'"{status.id}" would show this site\'s own scores, with no noise.')
         require_sketch_of(model, sketch)  # So no column is read that was not sketched.
         if (question := _question(status, job)) != self._told:
             self._tell(question)
@@ -89,6 +108,11 @@ class Respondent:
             sums = fold(self._rows.results(Work(job.request, job.tally))) or job.tally(())
             self._require_same_rows(job, sums, None if status.plan.any_count else sketch)
             self._last = job, sums
+        if (layout := status.layout) and (risk := self._last[1].scores):
+            risk = risk.copy_with(groups={self._site: risk}) if is_by_site else risk
+            if status.asks == "bins":
+                return bin_counts(risk, layout, bool(sketch.privacy))
+            return score_sums(risk, layout, model)
         return job.answer(self._last[1], status.withheld if status.asks == "sums" else None)
 
     def _require_same_rows(self, job: SitePass, sums: SiteSums, sketch: Sketch | None) -> None:
@@ -132,8 +156,11 @@ def _question(status: RoundsStatus, job: SitePass) -> str:
     ]
     which = " ".join(filter(None, rows)) or "that it pushed"
     added = f"masked and added to those of {others:,} other site{'s' * (others > 1)}"
+    by = status.plan.by or status.plan.period
+    scores = f", and its metrics{f' by {by}' if by else ''}" * job.is_scored
+    asked = job.description(has_sums=status.plan.passes != 0) + scores
     return (
-        f'"{status.id}" asks for {job.description}, over this site\'s rows {which}. The sums are '
+        f'"{status.id}" asks for {asked}, over this site\'s rows {which}. The sums are '
         f"{added if others else 'shown to the service, as no other site takes part'}. Parts with "
         f"under {status.min_pooled_rows:,} rows in the pool are merged or left out."
     )

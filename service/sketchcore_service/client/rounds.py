@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from sketchcore import tasks
 from sketchcore.errors import Option
-from sketchcore.sketching import FEW_ROWS
+from sketchcore.sketching import FEW_ROWS, Period
 from sketchcore.storage import EVERYTHING, RoundsStatus, Selection
 from sketchcore_service.client.connection import ServiceError, json_fields, parsed, segment
 from sketchcore_service.client.endpoint import Endpoint, warn
@@ -20,6 +20,7 @@ from sketchcore_service.client.endpoint import Endpoint, warn
 if TYPE_CHECKING:
     from distributed import Client
 
+    from sketchcore.evaluation import Risk
     from sketchcore.tables import ReadOptions
     from sketchcore.tasks import Model
 
@@ -57,6 +58,8 @@ class Refining(Endpoint):
         check: bool = True,
         wait_seconds: float | None = None,
         any_count: bool = False,
+        by: str | None = None,
+        period: Period | None = None,
     ) -> RoundsStatus:
         """Start refining a model. Each site then calls `send_updates`.
 
@@ -69,6 +72,8 @@ class Refining(Endpoint):
             A name for the refinement. By default, a new one.
         passes, check, any_count
             As for `sketchcore.refine`.
+        by, period
+            Score the result in these groups, as `start_scoring` does.
         wait_seconds : float, optional
             Drop the sites that are missing this long after another has answered. By default
             they are waited for.
@@ -91,9 +96,66 @@ class Refining(Endpoint):
         if not isinstance(model, tasks.Model):
             raise ServiceError("Give a Model to refine. Use `decode` or Model.load.")
         plan = {"passes": passes, "check": check, "wait_seconds": wait_seconds}
-        body = json_fields(select=select, any_count=any_count, **plan)
+        body = json_fields(select=select, any_count=any_count, by=by, period=period, **plan)
         body["model"] = model.model_dump(mode="json")
         return self._rounds("PUT", id or f"{model.task}-{secrets.token_hex(4)}", json=body)
+
+    def start_scoring(
+        self, model: Model, select: Selection = EVERYTHING, **options: Any
+    ) -> RoundsStatus:
+        """Start rounds that only score a model. Each site then calls `send_updates`.
+
+        Under a spec with a `holdout` they score the held-out rows, and otherwise all.
+
+        Parameters
+        ----------
+        model : Model
+        select : Selection, optional
+        **options
+            by : a sketched category, or "site". Groups of too few rows are pooled as "(other)".
+            period : "hour", "day", "week" or "month", of the times that rows were pushed with.
+            id, wait_seconds, any_count : as for `start_refinement`.
+
+        Returns
+        -------
+        RoundsStatus
+
+        Examples
+        --------
+        >>> model = trips.decode("linear", target="y")
+        >>> started = trips.start_scoring(model, Selection(sites="north"))
+        >>> _ = trips.send_updates(rows[rows.site == "north"], site="north", id=started.id)
+        >>> list(trips.scores(started.id).metrics)
+        ['rmse', 'mae', 'r2']
+        """
+        return self.start_refinement(model, select, passes=0, **options)
+
+    def scores(
+        self, id: str, *, timeout: float | None = None, report: Report | None = None
+    ) -> Risk:
+        """Wait until rounds are done, and return their last model's risk and metrics.
+
+        Parameters
+        ----------
+        id, timeout, report
+            As for `refined_model`.
+
+        Returns
+        -------
+        Risk
+
+        Examples
+        --------
+        >>> model = trips.decode("linear", target="y")
+        >>> started = trips.start_scoring(model, Selection(sites="north"))
+        >>> _ = trips.send_updates(rows[rows.site == "north"], site="north", id=started.id)
+        >>> trips.scores(started.id).count
+        300
+        """
+        if (risk := self._await(id, lambda status: False, timeout, report).risk) is None:
+            raise ServiceError(f'"{id}" ended with no scores. Score its model in new rounds.')
+        warn(risk.warnings)
+        return risk
 
     def refinements(self) -> list[RoundsStatus]:
         """List the refinements, newest first.

@@ -45,8 +45,11 @@ else:
 TASKS: dict[str, type[Model]] = {}
 
 
-# A model's file need not say whose risk it holds: `Model._check` puts that back.
-_StoredRisk = Annotated[Risk, WrapSerializer(lambda risk, write: write(risk.copy_with(model=None)))]
+# A model's file need not say whose risk it holds: `Model._check` puts that back. Risk is recursive,
+# so a serializer that was set on it alone would apply to every other risk too.
+_StoredRisk = Annotated[
+    Risk | MaybeNone, WrapSerializer(lambda risk, write: write(risk and risk.copy_with(model=None)))
+]
 
 
 class Model(Record):
@@ -98,7 +101,7 @@ class Model(Record):
     scale: Vector | None = Field(
         default=None, description="The unit of each coordinate in distances; by default 1."
     )
-    risk: _StoredRisk | MaybeNone = None
+    risk: _StoredRisk = None
     verdict: Verdict = Verdict()
     objective: dict[str, bool | float | str] | None = Field(
         default=None,

@@ -163,12 +163,22 @@ def _driven(collection: Collection, status: RoundsStatus, caller: Caller) -> Rou
     if caller.site not in status.sites:
         raise no_such_refinement(status.id)
     select = status.plan.select.copy_with(sites=None, exclude_sites=None)
+    layout = status.layout
+    if layout and status.plan.by and not status.plan.column_in(collection.spec):
+        layout = layout.copy_with(groups=tuple(g * (g == caller.site) for g in layout.groups))
     return status.copy_with(
+        layout=layout,
+        risk=status.risk and _for_a_site(status.risk),
         sites={caller.site: status.sites[caller.site]},
         plan=status.plan.copy_with(select=select),
         # The cause may name another site, or a rare class.
         error=status.error if status.error in (None, NO_NOISE) else "An admin can see the cause.",
     )
+
+
+def _for_a_site(risk: sc.Risk) -> sc.Risk:
+    """A site could take its own counts from the pool's, and be left with a few of the others'."""
+    return risk.copy_with(confusion=None, calibration=[], by=None, groups=None)
 
 
 def _step(collection: Collection, id: str) -> None:
@@ -223,10 +233,10 @@ async def get_refined_model(view: Viewer, id: Name) -> Response:
         model = view.collection.rounds.model(id)
         if view.caller.site and (state := model.refinement):
             # A site could subtract its own sums from what the last step set out from and counted.
-            risk = state.risk.copy_with(confusion=None)
+            risk, held = _for_a_site(state.risk), state.held_out and _for_a_site(state.held_out)
             state = state.copy_with(pending=None, sites=None, dropped=None, rounds=None, risk=risk)
-            own = model.risk and model.risk.copy_with(confusion=None)
-            model = model.copy_with(refinement=state, risk=own)
+            own = model.risk and _for_a_site(model.risk)
+            model = model.copy_with(refinement=state.copy_with(held_out=held), risk=own)
         return Response(model.model_dump_json(), media_type="application/json")
 
     return await view.light(work)
