@@ -1,5 +1,6 @@
 """Names for the array types used throughout, and the decimals that float32 values stand for."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,12 @@ Integers = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
 
 _POWERS_OF_TEN = np.array([10**power for power in range(23)], np.float64)  # Each is exact.
+
+
+def aligned_empty(shape: tuple[int, ...]) -> Floats:
+    """Return room for float32 that starts on a cache line, so that no vector straddles two."""
+    room = np.empty((size := math.prod(shape)) + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
 def as_printed(values: Floats) -> Floats:

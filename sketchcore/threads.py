@@ -3,6 +3,7 @@
 The products here are small, and more threads only slow them.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ def _libraries(numpy_only: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
     # SciPy's BLAS is the one that Numba calls, and only loaded libraries can be limited.
-    if not numpy_only:
+    if not numpy_only and os.environ.get("OPENBLAS_NUM_THREADS") != "1":
         import scipy.linalg.cython_blas  # noqa: F401
     return ThreadpoolController()
 

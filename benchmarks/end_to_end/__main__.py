@@ -50,7 +50,9 @@ def main() -> None:
     os.environ.pop("OPENBLAS_CORETYPE", None)
     if given.avx2:
         os.environ.update(
-            OPENBLAS_CORETYPE="Haswell", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+fma"
+            OPENBLAS_CORETYPE="Haswell",
+            NUMBA_CPU_NAME="haswell",
+            NUMBA_CPU_FEATURES="+avx2,+fma,+avx,+sse4.2,+bmi2",
         )
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)

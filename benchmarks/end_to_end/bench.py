@@ -96,8 +96,8 @@ class Side:
     @contextmanager
     def service(self, *flags: object) -> Iterator[str]:
         """Serve a new store with no tokens, and give its address."""
-        options = "--store", mkdtemp(dir=self.folder), "--no-auth", "--port", 0, *flags
-        with self._python(
+        options = "--store", mkdtemp(dir=self.folder), "--port", 0, *flags
+        with self.setting(SKETCHCORE_NO_AUTH=1)._python(
             "-m", "sketchcore_service.cli", "serve", *options, stderr=subprocess.DEVNULL
         ) as child:
             try:

@@ -7,7 +7,7 @@ values within their bins, and calibrated.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -47,12 +47,18 @@ def match_crosstabs(
     estimated = [layer for layer in layers if not layer.exact]
     fit = _Fit.start(spec, sums, estimated, recovered, rng)
     fit.move_rows(sums.features - sum(layer.features(spec) for layer in recovered))
-    block = fit.with_orders_kept(fit.values())
+    block = fit.with_orders_kept(fit.block(fit.values_of))
     return [*recovered, *fit.calibrated(estimated, _as_points(spec, block), block, for_risks)]
 
 
 def _as_points(spec: Spec, block: Block) -> Floats:
-    return np.asarray((spec.encoding.encode(block) - spec.encoding.centre) / spec.encoding.scale)
+    encoding = spec.encoding
+    points = encoding.encode(block)
+    points = points.copy("F") if points is block.numbers else points
+    # Only numbers are standardised, and a table may have many more indicators.
+    for at in encoding.measured:
+        points[:, at] = (points[:, at] - encoding.centre[at]) / encoding.scale[at]
+    return points
 
 
 def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
@@ -71,11 +77,16 @@ def _on_edges(spec: Spec, cells: Integers, layer: DecodedLayer) -> DecodedLayer:
 
 def as_block(spec: Spec, layers: Sequence[DecodedLayer]) -> tuple[Block, Floats]:
     """Return the layers' points as rows of the table, and their weights."""
-    points = (
-        np.concatenate([layer.points for layer in layers]) * spec.encoding.scale
-        + spec.encoding.centre
-    )
-    return spec.decode(points), np.concatenate([layer.weights for layer in layers])
+    weights = np.concatenate([layer.weights for layer in layers])
+    return spec.decode(points_of(spec, layers)), weights
+
+
+def points_of(spec: Spec, layers: Sequence[DecodedLayer]) -> Floats:
+    """Return the layers' points in the modelled units."""
+    encoding, points = spec.encoding, np.hstack([layer.points.T for layer in layers])
+    for at in encoding.measured:
+        points[at] = points[at] * encoding.scale[at] + encoding.centre[at]
+    return points.T
 
 
 @dataclass
@@ -212,18 +223,30 @@ class _Fit:
         layers = np.arange(len(self.layer_ends) - 1).repeat(np.diff(self.layer_ends))
         rows = self.codes, values, self.weights / self._unit, self.reach[:, 1:], layers
         search = Search(binning, goal, *rows, self.rng)
-        self.codes, self.sources = search.run(partial(self._misfit, features))
+        self.codes, self.sources = search.run(partial(self._misfit, features, {}))
 
-    def _misfit(self, features: Complexes, codes: Integers, sources: Integers) -> float:
-        """Estimate how far rows in these bins are from the features, on a part of them."""
+    def _misfit(
+        self, features: Complexes, known: dict[bytes, Floats], codes: Integers, sources: Integers
+    ) -> float:
+        """Estimate how far rows in these bins are from the features, on a part of them.
+
+        A trial moves few columns, so the others' values are `known` from earlier ones.
+        """
         # The points were drawn so that short runs of them are even, which a stride is not.
         stride = max(1, len(sources) // JUDGED_ROWS)
         rows = np.flatnonzero(np.arange(len(sources)) // JUDGED_RUN % stride == 0)
         weights = self.weights[rows] * self.weights.sum() / self.weights[rows].sum()
         part = replace(self, codes=codes[:, rows], sources=sources[rows], weights=weights)
-        points = _as_points(self.spec, replace(part, rng=np.random.default_rng(0)).values())
+
+        def values_of(place: int, at: int) -> Floats:
+            if (key := b"%d " % at + part.codes[at].tobytes()) not in known:
+                known[key] = replace(part, rng=np.random.default_rng(at)).values_of(place, at)
+            return known[key]
+
+        points = _as_points(self.spec, part.block(values_of))
         is_finite = np.isfinite(points).all(axis=1)
-        found = FourierOperator(self.spec.frequencies, points[is_finite]).mean(weights[is_finite])
+        points[~is_finite] = 0
+        found = FourierOperator(self.spec.frequencies, points).mean(weights * is_finite)
         return float(np.linalg.norm(found - features))
 
     @cached_property
@@ -234,11 +257,11 @@ class _Fit:
         variances[self.sums.empty_bins] = 0
         return variances
 
-    def values(self) -> Block:
+    def block(self, values_of: Callable[[int, int], Floats]) -> Block:
         """Return the rows, with a value inside each one's bin."""
         numbers = np.full((len(self.sources), len(self.binning.numbers)), np.nan, order="F")
         for place, at in enumerate(self.binning.numbers):
-            numbers[:, place] = self._values_of(place, at)
+            numbers[:, place] = values_of(place, at)
         labels = {}
         for column, codes in zip(self.binning.columns, self.codes, strict=True):
             if column.levels is not None:
@@ -246,7 +269,7 @@ class _Fit:
                 labels[column.name] = Labels(np.where(codes < len(names), codes, -1), names)
         return Block(numbers, labels)
 
-    def _values_of(self, place: int, at: int) -> Floats:
+    def values_of(self, place: int, at: int) -> Floats:
         """Keep a value that is still in its bin, and give others the values that began there."""
         starts, whole = self.starts.numbers[:, place], self.binning.columns[at].integer
         lows, highs, is_whole, means = self._insides(at, whole)
@@ -369,21 +392,21 @@ class _Fit:
             count = layer.target.count
             weights[start:stop] = 0
             prior = self.weights[rows] / self.weights[rows].sum()
+            chosen = points.T.take(rows, axis=1).T
             # A light shell has taken the histograms' tails, which its own moments would undo.
             if count > HEAVY_SHARE * self.sums.count:
                 cells = self.wanted - binning.tabulate(codes, weights)
                 binning.exceptions(cells)[:] -= disorders @ weights
                 own = np.ascontiguousarray(codes[:, rows]), disorders[:, rows]
                 constraints = self._constraints(*own, cells / count, count)
-                prior = calibrate(layer.target, points[rows], prior, constraints)
+                prior = calibrate(layer.target, chosen, prior, constraints)
                 if for_risks and not self.sums.noise:
-                    prior = favour_risks(layer.target, points[rows], prior)
+                    prior = favour_risks(layer.target, chosen, prior)
             weights[rows] = count * prior
-            kept.append(rows)
+            kept.append((replace(layer, points=chosen), rows))
         if not self.sums.noise:  # The rows that a model leaves out are counted on these weights.
             weights = rake(weights, *self._gaps(codes))
-        pairs = zip(layers, kept, strict=True)
-        return [replace(layer, points=points[at], weights=weights[at]) for layer, at in pairs]
+        return [replace(layer, weights=weights[rows]) for layer, rows in kept]
 
     def _gaps(self, codes: Integers) -> tuple[Flags, Floats]:
         """Return which rows are in each column's last bin, "missing", and how many should be."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sketchcore.arrays import Floats
-from sketchcore.sketching import compiled
+from sketchcore.sketching import LEAN, compiled
 from sketchcore.threads import stopping_point
 
 MEMORY = 12
@@ -50,7 +50,7 @@ def minimise(objective: Objective, start: Floats, steps: int, first_step: float 
     return point
 
 
-@compiled("contract", "reassoc", _nrt=False)
+@compiled("contract", "reassoc", **LEAN)
 def _bend(direction: Floats, history: Floats, curvatures: Floats, newest: int, kept: int) -> None:
     """Multiply by the inverse Hessian that a ring of moves and changes in the gradient implies."""
     for turn in range(2 * kept):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sketchcore.arrays import Complexes, Floats
-from sketchcore.sketching import compiled
+from sketchcore.arrays import Complexes, Floats, aligned_empty
+from sketchcore.sketching import LEAN, compiled, inner
 from sketchcore.sketching import vectors as v
 
 # The planes of `waves`, which has a row for each base frequency.
@@ -35,27 +35,29 @@ class FeatureMisfit:
             base = np.vstack([base, np.zeros(base.shape[1])])
             aims = np.stack([aims, 0 * aims], axis=1)[:, None, :, :, None]
         self._base = base.astype(np.float32)
+        self._room: list[Floats] = []
         self._aims = np.ascontiguousarray(aims.transpose(1, 3, 4, 2, 0), np.float32)
 
     def __call__(self, weights: Floats, shapes: Floats) -> tuple[float, Floats, Floats]:
         """Return the error, its gradient in the weights, and that in each shape over its weight.
 
-        The arrays are as `Mixture.across` makes them.
+        The arrays are as `Mixture.across` makes them. The next call overwrites the first gradient.
         """
-        base = self._base
-        loadings = (base @ shapes.reshape(len(shapes), -1)).reshape(len(base), -1, len(weights))
-        waves, terms = (
-            np.empty((4, len(base), len(weights)), "f4"),
-            np.empty((5, len(weights)), "f4"),
-        )
+        base, lanes = self._base, len(weights)
+        if not self._room or self._room[0].shape[1:] != shapes.shape[1:]:
+            across = len(base), *shapes.shape[1:]
+            sizes = across, across, (4, len(base), lanes), (5, lanes)
+            self._room = [aligned_empty(size) for size in sizes]
+        loadings, slopes, waves, terms = self._room
+        np.matmul(base, shapes.reshape(len(shapes), -1), out=loadings.reshape(len(base), -1))
         np.cos(loadings[:, 0], out=waves[COSINE])
         np.sin(loadings[:, 0], out=waves[SINE])
-        slopes = np.zeros(loadings.shape, np.float32)
+        slopes.fill(0)
         error = _add_slopes(self._aims, weights[None], waves, loadings, terms, slopes)
         return error, terms[4], (base.T @ slopes.reshape(len(base), -1)).reshape(shapes.shape)
 
 
-@compiled(_nrt=False, forceinline=True)
+@inner
 def _exp(x: Any) -> Any:
     """Return exp(x) for x ≤ 0, within 10⁻⁶. The floor keeps float32 out of the slow subnormals."""
     x = v.greater(x, -25.0) * (1 / 32)
@@ -65,7 +67,7 @@ def _exp(x: Any) -> Any:
     return x
 
 
-@compiled(_nrt=False)
+@compiled(**LEAN)
 def _add_slopes(
     aims: Floats,
     weights: Floats,
@@ -81,13 +83,13 @@ def _add_slopes(
     bands, lefts, rights = aims.shape[:3]
     cosines, sines = waves[COSINE], waves[SINE]
     halves, by_height = waves[HALF_VARIANCE], waves[BY_LOG_HEIGHT]
-    rows, inner, lanes = loadings.shape
+    rows, depth, lanes = loadings.shape
     for a in range(rows):
         for k in range(0, lanes, v.SINGLES):
             square = v.zeros(terms)
             v.store(by_height, a, k, square)
             v.store(terms, 4, k, square)
-            for at in range(1, inner):
+            for at in range(1, depth):
                 square = v.fma(v.load(loadings[a], at, k), v.load(loadings[a], at, k), square)
             v.store(halves, a, k, square * 0.5)
     error = 0.0
@@ -97,7 +99,7 @@ def _add_slopes(
         plus_cos = plus_sin = minus_cos = minus_sin = v.zeros(terms)
         for k in range(0, lanes, v.SINGLES):
             cross = v.zeros(terms)
-            for at in range(1, inner):
+            for at in range(1, depth):
                 cross = v.fma(v.load(left, at, k), v.load(right, at, k), cross)
             level = (v.load(halves, a, k) + v.load(halves, b, k)) * -1.0
             plus, minus = _exp(level - cross), _exp(level + cross)
@@ -133,7 +135,7 @@ def _add_slopes(
             minus = v.fma(minus_cos, minus_y, minus_sin * -minus_x)
             v.add_to(by_left, 0, k, plus + minus)
             v.add_to(by_right, 0, k, plus - minus)
-            for at in range(1, inner):
+            for at in range(1, depth):
                 v.store(by_left, at, k, v.fma(v.load(right, at, k), cross, v.load(by_left, at, k)))
                 v.store(by_right, at, k, v.fma(v.load(left, at, k), cross, v.load(by_right, at, k)))
     for a in range(rows):
@@ -141,12 +143,12 @@ def _add_slopes(
             # Each feature has added its slope to both of its base frequencies.
             v.add_to(terms, 4, k, v.load(by_height, a, k) * 0.5)
             fall = v.load(by_height, a, k) * -1.0
-            for at in range(1, inner):
+            for at in range(1, depth):
                 v.add_to(slopes[a], at, k, v.load(loadings[a], at, k) * fall)
     return error
 
 
-@compiled(_nrt=False, forceinline=True)
+@inner
 def _pull(aim: Floats, cosine: float, sine: float) -> tuple[float, float, float]:
     """Return one feature's error, and its slopes in the mean cosine and sine."""
     x, y = aim[3] * cosine - aim[0], aim[3] * sine - aim[1]

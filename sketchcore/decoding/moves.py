@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching import compiled
+from sketchcore.sketching import LEAN, compiled, inner
 from sketchcore.sketching import vectors as v
 
 # A cell's entries: its gap times its weight, and that weight. Then the same two for each score of
@@ -49,14 +49,14 @@ class ColumnView(NamedTuple):
     scored_tables: Integers  # For the target, the tables that it is not in.
 
 
-@compiled(inline="always")
+@inner
 def _cell(tables: Integers, table: int, keys: Integers, row: int) -> int:
     """A table is given by its first cell, a key, that key's stride, and another key."""
     first, second = v.item(keys, row, tables[table, 1]), v.item(keys, row, tables[table, 3])
     return int(tables[table, 0] + first * tables[table, 2] + second)
 
 
-@compiled(inline="always")
+@inner
 def _penalty(ends: Floats, at: int, holds: Floats, row: int, stiffness: float) -> float:
     """Return the cost of a bin's distance from a row's anchor: infinite if it is out of reach."""
     low, high, anchor = v.item(ends, at, LOW), v.item(ends, at, HIGH), v.item(holds, ANCHOR, row)
@@ -71,7 +71,7 @@ def _penalty(ends: Floats, at: int, holds: Floats, row: int, stiffness: float) -
     return float(stiffness * distance + DISORDER_COST * (is_above | is_below))
 
 
-@compiled("contract", _nrt=False)
+@compiled("contract", **LEAN)
 def move_column(
     view: ColumnView,
     tables: Floats,
@@ -185,7 +185,7 @@ def move_column(
         keys[row, fine_key], keys[row, coarse_key] = best, best_coarse
 
 
-@compiled("contract", _nrt=False, forceinline=True)
+@inner
 def _cost(cells: Floats, cell: int, scores: Floats, label: int, weight: float) -> float:
     """Return the cost of entering a cell or, with the weight negated, of being in it."""
     cost = 2 * v.item(cells, cell, PULL) + weight * v.item(cells, cell, WEIGHT)
@@ -197,7 +197,7 @@ def _cost(cells: Floats, cell: int, scores: Floats, label: int, weight: float) -
     return float(cost)
 
 
-@compiled("contract", _nrt=False, forceinline=True)
+@inner
 def _add(cells: Floats, cell: int, scores: Floats, label: int, mass: float) -> None:
     v.add_to(cells, cell, PULL, mass * v.item(cells, cell, WEIGHT))
     for score in range(scores.shape[1]):
@@ -206,7 +206,7 @@ def _add(cells: Floats, cell: int, scores: Floats, label: int, mass: float) -> N
         v.add_to(cells, cell, here + PULL, mass * above * v.item(cells, cell, here + WEIGHT))
 
 
-@compiled("contract", _nrt=False)
+@compiled("contract", **LEAN)
 def copy_rows(
     tables: Integers, cells: Floats, rows: Rows, offers: Integers, costs: Floats, sources: Integers
 ) -> None:

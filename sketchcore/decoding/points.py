@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.decoding.caches import cached_on, current_files, file_name
-from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs
+from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs, points_of
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.target import idle_gaps
 from sketchcore.decoding.verdict import Verdict
@@ -229,10 +229,8 @@ def _decode(
         if smooth:  # The cells that these points miss do not matter to their task.
             verdict = verdict.copy_with(warnings=plain.warnings)
     sizes = [sum(len(layer.points) for layer in group) for group in groups]
-    points = np.concatenate([layer.points for layer in layers])
-    points = points * spec.encoding.scale + spec.encoding.centre
     return WeightedPoints(
-        np.ascontiguousarray(points),
+        np.ascontiguousarray(points_of(spec, layers)),
         np.concatenate([layer.weights for layer in layers]),
         np.arange(len(groups)).repeat(sizes),
         list(parts),

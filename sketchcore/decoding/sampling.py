@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-import scipy
 
 from sketchcore.arrays import Flags, Floats
 from sketchcore.decoding.mixture import Mixture
@@ -41,18 +43,16 @@ class Support:
     def snap(self, points: Floats) -> Floats:
         """Move standardised points into the range, and to whole numbers where rows have them."""
         encoding = self.encoding
-        values = points * encoding.scale  # The steps that follow work on it in place.
-        values += encoding.centre
-        values.clip(*self.extent, out=values)
+        values = points.clip(*self.extent)  # Indicators are not standardised.
         for column, at in zip(encoding.numbers, encoding.measured, strict=True):
+            values[:, at] = (points[:, at] * column.scale + column.centre).clip(*self.extent[:, at])
             if self._is_whole(at, column.integer and column.knee is None):
                 values[:, at] = np.rint(values[:, at])
             elif column.integer and column.knee:
                 values[:, at] = column.transform(np.rint(column.restore(values[:, at])))
             if self._has_gaps(at):
                 values[values[:, at + 1] > 0.5, at] = column.centre
-        values -= encoding.centre
-        values /= encoding.scale
+            values[:, at] = (values[:, at] - column.centre) / column.scale
         return values
 
     def _is_whole(self, at: int, in_pilot: bool) -> bool:
@@ -84,61 +84,86 @@ def draw_points(
     # Light components are often the tails, which matter beyond their weight.
     shares = mixture.weights if evenly else mixture.weights**0.7
     counts = np.ceil(count * shares / shares.sum()).astype(int)
-    normals = _even_normals(int(counts.sum()), mixture.factors.shape[2], rng)
-    choices, pieces = support.choices, []
-    for mean, factor, component_normals in zip(
-        mixture.means, mixture.factors, np.split(normals, np.cumsum(counts)[:-1]), strict=True
+    ends = np.cumsum(counts)
+    normals = _even_normals(int(ends[-1]), mixture.factors.shape[2], rng)
+    # Coordinates x points, so that a run of indicators lies together.
+    choices, points = support.choices, np.empty((len(frame.mean), ends[-1]))
+    rest = frame.rest.astype(np.float32)
+    for mean, factor, own in zip(
+        mixture.means, mixture.factors, map(slice, ends - counts, ends), strict=True
     ):
+        loadings, latent = frame.basis @ factor, _whitened(normals[:, own])
+        gaps = loadings @ latent
+        if rest.size:
+            gaps += rest @ rng.standard_normal((rest.shape[1], latent.shape[1]), np.float32)
         centre = frame.mean + frame.basis @ mean
-        loadings = np.hstack([frame.basis @ factor, frame.rest])
-        latent = np.hstack(
-            [component_normals, rng.standard_normal((len(component_normals), frame.rest.shape[1]))]
-        )
-        pieces.append(_with_choices(centre, loadings, latent, choices, rng))
-    return support.snap(np.concatenate(pieces)), (mixture.weights / counts).repeat(counts) + 1e-300
+        np.add(centre[:, None], gaps, out=points[:, own])
+        if choices:
+            _make_choices(points[:, own], centre, np.hstack([loadings, frame.rest]), choices, rng)
+    return support.snap(points.T), (mixture.weights / counts).repeat(counts) + 1e-300
 
 
 def _even_normals(count: int, width: int, rng: np.random.Generator) -> Floats:
-    """Draw normal points more evenly than chance would; any run of them is even too."""
-    if not width:
-        return np.empty((count, 0))
-    sequence = scipy.stats.qmc.Sobol(width, seed=int(rng.integers(2**31)))
-    uniform = sequence.random_base2(count.bit_length())
-    return np.asarray(scipy.special.ndtri(uniform[:count] + 2.0**-31))
+    """Draw width x count normals more evenly than chance would; any run of them is even too.
+
+    They come from Halton's sequence with permuted digits (Owen, 2017). SciPy has one, but takes
+    longer to import than many a decode does to run.
+    """
+    primes = (n for n in itertools.count(2) if all(n % each for each in range(2, n)))
+    normals, quantiles = np.empty((width, count)), _normal_quantiles()
+    for values, prime in zip(normals, primes, strict=False):
+        shares, step = np.zeros(1), 1.0
+        while len(shares) < count:
+            step /= prime
+            digits = rng.permutation(prime)[: -(-count // len(shares))]
+            shares = (step * digits[:, None] + shares).ravel()
+        places = (shares[:count] + step * rng.random(count)) * len(quantiles)
+        values[:] = quantiles.take(places.astype(np.intp), mode="clip")
+    return normals
 
 
-def _with_choices(
-    centre: Floats, loadings: Floats, latent: Floats, choices: list[slice], rng: np.random.Generator
-) -> Floats:
-    """Return centre + loadings @ latent, with each run of indicators made a valid choice.
+@cache
+def _normal_quantiles() -> Floats:
+    grid = np.linspace(-5, 5, 2001)
+    below = [math.erfc(-value / math.sqrt(2)) / 2 for value in grid]
+    return np.interp((np.arange(2**16) + 0.5) / 2**16, below, grid)
+
+
+def _whitened(normals: Floats) -> Floats:
+    """Give a component's draws exactly the moments of a normal, if there are enough of them."""
+    width, count = normals.shape
+    if count < 4 * width + 20:
+        return normals
+    centred = normals - normals.mean(axis=1, keepdims=True)
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(centred @ centred.T / count)) @ centred)
+
+
+def _make_choices(
+    points: Floats, centre: Floats, loadings: Floats, choices: list[slice], rng: np.random.Generator
+) -> None:
+    """Make each run of indicators a valid choice, in coordinates x points from one Gaussian.
 
     A level is drawn with the Gaussian's conditional mean as its probability, and the other
     coordinates are then conditioned on it. That keeps the component's first two moments.
     """
-    # Coordinates x points, so that a run of indicators lies together.
-    points = centre[:, None] + loadings @ latent.T
-    if not choices:
-        return np.asarray(points.T)
-    expected, covariance = centre[:, None].repeat(len(latent), axis=1), loadings @ loadings.T
-    drawn = []
+    count = points.shape[1]
+    expected, is_open = centre[:, None].repeat(count, axis=1), np.ones(len(centre), bool)
     for span in choices:
-        chances = expected[span].clip(0)
+        chances = np.maximum(expected[span], 0)
         if len(chances) == 1:
             chosen = rng.random(chances.shape) < chances
         else:
             passed = chances.cumsum(axis=0)
-            level = (passed <= rng.random(len(latent)) * passed[-1]).sum(axis=0)
-            chosen = np.arange(len(chances))[:, None] == level.clip(max=len(chances) - 1)
-        drawn.append(chosen)
-        if covariance[span].any():
+            level = (passed[:-1] <= rng.random(count) * passed[-1]).sum(axis=0)
+            chosen = np.arange(len(chances))[:, None] == level
+        is_open[span] = False
+        if (own := loadings[span]).any():
             # The ridge stops a level that was thought impossible from flinging its point away.
-            ridged = covariance[span, span] + 3e-3 * np.eye(len(chances))
-            gain = np.linalg.solve(ridged, covariance[span]).T
-            points += gain @ (chosen - points[span])
-            expected += gain @ (chosen - expected[span])
-    for span, chosen in zip(choices, drawn, strict=True):
+            ridged = own @ own.T + 3e-3 * np.eye(len(own))
+            gain = np.linalg.solve(ridged, (own @ loadings.T)[:, is_open]).T
+            points[is_open] += gain @ (chosen - points[span])
+            expected[is_open] += gain @ (chosen - expected[span])
         points[span] = chosen
-    return np.asarray(points.T)
 
 
 @dataclass(frozen=True, eq=False)

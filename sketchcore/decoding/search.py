@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Floats, Integers, aligned_empty
 from sketchcore.decoding import moves
 from sketchcore.sketching import Binning, vectors
 from sketchcore.threads import stopping_point
@@ -199,6 +199,8 @@ class Search:
 
     def _move_column(self, at: int, stiffness: float) -> None:
         (view, places), count = self.views[at], len(self.sources)
+        if len(view.choices) == 1 and (self.rows.keys[:, at] == view.choices[0]).all():
+            return
         holds = np.full((5, count), np.nan)
         holds[moves.ANCHOR] = self.starts[at].take(self.sources)
         holds[moves.REACH : moves.RADIUS + 1] = self.reach.take(self.sources, axis=1)
@@ -207,7 +209,8 @@ class Search:
                 holds[moves.MOST] = np.fmin(holds[moves.MOST], self._ends_of(b, moves.CEILING))
             elif b == at:
                 holds[moves.LEAST] = np.fmax(holds[moves.LEAST], self._ends_of(a, moves.FLOOR))
-        tables = np.ascontiguousarray(self.cells.take(places, axis=0).swapaxes(1, 2))
+        tables = aligned_empty((len(places), self.cells.shape[1], places.shape[1]))
+        tables[:] = self.cells.take(places, axis=0).swapaxes(1, 2)
         homes = self.homes[at].take(self.sources)
         luck = np.float32(-TEMPERATURE * stiffness) * self.luck[:, self.rng.integers(2048) :].copy()
         moves.move_column(
@@ -218,7 +221,7 @@ class Search:
             holds,
             homes,
             luck,
-            np.empty((4, places.shape[1]), np.float32),
+            aligned_empty((4, places.shape[1])),
             0.0 if at in self.free else stiffness,
             int(self.rng.integers(count)),
         )

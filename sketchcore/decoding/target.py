@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sketchcore.arrays import Complexes, Flags, Floats
+from sketchcore.arrays import Complexes, Flags, Floats, aligned_empty
 from sketchcore.sketching import (
     Frequencies,
     Moments,
@@ -153,14 +153,19 @@ class FourierOperator:
 
     def __init__(self, frequencies: Frequencies, points: Floats) -> None:
         self._paired = frequencies.bands is not None
-        self._tiles, factors = [], 2 if self._paired else 1
+        self._tiles, factors, bands = [], 2 if self._paired else 1, frequencies.bands or 1
+        seen = np.flatnonzero(frequencies.base.any(axis=0))
+        base = frequencies.base[:, seen]
         for start in range(0, len(points), TILE):
-            turns = frequencies.base @ points[start : start + TILE].T
-            phases = ((turns - np.rint(turns)) * math.tau).astype(np.float32)
-            phases = phases.reshape(frequencies.bands or 1, factors, -1, turns.shape[1])
+            turns = base @ points[start : start + TILE, seen].T
+            turns -= np.rint(turns)
+            phases = turns.astype(np.float32) * np.float32(math.tau)
+            phases = phases.reshape(bands, factors, -1, turns.shape[1]).swapaxes(0, 1)
             # Axes: left or right, band, [cos; sin], point.
-            features = np.concatenate([np.cos(phases), np.sin(phases)], axis=2)
-            self._tiles.append(np.ascontiguousarray(features.swapaxes(0, 1)))
+            tile = aligned_empty((factors, bands, 2, *phases.shape[2:]))
+            np.cos(phases, out=tile[:, :, 0])
+            np.sin(phases, out=tile[:, :, 1])
+            self._tiles.append(tile.reshape(factors, bands, -1, turns.shape[1]))
 
     def mean(self, weights: Floats) -> Complexes:
         """Return Σ_i weights_i · exp(−iω·x_i) for each frequency."""

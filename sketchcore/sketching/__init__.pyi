@@ -20,7 +20,7 @@ from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_produ
 from .hashes import mixed, text_hashes
 from .holdout import Holdout
 from .kernel import vectors
-from .kernel.loops import compiled
+from .kernel.loops import LEAN, compiled, inner
 from .moments import Moments
 from .noise import CREDIBLE, Clipping, Guarantee, Noise
 from .options import SpecOptions
@@ -64,6 +64,7 @@ __all__ = [
     "EXTENDED_APART",
     "FEWEST_QUOTED",
     "FEW_ROWS",
+    "LEAN",
     "MAX_GROUPS",
     "MAX_PERIODS",
     "MAX_RANK",
@@ -112,6 +113,7 @@ __all__ = [
     "features_of_products",
     "finished",
     "has_left_its_bins",
+    "inner",
     "is_pilot",
     "load",
     "lost_columns",

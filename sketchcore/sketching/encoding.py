@@ -373,7 +373,9 @@ class Encoding:
 
     def decode(self, points: Floats) -> Block:
         """Return the rows that these points stand for: the inverse of `encode`."""
-        numbers = self.restore(points)[:, self.measured]
+        numbers = np.array(points[:, self.measured], np.float64, order="F")
+        for column, values in zip(self.numbers, numbers.T, strict=True):
+            values[:] = column.restore(values)
         whole = np.array([column.integer for column in self.numbers], bool)
         rounded = np.rint(numbers)
         # The round trip through the spec's scale must not leave 2.9999999999 for 3.

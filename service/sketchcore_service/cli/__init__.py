@@ -146,6 +146,8 @@ def main() -> None:
     # Searching the imported modules for cycles, as they load and again at exit, finds none and
     # takes a fifth of a short command's time.
     gc.set_threshold(30_000)
+    # The work has threads of its own, and those of BLAS would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     status = invoke(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

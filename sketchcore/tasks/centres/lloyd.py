@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching import compiled
+from sketchcore.sketching import LEAN, compiled
 from sketchcore.threads import stopping_point
 
 MAX_STEPS = 300
-TILE = 256
+# The products of the centres with a tile of points should fit the cache.
+TILE_PRODUCTS = 2**15
 
 
 class Clusters(NamedTuple):
@@ -54,10 +55,15 @@ def lloyd(points: Floats, weights: Floats, start: Floats, tolerance: float = 1e-
     centres, moved = np.array(start, order="C"), np.inf
     labels, scores = np.full(len(points), -1), np.empty(len(points))
     sums, totals = np.zeros_like(centres), np.zeros(len(centres))
-    members, products = np.zeros(len(centres), np.int64), np.empty(len(centres) * TILE)
+    members, size = np.zeros(len(centres), np.int64), max(256, TILE_PRODUCTS // len(centres))
+    runs = (slice(first, first + size) for first in range(0, len(points), size))
+    tiles = [(points[run], weights[run], labels[run], scores[run]) for run in runs]
+    nearest = np.empty(size, np.int64)
     for step in range(MAX_STEPS + 1):
         stopping_point()
-        _assign(points, weights, centres, labels, scores, sums, totals, members, products)
+        halves = np.einsum("ij,ij->i", centres, centres) / 2
+        for tile in tiles:
+            _assign(*tile, centres @ tile[0].T, halves, nearest, sums, totals, members)
         if moved <= tolerance or step == MAX_STEPS:
             break
         means = sums / np.maximum(totals, 1e-300)[:, None]
@@ -70,41 +76,34 @@ def lloyd(points: Floats, weights: Floats, start: Floats, tolerance: float = 1e-
     return Clusters(centres, float(weights @ errors), labels, errors)
 
 
-@compiled("contract", "reassoc")
+@compiled("contract", **LEAN)
 def _assign(
     points: Floats,
     weights: Floats,
-    centres: Floats,
     labels: Integers,
     scores: Floats,
+    products: Floats,
+    halves: Floats,
+    nearest: Integers,
     sums: Floats,
     totals: Floats,
     members: Integers,
-    products: Floats,
 ) -> None:
     """Find each point's least |c|²/2 − c·x, and move those that change cluster between the sums."""
-    k, width = centres.shape
-    halves, nearest = np.zeros(k), np.empty(TILE, np.int64)
-    for centre, j in np.ndindex(k, width):
-        halves[centre] += centres[centre, j] ** 2 / 2
-    for start in range(0, len(points), TILE):
-        tile, lowest = points[start : start + TILE], scores[start : start + TILE]
-        by_centre = products[: k * len(tile)].reshape(k, len(tile))
-        np.dot(centres, tile.T, by_centre)
-        for centre in range(k):
-            half, own = halves[centre], by_centre[centre]
-            for i in range(len(tile)):
-                is_nearer = (centre == 0) | (half - own[i] < lowest[i])
-                lowest[i] = half - own[i] if is_nearer else lowest[i]
-                nearest[i] = centre if is_nearer else nearest[i]
-        for i in range(len(tile)):
-            old, new = labels[start + i], nearest[i]
-            if old == new:
-                continue
-            labels[start + i] = new
-            for turn in range(1 + (old >= 0)):
-                centre, sign = (old, -1) if turn else (new, 1)
-                members[centre] += sign
-                totals[centre] += sign * weights[start + i]
-                for j in range(width):
-                    sums[centre, j] += sign * weights[start + i] * tile[i, j]
+    for centre in range(len(halves)):
+        half, own = halves[centre], products[centre]
+        for i in range(len(points)):
+            is_nearer = (centre == 0) | (half - own[i] < scores[i])
+            scores[i] = half - own[i] if is_nearer else scores[i]
+            nearest[i] = centre if is_nearer else nearest[i]
+    for i in range(len(points)):
+        old, new = labels[i], nearest[i]
+        if old == new:
+            continue
+        labels[i] = new
+        for turn in range(1 + (old >= 0)):
+            centre, sign = (old, -1) if turn else (new, 1)
+            members[centre] += sign
+            totals[centre] += sign * weights[i]
+            for j in range(points.shape[1]):
+                sums[centre, j] += sign * weights[i] * points[i, j]

@@ -10,24 +10,34 @@ from __future__ import annotations
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching import compiled
+from sketchcore.sketching import LEAN, compiled
 
 MAX_TRIALS = 600
 # The trials share this many products in each sweep over the cells.
 PRODUCTS = 20_000_000
 MAX_SWEEPS = 30
+INNER = {"forceinline": True, "no_cpython_wrapper": True, **LEAN}
 
 
 def swap_centres(cells: Floats, masses: Floats, start: Floats, rng: np.random.Generator) -> Floats:
     """Return the best centres for weighted cells that a run of trials reaches from `start`."""
     trials = min(MAX_TRIALS, PRODUCTS // (len(start) * cells.size))
     best = np.array(start, order="C")
-    if trials >= len(start):  # Fewer could not try each centre once.
-        _run_trials(np.ascontiguousarray(cells), masses, best, rng.random((trials, 2)))
+    if trials < len(start):  # They could not try each centre once.
+        return best
+    cells, labels = np.ascontiguousarray(cells), np.zeros(len(cells), np.int64)
+    losses = np.array([np.inf])  # Of the best centres, summed up to each cell.
+    for trial, (moved, place) in enumerate(rng.random((trials, 2)).tolist()):
+        centres, found = best.copy(), np.empty(len(cells))
+        if trial:
+            centres[int(moved * len(best))] = cells[losses[:-1].searchsorted(place * losses[-1])]
+        _settle(cells, masses, centres, labels, np.zeros(len(best)), found)
+        if found[-1] < losses[-1]:
+            best, losses = centres, found
     return best
 
 
-@compiled("contract", "reassoc", inline="always")
+@compiled("contract", "reassoc", **INNER)
 def _squared_distance(cells: Floats, cell: int, centres: Floats, centre: int) -> float:
     square = 0.0
     for j in range(cells.shape[1]):
@@ -35,7 +45,7 @@ def _squared_distance(cells: Floats, cell: int, centres: Floats, centre: int) ->
     return square
 
 
-@compiled("contract")
+@compiled("contract", **INNER)
 def _add(cell: Floats, mass: float, centres: Floats, totals: Floats, centre: int) -> None:
     """Add a mass, which may be negative, to a cluster, and keep its centre at its mean."""
     totals[centre] += mass
@@ -43,10 +53,11 @@ def _add(cell: Floats, mass: float, centres: Floats, totals: Floats, centre: int
         centres[centre, j] += (cell[j] - centres[centre, j]) * mass / totals[centre]
 
 
-@compiled("contract", "reassoc")
-def _settle(cells: Floats, masses: Floats, centres: Floats, labels: Integers) -> None:
+@compiled("contract", "reassoc", **LEAN)
+def _settle(
+    cells: Floats, masses: Floats, centres: Floats, labels: Integers, totals: Floats, losses: Floats
+) -> None:
     """Give each cell to its nearest centre, and then move cells while that lowers the loss."""
-    totals = np.zeros(len(centres))
     for cell in range(len(cells)):
         closest = np.inf
         for centre in range(len(centres)):
@@ -72,28 +83,8 @@ def _settle(cells: Floats, masses: Floats, centres: Floats, labels: Integers) ->
                 _add(cells[cell], mass, centres, totals, labels[cell])
                 moved = True
         if not moved:
-            return
-
-
-@compiled("contract", "reassoc")
-def _run_trials(cells: Floats, masses: Floats, best: Floats, draws: Floats) -> None:
-    """Improve `best` in place. Each row of `draws` picks a centre, and a cell by its loss."""
-    labels, lowest = np.zeros(len(cells), np.int64), np.inf
-    running, best_running = np.zeros(len(cells)), np.zeros(len(cells))
-    for trial in range(len(draws)):
-        centres = best.copy()
-        if trial:
-            cell = 0
-            while cell < len(cells) - 1 and best_running[cell] < draws[trial, 1] * lowest:
-                cell += 1
-            for j in range(cells.shape[1]):
-                centres[int(draws[trial, 0] * len(best)), j] = cells[cell, j]
-        _settle(cells, masses, centres, labels)
-        loss = 0.0
-        for cell in range(len(cells)):
-            loss += masses[cell] * _squared_distance(cells, cell, centres, labels[cell])
-            running[cell] = loss
-        if loss < lowest:
-            lowest, best_running, running = loss, running, best_running
-            for j in range(best.size):
-                best.flat[j] = centres.flat[j]
+            break
+    loss = 0.0
+    for cell in range(len(cells)):
+        loss += masses[cell] * _squared_distance(cells, cell, centres, labels[cell])
+        losses[cell] = loss
