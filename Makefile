@@ -5,10 +5,14 @@ LOWEST = $(VENV)/lowest
 # `make test MARKS=` runs the slow tests too.
 MARKS ?= not slow
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo docs test test-lowest lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/sketchcore demo
+
+docs: $(VENV)/.has-dev
+	$(BIN)/python docs/references.py
+	$(BIN)/zensical build --strict
 
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
@@ -19,7 +23,7 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct '.[plots]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest
-	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'README or client'
+	$(LOWEST)/bin/pytest --noconftest -o pythonpath= tests/test_tutorials.py -k 'README or python.md'
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

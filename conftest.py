@@ -1,4 +1,4 @@
-"""The names that docstring examples may use without making them. docs/python.md lists them."""
+"""The names that docstring examples may use without making them. docs/reference.md lists them."""
 
 import numpy as np
 import pandas as pd

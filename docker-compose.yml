@@ -1,4 +1,4 @@
-# The service, with its store on a volume, and a Dask cluster. docs/cluster.md has the steps.
+# The service, with its store on a volume, and a Dask cluster. docs/operations.md has the steps.
 # Only the API is published: whoever reaches a Dask port can run code.
 name: sketchcore
 

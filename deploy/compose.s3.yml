@@ -1,6 +1,6 @@
 # Keeps the store in SeaweedFS, through S3. Use it after docker-compose.yml.
 # SeaweedFS does not sync a write before it answers, so a power cut can lose acknowledged
-# contributions, and retracted sums stay on its disk until it vacuums. See docs/cluster.md.
+# contributions, and retracted sums stay on its disk until it vacuums. See docs/operations.md.
 
 x-keys: &keys
   AWS_ACCESS_KEY_ID: ${SKETCHCORE_S3_KEY:?copy deploy/env.example to .env and fill it in}

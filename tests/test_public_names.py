@@ -36,8 +36,7 @@ def test_the_public_names_are_pinned_documented_and_hidden_by_no_submodule(name)
     assert set(package.__all__) == names
     assert all(callable(getattr(package, each)) for each in names)
     assert not names & {module.name for module in pkgutil.iter_modules(package.__path__)}
-    manual = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
-    assert [each for each in names if each not in manual] == []
+    assert [each for each in names if not getattr(package, each).__doc__] == []
 
 
 def test_no_two_classes_share_a_name():

@@ -16,7 +16,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
+import duckdb
 import pandas as pd
 import pytest
 
@@ -27,50 +27,41 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(sh|python)\n(.*?)^```", re.M | re.S)
 
 
-def check_table(folder, output):
-    count, fare = re.search(r"^ *([\d,]{7}) +\S+ +\S+ +(\S+) +\S+ +\S+$", output, re.M).groups()
-    assert (int(count.replace(",", "")), float(fare)) == pytest.approx((2e5, 59), rel=0.01)
-    model = sc.Model.load(folder / "trips-k3.json")
-    assert model.centers[:, :2] == pytest.approx(np.array([[3, 10], [9, 45], [28, 35]]), rel=0.03)
-    assert sc.Model.load(folder / "fare.json").coef == pytest.approx([1.5, 0.4], abs=0.005)
-    clusters = pd.read_parquet(folder / "clusters.parquet").cluster
-    assert clusters.value_counts().to_numpy() == pytest.approx([5e5, 3e5, 2e5], rel=0.02)
+def check_dashboard(folder, output):
+    assert re.search(r"^ *day.*\n *2025-01-10", output, re.M)
+    assert "refused" in output.splitlines()
+    assert 'The spec gained the level "pro" of "plan"' in output
+    rows = pd.concat(map(pd.read_csv, sorted(folder.glob("exports/*"))))
+    sql = "SELECT day[:7], plan, count(*), sum(amount), count(tip) GROUP BY ALL ORDER BY ALL"
+    truth = duckdb.from_df(rows).query("t", f"FROM t {sql}").df().iloc[:, 2:].to_numpy()
+    months = pd.read_csv(folder / "months.csv")
+    for end in ("", "_low", "_high"):
+        figures = months[[f"{name}{end}" for name in ("orders", "takings", "tipped")]]
+        assert figures.to_numpy() == pytest.approx(truth, rel=1e-9)
 
 
-def check_sites(folder, output):
-    assert sc.Model.load(folder / "model.json").means[:, 0] == pytest.approx([65, 30], abs=1)
-    assert "by column: pressure" in output
-
-
-def check_stream(folder, output):
-    assert {"Alarm: 5 of 16 windows checked.", "exit status 3"} <= set(output.splitlines())
-    received = (folder / "received.txt").read_text(encoding="utf-8")
-    alarms = re.findall(
-        r"^Alarm: pumps / wear, (\S+).*\n. `celsius` and `vibration`", received, re.M
-    )
-    assert alarms == ["2025-07-01"]
-    assert json.loads((folder / "worn.json").read_text())["coef"] == pytest.approx([0.2], abs=0.01)
-
-
-def check_refine(folder, output):
-    import statsmodels.formula.api as smf  # `make test-lowest` loads this file without it.
-
-    rows = pd.concat(pd.read_csv(folder / f"{site}.csv") for site in ("north", "south", "east"))
-    peer = smf.logit("relapse ~ age + arm", rows.astype({"relapse": int})).fit(disp=False)
-    model, terms = sc.Model.load(folder / "refined.json"), ["age", "arm[T.drug]"]
-    assert (np.abs(model.coef - peer.params[terms]) < 0.01 * peer.bse[terms]).all()
-    assert model.standard_errors == pytest.approx(peer.bse[terms], rel=1e-3)
-    assert (model.refinement.converged, len(model.refinement.sites)) == (True, 3)
-    assert "include an estimate of the sketch's own error" in output
+def check_model(folder, output):
+    scores = json.loads((folder / "scores.json").read_text())
+    assert scores["count"] == pytest.approx(4000, rel=0.05)
+    assert scores["metrics"]["auc"] == pytest.approx(0.85, abs=0.015)
+    row = [{"plan": "free", "months": 3, "calls": 5}]
+    own = sc.Model.load(folder / "model.json").predict_proba(row)[0, 1]
+    (served,) = json.loads((folder / "served.json").read_text())["predictions"]
+    exported = float(re.search(r"^onnx: yes (\S+)", output, re.M)[1])
+    assert [served["probability_yes"], exported] == pytest.approx([own, own], abs=1e-5)
+    (alarm,) = json.loads((folder / "alarms.json").read_text())
+    assert alarm["start"].startswith("2025-07-01")
+    assert "risk" in [reason["check"] for reason in alarm["reasons"]]
+    assert any("`calls`" in reason["message"] for reason in alarm["reasons"])
 
 
 def check_client(folder, output):
-    for line in ("added 3000", "replayed", "30 days", "followed 1000", "True"):
+    for line in ("added 3000", "replayed", "followed 1000"):
         assert line in output.splitlines()
 
 
-def check_consortium(folder, output):
-    import statsmodels.formula.api as smf
+def check_study(folder, output):
+    import statsmodels.formula.api as smf  # `make test-lowest` loads this file without it.
 
     rows = pd.concat(pd.read_csv(folder / f"{site}.csv") for site in ("north", "south", "east"))
     assert re.search(r"Retracted (9[5-9]\d|1,0[0-4]\d) rows", output)
@@ -92,13 +83,10 @@ def check_consortium(folder, output):
 # Each page, and a check of what its text promises; None if its commands need only succeed.
 PAGES = {
     "README.md": None,
-    "docs/tutorial-table.md": check_table,
-    "docs/tutorial-sites.md": check_sites,
-    "docs/tutorial-stream.md": check_stream,
-    "docs/tutorial-refine.md": check_refine,
-    "docs/tutorial-consortium.md": check_consortium,
-    "docs/client.md": check_client,
-    "docs/page.md": None,
+    "docs/tutorial-dashboard.md": check_dashboard,
+    "docs/tutorial-study.md": check_study,
+    "docs/tutorial-model.md": check_model,
+    "docs/python.md": check_client,
 }
 
 

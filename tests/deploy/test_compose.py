@@ -194,7 +194,7 @@ def test_the_upgrade_keeps_a_store_whose_index_was_in_an_anonymous_volume(
         assert made.returncode == 0, made.stderr
         stack.close()
 
-        assert f"./filerldb2 s3:{index}" in (ROOT / "docs/cluster.md").read_text()
+        assert f"./filerldb2 s3:{index}" in (ROOT / "docs/operations.md").read_text()
         shutil.move(anonymous, stack.local(index))
         stack.services = with_s3
         stack.start("s3")

@@ -1,4 +1,4 @@
-"""Every route with every role, against the table in the manual."""
+"""Every route with every role, against the table in roles.txt."""
 
 import base64
 import re
@@ -17,10 +17,10 @@ from sketchcore_service.server.watching import evaluate
 from tests.service.servers import refusal, served
 from tests.storage.batches import batch, day, rows, spec
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
-LINES = re.findall(r"^\| `([A-Z]+ /\S+)` \| (\w+) \| (\w+) \| (\w+) \|", MANUAL, re.M)
+ROLES = Path(__file__).with_name("roles.txt").read_text()
+LINES = re.findall(r"^(\w+) +(\w+) +(\w+) +(.+)", ROLES, re.M)
 TABLE = {
-    route: dict(zip(("admin", "reader", "site"), cells, strict=True)) for route, *cells in LINES
+    route: dict(zip(("admin", "reader", "site"), cells, strict=True)) for *cells, route in LINES
 }
 LINE = {"task": "linear", "columns": ["x"], "target": "y", "coef": [1], "intercept": 0}
 UPDATE = sc.update(rows(0), sc.Model.from_dict(LINE)).to_bytes()
@@ -135,14 +135,14 @@ def group(guarded):
     return Consortium(*guarded)
 
 
-def test_the_manual_has_every_route_and_no_other(tmp_path):
+def test_the_table_has_every_route_and_no_other(tmp_path):
     paths = create_app(Settings(store=str(tmp_path))).openapi()["paths"]
     routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
     assert routes - {"GET /healthz", "GET /metrics"} == {r.replace(" ", " /v1") for r in TABLE}
 
 
 @pytest.mark.parametrize("route", TABLE)
-def test_each_role_gets_what_the_manual_says(group, route):
+def test_each_role_gets_what_the_table_says(group, route):
     position = group.collection.summary().position
     for token in (None, "skc_wrong"):
         assert refusal(group.send(route, token))[0] == 401

@@ -31,7 +31,7 @@ def example(language, url):
 def test_curl_alone_goes_from_a_file_to_a_model(service, data_root, monkeypatch):
     rows = blobs(4500, width=2, clusters=3)[0].set_axis(["km", "minutes"], axis=1)
     frame = rows[::3]
-    for at, name in enumerate(["trips", "south", "east"]):
+    for at, name in enumerate(["trips", "south"]):
         rows[at::3].to_csv(data_root / f"{name}.csv", index=False)
     monkeypatch.chdir(data_root)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -46,5 +46,4 @@ def test_curl_alone_goes_from_a_file_to_a_model(service, data_root, monkeypatch)
 
     trips = service.client.collection("trips")
     assert trips.risk(json.loads(example("json", ""))).kind == "exact"
-    exec(example("python", service.url), {})
-    assert list(trips.summary().sites) == ["east", "north", "south"]
+    assert list(trips.summary().sites) == ["north", "south"]

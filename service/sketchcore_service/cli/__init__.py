@@ -87,7 +87,7 @@ def _root(
     """One pass turns a table into a small sketch; models, risks and drift come from the sketch."""
 
 
-def _app(arguments: Sequence[str]) -> typer.Typer:
+def app_for(arguments: Sequence[str]) -> typer.Typer:
     app = new_app(cls=PanelledGroup)
     app.callback()(_root)
     if arguments[0] in MODULES:
@@ -103,7 +103,7 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
 
 def _spell(arguments: Sequence[str], option: Option) -> str:
     """Write advice as a flag of the running command, or else name a command that has the flag."""
-    flags = flags_of(_app(arguments), arguments)
+    flags = flags_of(app_for(arguments), arguments)
     if any(word.partition("=")[0] == "--spec" for word in arguments):
         # A spec file has already fixed the flags that make a spec.
         fixed = map(flag_of, sketching.SpecOptions.model_fields)
@@ -115,7 +115,7 @@ def _spell(arguments: Sequence[str], option: Option) -> str:
     for name in dict.fromkeys(
         ["spec", "sketch", "push", "decode", "compare", "predict", *MODULES, "collection set"]
     ):
-        if spelled := spell_flag(option, flags_of(_app(name.split()), name.split())):
+        if spelled := spell_flag(option, flags_of(app_for(name.split()), name.split())):
             return f"{spelled} (a flag of `sketchcore {name}`)"
     return f"{option} (in Python or over HTTP)"
 
@@ -135,7 +135,7 @@ def invoke(arguments: Sequence[str]) -> int:
 
     def command() -> object:
         with keeping_coresets(_coreset_folder()):
-            return _app(words)(words, prog_name="sketchcore", standalone_mode=False)
+            return app_for(words)(words, prog_name="sketchcore", standalone_mode=False)
 
     serves = words[0] in ("serve", "demo")
     return run(command, partial(_spell, words), None if serves else f"Running {words[0]}")

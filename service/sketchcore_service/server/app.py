@@ -40,7 +40,7 @@ from sketchcore_service.server.routes import (
 from sketchcore_service.server.runtime import Runtime
 from sketchcore_service.server.settings import Settings
 
-_TOPICS = (
+TOPICS = (
     *(specs, collections, versions, contributions, jobs, questions),
     *(models, stored_models, comparisons, reports, refinements, monitors),
 )
@@ -97,7 +97,7 @@ def _application(runtime: Runtime) -> FastAPI:
     app.state.runtime = runtime
     problems.install(app)
     app.add_middleware(RequestMiddleware, runtime=runtime)
-    for routes in _TOPICS:
+    for routes in TOPICS:
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(page.router)
 

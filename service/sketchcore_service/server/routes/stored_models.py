@@ -40,7 +40,7 @@ class ExportRequest(Message):
     format: ExportFormat
 
 
-class PredictOptions(ReadOptions):
+class PredictOptions(ReadOptions, Message):
     keep: list[str] = Field(default=[], description="Columns to copy to the answer, such as an id.")
     output: Literal["json", "csv", "parquet"] = "json"
 
