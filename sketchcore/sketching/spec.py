@@ -20,6 +20,7 @@ from sketchcore.arrays import Floats
 from sketchcore.errors import SpecError, SpecMismatchError
 from sketchcore.files import PathLike, read_file, write_file
 from sketchcore.notebook import Rows, fact_lines, html_card
+from sketchcore.pickling import restore_shared
 from sketchcore.records import Record, as_list, parse_json, require_version
 from sketchcore.sketching.bins import Binning, Bins, CrossTabLayout
 from sketchcore.sketching.columns import MAX_COUNTED, most_levels
@@ -381,6 +382,14 @@ class Spec(Record):
     def to_json(self) -> str:
         """Return the content of the spec's file."""
         return self.model_dump_json(indent=1, exclude_none=True)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        # Each task of a pass carries the spec, and so does its result.
+        return restore_shared, ("Spec.from_json", self._pickled)
+
+    @cached_property
+    def _pickled(self) -> str:
+        return self.model_dump_json(exclude_none=True)
 
     def save(self, path: PathLike) -> None:
         """Write the spec as JSON, for the sites to `load`."""

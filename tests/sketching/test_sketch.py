@@ -218,5 +218,9 @@ def test_a_pickle_holds_the_file_and_names_no_module_that_could_move():
     sketch = sc.sketch(np.eye(3), sc.Spec.from_data(np.eye(3), size=8))
     pickled = pickle.dumps(sketch, 2)
     names = {name for step, name, _ in pickletools.genops(pickled) if step.name == "GLOBAL"}
-    assert {name for name in names if "sketchcore" in name} == {"sketchcore.pickling restore"}
+    assert {name for name in names if "sketchcore" in name} == {
+        "sketchcore.pickling restore",
+        "sketchcore.pickling restore_shared",
+    }
+    assert pickle.loads(pickled).spec is pickle.loads(pickled).spec
     assert pickle.loads(pickled).to_bytes() == sketch.to_bytes()
