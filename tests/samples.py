@@ -58,6 +58,27 @@ def shops(rows=4000, seed=0):
     )
 
 
+def patients(rows, seed=0):
+    """Return a trial with an outcome for each family of GLM. A few doses are missing."""
+    rng = np.random.default_rng(seed)
+    age, arm = rng.normal(60 + seed, 12, rows).round(), rng.choice([*"abc"], rows)
+    dose, years = rng.lognormal(0, 0.5, rows), rng.uniform(0.5, 3, rows)
+    score = np.sin(age / 15) / 2 + (arm == "b") * (age - 60) / 40 + np.log(dose) / 2 + seed / 10
+    return pd.DataFrame(
+        {
+            "age": age,
+            "arm": arm,
+            "dose": np.where(rng.random(rows) < 0.02, np.nan, dose),
+            "years": years,
+            "w": rng.uniform(10, 50, rows),
+            "pressure": 120 + 10 * score + rng.normal(0, 5 * dose),
+            "died": 1 * (rng.logistic(size=rows) < score),
+            "visits": rng.poisson(years * np.exp(score) * rng.gamma(4, 1 / 4, rows)),
+            "cost": 500 * years * np.exp(score) * rng.gamma(3, 1 / 3, rows),
+        }
+    )
+
+
 def design_for(glm, rows):
     """Return a constant and a GLM's terms, made with pandas alone, for statsmodels to fit."""
     terms = {"(intercept)": 1.0}

@@ -17,6 +17,8 @@ _CLUSTER, _CLASS = (np.int64, np.int64(-1)), (object, np.array("", object))
 
 
 def onnx_model(model: Model) -> bytes:
+    if isinstance(model, tasks.GlmModel) and model.formula:
+        raise TaskError("A GLM with terms, weights or an offset cannot be exported.")
     columns = GraphColumns(Graph(), model.inputs)
     scorable, typed = columns.scorable(), {}
     has_classes = isinstance(model, SupervisedModel) and model.labelling

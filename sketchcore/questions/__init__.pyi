@@ -3,6 +3,7 @@ from .counts import Counts, binning_of
 from .descriptions import ColumnDescription, Description, describe, exact_moments
 from .reporting import MAX_SQL_LENGTH
 from .row_conditions import RowCondition
+from .row_expressions import RowExpression
 from .strata import Strata, Stratum
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Counts",
     "Description",
     "RowCondition",
+    "RowExpression",
     "Strata",
     "Stratum",
     "binning_of",

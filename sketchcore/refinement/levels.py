@@ -47,7 +47,8 @@ def thin_numbers(counts: Sums, floor: int) -> Flags:
 
 def widened(model: M, spec: Spec) -> M:
     """Return the model with a rule for every level and, if it takes any, for every gap."""
-    if spec.missing != "keep" or not model.Options.takes_gaps or model.missing in ("fill", "error"):
+    takes_gaps = model.indicates_gaps if isinstance(model, GlmModel) else model.Options.takes_gaps
+    if spec.missing != "keep" or not takes_gaps or model.missing in ("fill", "error"):
         return model.copy_with(unseen=[])
     centres = {column.name: column.centre for column in spec.inputs}  # They fill the gaps.
     columns = [

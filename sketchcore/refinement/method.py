@@ -105,6 +105,10 @@ class Method(Generic[M]):
         """Name a class or a target that has under `floor` rows, since that cannot be merged."""
         return None
 
+    def thin_part(self, counts: Sums, floor: int) -> str | None:
+        """Name anything else that has as few, and can be neither merged nor left out."""
+        return None
+
     def coarsened(self, counts: Sums, floor: int) -> Coarse:
         """Merge or leave out each part that has under `floor` rows."""
         raise NotImplementedError

@@ -31,6 +31,7 @@ from sketchcore.tables import Block
 from sketchcore.tasks import (
     GlmModel,
     Model,
+    Spread,
     curvatures,
     gram_of,
     independent_terms,
@@ -62,18 +63,23 @@ class Newton(Linear[Any]):
     def _loss(self) -> str:
         return str(self.model.loss_traits.name)
 
+    @property
+    def _is_weighted(self) -> bool:
+        return isinstance(self.model, GlmModel) and bool(self.model.weights)
+
     def sum_block(self, block: Block) -> BlockSums:
         model = self.model
         examples = model.examples(block)
         design = model.design(examples.inputs)
-        scores = design @ self.solution(self.parameters())
+        scores = ((design @ self.solution(self.parameters())).T + model.offsets(examples.inputs)).T
         losses, slopes = model.losses_and_slopes(examples, scores)
-        weights, by_class = (
-            curvatures(self._loss, scores[:, :1])[:, 0],
-            model.example_weights(examples),
-        )
-        hessian = gram_of(design, weights if by_class is None else weights * by_class)
+        bends = curvatures(self._loss, scores[:, :1], examples.truth)[:, 0]
+        weights = model.example_weights(examples)
+        hessian = gram_of(design, bends if weights is None else bends * weights)
         sums = {"gradient": (design.T @ slopes).ravel(), "hessian": packed(hessian)}
+        if isinstance(model, GlmModel) and model.needs_spread:
+            spread = model.spread(design, slopes[:, 0], weights)
+            sums["spread"] = np.append(packed(spread.matrix), spread.pearson)
         return BlockSums(losses, sums, self.confusion(examples, scores))
 
     def shown(self, sums: Sums) -> Sums:
@@ -92,7 +98,7 @@ class Newton(Linear[Any]):
         sizes = np.sqrt(diagonal.clip(1e-30))
         if not at_most(-np.linalg.eigvalsh(hessian / sizes / sizes[:, None])[0], 0):
             return False
-        if self._loss != "squared_error":
+        if self._loss != "squared_error" or self._is_weighted:
             return True
         is_counted = at_most(abs(diagonal[0] / 2 - update.count), 0)
         return is_counted and at_most((gradient**2).sum(axis=1), 2 * diagonal * loss)
@@ -108,7 +114,9 @@ class Newton(Linear[Any]):
 
     def _is_negligible(self, update: Update, gain: float) -> bool:
         if self._loss != "squared_error":
-            return 2 * gain * update.count < TOLERANCE**2
+            has_scale = self._is_weighted or self._loss == "gamma_deviance"
+            dispersion = max(update.risk.estimate, 1e-16) if has_scale else 1
+            return 2 * gain * update.count < TOLERANCE**2 * dispersion
         # A perfect fit has no standard error, and leaves only rounding to be fitted.
         variance = max(update.risk.estimate, 1e-16 * float(self.model.unit[-1]) ** 2)
         return gain * update.count < TOLERANCE**2 * variance
@@ -122,7 +130,8 @@ class Newton(Linear[Any]):
         if self._is_negligible(update, gain):
             return Step(self.model, start, gain, negligible=True)
         # A rejected step shows that the coreset misleads, and Newton's own needs none of it.
-        if not (is_quadratic or (self.model.refinement and self.model.refinement.rejected)):
+        is_misled = self.model.refinement and self.model.refinement.rejected
+        if self._loss in ("logistic", "poisson_deviance") and not is_misled:
             move, hessian = self._bent(sketch, move[:, 0], hessian)
         model = self._fitted(start + move.ravel(), hessian, update, gain)
         return Step(model, start, gain, safe=is_quadratic)
@@ -137,19 +146,22 @@ class Newton(Linear[Any]):
         by_class = self.model.example_weights(examples)
         design = self.model.design(examples.inputs)
         typical = weights @ design / weights.sum()
-        typical[1:][~np.isin(self.model.term_positions, self.model.encoding.measured)] = 0
+        typical[1:][np.isin(design[:, 1:], (0, 1)).all(axis=0)] = 0
+        offset = np.broadcast_to(self.model.offsets(examples.inputs), len(design))
+        offset = np.append(offset, [np.average(offset, weights=weights)] * len(start))
         design = np.vstack([design, typical, typical + np.eye(len(start))[1:]]) * self.is_free
-        weights = np.append(
-            weights * (1 if by_class is None else by_class), [PSEUDO_ROW] * len(start)
-        )
-        scores = (design @ start)[:, None]
+        each = np.ones(len(weights)) if by_class is None else by_class
+        weights = np.append(weights * each, [PSEUDO_ROW * each.mean()] * len(start))
+        scores = (design @ start + offset)[:, None]
         means, before = means_of(loss, scores), curvatures(loss, scores)
         wanted = means + (design @ move)[:, None] * (before if loss == "logistic" else means)
         highest = 1 - LEAST_SHARE * (1 - means) if loss == "logistic" else None
         wanted = wanted.clip(LEAST_SHARE * means, highest)
         first = gram_of(design, weights * before[:, 0])
         ridge = 1e-8 * np.diag(first) + 1e-12
-        end, second = newton_fit(loss, design, wanted, weights, ridge, start, start + move)
+        end, second = newton_fit(
+            loss, design, wanted, weights, ridge, start, start + move, offset=offset
+        )
         # The change of basis that takes the coreset's Hessian to its new one, applied to the true.
         old, new = (np.linalg.cholesky(each + np.diag(ridge)) for each in (first, second))
         change = scipy.linalg.solve_triangular(old.T, new.T).T
@@ -205,7 +217,20 @@ class GlmNewton(Newton):
         solution = quadratic_step(narrow, -pull, 0 * pull, none, none)
         model = self.model.without(aliases).with_solution(solution)
         sums = {"gradient": gradient[kept].ravel(), "hessian": packed(narrow)}
-        return GlmNewton(model, self.withheld), replace(update, sums=sums)
+        if spread := self._spread(update):
+            sums["spread"] = np.append(packed(spread.matrix[np.ix_(kept, kept)]), spread.pearson)
+        return type(self)(model, self.withheld), replace(update, sums=sums)
+
+    def _spread(self, update: Update) -> Spread | None:
+        if (sums := update.sums.get("spread")) is None:
+            return None
+        return Spread(unpacked(sums[:-1], len(self.is_free))[0], float(sums[-1]))
+
+    def shown(self, sums: Sums) -> Sums:
+        return sums  # A thin term is no longer in the model.
+
+    def is_stationary(self, update: Update) -> bool:
+        return Newton.is_stationary(*self._independent(update))
 
     def step(self, sketch: Sketch, update: Update, damping: float) -> Step:
         method, update = self._independent(update)
@@ -213,8 +238,9 @@ class GlmNewton(Newton):
 
     def _fitted(self, parameters: Floats, hessian: Floats, update: Update, gain: float) -> GlmModel:
         loss = (update.risk.estimate - gain) * update.count
-        errors = "exact" if self._loss == "squared_error" else "step"
-        return self.model.with_fit(parameters, hessian, loss, update.count, errors=errors)
+        errors = "exact" if self._loss == "squared_error" and not self.model.robust else "step"
+        fit = parameters, hessian, loss, update.count, self._spread(update)
+        return self.model.with_fit(*fit, errors=errors)
 
     def settled(self, sketch: Sketch, update: Update) -> GlmModel:
         method, update = self._independent(update)
@@ -224,5 +250,5 @@ class GlmNewton(Newton):
     def warnings(self, sketch: Sketch, update: Update) -> list[str]:
         method, update = self._independent(update)
         model, hessian = method.model, method._derivatives(update)[1]
-        separation = model.separation_warnings(hessian, model.gram_from(sketch))
+        separation = model.separation_warnings(hessian, model.gram_from(sketch), update.count)
         return [*model.collinearity_warnings(), *separation]

@@ -198,6 +198,11 @@ def coarsened(model: Model, total: Floats, floor: int, is_first: bool) -> Coarse
             Option("target"),
             ", such as a condition that joins it to another class, or select more rows.",
         )
+    if part := method.thin_part(counts, floor):
+        raise TaskError(
+            f"{part} sets apart under {floor:,} rows of the pool, which the sums would show. Fit "
+            "a model without it, or select more rows."
+        )
     coarse = (is_first and method.reseeded(counts, floor)) or method.coarsened(counts, floor)
     rows = dict(zip(model.inputs.names, counts["levels"], strict=True))
     return _unscored(method, coarse._replace(model=narrowed(coarse.model, rows)))

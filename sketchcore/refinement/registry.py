@@ -52,6 +52,8 @@ def stops_early(model: Model) -> bool:
 def method_for(model: Model, withheld: Withheld | None = None) -> Method[Any]:
     require_refinable(model)
     module, name = _METHODS[model.task]
+    if getattr(model, "formula", None):
+        module, name = "formulas", "FormulaNewton"
     kind: type[Method[Any]] = getattr(import_module(f"{__package__}.{module}"), name)
     if name == "LinearSurrogate":
         from sketchcore.refinement.newton import Newton

@@ -6,7 +6,7 @@ from .classifier import ClassifierModel
 from .coresets import MAX_SAMPLE_ROWS, Coreset, coreset, require_sample_size
 from .dictionary import DictionaryModel
 from .fitting import MAX_SWEEP, decode, risk, sweep
-from .glm import GlmModel
+from .glm import GlmModel, Spread
 from .gmm import MixtureModel, MixtureOptions, regroup_mixture
 from .kmeans import KMeansModel
 from .kmedians import KMediansModel
@@ -19,6 +19,7 @@ from .model.plane import Axis, Mark, Plane
 from .model.problem import TaskOptions, coreset_rows, require_seed
 from .nmf import NmfModel
 from .pca import PcaModel
+from .prediction.formulas import Factor, Formula, expression_of, spline_weights
 from .prediction.linear import LinearPredictor
 from .prediction.losses import curvatures, losses_and_slopes, means_of
 from .prediction.solvers import newton_fit, quadratic_step
@@ -40,7 +41,9 @@ __all__ = [
     "Coreset",
     "DictionaryModel",
     "Examples",
+    "Factor",
     "Forest",
+    "Formula",
     "GlmModel",
     "Histogram",
     "KMeansModel",
@@ -62,6 +65,7 @@ __all__ = [
     "QuantileModel",
     "Refinement",
     "RowEncoder",
+    "Spread",
     "SupervisedModel",
     "TargetScale",
     "TaskOptions",
@@ -70,6 +74,7 @@ __all__ = [
     "coreset_rows",
     "curvatures",
     "decode",
+    "expression_of",
     "gram_of",
     "improve_centres",
     "independent_terms",
@@ -84,6 +89,7 @@ __all__ = [
     "risk",
     "search_centres",
     "seed_centres",
+    "spline_weights",
     "sweep",
     "task_named",
 ]

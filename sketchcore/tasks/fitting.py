@@ -87,7 +87,9 @@ def decode(sketch: Sketch, task: str, **options: Any) -> Model:
           alpha=1, standardize=False
         - "boosted": target (a number, a category or a condition; by default the spec's),
           trees=200, leaves=31, learning_rate=0.1
-        - "glm": target, family=None, "gaussian", "binomial" or "poisson", reference={}
+        - "glm": target, family=None, "gaussian", "binomial", "poisson" or "gamma", reference={},
+          terms=None (such as ["spline(age, 4)", "arm", "arm:ln(dose)"]), weights=None,
+          offset=None, errors="plain" or "robust", missing="drop" or "indicator"
         - "mlp": target, hidden=[32, 32], alpha=1e-4, epochs=40
         - "classifier": loss="logistic", "hinge" or "squared_hinge", alpha=1, class_weight=None,
           target=None (a category, the spec's `by` column, or a condition such as "price > 100")
@@ -178,7 +180,9 @@ def _fit(sketch: Sketch, task: str, values: Mapping[str, Any]) -> Model:
         {**values, **lists}, TaskError, f"The options for {task} are not valid"
     )
     holdout = sketch.spec.held_out
-    sketch = sketch.serving([*(options.columns or ()), *options.outcome(sketch).withheld])
+    sketch = sketch.serving(
+        [*(options.columns_in(sketch) or ()), *options.outcome(sketch).withheld]
+    )
     if groups := options.groups:
         whole = sketch
         sketch = decoding.cached_on(

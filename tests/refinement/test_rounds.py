@@ -116,6 +116,7 @@ class Consortium:
 
 
 def first(collection, task, **options):
+    options = ({"missing": "indicator"} if task == "glm" else {}) | options
     # What noise does to a first model, and so what it warns of, differs from run to run.
     with warnings.catch_warnings(action="ignore", category=sc.SketchWarning):
         return sc.decode(collection.sketch(decoding=True), task, **options)
@@ -150,6 +151,7 @@ def test_terms_that_the_first_model_lacks_come_back(pools):
     line = {"task": "glm", "columns": INPUTS, "target": "left", "classes": ["no", "yes"]}
     line |= {"family": "binomial", "terms": [], "coef": [], "intercept": 0}
     line |= {"encodings": [SPEC.inputs[2]], "unseen": ["role=consultant"]}
+    line |= {"objective": {"missing": "indicator"}}
     model = Consortium(pools[True], sc.Model.from_dict(line)).run()
     assert len(model.terms) == 6
     assert_is_the_pooled_fit(model, MERGED)

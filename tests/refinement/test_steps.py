@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves this model's r
 TARGET_HAS_GAPS = pytest.mark.filterwarnings("ignore:.* 380 rows have a gap")
 
 INPUTS, NUMBERS = ["age", "hours", "plan"], ["age", "noise", "spend"]
+WITH_GAPS = {"columns": INPUTS, "missing": "indicator"}
 CASES = {
     "kmeans": ("kmeans", {"k": 8, "columns": NUMBERS}),
     "gmm": ("gmm", {"k": 3, "columns": ["age", "spend"], "regularization": 1e-3}),
@@ -36,8 +37,8 @@ CASES = {
     "classes": ("classifier", {"target": "plan", "columns": NUMBERS, "class_weight": "balanced"}),
     "hinge": ("classifier", {"target": "left", "columns": INPUTS, "loss": "hinge"}),
     "gaussian": ("glm", {"target": "hours", "columns": ["age", "plan", "spend"]}),
-    "binomial": ("glm", {"target": "left", "columns": INPUTS}),
-    "poisson": ("glm", {"target": "visits", "columns": INPUTS, "family": "poisson"}),
+    "binomial": ("glm", {"target": "left", **WITH_GAPS}),
+    "poisson": ("glm", {"target": "visits", **WITH_GAPS, "family": "poisson"}),
     "mlp": ("mlp", {"columns": INPUTS, "hidden": [6], "epochs": 2}),
     "boosted": ("boosted", {"columns": INPUTS, "trees": 12, "leaves": 6}),
     "boosted classes": ("boosted", {"target": "plan", "trees": 4, "leaves": 4}),

@@ -28,7 +28,7 @@ DISTANCES = {
 }
 PREDICTORS = {
     "linear": {"target": "c"},
-    "glm": {"target": "c"},
+    "glm": {"target": "c", "missing": "indicator"},
     "boosted": {"target": "c", "trees": 5},
     "mlp": {"target": "c", "hidden": [4], "epochs": 2},
     "classifier": {"target": "c > 24"},

@@ -8,11 +8,13 @@ import sketchcore as sc
 from tests.samples import design_for, shops
 
 INPUTS = ["age", "hours", "plan"]
+GAPS = {"columns": INPUTS, "missing": "indicator"}
 
 
 def test_a_gaussian_model_is_least_squares_on_the_rows(shop_sketch):
     rows, sketch = shop_sketch
-    model = sc.decode(sketch, "glm", columns=[*INPUTS, "noise"], reference={"plan": "plus"})
+    options = {"reference": {"plan": "plus"}, "missing": "indicator"}
+    model = sc.decode(sketch, "glm", columns=[*INPUTS, "noise"], **options)
     assert model.terms == ["age", "hours", "hours=(missing)", "plan=basic", "plan=pro", "noise"]
     peer = sm.OLS(rows.spend, design_for(model, rows)).fit()
     expected = np.column_stack([peer.params, peer.bse, peer.conf_int(0.1), peer.pvalues])
@@ -24,7 +26,7 @@ def test_a_gaussian_model_is_least_squares_on_the_rows(shop_sketch):
 @pytest.mark.parametrize(("target", "family"), [("left", "binomial"), ("visits", "poisson")])
 def test_intervals_hold_the_pooled_fit_and_say_what_they_include(shop_sketch, target, family):
     rows, sketch = shop_sketch
-    model = sc.decode(sketch, "glm", target=target, family=family, columns=INPUTS)
+    model = sc.decode(sketch, "glm", target=target, family=family, **GAPS)
     truth = rows.left == "yes" if family == "binomial" else rows.visits
     peer = sm.GLM(truth, design_for(model, rows), getattr(sm.families, family.title())()).fit()
     table = model.summary()
@@ -49,13 +51,11 @@ def test_a_number_that_is_0_or_1_is_binomial(gaps):
 
 def test_the_three_names_are_one_linear_model(shop_sketch):
     rows, sketch = shop_sketch
-    line, gaussian = (
-        sc.decode(sketch, n, target="spend", columns=INPUTS) for n in ("linear", "glm")
-    )
+    line = sc.decode(sketch, "linear", target="spend", columns=INPUTS)
+    gaussian = sc.decode(sketch, "glm", target="spend", **GAPS)
     assert line.predict(rows) == pytest.approx(gaussian.predict(rows), rel=1e-9)
-    logistic, binomial = (
-        sc.decode(sketch, name, target="left", columns=INPUTS) for name in ("classifier", "glm")
-    )
+    logistic = sc.decode(sketch, "classifier", target="left", columns=INPUTS)
+    binomial = sc.decode(sketch, "glm", target="left", **GAPS)
     assert logistic.predict_proba(rows) == pytest.approx(binomial.predict_proba(rows), abs=0.005)
 
 

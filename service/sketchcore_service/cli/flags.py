@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-# A comma in one of these may be a decimal mark.
-_NEVER_SPLIT = {"na", "not_na"}
+# A comma in one of these may be a decimal mark, or part of an expression.
+_NEVER_SPLIT = {"na", "not_na", "terms"}
 # The Python keywords whose flags have other names.
 _OTHER_NAMES = {
     "client": "--scheduler",

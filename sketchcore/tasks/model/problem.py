@@ -66,6 +66,15 @@ class TaskOptions(Record):
         """Return what the task predicts."""
         return Outcome()
 
+    def columns_in(self, sketch: Sketch) -> list[str] | None:
+        """Return the sketched columns that the options name as inputs, if they name any."""
+        return self.columns
+
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether rows with a gap in an input are fitted."""
+        return self.takes_gaps
+
 
 class ScaledOptions(TaskOptions):
     standardize: bool = Field(
@@ -140,7 +149,10 @@ class FitProblem:
     def __init__(self, sketch: Sketch, options: TaskOptions) -> None:
         spec, outcome = sketch.spec, options.outcome(sketch)
         names = input_columns(
-            spec, options.columns, outcome.withheld, all_columns=options.takes_all_columns
+            spec,
+            options.columns_in(sketch),
+            outcome.withheld,
+            all_columns=options.takes_all_columns,
         )
         outputs = {each.name: each.outputs for each in spec.encoding.embeddings}
         self.columns = [output for name in names for output in outputs.get(name, [name])]
@@ -150,7 +162,7 @@ class FitProblem:
         self.sketch, self.options, self.seed = sketch, options, options.seed
         self.rng = np.random.default_rng(options.seed)
         counts = decoding.indicator_counts(sketch, [n for n in outcome.needed if n in spec.columns])
-        self._stored = encoding_for(spec, every, counts > 0.5, takes_gaps=options.takes_gaps)
+        self._stored = encoding_for(spec, every, counts > 0.5, takes_gaps=options.keeps_gaps)
         self.encoding = self._stored.needing(outcome.numbers)
         marginal = marginal_of(sketch, self.encoding)
         assert marginal is not None

@@ -16,6 +16,7 @@ from sketchcore.evaluation import Constant
 from sketchcore.notebook import Rows
 from sketchcore.tasks.model.problem import FitProblem
 from sketchcore.tasks.model.reports import coefficient_table
+from sketchcore.tasks.prediction.losses import LOG_LINKED
 from sketchcore.tasks.prediction.solvers import solve
 from sketchcore.tasks.prediction.supervised import SupervisedModel, logistic_constant
 from sketchcore.tasks.prediction.terms import design_of
@@ -49,7 +50,11 @@ class LinearPredictor(SupervisedModel):
         return self.inputs.centre[self.term_positions], self.unit[self.term_positions]
 
     def design(self, inputs: Floats) -> Floats:
-        return design_of(inputs, self.term_positions, self.inputs.centre, self.unit)
+        return design_of(inputs, self.term_positions, *self._frame)
+
+    def offsets(self, inputs: Floats) -> Floats | float:
+        """Return the part of each row's score that has no coefficient."""
+        return 0.0
 
     @property
     def solution(self) -> Floats:
@@ -104,7 +109,7 @@ class LinearPredictor(SupervisedModel):
         heaviest = 1.0 if not classes or classes.weights is None else classes.weights.max()
         if classes and loss == "logistic":
             return logistic_constant(slopes, heaviest)
-        if loss in ("logistic", "poisson_deviance"):
+        if loss in ("logistic", *LOG_LINKED):
             reason = "The loss multiplies the target by the score, so it is not Lipschitz."
             return Constant(reason=reason)
         if not classes:  # The residuals are a linear map of the row, and this is its matrix.
@@ -121,7 +126,12 @@ class LinearPredictor(SupervisedModel):
         return coefficient_table(self.encoding, self.coordinates, values, outputs)
 
     def _sklearn_steps(self) -> list[Any]:
-        from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+        from sklearn.linear_model import (
+            GammaRegressor,
+            LinearRegression,
+            LogisticRegression,
+            PoissonRegressor,
+        )
         from sklearn.svm import LinearSVC
 
         from sketchcore.tasks.model.pipelines import fitted, in_table_units
@@ -135,8 +145,8 @@ class LinearPredictor(SupervisedModel):
             "coef_": self._slopes.reshape(*self.coef.shape[:-1], -1),
             "intercept_": self.intercept,
         }
-        if loss == "poisson_deviance":
-            estimator = PoissonRegressor(alpha=0)
+        if loss in LOG_LINKED:
+            estimator = (GammaRegressor if loss == "gamma_deviance" else PoissonRegressor)(alpha=0)
             return [fitted(estimator, width, **line, _base_loss=estimator._get_loss())]
         return [in_table_units(fitted(LinearRegression(), width, **line), self._plain_targets)]
 

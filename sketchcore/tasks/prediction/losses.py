@@ -13,6 +13,7 @@ from sketchcore.arrays import Floats
 
 # Past this score a Poisson mean is beyond any count, and its square would overflow.
 LARGEST_LOG_MEAN = 200.0
+LOG_LINKED = ("poisson_deviance", "gamma_deviance")
 
 
 def losses_and_slopes(
@@ -28,6 +29,9 @@ def losses_and_slopes(
         means = means_of(loss, scores)
         halves = scipy.special.xlogy(truth, truth) - truth * (scores + 1) + means
         return 2 * halves.sum(axis=1), 2 * (means - truth)
+    if loss == "gamma_deviance":
+        ratios = truth / means_of(loss, scores)
+        return 2 * (ratios - 1 - np.log(ratios)).sum(axis=1), 2 * (1 - ratios)
     if loss == "logistic" and scores.shape[1] == 1:
         softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
         return (softplus - truth * scores)[:, 0], np.exp(scores - softplus) - truth
@@ -42,9 +46,11 @@ def losses_and_slopes(
     return sizes.sum(axis=1), -signs * slopes
 
 
-def curvatures(loss: str, scores: Floats) -> Floats:
-    """Return the second derivative in each score, of a loss that is smooth."""
-    if loss == "squared_error":
+def curvatures(loss: str, scores: Floats, truth: Floats | None = None) -> Floats:
+    """Return a smooth loss's second derivative in each score, or with no truth its mean."""
+    if loss == "gamma_deviance" and truth is not None:
+        return 2 * truth / means_of(loss, scores)
+    if loss in ("squared_error", "gamma_deviance"):
         return np.full(scores.shape, 2.0)
     if loss == "poisson_deviance":
         return 2 * means_of(loss, scores)
@@ -54,8 +60,8 @@ def curvatures(loss: str, scores: Floats) -> Floats:
 
 def means_of(loss: str, scores: Floats) -> Floats:
     """Return what the scores predict: a number, or the probability of each output."""
-    if loss == "poisson_deviance":
-        return np.exp(np.minimum(scores, LARGEST_LOG_MEAN))
+    if loss in LOG_LINKED:
+        return np.asarray(np.exp(scores.clip(-LARGEST_LOG_MEAN, LARGEST_LOG_MEAN)))
     if loss != "logistic":
         return scores
     if scores.shape[1] == 1:
@@ -67,7 +73,7 @@ def scores_of(loss: str, means: Floats) -> Floats:
     """Undo `means_of`, for one output."""
     if loss == "logistic":
         return np.asarray(scipy.special.logit(means.clip(1e-15, 1 - 1e-15)))
-    return np.log(means) if loss == "poisson_deviance" else means
+    return np.log(means) if loss in LOG_LINKED else means
 
 
 def _eased(sizes: Floats, ease: float) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Minimising Σ weight·loss + Σ ridge·θ²/2 + Σ lasso·|θ|, for scores = design @ θ.
+"""Minimising Σ weight·loss + Σ ridge·θ²/2 + Σ lasso·|θ|, for scores = design @ θ + offset.
 
 A design's first column is the constant, which has no penalty.
 """
@@ -45,6 +45,7 @@ def newton_fit(
     centre: Floats | float = 0.0,
     *,
     lasso: Floats | None = None,
+    offset: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
     """Fit one output, with the penalties on θ − centre. Return θ, and the summed loss's Hessian.
 
@@ -59,7 +60,7 @@ def newton_fit(
         return float(ridge @ (solution - centre) ** 2 / 2 + lasso @ np.abs(solution - centre))
 
     def evaluate(solution: Floats) -> tuple[float, Floats, Floats]:
-        scores = (design @ solution)[:, None]
+        scores = (design @ solution + offset)[:, None]
         losses, slopes = losses_and_slopes(loss, scores, truth, ease)
         return float(weights @ losses) + penalty(solution), slopes, scores
 
@@ -67,7 +68,9 @@ def newton_fit(
     value, slopes, scores = evaluate(solution)
     for _ in range(steps):
         stopping_point()
-        bends = ease / np.abs(scores - truth).clip(ease) if ease else curvatures(loss, scores)
+        bends = (
+            ease / np.abs(scores - truth).clip(ease) if ease else curvatures(loss, scores, truth)
+        )
         hessian = gram_of(design, weights * bends[:, 0]) / (ease or 1)
         gradient = design.T @ (slopes * weights[:, None])
         step = quadratic_step(hessian, gradient, (solution - centre)[:, None], ridge, lasso)[:, 0]

@@ -23,7 +23,7 @@ from sketchcore.tasks.model.base import Model
 from sketchcore.tasks.model.plane import Mark, Marks, Plane
 from sketchcore.tasks.model.problem import FitProblem, TaskOptions, coreset_rows
 from sketchcore.tasks.prediction.labels import Label
-from sketchcore.tasks.prediction.losses import losses_and_slopes, means_of
+from sketchcore.tasks.prediction.losses import LOG_LINKED, losses_and_slopes, means_of
 
 SHOWN_POINTS = 800
 SPILLED = 0.25
@@ -166,7 +166,8 @@ class SupervisedModel(Model):
         if not (self.targets and self._largest_truth) or sketch.pooled.extent is not None:
             return block
         values = block.numbers[:, -1]
-        inside = values.clip(0, self._largest_truth)
+        least = values[values > 0].min(initial=1) if self.loss_name == "gamma_deviance" else 0
+        inside = values.clip(least, self._largest_truth)
         if weights @ (np.abs(values - inside) > 0) > SPILLED * weights.sum():
             return block
         return replace(block, numbers=np.column_stack([block.numbers[:, :-1], inside]))
@@ -174,12 +175,12 @@ class SupervisedModel(Model):
     @property
     def _largest_truth(self) -> float | None:
         """The end of the target's range, where the loss has one. It starts at 0."""
-        return {"logistic": 1, "poisson_deviance": np.inf}.get(self.loss_traits.name)
+        return {"logistic": 1, **dict.fromkeys(LOG_LINKED, np.inf)}.get(self.loss_traits.name)
 
     def _require_possible(self, truth: Floats) -> None:
-        most = self._largest_truth
-        if most and len(outside := truth[(truth < 0) | (truth > most)]):
-            allowed = "from 0 to 1" if most == 1 else "of 0 or more"
+        most, is_gamma = self._largest_truth, self.loss_name == "gamma_deviance"
+        if most and len(outside := truth[(truth <= 0 if is_gamma else truth < 0) | (truth > most)]):
+            allowed = "from 0 to 1" if most == 1 else "above 0" if is_gamma else "of 0 or more"
             raise TaskError(
                 f'"{self.targets[0]}" holds {outside[0]:g}, and this model is for values '
                 f"{allowed}. Choose another target, or ",

@@ -13,7 +13,7 @@ import scipy
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import TaskError
-from sketchcore.sketching import MISSING, Encoding
+from sketchcore.sketching import MISSING, OTHER, Encoding
 from sketchcore.tables import label_text
 
 # A term is a combination of earlier ones if they leave less than this share of its square.
@@ -52,15 +52,18 @@ def candidate_terms(
     return np.flatnonzero(kept), references
 
 
-def independent_terms(gram: Floats) -> tuple[Flags, dict[int, Integers]]:
-    """Return which columns of a design to keep, and for each other one those that it is made of."""
+def independent_terms(gram: Floats, least: float = 0.0) -> tuple[Flags, dict[int, Integers]]:
+    """Return which columns of a design to keep, and for each other one those that it is made of.
+
+    A column is kept if the earlier ones leave more than `least` of its sum of squares.
+    """
     sizes = np.sqrt(np.diag(gram).clip(0))
     unit = gram / np.outer(*[np.where(sizes > 0, sizes, 1)] * 2)
     factor, kept = np.zeros(gram.shape), np.zeros(len(gram), bool)
     aliases: dict[int, Integers] = {}
     for at in range(len(gram)):
         rest = unit[at:, at] - factor[at:, :at] @ factor[at, :at]
-        kept[at] = rest[0] > ALIASED
+        kept[at] = rest[0] > ALIASED and rest[0] * gram[at, at] > least
         if kept[at]:
             factor[at:, at] = rest / np.sqrt(rest[0])
         else:
@@ -76,6 +79,8 @@ def collinearity_warnings(encoding: Encoding, aliased: Mapping[str, Sequence[str
     for term, sources in aliased.items():
         if sources and all(name.endswith(f"={MISSING}") for name in [term, *sources]):
             continue  # Columns are often missing together, and one term then serves them all.
+        if not sources and f"={OTHER}" in term:
+            continue  # The term was there only in case some rows had another value.
         columns = _columns_of(encoding, [term, *sources])
         cause = (
             f"The {'columns' if columns[1:] else 'levels of'} {_listed(columns)} are collinear"
@@ -114,8 +119,10 @@ def separation_warnings(
 
 
 def _columns_of(encoding: Encoding, terms: Iterable[str]) -> list[str]:
-    wanted = set(terms)
-    return [name for name, span in encoding.spans.items() if wanted & set(encoding.names[span])]
+    """Return the terms' columns, and then the terms that are not simply one column's."""
+    wanted = dict.fromkeys(terms)
+    columns = [name for name, at in encoding.spans.items() if wanted.keys() & encoding.names[at]]
+    return [*columns, *(term for term in wanted if term not in encoding.names)]
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -134,11 +141,11 @@ def inverse(matrix: Floats) -> Floats:
 
 
 def design_of(inputs: Floats, at: Integers, centre: Floats, unit: Floats) -> Floats:
-    """Return the design whose terms are these coordinates of the inputs."""
+    """Return the design whose terms are `at` these inputs, with these centres and units."""
     import sketchcore.tasks.prediction.loops as loops
 
     design = np.empty((len(inputs), 1 + len(at)))
-    loops.fill_design(np.ascontiguousarray(inputs), at, centre[at], 1 / unit[at], design)
+    loops.fill_design(np.ascontiguousarray(inputs), at, centre, 1 / unit, design)
     return design
 
 
