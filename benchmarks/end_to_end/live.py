@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -137,39 +138,44 @@ def pushes(bench: Bench) -> list[bool]:
     return [verdict("pushes a second, over released", gain, low=150 / 43)]
 
 
-def push_hours(url: str, name: str, count: int, files: int) -> float:
+def push_hours(url: str, name: str, sites: int, hours: int, files: int) -> float:
     from datetime import UTC, datetime, timedelta
 
     from sketchcore_service import Client
 
     sketches, hour = [sc.load(f"{at}.sketch") for at in range(files)], timedelta(hours=1)
-    starts = [datetime(2015, 1, 1, tzinfo=UTC) + at * hour for at in range(count)]
-    periods = {(start, start + hour): sketches[at % files] for at, start in enumerate(starts)}
+    starts = [datetime(2015, 1, 1, tzinfo=UTC) + at * hour for at in range(hours)]
     with Client(url) as client:
         collection, began = client.create(name, sketches[0].spec), time.perf_counter()
-        collection.push_periods(periods, site="all")
+        for site in range(sites):
+            periods = {(s, s + hour): sketches[(site + at) % files] for at, s in enumerate(starts)}
+            collection.push_periods(periods, site=str(site))
         return time.perf_counter() - began
 
 
 def first_query(bench: Bench) -> list[bool]:
-    """Many hours in one commit, and a query as soon as that is acknowledged."""
-    few, many = (max(20, bench.files.rows(count)) for count in (500, 5000))
+    """Each site's 500 hours in one commit, and a query as soon as the last is acknowledged."""
+    hours = max(20, bench.files.rows(500))
 
     def measure(side: Side) -> Figures:
         figures = {}
-        with side.process() as call, side.service() as url:
+        with side.process() as call:
             call(cluster_files, FILES, ROWS)
-            for name, count in (("warming", 20), ("few", few), ("many", many)):
-                figures[f"push of {count:,}"] = call(push_hours, url, name, count, FILES)
-                address = f"{url}/v1/collections/{name}"
-                figures[f"query of {count:,}"] = counting(address, count * ROWS)
+            for sites in (1, SITES):
+                with side.service() as url:
+                    for name, shape in (("warming", (1, 20)), ("hours", (sites, hours))):
+                        pushed = call(push_hours, url, name, *shape, FILES)
+                        rows = math.prod(shape) * ROWS
+                        asked = counting(f"{url}/v1/collections/{name}", rows)
+                figures[f"pushes of {sites * hours:,}"] = pushed
+                figures[f"query of {sites * hours:,}"] = asked
         return figures
 
-    ours, released = both(bench, "hours in one commit, seconds", measure)
-    asked, small = (f"query of {count:,}" for count in (many, few))
+    ours, released = both(bench, "contributions in bulk, seconds", measure)
+    many, few = (f"query of {sites * hours:,}" for sites in (SITES, 1))
     return [
-        verdict("first query, time over released", ours[asked] / released[asked], high=0.5 / 9.3),
-        verdict("the same, over that of a tenth as many", ours[asked] / ours[small], high=10),
+        verdict("first query, time over released", ours[many] / released[many], high=0.5 / 9.3),
+        verdict("the same, over that of a tenth as many", ours[many] / ours[few], high=SITES),
     ]
 
 

@@ -6,7 +6,9 @@ Only `_gaussian` sees exact sums. All that follows is post-processing, and costs
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +21,10 @@ from sketchcore.sketching import CREDIBLE, MISSING, Guarantee, Noise, Sketch, Su
 
 Mechanism = Callable[[Integers], Integers]
 Mechanisms = Mapping[str, Mechanism]
+
+# A draw takes about 10 µs, so fewer than this are not worth another thread.
+_FEWEST_DRAWS = 128
+_MOST_THREADS = 8
 
 
 def _gaussian(squared_sensitivity: int, rho: float) -> Mechanism:
@@ -33,7 +39,15 @@ def _gaussian(squared_sensitivity: int, rho: float) -> Mechanism:
     )
     if measurement.map(math.sqrt(squared_sensitivity) * (1 + 1e-14)) > rho * (1 - 1e-13):
         raise PrivacyError("OpenDP does not confirm the guarantee. Upgrade it and sketchcore.")
-    return lambda sums: np.array(measurement(sums.tolist()), np.int64)
+
+    def mechanism(sums: Integers) -> Integers:
+        # Each entry's noise is independent, so drawing it in pieces has the very same law.
+        threads = min(os.cpu_count() or 1, _MOST_THREADS, 1 + len(sums) // _FEWEST_DRAWS)
+        pieces = np.array_split(np.array(sums, np.int64), threads)
+        with ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(measurement, pieces)), dtype=np.int64)
+
+    return mechanism
 
 
 def add_noise(plan: Plan, exact: IntegerSums, guarantee: Guarantee) -> Sketch:

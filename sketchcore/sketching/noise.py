@@ -213,7 +213,7 @@ class Noise:
         return replace(self, clipping=self.clipping.including(bounds))
 
     def __bool__(self) -> bool:
-        return any(self.variances.values())
+        return self is not NO_NOISE and any(self.variances.values())
 
     def bounds(self, name: str) -> tuple[float, float]:
         """Return the least and the most that the sums take a number to be."""

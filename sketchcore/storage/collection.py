@@ -50,6 +50,7 @@ from sketchcore.storage.sources import CountedSource, Intent, Push, Split
 from sketchcore.storage.state import CollectionState
 from sketchcore.storage.sums import (
     ORPHAN_SECONDS,
+    ROLL_UP_EVERY,
     BlobStore,
     Portions,
     Result,
@@ -467,12 +468,11 @@ class Collection:
         written: set[str] = set()
 
         def write(added: Sequence[ContributionRecord]) -> None:
-            for record in added:
-                if age_of(record.blob) > ORPHAN_SECONDS / 2:
-                    raise StoreError("The store took too long to write to. Try again.")
-                if record.blob not in written:
-                    written.add(record.blob)
-                    self._blob_store.write(record, drafts[record.blob])
+            fresh = [drafts[one.blob] for one in added if one.blob not in written]
+            written.update(record.blob for record in added)
+            self._blob_store.write(fresh)
+            if any(age_of(record.blob) > ORPHAN_SECONDS / 2 for record in added):
+                raise StoreError("The store took too long to write to. Try again.")
 
         def judge(state: CollectionState) -> tuple[Change, Receipt]:
             others = sorted(state.sites.keys() - {submission.site}) if terms.across_sites else []
@@ -517,6 +517,8 @@ class Collection:
             self._blob_store.erase(written - self._rollups.live_blobs())
         if change.retracted:
             self._rollups.sweep()
+        if len(change.added) >= ROLL_UP_EVERY:
+            self._rollups.roll_up_site(submission.site)
         return receipt
 
     def _expire(self) -> None:

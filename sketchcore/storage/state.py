@@ -12,7 +12,7 @@ from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 
 from sketchcore.errors import Option
@@ -34,6 +34,7 @@ Run = list[tuple[int, ContributionRecord]]
 
 FINISHED_JOBS_KEPT = 1000
 _FANOUT_BITS = 4
+_FEW_RUNS = 128
 _TIE_BITS = 64
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _place = itemgetter(0)
@@ -328,8 +329,22 @@ class CollectionState:
         return sorted(records, key=lambda record: (record.start, record.site, record.id))
 
     def cover(self, selection: Selection) -> list[Run]:
-        lines = self._timelines(selection)
-        runs = [run for line in lines for span in _spans(selection) for run in line.cover(*span)]
+        """Return the runs whose sum is a selection.
+
+        A push reshapes the pool's tree wherever its times fall, and leaves the other sites' trees
+        alone. So the pool's is used only where theirs would give many runs.
+        """
+
+        def cover_of(lines: Iterable[Timeline]) -> Iterator[Run]:
+            return (run for one in lines for span in _spans(selection) for run in one.cover(*span))
+
+        lines, runs = self._timelines(selection), None
+        if lines == [self.pool] and len(self.sites) < _FEW_RUNS:
+            runs = list(
+                islice(cover_of(self.sites[site] for site in sorted(self.sites)), _FEW_RUNS)
+            )
+        if runs is None or len(runs) == _FEW_RUNS:
+            runs = list(cover_of(lines))
         return list(_timed(runs)) if self._needs_times(selection) else runs
 
     def _needs_times(self, selection: Selection) -> bool:

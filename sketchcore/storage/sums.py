@@ -6,7 +6,8 @@ import hashlib
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from operator import itemgetter
@@ -37,6 +38,7 @@ ORPHAN_SECONDS = 3600
 logger = logging.getLogger("sketchcore.storage")
 Result = TypeVar("Result")
 ROLL_UP_EVERY = 64
+_WRITTEN_AT_ONCE = 8
 
 # The decoder keeps a few coresets with a sketch. Each has a bulk, which is smaller for a wide
 # table, and some more points for each group and shell.
@@ -100,11 +102,19 @@ class BlobStore:
         self._backend, self._folder, self.versions, self._cache = backend, folder, versions, cache
         self._blobs, self._rollups = f"{folder}/blobs", f"{folder}/rollups"
 
-    def write(self, record: ContributionRecord, draft: Draft) -> None:
-        create_unique(self._backend, self._blob_key(record.blob), draft.content)
+    def write(self, drafts: Sequence[Draft]) -> None:
+        """Store some files durably. Several wait for the disk, or for S3, at once."""
+        if len(drafts) > 1:
+            with ThreadPoolExecutor(_WRITTEN_AT_ONCE) as threads:
+                list(threads.map(self._write, drafts))
+        elif drafts:
+            self._write(drafts[0])
+
+    def _write(self, draft: Draft) -> None:
+        create_unique(self._backend, self._blob_key(draft.blob), draft.content)
         # The next roll-up needs it, and reading the file again would give these very sums.
         if draft.part.file:
-            self._cache.keep(self._folder, record.blob, draft.part.sketch)
+            self._cache.keep(self._folder, draft.blob, draft.part.sketch)
 
     def read(self, record: ContributionRecord) -> Sketch:
         return self._cache.get(self._folder, record.blob) or self._cache.keep(
@@ -230,6 +240,7 @@ class Rollups:
         )
         self._last_removal = ""
         self._rolled_up_at = self._pruned_at = 0
+        self._after_commit = threading.Lock()
 
     def select(self, selection: Selection, decoding: bool, or_skipped: bool) -> Sketch:
         with self._ledger.current() as state:
@@ -291,7 +302,8 @@ class Rollups:
         """Store the roll-ups that are due, and delete those that they supersede."""
         with self._ledger.current() as state:
             seen = self._forget_removed(state)
-            if not always and state.additions - self._rolled_up_at < ROLL_UP_EVERY:
+            is_due = state.additions - self._rolled_up_at >= ROLL_UP_EVERY
+            if not always and (self._after_commit.locked() or not is_due):
                 return
             runs, additions = state.covers(), state.additions
         with self._building(seen) as built:
@@ -301,6 +313,18 @@ class Rollups:
         if always or additions - self._pruned_at >= sum(map(len, runs)) // 16:
             self._prune(set(self._blob_store.stored_rollups()) - set(built))
             self._pruned_at = additions
+
+    def roll_up_site(self, site: str) -> None:
+        """Store a site's roll-ups after a large commit, so that no query has to.
+
+        The commit stands whatever happens here, and a query that meets the same fault reports it.
+        """
+        with self._after_commit, suppress(SketchError):
+            with self._ledger.current() as state:
+                seen = self._forget_removed(state)
+                runs = state.sites[site].cover() if site in state.sites else []
+            with self._building(seen) as built:
+                self._blob_store.build(runs, built)
 
     def sweep(self) -> None:
         """Erase every sum that the ledger no longer holds."""

@@ -1,4 +1,8 @@
+import hashlib
+import zipfile
+from contextlib import nullcontext
 from dataclasses import replace
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -122,3 +126,23 @@ def test_missing_files_and_folders_are_named(sketch, tmp_path):
         sc.load(tmp_path / "absent")
     with pytest.raises(sc.SketchError, match="Cannot write"):
         sketch.save(tmp_path / "no" / "folder")
+
+
+@pytest.mark.parametrize(
+    ("change", "is_read"),
+    [({}, True), ({"create_system": 0}, True), ({"compress_type": zipfile.ZIP_DEFLATED}, False)],
+)
+def test_the_zip_is_the_one_that_the_standard_library_writes(sketch, change, is_read):
+    content, written = sketch.to_bytes(), BytesIO()
+    with zipfile.ZipFile(BytesIO(content)) as ours, zipfile.ZipFile(written, "w") as theirs:
+        theirs.comment = ours.comment
+        for name in ours.namelist():
+            entry = zipfile.ZipInfo(name)
+            for field, value in ({"create_system": 3} | change).items():
+                setattr(entry, field, value)
+            theirs.writestr(entry, ours.read(name))
+    body = written.getvalue()[:-64]
+    sealed = body + hashlib.sha256(body).hexdigest().encode()
+    assert (sealed == content) == (not change)
+    with nullcontext() if is_read else pytest.raises(sc.SketchFileError, match="compressed"):
+        assert sc.Sketch.from_bytes(sealed).to_bytes() == content

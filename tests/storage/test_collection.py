@@ -326,3 +326,13 @@ def test_a_cancelled_job_cannot_commit_and_a_done_one_cannot_be_cancelled(collec
         collection.add("a", batch(2), terms=Terms(job=second))
     assert collection.jobs.stop(second, "cancelled").state == "done"
     assert collection.sketch().close_to(batch(1))
+
+
+def test_the_first_query_after_large_commits_reads_no_contribution(collection, tmp_path):
+    for site in (0, 1):
+        collection.add(str(site), days({n: 64 * site + n for n in range(64)}))
+    built = files(tmp_path, "rollups")
+    for path in files(tmp_path, "blobs"):
+        path.unlink()
+    assert Store(tmp_path).collection("pool").sketch().close_to(pooled(range(128)))
+    assert files(tmp_path, "rollups") == built

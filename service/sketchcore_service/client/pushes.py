@@ -5,10 +5,12 @@ from __future__ import annotations
 import base64
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from dataclasses import replace as replace_source
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -74,6 +76,28 @@ def _is_meant(exact: bool | None) -> bool:
 def _require_name(id: str | None) -> None:
     if id is not None and not (isinstance(id, str) and id.strip("./") and printable(id) == id):
         raise SketchError(f"{id!r:.200} cannot name a source. Use printable text, not only dots.")
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """A body that is made as it is sent, so that the service reads meanwhile. It can be resent."""
+
+    heads: Sequence[BatchHead]
+    parts: Sequence[Part]
+
+    def __iter__(self) -> Iterator[bytes]:
+        lines = (
+            BatchLine(
+                start=part.start,
+                end=part.end,
+                sketch=base64.b64encode(part.file or part.sketch.to_bytes()),
+                members=part.members,
+                id=part.id,
+            )
+            for part in self.parts
+        )
+        for line in chain(self.heads, lines):
+            yield line.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
 
 class Pushes(Endpoint):
@@ -490,19 +514,8 @@ class Pushes(Endpoint):
     def _send_batch(
         self, site: str, heads: list[BatchHead], parts: Sequence[Part], query: dict[str, Any]
     ) -> Receipt:
-        lines = [
-            BatchLine(
-                start=part.start,
-                end=part.end,
-                sketch=base64.b64encode(part.file or part.sketch.to_bytes()),
-                members=part.members,
-                id=part.id,
-            )
-            for part in parts
-        ]
-        body = "\n".join(one.model_dump_json(exclude_defaults=True) for one in (*heads, *lines))
-        path = f"/sites/{segment(site, 'site')}/batches"
-        receipt = parsed(self._send("POST", path, params=query, content=body.encode()), Receipt)
+        path, body = f"/sites/{segment(site, 'site')}/batches", _Batch(heads, parts)
+        receipt = parsed(self._send("POST", path, params=query, content=body), Receipt)
         if receipt.extended:
             self._forget_spec()
         return receipt

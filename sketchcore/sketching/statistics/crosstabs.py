@@ -44,13 +44,15 @@ class _CellStatistic(Statistic[Integers]):
 
     @staticmethod
     def merge(first: Integers, second: Integers) -> Integers:
-        return narrowed(np.add(first, second, dtype=np.int64))
+        twice_as_wide = min(8, 2 * max(first.itemsize, second.itemsize))
+        return narrowed(np.add(first, second, dtype=f"i{twice_as_wide}"))
 
     def arrays(self, value: Integers, group: StoredGroup) -> dict[str, list[Integers]]:
         return {self.name: [value.ravel()]}
 
     def read(self, file: GroupReader, group: StoredGroup) -> Integers:
-        return narrowed(file.next_integers(self.name, math.prod(self._shape))).reshape(self._shape)
+        cells = file.next_integers(self.name, math.prod(self._shape), narrow=True)
+        return narrowed(cells).reshape(self._shape)
 
     def _require_margins(self, cells: Integers) -> None:
         binning = self._binning

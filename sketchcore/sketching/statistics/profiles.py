@@ -49,7 +49,7 @@ class Profile:
             mean = self.mean + gap * share
             scatter = self.scatter + other.scatter + gap * share * self.counts * gap
             if self.offsets is not None and other.offsets is not None:
-                offsets = np.nan_to_num(self.offsets + other.offsets)
+                offsets = _bounded(self.offsets + other.offsets)
         if self.extent is not None and other.extent is not None:
             extent = RangeStatistic.merge(self.extent, other.extent)
         histograms = CrossTabStatistic.merge(self.histograms, other.histograms)
@@ -57,7 +57,11 @@ class Profile:
 
 
 def _finite(mean: Floats, scatter: Floats) -> tuple[Floats, Floats]:
-    return np.nan_to_num(mean), np.nan_to_num(scatter, nan=_LARGEST)
+    return _bounded(mean), _bounded(scatter, _LARGEST)
+
+
+def _bounded(values: Floats, nan: float = 0.0) -> Floats:
+    return values if np.isfinite(values).all() else np.nan_to_num(values, nan=nan)
 
 
 class ProfileStatistic(Statistic[Profile]):
