@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import sketchcore as sc
 from sketchcore.storage import Store
 from tests.page.conftest import Visit
-from tests.page.tables import COLUMN, by_day, small_spec, two_clusters
+from tests.page.tables import COLUMN, by_day, csv_of, small_spec, two_clusters
 from tests.service.servers import served
 
 INCOME = "Income, k$"
@@ -462,4 +462,63 @@ def test_a_refusal_names_what_the_request_had_and_reads_as_a_sentence(visit, tok
     expect(alert).to_have_text("The request is not valid: reference: end must come after start.")
     visit.open("tokyo/drift?against=last&start=2024-01-01&end=2024-01-05")
     expect(alert).to_contain_text("Change its start and end, or the “Window”.")
+    visit.fits_a_phone()
+
+
+def test_a_table_goes_to_held_out_scores_an_export_a_prediction_and_a_monitor(visit, service, name):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=1500).round(4), "arm": rng.choice(["a", "b"], 1500)})
+    rows["ill"] = np.where(rng.logistic(2 * rows.x + (rows.arm == "b")) > 0, "yes", "no")
+    visit.open()
+    visit.unfold("What to sketch")
+    visit.field("Size").fill("16")
+    visit.field("Holdout").fill("0.2")
+    visit.drop({"trial.csv": csv_of(rows)})
+    visit.type("Collection name", f"{name}\n")
+    visit.follow(f"Open {name}")
+    visit.sees("20% of each table held out")
+    pool = service.client.collection(name)
+
+    visit.open(f"{name}/model?task=classifier&target=ill")
+    model = sc.Model.load(visit.download("Download model"))
+    model.export(exported := visit.download("Download model").with_suffix(".onnx"))
+    assert visit.download("Export to ONNX").read_bytes() == exported.read_bytes()
+    expect(visit.button("Export to LightGBM")).to_have_count(0)
+    visit.enter("Store model")
+    visit.type("Name", "risk\n")
+    visit.type("x", "0.5")
+    visit.tab_to(visit.field("arm"))
+    visit.page.keyboard.type("b")
+    visit.enter("Predict")
+    chance = model.predict_proba(pd.DataFrame({"x": [0.5], "arm": ["b"]}))[0, 1]
+    expect(visit.page.locator("form .figures")).to_contain_text(f"{chance:.4g}")
+
+    visit.drop({"trial.csv": csv_of(rows)})
+    predictions = pd.read_csv(visit.download("Download predictions"))
+    assert list(predictions.iloc[:, 0]) == list(model.predict(rows))
+    visit.unfold("More options")
+    visit.field("By").fill("arm")
+    visit.enter("Score")
+    visit.sees("Scores on held-out rows")
+    scores = sc.risk(rows, model, by="arm", held_out=True)
+    assert scores.count + pool.summary().count == len(rows)
+    assert {arm: float(auc) for arm, auc, *_ in visit.rows("Scores by group")} == pytest.approx(
+        {arm: own.metrics["auc"] for arm, own in scores.groups.items()}, abs=1e-3
+    )
+    (curve,) = visit.plotted("Calibration")
+    assert curve["y"] == pytest.approx([each.observed for each in scores.calibration])
+    visit.fits_a_phone()
+
+    days = pd.date_range("2025-03-01", periods=10, tz="UTC").repeat(150)
+    pool.push(rows.assign(x=-rows.x, at=days), site="clinic", time_column="at")
+    visit.open("nowhere")
+    visit.open(f"{name}/drift?model=risk&columns=x")
+    visit.enter("Save as a monitor")
+    visit.type("Name", "daily\n")
+    visit.table("Monitors").wait_for()
+    assert pool.monitors()[0].settings.model == "risk"
+    visit.follow("Predict")
+    visit.enter("Delete risk")
+    visit.enter("Delete")
+    expect(visit.page.get_by_role("alert")).to_contain_text("daily")
     visit.fits_a_phone()

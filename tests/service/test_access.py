@@ -109,6 +109,8 @@ class Consortium:
             return {"content": spec().to_json()} if method == "PUT" else {"json": {}}
         if last == "summary":
             return {"json": sc.summarize(rows(5, 2000)).model_dump(mode="json")}
+        if route.endswith("{model}/risk"):
+            return {"json": [{"x": 1, "y": 2}]}
         if last in QUESTIONS:
             return {"json": QUESTIONS[last](select)}
         sketch = batch(5).to_bytes()

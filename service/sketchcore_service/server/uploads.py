@@ -10,8 +10,10 @@ from typing import Any
 
 import anyio
 from fastapi import Request
+from pydantic import Field
 
 from sketchcore.errors import DataError
+from sketchcore.storage import Label, Message
 from sketchcore.tables import ReadOptions
 
 ROW_TYPES = (
@@ -92,6 +94,10 @@ class Upload:
                 "The body is text with no line end. With curl, send a file with "
                 "--data-binary, since -d drops line ends."
             )
+
+
+class NamedRows(ReadOptions, Message):
+    source: Label = Field(default="", description="The file's name, for messages.")
 
 
 def title_of(source: str) -> str:

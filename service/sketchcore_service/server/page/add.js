@@ -45,7 +45,7 @@ function filesForm(collection) {
   options.timing.open = Boolean(collection.period);
   options.time.time_column.input.placeholder = collection.time_column ?? "";
   async function work(place, isPreview) {
-    const { content } = await contributeAll(collection.name, chosen, options, place, isPreview);
+    const { content } = await contributeAll(collection.name, chosen, options, place, !!isPreview);
     await collection.refresh();
     return content;
   }
@@ -60,8 +60,13 @@ function jobForm(collection) {
   });
   const fields = group({ source, site: siteControl(collection, "For site", "default") });
   const options = rowOptions(collection);
-  async function work(_, dry_run) {
-    const body = { ...fields.value(), ...options.placement(), read: options.read.value(), dry_run };
+  async function work(_, isPreview) {
+    const body = {
+      ...fields.value(),
+      ...options.placement(),
+      read: options.read.value(),
+      dry_run: !!isPreview,
+    };
     await send("POST", [...collection.route, "jobs"], { body });
     return notice("done", "The job was started. Its progress is shown at the top of this view.");
   }

@@ -7,11 +7,12 @@ import { button } from "./controls.js";
 import { decodeView } from "./decode.js";
 import { empty, failure, fill, h, keepDoing, link, muted, notice, show, stack } from "./dom.js";
 import { driftView } from "./drift.js";
-import { count, number } from "./format.js";
+import { count, number, percent } from "./format.js";
 import { restore, saved } from "./forms.js";
 import { jobsCard } from "./jobs.js";
 import { alarmsNotice, monitorsView } from "./monitors.js";
 import { noRows, overview } from "./overview.js";
+import { predictView } from "./predict.js";
 import { queryView } from "./query.js";
 import { roundsView } from "./rounds.js";
 import { Address, routeTo } from "./router.js";
@@ -26,6 +27,7 @@ const TABS = {
   query: { title: "Query", view: queryView, mode: "asks" },
   model: { title: "Model", view: decodeView, mode: "asks" },
   refine: { title: "Refine", view: roundsView, mode: "kept" },
+  predict: { title: "Predict", view: predictView, mode: "kept", roles: ["admin", "reader"] },
   compare: { title: "Compare", view: compareView, mode: "asks" },
   drift: { title: "Drift", view: driftView, mode: "asks" },
   monitors: { title: "Monitors", view: monitorsView, mode: "kept", roles: ["admin", "reader"] },
@@ -78,8 +80,9 @@ class Tab {
   }
 }
 
-function sizeText({ count: rows, columns, sites, site, allRows }) {
-  const width = count(columns.length, "column");
+function sizeText({ count: rows, columns, sites, site, allRows, spec: { holdout } }) {
+  const held = holdout ? ` · ${percent(holdout)} of each table held out` : "";
+  const width = count(columns.length, "column") + held;
   if (allRows.sites) return `your ${count(rows, "row")} · ${width}`;
   if (site) return `your ${number(sites[site]?.count ?? 0)} of ${count(rows, "row")} · ${width}`;
   return [count(rows, "row"), width, count(Object.keys(sites).length, "site")].join(" · ");

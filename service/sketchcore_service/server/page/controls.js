@@ -34,6 +34,13 @@ export function codeEntry(label, { hint, value, ...attributes } = {}) {
   return labelled(label, hint, input, typed(input, String));
 }
 
+/** A list, with an item on each line. */
+export function linesEntry(label, hint) {
+  const input = h("textarea", { rows: 3, spellcheck: "false" });
+  const lines = (text) => text.split(/\s*\n\s*/);
+  return labelled(label, hint, input, typed(input, lines));
+}
+
 /** A menu of [value, text] pairs, or of bare values. `offer` changes them. */
 export function menu(label, options, { hint, chosen, ...attributes } = {}) {
   const input = h("select", attributes);

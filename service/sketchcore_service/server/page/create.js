@@ -4,12 +4,13 @@ import { get, Refusal, send, warningsOf } from "./api.js";
 import { choices, group, menu, submit } from "./controls.js";
 import { fill, link, more, muted, notice, show, stack, warnings } from "./dom.js";
 import { isSketch, isSpec, nameControl, sitedFiles, stem } from "./files.js";
+import { percent } from "./format.js";
 import { actionForm } from "./forms.js";
-import { allBut, optionGroup } from "./options.js";
+import { allBut, optionControl, optionGroup } from "./options.js";
 import { routeTo } from "./router.js";
 import { contributeAll, rowOptions } from "./upload.js";
 
-const SET_ELSEWHERE = ["target", "source", "read", "ranges", "levels", "summaries"];
+const SET_ELSEWHERE = ["target", "holdout", "source", "read", "ranges", "levels", "summaries"];
 const NO_TARGET = [undefined, "none"];
 const PROMPT = "Drop CSV, Parquet, JSON or sketch files here, or a spec file to start empty";
 
@@ -47,6 +48,10 @@ export function newCollectionForm(api) {
   const target = menu("Target", [NO_TARGET], {
     hint: "The column that models will predict. Naming it makes them more accurate.",
   });
+  const holdout = optionControl("holdout", properties.holdout, {
+    placeholder: "such as 0.2",
+    hint: "The share of rows to keep out of every sketch and answer, to score models on.",
+  });
   let ticks, previewed, inspection;
 
   /** Name the ticked columns, and keep what taking all of them had settled. */
@@ -59,11 +64,10 @@ export function newCollectionForm(api) {
   }
 
   async function readColumns(signal) {
-    const { file, messages, isGiven } = await makeSpec(
-      await chosen.files(),
-      options.read.value(),
-      design.value(),
-    );
+    const { file, messages, isGiven } = await makeSpec(await chosen.files(), options.read.value(), {
+      ...design.value(),
+      holdout: holdout.value(),
+    });
     const spec = JSON.parse(await file.text());
     if (signal.aborted) return;
     const names = spec.inputs.map((input) => input.name);
@@ -100,7 +104,12 @@ export function newCollectionForm(api) {
     );
     const exists = (await get(["collections"])).some((one) => one.name === title);
     if (exists && !(await holdsOnly(files, title))) throw taken;
-    const wanted = { ...design.value(), ...tickedOptions(), target: target.value() };
+    const wanted = {
+      ...design.value(),
+      ...tickedOptions(),
+      target: target.value(),
+      holdout: holdout.value(),
+    };
     const { file } = await makeSpec(files, options.read.value(), wanted);
     const { status } = await send("PUT", ["collections", title], { body: file }).catch((error) => {
       throw error.status === 409 ? taken : error;
@@ -119,17 +128,18 @@ export function newCollectionForm(api) {
     if (isCutOff)
       return [content, notice("warning", "Press “Create” again to finish. No row counts twice.")];
     const opener = link(routeTo(title), `Open ${title}`);
-    return [content, !allRefused && notice("done", "Created the collection. ", opener)];
+    const held = holdout.value() && `It holds out ${percent(holdout.value())} of each table. `;
+    return [content, !allRefused && notice("done", "Created the collection. ", held, opener)];
   }
 
-  for (const { element } of [design, options.read])
+  for (const { element } of [design, holdout, options.read])
     element.addEventListener("change", () => inspection && inspect());
   const form = actionForm(
     "Sketching…",
     work,
     chosen.element,
     preview,
-    group({ name, target }).element,
+    group({ name, target, holdout }).element,
     more("What to sketch", design.element),
     options.element,
     submit("Create"),

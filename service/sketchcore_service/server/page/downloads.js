@@ -67,11 +67,3 @@ export function syntheticRows(collection, select) {
     row(fields.element, h("button", {}, "Download synthetic rows")),
   );
 }
-
-export const saveModel = ({ name }, model) =>
-  button("Download model", () =>
-    download(
-      `${name}.${model.task}.json`,
-      new Blob([JSON.stringify(model, null, 1)], { type: "application/json" }),
-    ),
-  );

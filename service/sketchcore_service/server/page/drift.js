@@ -78,11 +78,18 @@ function referenceControl(collection, usual, saved) {
   return { value, element: [group({ against }, "div.stack").element, place] };
 }
 
-function checksControl({ columns, kinds, zone }) {
+function checksControl({ columns, kinds, zone }, models, saved) {
   const column = (label, hint) =>
     menu(label, [[undefined, "none"], ...kinds.numbers, ...kinds.categories], { hint });
   const controls = {
     columns: choices("Columns", columns),
+    // A monitor that holds a model of its own keeps it.
+    model:
+      models.length > 0 &&
+      typeof (saved.model ?? "") === "string" &&
+      menu("Model", [[undefined, "none"], ...models.map((one) => one.name)], {
+        hint: "A stored model, to follow its risk.",
+      }),
     prediction: column("Prediction", "A column of a model's predictions, to follow its quality."),
     label: column("Label", "The column that they predict."),
     positive: entry("Positive", { hint: "The label whose probability is predicted." }),
@@ -121,7 +128,8 @@ async function questionControl(collection, saved = {}) {
     start,
     end,
   });
-  const checks = checksControl(collection);
+  const { models = [] } = collection.site ? {} : await get([...collection.route, "models"]);
+  const checks = checksControl(collection, models, saved);
   restore(checks.element, (key) => saved[key] && [saved[key]].flat().map(String));
 
   function value() {

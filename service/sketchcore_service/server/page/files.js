@@ -5,6 +5,7 @@ import { entry } from "./controls.js";
 import { fill, h, muted, stack } from "./dom.js";
 
 const MOST_NAMED_SITES = 8;
+const KEPT = "The service keeps the sketch, and not the rows.";
 
 export const isSketch = (file) => /\.(sketch|zarr\.zip)$/i.test(file.name);
 export const stem = (file) => file.name.replace(/(?<=.)\..*/, "");
@@ -51,7 +52,10 @@ export function siteControl(collection, label = "Site", value = undefined) {
 }
 
 /** A place to drop files. `files()` refuses one that has changed since it was chosen. */
-export function dropZone(prompt, { multiple = false, required = true, onpick = () => {} } = {}) {
+export function dropZone(
+  prompt,
+  { multiple = false, required = true, note = KEPT, onpick = () => {} } = {},
+) {
   const input = h("input", {
     type: "file",
     required,
@@ -73,7 +77,7 @@ export function dropZone(prompt, { multiple = false, required = true, onpick = (
     },
     h("p", {}, prompt),
     input,
-    muted("The service keeps the sketch, and not the rows."),
+    muted(note),
   );
 
   async function files() {

@@ -86,7 +86,7 @@ export const previewButton = () => h("button", { name: "preview" }, "Preview");
 
 /**
  * A form that changes something, once at a time, and shows the outcome below its fields. `work`
- * is also told whether a preview was asked for.
+ * is also told the name of the button that was pressed, if it has one.
  */
 export function actionForm(activity, work, ...children) {
   const place = stack();
@@ -94,7 +94,7 @@ export function actionForm(activity, work, ...children) {
   async function submitted(submitter) {
     if (busy) return;
     busy = true;
-    await reveal(place, activity, () => work(place, submitter?.name === "preview"));
+    await reveal(place, activity, () => work(place, submitter?.name));
     busy = false;
   }
   return form("form.stack", submitted, [children, place]);

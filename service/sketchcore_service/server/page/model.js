@@ -1,11 +1,11 @@
 // A decoded model: its risk and warnings, its picture, its parameters and its files.
 
-import { card, muted, row, warnings } from "./dom.js";
-import { downloads, saveModel } from "./downloads.js";
+import { card, muted, warnings } from "./dom.js";
+import { downloads } from "./downloads.js";
 import { parameters, riskFigures, TASK_NAMES } from "./parameters.js";
 import { picture } from "./picture.js";
-import { refineButton } from "./rounds.js";
 import { describe } from "./selection.js";
+import { modelActions } from "./shipping.js";
 import { treesCard } from "./trees.js";
 
 export function modelView(collection, address, question, model) {
@@ -19,7 +19,11 @@ export function modelView(collection, address, question, model) {
       `${what.filter(Boolean).join(", ")} · ${describe(collection, select)}`,
       riskFigures(model.risk),
       warnings([...model.verdict.warnings, ...model.risk.warnings]),
-      row(saveModel(collection, model), refineButton(collection, model, select)),
+      modelActions(collection, model, { select }),
+      model.holdout &&
+        muted(
+          "This risk is of the rows that it was fitted to. For scores on the held-out rows, score it at the sites, or store it and drop the table under Predict.",
+        ),
       picture(collection, address, names, { model, select, seed }),
     ),
     card(

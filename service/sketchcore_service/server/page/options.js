@@ -1,7 +1,10 @@
 // Controls made from the OpenAPI document, so that a new task or option needs no change here.
 
-import { entry, group, menu } from "./controls.js";
+import { entry, group, linesEntry, menu } from "./controls.js";
 import { choiceText, listItems, words } from "./format.js";
+
+// Lists whose items have commas of their own.
+const IN_SQL = ["questions", "terms"];
 
 /** Return each task's schema by name, for a route such as "decode". */
 export function taskSchemas(api, question) {
@@ -54,6 +57,8 @@ export function optionControl(name, schema, attributes = {}) {
     });
   }
   if (type !== "array") return entry(label, common);
+  if (IN_SQL.includes(name))
+    return linesEntry(label, `${hint ?? ""} Put each on a line of its own.`);
   // What is not a number is sent as it is, for the service to say so.
   const item = (text) => (items.type === "string" || isNaN(text) ? text : Number(text));
   return entry(label, {

@@ -3,7 +3,7 @@
 import { command } from "./add.js";
 import { get, send } from "./api.js";
 import { chart } from "./charts.js";
-import { button, group } from "./controls.js";
+import { button } from "./controls.js";
 import {
   badge,
   card,
@@ -20,58 +20,21 @@ import {
   unknown,
   warnings,
 } from "./dom.js";
-import { saveModel } from "./downloads.js";
-import { nameControl } from "./files.js";
 import { count, number, spreadOf } from "./format.js";
 import { confirmation } from "./forms.js";
-import { optionGroup } from "./options.js";
 import { parameters, riskFigures, TASK_NAMES } from "./parameters.js";
 import { routeTo } from "./router.js";
+import { scoresView } from "./scores.js";
+import { modelActions } from "./shipping.js";
 import { table, unbroken } from "./tables.js";
 import { minute } from "./time.js";
 import { treesCard } from "./trees.js";
 
-const REFINABLE = ["kmeans", "gmm", "linear", "classifier", "glm", "mlp", "boosted"];
 const TONES = { done: "good", sent: "good", waiting: "warn", failed: "bad", dropped: "bad" };
 
 const isRunning = ({ state }) => state === "waiting" || state === "stepping";
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const stateBadge = ({ state }) => badge(state, TONES[state]);
-
-/** Return the button that starts refining a model, if this token can do so. */
-export function refineButton(collection, model, select) {
-  if (collection.role !== "admin" || collection.policy.private || !REFINABLE.includes(model.task))
-    return;
-  return button("Refine with the sites", () => askToStart(collection, model, select));
-}
-
-function askToStart({ name, route, api }, model, select) {
-  const id = nameControl("Name", {
-    value: `${model.task}-${minute(Date.now(), "UTC").replace(/\D/g, "")}`,
-  });
-  const plan = optionGroup(api.components.schemas.StartRequest.properties, [
-    "passes",
-    "wait_seconds",
-    "check",
-    "any_count",
-  ]);
-  async function work() {
-    await send("PUT", [...route, "refinements", id.value()], {
-      body: { ...plan.value(), model, select },
-    });
-    location.hash = routeTo(name, "refine", { id: id.value() });
-  }
-  confirmation(
-    { title: "Refine this model?", verb: "Start", activity: "Starting…", work, harmless: true },
-    h(
-      "p",
-      {},
-      "In each round, every site reads its rows once more and sends masked sums, of which the service learns only the total. A few rounds bring the model close to one fitted on all the rows.",
-    ),
-    group({ id }).element,
-    plan.element,
-  );
-}
 
 export function roundsView(collection, address) {
   const chosenOf = (all) => named(all, "id", address.get("id"));
@@ -107,7 +70,7 @@ function listing({ name, role, zone }, all, chosen) {
     one === chosen
       ? h("strong", {}, one.id)
       : link(routeTo(name, "refine", { id: one.id }), one.id),
-    TASK_NAMES[one.task] ?? one.task,
+    [TASK_NAMES[one.task] ?? one.task, one.plan.passes === 0 && ", scored"],
     unbroken(minute(one.started, zone)),
     one.round,
     stateBadge(one),
@@ -156,7 +119,7 @@ function progress(collection, address, status, update) {
         ["Round", round],
         isRunning(status)
           ? ["Waiting for", count(missing, "site")]
-          : ["Converged", status.converged ? "yes" : "no"],
+          : status.plan.passes !== 0 && ["Converged", status.converged ? "yes" : "no"],
         isRunning(status) && ["Adding", `masked ${status.asks}`],
         status.min_pooled_rows > 1 && ["Fewest rows in a part", status.min_pooled_rows],
         losses.length > 0 && ["Exact risk at first", number(losses[0], spreadOf(losses))],
@@ -176,7 +139,7 @@ function progress(collection, address, status, update) {
           ["Site", "State", "In the sums of rounds", steers ? "Actions" : ""],
           sites,
         ),
-        losses.length > 1 && lossChart(losses),
+        losses.length > 1 && lossChart(losses, status.held_out_losses ?? []),
       ),
       isRunning(status) && [
         muted(
@@ -195,30 +158,35 @@ function progress(collection, address, status, update) {
           ),
         ),
     ),
-    status.state === "done" && later("Reading the model…", () => result(collection, address, id)),
+    status.risk && h("section.card", {}, scoresView(status.risk, collection.spec.holdout)),
+    status.state === "done" &&
+      later("Reading the model…", () => result(collection, address, status)),
   ];
 }
 
-function lossChart(losses) {
+function lossChart(losses, heldOut) {
   const x = losses.map((_, at) => at + 1);
-  return chart("Exact risk in each round", [{ x, y: losses, mode: "lines+markers" }], {
+  const traces = Object.entries({ "fitted rows": losses, "held-out rows": heldOut })
+    .filter(([, y]) => y.length)
+    .map(([name, y]) => ({ name, x, y, mode: "lines+markers" }));
+  return chart("Exact risk in each round", traces, {
     x: { title: "round", dtick: Math.ceil(x.length / 10) },
     y: { title: "exact risk" },
     height: 13,
   });
 }
 
-async function result(collection, address, id) {
+async function result(collection, address, { id, plan }) {
   const model = await get([...collection.route, "refinements", id, "model"]);
   const leaves = model.refinement?.merged?.leaves;
   return [
     card(
-      "The refined model",
+      plan.passes === 0 ? "The model" : "The refined model",
       model.risk && riskFigures(model.risk),
       warnings([...model.verdict.warnings, ...(model.risk?.warnings ?? [])]),
       leaves > 0 && muted(`Leaves merged for having too few rows in the pool: ${number(leaves)}.`),
       parameters(model),
-      row(saveModel(collection, model)),
+      modelActions(collection, model, { select: plan.select }),
     ),
     model.trees && treesCard(model, address),
   ];

@@ -116,6 +116,7 @@ function extensionForm(collection) {
   });
   const zone = dropZone("Drop a table to take its new columns and levels, and none of its rows", {
     required: false,
+    note: "The service keeps only what the spec gains.",
   });
   const read = optionGroup(ReadOptions.properties);
   async function work() {

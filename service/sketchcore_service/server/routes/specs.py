@@ -14,14 +14,20 @@ from fastapi import APIRouter, Query, Request, Response
 from sketchcore.errors import SpecError
 from sketchcore.records import parse_json
 from sketchcore.sketching import Sketch, Spec, SpecOptions, Summary, summarize
-from sketchcore.storage import Label, Message
 from sketchcore.tables import Location, ReadOptions, Table, file_source
-from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest, UploadOptions
+from sketchcore_service.schemas import SKETCH_MEDIA_TYPE, SampleOptions, SpecRequest
 from sketchcore_service.server.access import Admin
 from sketchcore_service.server.limits import require_usable, require_usable_for, spec_warnings
 from sketchcore_service.server.problems import capture_warnings, in_json, in_query, warnings_header
 from sketchcore_service.server.runtime import Runtime, Service
-from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options, title_of
+from sketchcore_service.server.uploads import (
+    ROW_TYPES,
+    NamedRows,
+    Upload,
+    binary_body,
+    read_options,
+    title_of,
+)
 
 router = APIRouter(tags=["specs"])
 
@@ -31,11 +37,7 @@ _BODY["requestBody"]["content"]["application/json"] = {
 }
 
 
-class NamedBody(Message):
-    source: Label = UploadOptions.model_fields["source"]  # type: ignore[assignment]
-
-
-class SampleQuery(SampleOptions, NamedBody):
+class SampleQuery(SampleOptions, NamedRows):
     pass
 
 
@@ -75,13 +77,9 @@ async def make_spec(
     return await service.rows.run(work, caller.owner)
 
 
-class ReadQuery(ReadOptions, NamedBody):
-    pass
-
-
 @router.post("/summaries", openapi_extra=binary_body("Rows.", *ROW_TYPES), response_model=Summary)
 async def make_summary(
-    service: Service, caller: Admin, request: Request, options: Annotated[ReadQuery, Query()]
+    service: Service, caller: Admin, request: Request, options: Annotated[NamedRows, Query()]
 ) -> Response:
     """Summarise uploaded rows. `POST /specs` makes one spec from the summaries of several files."""
     upload = Upload(request)
@@ -96,7 +94,7 @@ async def make_summary(
 
 
 @contextmanager
-def _spooled(upload: Upload, named: NamedBody) -> Iterator[tuple[IO[bytes], Location]]:
+def _spooled(upload: Upload, named: NamedRows) -> Iterator[tuple[IO[bytes], Location]]:
     """A sample is spread over the whole upload, which needs a file to seek in."""
     with NamedTemporaryFile(prefix="sketchcore-") as file:
         with upload.open() as body:

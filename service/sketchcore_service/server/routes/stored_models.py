@@ -6,6 +6,7 @@ A stored model may rest on any site's exact sums, so a site's token is not given
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
@@ -15,23 +16,33 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Field
 from pydantic_core import to_json
 
+import sketchcore as sc
 from sketchcore.export import SUFFIXES, ExportFormat, exported
 from sketchcore.records import Record
+from sketchcore.sketching import Period
 from sketchcore.storage import Message, Name, StoredModel, require_raw_rows_allowed
-from sketchcore.tables import ReadOptions, write_tables
+from sketchcore.tables import ReadOptions, Table, write_tables
 from sketchcore.tasks import AnyModel, Model
 from sketchcore_service.schemas.monitors import ModelList
 from sketchcore_service.server.access import Admin, Anyone, Reader
 from sketchcore_service.server.problems import capture_warnings, in_query, with_warnings
 from sketchcore_service.server.routes.models import FILE_TYPES, FILES
-from sketchcore_service.server.runtime import Service
-from sketchcore_service.server.uploads import ROW_TYPES, Upload, binary_body, read_options
+from sketchcore_service.server.runtime import Runtime, Service
+from sketchcore_service.server.uploads import (
+    ROW_TYPES,
+    NamedRows,
+    Upload,
+    binary_body,
+    read_options,
+    title_of,
+)
 from sketchcore_workers import scoring
 
 router = APIRouter(tags=["models"])
 
 MAX_PREDICTED_CELLS = 5_000_000
 _MODEL = "/collections/{name}/models/{model}"
+_ROWS = binary_body("Rows, perhaps compressed.", *ROW_TYPES, "application/json")
 _EXPORTS: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
 
 
@@ -40,7 +51,14 @@ class ExportRequest(Message):
     format: ExportFormat
 
 
-class PredictOptions(ReadOptions, Message):
+class ScoreOptions(NamedRows):
+    by: str | None = Field(default=None, description="Also score each value of this column.")
+    period: Period | None = Field(default=None, description="`by` holds times: score each period.")
+    zone: str = "UTC"
+    held_out: bool = Field(default=False, description="Score only the rows that were held out.")
+
+
+class PredictOptions(NamedRows):
     keep: list[str] = Field(default=[], description="Columns to copy to the answer, such as an id.")
     output: Literal["json", "csv", "parquet"] = "json"
 
@@ -100,12 +118,46 @@ def _download(model: Model, format: ExportFormat) -> Response:
     return Response(exported(model, format), 200, headers, "application/octet-stream")
 
 
-@router.post(
-    f"{_MODEL}/predict",
-    response_model=Predictions,
-    responses=FILES,
-    openapi_extra=binary_body("Rows, perhaps compressed.", *ROW_TYPES, "application/json"),
-)
+@contextmanager
+def _opened(
+    service: Runtime, name: str, model: str, upload: Upload, options: NamedRows
+) -> Iterator[tuple[Model, Table]]:
+    collection = service.store.collection(name)
+    require_raw_rows_allowed(collection.policy)
+    found = collection.models.get(model)
+    read = found.reading(read_options(options)) or ReadOptions()
+    with upload.open() as body, service.uploads.open(title_of(options.source), body, read) as table:
+        yield found, table
+
+
+@router.post(f"{_MODEL}/risk", response_model=sc.Risk, openapi_extra=_ROWS)
+async def score(
+    service: Service,
+    caller: Reader,
+    name: Name,
+    model: Name,
+    options: Annotated[ScoreOptions, Query()],
+    request: Request,
+) -> Response:
+    """Give a stored model's exact risk and metrics on rows. The service keeps none of them."""
+    upload, choices = (
+        Upload(request),
+        options.model_dump(include={"by", "period", "zone", "held_out"}),
+    )
+
+    def work() -> Response:
+        with (
+            capture_warnings() as caught,
+            _opened(service, name, model, upload, options) as (found, table),
+        ):
+            scores = sc.risk(table, found, **choices)
+        notes = [each.spelled(in_query) for each in caught if str(each) not in scores.warnings]
+        return with_warnings(scores, notes)
+
+    return await service.rows.run(work, caller.owner)
+
+
+@router.post(f"{_MODEL}/predict", response_model=Predictions, responses=FILES, openapi_extra=_ROWS)
 async def predict(
     service: Service,
     caller: Reader,
@@ -118,14 +170,9 @@ async def predict(
     upload = Upload(request)
 
     def work() -> Response:
-        collection = service.store.collection(name)
-        require_raw_rows_allowed(collection.policy)
-        found = collection.models.get(model)
-        read = found.reading(read_options(options)) or ReadOptions()
         with (
             capture_warnings() as caught,
-            upload.open() as body,
-            service.uploads.open("the upload", body, read) as table,
+            _opened(service, name, model, upload, options) as (found, table),
         ):
             scored = pa.concat_tables(_few(scoring.predictions(table, found, options.keep)))
         notes = [warning.spelled(in_query) for warning in caught]
