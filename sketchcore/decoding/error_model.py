@@ -10,7 +10,10 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `blur`: the squared change in the figure when the coreset is blurred a little more.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
-- `dependence`: an error that a cell's rows share, by how much its columns depend on each other.
+- `within`: an error that the rows share in each cell of the table of all a query's columns.
+- `departure`: the same, by how far the pilot's triples of those columns departed from their pairs.
+- `dependence`: the same, by how much two of the columns depend on each other.
+- `borrowed`: the same, for a site or period whose points come from the coreset of all.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
   The decoder smooths away more of a larger noise, so this term grows only as its deviation.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
@@ -49,6 +52,19 @@ QUERIES = ErrorModel(
     "queries",
     {
         "sampling": 0.6,
+        "bias": 1.0,
+        "unseen": 0.5,
+        "ties": 0.017,
+        "within": 0.1,
+        "departure": 20,
+        "dependence": 0.085,
+        "borrowed": 0.3,
+    },
+)
+NOISY_QUERIES = ErrorModel(
+    "queries of releases",
+    {
+        "sampling": 0.6,
         "bias": 1.5,
         "unseen": 0.5,
         "ties": 0.017,
@@ -74,7 +90,9 @@ class QueryErrors:
 
     @property
     def model(self) -> ErrorModel:
-        return QUERIES_WITHOUT_CROSSTABS if self.sums.crosstabs is None else QUERIES
+        if self.sums.crosstabs is None:
+            return QUERIES_WITHOUT_CROSSTABS
+        return NOISY_QUERIES if self.sums.noise else QUERIES
 
     @property
     def _rates(self) -> dict[str, float]:
@@ -90,7 +108,7 @@ class QueryErrors:
     @property
     def per_row(self) -> float:
         """The variance of the coreset's count in a cell, for each row that it has there."""
-        return sum(self.model.constants[name] * rate for name, rate in self._rates.items())
+        return sum(self.model.constants.get(name, 0) * rate for name, rate in self._rates.items())
 
     def deviation(self, unexplained: float, **terms: float) -> float:
         """`unexplained` sums the squared influence of the rows, less what known cells explain."""

@@ -276,6 +276,6 @@ def _about_widths(question: SketchQuery, shown: Sequence[Group]) -> Iterator[str
     if 2 * sum(high - low > 2 * value > 0 for value, low, high in counts) > len(counts):
         yield (
             "Most of these groups are too small for the sketch to tell their sizes. Narrower "
-            "intervals come from fewer conditions, wider groups, or a spec whose `by` is one of "
-            "the query's categories."
+            "intervals come from fewer conditions, wider groups, or a spec that has this query "
+            "among its `questions`."
         )

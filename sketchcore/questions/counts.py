@@ -18,6 +18,7 @@ from sketchcore.questions.conditions import (
     MAYBE,
     NO,
     YES,
+    AllOf,
     AnyOf,
     Condition,
     PairTest,
@@ -33,8 +34,11 @@ from sketchcore.questions.conditions import (
     is_present,
     tests_in,
 )
-from sketchcore.questions.limits import Limits, Ranges
+from sketchcore.questions.cubes import CubeCounts
+from sketchcore.questions.limits import UNLIMITED, Limits, Ranges
 from sketchcore.sketching import (
+    SCATTER,
+    SUM,
     Binning,
     Moments,
     Profile,
@@ -165,6 +169,25 @@ class Counts(Histograms):
         self.table, self.truth = cache(self._table), cache(self._truth)
         self.limits, self._chosen = cache(self._limits), cache(self._chosen_bins)
 
+    @cached_property
+    def cubes(self) -> list[CubeCounts]:
+        cubes, cells = self.spec.cubes, self.sums.cubes
+        layers = zip(cubes, cells.by_cube(cubes), strict=True) if cells else ()
+        return [CubeCounts(cube, own, self.spec.inputs, self.truth) for cube, own in layers]
+
+    def cubes_on(self, columns: set[int]) -> list[CubeCounts]:
+        """Return the cubes that may know more of some columns than the tables of pairs do."""
+        shared = (len(columns & cube.columns) for cube in self.spec.cubes)
+        telling = [at for at, count in enumerate(shared) if count >= min(3, len(columns))]
+        return [self.cubes[at] for at in telling if self.sums.cubes]
+
+    def in_cubes(self, at: int, condition: Condition, depth: int) -> Floats | None:
+        """Return a number's first few figures under a condition, if a cube tells."""
+        parts = self.needed(condition)
+        cubes = self.cubes_on(columns_in(all_of(parts)) | {at})
+        each = (cube.figures(at, parts, depth) for cube in cubes)
+        return next((figures for figures in each if figures is not None), None)
+
     def reaches_extent(self, at: int) -> tuple[bool, bool]:
         if self.sums.profile or self.sums.extent is None:
             return super().reaches_extent(at)
@@ -242,6 +265,15 @@ class Counts(Histograms):
 
     def _limits(self, condition: Condition) -> Limits:
         """Return the fewest and the most rows that can meet a condition."""
+        low, high = self._limits_by_pairs(condition)
+        if low < high and self.sums.cubes:
+            parts = self.needed(condition) if isinstance(condition, AllOf) else [condition]
+            for cube in self.cubes_on(columns_in(all_of(parts))):
+                limits = cube.limits(parts)
+                low, high = max(low, limits.low), min(high, limits.high)
+        return Limits(low, high)
+
+    def _limits_by_pairs(self, condition: Condition) -> Limits:
         if isinstance(condition, ValueTest):
             return Limits(*(float(each.sum()) for each in self._chosen(condition)))
         if isinstance(condition, RowTest):
@@ -353,7 +385,11 @@ class Counts(Histograms):
 
     def values(self, at: int, condition: Condition) -> Ranges:
         """Return where a number's values can lie, in the rows that meet a condition."""
-        parts = self.needed(condition)
+        parts, span = self.needed(condition), UNLIMITED
+        for cube in self.cubes_on(columns_in(all_of(parts)) | {at}):
+            if counted := cube.values(at, parts):
+                return counted
+            span = Limits(*map(span.clip, cube.span(at, parts)))
         test, others = self._split(at, parts)
         fewest, most = self._chosen(test)
         range_of, possible = np.arange(len(most)), most[:-1] > 0
@@ -365,7 +401,7 @@ class Counts(Histograms):
         if not len(regions):
             return ranges
         points = [-math.inf, *test.points, math.inf]
-        low, high = points[(regions[0] + 1) // 2], points[regions[-1] // 2 + 1]
+        low, high = map(span.clip, (points[(regions[0] + 1) // 2], points[regions[-1] // 2 + 1]))
         ends = ranges.floors.clip(low, high), ranges.ceilings.clip(low, high)
         return Ranges(ranges.fewest, ranges.most, *ends)
 
@@ -424,6 +460,22 @@ class Counts(Histograms):
 
     def sum(self, at: int, condition: Condition) -> float | None:
         """Return a number's sum over the rows that meet a condition, if that is known exactly."""
+        if (total := self._sum_by_pairs(at, condition)) is not None:
+            return total
+        figures = self.in_cubes(at, condition, 1 + SUM)
+        return None if figures is None else float(figures[SUM])
+
+    def moments(self, columns: Sequence[int], condition: Condition) -> Moments | None:
+        """Return the moments of some numbers under a condition, if they are known."""
+        if self.takes_all(columns, condition):
+            return self.column_moments(columns, int(self.limits(condition).low))
+        figures = None if columns[1:] else self.in_cubes(columns[0], condition, 1 + SCATTER)
+        if figures is None:
+            return None
+        rows, total, scatter = figures
+        return Moments(int(rows), np.array([total / rows]), np.array([[scatter]]))
+
+    def _sum_by_pairs(self, at: int, condition: Condition) -> float | None:
         if self.takes_all([at], condition):
             moments = self.column_moments([at], int(self.histogram(at)[:-1].sum()))
             return float(moments.count * moments.mean[0]) if moments else None

@@ -34,6 +34,7 @@ from sketchcore.questions.conditions import (
 from sketchcore.questions.coreset_rows import CoresetRows
 from sketchcore.questions.counts import Counts
 from sketchcore.questions.limits import Aggregate, Figure, Limits
+from sketchcore.sketching import departure
 
 # Deviations and correlations lean on the tails, which the coreset knows least well.
 TAIL_INFLATION = {"stddev": 1.4, "corr": 1.3}
@@ -84,13 +85,20 @@ class Estimator:
         counts: Counts,
         share: float,
         dependence: float,
+        *,
+        is_borrowed: bool,
     ) -> None:
-        """`share` is the part of the coreset that was decoded from rows such as these."""
+        """`share` is the part of the coreset that was decoded from rows such as these.
+
+        A coreset `is_borrowed` if it was decoded from other sites or periods too.
+        """
         self.rows, self.pooled, self.dependence = rows, counts, dependence
         self._coarse: dict[int, tuple[Integers, Floats]] = {}
         self._near: dict[tuple[Condition, ...], Integers] = {(): np.arange(len(rows.weights))}
         self.errors = QueryErrors(counts.sums, share)
-        self.margins = self._margins(sorted(rows.codes))
+        self.is_borrowed, columns = is_borrowed, sorted(rows.codes)
+        self.departure = sum(departure(counts.spec.departures, t) for t in combinations(columns, 3))
+        self.margins = self._margins(columns)
         self.unit = max(1.0, 2 * counts.total / len(rows.weights))  # The rows that a point is for.
         raked = rows.weights.copy()
         for half in (rows.is_second, ~rows.is_second):
@@ -120,6 +128,9 @@ class Estimator:
             table = counts.table(first, second)
             row, column = table.row_of[codes[first]], table.column_of[codes[second]]
             margins.append(margin(row * table.cells.shape[1] + column, table.cells, table.noise))
+        for cube in counts.cubes_on({*columns}) if columns[2:] else ():
+            if len(shared := [at for at in columns if at in cube.keys]) > 2:
+                margins.append(margin(*cube.table(shared, self.rows.numbers, codes), 0))
         for at in columns:
             margins.append(margin(codes[at], counts.histogram(at), noise.histograms or noise.first))
         return margins
@@ -306,6 +317,9 @@ class ChosenRows:
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
+            within=(in_cells := float(by_cell @ by_cell)),
+            departure=in_cells * estimator.departure,
+            borrowed=in_cells * estimator.is_borrowed,
             dependence=float(np.linalg.norm(by_cell) * shared) * estimator.dependence**3,
         )
         return deviation**2 + moved**2

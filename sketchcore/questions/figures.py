@@ -29,7 +29,7 @@ from sketchcore.questions.limits import (
 from sketchcore.questions.predicates import position
 from sketchcore.questions.questions import SketchQuery
 from sketchcore.questions.strata import Piece
-from sketchcore.sketching import DISTINCT_ERROR, ValueCounts
+from sketchcore.sketching import DISTINCT_ERROR, HIGHEST, LOWEST, ValueCounts
 
 
 class Group:
@@ -222,6 +222,8 @@ class Group:
     def _from_sums(self, aggregate: Aggregate, rows: Limits) -> float | None:
         """Return a figure that the sums or the moments give exactly, if they do."""
         function, formula = aggregate.function, aggregate.formula
+        if aggregate.share in (0, 1) and not formula:
+            return _extreme(aggregate, self.pieces(aggregate))
         if aggregate.share is not None or not rows.meet:
             return None
         if function not in ("sum", "avg"):
@@ -333,14 +335,19 @@ def _case_ranges(case: Case, piece: Piece) -> Ranges:
     return Ranges.of(*np.array([*counts.limits(condition), *ends], float)[:, None])
 
 
+def _extreme(aggregate: Aggregate, pieces: Sequence[Piece]) -> float | None:
+    """Return a minimum or a maximum, if cubes give it."""
+    each = [counts.in_cubes(aggregate.columns[0], rest, 1 + HIGHEST) for _, counts, rest in pieces]
+    known = np.array([figures for figures in each if figures is not None])
+    if len(known) < len(each):
+        return None
+    return float(known[:, HIGHEST].max() if aggregate.share else known[:, LOWEST].min())
+
+
 def _from_moments(aggregate: Aggregate, pieces: Sequence[Piece], rows: Limits) -> float | None:
     """Return a deviation or a correlation, if the moments give it exactly."""
     function, columns = aggregate.function, aggregate.columns
-    if not all(counts.takes_all(columns, condition) for _, counts, condition in pieces):
-        return None
-    each = [
-        counts.column_moments(columns, int(counts.limits(rest).low)) for _, counts, rest in pieces
-    ]
+    each = [counts.moments(columns, condition) for _, counts, condition in pieces]
     if None in each:
         return None
     scatter = reduce(operator.add, filter(None, each)).scatter

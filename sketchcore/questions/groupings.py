@@ -140,6 +140,9 @@ def _of_whole_numbers(at: int, question: SketchQuery) -> Grouping:
         raise past_exact_integers(question.scope.columns[at])
     pooled, where = question.pooled, question.query.where
     values, is_open = question.parts.constants(at), False
+    for cube in pooled.cubes_on({at}) if values is None else ():
+        counted = cube.values(at, [])
+        values = counted.floors if counted else values
     if question.is_noisy:
         values, is_open = np.array(pooled.binning.layout.bins[at].edges), True
     elif values is None:

@@ -205,7 +205,8 @@ class SketchQuery:
                 wanted = max(_FEWEST_POINTS, _POINTS_A_ROW * int(counts.total))
                 chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:wanted])
             rows = self.coreset.take(chosen)
-        return Estimator(rows, counts, share, dependence(self.pooled, sorted(rows.codes)))
+        linked = dependence(self.pooled, sorted(rows.codes))
+        return Estimator(rows, counts, share, linked, is_borrowed=is_stratum)
 
     def may_have_rows(self, condition: Condition) -> bool:
         return any(map(self.may_hold, self.parts.pieces(condition)))

@@ -1,5 +1,17 @@
 from .accumulator import Accumulator, finished, sketch
 from .bins import Binning, Bins, CrossTabLayout
+from .cubes import (
+    CELL_BITS,
+    HIGHEST,
+    LOWEST,
+    MAX_KEY_EDGES,
+    ROWS,
+    SCATTER,
+    SUM,
+    Cube,
+    CubeKey,
+    number_place,
+)
 from .embeddings import Embedding
 from .encoding import (
     EXACT_INTEGERS,
@@ -55,22 +67,30 @@ from .statistics.sums import Sums, statistics_of
 from .statistics.values import DISTINCT_ERROR, FEWEST_QUOTED, ValueCounts
 from .statistics.wide_bins import WideBins
 from .summaries import Summary, summarize
+from .triples import departure
 from .zipped_zarr import GroupReader, write_group
 
 __all__ = [
+    "CELL_BITS",
     "CREDIBLE",
     "DISTINCT_ERROR",
     "EXACT_INTEGERS",
     "EXTENDED_APART",
     "FEWEST_QUOTED",
     "FEW_ROWS",
+    "HIGHEST",
     "LEAN",
+    "LOWEST",
     "MAX_GROUPS",
+    "MAX_KEY_EDGES",
     "MAX_PERIODS",
     "MAX_RANK",
     "MAX_VERSIONS",
     "MISSING",
     "OTHER",
+    "ROWS",
+    "SCATTER",
+    "SUM",
     "UNGROUPED",
     "Accumulator",
     "Binning",
@@ -79,6 +99,8 @@ __all__ = [
     "Column",
     "CountedColumn",
     "CrossTabLayout",
+    "Cube",
+    "CubeKey",
     "Embedding",
     "Encoding",
     "Frequencies",
@@ -109,6 +131,7 @@ __all__ = [
     "additions",
     "aligned",
     "compiled",
+    "departure",
     "feature_error",
     "features_of_products",
     "finished",
@@ -121,6 +144,7 @@ __all__ = [
     "missing_value_error",
     "mixed",
     "moment_table",
+    "number_place",
     "recode",
     "require_sketch",
     "sketch",

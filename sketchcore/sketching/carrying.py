@@ -53,7 +53,9 @@ def _require_extension(old: Spec, new: Spec) -> None:
     at, known = old.encoding.places_in(new.encoding), len(old.inputs)
     ones = [new.encoding.spans[name].stop - 1 for name in new.columns[known:]]
     holds = [len(new.inputs) >= known, new.encoding.imputes or not ones]
-    holds += [getattr(old, each) == getattr(new, each) for each in ("by", "kernel", "version")]
+    holds += [
+        getattr(old, each) == getattr(new, each) for each in ("by", "kernel", "version", "cubes")
+    ]
     for ours, theirs in (
         (old.frequencies, new.frequencies),
         (old.shell_frequencies, new.shell_frequencies),

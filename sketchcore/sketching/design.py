@@ -31,7 +31,7 @@ MAX_FEATURED = 8
 # A declared range is taken to span this many standard deviations.
 RANGE_IN_DEVIATIONS = 6.0
 
-# The fields of a `Spec`.
+# The fields of a `Spec`. A new one's also has the `questions` to plan for, and any `pilot`.
 Design = dict[str, Any]
 
 
@@ -81,6 +81,7 @@ def design_for(
         "zone": options.zone,
         "holdout": options.holdout,
         "holdout_by": options.holdout_by,
+        "questions": options.questions,
     }
 
 

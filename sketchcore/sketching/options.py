@@ -40,6 +40,11 @@ class SpecOptions(Record):
     crosstabs: bool = Field(
         default=True, description="Keep each column's histogram, and tables of pairs of columns."
     )
+    questions: list[str] = Field(
+        default=[],
+        max_length=100,
+        description="A query that sketches should answer exactly.",
+    )
     by: str | None = Field(
         default=None, description="Keep one set of sums per value of this column."
     )
@@ -109,7 +114,7 @@ class SpecOptions(Record):
             columns=self.columns and [resolve(name) for name in self.columns],
         )
 
-    @field_validator("columns", "categories", "log", "local_moments", mode="before")
+    @field_validator("columns", "categories", "log", "local_moments", "questions", mode="before")
     @classmethod
     def _as_list(cls, values: Any) -> Any:
         return as_list(values)
@@ -133,6 +138,8 @@ class SpecOptions(Record):
             raise ValueError("a target needs the cross-tabs")
         if self.holdout_by and not self.holdout:
             raise ValueError("holdout_by needs a holdout, such as 0.2")
+        if self.questions and not self.crosstabs:
+            raise ValueError("questions need the cross-tabs")
         if self.groups and self.by is None:
             raise ValueError("groups needs `by`")
         return self

@@ -342,6 +342,7 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
         origin="public" if options.public else "data",
         groups=options.groups or groups or None,
         crosstabs=layout,
+        pilot=pilot,
         counted=found.counted,
         left_out=found.left_out,
         takes="named" if options.columns else "all" if options.all_columns else "numbers",

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from sketchcore.arrays import Integers
+from sketchcore.sketching.cubes import layer_depths
 from sketchcore.sketching.file import SketchContent
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Clipping, Noise
@@ -39,7 +40,7 @@ class _Projection:
         self._cells = np.concatenate([*runs, bins.exceptions(cells)])
 
     def sums(self, sums: Sums) -> Sums:
-        kept, at = self._kept, self._numbers
+        kept, at, layers = self._kept, self._numbers, len(layer_depths(self._spec.cubes))
         has_gaps = sums.gap_squares is not None and GapStatistic.is_kept(self._spec)
         return replace(
             sums,
@@ -51,6 +52,7 @@ class _Projection:
             target_sums=None if sums.target_sums is None else sums.target_sums[:, self._cells],
             profile=sums.profile and self.profile(sums.profile),
             gap_squares=np.asarray(sums.gap_squares)[np.ix_(at, at)] if has_gaps else None,
+            cubes=sums.cubes.before(layers) if sums.cubes and layers else None,
             wide_bins={(kept.index(c), b): e for (c, b), e in sums.wide_bins.items() if c in kept},
         )
 

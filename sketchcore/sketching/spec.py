@@ -24,6 +24,7 @@ from sketchcore.pickling import restore_shared
 from sketchcore.records import Record, as_list, parse_json, require_version
 from sketchcore.sketching.bins import Binning, Bins, CrossTabLayout
 from sketchcore.sketching.columns import MAX_COUNTED, most_levels
+from sketchcore.sketching.cubes import Cube, check_cubes, joined
 from sketchcore.sketching.design import NEWEST_VERSION as NEWEST_VERSION
 from sketchcore.sketching.design import Design, design_from_ranges
 from sketchcore.sketching.encoding import (
@@ -44,6 +45,7 @@ from sketchcore.sketching.pilot import design_from_data
 from sketchcore.sketching.pooling import design_from_summaries
 from sketchcore.sketching.summaries import Summary
 from sketchcore.sketching.times import settled_times
+from sketchcore.sketching.triples import departures, usual_cubes
 from sketchcore.tables import (
     Block,
     ColumnSelection,
@@ -107,6 +109,8 @@ class Spec(Record):
     shell_frequencies: Frequencies | None = None
     local: LocalFeatures | None = None
     crosstabs: CrossTabLayout | None = None
+    cubes: tuple[Cube, ...] = Field(default=(), description="Those with times come last.")
+    departures: str = Field(default="", description="Of each triple from its pairs, as a digit.")
     counted: tuple[CountedColumn, ...] = Field(default=(), max_length=MAX_COUNTED)
     holdout: float | None = Field(default=None, gt=0, le=0.5, description="The share kept out.")
     holdout_by: str | None = Field(default=None, description="The column that decides which.")
@@ -138,6 +142,7 @@ class Spec(Record):
             raise ValueError("the frequencies do not match the columns; make the spec again")
         if spec.binning:
             spec.binning.check()
+        check_cubes(spec.cubes, spec.inputs if spec.binning else ())
         if spec.by in [*spec.columns, *(column.name for column in spec.counted)]:
             raise ValueError(f'"{spec.by}" is both `by` and a sketched column; choose one')
         if claimed not in (None, spec.fingerprint):
@@ -177,6 +182,8 @@ class Spec(Record):
             target : the column that models will predict, which the cross-tabs then serve best.
             holdout : the share of the rows, chosen by a hash of each, that no sketch or update
                 takes. `refine` scores on them. With holdout_by, a column such as an id decides.
+            questions : queries in SQL that sketches should answer exactly. A warning says why
+                one cannot be.
             crosstabs : False leaves out the histograms and the tables of pairs.
             categories : columns to sketch as categories.
             log : skewed columns to model on a log-like scale.
@@ -255,9 +262,23 @@ class Spec(Record):
 
     @classmethod
     def _designed(cls, design: Design) -> Spec:
+        questions, pilot = design.pop("questions", ()), design.pop("pilot", None)
         spec = cls.checked(design, SpecError, "Cannot make this spec")
         _ = spec.held_out  # It refuses a key that is no column.
-        return spec
+        if not spec.binning or not (questions or pilot):
+            return spec
+        # The pilot that summaries give has no triples of its own.
+        is_real = pilot and spec.origin != "summaries"
+        digits, cubes = departures(spec.binning, pilot) if is_real else "", []
+        if pilot and spec.extremes:
+            # With a target, the file's room goes to that.
+            triples = "" if spec.target else digits
+            cubes = usual_cubes(spec.binning, pilot, triples, len(spec.groups or [UNGROUPED]))
+        if questions:
+            from sketchcore.questions import cubes_for
+
+            cubes += cubes_for(questions, spec, pilot)
+        return cls._designed(design | {"cubes": joined(cubes, spec.inputs), "departures": digits})
 
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "The spec") -> Spec:
@@ -434,6 +455,7 @@ class Spec(Record):
             return self
         at = self.encoding.positions([self.columns[each] for each in kept])
         shells, local = self.shell_frequencies, self.local
+        first_time = next(at for at, column in enumerate(self.inputs) if column.time)
         places = local and tuple(np.searchsorted(at, local.positions).tolist())
         return self.copy_with(
             inputs=tuple(self.inputs[each] for each in kept),
@@ -441,6 +463,8 @@ class Spec(Record):
             shell_frequencies=shells and shells.on(at),
             local=local and local.copy_with(coordinates=places),
             crosstabs=self.crosstabs and self.crosstabs.of_columns(kept),
+            cubes=tuple(cube for cube in self.cubes if cube.columns.issubset(kept)),
+            departures=self.departures[: math.comb(first_time, 3)],
         )
 
     @property
@@ -570,6 +594,8 @@ class Spec(Record):
                     return f'the {field} of "{column.name}"'
         if self.crosstabs != other.crosstabs:
             return "the bins or pairs of their cross-tabs"
+        if (self.cubes, self.departures) != (other.cubes, other.departures):
+            return "their questions, or what their pilots showed of triples of columns"
         if self.groups != other.groups:
             return "the declared groups"
         return "local moments" if self.local != other.local else "the frequencies (the seed)"

@@ -214,7 +214,9 @@ class GroupReader:
             raise ValueError(f'its array "{name}" does not have the form that its spec implies')
         return self._rows[name].popleft()
 
-    def next_integers(self, name: str, length: int, *, narrow: bool = False) -> NDArray[np.int64]:
+    def next_integers(
+        self, name: str, length: int | None, *, narrow: bool = False
+    ) -> NDArray[np.int64]:
         """Return the next row of an array of whole numbers, if `narrow` in a smaller type."""
         planes = self.next_row(name, (None, length), np.uint8)
         if len(planes) > 7:

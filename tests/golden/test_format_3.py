@@ -19,6 +19,7 @@ FOLDER = Path(__file__).with_name("v3")
 SPECS = {
     "default": {"read": sc.ReadOptions(na=-200)},
     "typed": {"by": "day", "categories": ["lot"], "target": "z"},
+    "questions": {"questions": ["SELECT day, max(z), sum(price) WHERE z > 0.25 GROUP BY day"]},
 }
 
 
@@ -45,6 +46,9 @@ def test_a_stored_sketch_equals_a_new_one_made_with_the_stored_spec(name):
     np.testing.assert_array_equal(old.pooled.target_sums, new.pooled.target_sums)
     np.testing.assert_allclose(old.pooled.gap_squares, new.pooled.gap_squares)
     assert_same_profile(old.pooled.profile, new.pooled.profile)
+    if name == "questions":
+        np.testing.assert_array_equal(old.pooled.cubes.entries, new.pooled.cubes.entries)
+        np.testing.assert_allclose(old.pooled.cubes.figures, new.pooled.cubes.figures, atol=1e-9)
 
 
 if __name__ == "__main__":

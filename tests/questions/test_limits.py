@@ -16,6 +16,12 @@ SKETCHES = {
     "skipped": {"missing": "skip"},
     "filled and logged": {"missing": "fill", "log": ["price"]},
     "grouped": {"by": "site"},
+    "cubes": {
+        "questions": [
+            "SELECT colour, site, paid, max(price), max(size), max(hour) GROUP BY ALL",
+            "SELECT hour, site, min(rain) WHERE size > 0.5 GROUP BY ALL",
+        ]
+    },
     "no extremes": {"extremes": False},
     "no cross-tabs": {"crosstabs": False, "missing": "fill", "log": ["rain"]},
     "narrow pilot": {"pilot": FRAME[(FRAME["size"] < 0) & (FRAME.colour != "green")]},

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 
 # A comma in one of these may be a decimal mark, or part of an expression.
-_NEVER_SPLIT = {"na", "not_na", "terms"}
+_NEVER_SPLIT = {"na", "not_na", "terms", "questions"}
 # The Python keywords whose flags have other names.
 _OTHER_NAMES = {
     "client": "--scheduler",

@@ -16,6 +16,7 @@ from sketchcore.sketching.statistics.base import (
     Statistic,
 )
 from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, TargetStatistic
+from sketchcore.sketching.statistics.cubes import CubeCells, CubeStatistic
 from sketchcore.sketching.statistics.extremes import RangeStatistic, Shells, ShellStatistic
 from sketchcore.sketching.statistics.features import FeatureStatistic, LocalStatistic
 from sketchcore.sketching.statistics.gaps import GapStatistic
@@ -37,6 +38,7 @@ KINDS: tuple[type[Statistic[Any]], ...] = (
     GapStatistic,
     ValueStatistic,
     WideBinStatistic,
+    CubeStatistic,
 )
 
 
@@ -61,6 +63,7 @@ class Sums:
     gap_squares: Floats | None = None
     values: tuple[ValueCounts, ...] | None = None
     wide_bins: WideBins = field(default_factory=dict)
+    cubes: CubeCells | None = None
 
     @property
     def count(self) -> int:
