@@ -62,12 +62,16 @@ class _Fragment(_Library):
 
 
 class _Pipeline(Compiler):  # type: ignore[misc]
+    library = _Library
+
     def compile_extra(self, function: Any) -> Any:
-        state = self.state
-        kind = _Fragment if state.flags.no_cpython_wrapper else _Library
-        state.library = kind(state.targetctx.codegen(), function.__qualname__)
-        state.library.enable_object_caching()
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+
+class _InnerPipeline(_Pipeline):
+    library = _Fragment
 
 
 _SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Pipeline}
@@ -100,4 +104,4 @@ def compiled(*fastmath: str, **options: bool | str) -> Callable[[Function], Func
 def inner(function: Function) -> Function:
     """Compile a function that allocates nothing into its compiled callers."""
     options = {**_SHARED, **LEAN, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**options | {"pipeline_class": _InnerPipeline})(function))
