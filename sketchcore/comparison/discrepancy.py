@@ -112,7 +112,7 @@ def kind_of(*sketches: Sketch) -> Kind:
     """Say whether figures from these sketches are those of their whole tables."""
     if any(part.noise for sketch in sketches for part in sketch.parts.values()):
         return "noisy"
-    return "estimate" if any(sketch.skipped for sketch in sketches) else "exact"
+    return "exact" if all(sketch.is_whole for sketch in sketches) else "estimate"
 
 
 def standard_error(first: Sums, second: Sums, weights: Floats | float = 0.0) -> float:

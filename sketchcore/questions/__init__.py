@@ -3,6 +3,7 @@
 - `sql` turns text into `conditions` and aggregates. Nothing is executed.
 - `counts` and `limits`: what the sums prove about a count, and about any other figure.
 - `cubes`: the same for a cube's cells. `planning` finds the cubes that some queries need.
+- `held_out`: from the sketched rows to the whole table, where a spec holds some out.
 - `estimates`: what the coreset adds where the limits do not meet, with its interval.
 - `figures` chooses between those two for each group.
 - `answers` and `descriptions`: the two public functions, and their results.

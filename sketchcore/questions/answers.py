@@ -224,6 +224,11 @@ def _answer(question: SketchQuery) -> Answer:
 
 def _about_the_sketch(question: SketchQuery) -> Iterator[str]:
     sketch = question.sketch
+    if sketch.spec.holdout:
+        yield (
+            f"The spec holds out {sketch.spec.holdout:.0%} of the rows, so figures are estimated "
+            "from the others. For exact ones, sketch the rows under a spec with no holdout."
+        )
     if sketch.skipped:
         yield (
             f"{sketch.skipped:,} rows were skipped because they lack a value. The intervals "

@@ -264,7 +264,7 @@ class _Describing:
         for name, counts in self._many_values().items():
             described[name] = self._many(described.get(name), name, counts)
         columns = list(described.values())
-        is_estimate = self.sketch.skipped or any(column.top_error for column in columns)
+        is_estimate = not self.sketch.is_whole or any(column.top_error for column in columns)
         if self.spec.by is not None:
             columns.append(self._groups(self.spec.by))
         return Description(
@@ -419,6 +419,7 @@ class _Describing:
                 "it has privacy noise": self.is_noisy,
                 "it is taken on the log scale": column.knee,
                 "it leaves out the skipped rows": self.sketch.skipped,
+                "it leaves out the held-out rows": self.spec.holdout,
                 "it uses each column's deviation over all its values, not just the pair's rows": (
                     described.missing
                     and self.spec.encoding.imputes
@@ -432,6 +433,8 @@ class _Describing:
     def _warnings(self) -> Iterator[str]:
         if self.is_noisy:
             yield from self.sketch.pooled.noise.clipping_warnings()
+        if share := self.spec.holdout:
+            yield f"The counts and figures leave out the {share:.0%} of rows that are held out."
         if self.lacks_rows:
             yield (
                 f"The figures leave out {self.sketch.skipped:,} rows that were skipped because "

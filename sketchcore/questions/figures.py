@@ -15,6 +15,7 @@ from sketchcore.questions.conditions import ALWAYS, NEVER, Condition, all_of, is
 from sketchcore.questions.counts import Histograms
 from sketchcore.questions.estimates import ChosenRows, estimate
 from sketchcore.questions.groupings import Key
+from sketchcore.questions.held_out import for_whole_table
 from sketchcore.questions.limits import (
     COUNT,
     NULL,
@@ -96,7 +97,13 @@ class Group:
         return self.limits(count).high >= fewest and self.figure(count).low >= fewest
 
     def allowed_figure(self, place: int) -> Figure:
-        """Return one of the query's figures, with an interval that allows for any skipped rows."""
+        """Return one of the query's figures, with an interval that allows for rows left out."""
+        figure, question = self._with_skipped_rows(place), self._question
+        if not question.sketch.spec.holdout or math.isnan(figure.value):
+            return figure
+        return for_whole_table(figure, question.query.aggregates[place], self.figure, question.sketch)
+
+    def _with_skipped_rows(self, place: int) -> Figure:
         question = self._question
         aggregate, sketch = question.query.aggregates[place], question.sketch
         if not self.has_enough_rows(aggregate, question.options.min_rows):
@@ -182,7 +189,7 @@ class Group:
 
     def proved(self, aggregate: Aggregate) -> Limits:
         """Return limits on a figure, should it not be null."""
-        if self._question.is_noisy or self._question.sketch.skipped:
+        if self._question.is_noisy or not self._question.sketch.is_whole:
             return UNLIMITED
         if aggregate == aggregate.count:
             return self.limits(aggregate)

@@ -62,12 +62,12 @@ class Outputs:
     def _are_groups_known(self) -> bool:
         question = self._question
         may_lack = any(map(question.may_lack_groups, question.groupings))
-        return all(self.is_proved) and not (self._unlisted or may_lack or question.sketch.skipped)
+        return all(self.is_proved) and question.sketch.is_whole and not (self._unlisted or may_lack)
 
     @property
     def is_exact(self) -> bool:
         every = range(len(self._query.aggregates))
-        is_sure = all(self.is_proved) and not self._unlisted and not self._question.sketch.skipped
+        is_sure = all(self.is_proved) and not self._unlisted and self._question.sketch.is_whole
         return is_sure and all(self._are_exact(every, at) for at in range(len(self._groups)))
 
     @property
@@ -254,7 +254,7 @@ class Outputs:
     def _unseen(self) -> list[Limits]:
         """Return limits for the groups that the sketch cannot name."""
         question, key = self._question, self._query.order[0]
-        found = [UNLIMITED] * bool(question.sketch.skipped)
+        found = [UNLIMITED] * (not question.sketch.is_whole)
         for grouping in question.groupings:
             if grouping.many is not None and key.output.name[:1] == "a":
                 summary = (question.pooled.sums.values or ())[grouping.many]

@@ -84,15 +84,18 @@ class Holdout(Record):
         """Return the other rows."""
         return block.take(np.flatnonzero(~self.holds(block, request)))
 
-    def require_many_keys(self, pilot: Block, request: ColumnSelection) -> None:
-        if self.counted:  # They have too many values to be categories.
-            return
+    def ties(self, pilot: Block, request: ColumnSelection) -> float:
+        """Return the chance that two rows have the same key, unless it is too high for a split."""
+        if any(column.name not in pilot.labels for column in self.counted):
+            return 0  # A pilot keeps no column of numbers that are ids.
         counts = np.unique(self._hashes(pilot, request), return_counts=True)[1]
-        if FEWEST_KEYS * (counts @ (counts - 1)) > len(pilot) ** 2:
+        if (ties := float(counts @ (counts - 1)) / len(pilot) ** 2) > 1 / FEWEST_KEYS:
+            keys = self.columns or self.counted
             raise SpecError(
-                f"Equal values of {', '.join(c.name for c in self.columns[:5])} are held out "
+                f"Equal values of {', '.join(c.name for c in keys[:5])} are held out "
                 "together, and they repeat too often for a fair split. Name a column of many "
                 "values, such as an id, as ",
                 Option("holdout_by"),
                 ".",
             )
+        return ties

@@ -317,9 +317,10 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
         constant = {c.name for s, c in zip(spreads, numbers, strict=True) if not s and c.integer}
         columns = [c.copy_with(aside=True) if c.name in constant else c for c in columns]
     encoding = checked_encoding(columns, options)
+    ties = None
     if options.holdout:
         rule = Holdout.of(options.holdout, options.holdout_by, columns, found.counted)
-        rule.require_many_keys(pilot, encoding.request())
+        ties = rule.ties(pilot, encoding.request())
     step = 1 + len(pilot) * len(encoding.names) // (2 * SAMPLE_VALUES)
     points = encoding.encode(pilot.take(slice(None, None, step)))
     points = np.nan_to_num((points - encoding.centre) / encoding.scale, posinf=0, neginf=0)
@@ -344,6 +345,7 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
         crosstabs=layout,
         pilot=pilot,
         counted=found.counted,
+        holdout_ties=ties,
         left_out=found.left_out,
         takes="named" if options.columns else "all" if options.all_columns else "numbers",
     )

@@ -39,6 +39,9 @@ class SketchSummary(Record):
 
     count: int
     skipped: int = Field(description="Rows left out because a value was missing or infinite.")
+    holdout: float | None = Field(
+        default=None, exclude_if=lambda share: not share, description="The share that is not counted."
+    )
     missing: dict[str, int] = Field(description="Missing or infinite values, by column.")
     columns: list[str]
     coordinates: list[str] = Field(description="What `mean` and `covariance` are indexed by.")
@@ -117,6 +120,11 @@ class Sketch(SketchContent):
     @property
     def count(self) -> int:
         return sum(part.count for part in self.parts.values())
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the sums have all the table's rows: none was skipped, and none held out."""
+        return not (self.skipped or self.spec.holdout)
 
     @property
     def groups(self) -> dict[str, int]:
@@ -327,6 +335,7 @@ class Sketch(SketchContent):
         return SketchSummary(
             count=self.count,
             skipped=self.skipped,
+            holdout=self.spec.holdout,
             missing=dict(self.missing),
             columns=self.spec.columns,
             coordinates=self.spec.coordinates,

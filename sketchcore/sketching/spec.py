@@ -114,6 +114,9 @@ class Spec(Record):
     counted: tuple[CountedColumn, ...] = Field(default=(), max_length=MAX_COUNTED)
     holdout: float | None = Field(default=None, gt=0, le=0.5, description="The share kept out.")
     holdout_by: str | None = Field(default=None, description="The column that decides which.")
+    holdout_ties: float | None = Field(
+        default=None, ge=0, le=1, description="The share of the pilot's pairs with equal keys."
+    )
     zone: str | None = Field(default=None, description="Of the times that it has, or may gain.")
     takes: Literal["all", "numbers", "named"] = Field(
         default="named", description="Which of the pilot's columns it was made to take."

@@ -69,6 +69,27 @@ def test_rows_that_mostly_repeat_are_refused_and_the_advice_works():
     assert sc.Spec.from_data(ROWS, ["ill", "site", "row"], holdout=0.2, holdout_by="row", size=8)
 
 
+@pytest.mark.filterwarnings("ignore:.*(holds|are held) out")
+@pytest.mark.parametrize("copies", [1, 8])
+def test_figures_of_the_whole_table_are_estimates_whose_intervals_hold(copies):
+    held = []
+    for seed in range(4):
+        rows = patients(2400 // copies, seed)[["a", "site", "stage"]]
+        rows = pd.concat([rows] * copies)
+        sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=8, holdout=0.2, by="site"))
+        figures = "count(*) AS size, sum(a) AS sum, avg(a) AS mean, max(a) AS max"
+        answer = sc.query(sketch, f"SELECT site, {figures} FROM t GROUP BY site ORDER BY site")
+        assert (answer.kind, sc.describe(sketch).kind) == ("estimate", "estimate")
+        found = answer.to_pandas().set_index("site")
+        assert found["size"].sum() == pytest.approx(len(rows), rel=0.1)
+        assert (found.mean_high - found.mean_low).max() < 0.07 * copies**0.5
+        assert (found.max_low == found["max"]).all()
+        assert np.isinf(found.max_high).all()
+        for name, truth in rows.groupby("site").a.agg(["size", "sum", "mean"]).items():
+            held += truth.between(found[f"{name}_low"], found[f"{name}_high"]).tolist()
+    assert np.mean(held) > 0.75
+
+
 def test_a_release_leaves_them_out_too():
     spec = sc.Spec.from_ranges({"a": (-6, 6)}, holdout=0.2, size=8, crosstabs=False)
     kept = (~is_held(ROWS, spec)).sum()

@@ -241,7 +241,7 @@ def info(path: SketchFile, groups: Groups = None, as_json: AsJson = False) -> No
     if as_json:
         show_json(summary)
         return
-    shown = ("count", "skipped", "kind", "privacy", "size", "by", "fingerprint")
+    shown = ("count", "skipped", "holdout", "kind", "privacy", "size", "by", "fingerprint")
     show_facts({name: getattr(summary, name) for name in shown})
     print()
     header, *rows = moment_table(summary)

@@ -388,7 +388,8 @@ class _TablePush:
             for cause, rows in left_out.items():
                 raise DataError(f"{name}: all {rows:,} rows {cause}. Choose another column.")
             finished(Sketch.empty(target.spec), name)
-        if not target.release and (any(one.sketch.count for one in parts) or (parts and is_first)):
+        rows = sum(one.sketch.count + is_first * one.sketch.skipped for one in parts)
+        if rows and not target.release:
             if reader and reader.by_time:
                 periods = Periods()
                 for part in parts:
