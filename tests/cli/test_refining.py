@@ -80,3 +80,19 @@ def test_a_site_answers_what_it_names_or_each_that_names_it(shell, files, tmp_pa
         assert [each.state for each in pool.refinements()] == ["waiting", "done", "waiting"]
         shell(f"update a.csv {url} --site a --any --timeout 2")
         assert {each.state for each in pool.refinements()} == {"done"}
+
+
+def test_held_out_scores_of_sites_add_by_site(shell, files):
+    shell("spec a.csv b.csv --holdout 0.3 --size 16 --no-crosstabs -o spec.json")
+    shell("sketch a.csv b.csv --spec spec.json -o kept.sketch")
+    shell("decode kept.sketch linear --target spend -o first.json")
+    assert "held-out r2" in shell("refine kept.sketch first.json a.csv b.csv -o line.json")
+    for site in "ab":
+        shell(f"risk {site}.csv line.json --held-out -o {site}.json")
+    total = shell.json("risk --add a.json b.json --by site")
+    assert list(total["groups"]) == ["a", "b"]
+    assert total["count"] == len(ROWS) - sc.load("kept.sketch").count
+    assert total["metrics"] == pytest.approx(sc.Model.load("line.json").refinement.held_out.metrics)
+    assert "--holdout" in shell.refusal("risk a.csv model.json --held-out")
+    lines = shell("risk --add a.json b.json --by site").splitlines()
+    assert lines[-3].split() == ["site", "rows", "risk", "rmse", "mae", "r2"]
