@@ -6,7 +6,8 @@
 - `held_out`: from the sketched rows to the whole table, where a spec holds some out.
 - `estimates`: what the coreset adds where the limits do not meet, with its interval.
 - `figures` chooses between those two for each group.
-- `answers` and `descriptions`: the two public functions, and their results.
+- `answers` and `descriptions`: the two public functions, and their results. `first_tables` is
+  what `describe` gives by group.
 """
 
 import lazy_loader

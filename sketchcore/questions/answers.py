@@ -154,10 +154,15 @@ def query(
     """
     require_sketch(sketch)
     options = QuestionOptions.checked({"min_rows": min_rows, "seed": seed}, TaskError, "Cannot ask")
-    with single_threaded_blas():
-        answer = _answer(SketchQuery(sketch, sql, options, strata))
+    answer = answer_of(sketch, sql, options, strata)
     warn_of(answer.warnings)
     return answer
+
+
+def answer_of(sketch: Sketch, sql: str, options: QuestionOptions, strata: Strata | None) -> Answer:
+    """Return what `query` does, and leave its warnings in the answer."""
+    with single_threaded_blas():
+        return _answer(SketchQuery(sketch, sql, options, strata))
 
 
 def _answer(question: SketchQuery) -> Answer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,10 +16,11 @@ from sketchcore.errors import TaskError
 from sketchcore.notebook import Rows, fact_lines, html_card
 from sketchcore.questions.counts import Counts, Histograms
 from sketchcore.questions.denoising import denoised_histogram
+from sketchcore.questions.first_tables import GroupFigures, group_figures, long_table, printed_table
 from sketchcore.questions.histograms import ColumnHistogram, even_histogram
 from sketchcore.questions.limits import Aggregate, Ranges
 from sketchcore.questions.reporting import QuestionOptions, finite, warn_of
-from sketchcore.records import Record
+from sketchcore.records import Record, as_list
 from sketchcore.sketching import (
     DISTINCT_ERROR,
     MISSING,
@@ -28,10 +29,13 @@ from sketchcore.sketching import (
     ValueCounts,
     require_sketch,
 )
-from sketchcore.tables import TimeForm
+from sketchcore.tables import TimeForm, matches
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sketchcore.questions.answers import Answer
+    from sketchcore.questions.strata import Strata
 
 SHARES = {"min": 0.0, "25%": 0.25, "50%": 0.5, "75%": 0.75, "max": 1.0}
 TOP_LEVELS, TOP_VALUES = 10, 100
@@ -85,6 +89,9 @@ class Description(Record):
         and `top`.
     inexact_correlations : dict
         For each number whose correlations are not those that pandas gives, the reason.
+    by : list of str
+    groups : list
+        With `by`, the figures of each `column` and `level` in each `group`. `kind` covers these.
     warnings : list of str
 
     Examples
@@ -102,10 +109,14 @@ class Description(Record):
     inexact_correlations: dict[str, str] = Field(
         description="A correlation is exact unless one of its columns is here, with the reason."
     )
+    by: list[str] = Field(default=[], description="The columns whose values make the groups.")
+    groups: list[GroupFigures] = Field(default=[], description="Each column in each group.")
     warnings: list[str]
 
     def table(self, *, limits: bool = True) -> Rows:
-        """Return a header, and a row for each column: what `to_pandas` holds."""
+        """Return a header and the rows of `to_pandas` or, with no `limits`, those to print."""
+        if self.by:
+            return (long_table if limits else printed_table)(self.by, self.groups)
         ends = [f"{name}_{end}" for name in SHARES for end in ("low", "high")]
         header = ["column", "count", "missing", "mean", "std", *SHARES, "distinct", "top", "freq"]
         rows: Rows = [[*header, *ends]]
@@ -120,6 +131,9 @@ class Description(Record):
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each column. Columns such as `50%_low` hold the proved limits.
 
+        With `by`, there is a row for each group, column and level, with `count`, `missing`,
+        `share`, `mean` and `std`. Each has a `_low` and a `_high`, which are equal if it is exact.
+
         Examples
         --------
         >>> table, exact = sc.describe(sketch).to_pandas(), ["mean", "std", "min", "max"]
@@ -129,6 +143,15 @@ class Description(Record):
         import pandas as pd
 
         header, *rows = self.table()
+        if self.by:
+            width = len(self.by) + 2
+            labels = pd.DataFrame([row[:width] for row in rows], columns=header[:width])
+            labels.iloc[:, -2:] = labels.iloc[:, -2:].astype(object).fillna("")
+            # Sorted by their codes, the labels keep their order and are quick to look up.
+            codes, levels = zip(*(each.factorize() for _, each in labels.items()), strict=True)
+            index = pd.MultiIndex(levels, codes, names=header[:width])
+            frame = pd.DataFrame([row[width:] for row in rows], index, header[width:], float)
+            return frame.iloc[np.lexsort(codes[::-1])]
         frame = pd.DataFrame(rows, columns=header).set_index("column")
         figures = frame.columns.drop(["count", "missing", "top"])
         times = [column.name for column in self.columns if column.kind == "time"]
@@ -161,14 +184,25 @@ class Description(Record):
         return html_card("Description", fact_lines(facts), [table], self.warnings)
 
 
-def describe(sketch: Sketch, *, min_rows: int = 1) -> Description:
+def describe(
+    sketch: Sketch,
+    by: str | Sequence[str] | None = None,
+    *,
+    min_rows: int = 1,
+    strata: Strata | None = None,
+) -> Description:
     """Describe each column as pandas would, from the sums alone.
 
     Parameters
     ----------
     sketch : Sketch
+    by : str or list of str, optional
+        Also give a study's first table: the counts, shares, means and deviations in each group of
+        these columns. They are as exact as `query` would give them, and estimates need a decode.
     min_rows : int, default 1
         Leave out the figures of a column, and the levels, that rest on fewer rows than this.
+    strata : Strata, optional
+        The same rows by site, which a service gives for a collection. `by` can then have "site".
 
     Returns
     -------
@@ -184,12 +218,45 @@ def describe(sketch: Sketch, *, min_rows: int = 1) -> Description:
     column
     x         600        0   3.3  4.9
     y         600        0   3.3  4.8
+    >>> by_site = sc.sketch(rows, sc.Spec.from_data(rows, size=16))
+    >>> table = sc.describe(by_site, by="site").to_pandas()
+    >>> np.allclose(table.xs("x", level="column")["std"], rows.groupby("site").x.std())
+    True
     """
     require_sketch(sketch)
-    options = QuestionOptions.checked({"min_rows": min_rows}, TaskError, "Cannot describe")
+    asked = {"min_rows": min_rows, "by": as_list(by) or []}
+    options = QuestionOptions.checked(asked, TaskError, "Cannot describe")
     description = _Describing(sketch, options.min_rows).description()
+    if options.by:
+        description = _with_groups(description, sketch, options, strata)
     warn_of(description.warnings)
     return description
+
+
+def _with_groups(
+    whole: Description, sketch: Sketch, options: QuestionOptions, strata: Strata | None
+) -> Description:
+    from sketchcore.questions.answers import answer_of
+
+    answers: list[Answer] = []
+
+    def ask(sql: str) -> Answer:
+        answers.append(answer_of(sketch, sql, options, strata))
+        return answers[-1]
+
+    columns = {
+        each.name: None if each.kind == "number" else list(each.top)
+        for each in whole.columns
+        if each.kind in ("number", "category") and not matches(each.name, options.by)
+    }
+    groups = list(group_figures(options.by, columns, whole.count, ask))
+    kinds = {whole.kind, *(each.kind for each in answers)}
+    return whole.copy_with(
+        by=answers[0].columns[: len(options.by)],
+        groups=groups,
+        kind=next(kind for kind in ("noisy", "estimate", "exact") if kind in kinds),
+        warnings=list(dict.fromkeys(whole.warnings + [w for each in answers for w in each.warnings])),
+    )
 
 
 def exact_moments(sketch: Sketch, names: Container[str]) -> dict[str, tuple[int, float, float]]:

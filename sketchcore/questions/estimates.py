@@ -33,7 +33,7 @@ from sketchcore.questions.conditions import (
 )
 from sketchcore.questions.coreset_rows import CoresetRows
 from sketchcore.questions.counts import Counts
-from sketchcore.questions.limits import Aggregate, Figure, Limits
+from sketchcore.questions.limits import Aggregate, Case, Figure, Limits
 from sketchcore.sketching import departure
 
 # Deviations and correlations lean on the tails, which the coreset knows least well.
@@ -219,8 +219,11 @@ class Estimator:
 class ChosenRows:
     """The coreset's rows that meet a condition, among those of one group of the answer."""
 
-    def __init__(self, estimator: Estimator, rows: Integers, condition: Condition) -> None:
-        self._estimator, self._rows = estimator, rows
+    def __init__(
+        self, estimator: Estimator, rows: Integers, condition: Condition, case: Case | None = None
+    ) -> None:
+        """With a `case`, that gives the rows' values, in the place of an aggregate's formula."""
+        self._estimator, self._rows, self._case = estimator, rows, case
         coreset = estimator.rows
         unresolved = {test for test in tests_in(condition) if estimator.is_unresolved(test)}
 
@@ -282,6 +285,9 @@ class ChosenRows:
     def values(self, aggregate: Aggregate, rows: Integers | None = None, line: int = 0) -> Floats:
         """Return arguments x rows. In `line` 1, a formula is of the shuffled rows."""
         coreset, rows = self._estimator.rows, self._rows if rows is None else rows
+        if case := self._case:
+            constant = np.full((1, len(rows)), np.nan if case.constant is None else case.constant)
+            return sum((factor * coreset.numbers[at][rows] for at, factor in case.terms), constant)
         found = [coreset.numbers[at][rows] for at in aggregate.columns]
         for operand in aggregate.formula.operands if aggregate.formula else ():
             each = coreset.evaluated[operand]

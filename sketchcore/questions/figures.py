@@ -41,7 +41,7 @@ class Group:
         self._condition = all_of([question.query.where, also, *(each.rows for each in key)])
         self._figures: dict[Aggregate, Figure] = {}
         self._pieces: dict[Aggregate, list[Piece]] = {}
-        self._chosen: dict[Piece, ChosenRows] = {}
+        self._chosen: dict[tuple[Case | None, Piece], ChosenRows] = {}
 
     def pieces(self, aggregate: Aggregate) -> list[Piece]:
         """Return the pieces that can hold a row which a figure rests on."""
@@ -277,11 +277,14 @@ class Group:
     def _from_coreset(
         self, aggregate: Aggregate, pieces: Sequence[Piece], limits: Limits, span: Limits
     ) -> Figure:
-        for piece in (piece for piece in pieces if piece not in self._chosen):
+        found: Sequence[tuple[Case | None, Piece]] = [(None, piece) for piece in pieces]
+        if aggregate.formula and self._question.is_by_case(aggregate):
+            found = self._by_case(aggregate, aggregate.formula.cases or ())
+        for case, piece in (each for each in found if each not in self._chosen):
             estimator = self._question.estimator(piece.parts)
             rows = estimator.rows_near(tuple(each.rows for each in self.key))
-            self._chosen[piece] = ChosenRows(estimator, rows, piece.condition)
-        return estimate([self._chosen[piece] for piece in pieces], aggregate, limits, span)
+            self._chosen[case, piece] = ChosenRows(estimator, rows, piece.condition, case)
+        return estimate([self._chosen[each] for each in found], aggregate, limits, span)
 
     def _estimate(self, aggregate: Aggregate) -> Figure:
         if aggregate == aggregate.count:

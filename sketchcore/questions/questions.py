@@ -30,7 +30,7 @@ from sketchcore.questions.counts import Counts
 from sketchcore.questions.estimates import Estimator, dependence
 from sketchcore.questions.expressions import Scope, columns_of
 from sketchcore.questions.groupings import MAX_GROUPS, Grouping, Key, grouping_of, too_many_groups
-from sketchcore.questions.limits import Limits
+from sketchcore.questions.limits import Aggregate, Limits
 from sketchcore.questions.predicates import position
 from sketchcore.questions.reporting import QuestionOptions
 from sketchcore.questions.sql import parse
@@ -107,6 +107,11 @@ class SketchQuery:
                 "or GROUP BY."
             )
 
+    def is_by_case(self, aggregate: Aggregate) -> bool:
+        """Say whether a formula is taken case by case, since no row has one of its columns."""
+        formula, inputs = aggregate.formula, len(self.sketch.spec.inputs)
+        return bool(formula and formula.cases and max(formula.operands[0].columns or [0]) >= inputs)
+
     def only_counted(self, at: int) -> TaskError:
         name = self.scope.columns[at].name
         return TaskError(
@@ -163,7 +168,8 @@ class SketchQuery:
         """Return a coreset in the query's columns, less those that the parts settle."""
         query = self.query
         tests = [t for each in self._conditions() for t in tests_in(each) if isinstance(t, RowTest)]
-        expressions = [o for a in query.aggregates if a.formula for o in a.formula.operands]
+        formulas = (a.formula for a in query.aggregates if not self.is_by_case(a))
+        expressions = [operand for each in formulas if each for operand in each.operands]
         expressions += [*(test.expression for test in tests), *self._key_expressions]
         keys = [columns_of(key) for key in query.keys]
         needed = query.measured.union(

@@ -16,6 +16,7 @@ MAX_SQL_LENGTH = 10_000
 
 class QuestionOptions(Record):
     min_rows: int = Field(default=1, ge=1)
+    by: list[str] = Field(default=[], max_length=4)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 

@@ -18,7 +18,7 @@ from sketchcore.records import Record
 from sketchcore.sketching.encoding import Column, recode
 from sketchcore.tables import Block, Labels
 
-MAX_KEY_EDGES = 4000
+MAX_KEY_EDGES = 16_000
 # An entry is known by its layer and its cell, in one whole number that a file can hold.
 CELL_BITS, MAX_LAYERS = 45, 512
 # A number's figures in a cell, of which a cube keeps the first few.

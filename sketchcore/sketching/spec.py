@@ -603,17 +603,21 @@ class Spec(Record):
             return "the declared groups"
         return "local moments" if self.local != other.local else "the frequencies (the seed)"
 
-    def _repr_html_(self) -> str:
+    def table(self) -> Rows:
+        """Return a header, and each column's kind, centre and scale."""
         rows: Rows = [["column", "kind", "centre", "scale"]]
         for column in self.inputs:
             if column.levels is not None:
                 rows.append([column.name, f"category of {len(column.levels)} levels", None, None])
             else:
-                kind = "integer" if column.integer else "number"
+                kind = "time" if column.is_time else "integer" if column.integer else "number"
                 kind += ", log scale" if column.knee else ""
                 rows.append([column.name, kind, column.centre, column.scale])
+        return rows
+
+    def _repr_html_(self) -> str:
         facts = self.model_dump(include={"by", "missing", "origin", "fingerprint"})
-        return html_card("Spec", fact_lines({"size": self.size, **facts}), [rows])
+        return html_card("Spec", fact_lines({"size": self.size, **facts}), [self.table()])
 
     def __repr__(self) -> str:
         return f"Spec(columns={self.columns}, by={self.by!r}, size={self.size})"

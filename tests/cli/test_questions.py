@@ -53,3 +53,17 @@ def test_a_refused_query_names_the_cause(shell):
         "query shop.sketch", "SELECT count(*) GROUP BY size"
     )
     assert ".parquet or .csv" in shell.refusal("query shop.sketch -o a.txt", SQL)
+
+
+def test_a_spec_takes_questions_and_describe_gives_a_first_table(shell):
+    FRAME.to_parquet("shop.parquet")
+    sql = "SELECT site, paid, max(size), stddev(rain) FROM t GROUP BY site, paid"
+    printed = shell("spec shop.parquet -o spec.json --size 16 --questions", sql)
+    assert len(printed.splitlines()) <= 2 + FRAME.shape[1]
+    shell("sketch shop.parquet --spec spec.json -o asked.sketch")
+    assert shell.json("query asked.sketch", sql)["kind"] == "exact"
+    sizes = FRAME.groupby("paid")["size"]
+    printed = shell("describe asked.sketch --by paid -o first.csv")
+    assert f"{sizes.mean()['no']:.4g} ({sizes.std()['no']:.4g})" in printed
+    written = pd.read_csv("first.csv").query("column == 'size'")
+    assert written["std"].tolist() == pytest.approx(sizes.std().tolist())

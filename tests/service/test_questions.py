@@ -55,3 +55,22 @@ def test_a_bad_query_is_a_problem_that_names_the_cause(service, shops):
         status, detail = refusal(service.http.post(f"{path}/query", json=body))
         assert (status, cause in detail) == (422, True), detail
     assert service.http.post(f"{path}/describe").json()["count"] == len(FRAME)
+
+
+def test_named_questions_and_a_first_table_stay_exact_after_a_retraction(service):
+    frame = FRAME.drop(columns="site")
+    sql = "SELECT colour, paid, avg(size) AS s FROM t WHERE rain < 1.234 GROUP BY colour, paid"
+    made = service.http.post(
+        "/specs", params={"questions": sql, "size": 16}, content=frame.to_csv(index=False)
+    )
+    collection = service.client.create(uuid.uuid4().hex, sc.Spec.from_json(made.text))
+    for site, rows in FRAME.groupby("site"):
+        collection.push(rows.drop(columns="site"), site=site, id=site)
+    collection.retract("east", "east")
+    rows = FRAME[FRAME.site != "east"]
+    means = rows[rows.rain < 1.234].groupby(["colour", "paid"], dropna=False)["size"].mean()
+    assert collection.query(sql).to_pandas().s_low.tolist() == pytest.approx(means.tolist())
+    table = collection.describe(by=["paid", "site"]).to_pandas().xs("size", level="column")
+    assert table.std_low.tolist() == pytest.approx(
+        rows.groupby(["paid", "site"])["size"].std().tolist()
+    )

@@ -16,6 +16,7 @@ from sketchcore_service.cli.arguments import (
     require_writable,
 )
 from sketchcore_service.cli.console import note, show_json, show_table
+from sketchcore_service.cli.flags import comma_list
 from sketchcore_service.cli.remote import is_collection_url, selected
 
 MinRows = Annotated[
@@ -33,6 +34,10 @@ def register(app: typer.Typer) -> None:
 
 def describe(
     path: SketchFile,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Give a study's first table by these columns, or site."),
+    ] = None,
     correlations: Annotated[
         bool, typer.Option("--correlations", help="Also show the numbers' correlations.")
     ] = False,
@@ -48,14 +53,18 @@ def describe(
     _check_output(output, path)
     if _asks_the_service(path, min_rows):
         with selected(path, groups) as (collection, selection):
-            description = collection.describe(selection)
+            description = collection.describe(selection, by=comma_list(by) or None)
     else:
-        description = sc.describe(load_groups(path, groups), min_rows=min_rows)
+        description = sc.describe(load_groups(path, groups), comma_list(by), min_rows=min_rows)
     if as_json:
         show_json(description)
     else:
         header, *rows = description.table(limits=False)
         show_table(header, rows)
+        if by:
+            note("A number has its mean (deviation), and a level its count (share).")
+        if by and description.kind != "exact":
+            note("A figure with ~ is an estimate. Its interval is in the JSON and in the file.")
         if correlations:
             _show_correlations(description)
     if output:

@@ -104,10 +104,8 @@ def spec(
             {name: getattr(new_spec, name) for name in ("columns", "by", "size", "fingerprint")}
         )
     else:
-        rows = zip(
-            new_spec.coordinates, new_spec.centre.tolist(), new_spec.scale.tolist(), strict=True
-        )
-        show_table(["column", "centre", "scale"], rows)
+        header, *rows = new_spec.table()
+        show_table(header, rows)
     note(f"Wrote {output}.")
 
 

@@ -74,13 +74,17 @@ class Analysis(Endpoint):
         """
         return parsed(_heeded(self._get("/info", select)), SketchSummary)
 
-    def describe(self, select: Selection = EVERYTHING) -> Description:
+    def describe(
+        self, select: Selection = EVERYTHING, *, by: str | list[str] | None = None
+    ) -> Description:
         """Describe each column of a selection, as `sketchcore.describe` does.
 
         Parameters
         ----------
         select : Selection, optional
             The sites, times and groups to use. By default, all.
+        by : str or list of str, optional
+            Also give a study's first table by these columns, among which may be "site".
 
         Returns
         -------
@@ -91,7 +95,7 @@ class Analysis(Endpoint):
         >>> trips.describe().to_pandas()["count"].tolist()
         [600, 600]
         """
-        description = parsed(self._post("/describe", select=select), questions.Description)
+        description = parsed(self._post("/describe", select=select, by=by), questions.Description)
         warn(description.warnings)
         return description
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from fastapi import APIRouter, Response
 from pydantic import Field
 
 import sketchcore as sc
 from sketchcore.questions import MAX_SQL_LENGTH, Answer, Description, Strata, Stratum
+from sketchcore.records import Record
 from sketchcore.storage import Portions
 from sketchcore_service.schemas import Question
 from sketchcore_service.server.access import Viewer
@@ -15,7 +19,9 @@ router = APIRouter(prefix="/collections/{name}", tags=["questions"])
 
 
 class DescribeQuestion(Question):
-    pass
+    by: str | list[str] = Field(
+        default=[], description="Also describe each group of these columns, or of `site`."
+    )
 
 
 class QueryQuestion(Question):
@@ -29,10 +35,15 @@ class QueryQuestion(Question):
 
 @router.post("/describe", response_model=Description)
 async def describe(view: Viewer, question: DescribeQuestion | None = None) -> Response:
-    """Give each column's count, mean, deviation, range, quartiles, levels and correlations."""
-    select = (question or DescribeQuestion()).select
+    """Give each column's count, mean, deviation, range, quartiles, levels and correlations.
+
+    With `by`, also give a study's first table: counts, shares, means and deviations in each group.
+    """
+    asked = question or DescribeQuestion()
+    if asked.by:
+        return await _ask(view, asked, partial(sc.describe, by=asked.by))
     return await view.heavy(
-        lambda: sc.describe(view.sketch(select), min_rows=view.collection.policy.min_rows)
+        lambda: sc.describe(view.sketch(asked.select), min_rows=view.collection.policy.min_rows)
     )
 
 
@@ -42,12 +53,17 @@ async def query(view: Viewer, question: QueryQuestion) -> Response:
 
     No figure is given that may rest on fewer rows than the collection's `min_rows`.
     """
+    return await _ask(view, question, partial(sc.query, sql=question.sql, seed=question.seed))
+
+
+async def _ask(view: Viewer, question: Question, answer: Callable[..., Record]) -> Response:
+    """Answer from a selection's sketch, and its rows by site and period."""
 
     def named(site: str) -> str:
         """To a site, all the others are one."""
         return site if view.caller.site in (None, site) else "(other sites)"
 
-    def ask(portions: Portions) -> Answer:
+    def ask(portions: Portions) -> Record:
         split, min_rows = view.collection.split, view.collection.policy.min_rows
         strata = Strata(
             [Stratum(named(site), 0, 0, read) for site, read in portions.sites.items()],
@@ -58,11 +74,9 @@ async def query(view: Viewer, question: QueryQuestion) -> Response:
             split.column,
             split.zone,
         )
-        return sc.query(
-            portions.total, question.sql, min_rows=min_rows, seed=question.seed, strata=strata
-        )
+        return answer(portions.total, min_rows=min_rows, strata=strata)
 
-    def work() -> Answer:
+    def work() -> Record:
         with view.reading(question.select) as collection:
             return collection.ask(question.select, ask)
 
