@@ -314,6 +314,42 @@ def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):
     )
 
 
+def test_a_glm_takes_terms_and_shows_ratios_and_the_sites_score_it(visit, service, name):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": rng.integers(20, 60, 1200), "arm": rng.choice(["a", "b"], 1200)})
+    rows["years"] = rng.integers(1, 4, 1200)
+    rows["falls"] = rng.poisson(rows.years * np.where(rows.arm == "b", 2, 1))
+    pool = service.client.create(name, sc.Spec.from_data(rows, size=16, holdout=0.25))
+    tables = {"north": rows[:600], "south": rows[600:]}
+    for site, own in tables.items():
+        pool.push(own, site=site)
+    visit.open(f"{name}/model?task=glm&target=falls&family=poisson&offset=ln(years)")
+    visit.type("Terms", "arm\nspline(age, 2)")
+    expect(visit.field("years")).to_have_count(0)
+    visit.enter("Decode")
+    expect(visit.table("Parameters")).to_contain_text("spline(age)[2]")
+    expect(visit.table("Parameters").locator("th").nth(1)).to_have_text("Rate ratio")
+    ((ratio, low, high, *_),) = (r[1:] for r in visit.rows("Parameters") if r[0] == "arm=b")
+    model = sc.Model.load(visit.download("Download model"))
+    own = model.summary().loc["arm=b", ["rate_ratio", "ratio_low", "ratio_high"]]
+    assert [float(ratio), float(low), float(high)] == pytest.approx(list(own), abs=1e-3)
+    assert float(low) < 2 < float(high)
+    visit.fits_a_phone()
+    expect(visit.page.get_by_role("alert")).to_have_count(0)
+
+    visit.enter("Score at the sites")
+    visit.type("Name", "scores")
+    visit.type("By", "site\n")
+    visit.sees("--refinement 'scores'")
+    with ThreadPoolExecutor() as threads:
+        [*threads.map(lambda s: pool.send_updates(tables[s], site=s, id="scores"), tables)]
+    visit.sees("Scores on held-out rows")
+    exact = {s: sc.risk(own, model, held_out=True).metrics["rmse"] for s, own in tables.items()}
+    shown = {site: float(rmse) for site, rmse, *_ in visit.rows("Scores by group")}
+    assert shown == pytest.approx(exact, abs=1e-3)
+    visit.fits_a_phone()
+
+
 def test_rounds_are_started_followed_and_go_on_without_a_site(visit, service, name):
     pool = service.client.create(name, small_spec())
     tables = {site: two_clusters(seed) for seed, site in enumerate(["north", "south", "absent"])}

@@ -81,11 +81,15 @@ class Tab {
 }
 
 function sizeText({ count: rows, columns, sites, site, allRows, spec: { holdout } }) {
-  const held = holdout ? ` · ${percent(holdout)} of each table held out` : "";
-  const width = count(columns.length, "column") + held;
-  if (allRows.sites) return `your ${count(rows, "row")} · ${width}`;
-  if (site) return `your ${number(sites[site]?.count ?? 0)} of ${count(rows, "row")} · ${width}`;
-  return [count(rows, "row"), width, count(Object.keys(sites).length, "site")].join(" · ");
+  const held = holdout && `${percent(holdout)} of each table held out`;
+  const own = site && !allRows.sites && `${number(sites[site]?.count ?? 0)} of `;
+  const parts = [
+    [site && "your ", own, count(rows, "row")].filter(Boolean).join(""),
+    count(columns.length, "column"),
+    !site && count(Object.keys(sites).length, "site"),
+    held,
+  ];
+  return parts.filter(Boolean).join(" · ");
 }
 
 export async function collectionPage(name, identity, api) {

@@ -72,6 +72,7 @@ export function newCollectionForm(api) {
     if (signal.aborted) return;
     const names = spec.inputs.map((input) => input.name);
     previewed = spec;
+    holdout.element.hidden = Boolean(isGiven);
     target.offer([NO_TARGET, ...(isGiven ? [] : [...names, spec.by ?? []].flat())]);
     if (isGiven || design.value().columns)
       return [muted(`Columns: ${names.join(", ")}.`), warnings(messages)];
@@ -128,7 +129,7 @@ export function newCollectionForm(api) {
     if (isCutOff)
       return [content, notice("warning", "Press “Create” again to finish. No row counts twice.")];
     const opener = link(routeTo(title), `Open ${title}`);
-    const held = holdout.value() && `It holds out ${percent(holdout.value())} of each table. `;
+    const held = previewed?.holdout && `It holds out ${percent(previewed.holdout)} of each table. `;
     return [content, !allRefused && notice("done", "Created the collection. ", held, opener)];
   }
 

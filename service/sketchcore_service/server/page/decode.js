@@ -11,7 +11,7 @@ import { rowsControl } from "./selection.js";
 import { sweepCard } from "./sweep.js";
 
 const USUAL_K = 5;
-const SET_ELSEWHERE = ["task", "select", "groups", "columns", "k", "target"];
+const SET_ELSEWHERE = ["task", "select", "groups", "columns", "k", "target", "terms"];
 // The kinds of column that a task can predict, where that is not both.
 const TARGET_KINDS = { linear: "numbers", classifier: "categories" };
 
@@ -35,14 +35,19 @@ function taskOptions(collection, task, { properties, required }) {
     {
       k: properties.k && optionControl("k", properties.k, k),
       target: properties.target && targetControl(collection, task),
+      terms: properties.terms && optionControl("terms", properties.terms),
       columns: choices("Columns", collection.columns, usual),
     },
     "div.stack",
   );
+  // Terms name their own columns.
+  const { terms, columns: ticks } = main.controls;
+  for (const kind of ["input", "change"])
+    terms?.element.addEventListener(kind, () => (ticks.element.hidden = Boolean(terms.value())));
   const rest = optionGroup(properties, allBut(properties, SET_ELSEWHERE));
   function value() {
     const { columns = collection.columns, ...chosen } = main.value();
-    const isUsual = JSON.stringify(columns) === JSON.stringify(usual);
+    const isUsual = chosen.terms || JSON.stringify(columns) === JSON.stringify(usual);
     return {
       ...chosen,
       ...rest.value(),

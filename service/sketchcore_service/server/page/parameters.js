@@ -52,15 +52,20 @@ function laidOut(rows) {
   return [["", ...numbers.map((number) => `${kind} ${number}`)], ...rest];
 }
 
+/** Where there are ratios they come first, and the interval is theirs. */
 function termTable([header, ...rows]) {
-  const withChance = (cells) =>
-    cells.map((cell, at) =>
-      header[at] === "p_value" && cell !== null ? numeral(chance(cell)) : cell,
-    );
+  const ratio = header.find((name) => name.endsWith("_ratio"));
+  const shown = ratio
+    ? ["term", ratio, "ratio_low", "ratio_high", "p_value", "coef", "std_error"]
+    : header;
+  function cell(cells, name) {
+    const value = cells[header.indexOf(name)];
+    return name === "p_value" && value !== null ? numeral(chance(value)) : value;
+  }
   return table(
     "Parameters",
-    header.map((name) => HEADINGS[name] ?? name),
-    rows.map(withChance),
+    shown.map((name) => HEADINGS[name.replace("ratio_", "")] ?? words(name)),
+    rows.map((cells) => shown.map((name) => cell(cells, name))),
   );
 }
 

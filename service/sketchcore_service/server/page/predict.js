@@ -14,6 +14,7 @@ import {
   muted,
   named,
   notice,
+  stack,
   unknown,
   warnings,
 } from "./dom.js";
@@ -75,19 +76,17 @@ function listing({ name, route, role, zone }, all, chosen, update) {
 async function storedView(collection, { name, columns }) {
   const route = [...collection.route, "models", name];
   const model = await get(route);
-  const heldOut = model.refinement?.held_out;
+  const [heldOut, target] = [model.refinement?.held_out, model.target ?? model.label];
   return [
     card(
-      `${name} · ${TASK_NAMES[model.task] ?? model.task}`,
+      `${name} · ${TASK_NAMES[model.task] ?? model.task}${target ? `, predicting ${target}` : ""}`,
       modelActions(collection, model, { stored: name }),
       heldOut && scoresView(heldOut, true),
       more("Parameters", parameters(model)),
     ),
     collection.policy.private
       ? muted("This collection takes no rows. To predict, download or export the model.")
-      : h(
-          "div.halves",
-          {},
+      : stack(
           card("Predict one row", rowForm(route, model, columns)),
           card("Predict or score a table", tableForm(collection, route, model)),
         ),
@@ -123,7 +122,7 @@ function rowForm(route, model, columns) {
       "Predicting…",
       work,
       h(
-        "div.fields.short",
+        "div.fields",
         {},
         controls.map((one) => one.element),
       ),
