@@ -62,6 +62,21 @@ def test_the_overview_is_a_profile_and_gives_synthetic_rows(visit, people):
     assert (synthetic.shape, list(synthetic)) == ((250, 3), list(people))
 
 
+def test_the_overview_splits_into_a_studys_first_table(visit, people):
+    visit.open("people")
+    visit.tab_to(visit.field("Split by"))
+    visit.page.keyboard.press("ArrowDown")
+    shown = {line: cells for line, *cells in visit.rows("Columns by group")}
+    groups = [own for _, own in people.groupby("plan")]
+    assert list(shown) == ["Rows", "age", INCOME, f"{INCOME}, missing"]
+    assert shown["Rows"] == [f"{len(own)} ({len(own) / 4:.3g}%)" for own in groups]
+    assert shown["age"] == [f"{own.age.mean():.4g} ({own.age.std():.4g})" for own in groups]
+    assert shown[f"{INCOME}, missing"] == [str(own[INCOME].isna().sum()) for own in groups]
+    saved = pd.read_csv(visit.download("Download table")).query("column == 'age'")
+    assert list(saved["mean"]) == pytest.approx([own.age.mean() for own in groups])
+    visit.fits_a_phone()
+
+
 def test_the_deviation_of_twelve_rows_is_that_of_pandas(visit, service, name):
     rows = pd.DataFrame({"x": np.arange(12.0) ** 1.4})
     service.client.create(name, small_spec(rows)).push(rows, site="a")
@@ -314,6 +329,7 @@ def test_trees_are_shown_as_rules_and_a_glm_as_its_table(visit, people):
     )
 
 
+@pytest.mark.filterwarnings("ignore:The sketch leaves")
 def test_a_glm_takes_terms_and_shows_ratios_and_the_sites_score_it(visit, service, name):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"age": rng.integers(20, 60, 1200), "arm": rng.choice(["a", "b"], 1200)})

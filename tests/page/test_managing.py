@@ -437,3 +437,23 @@ def test_what_leaves_each_site_and_its_budget_are_shown(visit, service, name):
     ]
     visit.tab_to(visit.table("What leaves each site"))
     visit.fits_a_phone()
+
+
+def test_the_questions_of_a_new_collection_are_answered_exactly(visit, service, name):
+    rows = two_clusters(0).rename(columns={COLUMN: "x"})
+    rows = rows.assign(
+        **{
+            key: (rows.index // n % 2).map("ab".__getitem__)
+            for key, n in zip("pqr", (1, 2, 4), strict=True)
+        }
+    )
+    sql = "SELECT p, q, r, avg(x) FROM t GROUP BY p, q, r"
+    visit.open()
+    visit.unfold("What to sketch")
+    visit.field("Size").fill("16")
+    visit.type("Questions", f"{sql}\nSELECT count(*) FROM t")
+    visit.drop({f"{name}.csv": csv_of(rows)})
+    visit.enter("Create")
+    visit.sees(f"Open {name}")
+    visit.fits_a_phone()
+    assert service.client.collection(name).query(sql).kind == "exact"

@@ -1,16 +1,12 @@
 // Labelled controls. Each gives { element, value() }, whose value is undefined if left blank.
 
 import { h, row } from "./dom.js";
-import { words } from "./format.js";
 
 let made = 0;
 
 function labelled(label, hint, input, value, ...rest) {
-  const field = (_, option) => `“${words(option)}”`;
   input.id = `control-${++made}`;
-  const help =
-    hint &&
-    h("small", { id: `${input.id}-hint` }, hint.replace(/`(\w+)`/g, field).replaceAll("`", ""));
+  const help = hint && h("small", { id: `${input.id}-hint` }, hint.replace(/`(.*?)`/g, "“$1”"));
   if (help) input.setAttribute("aria-describedby", help.id);
   const element = h("div.field", {}, h("label", { for: input.id }, label), input, help, rest);
   return { input, help, value, element };

@@ -3,6 +3,7 @@
 import { send, warningsOf } from "./api.js";
 import { button, entry, group, menu } from "./controls.js";
 import { download, h, row, show, stack, warnings } from "./dom.js";
+import { listItem } from "./format.js";
 import { actionForm } from "./forms.js";
 
 const USUAL_ROWS = 10_000;
@@ -66,4 +67,12 @@ export function syntheticRows(collection, select) {
     work,
     row(fields.element, h("button", {}, "Download synthetic rows")),
   );
+}
+
+export function saveTable(name, lines) {
+  // A spreadsheet would run text that begins like a formula.
+  const cell = (value) =>
+    typeof value === "string" ? listItem(value.replace(/^[=+\-@\t\r]/, "'$&")) : (value ?? "");
+  const text = lines.map((cells) => `${cells.map(cell).join(",")}\n`).join("");
+  download(name, new Blob([text], { type: "text/csv" }));
 }

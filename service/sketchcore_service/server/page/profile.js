@@ -5,6 +5,7 @@ import { matrixChart } from "./charts.js";
 import { menu } from "./controls.js";
 import { badge, card, figures, h, more, muted, show, stack, warnings } from "./dom.js";
 import { count, number, percent, range } from "./format.js";
+import { groupsView } from "./groups.js";
 import { numeral, table } from "./tables.js";
 
 const MOST_TILES = 48;
@@ -25,23 +26,38 @@ const SIGNS = [
 export async function profile(collection, address) {
   const place = stack();
   const names = Object.keys(collection.sites);
-  const rows = menu("Rows of", [[undefined, "all sites"], ...names], {
-    chosen: address.get("site"),
-    onchange() {
-      address.choose({ site: rows.value() });
-      draw();
-    },
-  });
-  const draw = () =>
-    show(place, null, async (signal) => {
+  const hasSites = names.length > 1 || (collection.site && !collection.allRows.sites);
+  const keys = [...new Set([...collection.kinds.categories, ...(hasSites ? ["site"] : [])])];
+  function choice(label, key, none, offered) {
+    function onchange() {
+      address.choose({ [key]: control.value() });
+      draw("Describing the columns…");
+    }
+    const chosen = address.get(key);
+    const control = menu(label, [[undefined, none], ...offered], { chosen, onchange });
+    return control;
+  }
+  const rows = choice("Rows of", "site", "all sites", names);
+  const splits = [
+    choice("Split by", "by", "nothing", keys),
+    choice("And by", "and", "nothing", keys),
+  ];
+  const draw = (activity) =>
+    show(place, activity, async (signal) => {
+      splits[1].element.hidden = !splits[0].value() || keys.length < 2;
       const select = rows.value() ? { sites: [rows.value()] } : collection.allRows;
-      return described(collection, await ask(collection, "describe", { select }, signal));
+      const by =
+        splits[0].value() && [...new Set(splits.map((one) => one.value()))].filter(Boolean);
+      const description = await ask(collection, "describe", { select, by }, signal);
+      return [
+        warnings(description.warnings),
+        (by ? groupsView : described)(collection, description),
+      ];
     });
   await draw();
-  const choice =
-    (names.length > 1 || (collection.site && !collection.allRows.sites)) &&
-    h("div.inline", {}, rows.element);
-  return h("section.card", {}, h("div.row.ends", {}, h("h2", {}, "Columns"), choice), place);
+  const menus = [hasSites && rows.element, keys.length > 0 && splits.map((one) => one.element)];
+  const heading = h("div.row.ends", {}, h("h2", {}, "Columns"), h("div.inline", {}, menus));
+  return h("section.card", {}, heading, place);
 }
 
 function described({ target, by }, description) {
@@ -49,7 +65,6 @@ function described({ target, by }, description) {
   const role = (name) => (name === target && "target") || (name === by && "groups");
   const tiles = columns.slice(0, MOST_TILES).map((column) => tile(column, role(column.name)));
   return [
-    warnings(description.warnings),
     h("div.tiles", {}, tiles),
     muted(
       columns.length > MOST_TILES &&

@@ -3,8 +3,9 @@
 import { ask } from "./api.js";
 import { barChart } from "./charts.js";
 import { button, codeEntry, group, menu, submit } from "./controls.js";
-import { badge, card, download, empty, fill, h, muted, row, stack, warnings } from "./dom.js";
-import { count, listItem, number, spreadOf } from "./format.js";
+import { badge, card, empty, fill, h, muted, row, stack, warnings } from "./dom.js";
+import { saveTable } from "./downloads.js";
+import { count, number, spreadOf } from "./format.js";
 import { questionForm } from "./forms.js";
 import { describe, rowsControl } from "./selection.js";
 import { MOST_LINES, seriesChart } from "./series.js";
@@ -105,11 +106,7 @@ function answerView(collection, address, { select }, answer) {
       : groupNames(answer, name).map((one) => (isDate(one) ? unbroken(one) : one)),
   );
   const [text, tone, meaning] = KINDS[answer.kind];
-  const save = () =>
-    download(
-      `${collection.name}.answer.csv`,
-      new Blob([csv([columns, ...rows])], { type: "text/csv" }),
-    );
+  const save = () => saveTable(`${collection.name}.answer.csv`, [columns, ...rows]);
   const across = axisOf(answer, keys);
   const hasBars = keys.length > 0 && rows.length > 1 && rows.length <= MOST_BARS;
   const drawn = chosenChart(address, answer, (name) =>
@@ -239,11 +236,4 @@ function barsOf(answer, keys, name) {
   const error_x = { array: gaps(highs), arrayminus: gaps(lows), thickness: 1.2, color: "#1c2430" };
   error_x.visible = error_x.array.some(Boolean);
   return barChart(`${name} of each group`, groups, values, { title: name }, { error_x });
-}
-
-function csv(lines) {
-  // A spreadsheet would run text that begins like a formula.
-  const cell = (value) =>
-    typeof value === "string" ? listItem(value.replace(/^[=+\-@\t\r]/, "'$&")) : (value ?? "");
-  return lines.map((cells) => `${cells.map(cell).join(",")}\n`).join("");
 }
