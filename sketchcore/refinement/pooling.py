@@ -23,8 +23,8 @@ from sketchcore.refinement.pooled_scores import IMPOSSIBLE, flat_risk, risk_from
 from sketchcore.refinement.registry import method_for
 from sketchcore.refinement.updates import Sums, Update
 from sketchcore.sketching import OTHER, Column, Period, Sketch, Spec, with_missing_group
-from sketchcore.tables import Block, ColumnSelection, TimeParser
-from sketchcore.tasks import Model, SupervisedModel, coreset_rows
+from sketchcore.tables import Block, ColumnSelection, Labels, TimeParser
+from sketchcore.tasks import SITE, GlmModel, Model, SupervisedModel, coreset_rows
 from sketchcore.threads import single_threaded_blas
 
 
@@ -65,6 +65,7 @@ class SitePass:
     is_scored: bool = False  # Whether the model's metrics are wanted, and for which groups.
     by: str | None = None
     period: Period | None = None
+    site: str | None = None  # Every row's `site`, if the model reads that and the table has none.
 
     def description(self, *, has_sums: bool) -> str:
         model, request = self.model, self.model.scoring_request
@@ -73,7 +74,16 @@ class SitePass:
         ]
         aim = f"{', '.join(targets)} from " if targets else ""
         holds = f" and {method_for(model).holds}" * has_sums
-        return f"the loss{holds} of a {model.task} model of {aim}{', '.join(model.columns)}"
+        inputs = ", ".join(model.columns)
+        if isinstance(model, GlmModel) and model.formula:
+            inputs += f", with the {model.formula.description}"
+        return f"the loss{holds} of a {model.task} model of {aim}{inputs}"
+
+    @property
+    def request(self) -> ColumnSelection:
+        """What to read from the table."""
+        labels = tuple(name for name in self._request.labels if not self.site or name != SITE)
+        return replace(self._request, labels=labels)
 
     @cached_property
     def _scoring(self) -> Scoring:
@@ -82,7 +92,7 @@ class SitePass:
         return Scoring(self.model, self.model.holdout, self.by)
 
     @cached_property
-    def request(self) -> ColumnSelection:
+    def _request(self) -> ColumnSelection:
         request, by = pass_request(self.model), self.spec.by
         if self.by:
             expected = {self.by: self.spec.request.expects(self.by)}
@@ -96,11 +106,14 @@ class SitePass:
     def tally(self, blocks: Iterable[Block], number: int = 0) -> SiteSums:
         method, splitter = method_for(self.model), Splitter(self.model)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-            total = self._of(method, splitter, Block.empty(self.request))
+            total = self._of(method, splitter, Block.empty(self._request))
             total = replace(total, scores=self._scoring.nothing() if self.is_scored else None)
             for block in blocks:
                 rows = block.take(np.flatnonzero(self._is_selected(block)))
-                scores = self._scoring.of_block(rows, self.request) if self.is_scored else None
+                if self.site:
+                    own = Labels(np.zeros(len(rows), np.int32), (self.site,))
+                    rows = replace(rows, labels={**rows.labels, SITE: own})
+                scores = self._scoring.of_block(rows, self._request) if self.is_scored else None
                 total += replace(self._of(method, splitter, rows), scores=scores)
         return total
 
@@ -125,7 +138,7 @@ class SitePass:
         return [columns[name] for name in self.model.scoring_request.numbers]
 
     def _of(self, method: Method[Any], splitter: Splitter, selected: Block) -> SiteSums:
-        block, held = splitter.split(selected, self.request)
+        block, held = splitter.split(selected, self._request)
         clipped = np.zeros((len(self._numbers), 2))
         for sums, column, values in zip(clipped, self._numbers, block.numbers.T, strict=True):
             low, high = column.bounds or column.usual_range or (-np.inf, np.inf)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from pydantic import AwareDatetime, Field
 
+from sketchcore import tasks
 from sketchcore.records import Record
 from sketchcore.sketching import EXTENDED_APART, Period, Sketch, Span, Spec, additions
 from sketchcore.storage.admission import Submission, SumsSubmission
@@ -44,7 +46,7 @@ from sketchcore.storage.jobs import Jobs
 from sketchcore.storage.ledger import Ledger
 from sketchcore.storage.models import StoredModels
 from sketchcore.storage.monitors import Monitors
-from sketchcore.storage.quotas import GroupQuota, require_short_labels
+from sketchcore.storage.quotas import GroupQuota, require_enough_rows, require_short_labels
 from sketchcore.storage.rounds import Rounds
 from sketchcore.storage.sources import CountedSource, Intent, Push, Split
 from sketchcore.storage.state import CollectionState
@@ -58,6 +60,9 @@ from sketchcore.storage.sums import (
     SketchCache,
 )
 from sketchcore.storage.versions import SiteSummaries, SpecFiles
+
+if TYPE_CHECKING:
+    from sketchcore.tasks import Model, TaskOptions
 
 ByPeriod = Mapping[Span, Sketch]
 EVERYTHING = Selection()
@@ -401,6 +406,14 @@ class Collection:
     def ask(self, selection: Selection, question: Callable[[Portions], Result]) -> Result:
         """Ask about a selection and its portions, and again if one is retracted meanwhile."""
         return self._rollups.retrying(lambda: question(self._rollups.split(selection)))
+
+    def sketch_for(self, subject: Model | TaskOptions | None, selection: Selection) -> Sketch:
+        """Return the sum to decode for a model or a task, with its sites apart if it names them."""
+        if not tasks.names_sites(subject, self.spec):
+            return self.sketch(selection, decoding=True)
+        sketch = self.ask(selection, lambda parts: tasks.by_site(parts.total, parts.sites))
+        require_enough_rows(sketch.smallest_part, self.policy, "A site of this selection")
+        return sketch
 
     def coresets(self) -> StoredCoresets:
         """Return where to keep the coresets of sketches that are read from now on."""

@@ -79,7 +79,9 @@ class Refined(Protocol):
 
     def contributions(self, selection: Selection) -> Sequence[Contribution]: ...
 
-    def sketch(self, selection: Selection, *, decoding: bool = False) -> Sketch: ...
+    def sketch(self, selection: Selection) -> Sketch: ...
+
+    def sketch_for(self, subject: Model, selection: Selection) -> Sketch: ...
 
 
 def _current(run: Any) -> Any:
@@ -121,12 +123,12 @@ class Rounds:
         check_name(id, "refinement")
         if self._pool.policy.private:
             raise PolicyError(NO_NOISE)
-        sketch = self._pool.sketch(plan.select, decoding=True)
+        sketch = self._pool.sketch_for(model, plan.select)
         given = model.matched_to(sketch.spec)
         refinement.require_sketch_of(given, sketch)
         given = given.copy_with(holdout=sketch.spec.held_out)
         if plan.select.groups:  # Sites find their rows by these labels.
-            groups = tuple(map(sketch.spec.group_label, plan.select.groups))
+            groups = tuple(map(self._pool.spec.group_label, plan.select.groups))
             plan = plan.copy_with(select=plan.select.copy_with(groups=groups))
         sites = self._sites(plan.select)
         model, merged, _ = refinement.screened(given, sketch, self._floor)
@@ -279,7 +281,7 @@ class Rounds:
     def _after_sums(self, run: Run, model: Model, total: Floats) -> tuple[Model, Run]:
         status, sites = run.status, run.status.named("sent")
         update = refinement.pooled_update(model, status.withheld, total, run.rows)
-        sketch = self._sketch(status)
+        sketch = self._sketch(status, model)
         passes = status.plan.passes or refinement.usual_passes(model)
         # After a drop, one step is always taken on the rows that are left.
         has_stepped = all(each.rounds < status.round - 1 for each in _dropped(status))
@@ -294,7 +296,7 @@ class Rounds:
             run = run.with_status(held_out_losses=held_out)
         if state.pending and (status.round < passes or status.plan.check):
             return model, run.next_attempt(asks="counts", round=status.round + 1)
-        if status.plan.is_scored(sketch.spec):
+        if status.plan.is_scored(self._pool.spec):
             return model, self._scoring(run, model)
         return model, run.ended("done")
 
@@ -318,16 +320,16 @@ class Rounds:
             model = model.copy_with(refinement=state.copy_with(held_out=risk))
         return model, run.with_status(risk=risk).ended("done")
 
-    def _sketch(self, status: RoundsStatus) -> Sketch:
+    def _sketch(self, status: RoundsStatus, model: Model) -> Sketch:
         """Return the sketch of the sites that still take part."""
         selection, sites = status.plan.select, status.named("waiting", "sent")
         if {one.site for one in self._pool.contributions(selection)} != set(sites):
             selection = selection.copy_with(sites=tuple(sites))
-        return self._pool.sketch(selection, decoding=True)
+        return self._pool.sketch_for(model, selection)
 
     def _layout(self, status: RoundsStatus, model: Model) -> ScoreLayout:
-        plan, sketch, groups = status.plan, self._sketch(status), list[str]()
-        spec, split = sketch.spec, self._pool.split
+        plan, sketch, groups = status.plan, self._sketch(status, model), list[str]()
+        spec, split = self._pool.spec, self._pool.split
         if plan.period:
             if plan.by or not split.column:
                 raise TaskError(
@@ -342,7 +344,7 @@ class Rounds:
             groups = [start.astimezone(zone).strftime(form) for start in sorted(starts)]
         elif column := plan.column_in(spec):
             levels = {c.name: [*(c.levels or ()), MISSING] for c in spec.encoding.categories}
-            groups = levels.get(column, list(sketch.groups))
+            groups = levels.get(column, list(self._pool.sketch(plan.select).groups))
         elif plan.by:
             if any(each.private for each in status.sites.values()):
                 raise PolicyError(_OWN_SCORES)

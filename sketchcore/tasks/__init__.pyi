@@ -27,11 +27,13 @@ from .prediction.supervised import Examples, SupervisedModel
 from .prediction.terms import gram_of, independent_terms
 from .quantiles import Histogram, QuantileModel
 from .registry import AnyModel
+from .sites import SITE, by_site, names_sites
 from .trees.forest import Forest, Tree
 
 __all__ = [
     "MAX_SAMPLE_ROWS",
     "MAX_SWEEP",
+    "SITE",
     "TASKS",
     "ZERO",
     "AnyModel",
@@ -70,6 +72,7 @@ __all__ = [
     "TargetScale",
     "TaskOptions",
     "Tree",
+    "by_site",
     "coreset",
     "coreset_rows",
     "curvatures",
@@ -80,6 +83,7 @@ __all__ = [
     "independent_terms",
     "losses_and_slopes",
     "means_of",
+    "names_sites",
     "nearest",
     "newton_fit",
     "quadratic_step",

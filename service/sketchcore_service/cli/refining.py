@@ -90,6 +90,13 @@ def update(
             min=1, metavar="N", help="With a URL, refuse to sum over fewer rows of the pool."
         ),
     ] = FEW_ROWS,
+    show_own_sums: Annotated[
+        bool,
+        typer.Option(
+            "--show-own-sums",
+            help="With a URL, let terms of `site` show the exact sums of a site that sent releases.",
+        ),
+    ] = False,
     timeout: Timeout = None,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
@@ -117,6 +124,7 @@ def update(
                     site=site,
                     id=id,
                     min_pooled_rows=min_pooled_rows,
+                    show_own_sums=show_own_sums,
                     timeout=timeout,
                     report=_reporter(),
                     tell=note,

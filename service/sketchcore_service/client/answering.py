@@ -22,7 +22,7 @@ from sketchcore.refinement import (
 from sketchcore.sketching import Sketch
 from sketchcore.storage import CollectionSummary, RoundsStatus, Selection
 from sketchcore.tables import ReadOptions, TimeParser
-from sketchcore.tasks import Model
+from sketchcore.tasks import Model, by_site, names_sites
 from sketchcore_service.client.connection import ServiceError, parsed
 from sketchcore_service.client.endpoint import Endpoint
 from sketchcore_workers.passes import Pass, Work, fold
@@ -42,6 +42,7 @@ class Respondent:
         read: ReadOptions | None,
         client: Client | None,
         floor: int,
+        show_own_sums: bool,
         tell: Callable[[str], object],
     ) -> None:
         if isinstance(floor, bool) or not isinstance(floor, int) or floor < 1:
@@ -49,7 +50,7 @@ class Respondent:
         self._collection, self._site, self._floor, self._tell = collection, site, floor, tell
         # A source that is not there is refused before the wait.
         self._rows = Pass.over(source, collection.spec.reading(read), client, None, None)
-        self._told = ""
+        self._told, self._show_own_sums = "", show_own_sums
         self._own: tuple[SitePass, Sketch] | None = None
         self._last: tuple[SitePass, SiteSums] | None = None
         self._attempt: tuple[int, Masker, Floats] | None = None
@@ -96,11 +97,22 @@ class Respondent:
             is_scored=plan.is_scored(job.spec),
             by=plan.column_in(job.spec),
             period=plan.period,
+            site=self._site if names_sites(model, job.spec) else None,
         )
         is_by_site = bool(plan.by and not job.by)
         if is_by_site and sketch.privacy:
             raise PrivacyError(f'"{status.id}" would show this site\'s own scores, with no noise.')
-        require_sketch_of(model, sketch)  # So no column is read that was not sketched.
+        if job.site and sketch.privacy and not self._show_own_sums:
+            raise PrivacyError(
+                f'The model of "{status.id}" has `site` in its terms, so its sums would show this '
+                "site's own, which its releases hide. To agree to that, pass ",
+                Option("show_own_sums", True),
+                ".",
+            )
+        # So no column is read that was not sketched.
+        require_sketch_of(
+            model, by_site(sketch, {job.site: lambda: sketch}) if job.site else sketch
+        )
         if (question := _question(status, job)) != self._told:
             self._tell(question)
             self._told = question
@@ -156,6 +168,8 @@ def _question(status: RoundsStatus, job: SitePass) -> str:
     ]
     which = " ".join(filter(None, rows)) or "that it pushed"
     added = f"masked and added to those of {others:,} other site{'s' * (others > 1)}"
+    if job.site:
+        added += ", but the terms of `site` show this site's own"
     by = status.plan.by or status.plan.period
     scores = f", and its metrics{f' by {by}' if by else ''}" * job.is_scored
     asked = job.description(has_sums=status.plan.passes != 0) + scores

@@ -247,6 +247,7 @@ class Refining(Endpoint):
         id: str | None = None,
         any: bool = False,
         min_pooled_rows: int = FEW_ROWS,
+        show_own_sums: bool = False,
         timeout: float | None = None,
         report: Report | None = None,
         tell: Callable[[str], object] = _print,
@@ -268,6 +269,9 @@ class Refining(Endpoint):
             In place of `id`, answer the oldest refinement that names this site.
         min_pooled_rows : int, default 10
             Refuse a refinement that would sum anything over fewer rows of the pool.
+        show_own_sums : bool, default False
+            Answer for a GLM that has `site` in its terms, although the site has sent private
+            releases. The service then learns this site's own sums of the other terms, exactly.
         timeout : float, optional
             The most seconds to wait at a time, for a refinement or for the other sites.
         report : callable, optional
@@ -301,7 +305,9 @@ class Refining(Endpoint):
                     ".",
                 ]
             )
-        respondent = Respondent(self, site, source, read, client, min_pooled_rows, tell)
+        respondent = Respondent(
+            self, site, source, read, client, min_pooled_rows, show_own_sums, tell
+        )
         id = self.next_refinement(site, id=id, timeout=timeout).id
 
         def is_due(status: RoundsStatus) -> bool:

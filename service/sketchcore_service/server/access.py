@@ -6,7 +6,7 @@ import ipaddress
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request, Response
@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from sketchcore import tasks
 from sketchcore.decoding import keeping_coresets
 from sketchcore.sketching import Sketch
 from sketchcore.storage import (
@@ -30,6 +31,9 @@ from sketchcore_service.credentials import CHALLENGE_HEADER
 from sketchcore_service.schemas import is_loopback
 from sketchcore_service.server.problems import with_warnings
 from sketchcore_service.server.runtime import Runtime, Service
+
+if TYPE_CHECKING:
+    from sketchcore.tasks import Model, TaskOptions
 
 Result = TypeVar("Result")
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
@@ -194,6 +198,13 @@ class CollectionView:
         """
         with self.reading(selection) as collection:
             return collection.sketch(selection, decoding=decoding)
+
+    def sketch_for(self, subject: Model | TaskOptions | None, selection: Selection) -> Sketch:
+        """Return the sum to decode for a model or a task."""
+        with self.reading(selection) as collection:
+            if self.caller.site and tasks.names_sites(subject, collection.spec):
+                raise _forbidden("A model of the sites shows each one's sums. Ask a reader for it.")
+            return collection.sketch_for(subject, selection)
 
     @contextmanager
     def reading(self, selection: Selection) -> Iterator[Collection]:

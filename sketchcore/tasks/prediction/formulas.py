@@ -132,6 +132,18 @@ class Formula(Record):
         texts = [*(each.expression for each in self.factors), self.offset, self.weights]
         return list(dict.fromkeys(filter(None, texts)))
 
+    @property
+    def description(self) -> str:
+        """All that it computes, for a site to agree to."""
+
+        def written(factor: Factor) -> str:
+            knots = ", ".join(f"{knot:g}" for knot in factor.knots or ())
+            return f"spline({factor.expression}, {knots})" if knots else factor.expression
+
+        terms = [":".join(map(written, factors)) for factors in self.products]
+        parts = {"terms": terms, "offset": self.offset, "weights": self.weights}
+        return ", ".join(f"{name} {each!r}" for name, each in parts.items() if each)
+
     def values(self, columns: tuple[Column, ...], block: Block) -> Floats:
         """Return the terms, then the offset and the weight, for each row; NaN for a null."""
         parts = {f: f.values(expression_of(f.expression, columns), block) for f in self.factors}

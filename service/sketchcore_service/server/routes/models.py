@@ -142,8 +142,9 @@ class CoresetPoints(Record):
 
 
 def _sketch(view: CollectionView, question: Question) -> sc.Sketch:
-    selection = question.selection if isinstance(question, TaskQuestion) else question.select
-    return view.sketch(selection, decoding=True)
+    if isinstance(question, TaskQuestion):
+        return view.sketch_for(question, question.selection)
+    return view.sketch_for(getattr(question, "model", None), question.select)
 
 
 @router.post("/decode", response_model=AnyModel)

@@ -134,7 +134,7 @@ async def refine(view: Viewer, request: RefineRequest) -> Response:
 
     def work() -> Model:
         _require_no_privacy(view)
-        sketch = view.sketch(request.select, decoding=True)
+        sketch = view.sketch_for(request.model, request.select)
         if request.source is None:
             files = enumerate(request.updates or (), 1)
             total = add_files(request.model, ((f"Update {at}", content) for at, content in files))
