@@ -3,7 +3,8 @@
 `points` is the way in, and `caches` keeps its results. It splits each group into `layers`, restates
 each layer as a `target`, fits a `mixture` to it with `lbfgs` and the compiled `misfit`, and draws
 points by `sampling`. `crosstabs` makes those reproduce the counts, by a `search` with compiled
-`moves`. `verdict` holds the checks on the result, and `transport` the distance between two samples.
+`moves`. Queries read `rows`, and `borrowing` says when another sketch's will do. `verdict` holds
+the checks on the result, and `transport` the distance between two samples.
 """
 
 import lazy_loader

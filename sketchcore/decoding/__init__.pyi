@@ -1,4 +1,5 @@
-from .caches import CoresetFolder, cached_on, keeping_coresets
+from .borrowing import decode_rows
+from .caches import CoresetFolder, borrowing_coresets, cached_on, keeping_coresets
 from .error_model import Z_90, QueryErrors, coefficient_covariance, risk_deviation
 from .layers import noise_warnings
 from .lbfgs import minimise
@@ -21,11 +22,13 @@ __all__ = [
     "Target",
     "Verdict",
     "WeightedPoints",
+    "borrowing_coresets",
     "cached_on",
     "calibrate",
     "coefficient_covariance",
     "decode_both",
     "decode_points",
+    "decode_rows",
     "draw_points",
     "grow_mixture",
     "has_numeric_levels",

@@ -1,10 +1,13 @@
-"""Keeping what was decoded: in memory with its sketch, and between processes as Parquet files."""
+"""Keeping what was decoded: in memory with its sketch, and between processes as files."""
 
 from __future__ import annotations
 
 import hashlib
+import io
+import json
 import os
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -20,7 +23,7 @@ from sketchcore.files import write_file
 if TYPE_CHECKING:
     from sketchcore.sketching import Sketch
 
-MAX_CACHED = 6
+MAX_CACHED = 8
 
 Value = TypeVar("Value")
 
@@ -55,8 +58,12 @@ class CoresetFiles(Protocol):
 
     def put(self, name: str, content: bytes) -> None: ...
 
+    def names(self) -> list[str]:
+        """Return the names of those that may be borrowed, the oldest first."""
+
 
 current_files: ContextVar[CoresetFiles | None] = ContextVar("coreset_files", default=None)
+current_audience: ContextVar[str | None] = ContextVar("coreset_audience", default=None)
 
 
 @contextmanager
@@ -69,11 +76,58 @@ def keeping_coresets(files: CoresetFiles | None) -> Iterator[None]:
         current_files.reset(mark)
 
 
-def file_name(sketch: Sketch, *choices: object) -> str:
-    """Return a name that changes with the sketch, the decoder and the choices made for it."""
-    return hashlib.sha256(
-        _decoder_version() + repr(choices).encode() + sketch.to_bytes()
-    ).hexdigest()[:40]
+@contextmanager
+def borrowing_coresets(audience: str | None) -> Iterator[None]:
+    """Let queries in this block borrow the coresets that were kept for the same audience.
+
+    Each of an audience must be allowed all the sums that any of it reads. None borrows nothing.
+    """
+    mark = current_audience.set(audience)
+    try:
+        yield
+    finally:
+        current_audience.reset(mark)
+
+
+def kept(name: Callable[[], str], read: Callable[[bytes], Value]) -> Value | None:
+    """Return what a file holds, unless it is absent or damaged."""
+    if (files := current_files.get()) and (content := files.get(name())):
+        with suppress(ValueError):
+            return read(content)
+    return None
+
+
+def keep(name: Callable[[], str], content: Callable[[], bytes]) -> None:
+    if files := current_files.get():
+        files.put(name(), content())
+
+
+def pack(facts: object, *arrays: Any) -> bytes:
+    """Return a checksum, a line of JSON, and each array in NumPy's format."""
+    import numpy as np  # The command line imports this module before it knows what it needs.
+
+    (body := io.BytesIO()).write(json.dumps([facts, len(arrays)]).encode() + b"\n")
+    for array in arrays:
+        np.save(body, array, allow_pickle=False)
+    return zlib.crc32(body.getbuffer()).to_bytes(4) + body.getvalue()
+
+
+def unpack(content: bytes) -> tuple[Any, list[Any]]:
+    import numpy as np
+
+    if (body := io.BytesIO(content)).read(4) != zlib.crc32(memoryview(content)[4:]).to_bytes(4):
+        raise ValueError("its checksum is wrong")
+    facts, count = json.loads(body.readline())
+    return facts, [np.load(body, allow_pickle=False) for _ in range(count)]
+
+
+def digest(*choices: object) -> str:
+    """Return a name that changes with the decoder and the choices made for it."""
+    return hashlib.sha256(_decoder_version() + repr(choices).encode()).hexdigest()[:40]
+
+
+def sketch_digest(sketch: Sketch) -> str:
+    return cached_on(sketch, "digest", lambda: hashlib.sha256(sketch.to_bytes()).hexdigest()[:40])
 
 
 @cache
@@ -110,6 +164,10 @@ class CoresetFolder:
                 total += files[path].st_size
                 if total > self.limit:
                     path.unlink(missing_ok=True)
+
+    def names(self) -> list[str]:
+        """Lend none, so that an answer from a file depends on that file alone."""
+        return []
 
     def _is_private(self) -> bool:
         """Others could read a coreset in an open folder, or plant one."""

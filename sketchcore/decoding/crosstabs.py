@@ -15,11 +15,12 @@ import numpy as np
 
 from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.decoding.layers import HEAVY_SHARE, DecodedLayer
+from sketchcore.decoding.rows import block_of
 from sketchcore.decoding.sampling import Constraints, calibrate, favour_risks, rake
 from sketchcore.decoding.target import FourierOperator
 from sketchcore.decoding.verdict import Verdict
-from sketchcore.sketching import OTHER, Binning, Sketch, Spec, Sums
-from sketchcore.tables import Block, Labels
+from sketchcore.sketching import Binning, Sketch, Spec, Sums
+from sketchcore.tables import Block
 
 CELL_RIDGE = 0.03
 # An empty cell is a rule, and not chance, if unrelated columns would have put this many rows in it.
@@ -48,10 +49,10 @@ def match_crosstabs(
     fit = _Fit.start(spec, sums, estimated, recovered, rng)
     fit.move_rows(sums.features - sum(layer.features(spec) for layer in recovered))
     block = fit.with_orders_kept(fit.block(fit.values_of))
-    return [*recovered, *fit.calibrated(estimated, _as_points(spec, block), block, for_risks)]
+    return [*recovered, *fit.calibrated(estimated, as_points(spec, block), block, for_risks)]
 
 
-def _as_points(spec: Spec, block: Block) -> Floats:
+def as_points(spec: Spec, block: Block) -> Floats:
     encoding = spec.encoding
     points = encoding.encode(block)
     points = points.copy("F") if points is block.numbers else points
@@ -243,7 +244,7 @@ class _Fit:
                 known[key] = replace(part, rng=np.random.default_rng(at)).values_of(place, at)
             return known[key]
 
-        points = _as_points(self.spec, part.block(values_of))
+        points = as_points(self.spec, part.block(values_of))
         is_finite = np.isfinite(points).all(axis=1)
         points[~is_finite] = 0
         found = FourierOperator(self.spec.frequencies, points).mean(weights * is_finite)
@@ -262,12 +263,7 @@ class _Fit:
         numbers = np.full((len(self.sources), len(self.binning.numbers)), np.nan, order="F")
         for place, at in enumerate(self.binning.numbers):
             numbers[:, place] = values_of(place, at)
-        labels = {}
-        for column, codes in zip(self.binning.columns, self.codes, strict=True):
-            if column.levels is not None:
-                names = (*column.levels, OTHER)
-                labels[column.name] = Labels(np.where(codes < len(names), codes, -1), names)
-        return Block(numbers, labels)
+        return block_of(self.binning, numbers, self.codes)
 
     def values_of(self, place: int, at: int) -> Floats:
         """Keep a value that is still in its bin, and give others the values that began there."""

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding.caches import cached_on, current_files, file_name
+from sketchcore.decoding.caches import cached_on, digest, keep, kept, pack, sketch_digest, unpack
 from sketchcore.decoding.crosstabs import diagnose_crosstabs, match_crosstabs, points_of
 from sketchcore.decoding.layers import Effort, decode_group, diagnose
 from sketchcore.decoding.target import idle_gaps
@@ -51,32 +48,18 @@ class WeightedPoints:
         return np.asarray(self.weights / self.weights.sum())
 
     def to_bytes(self) -> bytes:
-        """Return a Parquet file that holds every bit of these points."""
-        from pyarrow import parquet
-
-        # Arrow's own conversions to and from NumPy import pandas, which is slow.
-        arrays = [
-            pa.Array.from_buffers(
-                pa.from_numpy_dtype(each.dtype), len(each), [None, pa.py_buffer(each.tobytes())]
-            )
-            for each in (*self.points.T, self.weights, self.codes)
-        ]
-        facts = json.dumps([list(self.labels), self.exact, self.verdict.model_dump()])
-        table = pa.table(arrays, names=[*map(str, range(len(arrays)))], metadata={"facts": facts})
-        parquet.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
-        return bytes(sink.getvalue())
+        """Return a file that holds these points exactly. An indicator takes one bit."""
+        ones = self.points == 1
+        is_flag = (ones | (self.points == 0)).all(axis=0)
+        facts = [list(self.labels), self.exact, self.verdict.model_dump()]
+        values, flags = self.points[:, ~is_flag], np.packbits(ones, axis=1)
+        return pack(facts, is_flag, values, flags, self.weights, self.codes)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> WeightedPoints:
-        from pyarrow import parquet
-
-        table = parquet.ParquetFile(
-            pa.BufferReader(content), page_checksum_verification=True
-        ).read()
-        labels, exact, verdict = json.loads((table.schema.metadata or {})[b"facts"])
-        arrays: list[Any] = [np.from_dlpack(each.combine_chunks()).copy() for each in table]
-        *columns, weights, codes = arrays
-        points = np.ascontiguousarray(np.array(columns).T)
+        (labels, exact, verdict), (is_flag, values, flags, weights, codes) = unpack(content)
+        points = np.unpackbits(flags, axis=1, count=len(is_flag)).astype(np.float64)
+        points[:, ~is_flag] = values
         return cls(points, weights, codes, labels, exact, Verdict.model_validate(verdict))
 
     def on(self, coordinates: Integers) -> WeightedPoints:
@@ -190,16 +173,15 @@ def _both(
 
 
 def _kept_or_decoded(sketch: Sketch, *choices: Any) -> WeightedPoints:
-    files = current_files.get()
     # A site's blurred view of the others has no file by which to know it again.
-    if files is None or (sketch.pooled.noise and sketch.privacy is None):
+    if sketch.pooled.noise and sketch.privacy is None:
         return _decode(sketch, *choices)
-    name = file_name(sketch, *choices)
-    if content := files.get(name):
-        with suppress(OSError, ValueError, KeyError):  # A damaged file is made again.
-            return WeightedPoints.from_bytes(content)
-    points = _decode(sketch, *choices)
-    files.put(name, points.to_bytes())
+
+    def name() -> str:
+        return digest(sketch_digest(sketch), *choices)
+
+    if not (points := kept(name, WeightedPoints.from_bytes)):
+        keep(name, (points := _decode(sketch, *choices)).to_bytes)
     return points
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchcore.arrays import Flags, Floats, Integers
-from sketchcore.decoding import Verdict, cached_on, decode_both
+from sketchcore.decoding import Verdict, decode_rows
 from sketchcore.questions.conditions import (
     MAYBE,
     Expression,
@@ -49,6 +49,7 @@ class CoresetRows:
     weights: Floats
     is_second: Flags
     verdict: Verdict
+    borrowed: float  # How unlike these the rows that they were decoded from are, from 0 to 1.
     evaluated: dict[Expression, Evaluated] = field(default_factory=dict)
 
     @classmethod
@@ -57,29 +58,17 @@ class CoresetRows:
     ) -> CoresetRows:
         names = {at: sketch.spec.inputs[at].name for at in columns}
         serving = sketch.serving(names.values())
-        spec = serving.spec
-
-        def make() -> CoresetRows:
-            both = decode_both(serving, grouped=grouped, seed=seed)
-            blocks = [spec.decode(points.points) for points in both]
-            numbers = np.hstack([block.numbers.T for block in blocks])
-            groups = np.concatenate([points.codes for points in both])
-            return cls(
-                dict(zip(spec.bins.numbers, numbers, strict=True)),
-                dict(enumerate(np.hstack([spec.bins.codes(each, once=True) for each in blocks]))),
-                groups,
-                np.concatenate([points.weights for points in both]),
-                np.arange(len(groups)) >= len(blocks[0]),
-                both[0].verdict,
-            )
-
-        rows = cached_on(serving, ("rows", grouped, seed), make)
-        places = {at: spec.columns.index(name) for at, name in names.items()}
-        return replace(
-            rows,
-            numbers={at: rows.numbers[own] for at, own in places.items() if own in rows.numbers},
-            codes={at: rows.codes[own] for at, own in places.items()},
-            evaluated={},
+        places = {at: serving.spec.columns.index(name) for at, name in names.items()}
+        rows = decode_rows(serving, list(places.values()), grouped=grouped, seed=seed)
+        numbers = dict(zip(serving.spec.bins.numbers, rows.numbers, strict=True))
+        return cls(
+            {at: numbers[own] for at, own in places.items() if own in numbers},
+            {at: rows.codes[own] for at, own in places.items()},
+            rows.groups,
+            rows.weights,
+            rows.is_second,
+            rows.verdict,
+            rows.borrowed,
         )
 
     def evaluate(self, expression: Expression, scope: Scope, binning: Binning) -> Evaluated:

@@ -325,7 +325,7 @@ class ChosenRows:
             cells=from_noise,
             within=(in_cells := float(by_cell @ by_cell)),
             departure=in_cells * estimator.departure,
-            borrowed=in_cells * estimator.is_borrowed,
+            borrowed=in_cells * max(estimator.is_borrowed, estimator.rows.borrowed),
             dependence=float(np.linalg.norm(by_cell) * shared) * estimator.dependence**3,
         )
         return deviation**2 + moved**2

@@ -32,7 +32,7 @@ from .frequencies import MAX_RANK, Frequencies, LocalFeatures, features_of_produ
 from .hashes import mixed, text_hashes
 from .holdout import Holdout
 from .kernel import vectors
-from .kernel.loops import LEAN, compiled, inner
+from .kernel.compiling import LEAN, compiled, inner
 from .moments import Moments
 from .noise import CREDIBLE, Clipping, Guarantee, Noise
 from .options import SpecOptions

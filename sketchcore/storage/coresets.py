@@ -8,7 +8,7 @@ from contextlib import suppress
 from sketchcore.errors import SketchError
 from sketchcore.storage.backends import Backend, add_checksum, unique_name, verified_content
 
-MOST_FILES = 16
+MOST_FILES = 24
 LARGEST_FILE = 32 << 20
 
 
@@ -28,8 +28,16 @@ class StoredCoresets:
                 key = f"{self._folder}/{stored}"
                 if key.endswith(f"-{self._seen}-{name}") and (content := self._backend.get(key)):
                     with suppress(SketchError):
-                        return verified_content(key, content)
+                        # A coreset may be lent to a sketch that was read after a removal.
+                        is_current = self._last_removal() == self._seen
+                        return verified_content(key, content) if is_current else None
         return None
+
+    def names(self) -> list[str]:
+        with suppress(SketchError):
+            stored = self._backend.names(self._folder)
+            return [name for each in stored if (name := each.partition(f"-{self._seen}-")[2])]
+        return []
 
     def put(self, name: str, content: bytes) -> None:
         if len(content) > LARGEST_FILE:

@@ -16,7 +16,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from sketchcore import tasks
-from sketchcore.decoding import keeping_coresets
+from sketchcore.decoding import borrowing_coresets, keeping_coresets
 from sketchcore.sketching import Sketch
 from sketchcore.storage import (
     Collection,
@@ -90,6 +90,12 @@ class Caller:
             raise _forbidden(
                 f'{_EXACT_POOL} Select your own site, "{self.site}", or ask for a reader\'s token.'
             )
+
+    def audience(self, selection: Selection) -> str | None:
+        """Return with whom coresets are shared. A site shares those of its own sums with itself."""
+        if not self.site:
+            return "readers"
+        return f"site {self.site}" if set(selection.sites or ()) == {self.site} else None
 
     def summary(self, collection: Collection) -> CollectionSummary:
         """Return a collection's summary. A site gets its own line, and totals that it may know."""
@@ -212,7 +218,8 @@ class CollectionView:
         collection = self._checked(selection)
         try:
             self.notes.extend(collection.cuts(selection))
-            yield collection
+            with borrowing_coresets(self.caller.audience(selection)):
+                yield collection
         finally:
             # Exact sums may have arrived meanwhile.
             self.caller.require_sums(collection, selection)

@@ -39,6 +39,7 @@ from sketchcore_service.server.routes import (
 )
 from sketchcore_service.server.runtime import Runtime
 from sketchcore_service.server.settings import Settings
+from sketchcore_service.server.warming import warming_up
 
 TOPICS = (
     *(specs, collections, versions, contributions, jobs, questions),
@@ -184,7 +185,8 @@ def serve(settings: Settings, announce: Callable[[Addresses], object]) -> None:
     for kind in (signal.SIGINT, signal.SIGTERM):
         signal.signal(kind, server.handle_exit)
     announce(addresses)
-    server.run([listener])
+    with warming_up():
+        server.run([listener])
 
 
 @contextmanager

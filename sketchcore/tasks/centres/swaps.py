@@ -10,13 +10,12 @@ from __future__ import annotations
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching import LEAN, compiled
+from sketchcore.sketching import LEAN, compiled, inner
 
 MAX_TRIALS = 600
 # The trials share this many products in each sweep over the cells.
 PRODUCTS = 20_000_000
 MAX_SWEEPS = 30
-INNER = {"forceinline": True, "no_cpython_wrapper": True, **LEAN}
 
 
 def swap_centres(cells: Floats, masses: Floats, start: Floats, rng: np.random.Generator) -> Floats:
@@ -37,7 +36,7 @@ def swap_centres(cells: Floats, masses: Floats, start: Floats, rng: np.random.Ge
     return best
 
 
-@compiled("contract", "reassoc", **INNER)
+@inner
 def _squared_distance(cells: Floats, cell: int, centres: Floats, centre: int) -> float:
     square = 0.0
     for j in range(cells.shape[1]):
@@ -45,7 +44,7 @@ def _squared_distance(cells: Floats, cell: int, centres: Floats, centre: int) ->
     return square
 
 
-@compiled("contract", **INNER)
+@inner
 def _add(cell: Floats, mass: float, centres: Floats, totals: Floats, centre: int) -> None:
     """Add a mass, which may be negative, to a cluster, and keep its centre at its mean."""
     totals[centre] += mass
