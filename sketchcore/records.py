@@ -52,7 +52,10 @@ class Record(BaseModel):
 
     # Cached values live beside the fields, and must not be copied, compared or pickled.
     def __copy__(self) -> Self:
-        return self.model_construct(set(self.model_fields_set), **self._fields())
+        copied = super().__copy__()
+        for name in self.__dict__.keys() - type(self).model_fields.keys():
+            del copied.__dict__[name]
+        return copied
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         return self.model_construct(set(self.model_fields_set), **deepcopy(self._fields(), memo))

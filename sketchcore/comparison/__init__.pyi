@@ -1,4 +1,4 @@
-from .discrepancy import Kind, effect_size, kind_of, without_cells
+from .discrepancy import Kind, Stack, Variances, effect_size, kind_of, without_cells
 from .locality import SymbolSums, Truncation, local_moments, truncate_symbol
 from .many import compare_many, require_few_members
 from .pairs import comparable, compare, of_groups, warn
@@ -19,8 +19,10 @@ __all__ = [
     "LocalMoments",
     "NullLaw",
     "Snapshot",
+    "Stack",
     "SymbolSums",
     "Truncation",
+    "Variances",
     "against",
     "chosen_columns",
     "comparable",

@@ -4,15 +4,28 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from sketchcore.arrays import Flags, Floats, Integers
+from sketchcore.arrays import Complexes, Flags, Floats, Integers
 from sketchcore.sketching import Sketch, Spec, Sums
 
 # "estimate" is for sums that leave out skipped rows.
 Kind = Literal["exact", "estimate", "noisy"]
+
+
+class Variances(NamedTuple):
+    features: Floats
+    count: Floats
+
+
+class Stack(NamedTuple):
+    """Several tables' features, counts and noise, whose effect sizes are then found at once."""
+
+    features: Complexes
+    count: Floats
+    noise: Variances
 
 
 def without_cells(sums: Sums) -> Sums:
@@ -46,34 +59,44 @@ def squared_gaps(first: Sums, second: Sums) -> Floats:
     return np.abs(first.mean_features - second.mean_features) ** 2
 
 
-def energy(sums: Sums) -> float:
+def energy(sums: Sums | Stack) -> Any:
     """Return the mean of |z|²: the kernel's mean over all pairs of rows, plus any noise."""
-    return float(np.vdot(sums.features, sums.features).real / len(sums.features) / sums.count**2)
+    return _mean_square(sums.features) / sums.count**2
 
 
-def noise_energy(sums: Sums) -> float:
+def _mean_square(values: Complexes) -> Any:
+    return np.vecdot(values, values).real / values.shape[-1]
+
+
+def noise_energy(sums: Sums | Stack) -> Any:
     """Return what privacy noise adds to `energy`, through the features and through the count."""
     noise = sums.noise
-    if not (noise.features or noise.count):
+    if not np.count_nonzero(noise.features + noise.count):
         return 0.0
     direct = 2 * noise.features / sums.count**2
-    return direct + noise.count / sums.count**2 * min(1.0, max(0.0, energy(sums) - direct))
+    return direct + noise.count / sums.count**2 * np.clip(energy(sums) - direct, 0, 1)
 
 
-def spread(sums: Sums) -> float:
+def spread(sums: Sums | Stack) -> Any:
     """Return the variance of a feature across rows, averaged over frequencies."""
     return 1 - energy(sums) + noise_energy(sums)
 
 
-def chance_gap(sums: Sums) -> float:
+def chance_gap(sums: Sums | Stack) -> Any:
     """Return the expected squared MMD between a sketch and the population of its rows."""
     return spread(sums) / (sums.count - 1) + noise_energy(sums)
 
 
 def squared_mmd(first: Sums, second: Sums, weights: Floats | float = 0.0) -> float:
     gap = first.moments.mean - second.moments.mean
-    gaps = first.features * (1 / first.count) - second.features * (1 / second.count)
-    return float(np.vdot(gaps, gaps).real / len(gaps) + (weights * gap) @ gap)
+    return float(_feature_gap(first, second) + (weights * gap) @ gap)
+
+
+def _feature_gap(first: Sums | Stack, second: Sums | Stack) -> Any:
+    ours, theirs = (np.asarray(1 / side.count)[..., None] for side in (first, second))
+    gaps = np.ascontiguousarray(first.features, complex).view(float) * ours
+    gaps -= np.ascontiguousarray(second.features, complex).view(float) * theirs
+    return _mean_square(gaps.view(complex))
 
 
 def unbiased_squared_mmd(first: Sums, second: Sums, weights: Floats | float = 0.0) -> float:
@@ -81,7 +104,7 @@ def unbiased_squared_mmd(first: Sums, second: Sums, weights: Floats | float = 0.
     chance = chance_gap(first) + chance_gap(second)
     if np.any(weights):
         chance += float((weights * (mean_variances(first) + mean_variances(second))).sum())
-    return squared_mmd(first, second, weights) - chance
+    return float(squared_mmd(first, second, weights) - chance)
 
 
 def mean_variances(sums: Sums) -> Floats:
@@ -94,18 +117,20 @@ def mean_noise(sums: Sums) -> Floats:
     return (sums.noise.on_first(len(mean)) + sums.noise.count * mean**2) / sums.count**2
 
 
-def effect_size(first: Sums, second: Sums) -> float:
-    return relative(unbiased_squared_mmd(first, second), first, second)
+def effect_size(first: Sums | Stack, second: Sums | Stack) -> Any:
+    chance = chance_gap(first) + chance_gap(second)
+    return relative(_feature_gap(first, second) - chance, first, second)
 
 
-def relative(squared: float, first: Sums, second: Sums) -> float:
+def relative(squared: Any, first: Sums | Stack, second: Sums | Stack) -> Any:
     """Return an MMD as a share of what it would be if the two sides did not overlap at all."""
     # No table's energy is below that of its rows with themselves, nor seen below the noise.
-    apart = sum(
-        max(energy(side) - noise_energy(side), 1 / side.count, noise_energy(side) / 10)
-        for side in (first, second)
-    )
-    return math.sqrt(max(0.0, squared) / apart)
+    apart = 0.0
+    for side in (first, second):
+        noise = noise_energy(side)
+        apart += np.maximum(energy(side) - noise, np.maximum(1 / side.count, noise / 10))
+    effects = np.sqrt(np.maximum(0.0, squared) / apart)
+    return effects if effects.ndim else float(effects)
 
 
 def kind_of(*sketches: Sketch) -> Kind:

@@ -138,7 +138,8 @@ class NullLaw:
         return min(adjusted(p_value, 1 / share) for p_value, share in parts)
 
     def effect_floor(self, first: Sums, second: Sums, level: float) -> float:
-        return discrepancy.relative(self.whole.law(first, second).quantile(level), first, second)
+        squared = self.whole.law(first, second).quantile(level)
+        return float(discrepancy.relative(squared, first, second))
 
 
 def _within(sums: Sums, band: Integers) -> Sums:
@@ -170,7 +171,7 @@ def mean_p_values(first: Sums, second: Sums) -> Floats:
     scores = np.abs(first.moments.mean - second.moments.mean) / np.sqrt(variance)
     tails = 2 * stdtr(min(first.count, second.count) - 1, -scores)
     tests = max(1, int(discrepancy.varies(first, second).sum()))
-    return np.array([adjusted(tail, tests) for tail in tails])
+    return np.array([adjusted(tail, tests) for tail in tails.tolist()])
 
 
 def _product_p_value(spec: Spec, first: Sums, second: Sums) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -166,7 +167,10 @@ class HistogramChecks:
         bins = np.arange(math.ceil(self.sizes.max() / STRETCH) * STRETCH)
         self.is_bin = bins < self.sizes[:, None]
         self.cells = np.where(self.is_bin, binning.starts[list(columns)][:, None] + bins, 0)
+        self.counts = np.array([each.histograms[self.cells] for each in snapshots]) * self.is_bin
+        self.totals = self.counts.sum(axis=2)
         self.noise = np.array([each.bin_noise for each in snapshots])
+        self._explained: dict[Reference, list[Measure]] = {}
         self.is_point = self.is_bin & (bins < self.sizes[:, None] - 1)
         if self.are_numbers:
             self.floors, self.ceilings = np.full((2, *self.is_bin.shape), np.inf)
@@ -174,6 +178,24 @@ class HistogramChecks:
                 self.floors[row, :size], self.ceilings[row, :size] = binning.limits(at)
             self.is_point = self.is_bin & (self.floors == self.ceilings)
             self.places = [binning.numbers.index(at) for at in columns]
+            self.cumulative = np.cumsum(self.counts, axis=2)
+            # The lowest and the highest value that each bin can hold.
+            self.lowest = np.where(self.is_point, self.floors, np.nextafter(self.floors, np.inf))
+            self.highest = np.where(
+                self.is_point, self.ceilings, np.nextafter(self.ceilings, -np.inf)
+            )
+            means, spreads = np.array([each.moments for each in snapshots]).swapaxes(0, 1)
+            self.constants = np.where(spreads <= 1e-12 * np.abs(means), means, np.nan)[
+                :, self.places
+            ]
+            self.stretches = self.by_stretch(self.counts)
+
+    def by_stretch(self, counts: Floats) -> Floats:
+        """Return the rows in each stretch of bins, and those at its points, along a last axis."""
+        shape = len(counts), len(self.columns), -1, STRETCH
+        is_point = self.is_point.reshape(shape[1:])
+        weights = np.stack([np.ones(is_point.shape), is_point], axis=-1)
+        return np.moveaxis(np.moveaxis(counts.reshape(shape), 0, 2) @ weights, 2, 0)
 
     @classmethod
     def of(cls, snapshots: Sequence[Snapshot], columns: Sequence[int]) -> list[HistogramChecks]:
@@ -187,7 +209,14 @@ class HistogramChecks:
         ]
 
     def measures(self, reference: Reference) -> Iterator[Measure]:
-        return _Contrast(self, reference).measures()
+        """A measure does not hold on to its large arrays. A rare finding works them out again."""
+        for at, measure in enumerate(_Contrast(self, reference).measures()):
+            yield replace(measure, explain=partial(self._explain, reference, at))
+
+    def _explain(self, reference: Reference, at: int, found: Finding) -> str:
+        if reference not in self._explained:
+            self._explained = {reference: list(_Contrast(self, reference).measures())}
+        return self._explained[reference][at].explain(found)
 
 
 class _Contrast:
@@ -195,14 +224,14 @@ class _Contrast:
 
     def __init__(self, checks: HistogramChecks, reference: Reference) -> None:
         self.checks, self.reference = checks, reference
-        histograms = np.array([checks.snapshots[at].histograms for at in reference.rows])
-        self.counts = counts = histograms[:, checks.cells] * checks.is_bin
+        self.counts = counts = checks.counts[reference.rows]
         self.rest = rest = reference.rests(counts)
         self.noise = checks.noise[reference.rows, None]
         self.rest_noise = reference.rests(self.noise)
+        totals = checks.totals[reference.rows]
         self.total, self.rest_total = (
             np.where(total > 0.5 + 8 * np.sqrt(noise), total, np.nan)
-            for total, noise in ((counts.sum(2), self.noise), (rest.sum(2), self.rest_noise))
+            for total, noise in ((totals, self.noise), (reference.rests(totals), self.rest_noise))
         )
         self.shares = counts / self.total[..., None]
         self.usual = rest / self.rest_total[..., None]
@@ -219,7 +248,10 @@ class _Contrast:
             yield self._share(NEW_LEVEL, is_new, "of values are new levels")
             yield self._lost(LOST_LEVEL, checks.is_point)
             return
-        below, usually_below = np.cumsum(self.shares, axis=2), np.cumsum(self.usual, axis=2)
+        below = checks.cumulative[self.reference.rows]
+        usually_below = self.reference.rests(below)
+        below /= self.total[..., None]
+        usually_below /= self.rest_total[..., None]
         yield self._distribution(below, usually_below)
         # Noise would make any far bin look like the end of the range.
         tail = (TAIL + 2 * np.sqrt(self.rest_noise * checks.sizes) / self.rest_total)[..., None]
@@ -228,14 +260,8 @@ class _Contrast:
         low, high = checks.floors[every, first], checks.ceilings[every, last]
         with np.errstate(invalid="ignore"):
             low, high = np.maximum(2 * low - high, np.where(low < 0, -np.inf, 0)), 2 * high - low
-        is_outside = checks.is_bin & (
-            np.where(checks.is_point, checks.floors, np.nextafter(checks.floors, np.inf))
-            > high[..., None]
-        )
-        is_outside |= (
-            np.where(checks.is_point, checks.ceilings, np.nextafter(checks.ceilings, -np.inf))
-            < low[..., None]
-        )
+        is_outside = checks.is_bin & (checks.lowest > high[..., None])
+        is_outside |= checks.highest < low[..., None]
         # Noise hides the spread of a column, so any bin within range may be a single value.
         is_narrow = np.isfinite(checks.ceilings - checks.floors) & ~is_outside
         yield self._stuck(checks.is_point | is_narrow & (self.noise > 0)[..., None])
@@ -245,7 +271,8 @@ class _Contrast:
         yield self._lost(LOST_VALUES, (below > 0.1) & (below < 0.9))
 
     def _distribution(self, below: Floats, usually_below: Floats) -> Measure:
-        gaps = np.abs(below - usually_below)
+        gaps = below - usually_below
+        np.abs(gaps, out=gaps)
 
         def explain(found: Finding) -> str:
             if summary := self._middle(found):
@@ -285,16 +312,15 @@ class _Contrast:
         checks = self.checks
         rows = effective_rows(self.total, 1, self.noise)
         others = 1 - self.usual.clip(0, 1)
-        could_stick = (others * rows[..., None] >= OTHER_ROWS) & (others >= 0.1)
+        could_stick = others >= np.maximum(OTHER_ROWS / rows, 0.1)[..., None]
         constants = np.full(rows.shape, np.nan)
         if checks.are_numbers:
-            snapshots = [checks.snapshots[at] for at in self.reference.rows]
-            means, spreads = np.array([s.moments for s in snapshots]).swapaxes(0, 1)
-            constants = np.where(spreads <= 1e-12 * np.abs(means), means, np.nan)[:, checks.places]
+            constants = checks.constants[self.reference.rows]
             is_value = is_value | ~np.isnan(constants)[..., None] & checks.is_bin
-        is_value = is_value & could_stick
-        gains = np.where(is_value, (self.shares - self.usual) / np.maximum(others, 1e-9), 0)
-        places = np.nan_to_num(gains).argmax(axis=2)[..., None]
+        gains = self.shares - self.usual
+        gains /= others
+        gains = np.where(is_value & could_stick, gains, 0)
+        places = gains.argmax(axis=2)[..., None]
         gain, rest = (np.take_along_axis(each, places, 2)[..., 0] for each in (gains, others))
 
         def explain(found: Finding) -> str:
@@ -315,13 +341,11 @@ class _Contrast:
         Each stretch of bins should have its usual part of them, however many rows it has now.
         """
         checks = self.checks
-        shape = (*self.counts.shape[:2], -1, STRETCH)
-        is_point = checks.is_point.reshape(shape[1:])
-        counts, rest = self.counts.reshape(shape), self.rest.reshape(shape).clip(0)
-        rows, usual_rows = counts.sum(axis=3), rest.sum(axis=3)
+        rows, points = np.moveaxis(checks.stretches[self.reference.rows], -1, 0)
+        usual_rows, usual_points = np.moveaxis(checks.by_stretch(self.rest.clip(0)), -1, 0)
         is_known = usual_rows > EXPECTED_ROWS + 4 * np.sqrt(STRETCH * self.rest_noise)[..., None]
-        part = is_known * np.einsum("wcsb,csb->wcs", rest, is_point) / np.maximum(usual_rows, 1)
-        found = (np.einsum("wcsb,csb->wcs", counts, is_point) * is_known).sum(axis=2)
+        part = is_known * usual_points / np.maximum(usual_rows, 1)
+        found = (points * is_known).sum(axis=2)
         expected = (rows * part).sum(axis=2)
         expected = np.where(expected >= EXPECTED_ROWS, expected, np.nan)
 
@@ -347,19 +371,21 @@ class _Contrast:
                 told += f"; {self._lacks(found, self.rest[found[:2]] * lost)}"
             return f"{self._name(found)}: {told}"
 
-        noise = np.sqrt(self.noise * flags.sum(axis=2)) / self.total
-        measure = self._measure(rule, (self.shares * flags).sum(axis=2), noise, explain)
+        noise = np.sqrt(self.noise * flags.sum(axis=2, dtype=np.uint16)) / self.total
+        measure = self._measure(rule, np.vecdot(self.shares, flags), noise, explain)
         return replace(measure, step=1 / self.total)
 
     def _lost(self, rule: Rule, candidates: Flags) -> Measure:
         """Measure the usual share of the values that the window lacks, and should have had."""
-        lost = self.usual * (self._is_lost & candidates)
+        is_lost = self._is_lost & candidates
 
         def explain(found: Finding) -> str:
-            lacks = self._lacks(found, lost[found[:2]])
+            lacks = self._lacks(found, self.usual[found[:2]] * is_lost[found[:2]])
             return f"{self._name(found)}: {lacks}, usually {percent(found.value)} do"
 
-        return self._measure(rule, lost.sum(axis=2), np.zeros(self.total.shape), explain)
+        return self._measure(
+            rule, np.vecdot(self.usual, is_lost), np.zeros(self.total.shape), explain
+        )
 
     def _measure(
         self, rule: Rule, shares: Floats, deviation: Floats, explain: Callable[[Finding], str]
@@ -372,8 +398,8 @@ class _Contrast:
     def _is_lost(self) -> Flags:
         floor = NOISE_FLOOR * np.sqrt(self.noise)[..., None]
         blur = NOISE_FLOOR * (np.sqrt(self.rest_noise) / self.rest_total)[..., None]
-        expected = (self.usual - blur) * self.total[..., None]
-        return np.asarray((self.counts <= floor) & (expected >= EXPECTED_ROWS + 3 * floor))
+        least = (EXPECTED_ROWS + 3 * floor) / self.total[..., None] + blur
+        return np.asarray((self.counts <= floor) & (self.usual >= least))
 
     @property
     def _inverse_rows(self) -> Floats:

@@ -101,8 +101,26 @@ class AlarmLimits(NamedTuple):
     usual: Floats  # The reference's lowest and highest values less outliers, 2 x subjects.
 
 
-def limits_of(measure: Measure, references: int, level: float, *, in_time: bool) -> AlarmLimits:
-    """Learn from the measure's first rows. Each subject's false-alarm rate is to be `level`."""
+def limits_of(
+    measures: Sequence[Measure], references: int, level: float, *, in_time: bool
+) -> list[AlarmLimits]:
+    """Learn from each measure's first rows. Each subject's false-alarm rate is to be `level`.
+
+    The measures are one check's against several references of one size, and are taken at once.
+    """
+    first = measures[0]
+    tolerance = np.array([each.rule.tolerance for each in measures]).reshape(len(measures), -1)
+    arrays = {
+        name: np.stack([getattr(each, name) for each in measures], axis=1)
+        for name in ("values", "deviation", "step")
+        if getattr(first, name) is not None
+    }
+    stacked = replace(first, rule=replace(first.rule, tolerance=tolerance), **arrays)
+    limits = _limits(stacked, references, level, in_time)
+    return [AlarmLimits(*(each[:, at] for each in limits)) for at in range(len(measures))]
+
+
+def _limits(measure: Measure, references: int, level: float, in_time: bool) -> AlarmLimits:
     rule, tail = measure.rule, level / len(measure.rule.sides)
     usual, noise = measure.values[:references], np.zeros_like(measure.values)
     if measure.step is not None:

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from sketchcore.arrays import Floats, Integers
+from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
 from sketchcore.monitoring.limits import OUTLIERS_FROM, WINDOWS_AN_OUTLIER
 from sketchcore.monitoring.records import MIN_REFERENCE_WINDOWS, DriftOptions
@@ -52,14 +52,20 @@ class Reference:
     def guard(self) -> int:
         return int(GUARD * self.size) if self.in_time else 0
 
+    def against(self, counted: Flags | None = None) -> Floats:
+        """Return rows x members, with 1 where a row is held against a member that is `counted`."""
+        counted = np.ones(self.size, bool) if counted is None else counted
+        places, weights = np.cumsum(counted), np.ones((len(self.rows), self.size))
+        weights[: self.size] = np.abs(places[:, None] - places) > self.guard
+        return weights * counted
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return self.against()
+
     def rests(self, values: Floats) -> Floats:
         """Return, for each row, the sum of the members that it is held against."""
-        sums = np.cumsum(values[: self.size], axis=0)
-        sums, at = np.concatenate([0 * sums[:1], sums]), np.arange(self.size)
-        rests = np.repeat(sums[-1:], len(values), axis=0)
-        rests[: self.size] -= sums[np.minimum(at + self.guard + 1, self.size)]
-        rests[: self.size] += sums[np.maximum(at - self.guard, 0)]
-        return rests
+        return (self._weights @ values[: self.size].reshape(self.size, -1)).reshape(values.shape)
 
     def usual(self, values: Floats) -> list[float]:
         """Return the members' lowest and highest values less outliers, or nothing."""

@@ -6,7 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +46,7 @@ JOINT_SHARE = 1 / 3
 FEW_ROWS = 8
 # A noisy count within this many deviations of 0 is taken to be of no rows.
 NO_ROWS = 4
-TESTED_AT_ONCE = 512
+TESTED_AT_ONCE, MOVING_AT_ONCE = 512, 32
 
 
 @dataclass(eq=False)
@@ -62,6 +63,17 @@ class _Entry:
     p_value: float | None = None
     failures: list[Failure] = field(default_factory=list)
     reference: list[Span] = field(default_factory=list)
+
+
+class _Check(NamedTuple):
+    """A measure that awaits its limits. `rows` are those of the `tested` windows in it."""
+
+    measure: Measure
+    level: float
+    reference: Reference
+    tested: list[_Entry]
+    rows: Integers
+    usual_length: timedelta
 
 
 class Evaluation:
@@ -161,9 +173,11 @@ class Evaluation:
         self.joint = table_checks.JointCheck(snapshots)
         self.places = {id(entry): at for at, entry in enumerate(self.entries)}
         assignments = list(self._assignments()) or [(next(iter(self.fixed.values()), []), [])]
-        for members, tested in assignments:
-            stopping_point()
-            self._check(members, tested)
+        step = MOVING_AT_ONCE if options.is_moving else 1
+        for start in range(0, len(assignments), step):
+            self._judge(
+                [c for each in assignments[start : start + step] for c in self._checks(*each)]
+            )
         references = [[s for s in self._snapshots_of(each) if s.rows] for each, _ in assignments]
         longest = max(references, key=len)
         self._note_blind_spots(len(longest))
@@ -200,7 +214,8 @@ class Evaluation:
     def _snapshots_of(self, *streams: Sequence[_Entry]) -> list[Snapshot]:
         return [self.snapshots[entry.snapshot] for stream in streams for entry in stream]
 
-    def _check(self, members: list[_Entry], tested: list[_Entry]) -> None:
+    def _checks(self, members: list[_Entry], tested: list[_Entry]) -> Iterator[_Check]:
+        stopping_point()
         filled = [entry.snapshot for entry in members if self.snapshots[entry.snapshot].rows]
         if not filled:
             return
@@ -215,10 +230,11 @@ class Evaluation:
         )
         places = np.array([rows[entry.snapshot] for entry in tested], np.intp)
 
-        sides = self.joint.sides(reference)
-        joint = self.joint.measure(sides)
-        for entry, row in zip(tested, places, strict=True):
-            if pair := sides[row]:
+        joint = self.joint.measure(reference)
+        for entry, row, pair in zip(
+            tested, places, self.joint.sides(reference, places), strict=True
+        ):
+            if pair:
                 entry.effect_size = float(joint.values[row, 0])
                 entry.p_value = self.joint.p_value(pair)
         self._check_for_rows(members, tested, reference)
@@ -227,23 +243,36 @@ class Evaluation:
         # Only a stream's own past says how many rows it should have.
         if self.same_source and all(entry.member == members[0].member for entry in tested):
             measures.append(table_checks.volume(self.snapshots, reference))
-            self.usual_length = median_length([entry.span for entry in members])
         if reference.size >= MIN_REFERENCE_WINDOWS:
             measures += [each for checks in self.relative for each in checks.measures(reference)]
         subjects: Counter[CheckName] = Counter()
         for measure in measures:
             subjects[measure.rule.check] += len(measure.subjects)
+        length = median_length([entry.span for entry in members])
         for measure in measures:
             share = JOINT_SHARE if measure is joint else (1 - JOINT_SHARE) / len(subjects)
             level = self.options.level * share / subjects[measure.rule.check]
-            limits = limits_of(measure, reference.size, level, in_time=reference.in_time)
-            if measure is joint:
+            yield _Check(measure, level, reference, tested, places, length)
+
+    def _judge(self, checks: list[_Check]) -> None:
+        alike: dict[tuple[int, float, object], list[Measure]] = {}
+        for measure, level, reference, *_ in checks:
+            kind = measure.rule.check, measure.subjects[0], measure.values.shape
+            alike.setdefault((reference.size, level, kind), []).append(measure)
+        learnt: dict[Measure, AlarmLimits] = {}
+        for (size, level, _), measures in alike.items():
+            found = limits_of(measures, size, level, in_time=not self.options.peers)
+            learnt.update(zip(measures, found, strict=True))
+        for check in checks:
+            limits = learnt[check.measure]
+            if check.measure.rule.check == "joint":
                 self.threshold = _finite(np.fmin.reduce(limits.high[:, 0]))
-                for row in np.flatnonzero(joint.values > limits.high):
-                    if pair := sides[row]:  # The null law says what chance does to this window.
-                        floor = self.joint.effect_floor(pair, level)
+                rows = check.rows[(check.measure.values > limits.high)[check.rows, 0]]
+                for row, pair in zip(rows, self.joint.sides(check.reference, rows), strict=True):
+                    if pair:  # The null law says what chance does to this window.
+                        floor = self.joint.effect_floor(pair, check.level)
                         limits.high[row] = np.maximum(limits.high[row], floor)
-            self._record(measure, limits, reference, tested, places)
+            self._record(check, limits)
 
     def _check_for_rows(
         self, members: list[_Entry], tested: list[_Entry], reference: Reference
@@ -264,20 +293,14 @@ class Evaluation:
                 reason = Reason(check="empty", message=f"{found}, {usual}", value=0, limit=1)
                 entry.failures.append(Failure(math.inf, reason))
 
-    def _record(
-        self,
-        measure: Measure,
-        limits: AlarmLimits,
-        reference: Reference,
-        tested: list[_Entry],
-        rows: Integers,
-    ) -> None:
+    def _record(self, check: _Check, limits: AlarmLimits) -> None:
+        measure, _, reference, tested, rows, usual_length = check
         rule, values = measure.rule, measure.values[rows]
         low, high = limits.low[rows], limits.high[rows]
         for at, entry in enumerate(tested if rule.check == "volume" else ()):
             if _is_open(entry.span) or not values[at, 0]:  # No rows is a check of its own.
                 low[at] = np.nan
-            if abs(entry.span[1] - entry.span[0] - self.usual_length) > 0.15 * self.usual_length:
+            if abs(entry.span[1] - entry.span[0] - usual_length) > 0.15 * usual_length:
                 low[at] = high[at] = np.nan
         slack = 1e-12 * np.abs(values)
         fails = (values + slack < low) | ((values - slack > high) & (high < rule.ends[1]))

@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate
+from typing import cast
 
 import numpy as np
+from cachetools import LRUCache
 
-from sketchcore.comparison import NullLaw, Snapshot, effect_size, percent, usually, without_cells
+from sketchcore.arrays import Floats
+from sketchcore.comparison import (
+    NullLaw,
+    Snapshot,
+    Stack,
+    Variances,
+    effect_size,
+    percent,
+    usually,
+    without_cells,
+)
 from sketchcore.monitoring.limits import (
     ARCSINE,
     BOTH,
@@ -33,6 +45,7 @@ JOINT = Rule("joint", UP, power(2 / 3), has_memory=False)
 
 # Months differ in length by a tenth, so no smaller change in volume matters.
 VOLUME_TOLERANCE = 0.15
+_TOTALS_KEPT = 128
 
 
 def volume(snapshots: Sequence[Snapshot], reference: Reference) -> Measure:
@@ -76,26 +89,42 @@ class JointCheck:
         # Only the null law needs the shells.
         self._plain = [sums and replace(sums, shells={}) for sums in self._sums]
         self._null: NullLaw | None = None
+        self._totals: LRUCache[tuple[int, ...], Sums] = LRUCache(_TOTALS_KEPT)
+        self._features = np.zeros((len(snapshots), 2 * self._spec.size))
+        self._figures = np.zeros((len(snapshots), 3))
+        for at, sums in enumerate(self._sums):
+            if sums:
+                self._features[at].view(complex)[:] = sums.features
+                self._figures[at] = sums.count, sums.noise.features, sums.noise.count
 
-    def sides(self, reference: Reference) -> list[tuple[Sums, Sums] | None]:
-        """Return each row's sums, and those that it is held against."""
-        rows = [self._plain[at] for at in reference.rows]
-        members = [sums for sums in rows[: reference.size] if sums]
-        if not members:
-            return [None] * len(rows)
-        before, after = list(accumulate(members)), list(accumulate(members[::-1]))[::-1]
-        if self._null is None:  # It is slow to fit, so a reference that moves keeps its first.
+    def _against(self, reference: Reference) -> Floats:
+        return reference.against(self._figures[reference.members, 0] > 0)
+
+    def sides(
+        self, reference: Reference, rows: Iterable[int]
+    ) -> Iterator[tuple[Sums, Sums] | None]:
+        """Yield the sums of some rows, and those that each is held against."""
+        against = self._against(reference)
+        if self._null is None and against.any():
+            # It is slow to fit, so a reference that moves keeps its first.
             whole = reduce(operator.add, filter(None, (self._sums[at] for at in reference.members)))
             self._null = NullLaw.of(self._spec, whole)
-        sides: list[tuple[Sums, Sums] | None] = []
-        at, guard = 0, reference.guard
-        for row, sums in enumerate(rows):
-            parts = [before[-1]]
-            if sums and row < reference.size:
-                parts = before[: max(0, at - guard)][-1:] + after[at + guard + 1 :][:1]
-                at += 1
-            sides.append((sums, reduce(operator.add, parts)) if sums and parts else None)
-        return sides
+        for row in rows:
+            own, others = self._plain[reference.rows[row]], reference.members[against[row] > 0]
+            yield (
+                (own, self._total(tuple(sorted(others.tolist())))) if own and len(others) else None
+            )
+
+    def _total(self, snapshots: tuple[int, ...]) -> Sums:
+        """Add up aligned runs, most of which the window before has needed too."""
+        if len(snapshots) == 1:
+            return cast("Sums", self._plain[snapshots[0]])
+        if (total := self._totals.get(snapshots)) is None:
+            bit = (snapshots[0] ^ snapshots[-1]).bit_length() - 1
+            middle = bisect_left(snapshots, snapshots[-1] >> bit << bit)
+            total = self._total(snapshots[:middle]) + self._total(snapshots[middle:])
+            self._totals[snapshots] = total
+        return total
 
     def p_value(self, sides: tuple[Sums, Sums]) -> float:
         assert self._null
@@ -105,11 +134,18 @@ class JointCheck:
         assert self._null
         return self._null.effect_floor(*sides, level)
 
-    @staticmethod
-    def measure(sides: Sequence[tuple[Sums, Sums] | None]) -> Measure:
+    def measure(self, reference: Reference) -> Measure:
         def explain(found: Finding) -> str:
             usual = usually(found.usual, lambda end: f"{end:.2f}")
             return f"All columns together: effect size {found.value:.2f}, {usual}"
 
-        effects = np.array([[effect_size(*pair) if pair else np.nan] for pair in sides])
+        against = self._against(reference)
+        own = self._features[reference.rows], self._figures[reference.rows]
+        rests = [against @ each[: reference.size] for each in own]
+        effects = effect_size(_stack(*own), _stack(*rests))[:, None]
         return Measure(JOINT, [(None, None)], effects, 0 * effects, explain)
+
+
+def _stack(features: Floats, figures: Floats) -> Stack:
+    counts, *noise = figures.T
+    return Stack(features.view(complex), np.where(counts > 0, counts, np.nan), Variances(*noise))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from cachetools import LRUCache, cached
 from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
@@ -48,10 +51,16 @@ class _Header(Record):
     skipped_groups: list[str] = Field(default=[], max_length=MAX_GROUPS + 1)
 
 
+@cached(LRUCache(16), key=attrgetter("fingerprint"), lock=threading.Lock())
+def file_statistics(spec: Spec) -> list[Statistic[Any]]:
+    """Return statistics to which no rows are added, so that all files share their layouts."""
+    return statistics_of(spec)
+
+
 def pack(sketch: SketchContent) -> bytes:
     """Return the file's bytes; equal sketches give equal bytes."""
     spec, parts = sketch.spec, sketch.parts.values()
-    every = statistics_of(spec)
+    every = file_statistics(spec)
     lacks = [s.name for s in every if any(getattr(part, s.name) is None for part in parts)]
     statistics = [each for each in every if each.name not in lacks]
     groups = [_group_header(label, part, statistics) for label, part in sketch.parts.items()]
@@ -136,7 +145,7 @@ def _read(file: GroupReader, expected: Spec | Sequence[Spec] | None, name: str) 
         check(versions[-1], spec, f"add {name} to the others")
     statistics = [
         readers[type(each)](spec) if type(each) in readers else each
-        for each in statistics_of(spec)
+        for each in file_statistics(spec)
         if not (each.optional and each.name in header.lacks)
     ]
     _check_header(header, spec, statistics)

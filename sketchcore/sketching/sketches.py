@@ -20,14 +20,14 @@ from sketchcore.pickling import restore
 from sketchcore.records import Record, as_list
 from sketchcore.sketching.carrying import carried
 from sketchcore.sketching.encoding import MISSING
-from sketchcore.sketching.file import SketchContent, pack, unpack
+from sketchcore.sketching.file import SketchContent, file_statistics, pack, unpack
 from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.noise import Guarantee
 from sketchcore.sketching.options import require_few_groups
 from sketchcore.sketching.projection import projected
 from sketchcore.sketching.spec import Spec
 from sketchcore.sketching.statistics.base import add_by_key
-from sketchcore.sketching.statistics.sums import Sums, statistics_of
+from sketchcore.sketching.statistics.sums import Sums
 
 FEW_ROWS = 10
 
@@ -200,7 +200,7 @@ class Sketch(SketchContent):
         """About how much memory the sums take."""
         return sum(
             statistic.nbytes(value)
-            for statistic in statistics_of(self.spec)
+            for statistic in file_statistics(self.spec)
             for part in self.parts.values()
             if (value := getattr(part, statistic.name)) is not None
         )

@@ -313,9 +313,10 @@ class SumsSubmission(Submission):
                 )
             if is_own or any(map(is_distinctive, sums.values())):
                 raise guard.refusal(name, read, other, "has sums of")
-        for other in state.counted_sources(self.site) if fresh and not push.append else ():
-            is_recut = other.tag in tags and other.name != name and other.periods != sums.keys()
-            if is_recut and share_time(other.periods, sums):
+        alike = [other for other in sources.values() if other.tag in tags]
+        for other in alike if fresh and not push.append else ():
+            is_recut = other.name != name and other.periods != sums.keys()
+            if is_recut and share_time(other.periods, sums) and state.of(other):
                 raise guard.refusal(name, read, other, "has another split by time of the rows of")
         # A late retry must undo neither a retraction nor a replacement.
         former = [

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from sketchcore.storage.sources import period_key, span_of_key
 
 # Far above the rounding of float64 moments, and far below any real difference.
 _CELL = 1e-6
+# A push is judged again whenever another commits first.
+_TAGS: WeakKeyDictionary[Sketch, dict[float | None, list[str]]] = WeakKeyDictionary()
 
 
 def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
@@ -30,15 +33,18 @@ def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
     A tag hashes the counts, the time, and the cells of a grid in which two mixtures of the
     moments fall. It only finds candidates, whose sums are then compared.
     """
-    cells = []
-    if sketch.parts:
-        mean, variances = sketch.spec.first_moments(sketch.pooled.moments)
-        weights = 1 / np.sqrt(np.arange(2, len(mean) + 2))
-        for values in (mean, np.sqrt(np.abs(variances))):
-            place = float(weights @ np.arcsinh(values)) / _CELL
-            cells.append((round(place), round(place) + int(math.copysign(1, place - round(place)))))
-    exact = [sketch.count, sketch.skipped, sketch.groups, start and start.timestamp()]
-    return [short_hash(json.dumps([exact, cell]), 20) for cell in itertools.product(*cells)]
+    known = _TAGS.setdefault(sketch, {})
+    if (moment := start and start.timestamp()) not in known:
+        cells = []
+        if sketch.parts:
+            mean, variances = sketch.spec.first_moments(sketch.pooled.moments)
+            weights = 1 / np.sqrt(np.arange(2, len(mean) + 2))
+            for values in (mean, np.sqrt(np.abs(variances))):
+                nearest = round(place := float(weights @ np.arcsinh(values)) / _CELL)
+                cells.append((nearest, nearest + int(math.copysign(1, place - nearest))))
+        exact = [sketch.count, sketch.skipped, sketch.groups, moment]
+        known[moment] = [short_hash(json.dumps([exact, c]), 20) for c in itertools.product(*cells)]
+    return known[moment]
 
 
 def short_hash(text: str, length: int) -> str:

@@ -193,10 +193,10 @@ def _localised(wall: Floats, zone: ZoneInfo) -> Floats:
 
 def _styles(values: pa.Array, options: ReadOptions) -> list[str]:
     """Return the styles that fit the most values: two if day and month could be either way."""
-    import pandas as pd
-
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return [ISO]
+    import pandas as pd
+
     _, texts = _distinct_texts(values, ValueParser(options, None, typed=False))
     texts = texts[:: 1 + len(texts) // 500]
     numbers = pd.to_numeric(pd.Index(texts, dtype=object), errors="coerce").dropna()

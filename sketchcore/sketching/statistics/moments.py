@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,8 @@ from sketchcore.sketching.statistics.base import (
 from sketchcore.sketching.zipped_zarr import GroupReader
 from sketchcore.threads import single_threaded_blas
 
+_THREADED_FROM = 32  # OpenBLAS factors a smaller matrix on one thread.
+
 
 class MomentStatistic(Statistic[Moments]):
     name = "moments"
@@ -32,7 +35,7 @@ class MomentStatistic(Statistic[Moments]):
         return self.rows_of(value, exact=not group.header.noise)
 
     def rows_of(self, value: Moments, *, exact: bool) -> dict[str, list[NDArray[Any]]]:
-        counted = self._counted(exact=exact)
+        counted = self._counted[exact]
         counts = value.scatter + value.count * np.outer(value.mean, value.mean)
         return {
             "mean": [value.mean],
@@ -49,17 +52,19 @@ class MomentStatistic(Statistic[Moments]):
         width = len(self._upper)
         mean, scatter = file.next_row("mean", (width,), np.float64), np.zeros((width, width))
         scatter[self._upper] = file.next_row("scatter", (width * (width + 1) // 2,), np.float64)
-        if (counted := self._counted(exact=exact)).any():
+        if (counted := self._counted[exact]).any():
             counts = file.next_integers("indicator_counts", int(counted.sum()))
             with np.errstate(over="ignore"):  # `check` refuses such a mean.
                 scatter[counted] = counts - (count * np.outer(mean, mean))[counted]
         return Moments(count, mean, scatter + np.triu(scatter, 1).T)
 
-    def _counted(self, *, exact: bool) -> Flags:
-        """Return the entries that a file stores as counts of rows, which compress far better."""
-        is_indicator = np.full(len(self._upper), exact)
+    @cached_property
+    def _counted(self) -> dict[bool, Flags]:
+        """The entries that a file of exact sums stores as counts, which compress far better."""
+        is_indicator = np.ones(len(self._upper), bool)
         is_indicator[self.spec.encoding.measured] = False
-        return np.asarray(self._upper & np.outer(is_indicator, is_indicator))
+        counted = self._upper & np.outer(is_indicator, is_indicator)
+        return {True: counted, False: np.zeros_like(counted)}
 
     def check(self, value: Moments, sums: Any) -> None:
         covariance = value.covariance
@@ -69,9 +74,10 @@ class MomentStatistic(Statistic[Moments]):
             return
         spread = np.sqrt(np.abs(np.diag(covariance))) + 1e-9 * np.abs(value.mean) + 1e-100
         correlation = covariance / np.outer(spread, spread)
+        is_wide = len(spread) >= _THREADED_FROM
         try:
             # On a busy machine, BLAS's threads wait for each other 100 times as long as this takes.
-            with single_threaded_blas(numpy_only=True):
+            with single_threaded_blas(numpy_only=True) if is_wide else nullcontext():
                 np.linalg.cholesky(correlation + 1e-4 * np.eye(len(spread)))
         except np.linalg.LinAlgError:
             raise ValueError("its covariance is one that no rows could give") from None
