@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from sketchcore.sketching.encoding import (
 )
 from sketchcore.sketching.holdout import Holdout
 from sketchcore.sketching.layout import layout_from_pilot, more_columns
+from sketchcore.sketching.moments import Moments
 from sketchcore.sketching.options import SpecOptions, checked_options, require_few_groups
 from sketchcore.sketching.times import time_columns, time_numbers
 from sketchcore.tables import (
@@ -58,6 +60,7 @@ from sketchcore.tables import (
 
 SAMPLE_ROWS = 50_000
 SAMPLE_VALUES = 4_000_000
+_ENCODED_ROWS = 2048  # At once, since a row may have a thousand coordinates.
 # No output of an embedding has a scale of more than this many of its own deviations.
 WIDEST_SCALE = 5.0
 AS_TEXT = Expected("text")
@@ -306,6 +309,18 @@ def kind_of_labels(table: Table, name: str, labels: Labels, *, named: bool = Fal
     )
 
 
+def _covariance(encoding: Encoding, rows: Block) -> Floats:
+    """Return that of the standardised rows, with far values drawn in and gaps at the centre."""
+
+    def moments(start: int) -> Moments:
+        points = encoding.encode(rows.take(slice(start, start + _ENCODED_ROWS))) - encoding.centre
+        points /= encoding.scale
+        points[~np.isfinite(points)] = 0
+        return Moments.of(points.clip(-10, 10, out=points))
+
+    return reduce(add, map(moments, range(0, len(rows), _ENCODED_ROWS))).covariance
+
+
 def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
     pilot, columns = found.block, found.columns
     numbers = [column for column in columns if column.levels is None]
@@ -322,8 +337,6 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
         rule = Holdout.of(options.holdout, options.holdout_by, columns, found.counted)
         ties = rule.ties(pilot, encoding.request())
     step = 1 + len(pilot) * len(encoding.names) // (2 * SAMPLE_VALUES)
-    points = encoding.encode(pilot.take(slice(None, None, step)))
-    points = np.nan_to_num((points - encoding.centre) / encoding.scale, posinf=0, neginf=0)
     by = pilot.labels.get(options.by or "")
     by = with_missing_group(by) if by and encoding.imputes else by
     groups = sorted(level_counts(by)) if by else []
@@ -338,7 +351,7 @@ def design_from_pilot(found: Pilot, options: SpecOptions) -> Design:
         layout = more_columns(layout, columns, pilot) if len(plain) < len(columns) else layout
     return design_for(
         encoding,
-        np.atleast_2d(np.cov(points.clip(-10, 10).T, ddof=0)),
+        _covariance(encoding, pilot.take(slice(None, None, step))),
         options,
         origin="public" if options.public else "data",
         groups=options.groups or groups or None,

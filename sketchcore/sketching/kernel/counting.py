@@ -17,8 +17,8 @@ from sketchcore.sketching.kernel.vectors import DOUBLES, SINGLES
 TILE = 4096
 # The rows whose values are in hand at once.
 STRIP = 1024
-# The room for one table's places. Being fixed, it lets one register point at all four.
-PLACES = TILE + 16
+# The rows whose places in four tables are in hand at once, beside those tables in the cache.
+PLACES = 256
 
 
 class CountingLayout(NamedTuple):
@@ -73,7 +73,8 @@ def count_rows(
 
     `levels` has the fine bins of the categories. `cells` has the counts, then each score's sums.
     """
-    values, exceptions = strip.values, cells[0, layout.tables[4][-1] :]
+    coarse, starts, sides, pairs, pair_starts = layout.tables
+    values, exceptions = strip.values, cells[0, pair_starts[-1] :]
     for start in range(0, len(positions), TILE):
         chosen = positions[start : start + TILE]
         for first in range(0, len(chosen), STRIP):
@@ -81,8 +82,9 @@ def count_rows(
             gather(table[0], chosen[first : first + count], values)
             for at in range(len(layout.numbers)):
                 _add_figures(values, at, count, figures[at])
+                column, rows = layout.numbers[at], slice(first, first + count)
                 _locate(
-                    strip, layout, at, tile.fine[layout.numbers[at], first : first + count], offsets
+                    strip, layout, at, tile.fine[column, rows], tile.coarse[column, rows], offsets
                 )
             for at in range(len(layout.orders)):
                 lower, upper = values[layout.orders[at, 0]], values[layout.orders[at, 1]]
@@ -91,15 +93,14 @@ def count_rows(
                     found += (lower[i] > upper[i]) & (lower[i] < math.inf)
                 exceptions[at] += found
         for at in range(len(levels)):
-            for i in range(len(chosen)):
-                v.keep_rolled()
-                v.store(tile.fine, layout.categories[at], i, v.item(levels, at, chosen[i]))
+            column = layout.categories[at]
+            _place_codes(levels, at, chosen, tile, column, coarse[starts[column] :])
         for at in range(len(layout.scores)):
             for i in range(len(chosen)):
                 v.keep_rolled()
                 score = v.item(layout.scores, at, v.item(tile.fine, layout.target, i))
                 v.store(tile.weights, 1 + at, i, score)
-        _add_tile(cells, tile, len(chosen), *layout.tables)
+        _add_tile(cells, tile, len(chosen), starts, sides, pairs, pair_starts)
 
 
 @inner
@@ -149,9 +150,13 @@ def _set_aside_gaps(values: Floats, at: int, rows: int) -> float:
 
 
 @inner
-def _locate(strip: Strip, layout: CountingLayout, at: int, fine: Integers, offsets: Floats) -> None:
-    """Write one number's fine bins, and add its values to their offsets."""
+def _locate(
+    strip: Strip, layout: CountingLayout, at: int, fine: Integers, bins: Integers, offsets: Floats
+) -> None:
+    """Write one number's fine and coarse bins, and add its values to their offsets."""
     values, edges, centre = strip.values[at], layout.edges[at], layout.centres[at]
+    start = layout.tables[1][layout.numbers[at]]
+    origins, own, coarse = layout.origins[start:], offsets[start:], layout.tables[0][start:]
     for i in range(0, len(fine), DOUBLES):
         v.keep_rolled()
         v.store(strip.narrow, 0, i, v.load(strip.values, at, i) - centre)
@@ -160,18 +165,9 @@ def _locate(strip: Strip, layout: CountingLayout, at: int, fine: Integers, offse
         while edges[below + np.uintp(1)] <= value:
             v.keep_rolled()
             below += np.uintp(1)
-        fine[i] = below + below + np.uintp(edges[below] < value) + np.uintp(edges[below] <= value)
-    start = layout.tables[1][layout.numbers[at]]
-    origins, own = layout.origins[start:], offsets[start:]
-    # Two bins are read before either is added to, for the reason that `_add_to_four` gives.
-    for i in range(len(fine) >> 1):
-        v.keep_rolled()
-        a, b = fine[2 * i], fine[2 * i + 1]
-        first, second = values[2 * i] - origins[a], values[2 * i + 1] - origins[b]
-        own[a] += first
-        own[b] += second
-    if len(fine) % 2:
-        own[fine[-1]] += values[len(fine) - 1] - origins[fine[-1]]
+        code = below + below + np.uintp(edges[below] < value) + np.uintp(edges[below] <= value)
+        fine[i], bins[i] = code, coarse[code]
+        own[code] += value - origins[code]
 
 
 @inner
@@ -179,7 +175,6 @@ def _add_tile(
     cells: NDArray[Any],
     tile: Tile,
     rows: int,
-    coarse: Integers,
     starts: Integers,
     sides: Integers,
     pairs: Integers,
@@ -190,38 +185,42 @@ def _add_tile(
     Four tables at a time fit the nearest cache, and keep the processor busy if rows repeat a cell.
     """
     columns = len(sides)
-    tables = columns + len(pairs)
-    for table in range(tables):
-        own = table % 4 * PLACES
-        if table < columns:
-            fine, bins, start = tile.fine[table], tile.coarse[table], starts[table]
-            for i in range(0, rows, 2 * SINGLES):
-                v.keep_rolled()
-                v.store(tile.places, 0, own + i, v.widen(v.load(tile.fine, table, i)) + start)
-            if len(pairs):
-                _look_up(coarse[start:], fine[:rows], bins)
-        else:
-            a, b = pairs[table - columns, 0], pairs[table - columns, 1]
-            start, side = pair_starts[table - columns], sides[b]
-            for i in range(0, rows, 2 * SINGLES):
-                v.keep_rolled()
-                first, second = v.load(tile.coarse, a, i), v.load(tile.coarse, b, i)
-                v.store(tile.places, 0, own + i, v.widen(first) * side + v.widen(second) + start)
-        for at in range(len(cells)):
-            totals, weights = cells[at], tile.weights[at, :rows]
-            if table >= tables - tables % 4:
-                for i in range(rows):
+    for group in range(0, columns + len(pairs), 4):
+        tables = min(4, columns + len(pairs) - group)
+        for first in range(0, rows, PLACES):
+            count = min(PLACES, rows - first)
+            for table in range(group, group + tables):
+                if table < columns:
+                    codes, a, b, start, side = tile.fine, table, table, starts[table], 0
+                else:
+                    a, b = v.item(pairs, table - columns, 0), v.item(pairs, table - columns, 1)
+                    codes, start, side = tile.coarse, pair_starts[table - columns], sides[b]
+                for i in range(0, count, 2 * SINGLES):
                     v.keep_rolled()
-                    totals[v.item(tile.places, 0, own + i)] += weights[i]
-            elif table % 4 == 3:
-                _add_to_four(totals, tile.places, weights)
+                    x, y = v.load(codes, a, first + i), v.load(codes, b, first + i)
+                    place = v.widen(x) * side + v.widen(y) + start
+                    v.store(tile.places, 0, (table - group) * PLACES + i, place)
+            for at in range(len(cells)):
+                totals, weights = cells[at], tile.weights[at, first : first + count]
+                if tables == 4:
+                    _add_to_four(totals, tile.places, weights)
+                    continue
+                for own in range(0, tables * PLACES, PLACES):
+                    for i in range(count):
+                        v.keep_rolled()
+                        totals[v.item(tile.places, 0, own + i)] += weights[i]
 
 
 @inner
-def _look_up(table: Integers, keys: Integers, entries: Integers) -> None:
-    for i in range(len(keys)):
+def _place_codes(
+    codes: Integers, at: int, chosen: Integers, tile: Tile, column: int, coarse: Integers
+) -> None:
+    """Copy the chosen rows' fine bins from `codes[at]` to a column, with their coarse bins."""
+    for i in range(len(chosen)):
         v.keep_rolled()
-        entries[i] = table[keys[i]]
+        code = np.uint16(v.item(codes, at, chosen[i]))
+        v.store(tile.fine, column, i, code)
+        v.store(tile.coarse, column, i, coarse[code])
 
 
 @inner
@@ -276,10 +275,9 @@ def add_cells(
         for i in range(len(chosen)):
             tile.weights[0, i] = weights[chosen[i]]
         for column in range(len(codes)):
-            for i in range(len(chosen)):
-                v.store(tile.fine, column, i, v.item(codes, column, chosen[i]))
+            _place_codes(codes, column, chosen, tile, column, coarse[starts[column] :])
         totals = cells.reshape(1, -1)
-        _add_tile(totals, tile, len(chosen), coarse, starts, sides, pairs, pair_starts)
+        _add_tile(totals, tile, len(chosen), starts, sides, pairs, pair_starts)
 
 
 @compiled()

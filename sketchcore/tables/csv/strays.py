@@ -189,7 +189,7 @@ def _summary_rows(window: Excerpt, rows: Integers) -> Integers:
     # Each search looks at the rows above, so it is made again with the table upside down.
     sides = [
         (rows, values, window.opens, window.closes),
-        (rows[::-1], np.asfortranarray(values[::-1]), window.closes, window.opens),
+        (rows[::-1], values[::-1], window.closes, window.opens),
     ]
 
     def caption(found: Integers) -> float:

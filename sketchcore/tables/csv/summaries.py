@@ -6,7 +6,7 @@ Numbers that follow from nothing count against it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -148,26 +148,25 @@ def subtotals(values: Floats, opens: bool, most: float) -> list[tuple[Integers, 
     the rest are not searched.
     """
     # Subtotals rise and fall, unlike row numbers, times and Fibonacci's.
-    earlier, later = values[:-1], values[1:]
+    stored = values[::-1] if values.strides[0] < 0 else values
+    earlier, later = stored[:-1], stored[1:]
     varied = np.flatnonzero((later < earlier).any(axis=0) & (later > earlier).any(axis=0))
     half = _SEARCHED_COLUMNS // 2
     searched = np.union1d(varied[:half], varied[-half:])
     if not len(searched):
         return []
-    is_long = len(values) > _SAMPLE_ROWS
-    if is_long and not any(_towers(values[:, at]) for at in searched):
-        values, is_long = values[:_SAMPLE_ROWS], False
-    sums = np.zeros((len(searched), len(values) + 1))
-    for running, at in zip(sums, searched, strict=True):
-        np.cumsum(_zeroed(values[:, at]), out=running[1:])
+    # Only a column with a towering value can hold the sum of a long run.
+    tall = [at for at in searched if len(values) > _SAMPLE_ROWS and _towers(values[:, at])]
+    values = values if tall else values[:_SAMPLE_ROWS]
     length = len(values) // _SEGMENTS
     seeds = [np.arange(min(len(values), _SAMPLE_ROWS))]
-    for running in sums if is_long else ():
-        sizes = np.abs(np.diff(running[: length * _SEGMENTS + 1])).reshape(_SEGMENTS, length)
+    for at in tall:
+        sizes = np.abs(_zeroed(values[: length * _SEGMENTS, at])).reshape(_SEGMENTS, length)
         seeds.append(sizes.argmax(axis=1) + length * np.arange(_SEGMENTS))
 
-    def series(rows: Integers) -> list[tuple[Integers, float]]:
-        start, row = _runs(values, sums, rows, searched)
+    def series(rows: Integers, whole: Collection[int]) -> list[tuple[Integers, float]]:
+        columns = [values[: None if at in whole else _SAMPLE_ROWS, at] for at in searched]
+        start, row = _runs(values, columns, rows)
         chances = _run_chances(values, start, row) if len(row) else np.empty(0)
         found = _linked(start, row, chances, values[row][:, searched])
         # A series that starts with the table had one place to start in, and any other had all.
@@ -177,44 +176,42 @@ def subtotals(values: Floats, opens: bool, most: float) -> list[tuple[Integers, 
         )
         return [(own, chance) for own, chance in placed if chance <= most]
 
-    found = series(np.unique(np.concatenate(seeds)))
+    found = series(np.unique(np.concatenate(seeds)), tall)
     is_likely = any(len(own) > 2 and chance < 1e-3 for own, chance in found)
-    return series(np.arange(len(values))) if is_likely and len(seeds) > 1 else found
+    return series(np.arange(len(values)), searched) if is_likely and tall else found
 
 
 def _peak(column: Floats) -> int:
     """Return the row of the value that is farthest from zero."""
-    return int(np.argmax(column == max(np.fmax.reduce(column), np.fmin.reduce(column), key=abs)))
+    # NumPy is several times as slow on an array that runs backwards.
+    step = -1 if column.strides[0] < 0 else 1
+    stored = column[::step]
+    is_peak = stored == max(np.fmax.reduce(stored), np.fmin.reduce(stored), key=abs)
+    return int(is_peak[::step].argmax())
 
 
 def _towers(column: Floats) -> bool:
     """Return whether a column's peak could be the sum of a long run."""
     row = _peak(column)
-    return bool(
-        abs(column[row]) >= np.nansum(np.abs(column[max(0, row - _FEWEST_OUTWEIGHED) : row]))
-    )
+    # Gaps, or the start of the rows, may leave too few values just above it to compare with.
+    near = np.append(column[:row][: -_SAMPLE_ROWS - 1 : -1], column[row + 1 :][:_SAMPLE_ROWS])
+    return bool(abs(column[row]) >= np.abs(near[np.isfinite(near)][:_FEWEST_OUTWEIGHED]).sum())
 
 
-def _runs(
-    values: Floats, sums: Floats, rows: Integers, columns: Integers
-) -> tuple[Integers, Integers]:
-    """Return each start and row such that, in some column, the rows between add up to that row.
-
-    `sums` has the running sums of each of the columns.
-    """
+def _runs(values: Floats, columns: Sequence[Floats], rows: Integers) -> tuple[Integers, Integers]:
+    """Return each start and row such that, in some column, the rows between add up to that row."""
     pairs, places = [], len(values) + 1
-    for running, at in zip(sums, columns, strict=True):
-        own = values[rows, at, None]
-        # With no ties every sort gives one order, and the stable one is quick only on a trend.
-        wanders = (np.diff(running) < 0).any() and np.diff(np.sort(running)).all()
-        order = np.argsort(running, kind="quicksort" if wanders else "stable")
-        wanted = running[rows, None] - own
-        near = np.searchsorted(running, wanted, sorter=order) + _NEARBY
-        start = order[near.clip(0, len(order) - 1)]
-        fits = (np.abs(running[start] - wanted) < _ROUNDING * np.abs(own)) & (
-            start < rows[:, None] - 1
-        )
-        pairs.append((rows[:, None] * places + start)[fits])
+    for column in columns:
+        running, ends = np.append(0, _zeroed(column)).cumsum(), rows[rows < len(column)]
+        # The stable sort is slow where the sum wanders, and is needed only where it has ties.
+        order = np.argsort(running, kind="quicksort" if (column < 0).any() else "stable")
+        if not np.diff(ascending := running[order]).all():
+            order = np.argsort(running, kind="stable")
+        own = column[ends, None]
+        wanted = running[ends, None] - own
+        start = order[(np.searchsorted(ascending, wanted) + _NEARBY).clip(0, len(order) - 1)]
+        is_near = np.abs(running[start] - wanted) < _ROUNDING * np.abs(own)
+        pairs.append((ends[:, None] * places + start)[is_near & (start < ends[:, None] - 1)])
     # A group of one row is followed by its copy.
     copies = rows[(rows > 0) & (_zeroed(values[rows]) == _zeroed(values[rows - 1])).all(axis=1)]
     pairs.append(copies * places + copies - 1)
