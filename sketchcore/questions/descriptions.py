@@ -255,7 +255,9 @@ def _with_groups(
         by=answers[0].columns[: len(options.by)],
         groups=groups,
         kind=next(kind for kind in ("noisy", "estimate", "exact") if kind in kinds),
-        warnings=list(dict.fromkeys(whole.warnings + [w for each in answers for w in each.warnings])),
+        warnings=list(
+            dict.fromkeys(whole.warnings + [w for each in answers for w in each.warnings])
+        ),
     )
 
 

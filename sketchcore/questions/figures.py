@@ -101,7 +101,9 @@ class Group:
         figure, question = self._with_skipped_rows(place), self._question
         if not question.sketch.spec.holdout or math.isnan(figure.value):
             return figure
-        return for_whole_table(figure, question.query.aggregates[place], self.figure, question.sketch)
+        return for_whole_table(
+            figure, question.query.aggregates[place], self.figure, question.sketch
+        )
 
     def _with_skipped_rows(self, place: int) -> Figure:
         question = self._question

@@ -40,7 +40,9 @@ class SketchSummary(Record):
     count: int
     skipped: int = Field(description="Rows left out because a value was missing or infinite.")
     holdout: float | None = Field(
-        default=None, exclude_if=lambda share: not share, description="The share that is not counted."
+        default=None,
+        exclude_if=lambda share: not share,
+        description="The share that is not counted.",
     )
     missing: dict[str, int] = Field(description="Missing or infinite values, by column.")
     columns: list[str]

@@ -41,7 +41,8 @@ def in_rounds(pool, model, sites=SITES, **options):
         return pool.send_updates(sites[site], site=site, id=id, timeout=120, **options)
 
     with ThreadPoolExecutor(len(sites)) as threads:
-        return list(threads.map(answer, sites))[0]
+        model, *_ = threads.map(answer, sites)
+    return model
 
 
 @pytest.mark.parametrize("errors", ["plain", "robust"])

@@ -129,6 +129,10 @@ def test_subtotals_of_many_small_groups_are_all_left_out(tmp_path, seed):
     ("content", "data"),
     [
         ("n,a\na,1\nb,2\nc,3\nTotal,6", [1, 2, 3]),
+        ("n,a\nNorth,10\nSouth,20\nTotal,30", [10, 20]),
+        ("n,a\nNorth,1\nSouth,2\nEast,3\nTotal,6", [1, 2, 3]),
+        ("n,a\nNord,10\nSüd,25\nSumme,35", [10, 25]),
+        ("n,a\nNord,3\nSüd,5\nOst,4\nSumme,12", [3, 5, 4]),
         ("n,a\nNorth,10\nEast,20\nSouth,30\nAll,60", [10, 20, 30]),
         ("n,a\nAll,1460\nNorth,120\nEast,1000\nSouth,340", [120, 1000, 340]),
         ("n,a\nAnn,71\nBen,64\nCyril,88\nDee,90\nAverage,78.25", [71, 64, 88, 90]),

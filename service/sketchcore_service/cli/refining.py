@@ -94,7 +94,7 @@ def update(
         bool,
         typer.Option(
             "--show-own-sums",
-            help="With a URL, let terms of `site` show the exact sums of a site that sent releases.",
+            help="With a URL, let terms of `site` show the sums that the site's releases hide.",
         ),
     ] = False,
     timeout: Timeout = None,

@@ -29,7 +29,7 @@ from sketchcore.tables.csv.summaries import (
 Mask = np.ndarray
 
 # A row is picked out at this chance or less, once the rows that could have been are allowed for.
-_CLOSING_CHANCE = 4e-3
+_CLOSING_CHANCE = 1.5e-2
 _CHANCE = 3e-4
 # What a row's text does to the chance of its numbers.
 _UNLIKE, _NEW_WORD, _ORDINARY = 1e-2, 1.0, 1e2
@@ -89,6 +89,7 @@ class TextColumn:
     codes: Integers
     lengths: Integers
     traits: Mask
+    says_total: Mask
     is_number: bool
 
     @classmethod
@@ -111,6 +112,7 @@ class TextColumn:
             in_numpy(encoded.indices),
             in_numpy(pc.utf8_length(texts)) * is_filled,
             np.column_stack([in_numpy(each) for each in traits]).astype(bool),
+            in_numpy(pc.match_substring(texts, "total", ignore_case=True)).astype(bool),
             is_number,
         )
 
@@ -210,6 +212,11 @@ def _summary_rows(window: Excerpt, rows: Integers) -> Integers:
             found, chance = closing(numbers, is_whole=opens, is_last=order is rows)
             if chance * _UNLIKE <= _CLOSING_CHANCE >= chance * caption(order[found[-1:]]):
                 return np.asarray(order[found])
+            # After 10 and 20, only its label tells a total of 30 from the next of a series.
+            if opens and is_near_sum(numbers[-1], numbers[:-1]):
+                said = (each.says_total[each.codes[order]] for each in window.columns)
+                if any(each[-1] and not each[:-1].any() for each in said):
+                    return np.asarray(order[-1:])
     # What a row sums up may lie outside the window, or have been filtered out of the file.
     for order, numbers, opens, closes in sides:
         for row, run in outweighing(numbers):
