@@ -60,13 +60,17 @@ class GraphColumns:
             default_int64=other,
         )
 
+    def rules(self, column: Column) -> list[bool]:
+        """Say for each of a category's codes whether the model has a rule for it."""
+        levels = (*(column.levels or ()), OTHER, MISSING)
+        return [self.encoding.has_rule(column.name, level) for level in levels]
+
     def scorable(self) -> Value:
         """Say which rows hold only values that the model has a rule for."""
         known, parts = self.encoding.has_rule, []
         for column in self.encoding.columns:
             if column.levels is not None:
-                table = [known(column.name, one) for one in (*column.levels, OTHER, MISSING)]
-                parts.append(self.codes[column.name].looked_up(table))
+                parts.append(self.codes[column.name].looked_up(self.rules(column)))
             else:
                 parts.append(self.numbers[column.name].is_finite() | known(column.name, MISSING))
         return reduce(and_, parts)

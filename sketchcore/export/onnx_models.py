@@ -8,6 +8,7 @@ from sketchcore import tasks
 from sketchcore.errors import TaskError
 from sketchcore.export.graph import Graph, Value
 from sketchcore.export.onnx_columns import GraphColumns
+from sketchcore.export.onnx_terms import formula_scores
 from sketchcore.export.onnx_trees import tree_scores
 from sketchcore.tasks import Model, SupervisedModel
 
@@ -17,12 +18,14 @@ _CLUSTER, _CLASS = (np.int64, np.int64(-1)), (object, np.array("", object))
 
 
 def onnx_model(model: Model) -> bytes:
+    columns, typed = GraphColumns(Graph(), model.inputs), {}
     if isinstance(model, tasks.GlmModel) and model.formula:
-        raise TaskError("A GLM with terms, weights or an offset cannot be exported.")
-    columns = GraphColumns(Graph(), model.inputs)
-    scorable, typed = columns.scorable(), {}
+        scores, scorable = formula_scores(model, columns)
+        outputs = _predictions(model, scores)
+    else:
+        outputs, scorable = _outputs(model, columns), columns.scorable()
     has_classes = isinstance(model, SupervisedModel) and model.labelling
-    for name, value in _outputs(model, columns).items():
+    for name, value in outputs.items():
         special = {"cluster": _CLUSTER} | ({"prediction": _CLASS} if has_classes else {})
         dtype, nothing = special.get(name, (np.float64, np.nan))
         typed[name] = scorable.where(value, nothing), dtype

@@ -1,6 +1,7 @@
 from .answers import Answer, query
 from .counts import Counts, binning_of
 from .descriptions import ColumnDescription, Description, describe, exact_moments
+from .expressions import columns_of
 from .planning import cubes_for
 from .reporting import MAX_SQL_LENGTH
 from .row_conditions import RowCondition
@@ -18,6 +19,7 @@ __all__ = [
     "Strata",
     "Stratum",
     "binning_of",
+    "columns_of",
     "cubes_for",
     "describe",
     "exact_moments",

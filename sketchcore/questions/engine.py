@@ -12,7 +12,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from sqlglot import exp
 
 from sketchcore.errors import TaskError
 
@@ -43,13 +42,7 @@ def _database(zone: str) -> duckdb.DuckDBPyConnection:
 
 def text_of(node: Any) -> str:
     """Return a checked expression as the engine is given it."""
-    node = exp.Paren(this=node.copy())
-    # A probe or a decoded row may have a value that WHERE would have kept from these.
-    for partial in list(node.find_all(exp.Ln, exp.Log, exp.Sqrt)):
-        if not partial.find(exp.Window):
-            partial.replace(attempt := exp.Try())
-            attempt.set("this", partial)
-    return str(node.sql("duckdb", comments=False, copy=False))
+    return f"({node.sql('duckdb', comments=False)})"
 
 
 def run(sql: str, table: Mapping[str, pa.Array], zone: str, names: Mapping[str, str]) -> pa.Table:

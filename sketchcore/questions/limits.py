@@ -207,6 +207,7 @@ class Ranges:
         with np.errstate(over="ignore"):
             return float(counts @ self.floors)
 
+    @np.errstate(invalid="ignore")  # With ln(0) among the values, there is no mean.
     def _lowest_mean(self) -> float:
         """The lowest mean has every row that it can below some value, and none that it need not."""
         if self.floors.min() == -math.inf or np.ptp(self.floors) == 0:

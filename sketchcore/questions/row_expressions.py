@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,8 @@ class RowExpression:
     """
 
     def __init__(self, text: str, columns: Sequence[Column]) -> None:
-        self._scope, names = Scope(columns), [column.name for column in columns]
+        self.written, self._scope = text, Scope(columns)
+        names = [column.name for column in columns]
         if len(found := matches(text, names)) == 1:  # A name alone needs no quotes.
             self.tree = exp.column(f"c{names.index(found[0])}")
         else:
@@ -52,11 +54,12 @@ class RowExpression:
     def type(self) -> pa.DataType:
         return self._scope.type_of(self.tree)
 
-    def numbers(self, block: Block) -> Floats:
-        """Return each row's value, or NaN where it is null or infinite."""
+    def numbers(self, block: Block, part: Any = None) -> Floats:
+        """Return each row's value, or that of a part of the tree; NaN if null or infinite."""
         if self.column and self.column.levels is None:
             return self._numbers_at(block, self._read[0])
-        return self._as_numbers([f"CAST({self._text} AS DOUBLE)"], block)[0]
+        text = self._text if part is None else engine.text_of(part)
+        return self._as_numbers([f"CAST({text} AS DOUBLE)"], block)[0]
 
     def labels(self, block: Block) -> Labels:
         """Return each row's value as text."""

@@ -20,6 +20,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:The sketch leaves", "ignore:This
 CATEGORIES = ["shop name", "floor", "open", "colour"]
 NUMBERS = {"columns": ["weight", "price"]}
 TREES = {"trees": 12, "leaves": 12}
+TERMS = ["spline(weight, 3)", "colour", "floor", "colour:open:spline(price, 2)"]
+EXPRESSIONS = [
+    "colour IN ('red', 'blue')",
+    "coalesce(sqrt(weight), 0) * -floor",
+    "weight IS NULL",
+    "ln(weight - 7) > 1 OR weight IS NULL",
+    "weight > 9 AND NOT price >= 9 OR price < 2 OR open AND weight <> 10 OR weight IS NULL",
+    "greatest(weight, price, 5) + least(log10(price), weight) ^ 2",
+    "CASE WHEN colour = 'blue' THEN log(2, price) WHEN weight <= 8 THEN abs(weight) ELSE 1 END",
+]
 CASES = [
     ("kmeans", {"k": 4, "columns": ["weight", "price", "colour"]}),
     ("kmedians", {"k": 3, **NUMBERS}),
@@ -32,6 +42,8 @@ CASES = [
     ("mlp", {"target": "price", "hidden": [8, 4], "epochs": 2}),
     ("glm", {"target": "items", "family": "poisson"}),
     ("glm", {"target": "items > 3"}),
+    ("glm", {"target": "items", "family": "poisson", "terms": TERMS, "offset": "ln(price) / 9"}),
+    ("glm", {"target": "items > 3", "terms": EXPRESSIONS, "weights": "price"}),
     ("boosted", {"target": "price", **TREES}),
     ("boosted", {"target": "takings", **TREES}),
     ("boosted", {"target": "colour", **TREES}),
@@ -111,6 +123,12 @@ def test_onnx_predicts_what_we_do_and_leaves_the_same_rows_out(
     unscored = assert_onnx_agrees(model, rows, tmp_path).iloc[:, -1].isna()
     assert unscored[0] == ("colour" in model.columns)
     assert unscored.mean() < 0.25
+
+
+def test_a_term_that_onnx_cannot_hold_is_named(sketch, tmp_path):
+    model = sc.decode(sketch, "glm", target="items", terms=["round(weight)"])
+    with pytest.raises(sc.TaskError, match=r"`round\(weight\)`, which has ROUND"):
+        model.export(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("target", ["takings", "colour", "items > 3"])
