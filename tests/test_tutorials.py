@@ -71,8 +71,9 @@ def check_study(folder, output):
     assert float(low) < float(mean) == pytest.approx(smokers.pressure.mean(), abs=0.5)
     stored = Store(folder / "store").collection("visits").contributions()
     assert len(stored) == 91 and all(one.rho for one in stored)
-    pooled = smf.logit("I(1 * (returns == 'yes')) ~ age + smoker + pressure", rows).fit(disp=0)
-    model, terms = sc.Model.load(folder / "refined.json"), ["age", "smoker[T.yes]", "pressure"]
+    pooled = smf.logit("I(1 * (returns == 'yes')) ~ age * smoker + pressure", rows).fit(disp=0)
+    model = sc.Model.load(folder / "refined.json")
+    terms = ["age", "smoker[T.yes]", "pressure", "age:smoker[T.yes]"]
     assert (abs(model.coef - pooled.params[terms]) < 0.01 * pooled.bse[terms]).all()
     assert model.standard_errors == pytest.approx(pooled.bse[terms].to_numpy(), rel=0.001)
     (alarm,) = re.findall(r"^\S+ +meter .*", output, re.M)
