@@ -25,8 +25,8 @@ _OTHERS = ("log", "paren", "not", "and", "or", "coalesce", "greatest", "least")
 
 def formula_scores(model: GlmModel, columns: GraphColumns) -> tuple[Value, Value]:
     """Return rows x 1 scores, and which rows have one."""
-    assert (formula := model.formula)
-    terms = _Terms(columns)
+    formula, terms = model.formula, _Terms(columns)
+    assert formula
     factors = {factor: terms.factor(factor) for factor in formula.factors}
     products = []
     for each in formula.products:

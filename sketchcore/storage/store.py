@@ -49,7 +49,7 @@ class Store:
             from sketchcore.migrations.stores import Overlay
 
             self._backend = Overlay(self._stored)
-        self._cache = SketchCache(cache_mb << 20)
+        self._cache = SketchCache(max(1, cache_mb << 20))
         self._lock = threading.Lock()
         self._open: dict[str, Collection] = {}
         self._catalogue = Ledger(

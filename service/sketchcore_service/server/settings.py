@@ -72,7 +72,7 @@ class Settings(CheckedRecord):
     heavy_queue: int = Field(default=8, ge=0, description="More that may wait; then 429.")
     heavy_seconds: float = Field(default=300, gt=0, description="Stop one that runs this long.")
     max_jobs: int = Field(default=16, ge=1, description="Unfinished jobs; then 429.")
-    cache_mb: int = Field(default=1024, ge=1, description="Memory for sketches and coresets.")
+    cache_mb: int = Field(default=1024, ge=0, description="Memory for sketches and coresets.")
     max_body_mb: int = Field(default=64, ge=1, description="The largest sketch file or JSON body.")
     max_rows_mb: int = Field(
         default=1024, ge=1, description="The largest body of rows, sample or batch of sketches."
