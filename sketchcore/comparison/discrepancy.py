@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from sketchcore.sketching import Sketch, Spec, Sums
 Kind = Literal["exact", "estimate", "noisy"]
 
 
-class Variances(NamedTuple):
+@dataclass(frozen=True)
+class Variances:
     features: Floats
     count: Floats
 
 
-class Stack(NamedTuple):
+@dataclass(frozen=True)
+class Stack:
     """Several tables' features, counts and noise, whose effect sizes are then found at once."""
 
     features: Complexes

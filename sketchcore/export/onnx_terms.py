@@ -8,6 +8,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from sqlglot import exp
 
 from sketchcore.errors import TaskError
 from sketchcore.export.graph import Value
@@ -59,7 +60,9 @@ class _Terms:
         value = self._value(expression, expression.tree).value
         for node in (each for each in expression.tree.walk() if each.key == "column"):
             # A rare value of a category of numbers makes the whole expression null.
-            if known := self._by_level(node, partial(expression.numbers, part=node.is_(None))):
+            if known := self._by_level(
+                node, partial(expression.numbers, part=node.is_(exp.null()))
+            ):
                 value += known * 0.0
         if factor.levels:
             if not {*factor.levels} <= {"false", "true"}:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sketchcore.arrays import Complexes, Flags, Integers
+from sketchcore.arrays import Complexes, Integers
 from sketchcore.migrations.residuals import CLASSES, from_residuals
+from sketchcore.sketching import Moments
 from sketchcore.sketching.encoding import MISSING
 from sketchcore.sketching.statistics.base import Statistic, StoredGroup
 from sketchcore.sketching.statistics.crosstabs import CrossTabStatistic, TargetStatistic, narrowed
@@ -26,8 +27,8 @@ Readers = dict[type[Statistic[Any]], type[Statistic[Any]]]
 class _PlainMoments(MomentStatistic):
     """Format 1 has no counts of indicators."""
 
-    def _counted(self, *, exact: bool) -> Flags:
-        return super()._counted(exact=False)
+    def read_counted(self, file: GroupReader, count: int, *, exact: bool) -> Moments:
+        return super().read_counted(file, count, exact=False)
 
 
 class _PlainFeatures(FeatureStatistic):

@@ -195,7 +195,8 @@ class HistogramChecks:
         shape = len(counts), len(self.columns), -1, STRETCH
         is_point = self.is_point.reshape(shape[1:])
         weights = np.stack([np.ones(is_point.shape), is_point], axis=-1)
-        return np.moveaxis(np.moveaxis(counts.reshape(shape), 0, 2) @ weights, 2, 0)
+        stretches: Floats = np.moveaxis(counts.reshape(shape), 0, 2) @ weights
+        return np.moveaxis(stretches, 2, 0)
 
     @classmethod
     def of(cls, snapshots: Sequence[Snapshot], columns: Sequence[int]) -> list[HistogramChecks]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -110,7 +110,7 @@ def limits_of(
     """
     first = measures[0]
     tolerance = np.array([each.rule.tolerance for each in measures]).reshape(len(measures), -1)
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.stack([getattr(each, name) for each in measures], axis=1)
         for name in ("values", "deviation", "step")
         if getattr(first, name) is not None

@@ -34,7 +34,7 @@ def content_tags(sketch: Sketch, start: datetime | None) -> list[str]:
     moments fall. It only finds candidates, whose sums are then compared.
     """
     known = _TAGS.setdefault(sketch, {})
-    if (moment := start and start.timestamp()) not in known:
+    if (moment := start.timestamp() if start else None) not in known:
         cells = []
         if sketch.parts:
             mean, variances = sketch.spec.first_moments(sketch.pooled.moments)

@@ -75,4 +75,4 @@ def test_the_image_has_each_shared_library_that_its_wheels_need():
 
 
 def test_the_image_has_the_extra_of_each_format_that_can_be_read():
-    assert set(EXTRAS) == PROJECT["optional-dependencies"].keys() - {"dev", "plots", "test"}
+    assert set(EXTRAS) == PROJECT["optional-dependencies"].keys() - {"dev", "docs", "plots", "test"}

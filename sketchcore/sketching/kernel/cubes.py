@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers
-from sketchcore.sketching.kernel.loops import LEAN, compiled
+from sketchcore.sketching.kernel.compiling import LEAN, compiled
 
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _SUM, _SQUARES, _LOWEST, _HIGHEST, _FIRST = map(np.uint64, range(1, 6))
