@@ -9,8 +9,9 @@ ROOT = Path(__file__).parents[1]
 INFERRED = """
 from typing import assert_type
 
+model = sc.decode(both, "kmeans", k=3)
 assert_type(model, sc.KMeansModel)
-assert_type(sc.sweep(north, "pca", range(1, 3)), list[sc.PcaModel])
+assert_type(sc.sweep(both, "pca", range(1, 3)), list[sc.PcaModel])
 model.risk.lowest  # type: ignore[union-attr]
 """
 

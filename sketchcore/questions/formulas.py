@@ -19,7 +19,7 @@ from sketchcore.questions.conditions import (
     is_present,
 )
 from sketchcore.questions.expressions import columns_of, expression_of, plain
-from sketchcore.questions.limits import Aggregate, Case, Formula
+from sketchcore.questions.limits import Aggregate, Arguments, Case
 from sketchcore.questions.predicates import Predicates, position
 from sketchcore.questions.syntax import AGGREGATES, bare, refuse_node, require_only
 
@@ -81,7 +81,7 @@ class Aggregates:
             self._require_numbers(operand, function)
         cases, absent = self._cases(first, ALWAYS) if len(operands) == 1 else (None, [])
         present = map(self._presence, operands) if cases is None else [complement(any_of(absent))]
-        formula = Formula(tuple(map(expression_of, operands)), cases)
+        formula = Arguments(tuple(map(expression_of, operands)), cases)
         return Aggregate(function, (), share, all_of([where, *present]), formula), None
 
     def _ordered(self, node: Any) -> Any:

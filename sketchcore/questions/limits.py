@@ -21,7 +21,7 @@ class Case(NamedTuple):
     terms: tuple[tuple[int, float], ...]
 
 
-class Formula(NamedTuple):
+class Arguments(NamedTuple):
     """An aggregate's arguments, and the `cases` of the one, if it can be split into any."""
 
     operands: tuple[Expression, ...]
@@ -39,7 +39,7 @@ class Aggregate:
     columns: tuple[int, ...]
     share: float | None = None
     where: Condition = ALWAYS
-    formula: Formula | None = None
+    formula: Arguments | None = None
 
     @property
     def count(self) -> Aggregate:

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Annotated, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Discriminator
 
 from sketchcore.errors import TaskError
 from sketchcore.tasks.boosted import BoostedModel
@@ -45,7 +45,7 @@ def _from_any_dump(content: object) -> object:
         raise ValueError(str(error).rstrip(".")) from None
 
 
-AnyModel = Annotated[_Models, Field(discriminator="task"), BeforeValidator(_from_any_dump)]
+AnyModel = Annotated[_Models, Discriminator("task"), BeforeValidator(_from_any_dump)]
 
 TASKS.update({kind.model_fields["task"].default: kind for kind in get_args(_Models)})
 

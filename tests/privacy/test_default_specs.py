@@ -70,7 +70,7 @@ def test_a_site_beyond_the_usual_range_widens_its_own_bounds_for_that_column_alo
 def test_far_values_too_few_to_widen_the_bounds_are_named_to_the_site_and_then_to_the_pool(spec):
     frame = visits(2000)
     frame.loc[:9, "cost"] = 40_000
-    spec = spec.copy_with(crosstabs=None)
+    spec = spec.copy_with(crosstabs=None, cubes=())
     spec = sc.Spec.model_validate(spec.model_dump(exclude={"fingerprint"}))
     with pytest.warns(sc.SketchWarning, match='a few values of "cost" lie so far'):
         each = [sc.release(frame, spec, epsilon=8) for _ in range(80)]

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
+from sketchcore.decoding import borrowing
 from sketchcore.questions import coreset_rows
 from tests.questions.tables import NUMBERS, random_query, selected, shop, sketch_of, true_groups
 
@@ -114,10 +115,10 @@ def test_values_that_are_not_counted_apart_get_an_interval_that_allows_for_that(
 
 
 def test_a_group_that_the_coreset_lacks_is_listed_with_its_limits(sketch, monkeypatch):
-    decoded = coreset_rows.decode_both(sketch, grouped=True)
+    decoded = borrowing.decode_both(sketch, grouped=True)
     east = sketch.spec.encoding.names.index("site=east")
     without = [points.take(points.points[:, east] < 0.5) for points in decoded]
-    monkeypatch.setattr(coreset_rows, "decode_both", lambda *_, **__: without)
+    monkeypatch.setattr(borrowing, "decode_both", lambda *_, **__: without)
     copy = sc.Sketch.from_bytes(sketch.to_bytes())
     table = sc.query(copy, "SELECT site, count(*) n, median(size) m FROM t GROUP BY 1").to_pandas()
     row, rows = table.set_index("site").loc["east"], FRAME[FRAME.site == "east"]

@@ -32,7 +32,7 @@ from sketchcore_service.client.connection import Connection
 send = Connection.send
 def dying(self, method, path, **request):
     if "content" in request:
-        open(os.environ["UPLOAD"], "wb").write(request["content"])
+        open(os.environ["UPLOAD"], "wb").writelines(request["content"])
         if os.environ["ARRIVES"]:
             send(self, method, path, **request)
         os._exit(9)
@@ -55,7 +55,8 @@ def uploads(monkeypatch):
     bodies, send = [], Connection.send
 
     def recording(self, method, path, **request):
-        bodies.extend([request["content"]] if "/sites/" in path and "content" in request else [])
+        if "/sites/" in path and (body := request.get("content")) is not None:
+            bodies.append(body if isinstance(body, bytes) else b"".join(body))
         return send(self, method, path, **request)
 
     monkeypatch.setattr(Connection, "send", recording)

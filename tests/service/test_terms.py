@@ -79,7 +79,7 @@ def test_five_sites_give_statsmodels_fit_with_no_second_sketch(trial, errors):
 
 
 def test_the_shell_takes_terms_apart_or_with_commas(service, trial, shell):  # noqa: F811
-    url = f"{service.url}/collections/{trial.name}"
+    url = f"{service.url}/v1/collections/{trial.name}"
     flags = ["--terms", "spline(age, 2), site", "--terms", "arm IN ('a', 'b')", "--weights", "w"]
     output = shell(f"decode {url} glm --target visits --family poisson --errors robust", *flags)
     for words in ("spline(age)[2]", "site=site 4", "(arm IN ('a', 'b'))=true", "rate_ratio", "HC0"):

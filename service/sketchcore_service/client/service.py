@@ -19,7 +19,7 @@ from sketchcore_service.client.connection import (
     segment,
 )
 
-_COLLECTION_URL = re.compile(r"(https?://.+?)/(?:v1/)?collections/([^/?#]+)/?")
+_COLLECTION_URL = re.compile(r"(https?://.+?)/v1/collections/([^/?#]+)/?")
 
 
 class Client:

@@ -341,9 +341,10 @@ def _multiply_waves(space: Workspace, side: int, start: int, stop: int) -> None:
 
 @inner
 def _project(space: Workspace, count: int) -> None:
+    seen = space.narrow[: len(space.axes)]
     for i in range(0, len(space.base[0]) if len(space.axes) else 0, 4):
         for j in range(0, count, 2 * SINGLES):
-            block = _phases(space.axes, i, space.narrow, j)
+            block = _phases(space.axes, i, seen, j)
             for row in range(4):
                 v.store(space.projected, i + row, j, v.join(block[2 * row], block[2 * row + 1]))
 

@@ -63,7 +63,7 @@ class PredictOptions(NamedRows):
     output: Literal["json", "csv", "parquet"] = "json"
 
 
-class Predictions(Record):
+class ScoredRows(Record):
     predictions: list[dict[str, Any]] = Field(description="One for each row sent, in order.")
     unscored: int = Field(description="The rows that the model has no rule for. They get nulls.")
     fingerprint: str = Field(description="Of the model that answered.")
@@ -157,7 +157,7 @@ async def score(
     return await service.rows.run(work, caller.owner)
 
 
-@router.post(f"{_MODEL}/predict", response_model=Predictions, responses=FILES, openapi_extra=_ROWS)
+@router.post(f"{_MODEL}/predict", response_model=ScoredRows, responses=FILES, openapi_extra=_ROWS)
 async def predict(
     service: Service,
     caller: Reader,
