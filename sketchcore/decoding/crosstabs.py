@@ -130,8 +130,8 @@ class _Fit:
             codes = binning.codes(block)
             wanted = wanted - binning.count(block, weights)
             wanted = wanted if sums.noise else np.rint(wanted).clip(0)
-            for cells, of_bin in zip(scores, binning.scores, strict=False):
-                cells -= binning.tabulate(codes, weights * of_bin[codes[binning.layout.target]])
+            for cells, of_row in zip(scores, binning.scores_of(codes), strict=False):
+                cells -= binning.tabulate(codes, weights * of_row)
         block, weights = as_block(spec, layers)
         ends = np.cumsum([0, *(len(layer.points) for layer in layers)])
         reach = np.concatenate([_reach(spec, sums, layer) for layer in layers])
@@ -216,8 +216,8 @@ class _Fit:
             mapped = starts.clip(own[self.codes[at], 2], own[self.codes[at], 3])
             values[at] = self._standardised(at, mapped).clip(-1e30, 1e30)
         means = self.wanted_scores / np.maximum(self.wanted, 1)
-        for mean, of_bin in zip(means, binning.scores, strict=False):
-            mean.clip(of_bin.min(), of_bin.max(), out=mean)
+        for mean, limits in zip(means, binning.score_limits, strict=False):
+            mean.clip(*limits, out=mean)
         is_strict = binning.exceptions(self.wanted) < self._unit
         orders = np.array(binning.layout.orders, np.int64).reshape(-1, 2)[is_strict]
         goal = Goal(self.wanted / self._unit, means, self._noise / self._unit**2, ends, orders)

@@ -158,8 +158,9 @@ def _make_choices(
             chosen = np.arange(len(chances))[:, None] == level
         is_open[span] = False
         if (own := loadings[span]).any():
-            # The ridge stops a level that was thought impossible from flinging its point away.
-            ridged = own @ own.T + 3e-3 * np.eye(len(own))
+            # A level that varies more than the Gaussian thought would fling its points away.
+            ridged = own @ own.T
+            np.fill_diagonal(ridged, np.maximum(np.diag(ridged), chosen.var(axis=1)) + 3e-3)
             gain = np.linalg.solve(ridged, (own @ loadings.T)[:, is_open]).T
             points[is_open] += gain @ (chosen - points[span])
             expected[is_open] += gain @ (chosen - expected[span])

@@ -75,8 +75,9 @@ class Search:
         self.rows = moves.Rows(
             np.ascontiguousarray(np.vstack([codes, *coarse]).T[self.order], np.int16),
             weights[self.order].astype(np.float32),
-            np.ascontiguousarray(binning.scores[: len(goal.score_means)].T, np.float32),
-            binning.layout.target or 0,
+            np.ascontiguousarray(
+                binning.scores_of(codes)[: len(goal.score_means)].T[self.order], np.float32
+            ),
         )
         # A histogram is a table whose first key has no stride.
         tables = [[binning.starts[at], at, 0, at] for at in range(self.width)]
@@ -126,7 +127,7 @@ class Search:
         """Free each column, or each of a few sets of them, if that lowers the misfit."""
         lowest = misfit(*self.result())
         for trial in range(min(len(columns), MOST_TRIALS)):
-            keys, cells = self.rows.keys.copy(), self.cells.copy()
+            keys, scores, cells = self.rows.keys.copy(), self.rows.scores.copy(), self.cells.copy()
             self.free.update(tried := columns[trial::MOST_TRIALS])
             for at in tried:
                 stopping_point()
@@ -134,7 +135,7 @@ class Search:
             if (now := misfit(*self.result())) < lowest:
                 lowest = now
             else:
-                self.rows.keys[:], self.cells = keys, cells
+                self.rows.keys[:], self.rows.scores[:], self.cells = keys, scores, cells
                 self.free.difference_update(tried)
 
     def _view(self, at: int) -> tuple[moves.ColumnView, Integers]:
@@ -153,7 +154,7 @@ class Search:
         starts = np.searchsorted(coarse[choices], range(side + 1))
         ends = binning.histogram(self.goal.ends, at)
         bounds = np.append(choices, 0)[np.array([starts[:-1], starts[1:] - 1] * 2).T]
-        is_scored = at == self.rows.target and self.rows.scores.size > 0
+        scores = binning.histogram(binning.scores[: len(self.goal.score_means)].T, at)
         is_apart = (self.tables[:, [1, 3]] % self.width != at).all(axis=1)
         view = moves.ColumnView(
             at,
@@ -163,7 +164,8 @@ class Search:
             starts,
             ends,
             np.ascontiguousarray(np.take_along_axis(ends, bounds, axis=0)),
-            self.tables[is_apart & is_scored],
+            np.ascontiguousarray(scores, np.float32),
+            self.tables[is_apart & scores.any()],
         )
         return view, places
 
@@ -177,13 +179,12 @@ class Search:
             variance = MISFIT_UNDER_NOISE * variance + goal.noise
         variance[: binning.starts[-1]] /= HISTOGRAM_WEIGHT
         entries = [(counts - goal.cells) / variance, 1 / variance]
-        # The counts say enough about the target in the tables that it is in.
         is_scored = goal.cells > 0
-        view, places = self.views[self.rows.target]
-        is_scored[places[places < binning.cells]] = False
-        binning.histogram(is_scored, view.column)[:] = False
-        for mean, of_bin in zip(goal.score_means, binning.scores, strict=False):
-            scores = of_bin[codes[self.rows.target]]
+        if len(binning.scored) == 1:  # The counts then say enough in the target's own tables.
+            view, places = self.views[binning.scored[0]]
+            is_scored[places[places < binning.cells]] = False
+            binning.histogram(is_scored, view.column)[:] = False
+        for mean, scores in zip(goal.score_means, self.rows.scores.T, strict=True):
             first, second = (binning.tabulate(codes, weights * scores**power) for power in (1, 2))
             # A gap counts for more in a cell where the target varies little.
             spread = np.cov(scores, aweights=weights, ddof=0) + 1e-6
@@ -221,7 +222,8 @@ class Search:
             holds,
             homes,
             luck,
-            aligned_empty((4, places.shape[1])),
+            aligned_empty((2 + 3 * self.rows.scores.shape[1], places.shape[1])),
+            np.empty((1, self.rows.scores.shape[1]), np.float32),
             0.0 if at in self.free else stiffness,
             int(self.rng.integers(count)),
         )

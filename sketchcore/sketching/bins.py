@@ -26,6 +26,7 @@ MAX_ORDERS = 32
 MAX_PAIR_CELLS = 500_000
 MAX_SCORES = 7
 MAX_SCORE = 2**11
+MAX_BASELINE = 6
 
 Pair = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
 Score = Annotated[int, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
@@ -67,16 +68,25 @@ class CrossTabLayout(Record):
         max_length=MAX_SCORES,
         description="Numbers for the target's fine bins, which are summed in every cell.",
     )
+    baseline: tuple[tuple[int, tuple[Score, ...]], ...] = Field(
+        default=(),
+        max_length=MAX_BASELINE,
+        description="Columns that predict the target, each with a number for each of its fine "
+        "bins. A row's numbers are subtracted from its score, which leaves a residual.",
+    )
 
     def of_columns(self, kept: list[int]) -> CrossTabLayout:
-        """Return the layout of some columns, among which are the target and those of the orders."""
+        """Return the layout of some columns, among which are all that scores and orders read."""
         pairs, orders = (
             tuple((kept.index(a), kept.index(b)) for a, b in each if a in kept and b in kept)
             for each in (self.pairs, self.orders)
         )
         target = None if self.target is None else kept.index(self.target)
         bins = tuple(self.bins[at] for at in kept)
-        return self.copy_with(bins=bins, pairs=pairs, orders=orders, target=target)
+        baseline = tuple((kept.index(at), numbers) for at, numbers in self.baseline)
+        return self.copy_with(
+            bins=bins, pairs=pairs, orders=orders, target=target, baseline=baseline
+        )
 
 
 class Binning:
@@ -114,6 +124,12 @@ class Binning:
             layout.target not in sizes or {*map(len, layout.scores)} - {sizes[layout.target]}
         ):
             raise ValueError("the target's scores do not match its bins")
+        if layout.baseline and (
+            len(layout.scores) != 1
+            or any(sizes.get(at) != len(numbers) for at, numbers in layout.baseline)
+            or len(set(self.scored)) < len(self.scored)
+        ):
+            raise ValueError("the target's baseline does not match the bins")
 
     @cached_property
     def coarse(self) -> list[Integers]:
@@ -152,9 +168,31 @@ class Binning:
         return np.concatenate(self.coarse), self.starts, self.sides, self.pairs, self.pair_starts
 
     @cached_property
+    def scored(self) -> list[int]:
+        """The columns on which a row's scores depend: the target, and then its baseline's."""
+        target, baseline = self.layout.target, self.layout.baseline
+        return [] if target is None else [target, *(at for at, _ in baseline)]
+
+    @cached_property
     def scores(self) -> Floats:
-        """Scores x fine bins of the target."""
-        return np.atleast_2d(np.array(self.layout.scores or np.empty((0, 0)), np.float64))
+        """Scores x fine bins of all the histograms. A row's score is the sum over its bins."""
+        scores = np.zeros((len(self.layout.scores), self.starts[-1]))
+        for own, numbers in zip(scores, self.layout.scores, strict=True):
+            self.histogram(own, self.scored[0])[:] = numbers
+        for at, numbers in self.layout.baseline:
+            self.histogram(scores[0], at)[:] -= numbers
+        return scores
+
+    @cached_property
+    def score_limits(self) -> Floats:
+        """Scores x 2: the least and the most that a row's score can be."""
+        ends = (end.reduceat(self.scores, self.starts[:-1], 1) for end in (np.minimum, np.maximum))
+        return np.column_stack([each.sum(axis=1) for each in ends])
+
+    def scores_of(self, codes: Integers) -> Floats:
+        """Return scores x rows, for rows that are given by their fine bins."""
+        parts = (self.scores[:, self.starts[at] + codes[at]] for at in self.scored)
+        return sum(parts, np.zeros((len(self.scores), codes.shape[1])))
 
     def histogram(self, cells: np.ndarray, column: int) -> np.ndarray:
         """Return the part of a vector of cells that lies on a column's fine bins."""

@@ -237,21 +237,26 @@ class _Growth:
                     self._fits(at, column, wider)
 
     def layout(self) -> CrossTabLayout | None:
-        """Return the layout, in which a part of a target's bin has the scores of the whole."""
+        """Return the layout, in which a part of a bin has the scores of the whole."""
         if (old := self._spec.crosstabs) is None:
             return None
         layout = old.copy_with(bins=tuple(self._bins))
-        if (at := old.target) is None or not old.scores:
+        if old.target is None:
             return layout
         binning = Binning(self.columns, layout)
-        if (levels := self._spec.inputs[at].levels) is not None:
-            parents = np.arange(len(binning.coarse[at]) - 1).clip(max=len(levels))
-        else:
-            floors, ceilings = binning.limits(at)
-            edges = old.bins[at].edges
-            parents = np.searchsorted(edges, ceilings) + np.searchsorted(edges, floors, "right")
-        scores = np.array(old.scores)[:, np.append(parents, -1)]
-        return layout.copy_with(scores=tuple(map(tuple, scores.tolist())))
+
+        def split(at: int, numbers: Sequence[int]) -> tuple[int, ...]:
+            if (levels := self._spec.inputs[at].levels) is not None:
+                parents = np.arange(len(binning.coarse[at]) - 1).clip(max=len(levels))
+            else:
+                (floors, ceilings), edges = binning.limits(at), old.bins[at].edges
+                parents = np.searchsorted(edges, ceilings) + np.searchsorted(edges, floors, "right")
+            return tuple(numbers[parent] for parent in [*parents, -1])
+
+        return layout.copy_with(
+            scores=tuple(split(old.target, numbers) for numbers in old.scores),
+            baseline=tuple((at, split(at, numbers)) for at, numbers in old.baseline),
+        )
 
 
 def has_left_its_bins(binning: Binning, histograms: Integers) -> bool:

@@ -9,11 +9,11 @@ from itertools import combinations, permutations
 import numpy as np
 
 from sketchcore.arrays import Floats, Integers, were_float32
+from sketchcore.sketching.baseline import as_scores, interactions, middles, with_baseline
 from sketchcore.sketching.bins import (
     MAX_ORDERS,
     MAX_PAIR_CELLS,
     MAX_PAIRS,
-    MAX_SCORE,
     MAX_SCORES,
     TAIL_EDGES,
     Binning,
@@ -41,6 +41,9 @@ PAIR_BYTES = 100_000
 FIRST_PAIRS, FIRST_CELLS = 256, 200_000
 # What a pair is taken to be worth if the pilot could not tell, as one column did not vary.
 UNKNOWN_WORTH = 0.05
+# A pair gains this worth if it explains all of the target's score that its columns alone do not.
+# The few numbers in the pairs that explain most, and at least this share, keep the most bins.
+INTERACTION_WORTH, STRONG, KEEN_COLUMNS = 10, 0.05, 4
 COUNT_BYTES, SCORE_BYTES = 1.5, 1.5
 SCORE_STEPS = 12  # In a standard deviation of a numeric target.
 TAIL_STEPS = 1.8 ** np.arange(TAIL_EDGES)
@@ -63,20 +66,35 @@ def layout_from_pilot(
             bins.append(Bins())
             codes.append(recode(pilot.labels[column.name], column.levels))
     counts = [np.bincount(each[each >= 0]) for each in codes]
-    layout = _with_target(columns, CrossTabLayout(bins=tuple(bins)), target, counts)
+    binning = Binning(
+        columns, _with_target(columns, CrossTabLayout(bins=tuple(bins)), target, counts)
+    )
+    fine = np.array(codes) % np.diff(binning.starts)[:, None]
+    layout = with_baseline(binning, fine)
+
+    def cut(chosen: Sequence[int], side: int) -> tuple[Binning, Integers]:
+        for at in chosen:
+            bins[at] = bins[at].copy_with(cuts=_cuts(counts[at], side))
+        binning = Binning(columns, layout.copy_with(bins=tuple(bins)))
+        return binning, np.array([of[each] for of, each in zip(binning.coarse, fine, strict=True)])
 
     budget = _cell_budget(columns, layout) / max(1, groups / 16) ** 0.5
     for side in SIDES:
-        for at in numbers:
-            bins[at] = bins[at].copy_with(cuts=_cuts(counts[at], side))
-        layout = layout.copy_with(bins=tuple(bins))
-        binning = Binning(columns, layout)
-        coarse = np.array([of[each] for of, each in zip(binning.coarse, codes, strict=True)])
+        binning, coarse = cut(numbers, side)
         used = np.array([np.count_nonzero(np.bincount(each)) for each in coarse])
         if (used.sum() ** 2 - used @ used) / 2 <= budget or len(columns) > WIDE:
             break
-    pairs = _within_budget(binning, _dependence(binning, coarse), budget)
-    return layout.copy_with(pairs=pairs, orders=find_orders(values))
+    candidates = _dependence(binning, coarse)
+    shares = interactions(binning, fine, coarse, list(candidates))
+    strongest = sorted(shares, key=shares.__getitem__, reverse=True)
+    keen = [at for pair in strongest if shares[pair] >= STRONG for at in pair if at in numbers]
+    if keen and side < SIDES[0]:
+        binning, coarse = cut(list(dict.fromkeys(keen))[:KEEN_COLUMNS], SIDES[0])
+        candidates = _dependence(binning, coarse)
+    for pair, (worth, cells) in candidates.items():
+        candidates[pair] = worth + INTERACTION_WORTH * shares.get(pair, 0), cells
+    pairs = _within_budget(binning, candidates, budget)
+    return binning.layout.copy_with(pairs=pairs, orders=find_orders(values))
 
 
 def more_columns(
@@ -278,10 +296,7 @@ def _with_target(
     at = binning.names.index(target)
     column = columns[at]
     if column.levels is None:
-        low, high = binning.limits(at)
-        middles = np.where(np.isinf(low), high, np.where(np.isinf(high), low, low / 2 + high / 2))
-        steps = (column.transform(middles) - column.centre) / column.scale * SCORE_STEPS
-        scores = np.append(np.rint(steps).clip(-MAX_SCORE, MAX_SCORE), 0)[None]
+        scores = np.array([as_scores(SCORE_STEPS * middles(binning, at))])
     else:
         levels = np.arange(len(column.levels))
         if counts is not None:

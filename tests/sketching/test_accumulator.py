@@ -162,7 +162,9 @@ def test_cells_and_profiles_are_those_that_numpy_counts(target):
         places = [start + each for start, each in zip(binning.starts, codes, strict=False)]
         for start, (a, b) in zip(binning.pair_starts, binning.pairs, strict=False):
             places.append(start + coarse[a] * binning.sides[b] + coarse[b])
-        weights = [np.ones(len(rows)), *binning.scores[:, codes[binning.layout.target]]]
+        layout = binning.layout
+        fitted = sum(np.array(numbers)[codes[at]] for at, numbers in layout.baseline)
+        weights = [np.ones(len(rows)), *np.array(layout.scores)[:, codes[layout.target]] - fitted]
         expected = [sum(np.bincount(p, each, binning.cells) for p in places) for each in weights]
         binning.exceptions(expected[0])[:] = [
             (rows[binning.names[a]] > rows[binning.names[b]]).sum()

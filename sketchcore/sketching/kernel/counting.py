@@ -36,7 +36,7 @@ class CountingLayout(NamedTuple):
     below: NDArray[np.uint8]  # For each slot, the number of edges in slots of lower values.
     origins: Floats
     orders: Integers  # Pairs of places among the numbers.
-    target: int
+    scored: Integers
     scores: Integers
 
 
@@ -98,7 +98,11 @@ def count_rows(
         for at in range(len(layout.scores)):
             for i in range(len(chosen)):
                 v.keep_rolled()
-                score = v.item(layout.scores, at, v.item(tile.fine, layout.target, i))
+                score = 0
+                for column in layout.scored:
+                    score += v.item(
+                        layout.scores, at, starts[column] + v.item(tile.fine, column, i)
+                    )
                 v.store(tile.weights, 1 + at, i, score)
         _add_tile(cells, tile, len(chosen), starts, sides, pairs, pair_starts)
 

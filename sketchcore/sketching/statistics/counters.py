@@ -68,7 +68,7 @@ def _layout(binning: Binning) -> CountingLayout:
         below,
         binning.origins,
         np.searchsorted(numbers, stored.orders).reshape(-1, 2),
-        stored.target or 0,
+        np.array(binning.scored, np.int64),
         binning.scores.astype(np.int64),
     )
 

@@ -127,7 +127,7 @@ class TargetStatistic(_CellStatistic):
         return narrowed(totals.counts.cells[1:])
 
     def check(self, value: Integers, sums: Any) -> None:
-        for cells, scores in zip(value, self._binning.scores, strict=True):
-            if np.any(np.abs(cells) > np.abs(scores).max() * sums.crosstabs):
+        for cells, limits in zip(value, self._binning.score_limits, strict=True):
+            if np.any(np.abs(cells) > np.abs(limits).max() * sums.crosstabs):
                 raise ValueError("its target's sums disagree with its cross-tabs")
             self._require_margins(cells)
