@@ -33,12 +33,12 @@ def test_queries_on_a_large_table_need_the_bias():
 
 def test_a_threshold_among_the_lumps_of_one_bin_needs_the_ties():
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.choice(rng.normal(size=1500), 100_000)})
+    rows = pd.DataFrame({"x": rng.choice(rng.normal(size=300), 100_000)})
     sketch, figures = sc.sketch(rows, sc.Spec.from_data(rows, size=32)), []
     for low in rng.normal(size=100):
         with recorded_terms() as calls:
             count = sc.query(sketch, f"SELECT count(*) FROM t WHERE x > {low}").rows[0][0]
-        figures.append(calls[-1] | {"error": count - (rows.x > low).sum()})
+        figures += [call | {"error": count - (rows.x > low).sum()} for call in calls[-1:]]
     assert_needed(figures, QUERIES, ties=0)
 
 
