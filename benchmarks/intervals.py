@@ -115,7 +115,7 @@ def risk_figures(rows: pd.DataFrame, sketch: sc.Sketch, seed: int, target: str) 
             risk, truth = model.risk, sc.risk(rows, model).estimate
             unit = 1 if model.task == "gmm" else truth
             # The upper end's terms come first. Each end answers for the errors on its side.
-            ends = [call for call in calls if call["model"] == "risks"]
+            ends = [call for call in calls if call["model"].startswith("risks")]
             yield ends[truth < risk.estimate] | {
                 "task": task,
                 "error": risk.estimate - truth,
@@ -135,21 +135,26 @@ def coefficient_figures(
     rng = np.random.default_rng(seed)
     numbers = [name for name in rows.select_dtypes("number") if rows[name].nunique() > 20]
     numbers = [name for name in numbers if rows[name].notna().all()]
+    levels = {name: rows[name].value_counts() for name in rows.select_dtypes(exclude="number")}
+    categories = [name for name, n in levels.items() if n.min() > 50 and n.sum() == len(rows)]
     for _ in range(3):
         outcome, *inputs = rng.choice(numbers, min(4, len(numbers)), replace=False).tolist()
         if not 0.1 < (is_high := rows[outcome] > (middle := rows[outcome].median())).mean() < 0.9:
             continue
+        inputs += rng.permutation(categories)[:1].tolist()
 
         def fit(constants: dict[str, float]) -> pd.DataFrame:
             with patch.dict(error_model.COEFFICIENTS.constants, constants, clear=True):
                 options = {"target": f'"{outcome}" > {middle}', "columns": inputs}  # noqa: B023
-                return sc.decode(sketch, "glm", seed=seed, **options).summary().reindex(inputs)  # noqa: B023
+                return sc.decode(sketch, "glm", seed=seed, **options).summary()[1:]
 
-        scaled = (rows[inputs] - rows[inputs].mean()) / rows[inputs].std()
-        truth = LogisticRegression(C=1e9, tol=1e-8, max_iter=999).fit(scaled, is_high).coef_[0]
         plain, names = fit({"gap": 0}), list(error_model.COEFFICIENTS.constants)
+        design = pd.get_dummies(rows[inputs], prefix_sep="=", dtype=float)
+        design = design[plain.index.intersection(design.columns)]
+        scaled = (design - design.mean()) / design.std()
+        truth = LogisticRegression(C=1e9, tol=1e-8, max_iter=999).fit(scaled, is_high).coef_[0]
         terms = {name: fit({name: 1}).std_error ** 2 - plain.std_error**2 for name in names}
-        table = pd.DataFrame(terms).clip(0).assign(error=plain.coef - truth / rows[inputs].std())
+        table = pd.DataFrame(terms).clip(0).assign(error=plain.coef - truth / design.std())
         table = table.dropna()  # Noise can leave a sparse column out of the model.
         table["held"] = holds(table, error_model.COEFFICIENTS.constants)
         yield from table.assign(model="coefficients").to_dict("records")

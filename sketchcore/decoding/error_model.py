@@ -8,6 +8,7 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `gap`: the squared gap between the figures on two independent coresets.
 - `misfit`: as `bias`, by how far the coreset is from the sketch's features.
 - `blur`: the squared change in the figure when the coreset is blurred a little more.
+- `overfit`: the squared part of a gap that comes of a model's fit to one of the coresets.
 - `unseen`: a few typical rows, which the coreset may lack.
 - `ties`: the rows whose bins a condition cuts through.
 - `within`: an error that the rows share in each cell of the table of all a query's columns.
@@ -22,19 +23,22 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
-from sketchcore.arrays import Floats
+from sketchcore.arrays import Floats, Integers
 from sketchcore.decoding.verdict import Verdict
 from sketchcore.sketching import MAX_RANK, Sketch, Sums
 
 Z_90 = 1.645
 # A larger relative error in the features means only that they are all near zero.
 MOST_FEATURE_ERROR = 0.05
+# A column with more values than this is cut at these quantiles, much as a pair's table cuts it.
+MOST_LEVELS, COARSE_EDGES = 128, np.arange(1, 16) / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +81,14 @@ QUERIES_WITHOUT_CROSSTABS = ErrorModel(
     "queries without cross-tabs",
     {"sampling": 1, "bias": 23, "gap": 3, "unseen": 10, "noise": 1, "cells": 1},
 )
-RISKS = ErrorModel("risks", {"bias": 0.25, "misfit": 0.7, "gap": 8, "blur": 30, "noise": 0.1})
-COEFFICIENTS = ErrorModel("coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "noise": 0.5})
+RISKS = ErrorModel("risks", {"bias": 0.05, "misfit": 0.12, "gap": 1.6, "blur": 80, "overfit": 5})
+ROUGH_RISKS = ErrorModel(
+    "risks of releases, or without cross-tabs",
+    {"bias": 0.11, "misfit": 1, "gap": 5.6, "blur": 29, "noise": 0.057},
+)
+COEFFICIENTS = ErrorModel(
+    "coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "cells": 1, "blur": 5, "noise": 100}
+)
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,7 @@ def risk_deviation(
     gap: float = 0,
     spread: float = 0,
     blur: float = 0,
+    overfit: float = 0,
     noisy: float,
 ) -> float:
     """Return the standard deviation of a risk on a coreset about the risk on the rows.
@@ -130,35 +141,65 @@ def risk_deviation(
     `spread` is how much a row's loss varies, and `noisy` how much it feels privacy noise.
     """
     spec, noise = sketch.spec, math.sqrt(sketch.pooled.noise.features) / sketch.count
-    variance = RISKS.variance(
+    variance = (ROUGH_RISKS if noise or not spec.crosstabs else RISKS).variance(
         bias=spread**2 / _useful(verdict),
         misfit=(spread * min(verdict.feature_error or 0, MOST_FEATURE_ERROR)) ** 2,
         gap=gap**2,
         blur=blur**2,
+        overfit=overfit**2,
         noise=noisy**2 * noise * min(len(spec.inputs), MAX_RANK),
     )
     return math.sqrt(variance)
 
 
 def coefficient_covariance(
-    sketch: Sketch, verdict: Verdict, gap: Floats, bread: Floats, scatter: Floats, weight: float
+    sketch: Sketch,
+    verdict: Verdict,
+    gap: Floats,
+    blur: Floats,
+    bread: Floats,
+    gradients: Floats,
+    rows: Floats,
+    keys: Sequence[Floats],
 ) -> Floats:
     """Return the covariance of a fit on a coreset about the fit on the rows.
 
-    `gap` is from the fit on an independent coreset, `bread` is the inverse Hessian, `weight` its
-    entry for the intercept, and `scatter` sums the squares of the rows' gradients. The error is
-    taken to have the shape of a sample's, the sandwich.
+    `gap` is from the fit on an independent coreset, `blur` from that on a blurred one, and `bread`
+    is the inverse Hessian. Each point stands for some `rows`, with one of the `gradients`. `keys`
+    has its target, and then its inputs. Most terms have the shape of a sample's, the sandwich.
     """
-    sandwich = bread @ scatter @ bread
-    # Noise enters the gradient through the second moments.
-    noise = sketch.pooled.noise.second * np.trace(scatter) / weight / len(gap)
+    sandwich = bread @ (gradients.T * rows) @ gradients @ bread
+    noise = sketch.pooled.noise.pairs or sketch.pooled.noise.first
+    from_cells = _scatter_of_noise(noise, gradients, rows, keys) if noise else 0 * bread
     covariance = COEFFICIENTS.variance(
         bias=sandwich * sketch.count / _useful(verdict),
         gap=np.outer(gap, gap),
         misfit=sandwich * np.mean(gap**2 / np.diag(sandwich).clip(1e-300)),
-        noise=noise * bread @ bread,
+        cells=bread @ from_cells @ bread,
+        blur=np.outer(blur, blur),
+        noise=np.outer(blur, blur) * min(1, 1000 * math.sqrt(noise) / sketch.count),
     )
     return np.asarray(covariance)
+
+
+def _scatter_of_noise(
+    variance: float, gradients: Floats, rows: Floats, keys: Sequence[Floats]
+) -> Floats:
+    """Return the gradient's covariance, from noise on each input's table with the target."""
+    target, *inputs = map(_coarse, keys)
+    scatter = np.zeros((gradients.shape[1],) * 2)
+    for cells in (each * (target.max() + 1) + target for each in inputs or [0 * target]):
+        members = scipy.sparse.csr_array((rows, (cells, np.arange(len(rows)))))
+        # Noise cannot move a small cell by much more than its rows.
+        sums, felt = members @ gradients, variance / (members.sum(axis=1) ** 2 + variance)
+        scatter += (sums.T * felt) @ sums
+    return scatter
+
+
+def _coarse(values: Floats) -> Integers:
+    distinct = np.unique(values)
+    edges = distinct if len(distinct) <= MOST_LEVELS else np.quantile(values, COARSE_EDGES)
+    return np.searchsorted(edges, values)
 
 
 def _useful(verdict: Verdict) -> int:

@@ -1,5 +1,5 @@
 from .external import column_names, external_scorer
-from .intervals import assess
+from .intervals import assess, blur
 from .marginals import Marginal, ModelEncoding, encoding_for, marginal_of, sketched_columns
 from .metrics import POSITIVES, ROWS, SCORE, TOTAL, Predicted, Tally, joined, run_starts
 from .risks import (
@@ -36,6 +36,7 @@ __all__ = [
     "assess",
     "block_risk",
     "blocks_of",
+    "blur",
     "column_names",
     "confusion_matrix",
     "encoding_for",

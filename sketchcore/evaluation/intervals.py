@@ -71,18 +71,19 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
         risk = _with_interval(risk, traits, rounding)
     else:
         blurred = risk if traits.smooth else _score(sketch, scorer, checking, blurred=True)[0]
+        gap = risk.estimate - _score(sketch, scorer, fitting)[0].estimate
         error = partial(
             decoding.risk_deviation,
             sketch,
             verdict,
-            gap=risk.estimate - _score(sketch, scorer, fitting)[0].estimate,
+            gap=traits.gap_share * gap,
             # The mean absolute deviation is barely swayed by far rows, which the shells know.
             spread=spread * traits.interval_inflation,
-            blur=risk.estimate - blurred.estimate,
             noisy=traits.noise_error * deviation,
         )
-        above = Z_90 * error(blur=0)  # Rows that are sharper than the coreset only lower a risk.
-        risk = _with_interval(risk, traits, Z_90 * error(), above)
+        # Rows that are sharper than the coreset only lower a risk.
+        below = error(blur=risk.estimate - blurred.estimate, overfit=(1 - traits.gap_share) * gap)
+        risk = _with_interval(risk, traits, Z_90 * below, above := Z_90 * error())
         verdict = verdict.warning(*_vagueness(risk, above, traits, sketch))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
@@ -106,7 +107,7 @@ def _score(
     """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
     block = cloud.as_read(sketch.spec, scorer.scoring_request)
     if blurred:
-        block = _blurred(block, cloud.shares)
+        block = blur(block, cloud.shares)
     if isinstance(scorer, RangedScorer):
         block = scorer.within_range(block, cloud.weights, sketch)
     losses = scorer.losses(block)
@@ -118,7 +119,7 @@ def _score(
     return risk, float(cloud.shares @ gaps), float(np.sqrt(cloud.shares @ gaps**2))
 
 
-def _blurred(block: Block, shares: Floats) -> Block:
+def blur(block: Block, shares: Floats) -> Block:
     """Move each number to one that its column holds a few ranks up or down.
 
     Rows can lie closer to a curve or a class's edge than any decode of them, so two decodes agree

@@ -48,6 +48,8 @@ class LossTraits:
         The loss barely feels small moves of a row, so its coreset may ignore the cross-tabs.
     interval_inflation : float
         How much more than a distance the loss feels the blur in a coreset.
+    gap_share : float
+        The part of the gap between two coresets' risks that is not a model's fit to one of them.
     noise_error : float
         Decodes of one sketch fit the same privacy noise, so their agreement hides it. Their error
         from it is in proportion to this, and to the deviation of a row's loss.
@@ -59,12 +61,13 @@ class LossTraits:
     quadratic: bool = False
     smooth: bool = False
     interval_inflation: float = 1.0
+    gap_share: float = 1.0
     noise_error: float = 0.6
 
 
 # A likelihood feels blur most if its components can be thin in any direction.
 LIKELIHOOD = LossTraits(
-    "negative_log_likelihood", signed=True, interval_inflation=7.5, noise_error=2.0
+    "negative_log_likelihood", signed=True, interval_inflation=2.8, noise_error=1.7
 )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sketchcore.arrays import Floats
 from sketchcore.comparison import Snapshot, against, chosen_columns, effective_rows
+from sketchcore.decoding import Z_90
 from sketchcore.errors import Option, TaskError
 from sketchcore.monitoring.limits import (
     DOWN,
@@ -249,7 +250,8 @@ class Quality:
             value=found.estimate, kind=found.kind, low=found.low, high=found.high
         )
         sampling = abs(found.estimate) * math.sqrt(2 / max(1, found.count))
-        return figure, math.hypot((found.high - found.low) / 3.3, sampling)
+        # The interval's lower end allows for a blur that every window shares.
+        return figure, math.hypot((found.high - found.estimate) / Z_90, sampling)
 
 
 class _Scores:

@@ -192,7 +192,7 @@ class BoostedModel(PredictorModel):
     @property
     def loss_traits(self) -> LossTraits:
         # Trees follow whatever two decodes get wrong alike, so they look better on either.
-        return LossTraits(self.loss, interval_inflation=3.0)
+        return LossTraits(self.loss, interval_inflation=2.3, gap_share=0.27)
 
     @property
     def scoring_request(self) -> ColumnSelection:

@@ -515,13 +515,16 @@ class _Sample(NamedTuple):
     rows: Floats
     weight: Floats
     offset: Floats | float
+    keys: list[Floats]  # The target, and a number for each value of each column.
 
     @staticmethod
-    def of(model: GlmModel, problem: FitProblem, checking: bool = False) -> _Sample:
-        examples, rows = model.coreset_examples(problem.sketch, problem.seed, checking=checking)
-        inputs, weight = examples.inputs, model.example_weights(examples)
+    def of(model: GlmModel, problem: FitProblem, **which: bool) -> _Sample:
+        examples, rows = model.coreset_examples(problem.sketch, problem.seed, **which)
+        inputs, truth, weight = examples.inputs, examples.truth, model.example_weights(examples)
         weight = np.ones(len(rows)) if weight is None else weight
-        return _Sample(model.design(inputs), examples.truth, rows, weight, model.offsets(inputs))
+        columns = [inputs[:, span] for span in model.inputs.spans.values()]
+        keys = [truth[:, 0], *(each @ np.arange(1, each.shape[1] + 1) for each in columns)]
+        return _Sample(model.design(inputs), truth, rows, weight, model.offsets(inputs), keys)
 
     def fit(self, loss: str, ridge: Floats, start: Floats) -> tuple[Floats, Floats]:
         weights, ridge = self.rows * self.weight, ridge * self.weight.mean()
@@ -530,7 +533,7 @@ class _Sample(NamedTuple):
 
 def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
     loss, coreset, sample = model.loss_name, problem.whole_coreset(), _Sample.of(model, problem)
-    design, truth, rows, weight, offset = sample
+    design, truth, rows, weight, offset, keys = sample
     weights = rows * weight
     mean = float(np.average(truth[:, 0], weights=weights))
     if model.family != "gaussian" and not 0 < mean < (1 if loss == "logistic" else np.inf):
@@ -545,10 +548,11 @@ def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
     hessian = gram_of(design, weights * curvatures(loss, scores, truth)[:, 0])
     extra: Floats = np.zeros(hessian.shape)
     if not coreset.exact:
-        gap = _Sample.of(model, problem, checking=True).fit(loss, prior, solution)[0] - solution
-        scatter = gram_of(design, rows * (weight * slopes[:, 0]) ** 2)
+        others = _Sample.of(model, problem, checking=True), _Sample.of(model, problem, blurred=True)
+        gap, blur = (each.fit(loss, prior, solution)[0] - solution for each in others)
+        gradients = design * (weight * slopes[:, 0])[:, None]
         extra = decoding.coefficient_covariance(
-            problem.sketch, coreset.verdict, gap, inverse(hessian), scatter, hessian[0, 0]
+            problem.sketch, coreset.verdict, gap, blur, inverse(hessian), gradients, rows, keys
         )
     if model.loss_traits.quadratic:  # The moments put right much of the coreset's error.
         solution = model.fitted(problem).solution[:, 0]

@@ -163,7 +163,8 @@ class MixtureModel(Model):
             return LossTraits("wasserstein_1", additive=False)
         traits = replace(LIKELIHOOD, quadratic=self.k == 1)
         # Diagonal components can be thin in fewer directions, so they feel a coreset's blur less.
-        return replace(traits, interval_inflation=3.0) if self.covariances.ndim == 2 else traits
+        diagonal = replace(traits, interval_inflation=1.9, noise_error=1.2)
+        return diagonal if self.covariances.ndim == 2 else traits
 
     def point_losses(self, points: Floats) -> Floats:
         return -_normalise(self._joint(points))[0]

@@ -7,7 +7,7 @@ import pytest
 import sketchcore as sc
 from benchmarks.intervals import holds, query_figures, recorded_terms
 from benchmarks.patients import patients
-from sketchcore.decoding.error_model import QUERIES, RISKS
+from sketchcore.decoding.error_model import QUERIES, ROUGH_RISKS
 
 # The sketches are small, to be quick.
 pytestmark = pytest.mark.filterwarnings(
@@ -59,7 +59,7 @@ def test_more_tight_clusters_than_a_sketch_resolves_need_the_gap():
         return pd.DataFrame(centres + 0.05 * rng.normal(size=centres.shape)).add_prefix("x")
 
     tasks = [("kmeans", {"k": k}) for k in (4, 8, 12, 16)] + [("kmedians", {"k": 10})]
-    assert_needed(risk_figures(map(clusters, range(3)), tasks), RISKS, gap=0)
+    assert_needed(risk_figures(map(clusters, range(6)), tasks), ROUGH_RISKS, gap=0)
 
 
 def test_a_close_relation_that_both_coresets_blur_needs_the_bias_or_the_blur():
@@ -70,4 +70,4 @@ def test_a_close_relation_that_both_coresets_blur_needs_the_bias_or_the_blur():
         return pd.DataFrame({"v": volume, "w": width, "h": height, "o": rng.normal(size=3000)})
 
     tasks = [("linear", {"target": name, "loss": "absolute"}) for name in "vwh"]
-    assert_needed(risk_figures(map(curve, range(8)), tasks), RISKS, bias=0.25, blur=0)
+    assert_needed(risk_figures(map(curve, range(8)), tasks), ROUGH_RISKS, bias=0.25, blur=0)

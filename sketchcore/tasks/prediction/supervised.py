@@ -16,7 +16,7 @@ from pydantic import Field
 
 from sketchcore.arrays import Flags, Floats, Integers
 from sketchcore.errors import Option, TaskError
-from sketchcore.evaluation import Confusion, Constant, Predicted, confusion_matrix
+from sketchcore.evaluation import Confusion, Constant, Predicted, blur, confusion_matrix
 from sketchcore.sketching import MISSING, OTHER, Encoding, Sketch, recode
 from sketchcore.tables import Block, ColumnSelection, LabelType, ReadOptions
 from sketchcore.tasks.model.base import Model
@@ -139,11 +139,11 @@ class SupervisedModel(Model):
         )
 
     def coreset_examples(
-        self, sketch: Sketch, seed: int = 0, *, checking: bool = False
+        self, sketch: Sketch, seed: int = 0, *, checking: bool = False, blurred: bool = False
     ) -> tuple[Examples, Floats]:
         """Return the coreset's points that have a target, and their weights."""
         block, weights = coreset_rows(sketch, self.scoring_request, seed, checking=checking)
-        return self._weighted_examples(block, weights, sketch)
+        return self._weighted_examples(blur(block, weights) if blurred else block, weights, sketch)
 
     def fitting_examples(
         self, problem: FitProblem, *, checking: bool = False
