@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -86,6 +87,20 @@ class ModelEncoding(Encoding):
         for name, (levels, is_unknown) in self._unknown_levels.items():
             unknown[name] = is_unknown[recode(block.labels[name], levels)]
         return unknown
+
+    def first_unknown(self, block: Block) -> str:
+        """Return a sentence, after a space, about one value that has no rule; or nothing."""
+        for name, rows in self.unknown_values(block).items():
+            if not rows.any():
+                continue
+            labels = block.labels.get(name)
+            if labels is None or (code := labels.codes[rows.argmax()]) < 0:
+                return f' One has no "{name}".'
+            level, (levels, _) = labels.names[code][:60], self._unknown_levels[name]
+            close = difflib.get_close_matches(level, set(levels) - {level}, n=1, cutoff=0.8)
+            hint = f', where the model knows "{close[0]}"' if close else ""
+            return f' One has "{level}" in "{name}"{hint}.'
+        return ""
 
     @cached_property
     def _unknown_levels(self) -> dict[str, tuple[Sequence[str], Flags]]:

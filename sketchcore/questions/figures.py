@@ -145,7 +145,9 @@ class Group:
         ):
             summary, _ = self._summary(count, at, names.index(name))
             value, reach = float(summary.distinct), Z_90 * DISTINCT_ERROR * bool(summary.error)
-            return Figure(value, math.floor(value * (1 - reach)), math.ceil(value * (1 + reach)))
+            value = min(value, most := self.limits(count).high)
+            high = min(most, math.ceil(value * (1 + reach)))
+            return Figure(value, math.floor(value * (1 - reach)), high)
         grouping = question.distinct[place]
         if grouping.unlisted == ALWAYS and not question.is_noisy:
             raise TaskError(

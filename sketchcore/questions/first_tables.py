@@ -42,7 +42,8 @@ class GroupFigures(Record):
 
         def written(name: Name, form: str) -> str | None:
             value, low, high = self.figures.get(name, (None,) * 3)
-            form = ",.0f" if form == ".4g" and abs(value or 0) >= 1000 else form
+            if form == ".4g" and (size := abs(value or 0)) >= 1000:
+                form = ",.1f" if size < 10_000 else ",.0f"  # Years differ in their tenths.
             return None if value is None else "~" * (low != high) + format(value, form)
 
         first, second = written("count", ",.0f"), written("share", ".1%")

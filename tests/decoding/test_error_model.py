@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sketchcore as sc
-from benchmarks.intervals import holds, query_figures, recorded_terms
+from benchmarks.intervals import holds, query_figures, recorded_terms, sketched
 from benchmarks.patients import patients
 from sketchcore.decoding.error_model import QUERIES, ROUGH_RISKS
 
@@ -71,3 +71,18 @@ def test_a_close_relation_that_both_coresets_blur_needs_the_bias_or_the_blur():
 
     tasks = [("linear", {"target": name, "loss": "absolute"}) for name in "vwh"]
     assert_needed(risk_figures(map(curve, range(8)), tasks), ROUGH_RISKS, bias=0.25, blur=0)
+
+
+def test_a_glm_of_releases_has_errors_of_the_size_that_their_noise_gives():
+    rng = np.random.default_rng(0)
+    belted, rare = rng.random(20_000) < 0.7, rng.random(20_000) < 0.004
+    died = rng.random(20_000) < np.where(belted, 0.03, 0.09)
+    rows = pd.DataFrame({"belted": belted, "died": died, "rare": rare}).map(
+        ["no", "yes"].__getitem__
+    )
+    rows["cost"] = rng.pareto(2, len(rows))
+    model = sc.decode(sketched(rows, 8, 0), "glm", target="died", columns=["belted"])
+    cells = pd.crosstab(rows.belted, rows.died).to_numpy()
+    log_odds, sampling = np.log(cells).ravel() @ [1, -1, -1, 1], np.sqrt((1 / cells).sum())
+    assert sampling / 2 < model.standard_errors[0] < 6 * sampling
+    assert abs(model.coef[0] - log_odds) < 4 * model.standard_errors[0]

@@ -46,6 +46,7 @@ def test_each_row_gets_its_prediction_in_order(predict, body):
         ["9", -5],
     ]
     assert (answer["unscored"], answer["fingerprint"]) == (1, line(2).fingerprint)
+    assert 'null. One has no "x".' in answer["warnings"][0]
 
 
 def test_one_row_and_files_as_answers(predict):

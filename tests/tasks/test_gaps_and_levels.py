@@ -253,3 +253,11 @@ def test_a_release_gives_whole_numbers_and_no_idle_indicators():
     made = sc.coreset(sketch).sample(1000)
     assert (made.a.dtype, made.b.equals(made.b.round(2))) == (np.int64, True)
     assert sc.decode(sketch, "linear", target="c", columns=["a", "b"]).coef.shape == (2,)
+
+
+def test_null_predictions_name_a_value_that_the_model_has_no_rule_for(tmp_path):
+    rows = pd.DataFrame({"work": ["Full-Time", "Retired"] * 50, "pay": np.arange(100.0)})
+    model = sc.decode(sc.sketch(rows, sc.Spec.from_data(rows, size=32)), "linear", target="pay")
+    cause = 'One has "Full-time" in "work", where the model knows "Full-Time"'
+    with pytest.warns(sc.SketchWarning, match=cause):
+        workers.predict(pd.DataFrame({"work": ["Retired", "Full-time"]}), model, tmp_path / "p.csv")

@@ -182,19 +182,15 @@ def predict(
             for part in run.results(Work(predictor.request, partial(predictor.write, folder))):
                 counts.update(part)
             folder.publish(counts["files"])
-    if counts["unscored"]:
-        message = (
-            f"{counts['unscored']:,} rows lack a value or have a new level, so their predictions "
-            "are null. To score them, fit the model on such rows, or without that column."
-        )
-        warnings.warn(f"{run.table.name}: {message}", SketchWarning, stacklevel=2)
+    predictor.warn_of(counts["unscored"])
     return Predictions(counts["rows"], counts["unscored"], predictor.schema.names)
 
 
 def predictions(table: Table, model: Model, keep: Sequence[str]) -> Iterator[pa.Table]:
     """Yield what `predict` would write, on this thread."""
-    predictor = _Predictor.of(table, model, keep)
-    return map(predictor.rows, table.blocks(predictor.request))
+    predictor, counts = _Predictor.of(table, model, keep), Counter[str]()
+    yield from predictor.counted(map(predictor.rows, table.blocks(predictor.request)), counts)
+    predictor.warn_of(counts["unscored"])
 
 
 @dataclass(frozen=True)
@@ -205,6 +201,7 @@ class _Predictor:
     request: ColumnSelection
     schema: pa.Schema
     source_name: str
+    first_unknown: str  # A value among the first rows that the model has no rule for, if any.
 
     @classmethod
     def of(cls, table: Table, model: Model, keep: Any) -> _Predictor:
@@ -215,7 +212,17 @@ class _Predictor:
             raise DataError(f"{table.name} has no rows. Check that it is the right table.")
         kept = [(name, _column_type(first.raw[name].type)) for name in request.raw]
         added = [field.with_name(_unused_name(field.name, request.raw)) for field in outputs]
-        return cls(model, request, pa.schema([*kept, *added]), table.name)
+        unknown = model.inputs.first_unknown(first)
+        return cls(model, request, pa.schema([*kept, *added]), table.name, unknown)
+
+    def warn_of(self, unscored: int) -> None:
+        if unscored:
+            message = (
+                f"{self.source_name}: {unscored:,} rows lack a value or have a new level, so their "
+                f"predictions are null.{self.first_unknown} To score them, fit the model on such "
+                "rows, or without that column."
+            )
+            warnings.warn(message, SketchWarning, stacklevel=3)
 
     def gather(self, blocks: Iterable[Block], number: int) -> pa.Table:
         return pa.concat_tables([self.schema.empty_table(), *map(self.rows, blocks)])

@@ -363,7 +363,9 @@ def _report(history: DriftHistory, zone: ZoneInfo, as_json: bool) -> int:
 def _show_monitors(monitors: list[Monitor]) -> None:
     def row(one: Monitor) -> list[object]:
         until = one.checked_until and one.checked_until.isoformat()
-        can_fire = "yes" if one.can_fire else "no"
+        end = one.settings.select.end
+        has_ended = end is not None and end <= datetime.now(UTC)
+        can_fire = "yes" if one.can_fire else "no, it is past its end" if has_ended else "no"
         return [one.name, until, can_fire, one.open_alarms, one.unsent, " ".join(one.warnings)]
 
     header = ["name", "checked until", "can fire", "open alarms", "unsent", "warnings"]

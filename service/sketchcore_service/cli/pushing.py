@@ -146,6 +146,8 @@ def push(
             source = rows if is_plain else load_groups(sketches[0])
             receipt = collection.push(source, cluster=cluster, progress=progress, **options)
         _show_receipt(receipt, as_json)
+        if receipt.new and (share := collection.spec.holdout):
+            note(f"The spec holds out {share:.0%} of the rows, which are not among these.")
 
 
 def _times(split: dict[str, Any], time: str | None, end: str | None) -> dict[str, Any]:

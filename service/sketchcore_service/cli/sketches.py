@@ -116,13 +116,13 @@ def _spec_of_table(table: Table, options: SpecOptions) -> sc.Spec:
     if options.columns is None:
         names = [column.name for column in new_spec.inputs if not column.part]
         note(f"Columns: {listed(names)}.")
-        if counted := [column.name for column in new_spec.counted]:
-            note(f"Counted by value: {listed(counted)}.")
         _note_left_out(new_spec)
     return new_spec
 
 
 def _note_left_out(new_spec: sc.Spec, old: sc.Spec | None = None) -> None:
+    if counted := [each.name for each in new_spec.counted if old is None]:
+        note(f"Counted by value, except in a private release: {listed(counted)}.")
     left_out = {k: why for k, why in new_spec.left_out.items() if not (old and k in old.left_out)}
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name, its in left_out.items() if its == reason]
