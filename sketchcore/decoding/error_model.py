@@ -87,7 +87,7 @@ ROUGH_RISKS = ErrorModel(
     {"bias": 0.11, "misfit": 1, "gap": 5.6, "blur": 29, "noise": 0.057},
 )
 COEFFICIENTS = ErrorModel(
-    "coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "cells": 1, "blur": 5, "noise": 100}
+    "coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "cells": 1, "blur": 2, "noise": 580}
 )
 
 
