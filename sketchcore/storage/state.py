@@ -34,7 +34,7 @@ Run = list[tuple[int, ContributionRecord]]
 
 FINISHED_JOBS_KEPT = 1000
 _FANOUT_BITS = 4
-_FEW_RUNS = 128
+_FEW_RUNS = 256
 _TIE_BITS = 64
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _place = itemgetter(0)

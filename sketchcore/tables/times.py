@@ -26,7 +26,7 @@ from sketchcore.tables.dates import (
 )
 from sketchcore.tables.options import ReadOptions
 from sketchcore.tables.table import Table
-from sketchcore.tables.values import ValueParser, is_numeric, is_text, to_numbers
+from sketchcore.tables.values import ValueParser, is_numeric, is_text, to_numbers, values_of
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EXCEL_1970 = 25_569
@@ -92,9 +92,9 @@ class TimeParser:
         parser = ValueParser(self.options, self.options.decimal, typed=False)
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
             moments = values if pa.types.is_timestamp(values.type) else values.cast("timestamp[s]")
-            ticks = moments.cast(pa.int64()).fill_null(0).to_numpy()
+            ticks = values_of(moments.cast(pa.int64()), 0)
             seconds = (ticks // int(_PER_SECOND[moments.type.unit])).astype(np.float64)
-            seconds[moments.is_null().to_numpy(zero_copy_only=False)] = np.nan
+            seconds[values_of(moments.is_null().cast(pa.int8()), 0) > 0] = np.nan
             is_wall = np.full(len(values), moments.type.tz is None)
         elif self.style in (*_PER_SECOND, "excel"):
             numbers = to_numbers(values, self.column, parser, block.place)

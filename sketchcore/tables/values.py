@@ -247,7 +247,7 @@ def to_block(
         if form := selection.expects(name).time:
             numbers[:, index] = _to_seconds(columns[name], name, parser, place, form)
         elif _is_whole(columns[name]) and not parser.sentinels:
-            numbers[:, index] = _values(columns[name], 0)
+            numbers[:, index] = values_of(columns[name], 0)
         else:
             numbers[:, index] = to_numbers(columns[name], name, parser, place)
     singles = [columns[name].type == pa.float32() for name in selection.numbers]
@@ -329,10 +329,10 @@ def to_numbers(column: pa.Array, name: str, parser: ValueParser, place: Place) -
         column = column.cast(pa.string())  # Arrow's direct cast does not round correctly.
     if column.type not in (pa.float32(), pa.float64()):
         column = column.cast(pa.float64(), safe=False)
-    return without_sentinels(_values(column, np.nan), parser)
+    return without_sentinels(values_of(column, np.nan), parser)
 
 
-def _values(column: pa.Array, missing: float) -> Any:
+def values_of(column: pa.Array, missing: float) -> Any:
     """View a primitive column in NumPy. Arrow's own `to_numpy` imports pandas, which is slow."""
     kind = "f" if pa.types.is_floating(column.type) else "i"
     validity, data = column.buffers()
@@ -353,10 +353,10 @@ def _parse(column: pa.Array, name: str, parser: ValueParser, place: Place) -> Fl
     if parser.decimal == ",":  # A point there groups thousands, and must not parse.
         plain = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
     with suppress(pa.ArrowInvalid):
-        return np.asarray(_values(plain.cast(pa.float64()), np.nan))
+        return np.asarray(values_of(plain.cast(pa.float64()), np.nan))
     encoded = pc.dictionary_encode(column)
     cells = encoded.dictionary.to_pylist()
-    codes = _values(encoded.indices, -1)
+    codes = values_of(encoded.indices, -1)
     readings = [parser.number(cell) for cell in cells]
     if parser.options.malformed == "error" and None in readings:
         code = readings.index(None)
@@ -402,7 +402,7 @@ def _many_labels(
         texts = pc.replace_substring_regex(texts, r"\.0+$", "")
     is_missing = pc.is_in(texts, pa.array(list(missing), pa.string()))
     encoded = pc.dictionary_encode(pc.if_else(is_missing, None, texts))
-    codes = np.append(_values(encoded.indices, -1), -1).astype(np.int32)[labels.codes]
+    codes = np.append(values_of(encoded.indices, -1), -1).astype(np.int32)[labels.codes]
     return Labels(codes, tuple(encoded.dictionary.to_pylist()), labels.type)
 
 
@@ -410,8 +410,8 @@ def _coded(column: pa.Array) -> tuple[Integers, pa.Array]:
     """Return each row's place among the values that occur, or -1, and those values."""
     if not pa.types.is_dictionary(column.type):
         encoded = pc.dictionary_encode(column)
-        return _values(encoded.indices, -1), encoded.dictionary
-    codes = _values(column.indices.cast(pa.int32()), -1)
+        return values_of(encoded.indices, -1), encoded.dictionary
+    codes = values_of(column.indices.cast(pa.int32()), -1)
     occurs = np.zeros(len(column.dictionary) + 1, bool)
     occurs.put(codes, True)
     if (occurs := occurs[:-1]).all():

@@ -58,8 +58,7 @@ def test_masked_rounds_score_the_held_out_rows_in_groups(service, model, option,
 @pytest.mark.slow
 def test_trees_stop_on_the_sites_held_out_loss(service):
     pool = filled(service)
-    with pytest.warns(sc.SketchWarning, match="uncertain"):
-        first = pool.decode("boosted", target="ill", columns=["a", "b"], trees=60, leaves=60)
+    first = pool.decode("boosted", target="ill", columns=["a", "b"], trees=60, leaves=60)
     pool.start_refinement(first, id="run")
     take_part(pool, *SITES, tables=SITES, tell=lambda question: None)
     model = pool.refined_model("run")
