@@ -23,11 +23,11 @@ import numpy as np
 import pandas as pd
 
 import sketchcore as sc
+from benchmarks.end_to_end.bench import Side
 from benchmarks.questions import TARGETS, random_test
 from benchmarks.report import print_table, verdict
 from sketchcore.questions import Strata, Stratum
-from sketchcore_service import Client, Settings
-from sketchcore_service.server.app import serving
+from sketchcore_service import Client
 
 PERIODS = 12
 ZONE = "America/New_York"
@@ -138,7 +138,7 @@ def on_flights(folder: Path, file: Path) -> list[bool]:
     database.register("t", pd.read_parquet(path))
     with (
         tempfile.TemporaryDirectory() as store,
-        serving(Settings(store=store, port=0, no_auth=True)) as url,
+        Side.of(Path(__file__).resolve().parents[1], Path(store, "ours")).service() as url,
         Client(url) as client,
     ):
         pool = client.create("flights", sc.Spec.from_data(path))
