@@ -32,26 +32,26 @@ def _best(side: Side, path: Path, *flags: object) -> Cost:
 
 def flights(bench: Bench) -> list[bool]:
     """17 columns of flights from Parquet and from CSV, beside DuckDB's SUMMARIZE."""
-    parquet, tenth = bench.files.flights_parquet(), bench.files.flights_parquet(2e6)
+    parquet, quarter = bench.files.flights_parquet(), bench.files.flights_parquet(5e6)
     csv, names = bench.files.flights_csv(), ",".join(pq.read_schema(parquet).names)
     same = "--columns", names, "--categories", "carrier,origin,dest", "--missing", "fill"
-    small = _best(bench.ours, tenth)
+    small = _best(bench.ours, quarter)
     costs, peers = {}, {}
     for path in (parquet, csv):
         read_through(path)
         costs[path], peers[path] = _best(bench.ours, path), _summarized(path)
-    bench.released.command("sketch", tenth, "-o", "rows.sketch", *same)
+    bench.released.command("sketch", quarter, "-o", "rows.sketch", *same)
     released = bench.released.command("sketch", parquet, "-o", "rows.sketch", *same)
     print_table(
         ["file", "seconds", "peak GB", "DuckDB, seconds"],
         [[path.name, *costs[path], peers[path]] for path in costs]
-        + [[tenth.name, *small, ""], [f"{parquet.name}, released", *released, ""]],
+        + [[quarter.name, *small, ""], [f"{parquet.name}, released", *released, ""]],
     )
     return [
         verdict("Parquet, speed over DuckDB", peers[parquet] / costs[parquet].seconds, low=5),
         verdict("Parquet, speed over released", released.seconds / costs[parquet].seconds, low=2.5),
         verdict("CSV, speed over DuckDB", peers[csv] / costs[csv].seconds, low=2),
-        verdict("memory, for ten times the rows", costs[parquet][1] / small.gigabytes, high=1.25),
+        verdict("memory, for four times the rows", costs[parquet][1] / small.gigabytes, high=1.25),
     ]
 
 

@@ -413,7 +413,7 @@ def _coded(column: pa.Array) -> tuple[Integers, pa.Array]:
         return values_of(encoded.indices, -1), encoded.dictionary
     codes = values_of(column.indices.cast(pa.int32()), -1)
     occurs = np.zeros(len(column.dictionary) + 1, bool)
-    occurs.put(codes, True)
+    occurs[codes] = True
     if (occurs := occurs[:-1]).all():
         return codes, column.dictionary
     bits = pa.py_buffer(np.packbits(occurs, bitorder="little"))  # `pa.array` would import pandas.

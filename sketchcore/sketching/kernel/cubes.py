@@ -1,4 +1,4 @@
-"""The compiled loop that adds rows to the cells of a cube."""
+"""The compiled loops that add rows to the cells of a cube."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.kernel.compiling import LEAN, compiled
 
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
-_SUM, _SQUARES, _LOWEST, _HIGHEST, _FIRST = map(np.uint64, range(1, 6))
 
 
 @compiled(**LEAN)
@@ -42,22 +41,33 @@ def place_rows(
 
 
 @compiled(**LEAN)
-def add_values(table: Floats, column: int, places: Integers, figures: Floats) -> None:
-    """Add a column of `table[0]` to its cells' count, sum, squares, lowest, highest and first.
-
-    The sum and the squares are of the gaps from the first value, so that no digits cancel. The
-    lowest begins as +∞, and the highest as −∞.
-    """
+def sort_rows(places: Integers, starts: Integers, order: Integers) -> None:
+    """List the rows cell by cell in `order`. Each cell's start moves on to its end."""
     for i in range(len(places)):
-        value, at = table[0, i, column], np.uint64(places[i]) * np.uint64(6)
-        if not figures[at + _LOWEST] <= value <= figures[at + _HIGHEST]:
-            if not math.isfinite(value):
-                continue
-            if not figures[at]:
-                figures[at + _FIRST] = value
-            figures[at + _LOWEST] = min(figures[at + _LOWEST], value)
-            figures[at + _HIGHEST] = max(figures[at + _HIGHEST], value)
-        gap = value - figures[at + _FIRST]
-        figures[at] += 1
-        figures[at + _SUM] += gap
-        figures[at + _SQUARES] += gap * gap
+        place = np.uint64(places[i])
+        order[np.uint64(starts[place])] = i
+        starts[place] += 1
+
+
+@compiled(**LEAN)
+def sum_values(
+    table: Floats, column: int, order: Integers, ends: Integers, figures: Floats
+) -> None:
+    """Write each cell's count, sum, squares, lowest, highest and first of a column of `table[0]`.
+
+    The sum and the squares are of the gaps from the first value, so that no digits cancel.
+    """
+    start = 0
+    for cell in range(len(ends)):
+        rows, total, squares, low, high, first = 0, 0.0, 0.0, math.inf, -math.inf, 0.0
+        for at in range(start, ends[cell]):
+            value = table[0, order[np.uint64(at)], column]
+            if not low <= value <= high:
+                if not math.isfinite(value):
+                    continue
+                first = first if rows else value
+                low, high = min(low, value), max(high, value)
+            rows, total, squares = rows + 1, total + (value - first), squares + (value - first) ** 2
+        figures[cell, 0], figures[cell, 1], figures[cell, 2] = rows, total, squares
+        figures[cell, 3], figures[cell, 4], figures[cell, 5] = low, high, first
+        start = ends[cell]

@@ -106,18 +106,20 @@ class CubeStatistic(Statistic[CubeCells]):
     def _sums(
         self, cube: Cube, codes: Integers, shifts: Integers, numbers: Floats
     ) -> tuple[Integers, Floats]:
-        """Return some rows' cells, and what `add_values` keeps, as layers x cells x figures."""
+        """Return some rows' cells, and what `sum_values` gives, as layers x cells x figures."""
         from sketchcore.sketching.kernel.accumulators import as_table
-        from sketchcore.sketching.kernel.cubes import add_values, place_rows
+        from sketchcore.sketching.kernel.cubes import place_rows, sort_rows, sum_values
 
         columns, places = self.spec.inputs, np.empty(len(numbers), np.int64)
         room = min(len(places), math.prod(key.size(columns) for key in cube.keys))
         slots, found = np.full(4 << room.bit_length(), -1, np.int32), np.zeros((room, 2), np.int64)
         cells, rows = found[: place_rows(codes, shifts, slots, found, places)].T
         sums = np.zeros((1 + len(cube.numbers), len(cells), 6))
-        sums[0, :, ROWS], sums[1:, :, LOWEST], sums[1:, :, HIGHEST] = rows, np.inf, -np.inf
+        sums[0, :, ROWS], order, ends = rows, np.empty(len(places), np.uint32), rows.cumsum() - rows
+        if cube.numbers:
+            sort_rows(places, ends, order)
         for at, own in zip(cube.numbers, sums[1:], strict=True):
-            add_values(as_table(numbers), number_place(columns, at), places, own.reshape(-1))
+            sum_values(as_table(numbers), number_place(columns, at), order, ends, own)
         return cells, sums
 
     def _keep(self, label: str, entries: Integers, sums: Floats) -> None:
