@@ -301,6 +301,13 @@ class PredictingScorer(Scorer, Protocol):
 
 
 @runtime_checkable
+class SharingScorer(Scorer, Protocol):
+    """A scorer whose methods can share one prediction of a block."""
+
+    def with_scores(self, block: Block) -> Block: ...
+
+
+@runtime_checkable
 class EncodedScorer(Scorer, Protocol):
     """A scorer whose loss is a function of points: rows x coordinates, in the modelled units."""
 

@@ -17,6 +17,7 @@ from sketchcore.evaluation.risks import (
     PredictingScorer,
     Risk,
     Scorer,
+    SharingScorer,
     block_risk,
     finished_risk,
     transport_risk,
@@ -123,7 +124,9 @@ class Scoring:
         return block.take(np.flatnonzero(self.holdout.holds(block, request)))
 
     def _risk(self, block: Block) -> Risk:
-        risk, scorer = block_risk(self.scorer, block), self.scorer
+        scorer = self.scorer
+        block = scorer.with_scores(block) if isinstance(scorer, SharingScorer) else block
+        risk = block_risk(scorer, block)
         predicted = scorer.predicted(block) if isinstance(scorer, PredictingScorer) else None
         return risk.with_tally(predicted and Tally.of(predicted))
 

@@ -35,7 +35,8 @@ from sketchcore.threads import single_threaded_blas
 # Times the square of any row's largest entry, this must fit in an int64.
 MAX_ROWS = 2**32
 # With at most this many rows at a time, float64 sums of products of 16-bit numbers are exact.
-CHUNK_VALUES = 2**19
+# Larger chunks would also have their memory mapped anew each time.
+CHUNK_VALUES = 2**17
 # In standard deviations. Long before this, the noise on the moments would drown them.
 MAX_REACH = 1e6
 # The share of the budget that goes to the counts of values beyond the bounds.

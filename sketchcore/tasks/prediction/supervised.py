@@ -62,6 +62,13 @@ class Examples(NamedTuple):
     scored: Flags
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScoredBlock(Block):
+    """Rows with one model's examples and scores, which its losses, classes and metrics share."""
+
+    found: tuple[Examples, Floats]
+
+
 class SupervisedOptions(TaskOptions):
     takes_gaps = takes_all_columns = True
 
@@ -202,22 +209,29 @@ class SupervisedModel(Model):
         classes = self.labelling
         return None if not classes or classes.weights is None else classes.weights[examples.codes]
 
+    def with_scores(self, block: Block) -> ScoredBlock:
+        if isinstance(block, ScoredBlock):
+            return block
+        examples = self.examples(block)
+        return ScoredBlock(**vars(block), found=(examples, self.scores(examples.inputs)))
+
     def losses(self, block: Block) -> Floats:
-        examples, losses = self.examples(block), np.full(len(block), np.nan)
-        losses[examples.scored] = self.losses_and_slopes(examples, self.scores(examples.inputs))[0]
+        (examples, scores), losses = self.with_scores(block).found, np.full(len(block), np.nan)
+        losses[examples.scored] = self.losses_and_slopes(examples, scores)[0]
         return losses
 
     def confusion(self, block: Block, weights: Floats) -> Confusion | None:
         if self.labelling is None:
             return None
-        inputs, _, codes, scored = self.examples(block)
+        (_, _, codes, scored), scores = self.with_scores(block).found
         assert codes is not None
-        return self.labelling.confusion(codes, self.scores(inputs), weights[scored])
+        return self.labelling.confusion(codes, scores, weights[scored])
 
     def predicted(self, block: Block) -> Predicted:
         """Return the truths and predictions of the rows that can be scored, for the metrics."""
-        examples, loss, classes = self.examples(block), self.loss_traits.name, self.labelling
-        truth, values = examples.truth, means_of(loss, self.scores(examples.inputs))
+        examples, scores = self.with_scores(block).found
+        loss, classes = self.loss_traits.name, self.labelling
+        truth, values = examples.truth, means_of(loss, scores)
         outputs = classes.names[-classes.outputs :] if classes else self.targets
         if loss == "logistic":
             return Predicted("probabilities", outputs, truth, values)
