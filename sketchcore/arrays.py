@@ -21,14 +21,14 @@ def aligned_empty(shape: tuple[int, ...]) -> Floats:
 
 
 def as_printed(values: Floats) -> Floats:
-    """Return each float32 value as the decimal of up to seven digits that rounds to it, if any."""
-    if np.array_equal(values, np.rint(values), equal_nan=True):
+    """Return each fractional float32 as the decimal of up to seven digits that rounds to it."""
+    if not (is_fraction := values > np.floor(values)).any():
         return values
     with np.errstate(all="ignore"):
         powers = 6 - np.floor(np.log10(np.abs(values)))
         units = _POWERS_OF_TEN.take(powers.astype(np.intp), mode="clip")
         decimals = np.rint(values * units) / units
-        return np.where(decimals.astype(np.float32) == values, decimals, values)
+        return np.where(is_fraction & (decimals.astype(np.float32) == values), decimals, values)
 
 
 def were_float32(values: Floats) -> bool:

@@ -42,6 +42,9 @@ Kind = Literal["number", "digits", "text", "time", "blank", "records", "other"]
 Digits are numbers in a column whose type is text. A table lists them as numbers.
 """
 
+# Work on so many values stays in the cache, and in memory that the allocator keeps.
+_PRINTED_ROWS = 4000
+
 CHOOSE_DECIMAL = (
     "Pass ",
     ReadOption("decimal", "."),
@@ -299,7 +302,9 @@ def printed(numbers: Floats, singles: Sequence[bool], selection: ColumnSelection
     for at in (at for at, is_single in enumerate(singles) if is_single):
         if selection.expects(selection.numbers[at]).as_printed:
             numbers = numbers.astype(np.float64, order="F") if numbers is given else numbers
-            numbers[:, at] = as_printed(numbers[:, at])
+            for start in range(0, len(numbers), _PRINTED_ROWS):
+                piece = numbers[start : start + _PRINTED_ROWS, at]
+                piece[:] = as_printed(piece)
     return numbers
 
 
