@@ -15,6 +15,7 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `departure`: the same, by how far the pilot's triples of those columns departed from their pairs.
 - `dependence`: the same, by how much two of the columns depend on each other.
 - `borrowed`: the same, for a site or period whose points come from the coreset of all.
+- `unraked`: what the figure would move by, if raking had reached every known cell's count.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
   The decoder smooths away more of a larger noise, so this term grows only as its deviation.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
@@ -63,6 +64,7 @@ QUERIES = ErrorModel(
         "departure": 20,
         "dependence": 0.085,
         "borrowed": 0.3,
+        "unraked": 1,
     },
 )
 NOISY_QUERIES = ErrorModel(

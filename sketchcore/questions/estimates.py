@@ -299,7 +299,7 @@ class ChosenRows:
         estimator, aggregate = self._estimator, statistic.aggregate
         possible = statistic.influence(self.values(aggregate))
         influence = possible * self.chosen
-        residual, unexplained, from_noise = self._unexplained(influence)
+        residual, unexplained, from_noise, unraked = self._unexplained(influence)
         by_cell = np.bincount(estimator.cells[self._rows], self.weights * np.abs(residual))
         # Noise hides what only the features know, and all the cells then lean one way.
         shared = by_cell.sum() if estimator.pooled.sums.noise else np.linalg.norm(by_cell)
@@ -323,6 +323,7 @@ class ChosenRows:
             unseen=float(np.mean(statistic.influence(typical) ** 2)) * hidden,
             ties=ties**2,
             cells=from_noise,
+            unraked=unraked,
             within=(in_cells := float(by_cell @ by_cell)),
             departure=in_cells * estimator.departure,
             borrowed=in_cells * max(estimator.is_borrowed, estimator.rows.borrowed),
@@ -357,8 +358,11 @@ class ChosenRows:
             cells.append((cell_of, inside, (totals - inside).clip(0) + estimator.unit, margin))
         return cells
 
-    def _unexplained(self, influence: Floats) -> tuple[Floats, float, float]:
-        """Regress on the known cells. Return the residuals, their squares' sum, and the noise's."""
+    def _unexplained(self, influence: Floats) -> tuple[Floats, float, float, float]:
+        """Regress on the known cells. Return the residuals, and three sums of squares.
+
+        Those are of the residuals, of the cells' noise, and of what raking left the cells short.
+        """
         residual, effects = influence, [np.zeros(len(cell[1])) for cell in self._cells]
         for _ in range(BACKFITTING_ROUNDS):
             for effect, (cell_of, inside, outside, margin) in zip(
@@ -369,10 +373,11 @@ class ChosenRows:
                 effect += step
                 residual = residual - step[cell_of]
         squares = [
-            (e**2 @ c[2], e @ e * c[3].noise) for e, c in zip(effects, self._cells, strict=True)
+            (e**2 @ c[2], e @ e * c[3].noise, (e @ (c[3].counts - totals)) ** 2)
+            for e, c, totals in zip(effects, self._cells, self._estimator.totals, strict=True)
         ]
-        outside_squares, noise_squares = np.sum(squares, axis=0)
-        return residual, float(self.weights @ residual**2 + outside_squares), float(noise_squares)
+        outside_squares, from_noise, unraked = np.sum(squares, axis=0).tolist()
+        return residual, float(self.weights @ residual**2 + outside_squares), from_noise, unraked
 
 
 def estimate(
@@ -386,6 +391,8 @@ def estimate(
         return Figure(math.nan, *limits)
     value = limits.clip(statistic.value)
     deviation = math.sqrt(sum(each.variance(statistic, span) for each in pieces))
+    if aggregate.share is None:  # A figure beyond its proved limits is at least that far off.
+        deviation = math.hypot(deviation, value - statistic.value)
     reach = Z_90 * deviation * TAIL_INFLATION.get(aggregate.function, 1)
     ends = list(statistic.interval(reach, span))
     if aggregate.share is None:

@@ -1,5 +1,7 @@
 """Each constant is needed: the intervals hold with it, and miss too often when it is cut."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import sketchcore as sc
 from benchmarks.intervals import holds, query_figures, recorded_terms, sketched
 from benchmarks.patients import patients
 from sketchcore.decoding.error_model import QUERIES, ROUGH_RISKS
+from sketchcore.questions import Strata, Stratum
 
 # The sketches are small, to be quick.
 pytestmark = pytest.mark.filterwarnings(
@@ -26,7 +29,7 @@ def assert_needed(figures, model, **factors):
 
 
 def test_queries_on_a_large_table_need_the_bias():
-    rows = patients(150_000, 0).drop(columns=["diagnosis", "site", "cost"])
+    rows = patients(250_000, 0).drop(columns=["diagnosis", "site", "cost"])
     sketch = sc.sketch(rows, sc.Spec.from_data(rows, size=128))
     assert_needed(query_figures(rows, sketch, 0, 12), QUERIES, bias=0)
 
@@ -86,3 +89,22 @@ def test_a_glm_of_releases_has_errors_of_the_size_that_their_noise_gives():
     log_odds, sampling = np.log(cells).ravel() @ [1, -1, -1, 1], np.sqrt((1 / cells).sum())
     assert sampling / 2 < model.standard_errors[0] < 6 * sampling
     assert abs(model.coef[0] - log_odds) < 4 * model.standard_errors[0]
+
+
+def test_periods_that_have_few_of_the_pools_points_need_what_raking_left():
+    rng = np.random.default_rng(0)
+    week = np.arange(24_000) // 1000
+    rows = pd.DataFrame({"period": week, "size": rng.gamma(3, size=len(week))})
+    rows["shop"] = np.where(rng.random(len(week)) < 0.8, week, week + 1)
+    rows["late"] = (rng.random(len(week)) < np.where(rows.shop == week, 0.3, 0.7)).astype(int)
+    spec = sc.Spec.from_data(rows, size=64)
+    parts = [sc.sketch(each, spec) for _, each in rows.groupby("period")]
+    total, held = sc.merge(parts), []
+    periods = [Stratum("a", at, at + 1, lambda s=each: s) for at, each in enumerate(parts)]
+    sql = "SELECT period, avg(shop) f FROM t WHERE late = 1 AND size > 1.234 GROUP BY 1 ORDER BY 1"
+    truth = rows.query("late == 1 and size > 1.234").groupby("period").shop.mean().to_numpy()
+    for constant in (0, QUERIES.constants["unraked"]):
+        with patch.dict(QUERIES.constants, unraked=constant):
+            answer = sc.query(total, sql, strata=Strata(periods[:1], periods)).to_pandas()
+        held.append(np.mean((answer.f_low <= truth) & (truth <= answer.f_high)))
+    assert held[0] < 0.8 <= held[1]

@@ -365,7 +365,9 @@ def _show_monitors(monitors: list[Monitor]) -> None:
         until = one.checked_until and one.checked_until.isoformat()
         end = one.settings.select.end
         has_ended = end is not None and end <= datetime.now(UTC)
-        can_fire = "yes" if one.can_fire else "no, it is past its end" if has_ended else "no"
+        can_fire = (
+            "yes" if one.can_fire else "only on late rows, as it has ended" if has_ended else "no"
+        )
         return [one.name, until, can_fire, one.open_alarms, one.unsent, " ".join(one.warnings)]
 
     header = ["name", "checked until", "can fire", "open alarms", "unsent", "warnings"]
