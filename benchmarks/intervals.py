@@ -114,9 +114,9 @@ def risk_figures(rows: pd.DataFrame, sketch: sc.Sketch, seed: int, target: str) 
             model = sc.decode(sketch, task.split(",")[0], seed=seed, **options)
             risk, truth = model.risk, sc.risk(rows, model).estimate
             unit = 1 if model.task == "gmm" else truth
-            # The upper end's terms come first. Each end answers for the errors on its side.
+            # The lower end's terms come first. Each end answers for the errors on its side.
             ends = [call for call in calls if call["model"].startswith("risks")]
-            yield ends[truth < risk.estimate] | {
+            yield ends[truth > risk.estimate] | {
                 "task": task,
                 "error": risk.estimate - truth,
                 "held": risk.low <= truth <= risk.high,

@@ -18,6 +18,7 @@ benchmarks/intervals.py fits the constants on some tables, and scores them on ot
 - `unraked`: what the figure would move by, if raking had reached every known cell's count.
 - `noise`: what privacy noise did to the coreset. Both coresets fit the same, so their gap hides it.
   The decoder smooths away more of a larger noise, so this term grows only as its deviation.
+- `clipped`: the squared part of a risk that lies in the few worst rows, which a release may clip.
 - `cells`: the privacy noise on the cells that the coreset was raked to.
 """
 
@@ -86,7 +87,7 @@ QUERIES_WITHOUT_CROSSTABS = ErrorModel(
 RISKS = ErrorModel("risks", {"bias": 0.05, "misfit": 0.12, "gap": 1.6, "blur": 80, "overfit": 5})
 ROUGH_RISKS = ErrorModel(
     "risks of releases, or without cross-tabs",
-    {"bias": 0.11, "misfit": 1, "gap": 5.6, "blur": 29, "noise": 0.057},
+    {"bias": 0.11, "misfit": 1, "gap": 5.6, "blur": 29, "noise": 0.057, "clipped": 15},
 )
 COEFFICIENTS = ErrorModel(
     "coefficients", {"bias": 0.125, "gap": 1, "misfit": 6, "cells": 1, "blur": 2, "noise": 580}
@@ -136,6 +137,7 @@ def risk_deviation(
     spread: float = 0,
     blur: float = 0,
     overfit: float = 0,
+    clipped: float = 0,
     noisy: float,
 ) -> float:
     """Return the standard deviation of a risk on a coreset about the risk on the rows.
@@ -149,6 +151,7 @@ def risk_deviation(
         gap=gap**2,
         blur=blur**2,
         overfit=overfit**2,
+        clipped=clipped**2,
         noise=noisy**2 * noise * min(len(spec.inputs), MAX_RANK),
     )
     return math.sqrt(variance)
@@ -192,8 +195,8 @@ def _scatter_of_noise(
     scatter = np.zeros((gradients.shape[1],) * 2)
     for cells in (each * (target.max() + 1) + target for each in inputs or [0 * target]):
         members = scipy.sparse.csr_array((rows, (cells, np.arange(len(rows)))))
-        # Noise cannot move a small cell by much more than its rows.
-        sums, felt = members @ gradients, variance / (members.sum(axis=1) ** 2 + variance)
+        # Noise is taken to move a small cell by at most twice its rows.
+        sums, felt = members @ gradients, variance / (members.sum(axis=1) ** 2).clip(variance / 4)
         scatter += (sums.T * felt) @ sums
     return scatter
 

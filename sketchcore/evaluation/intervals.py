@@ -65,7 +65,7 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
         interval = {"low": max(0.0, risk.low - extra), "high": risk.high + extra}
         return risk.copy_with(**interval, warnings=verdict.warnings), verdict
 
-    risk, spread, deviation = _score(sketch, scorer, checking)
+    risk, spread, deviation, tail = _score(sketch, scorer, checking)
     if fitting.exact:  # Only the rounding in the recovered rows is left.
         rounding = 1e-3 * (deviation + abs(risk.estimate)) + 1e-6 * np.sqrt(abs(risk.estimate))
         risk = _with_interval(risk, traits, rounding)
@@ -81,9 +81,9 @@ def _on_sketched_rows(sketch: Sketch, scorer: Scorer, seed: int) -> tuple[Risk, 
             spread=spread * traits.interval_inflation,
             noisy=traits.noise_error * deviation,
         )
-        # Rows that are sharper than the coreset only lower a risk.
+        # Rows that are sharper than the coreset only lower a risk, and clipped ones only raise it.
         below = error(blur=risk.estimate - blurred.estimate, overfit=(1 - traits.gap_share) * gap)
-        risk = _with_interval(risk, traits, Z_90 * below, above := Z_90 * error())
+        risk = _with_interval(risk, traits, Z_90 * below, above := Z_90 * error(clipped=tail))
         verdict = verdict.warning(*_vagueness(risk, above, traits, sketch))
     return risk.copy_with(warnings=verdict.warnings), verdict
 
@@ -103,8 +103,11 @@ def _require_columns(spec: Spec, scorer: Scorer) -> bool:
 
 def _score(
     sketch: Sketch, scorer: Scorer, cloud: WeightedPoints, *, blurred: bool = False
-) -> tuple[Risk, float, float]:
-    """Return the risk on a cloud, and the mean absolute and standard deviations of the losses."""
+) -> tuple[Risk, float, float, float]:
+    """Return the risk on a cloud, and the mean absolute and standard deviations of the losses.
+
+    Last is what the worst rows add to the risk, for as many as a release may clip unnoticed.
+    """
     block = cloud.as_read(sketch.spec, scorer.scoring_request)
     if blurred:
         block = blur(block, cloud.shares)
@@ -115,8 +118,11 @@ def _score(
     if np.isnan(losses).all():
         advice = " ".join(decoding.noise_warnings(sketch)) or "Check its classes."
         raise TaskError(f"The model can score none of the sketch's rows. {advice}")
-    gaps = np.abs(np.nan_to_num(losses - risk.estimate))
-    return risk, float(cloud.shares @ gaps), float(np.sqrt(cloud.shares @ gaps**2))
+    gaps, shares, tail = np.nan_to_num(losses - risk.estimate), cloud.shares, 0.0
+    if unnoticed := np.sqrt(sketch.pooled.noise.tails) / sketch.count:
+        worst = np.argsort(-gaps)
+        tail = np.diff(shares[worst].cumsum().clip(max=unnoticed), prepend=0) @ gaps[worst]
+    return risk, float(shares @ np.abs(gaps)), float(np.sqrt(shares @ gaps**2)), float(tail)
 
 
 def blur(block: Block, shares: Floats) -> Block:

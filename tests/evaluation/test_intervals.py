@@ -67,3 +67,11 @@ def test_a_blur_does_not_cross_the_gap_between_clusters():
     assert model.risk.low <= sc.risk(rows, model).estimate <= model.risk.high
     # A point that crossed would lose a thousand nats.
     assert model.risk.high - model.risk.low < 1.5
+
+
+def test_a_releases_interval_allows_for_a_tail_that_it_clipped():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=20_000), "pay": rng.lognormal(0, 0.9, 20_000)})
+    release = sc.release(rows, sc.Spec.from_summaries([sc.summarize(rows)]), epsilon=8)
+    risk = sc.decode(release, "kmeans", k=2, columns=["pay"]).risk
+    assert risk.high - risk.estimate > 1.2 * (risk.estimate - risk.low)
