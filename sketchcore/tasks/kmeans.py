@@ -48,7 +48,12 @@ class KMeansModel(CentreModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_distance", quadratic=self.k == 1, smooth=self.Options.smooth)
+        return LossTraits(
+            "squared_distance",
+            quadratic=self.k == 1,
+            smooth=self.Options.smooth,
+            interval_inflation=2,
+        )
 
     def point_losses(self, points: Floats) -> Floats:
         return self._nearest(points)[1]

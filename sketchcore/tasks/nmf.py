@@ -49,7 +49,9 @@ class NmfModel(ComponentModel):
 
     @property
     def loss_traits(self) -> LossTraits:
-        return LossTraits("squared_reconstruction_error", smooth=self.Options.smooth)
+        return LossTraits(
+            "squared_reconstruction_error", smooth=self.Options.smooth, interval_inflation=2
+        )
 
     def _codes(self, scaled: Floats) -> Floats:
         return best_codes(scaled, self.components, positive=True)
