@@ -42,8 +42,8 @@ FIRST_PAIRS, FIRST_CELLS = 256, 200_000
 # What a pair is taken to be worth if the pilot could not tell, as one column did not vary.
 UNKNOWN_WORTH = 0.05
 # A pair gains this worth if it explains all of the target's score that its columns alone do not.
-# The few numbers in the pairs that explain most, and at least this share, keep the most bins.
-INTERACTION_WORTH, STRONG, KEEN_COLUMNS = 10, 0.05, 4
+# Two numbers of the pairs that explain most, and at least this share, keep the most bins.
+INTERACTION_WORTH, STRONG, KEEN_COLUMNS = 10, 0.05, 2
 COUNT_BYTES, SCORE_BYTES = 1.5, 1.5
 SCORE_STEPS = 12  # In a standard deviation of a numeric target.
 TAIL_STEPS = 1.8 ** np.arange(TAIL_EDGES)
