@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketchcore.arrays import Floats, Integers
 from sketchcore.sketching.kernel.compiling import LEAN, compiled
@@ -41,7 +42,7 @@ def place_rows(
 
 
 @compiled(**LEAN)
-def sort_rows(places: Integers, starts: Integers, order: Integers) -> None:
+def sort_rows(places: Integers, starts: Integers, order: NDArray[np.uint32]) -> None:
     """List the rows cell by cell in `order`. Each cell's start moves on to its end."""
     for i in range(len(places)):
         place = np.uint64(places[i])
@@ -51,7 +52,7 @@ def sort_rows(places: Integers, starts: Integers, order: Integers) -> None:
 
 @compiled(**LEAN)
 def sum_values(
-    table: Floats, column: int, order: Integers, ends: Integers, figures: Floats
+    table: Floats, column: int, order: NDArray[np.uint32], ends: Integers, figures: Floats
 ) -> None:
     """Write each cell's count, sum, squares, lowest, highest and first of a column of `table[0]`.
 
