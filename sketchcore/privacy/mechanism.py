@@ -69,7 +69,8 @@ def add_noise(plan: Plan, exact: IntegerSums, guarantee: Guarantee) -> Sketch:
 
     gaps = _gaussian(plan.skipped_squared_sensitivity, guarantee.rho)(exact.skipped)
     gaps[gaps < CREDIBLE * scale_for(plan.skipped_squared_sensitivity, guarantee.rho)] = 0
-    skipped, *by_column = gaps.tolist()
+    # Under a spec that skips no row, a count of skipped ones could only be noise.
+    skipped, *by_column = gaps.tolist() if plan.gaps else [0]
     missing = {name: min(count, skipped) for name, count in zip(plan.gaps, by_column, strict=True)}
     missing |= _filled(Sketch(plan.spec, parts))
     if plan.spec.by and MISSING in parts:

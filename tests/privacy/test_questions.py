@@ -45,3 +45,10 @@ def test_clipping_to_a_declared_range_is_named_beside_the_figures_that_it_moves(
         sc.describe(private)
     with pytest.warns(sc.SketchWarning, match='values of "x" or more were clipped'):
         sc.query(private, "SELECT avg(x) FROM t")
+
+
+def test_noise_invents_no_skipped_rows_under_a_spec_that_skips_none(monkeypatch):
+    monkeypatch.setattr("sketchcore.privacy.mechanism.CREDIBLE", 0)
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=500)})
+    spec = sc.Spec.from_summaries([sc.summarize(frame)], size=8)
+    assert not any(sc.release(frame, spec, epsilon=1).skipped for _ in range(20))
