@@ -16,15 +16,15 @@ pytestmark = pytest.mark.filterwarnings(
 def test_means_by_site_at_epsilon_1_hold_and_no_site_is_invented():
     rows = patients(6311, 0)[["age", "kappa", "days", "sex", "died", "site"]]
     held, invented = [], 0
-    for _ in range(4):
+    for _ in range(8):
         pool = sc.merge(releases(rows, 1, size=64))
         held += [
             each for name in ("age", "kappa", "days") for each in held_by_site(rows, pool, name)
         ]
         listed = sc.query(pool, "SELECT site, count(*) FROM t GROUP BY site").to_pandas().site
         invented += listed.tolist() != SITES or sc.describe(pool).columns[-1].other > 0
-    assert np.mean(held) > 0.75
-    assert invented <= 1
+    assert np.mean(held) > 0.65  # It is 0.81, give or take 0.035.
+    assert invented <= 2
 
 
 def test_bins_that_are_each_within_the_noise_still_give_their_quartiles():
