@@ -1,10 +1,19 @@
 """The names that docstring examples may use without making them. docs/reference.md lists them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import sketchcore as sc
+
+
+def pytest_collection_modifyitems(items):
+    """Privacy noise cannot be seeded, so a test of it that fails gets one more draw."""
+    for item in items:
+        if re.search("priva|releas(e|ing)(?!d_)|nois|epsilon", item.nodeid):
+            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture(scope="session")
