@@ -3,6 +3,7 @@ import shutil
 import uuid
 
 import pytest
+from playwright.sync_api import TimeoutError as PageTimeout
 from playwright.sync_api import expect, sync_playwright
 
 from tests.service.servers import served
@@ -17,6 +18,16 @@ FLAGS = [
 REFUSAL = re.compile(r"status of 4\d\d")
 
 
+def draws(browser):
+    with browser.new_page() as page:
+        page.set_content("<button>Press</button>")
+        try:
+            page.click("button", timeout=20_000)
+        except PageTimeout:
+            return False
+    return True
+
+
 @pytest.fixture(scope="module")
 def browser():
     found = [*filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))]
@@ -24,7 +35,13 @@ def browser():
         pytest.skip("Chromium is not on PATH")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found[0], args=FLAGS)
+        # On a busy machine, a Chromium now and then starts but never draws a frame.
+        for _ in range(3):
+            started = playwright.chromium.launch(executable_path=found[0], args=FLAGS)
+            if draws(started):
+                break
+            started.close()
+        yield started
 
 
 @pytest.fixture(scope="module")
