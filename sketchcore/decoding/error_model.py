@@ -203,7 +203,7 @@ def _scatter_of_noise(
 
 def _coarse(values: Floats) -> Integers:
     distinct = np.unique(values)
-    edges = distinct if len(distinct) <= MOST_LEVELS else np.quantile(values, COARSE_EDGES)
+    edges = distinct if len(distinct) <= MOST_LEVELS else np.nanquantile(values, COARSE_EDGES)
     return np.searchsorted(edges, values)
 
 

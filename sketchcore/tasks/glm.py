@@ -515,16 +515,15 @@ class _Sample(NamedTuple):
     rows: Floats
     weight: Floats
     offset: Floats | float
-    keys: list[Floats]  # The target, and a number for each value of each column.
+    scored: Flags  # Which of the coreset's points these are.
 
     @staticmethod
     def of(model: GlmModel, problem: FitProblem, **which: bool) -> _Sample:
         examples, rows = model.coreset_examples(problem.sketch, problem.seed, **which)
         inputs, truth, weight = examples.inputs, examples.truth, model.example_weights(examples)
         weight = np.ones(len(rows)) if weight is None else weight
-        columns = [inputs[:, span] for span in model.inputs.spans.values()]
-        keys = [truth[:, 0], *(each @ np.arange(1, each.shape[1] + 1) for each in columns)]
-        return _Sample(model.design(inputs), truth, rows, weight, model.offsets(inputs), keys)
+        design, offset = model.design(inputs), model.offsets(inputs)
+        return _Sample(design, truth, rows, weight, offset, examples.scored)
 
     def fit(self, loss: str, ridge: Floats, start: Floats) -> tuple[Floats, Floats]:
         weights, ridge = self.rows * self.weight, ridge * self.weight.mean()
@@ -533,7 +532,7 @@ class _Sample(NamedTuple):
 
 def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
     loss, coreset, sample = model.loss_name, problem.whole_coreset(), _Sample.of(model, problem)
-    design, truth, rows, weight, offset, keys = sample
+    design, truth, rows, weight, offset, scored = sample
     weights = rows * weight
     mean = float(np.average(truth[:, 0], weights=weights))
     if model.family != "gaussian" and not 0 < mean < (1 if loss == "logistic" else np.inf):
@@ -550,6 +549,9 @@ def _from_coreset(model: GlmModel, problem: FitProblem) -> GlmModel:
     if not coreset.exact:
         others = _Sample.of(model, problem, checking=True), _Sample.of(model, problem, blurred=True)
         gap, blur = (each.fit(loss, prior, solution)[0] - solution for each in others)
+        block = coreset_rows(problem.sketch, model.request, problem.seed)[0]
+        columns = [*block.numbers.T, *(labels.codes for labels in block.labels.values())]
+        keys = [truth[:, 0], *(each[scored].astype(np.float64) for each in columns)]
         gradients = design * (weight * slopes[:, 0])[:, None]
         extra = decoding.coefficient_covariance(
             problem.sketch, coreset.verdict, gap, blur, inverse(hessian), gradients, rows, keys
