@@ -77,6 +77,7 @@ NOISY_QUERIES = ErrorModel(
         "ties": 0.017,
         "noise": 0.65,
         "cells": 0.6,
+        "unraked": 4,
         "dependence": 0.15,
     },
 )

@@ -23,8 +23,8 @@ def test_means_by_site_at_epsilon_1_hold_and_no_site_is_invented():
         ]
         listed = sc.query(pool, "SELECT site, count(*) FROM t GROUP BY site").to_pandas().site
         invented += listed.tolist() != SITES or sc.describe(pool).columns[-1].other > 0
-    assert np.mean(held) > 0.65  # It is 0.81, give or take 0.035.
-    assert invented <= 2
+    assert np.mean(held) > 0.75
+    assert invented <= 1
 
 
 def test_bins_that_are_each_within_the_noise_still_give_their_quartiles():
